@@ -1,0 +1,71 @@
+//! Identifiers. Each is free text on the wire, and a type of its own here.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! text_id {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(transparent)]
+        pub struct $name(Arc<str>);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl From<&str> for $name {
+            fn from(text: &str) -> Self {
+                Self(text.into())
+            }
+        }
+
+        impl From<String> for $name {
+            fn from(text: String) -> Self {
+                Self(text.into())
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.write_str(&self.0)
+            }
+        }
+    };
+}
+
+text_id!(
+    /// The value of `MCP-Session-Id`.
+    SessionId
+);
+text_id!(CapabilityId);
+text_id!(
+    /// Who authenticated: `static-bearer:…` or `oidc:…`.
+    Principal
+);
+text_id!(
+    /// The edge's name for one call, which ties child receipts to their tool receipt.
+    CallId
+);
+
+impl SessionId {
+    pub fn random() -> Self {
+        hex::encode(rand::random::<[u8; 32]>()).into()
+    }
+}
+
+impl CapabilityId {
+    pub fn fresh() -> Self {
+        format!("cap-{}", uuid::Uuid::now_v7()).into()
+    }
+}
+
+impl CallId {
+    pub fn fresh() -> Self {
+        format!("mcp-edge-req-{}", uuid::Uuid::now_v7().simple()).into()
+    }
+}

@@ -1,0 +1,9 @@
+//! The reference server. Its interface is the `chio` command; `docs/architecture.md` is the map.
+
+mod clock;
+
+mod ids;
+
+mod scope;
+
+mod secret;
