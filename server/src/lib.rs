@@ -4,6 +4,8 @@ mod clock;
 
 mod ids;
 
+mod policy;
+
 mod scope;
 
 mod secret;

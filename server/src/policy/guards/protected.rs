@@ -1,0 +1,100 @@
+//! The edge's own files, which are forbidden under every policy. The child runs as the edge's
+//! user, so a file tool could otherwise read the signing key or rewrite its own rules.
+
+use std::path::{Path, PathBuf};
+
+use super::Refusal;
+use super::paths::FORBIDDEN_PATH;
+use crate::policy::location::{self, Location};
+use crate::policy::vocabulary::Reach;
+
+/// The files that SQLite and the edge keep beside a store.
+const COMPANIONS: &[&str] = &["", "-wal", "-shm", "-journal", ".lock"];
+
+pub struct Protected {
+    files: Vec<String>,
+    /// Every folder above one of the files.
+    folders: Vec<String>,
+    /// Every folder above a store or a key. A search may read the policy, but not those.
+    secret_folders: Vec<String>,
+}
+
+impl Protected {
+    pub fn new<'a>(
+        secret_files: &'a [PathBuf],
+        policy_files: impl Iterator<Item = &'a Path>,
+    ) -> Self {
+        let mut files = absolute_names(secret_files.iter().map(PathBuf::as_path));
+        let secret_folders = folders_above(&files);
+        files.extend(absolute_names(policy_files));
+        Self {
+            folders: folders_above(&files),
+            files,
+            secret_folders,
+        }
+    }
+
+    pub fn check(&self, location: &Location, reach: Reach) -> Result<(), Refusal> {
+        let is_in_proc = |path: &str| location::is_within(path, "/proc");
+        let holders: &[String] = match reach {
+            Reach::Entry => &[],
+            Reach::Contents => &self.secret_folders,
+            Reach::Tree => &self.folders,
+        };
+        // Source trees have folders named `proc`, so that guess must name a real file.
+        let is_likely =
+            |path: String| self.is_own(&path) || is_in_proc(&path) && Path::new(&path).exists();
+        let rule = if location.readings().any(is_in_proc) {
+            "/proc is always forbidden"
+        } else if location.readings().any(|path| self.is_own(path)) {
+            "the edge's own files are always forbidden"
+        } else if location.guesses(&self.folders).any(is_likely) {
+            "the relative path could lead to the edge's own files (give an absolute path)"
+        } else if location.may_be_one_of(holders) {
+            "the folder holds the edge's own files"
+        } else {
+            return Ok(());
+        };
+        Err(Refusal::new(FORBIDDEN_PATH, rule))
+    }
+
+    fn is_own(&self, path: &str) -> bool {
+        self.files.iter().any(|file| {
+            // Without case, for the file systems that ignore it.
+            path.split_at_checked(file.len())
+                .is_some_and(|(start, rest)| {
+                    start.eq_ignore_ascii_case(file)
+                        && (rest.starts_with('/')
+                            || COMPANIONS
+                                .iter()
+                                .any(|name| rest.eq_ignore_ascii_case(name)))
+                })
+        })
+    }
+}
+
+fn absolute_names<'a>(files: impl Iterator<Item = &'a Path>) -> Vec<String> {
+    let mut names = Vec::new();
+    for file in files {
+        // With `./` before it, a leading `~` is the name that the edge itself opens.
+        let location = Location::of(&Path::new(".").join(file).to_string_lossy(), None);
+        names.extend(
+            location
+                .readings()
+                .filter(|path| path.starts_with('/'))
+                .map(str::to_owned),
+        );
+    }
+    names
+}
+
+fn folders_above(files: &[String]) -> Vec<String> {
+    let mut folders: Vec<String> = files
+        .iter()
+        .flat_map(|file| location::ancestors(file))
+        .map(str::to_owned)
+        .collect();
+    folders.sort();
+    folders.dedup();
+    folders
+}

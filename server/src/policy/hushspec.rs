@@ -1,0 +1,390 @@
+//! HushSpec 0.1.0, with the `velocity` block that Chio adds to it.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::guards::{
+    AllowlistBlock, DefaultAction, Egress, ForbiddenPaths, Guards, InternalNetwork, PatchIntegrity,
+    PathAllowlist, SecretPatterns, Secrets, ShellCommands, ToolAccess, Velocity,
+};
+use super::patterns::{HostPatterns, Name, PathPatterns};
+use super::source::{CANNOT_ENFORCE, PolicyError, Source, Unsupported, on};
+use super::{Kernel, Rules};
+use crate::scope::{CapabilityTemplate, Scope};
+
+const MAX_FILES: usize = 16;
+const DEFAULT_WINDOW_SECONDS: NonZeroU32 = NonZeroU32::new(60).unwrap();
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Document {
+    hushspec: String,
+    extends: Option<String>,
+    merge_strategy: Option<MergeStrategy>,
+    rules: Blocks,
+    extensions: BTreeMap<String, Unsupported>,
+    #[serde(rename = "name")]
+    _name: IgnoredAny,
+    #[serde(rename = "description")]
+    _description: IgnoredAny,
+    #[serde(rename = "metadata")]
+    _metadata: IgnoredAny,
+}
+
+/// The first two differ only in how they merge extensions.
+#[derive(PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum MergeStrategy {
+    DeepMerge,
+    Merge,
+    Replace,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Blocks {
+    tool_access: Option<ToolAccessBlock>,
+    forbidden_paths: Option<ForbiddenPathsBlock>,
+    path_allowlist: Option<AllowlistBlock>,
+    shell_commands: Option<ShellCommands>,
+    egress: Option<EgressBlock>,
+    secret_patterns: Option<SecretsBlock>,
+    patch_integrity: Option<PatchIntegrity>,
+    velocity: Option<VelocityBlock>,
+    human_in_loop: Option<Unsupported>,
+    computer_use: Option<Unsupported>,
+    remote_desktop_channels: Option<Unsupported>,
+    input_injection: Option<Unsupported>,
+    browser_automation: Option<Unsupported>,
+    code_execution: Option<Unsupported>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ToolAccessBlock {
+    #[serde(default = "on")]
+    enabled: bool,
+    allow: Vec<Name>,
+    block: Vec<Name>,
+    require_confirmation: Vec<Name>,
+    default: Option<DefaultAction>,
+    max_args_size: Option<usize>,
+    require_runtime_assurance_tier: Option<IgnoredAny>,
+    prefer_runtime_assurance_tier: Option<IgnoredAny>,
+    require_workload_identity: Option<IgnoredAny>,
+    prefer_workload_identity: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ForbiddenPathsBlock {
+    #[serde(default = "on")]
+    enabled: bool,
+    patterns: PathPatterns,
+    exceptions: PathPatterns,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct EgressBlock {
+    #[serde(default = "on")]
+    enabled: bool,
+    allow: HostPatterns,
+    block: HostPatterns,
+    default: Option<DefaultAction>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct SecretsBlock {
+    #[serde(default = "on")]
+    enabled: bool,
+    patterns: SecretPatterns,
+    skip_paths: PathPatterns,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct VelocityBlock {
+    #[serde(default = "on")]
+    enabled: bool,
+    max_invocations_per_window: Option<u32>,
+    max_requests_per_session: Option<u32>,
+    max_requests_per_agent: Option<u32>,
+    max_spend_per_window: Option<u64>,
+    window_secs: Option<NonZeroU32>,
+    burst_factor: Option<f64>,
+}
+
+/// Returns the rules, and the files that they came from, starting with `first`.
+pub fn read(first: Source, ttl_seconds: u64) -> Result<(Rules, Vec<Source>), PolicyError> {
+    let mut merged = Merged::default();
+    let mut sources: Vec<Source> = Vec::new();
+    let mut next = Some(first);
+    let mut inherits = true;
+    while let Some(source) = next.take() {
+        source.refuse_null_blocks("rules")?;
+        let document: Document = source.parse()?;
+        if document.hushspec != "0.1.0" {
+            return Err(source.invalid("hushspec", "the only supported version is \"0.1.0\""));
+        }
+        if inherits {
+            merged.inherit(&source, document.rules)?;
+            for (name, extension) in &document.extensions {
+                merged.unsupported(
+                    &source,
+                    &format!("extensions.{name}"),
+                    Some(extension),
+                    true,
+                )?;
+            }
+        }
+        inherits &= document.merge_strategy != Some(MergeStrategy::Replace);
+        if let Some(name) = &document.extends {
+            next = Some(read_parent(&source, name, &sources)?);
+        }
+        sources.push(source);
+    }
+    let Merged {
+        guards, warnings, ..
+    } = merged;
+    let scope = Scope {
+        grants: ToolAccess::grants(guards.tool_access.as_ref()),
+        ..Scope::default()
+    };
+    let capability =
+        (!scope.grants.is_empty()).then_some(CapabilityTemplate { ttl_seconds, scope });
+    let rules = Rules {
+        kernel: Kernel::default(),
+        capabilities: capability.into_iter().collect(),
+        guards,
+        warnings,
+    };
+    Ok((rules, sources))
+}
+
+fn read_parent(child: &Source, name: &str, earlier: &[Source]) -> Result<Source, PolicyError> {
+    let refuse = |problem: String| child.invalid("extends", problem);
+    if name.starts_with("builtin:") || name.contains("://") {
+        return Err(refuse(format!(
+            "only a file can be extended: save `{name}` beside this one, and name that file"
+        )));
+    }
+    if earlier.len() + 1 >= MAX_FILES {
+        return Err(refuse(format!(
+            "a chain may hold at most {MAX_FILES} files"
+        )));
+    }
+    let path = child.path().parent().unwrap_or(Path::new("")).join(name);
+    let parent = Source::read(&path).map_err(|error| match error {
+        PolicyError::Unreadable { .. } => refuse(error.to_string()),
+        located => located,
+    })?;
+    let real = |source: &Source| source.path().canonicalize().ok();
+    if earlier
+        .iter()
+        .chain([child])
+        .any(|source| real(source) == real(&parent))
+    {
+        return Err(refuse(format!("`{name}` leads back to this file")));
+    }
+    if !parent.has_key("hushspec") {
+        return Err(refuse(format!("`{name}` is not a HushSpec policy")));
+    }
+    Ok(parent)
+}
+
+/// The rules so far, from a file and those that extend it.
+#[derive(Default)]
+struct Merged {
+    guards: Guards,
+    warnings: Vec<String>,
+    /// A block replaces its parent's whole, also when it is switched off.
+    settled: Vec<String>,
+}
+
+impl Merged {
+    /// The block, unless a file nearer to the first has one of that key.
+    fn claim<T>(&mut self, key: &str, block: Option<T>) -> Option<T> {
+        let block = block.filter(|_| !self.settled.iter().any(|settled| settled == key))?;
+        self.settled.push(key.to_owned());
+        Some(block)
+    }
+
+    /// HushSpec leaves some blocks off unless they say otherwise, which is easily missed.
+    fn is_on(
+        &mut self,
+        source: &Source,
+        key: &str,
+        enabled: Option<bool>,
+        by_default: bool,
+    ) -> bool {
+        if enabled.is_none() && !by_default {
+            self.warnings
+                .push(source.remark(key, "the block has no effect without `enabled: true`"));
+        }
+        enabled.unwrap_or(by_default)
+    }
+
+    fn unsupported(
+        &mut self,
+        source: &Source,
+        key: &str,
+        block: Option<&Unsupported>,
+        on_by_default: bool,
+    ) -> Result<(), PolicyError> {
+        match self.claim(key, block) {
+            Some(block) if self.is_on(source, key, block.enabled, on_by_default) => {
+                Err(source.invalid(key, CANNOT_ENFORCE))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn inherit(&mut self, source: &Source, blocks: Blocks) -> Result<(), PolicyError> {
+        for (key, block, on_by_default) in [
+            ("rules.human_in_loop", &blocks.human_in_loop, true),
+            ("rules.computer_use", &blocks.computer_use, false),
+            (
+                "rules.remote_desktop_channels",
+                &blocks.remote_desktop_channels,
+                false,
+            ),
+            ("rules.input_injection", &blocks.input_injection, false),
+            (
+                "rules.browser_automation",
+                &blocks.browser_automation,
+                false,
+            ),
+            ("rules.code_execution", &blocks.code_execution, false),
+        ] {
+            self.unsupported(source, key, block.as_ref(), on_by_default)?;
+        }
+        if let Some(block) = self.claim("rules.tool_access", blocks.tool_access)
+            && block.enabled
+        {
+            self.guards.tool_access = Some(block.compile(source)?);
+        }
+        let key = "rules.forbidden_paths";
+        if let Some(block) = self.claim(key, blocks.forbidden_paths)
+            && block.enabled
+        {
+            let guard =
+                ForbiddenPaths::new(block.patterns, PathPatterns::default(), &block.exceptions);
+            self.guards.forbidden_paths = Some(guard.map_err(|error| source.invalid(key, error))?);
+        }
+        let key = "rules.path_allowlist";
+        if let Some(block) = self.claim(key, blocks.path_allowlist)
+            && self.is_on(source, key, block.enabled, false)
+        {
+            let guard = PathAllowlist::new(&block);
+            self.guards.path_allowlist = Some(guard.map_err(|error| source.invalid(key, error))?);
+        }
+        let key = "rules.shell_commands";
+        if let Some(block) = self.claim(key, blocks.shell_commands)
+            && block.enabled
+        {
+            if block.forbidden_patterns.0.is_empty() {
+                self.warnings
+                    .push(source.remark(key, "no forbidden_patterns, so no command is refused"));
+            } else {
+                self.guards.shell = Some(block);
+            }
+        }
+        if let Some(block) = self.claim("rules.egress", blocks.egress)
+            && block.enabled
+        {
+            let default = block.default.unwrap_or(DefaultAction::Block);
+            self.guards.egress = Some(Egress {
+                allow: block.allow,
+                block: block.block,
+                default,
+            });
+            self.guards.internal_network = Some(InternalNetwork::implied());
+        }
+        if let Some(block) = self.claim("rules.secret_patterns", blocks.secret_patterns)
+            && block.enabled
+        {
+            self.guards.secrets = Some(block.compile(source)?);
+        }
+        if let Some(block) = self.claim("rules.patch_integrity", blocks.patch_integrity)
+            && block.enabled
+        {
+            self.guards.patch = Some(block);
+        }
+        if let Some(block) = self.claim("rules.velocity", blocks.velocity)
+            && block.enabled
+        {
+            self.guards.velocity = Some(block.compile(source)?);
+        }
+        Ok(())
+    }
+}
+
+impl ToolAccessBlock {
+    fn compile(self, source: &Source) -> Result<ToolAccess, PolicyError> {
+        for (key, value) in [
+            (
+                "require_runtime_assurance_tier",
+                self.require_runtime_assurance_tier,
+            ),
+            (
+                "prefer_runtime_assurance_tier",
+                self.prefer_runtime_assurance_tier,
+            ),
+            ("require_workload_identity", self.require_workload_identity),
+            ("prefer_workload_identity", self.prefer_workload_identity),
+        ] {
+            if value.is_some() {
+                return Err(source.invalid(&format!("rules.tool_access.{key}"), CANNOT_ENFORCE));
+            }
+        }
+        Ok(ToolAccess {
+            allow: self.allow,
+            block: self.block,
+            require_confirmation: self.require_confirmation,
+            default: self.default.unwrap_or(DefaultAction::Allow),
+            max_args_size: self.max_args_size,
+        })
+    }
+}
+
+impl SecretsBlock {
+    fn compile(self, source: &Source) -> Result<Secrets, PolicyError> {
+        let patterns = &self.patterns.0;
+        for (index, pattern) in patterns.iter().enumerate() {
+            if patterns[..index]
+                .iter()
+                .any(|earlier| earlier.name == pattern.name)
+            {
+                let key = format!("rules.secret_patterns.patterns[{index}].name");
+                return Err(source.invalid(&key, "another pattern has this name"));
+            }
+        }
+        Secrets::new(self.patterns, &self.skip_paths)
+            .map_err(|error| source.invalid("rules.secret_patterns.skip_paths", error))
+    }
+}
+
+impl VelocityBlock {
+    fn compile(self, source: &Source) -> Result<Velocity, PolicyError> {
+        if self.max_spend_per_window.is_some() {
+            return Err(source.invalid("rules.velocity.max_spend_per_window", CANNOT_ENFORCE));
+        }
+        let burst_factor = self.burst_factor.unwrap_or(1.0);
+        if !(burst_factor.is_finite() && burst_factor > 0.0) {
+            return Err(source.invalid("rules.velocity.burst_factor", "the factor must be above 0"));
+        }
+        Ok(Velocity {
+            per_grant: self.max_invocations_per_window,
+            per_session: self.max_requests_per_session,
+            per_principal: self.max_requests_per_agent,
+            window_seconds: self.window_secs.unwrap_or(DEFAULT_WINDOW_SECONDS),
+            burst_factor,
+        })
+    }
+}
