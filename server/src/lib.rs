@@ -4,6 +4,8 @@ mod clock;
 
 mod ids;
 
+mod keys;
+
 mod policy;
 
 mod scope;

@@ -11,9 +11,11 @@ use subtle::ConstantTimeEq;
 pub struct Secret(String);
 
 #[derive(Debug, thiserror::Error)]
-#[error("{flag} must be non-empty, unpadded, and control-free")]
-pub struct MalformedToken {
-    flag: &'static str,
+pub enum MalformedToken {
+    #[error("{0} must be non-empty, unpadded, and control-free")]
+    Shape(&'static str),
+    #[error("{0} must be ASCII, or no Authorization header could match it")]
+    NotAscii(&'static str),
 }
 
 impl Secret {
@@ -30,7 +32,10 @@ impl Secret {
     pub fn into_token(self, flag: &'static str) -> Result<Self, MalformedToken> {
         let text = &self.0;
         if text.is_empty() || text.trim() != text || text.contains(char::is_control) {
-            return Err(MalformedToken { flag });
+            return Err(MalformedToken::Shape(flag));
+        }
+        if !text.is_ascii() {
+            return Err(MalformedToken::NotAscii(flag));
         }
         Ok(self)
     }
