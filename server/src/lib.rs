@@ -1,5 +1,7 @@
 //! The reference server. Its interface is the `chio` command; `docs/architecture.md` is the map.
 
+mod auth;
+
 mod clock;
 
 mod ids;

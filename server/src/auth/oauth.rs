@@ -1,0 +1,179 @@
+//! The edge as an OAuth resource server: whom it trusts, and what it tells clients.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::claims::Expected;
+use super::introspection::Introspector;
+use super::jwks::PublishedKeys;
+use super::jwt::{FixedKey, UnverifiedJwt};
+use super::method::FederationMethod;
+use super::provider::{Endpoint, secure_url};
+use super::{AuthArgs, AuthConfigError, AuthError, AuthMethod, identity};
+use crate::clock::UnixSeconds;
+
+pub struct ResourceServer {
+    verifier: Verifier,
+    expected: Expected,
+    pub challenge: String,
+    pub metadata: ResourceMetadata,
+}
+
+enum Verifier {
+    FixedKey(FixedKey),
+    PublishedKeys(Arc<PublishedKeys>),
+    Introspection(Introspector),
+}
+
+/// RFC 9728 protected-resource metadata.
+#[derive(Serialize)]
+pub struct ResourceMetadata {
+    resource: String,
+    authorization_servers: Vec<String>,
+    scopes_supported: Vec<String>,
+    bearer_methods_supported: [&'static str; 1],
+    chio_authorization_profile: AuthorizationProfile,
+}
+
+#[derive(Serialize)]
+struct AuthorizationProfile {
+    schema: &'static str,
+}
+
+/// The members of an OIDC discovery document that are used here.
+#[derive(Deserialize)]
+struct Discovery {
+    issuer: String,
+    jwks_uri: Option<String>,
+}
+
+impl ResourceServer {
+    pub async fn start(args: &AuthArgs, base_url: &str) -> Result<Self, AuthConfigError> {
+        let discovery = discover(args).await?;
+        let verifier = Verifier::new(args, discovery.as_ref()).await?;
+
+        let published_issuer = discovery.map(|discovery| discovery.issuer);
+        let issuer = match (&args.auth_jwt_issuer, &published_issuer) {
+            (Some(issuer), _) => issuer.clone(),
+            (None, Some(issuer)) => issuer.trim_end_matches('/').to_owned(),
+            (None, None) => format!("{base_url}/oauth"),
+        };
+        let audience =
+            (args.auth_jwt_audience.clone()).unwrap_or_else(|| format!("{base_url}/mcp"));
+        tracing::info!(?issuer, ?audience, "accepting OAuth tokens");
+
+        Ok(Self {
+            challenge: challenge(base_url, &args.auth_scope),
+            metadata: ResourceMetadata {
+                resource: audience.clone(),
+                authorization_servers: match &args.auth_server[..] {
+                    [] => vec![issuer.clone()],
+                    servers => servers.to_vec(),
+                },
+                scopes_supported: args.auth_scope.clone(),
+                bearer_methods_supported: ["header"],
+                chio_authorization_profile: AuthorizationProfile {
+                    schema: "chio.oauth.authorization-profile.v1",
+                },
+            },
+            expected: Expected {
+                issuer,
+                published_issuer,
+                audience,
+                scopes: args.auth_scope.clone(),
+                profile: args.auth_jwt_provider_profile.unwrap_or_default(),
+                method: match verifier {
+                    Verifier::FixedKey(_) | Verifier::PublishedKeys(_) => FederationMethod::Jwt,
+                    Verifier::Introspection(_) => FederationMethod::Introspection,
+                },
+            },
+            verifier,
+        })
+    }
+
+    pub async fn authenticate(&self, token: &str) -> Result<AuthMethod, AuthError> {
+        let jwt = || UnverifiedJwt::parse(token, self.expected.profile);
+        let claims = match &self.verifier {
+            Verifier::FixedKey(key) => key.verify(jwt()?)?,
+            Verifier::PublishedKeys(keys) => keys.verify(jwt()?).await?,
+            Verifier::Introspection(introspector) => introspector.claims(token).await?,
+        };
+        self.expected.check(&claims, UnixSeconds::now())?;
+        Ok(identity::identify(&claims, &self.expected, token)?)
+    }
+}
+
+impl Verifier {
+    async fn new(args: &AuthArgs, discovery: Option<&Discovery>) -> Result<Self, AuthConfigError> {
+        if let Some(key) = &args.auth_jwt_public_key {
+            return Ok(Self::FixedKey(FixedKey::parse(key)?));
+        }
+        if let Some(url) = &args.auth_introspection_url {
+            let endpoint = Endpoint::new("--auth-introspection-url", url)?;
+            let id = args.auth_introspection_client_id.clone();
+            let client = id.zip(args.auth_introspection_client_secret.clone());
+            return Ok(Self::Introspection(Introspector::new(endpoint, client)));
+        }
+        let jwks_uri = discovery
+            .and_then(|discovery| discovery.jwks_uri.as_deref())
+            .ok_or(AuthConfigError::NoJwksUri)?;
+        let keys = PublishedKeys::fetch(jwks_endpoint(args, jwks_uri)?).await?;
+        Ok(Self::PublishedKeys(keys))
+    }
+}
+
+async fn discover(args: &AuthArgs) -> Result<Option<Discovery>, AuthConfigError> {
+    let endpoint = match (&args.auth_jwt_discovery_url, &args.auth_jwt_issuer) {
+        (Some(url), _) => Endpoint::new("--auth-jwt-discovery-url", url)?,
+        (None, _) if args.auth_jwt_provider_profile.is_none() => return Ok(None),
+        (None, None) => return Err(AuthConfigError::ProfileWithoutIssuer),
+        (None, Some(issuer)) => {
+            secure_url("--auth-jwt-issuer", issuer)?;
+            let issuer = issuer.trim_end_matches('/');
+            let url = format!("{issuer}/.well-known/openid-configuration");
+            Endpoint::new("the discovery document of --auth-jwt-issuer", &url)?
+        }
+    };
+    let discovery: Discovery = endpoint.get().await?;
+    match &args.auth_jwt_issuer {
+        Some(issuer) if issuer.trim_end_matches('/') != discovery.issuer.trim_end_matches('/') => {
+            Err(AuthConfigError::IssuerMismatch {
+                discovered: discovery.issuer,
+                configured: issuer.clone(),
+            })
+        }
+        _ => Ok(Some(discovery)),
+    }
+}
+
+/// A document cannot send the edge to a host that the operator has not named.
+fn jwks_endpoint(args: &AuthArgs, jwks_uri: &str) -> Result<Endpoint, AuthConfigError> {
+    let endpoint = Endpoint::new("discovered OIDC jwks_uri", jwks_uri)?;
+    if let Some(url) = &args.auth_jwks_uri {
+        secure_url("--auth-jwks-uri", url)?;
+    }
+    let named = [
+        &args.auth_jwt_discovery_url,
+        &args.auth_jwt_issuer,
+        &args.auth_jwks_uri,
+    ];
+    let is_named = (named.into_iter().flatten())
+        .filter_map(|text| url::Url::parse(text).ok())
+        .any(|url| url.origin() == endpoint.url.origin());
+    if is_named {
+        Ok(endpoint)
+    } else {
+        Err(AuthConfigError::ForeignJwks(endpoint.url.into()))
+    }
+}
+
+fn challenge(base_url: &str, scopes: &[String]) -> String {
+    let challenge = format!(
+        r#"Bearer resource_metadata="{base_url}/.well-known/oauth-protected-resource/mcp""#
+    );
+    match scopes {
+        [] => challenge,
+        scopes => format!(r#"{challenge}, scope="{}""#, scopes.join(" ")),
+    }
+}

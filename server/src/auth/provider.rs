@@ -1,0 +1,106 @@
+//! Requests to the identity provider, each bounded in time and size.
+
+use std::error::Error;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Limited};
+use reqwest::header::ACCEPT;
+use reqwest::{Client, Method, RequestBuilder, StatusCode, redirect};
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use super::AuthConfigError;
+use super::headers::is_localhost;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_ANSWER_BYTES: usize = 1024 * 1024;
+
+/// One URL of the provider.
+#[derive(Clone)]
+pub struct Endpoint {
+    name: &'static str,
+    pub url: Url,
+    client: Client,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FetchError {
+    #[error("{0}")]
+    Transport(String),
+    #[error("it answered {0}")]
+    Status(StatusCode),
+    #[error("invalid JSON: {0}")]
+    Json(#[from] serde_json::Error),
+}
+
+/// Parses a URL that tokens or keys will travel over. `name` is the flag that gave it.
+pub fn secure_url(name: &'static str, text: &str) -> Result<Url, AuthConfigError> {
+    let url = Url::parse(text).map_err(|problem| AuthConfigError::NotAUrl { name, problem })?;
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err(AuthConfigError::CredentialsInUrl(name));
+    }
+    match url.scheme() {
+        "https" => Ok(url),
+        "http" if is_localhost(&url) => Ok(url),
+        _ => Err(AuthConfigError::InsecureUrl {
+            name,
+            url: url.into(),
+        }),
+    }
+}
+
+impl Endpoint {
+    pub fn new(name: &'static str, text: &str) -> Result<Self, AuthConfigError> {
+        let url = secure_url(name, text)?;
+        // A redirect would lead past the checks of `secure_url`.
+        let mut builder = Client::builder()
+            .timeout(TIMEOUT)
+            .redirect(redirect::Policy::none());
+        if is_localhost(&url) {
+            builder = builder.no_proxy();
+        }
+        match builder.build() {
+            Ok(client) => Ok(Self { name, url, client }),
+            Err(error) => Err(AuthConfigError::Fetch {
+                name,
+                url: url.into(),
+                problem: transport(&error),
+            }),
+        }
+    }
+
+    pub fn request(&self, method: Method) -> RequestBuilder {
+        let request = self.client.request(method, self.url.clone());
+        request.header(ACCEPT, "application/json")
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self) -> Result<T, AuthConfigError> {
+        let body = send(self.request(Method::GET)).await;
+        body.and_then(|body| Ok(serde_json::from_slice(&body)?))
+            .map_err(|problem| AuthConfigError::Fetch {
+                name: self.name,
+                url: self.url.clone().into(),
+                problem,
+            })
+    }
+}
+
+/// The body of a 2xx answer.
+pub async fn send(request: RequestBuilder) -> Result<Bytes, FetchError> {
+    let response = request.send().await.map_err(|error| transport(&error))?;
+    if !response.status().is_success() {
+        return Err(FetchError::Status(response.status()));
+    }
+    let body = Limited::new(reqwest::Body::from(response), MAX_ANSWER_BYTES);
+    let collected = body.collect().await.map_err(|error| transport(&*error))?;
+    Ok(collected.to_bytes())
+}
+
+/// Keeps the innermost cause, which is the telling one and holds no URL.
+fn transport(mut error: &dyn Error) -> FetchError {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    FetchError::Transport(error.to_string())
+}
