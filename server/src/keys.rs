@@ -1,11 +1,15 @@
-//! Ed25519 keys as they appear on the wire, and seed files.
+//! Ed25519 keys and signatures as they appear on the wire, and seed files.
 
 use std::fmt;
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
-use ed25519_dalek::SigningKey;
+use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
+use hex::{FromHex, FromHexError};
 use serde::{Deserialize, Serialize};
+use tempfile::{NamedTempFile, PersistError};
 
 const MAX_SEED_FILE_BYTES: u64 = 4096;
 
@@ -13,29 +17,82 @@ const MAX_SEED_FILE_BYTES: u64 = 4096;
 #[serde(into = "String", try_from = "String")]
 pub struct PublicKey([u8; 32]);
 
-impl From<PublicKey> for String {
-    fn from(key: PublicKey) -> Self {
-        key.to_string()
+/// It has neither `Debug` nor `Display`, so that it cannot reach a log.
+#[derive(Clone)]
+pub struct SecretKey(SigningKey);
+
+impl PublicKey {
+    pub fn from_seed(seed: &[u8; 32]) -> Self {
+        SecretKey::from_seed(seed).public()
+    }
+
+    pub fn verifies(&self, message: &str, signature: &str) -> bool {
+        let (Ok(key), Ok(signature)) = (
+            VerifyingKey::from_bytes(&self.0),
+            FromHex::from_hex(signature),
+        ) else {
+            return false;
+        };
+        key.verify_strict(message.as_bytes(), &Signature::from_bytes(&signature))
+            .is_ok()
+    }
+}
+
+impl SecretKey {
+    pub fn generate() -> Self {
+        Self::from_seed(&rand::random())
+    }
+
+    pub fn from_seed(seed: &[u8; 32]) -> Self {
+        Self(SigningKey::from_bytes(seed))
+    }
+
+    pub fn expose_seed(&self) -> String {
+        hex::encode(self.0.as_bytes())
+    }
+
+    pub fn public(&self) -> PublicKey {
+        PublicKey(self.0.verifying_key().to_bytes())
+    }
+
+    pub fn sign(&self, message: &str) -> String {
+        hex::encode(self.0.sign(message.as_bytes()).to_bytes())
+    }
+}
+
+impl FromStr for SecretKey {
+    type Err = FromHexError;
+
+    fn from_str(seed: &str) -> Result<Self, FromHexError> {
+        FromHex::from_hex(seed).map(|seed| Self::from_seed(&seed))
+    }
+}
+
+impl FromStr for PublicKey {
+    type Err = FromHexError;
+
+    fn from_str(text: &str) -> Result<Self, FromHexError> {
+        FromHex::from_hex(text).map(Self)
     }
 }
 
 impl TryFrom<String> for PublicKey {
-    type Error = hex::FromHexError;
+    type Error = FromHexError;
 
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        hex::FromHex::from_hex(text).map(Self)
+    fn try_from(text: String) -> Result<Self, FromHexError> {
+        text.parse()
     }
 }
 
-impl PublicKey {
-    pub fn from_seed(seed: &[u8; 32]) -> Self {
-        Self(SigningKey::from_bytes(seed).verifying_key().to_bytes())
+impl From<PublicKey> for String {
+    fn from(key: PublicKey) -> Self {
+        hex::encode(key.0)
     }
 }
 
 impl fmt::Display for PublicKey {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&hex::encode(self.0))
+        formatter.write_str(&String::from(*self))
     }
 }
 
@@ -50,7 +107,7 @@ pub enum SeedFileError {
 /// `None` when there is no such file.
 pub fn read_seed(path: &Path) -> Result<Option<[u8; 32]>, SeedFileError> {
     let mut bytes = Vec::new();
-    let file = std::fs::File::open(path);
+    let file = File::open(path);
     match file.and_then(|file| file.take(MAX_SEED_FILE_BYTES).read_to_end(&mut bytes)) {
         Ok(_) => {}
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -70,19 +127,31 @@ pub fn read_or_create_seed(path: &Path) -> Result<[u8; 32], SeedFileError> {
         return Ok(seed);
     }
     let seed = rand::random();
-    match create_seed(path, &seed) {
+    match write_seed(path, &seed, NamedTempFile::persist_noclobber) {
         Ok(()) => Ok(seed),
         Err(error) => read_seed(path)?.ok_or_else(|| SeedFileError::Io(path.to_owned(), error)),
     }
 }
 
-fn create_seed(path: &Path, seed: &[u8; 32]) -> io::Result<()> {
+/// A reader sees the old seed or the new one, never a part of either.
+pub fn replace_seed(path: &Path) -> Result<[u8; 32], SeedFileError> {
+    let seed = rand::random();
+    let written = write_seed(path, &seed, NamedTempFile::persist);
+    written.map_err(|error| SeedFileError::Io(path.to_owned(), error))?;
+    Ok(seed)
+}
+
+fn write_seed(
+    path: &Path,
+    seed: &[u8; 32],
+    rename: fn(NamedTempFile, PathBuf) -> Result<File, PersistError>,
+) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let folder = path.parent().unwrap_or(&path);
     std::fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    let mut file = NamedTempFile::new_in(folder)?;
     writeln!(file, "{}", hex::encode(seed))?;
     file.as_file().sync_all()?;
-    file.persist_noclobber(&path)?;
-    std::fs::File::open(folder)?.sync_all()
+    rename(file, path.clone())?;
+    File::open(folder)?.sync_all()
 }

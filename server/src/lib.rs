@@ -13,3 +13,9 @@ mod policy;
 mod scope;
 
 mod secret;
+
+mod receipt;
+
+mod store;
+
+mod trust;

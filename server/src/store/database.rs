@@ -1,0 +1,172 @@
+//! One way to run a statement on either engine, so that each is written once.
+
+use std::borrow::Cow;
+
+use sha2::{Digest, Sha256};
+
+use super::{Durability, Fault, Postgres, Role, Sqlite, StoreError};
+
+/// Well below the longest key that PostgreSQL can index.
+const MAX_TERM_BYTES: usize = 600;
+
+#[derive(Clone)]
+pub enum Database {
+    Sqlite(Sqlite),
+    Postgres(Postgres),
+}
+
+/// A statement with `?1`-style parameters.
+pub(super) struct Sql {
+    pub text: Cow<'static, str>,
+    pub parameters: Vec<Cell>,
+}
+
+pub(super) enum Cell {
+    Integer(i64),
+    Text(String),
+}
+
+/// The columns of one row, taken from left to right.
+pub(super) struct Row(std::vec::IntoIter<Cell>);
+
+/// Writes that number their rows. Those of one turn commit one at a time, in number order.
+#[derive(Clone, Copy)]
+pub(super) enum Turn {
+    Setup = 1,
+    Authority,
+    ToolReceipts,
+    ChildReceipts,
+}
+
+pub(super) fn sql<const N: usize>(
+    text: impl Into<Cow<'static, str>>,
+    parameters: [Cell; N],
+) -> Sql {
+    Sql {
+        text: text.into(),
+        parameters: parameters.into(),
+    }
+}
+
+/// Text that is only ever compared for equality, in a form that both engines can index.
+pub(super) fn term(text: &str) -> Cell {
+    if text.len() > MAX_TERM_BYTES || text.contains('\0') || text.starts_with("sha256:") {
+        return Cell::Text(format!("sha256:{}", hex::encode(Sha256::digest(text))));
+    }
+    text.into()
+}
+
+impl From<u64> for Cell {
+    fn from(number: u64) -> Self {
+        Self::Integer(number.try_into().unwrap_or(i64::MAX))
+    }
+}
+
+impl From<&str> for Cell {
+    fn from(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
+}
+
+impl From<String> for Cell {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl Row {
+    pub fn new(cells: Vec<Cell>) -> Self {
+        Self(cells.into_iter())
+    }
+
+    pub fn number(&mut self) -> Option<u64> {
+        match self.0.next()? {
+            Cell::Integer(number) => number.try_into().ok(),
+            Cell::Text(_) => None,
+        }
+    }
+
+    pub fn text(&mut self) -> Option<String> {
+        match self.0.next()? {
+            Cell::Text(text) => Some(text),
+            Cell::Integer(_) => None,
+        }
+    }
+}
+
+impl Database {
+    /// The `backend` of a body.
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Sqlite(_) => "sqlite",
+            Self::Postgres(_) => "postgres",
+        }
+    }
+
+    pub async fn close(&self) {
+        match self {
+            Self::Sqlite(sqlite) => sqlite.close().await,
+            Self::Postgres(postgres) => postgres.close(),
+        }
+    }
+
+    pub(super) async fn read<T>(
+        &self,
+        query: Sql,
+        decode: impl Fn(&mut Row) -> Option<T>,
+    ) -> Result<Vec<T>, StoreError> {
+        let rows = match self {
+            Self::Sqlite(sqlite) => sqlite.read(query).await?,
+            Self::Postgres(postgres) => postgres.run(query).await?,
+        };
+        self.decode(rows, decode)
+    }
+
+    /// Whether a look-up by primary key finds a row.
+    pub(super) async fn finds(&self, query: Sql) -> Result<bool, StoreError> {
+        let rows = match self {
+            Self::Sqlite(sqlite) => sqlite.look_up(query).await?,
+            Self::Postgres(postgres) => postgres.run(query).await?,
+        };
+        Ok(!rows.is_empty())
+    }
+
+    pub(super) async fn write(
+        &self,
+        statement: Sql,
+        durability: Durability,
+    ) -> Result<Vec<Row>, StoreError> {
+        match self {
+            Self::Sqlite(sqlite) => sqlite.write_all(vec![statement], durability).await,
+            Self::Postgres(postgres) => postgres.run(statement).await,
+        }
+    }
+
+    /// One synced transaction. It returns the rows of its last statement.
+    pub(super) async fn write_in_turn(
+        &self,
+        turn: Turn,
+        statements: Vec<Sql>,
+    ) -> Result<Vec<Row>, StoreError> {
+        match self {
+            Self::Sqlite(sqlite) => sqlite.write_all(statements, Durability::Synced).await,
+            Self::Postgres(postgres) => postgres.run_in_turn(turn, statements).await,
+        }
+    }
+
+    pub(super) fn decode<T>(
+        &self,
+        mut rows: Vec<Row>,
+        decode: impl Fn(&mut Row) -> Option<T>,
+    ) -> Result<Vec<T>, StoreError> {
+        let decoded: Option<_> = rows.iter_mut().map(decode).collect();
+        decoded.ok_or_else(|| self.unreadable())
+    }
+
+    pub(super) fn unreadable(&self) -> StoreError {
+        Fault::Unreadable.of(match self {
+            Self::Sqlite(sqlite) => sqlite.role(),
+            Self::Postgres(_) => Role::Plane,
+        })
+    }
+}

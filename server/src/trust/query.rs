@@ -1,0 +1,144 @@
+//! The queries of the lists. Each is read in snake_case, and written in camelCase: to a plane,
+//! and as the `filters` of an answer.
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::UnixSeconds;
+use crate::ids::CapabilityId;
+use crate::receipt::{Facet, Kind};
+use crate::store::{Order, Selection};
+
+const DEFAULT_LIMIT: u64 = 50;
+const MAX_LIMIT: u64 = 200;
+
+/// The size of a page. There is no way to make one outside its bounds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "u64")]
+pub struct Limit(u64);
+
+impl Limit {
+    pub const MAX: Self = Self(MAX_LIMIT);
+
+    pub fn get(self) -> u64 {
+        self.0
+    }
+}
+
+impl Default for Limit {
+    fn default() -> Self {
+        Self(DEFAULT_LIMIT)
+    }
+}
+
+impl From<u64> for Limit {
+    fn from(asked: u64) -> Self {
+        Self(asked.clamp(1, MAX_LIMIT))
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all(serialize = "camelCase"))]
+pub struct CapabilityQuery {
+    pub capability_id: Option<CapabilityId>,
+    pub limit: Limit,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all(serialize = "camelCase"))]
+pub struct ToolReceiptQuery {
+    capability_id: Option<String>,
+    decision: Option<String>,
+    tool_name: Option<String>,
+    tool_server: Option<String>,
+    #[serde(skip_serializing)]
+    limit: Limit,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all(serialize = "camelCase"))]
+pub struct ChildReceiptQuery {
+    operation_kind: Option<String>,
+    parent_request_id: Option<String>,
+    request_id: Option<String>,
+    session_id: Option<String>,
+    terminal_state: Option<String>,
+    #[serde(skip_serializing)]
+    limit: Limit,
+}
+
+/// A page of either kind of receipt, beyond what the two lists can reach. Its keys are single words.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PageQuery {
+    pub principal: Option<String>,
+    pub session: Option<String>,
+    /// Both bounds are inclusive.
+    pub since: Option<UnixSeconds>,
+    pub until: Option<UnixSeconds>,
+    /// Only receipts with a greater number.
+    pub after: u64,
+    pub order: Order,
+    pub limit: Limit,
+}
+
+/// The query of one of the two receipt lists.
+pub trait ReceiptQuery: Serialize + Sync {
+    const KIND: Kind;
+    fn selection(&self) -> Selection;
+}
+
+impl ReceiptQuery for ToolReceiptQuery {
+    const KIND: Kind = Kind::Tool;
+
+    fn selection(&self) -> Selection {
+        let filters = [
+            (Facet::CapabilityId, &self.capability_id),
+            (Facet::Decision, &self.decision),
+            (Facet::ToolName, &self.tool_name),
+            (Facet::ToolServer, &self.tool_server),
+        ];
+        newest(&filters, self.limit)
+    }
+}
+
+impl ReceiptQuery for ChildReceiptQuery {
+    const KIND: Kind = Kind::Child;
+
+    fn selection(&self) -> Selection {
+        let filters = [
+            (Facet::OperationKind, &self.operation_kind),
+            (Facet::ParentRequestId, &self.parent_request_id),
+            (Facet::RequestId, &self.request_id),
+            (Facet::SessionId, &self.session_id),
+            (Facet::TerminalState, &self.terminal_state),
+        ];
+        newest(&filters, self.limit)
+    }
+}
+
+impl PageQuery {
+    pub(super) fn selection(&self) -> Selection {
+        let filters = [
+            (Facet::Principal, &self.principal),
+            (Facet::SessionId, &self.session),
+        ];
+        Selection {
+            after: self.after,
+            since: self.since,
+            until: self.until,
+            order: self.order,
+            ..newest(&filters, self.limit)
+        }
+    }
+}
+
+fn newest(filters: &[(Facet, &Option<String>)], limit: Limit) -> Selection {
+    let given = filters
+        .iter()
+        .filter_map(|(facet, value)| Some((*facet, (*value).clone()?)));
+    Selection {
+        facets: given.collect(),
+        limit: limit.get(),
+        ..Selection::default()
+    }
+}

@@ -1,0 +1,326 @@
+//! One request to a control plane, within a deadline, failing over along a list of URLs.
+
+use std::error::Error;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Limited};
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Method, RequestBuilder, StatusCode, redirect};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout};
+use url::Url;
+
+use crate::secret::Secret;
+use crate::trust::{OpenError, TrustError};
+
+/// For one request, over all the URLs that it tries.
+const DEADLINE: Duration = Duration::from_secs(4);
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
+/// Shorter than a plane keeps an idle connection, so that a charge never meets one that is closing.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+const MAX_BODY_BYTES: usize = 64 << 20;
+const MAX_QUOTED_BYTES: usize = 512;
+
+#[derive(Debug, thiserror::Error)]
+pub enum PlaneError {
+    #[error("trust control service request failed with {}: {text}", status.as_u16())]
+    Status { status: StatusCode, text: String },
+    #[error("trust control service transport failed: {url}: {detail}")]
+    Unreached { url: String, detail: String },
+    #[error("trust control service transport failed: {url}: {detail}")]
+    Unanswered { url: String, detail: String },
+    #[error("failed to decode trust control service response body: {0}")]
+    Junk(#[from] serde_json::Error),
+    #[error("trust control service issued a capability that cannot be used: {0}")]
+    Capability(String),
+}
+
+impl PlaneError {
+    /// Whether the plane has no such route.
+    pub fn is_unknown_route(&self) -> bool {
+        matches!(self.status(), Some(404 | 405 | 501))
+    }
+
+    /// Whether the plane works, and will not take this one request.
+    pub fn is_about_the_request(&self) -> bool {
+        matches!(self.status(), Some(400 | 413 | 422))
+    }
+
+    fn status(&self) -> Option<u16> {
+        match self {
+            Self::Status { status, .. } => Some(status.as_u16()),
+            _ => None,
+        }
+    }
+
+    fn allows_failover(&self, effect: Effect) -> bool {
+        match self {
+            Self::Unreached { .. } => true,
+            _ if effect == Effect::Once => false,
+            Self::Unanswered { .. } => true,
+            _ => matches!(self.status(), Some(500 | 502..=504)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    Repeatable,
+    /// It goes to the next URL only if no connection was made.
+    Once,
+}
+
+/// Where in the list a request begins.
+#[derive(Clone, Copy)]
+pub enum Start {
+    First,
+    /// So that a stalled plane delays one call, and not every call.
+    LastGood,
+}
+
+pub struct Request {
+    method: Method,
+    path: &'static str,
+    query: String,
+    body: Option<String>,
+    effect: Effect,
+}
+
+impl Request {
+    pub fn get(path: &'static str) -> Self {
+        Self {
+            method: Method::GET,
+            path,
+            query: String::new(),
+            body: None,
+            effect: Effect::Repeatable,
+        }
+    }
+
+    pub fn post(path: &'static str, body: &impl Serialize) -> Self {
+        Self::post_text(
+            path,
+            serde_json::to_string(body).expect("a request is plain data"),
+        )
+    }
+
+    pub fn post_text(path: &'static str, json: String) -> Self {
+        Self {
+            method: Method::POST,
+            body: Some(json),
+            ..Self::get(path)
+        }
+    }
+
+    pub fn query(mut self, query: &impl Serialize) -> Self {
+        let pairs = serde_urlencoded::to_string(query).expect("a query is flat");
+        if !pairs.is_empty() {
+            self.query
+                .push(if self.query.is_empty() { '?' } else { '&' });
+            self.query.push_str(&pairs);
+        }
+        self
+    }
+
+    pub fn once(self) -> Self {
+        Self {
+            effect: Effect::Once,
+            ..self
+        }
+    }
+}
+
+pub struct Client {
+    http: reqwest::Client,
+    /// Never empty, and without a final slash.
+    urls: Vec<String>,
+    token: Option<Secret>,
+    last_good: AtomicUsize,
+    failing: AtomicBool,
+}
+
+impl Client {
+    pub fn new(list: &str, token: Option<Secret>) -> Result<Self, OpenError> {
+        let entries = list
+            .split(',')
+            .map(str::trim)
+            .filter(|entry| !entry.is_empty());
+        let urls = entries
+            .map(base_url)
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(OpenError::ControlUrl)?;
+        if urls.is_empty() {
+            return Err(OpenError::NoControlUrl);
+        }
+        // The token goes to these URLs and nowhere else.
+        let mut http = reqwest::Client::builder()
+            .redirect(redirect::Policy::none())
+            .no_proxy();
+        if urls.iter().all(|url| url.starts_with("http:")) {
+            http = http.tls_certs_only([]);
+        }
+        Ok(Self {
+            http: http
+                .connect_timeout(CONNECT_TIMEOUT)
+                .pool_idle_timeout(IDLE_TIMEOUT)
+                .build()?,
+            urls,
+            token: token
+                .map(|token| token.into_token("--control-token"))
+                .transpose()?,
+            last_good: AtomicUsize::new(0),
+            failing: AtomicBool::new(false),
+        })
+    }
+
+    pub fn token(&self) -> Result<&Secret, TrustError> {
+        self.token.as_ref().ok_or(TrustError::NoControlToken)
+    }
+
+    /// Whether the latest request got no answer at all.
+    pub fn is_failing(&self) -> bool {
+        self.failing.load(Relaxed)
+    }
+
+    pub async fn send<T: DeserializeOwned>(
+        &self,
+        start: Start,
+        request: Request,
+    ) -> Result<T, TrustError> {
+        let answer = self.fail_over(start, &request, self.token()?).await;
+        let silent = answer
+            .as_ref()
+            .is_err_and(|error| error.status().is_none_or(|status| status >= 500));
+        self.failing.store(silent, Relaxed);
+        Ok(serde_json::from_slice(&answer?).map_err(PlaneError::Junk)?)
+    }
+
+    async fn fail_over(
+        &self,
+        start: Start,
+        request: &Request,
+        token: &Secret,
+    ) -> Result<bytes::Bytes, PlaneError> {
+        let deadline = Instant::now() + DEADLINE;
+        let mut index = match start {
+            Start::First => 0,
+            Start::LastGood => self.last_good.load(Relaxed),
+        };
+        let mut untried = self.urls.len() as u32;
+        loop {
+            let share = match request.effect {
+                Effect::Repeatable => untried,
+                Effect::Once => 1,
+            };
+            let patience = deadline.saturating_duration_since(Instant::now()) / share;
+            untried -= 1;
+            match self
+                .attempt(&self.urls[index], request, token, patience)
+                .await
+            {
+                Ok(body) => {
+                    self.last_good.store(index, Relaxed);
+                    return Ok(body);
+                }
+                Err(error) if untried == 0 || !error.allows_failover(request.effect) => {
+                    return Err(error);
+                }
+                Err(error) => {
+                    tracing::debug!(error = ?error.to_string(), "trying the next control plane")
+                }
+            }
+            index = (index + 1) % self.urls.len();
+        }
+    }
+
+    async fn attempt(
+        &self,
+        url: &str,
+        request: &Request,
+        token: &Secret,
+        patience: Duration,
+    ) -> Result<bytes::Bytes, PlaneError> {
+        let target = format!("{url}{}{}", request.path, request.query);
+        let mut outgoing = self
+            .http
+            .request(request.method.clone(), target)
+            .bearer_auth(token.expose());
+        if let Some(body) = &request.body {
+            outgoing = outgoing
+                .header(CONTENT_TYPE, "application/json")
+                .body(body.clone());
+        }
+        let Ok(answer) = timeout(patience, exchange(url, outgoing)).await else {
+            let detail = format!("timed out after {:.0} s", patience.as_secs_f32());
+            return Err(PlaneError::Unanswered {
+                url: url.to_owned(),
+                detail,
+            });
+        };
+        let (status, body) = answer?;
+        if status.is_success() {
+            return Ok(body);
+        }
+        let text = String::from_utf8_lossy(&body).replace(token.expose(), "[token]");
+        let text =
+            text[..text.floor_char_boundary(MAX_QUOTED_BYTES)].replace(char::is_control, " ");
+        Err(PlaneError::Status { status, text })
+    }
+}
+
+async fn exchange(
+    url: &str,
+    request: RequestBuilder,
+) -> Result<(StatusCode, bytes::Bytes), PlaneError> {
+    let unanswered = |error: &(dyn Error + 'static)| PlaneError::Unanswered {
+        url: url.to_owned(),
+        detail: root_cause(error),
+    };
+    let response = request
+        .send()
+        .await
+        .map_err(|error| match error.is_connect() {
+            true => PlaneError::Unreached {
+                url: url.to_owned(),
+                detail: root_cause(&error),
+            },
+            false => unanswered(&error),
+        })?;
+    let status = response.status();
+    let body = Limited::new(reqwest::Body::from(response), MAX_BODY_BYTES)
+        .collect()
+        .await;
+    Ok((
+        status,
+        body.map_err(|error| unanswered(&*error))?.to_bytes(),
+    ))
+}
+
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let cause = std::iter::successors(Some(error), |&error| error.source()).last();
+    cause.unwrap_or(error).to_string()
+}
+
+/// An entry that may hold a password is not quoted.
+fn base_url(entry: &str) -> Result<String, String> {
+    let quoted = if entry.contains(['@', '?']) {
+        String::new()
+    } else {
+        format!("`{}` ", entry.escape_debug())
+    };
+    let url = Url::parse(entry).map_err(|error| format!("{quoted}must be a valid URL: {error}"))?;
+    let problem = if !matches!(url.scheme(), "http" | "https") {
+        "must be http or https"
+    } else if !url.username().is_empty() || url.password().is_some() {
+        "must not contain username or password material"
+    } else if url.query().is_some() {
+        "must not contain a query string"
+    } else if url.fragment().is_some() {
+        "must not contain a fragment"
+    } else {
+        return Ok(url.as_str().trim_end_matches('/').to_owned());
+    };
+    Err(format!("{quoted}{problem}"))
+}

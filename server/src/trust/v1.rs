@@ -1,0 +1,212 @@
+//! The control plane's protocol, as the edge and the plane both speak it.
+//! An edge passes these bodies on, so each keeps the keys that it does not know in `rest`.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::{AuthorityStatus, bodies};
+use crate::clock::UnixSeconds;
+use crate::ids::{CapabilityId, Principal};
+use crate::keys::PublicKey;
+use crate::receipt::Kind;
+use crate::scope::Scope;
+use crate::store::{self, Holding};
+
+pub const AUTHORITY: &str = "/v1/authority";
+pub const ISSUE: &str = "/v1/capabilities/issue";
+pub const LINEAGE: &str = "/v1/lineage";
+pub const BUDGETS: &str = "/v1/budgets";
+pub const INCREMENT: &str = "/v1/budgets/increment";
+pub const REVOCATIONS: &str = "/v1/revocations";
+// Under `ext` are additions that other planes lack.
+pub const HOLDINGS: &str = "/v1/ext/holdings";
+pub const BLOCKS: &str = "/v1/ext/blocks";
+pub const UNBLOCK: &str = "/v1/ext/unblock";
+pub const CHAINS: &str = "/v1/ext/chains";
+
+pub fn receipts_path(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Tool => "/v1/receipts/tools",
+        Kind::Child => "/v1/receipts/children",
+    }
+}
+
+pub fn page_path(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Tool => "/v1/ext/receipts/tools",
+        Kind::Child => "/v1/ext/receipts/children",
+    }
+}
+
+type Rest = Map<String, Value>;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Authority {
+    applies_to_future_sessions_only: bool,
+    backend: Option<String>,
+    pub configured: bool,
+    generation: Option<u64>,
+    pub public_key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rotated: Option<bool>,
+    rotated_at: Option<UnixSeconds>,
+    #[serde(default)]
+    pub trusted_public_keys: Vec<String>,
+    #[serde(flatten)]
+    rest: Rest,
+}
+
+impl From<AuthorityStatus> for Authority {
+    fn from(status: AuthorityStatus) -> Self {
+        let keys: Vec<_> = status
+            .trusted_keys()
+            .into_iter()
+            .map(String::from)
+            .collect();
+        Self {
+            applies_to_future_sessions_only: true,
+            backend: status.backend().map(str::to_owned),
+            configured: status.backend().is_some(),
+            generation: status.generation().map(|newest| newest.number),
+            public_key: keys.last().cloned(),
+            rotated: None,
+            rotated_at: status.generation().map(|newest| newest.rotated_at),
+            trusted_public_keys: keys,
+            rest: Rest::new(),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BudgetList {
+    backend: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    capability_id: Option<CapabilityId>,
+    configured: bool,
+    count: usize,
+    usages: Vec<Usage>,
+    #[serde(flatten)]
+    rest: Rest,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Usage {
+    #[serde(flatten)]
+    counted: store::Usage,
+    total_exposure_charged: u64,
+    #[serde(default)]
+    total_realized_spend: u64,
+    #[serde(flatten)]
+    rest: Rest,
+}
+
+impl From<bodies::BudgetList> for BudgetList {
+    fn from(list: bodies::BudgetList) -> Self {
+        // Nothing here has a price.
+        let usage = |counted| Usage {
+            counted,
+            total_exposure_charged: 0,
+            total_realized_spend: 0,
+            rest: Rest::new(),
+        };
+        Self {
+            backend: list.backend.to_owned(),
+            capability_id: list.capability_id,
+            configured: list.configured,
+            count: list.count,
+            usages: list.usages.into_iter().map(usage).collect(),
+            rest: Rest::new(),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RevocationList {
+    backend: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    capability_id: Option<CapabilityId>,
+    configured: bool,
+    count: usize,
+    revocations: Vec<Revocation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revoked: Option<bool>,
+    #[serde(flatten)]
+    rest: Rest,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Revocation {
+    #[serde(flatten)]
+    known: store::Revocation,
+    #[serde(flatten)]
+    rest: Rest,
+}
+
+impl From<bodies::RevocationList> for RevocationList {
+    fn from(list: bodies::RevocationList) -> Self {
+        let revocation = |known| Revocation {
+            known,
+            rest: Rest::new(),
+        };
+        Self {
+            backend: list.backend.to_owned(),
+            capability_id: list.capability_id,
+            configured: list.configured,
+            count: list.count,
+            revocations: list.revocations.into_iter().map(revocation).collect(),
+            revoked: list.revoked,
+            rest: Rest::new(),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Revoke {
+    pub capability_id: CapabilityId,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Issue {
+    pub subject_public_key: PublicKey,
+    pub ttl_seconds: u64,
+    pub scope: Scope,
+}
+
+/// The answer to `Issue`, and the request of `LINEAGE`. It stays raw, as its signature covers
+/// keys that we may not know.
+#[derive(Serialize, Deserialize)]
+pub struct Issued<C = Box<RawValue>> {
+    pub capability: C,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Increment {
+    pub capability_id: CapabilityId,
+    pub grant_index: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_invocations: Option<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Enrol {
+    pub principal: Principal,
+    pub holdings: Vec<Holding>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Enrolled {
+    pub blocked: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Who {
+    pub principal: Principal,
+}
