@@ -1,21 +1,27 @@
 //! The reference server. Its interface is the `chio` command; `docs/architecture.md` is the map.
 
+mod admin;
 mod auth;
-
+mod backlog;
+mod child;
+mod cli;
 mod clock;
-
+mod config;
+mod edge;
 mod ids;
-
+mod jsonrpc;
 mod keys;
-
+mod listener;
+mod mcp;
+mod metrics;
 mod policy;
-
-mod scope;
-
-mod secret;
-
+mod protocol;
 mod receipt;
-
+mod scope;
+mod secret;
+mod session;
+mod signals;
 mod store;
-
 mod trust;
+
+pub use cli::run;

@@ -1,0 +1,261 @@
+//! A stdio MCP server that misbehaves on demand, for the edge's tests.
+//!
+//! `awkward_child FOLDER [QUIRK]...` appends each line that it receives to `FOLDER/PID.in`, and
+//! writes its environment to `FOLDER/PID.env`. A tool echoes its arguments, unless they hold
+//! `steps`: those are acted out first. No tool opens a file, connects or runs what it is given.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufRead, Write};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// No wait outlasts this, so a failed test leaves nothing behind for long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(Parser)]
+struct Arguments {
+    folder: PathBuf,
+    quirks: Vec<Quirk>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Quirk {
+    /// Answers `initialize` only once the gate `start` is open.
+    SlowStart,
+    /// Speaks only a revision that has no `initialize`.
+    RefuseInitialize,
+    /// Prints a banner, and ends its lines in CRLF.
+    Untidy,
+    /// Outlives the end of its input and SIGTERM, and has a child of its own.
+    Stubborn,
+    /// Reads nothing after the handshake until the gate `listen` is open.
+    Deaf,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Step {
+    /// A line, in which `$ID` and `$TOKEN` stand for the request's id and progress token.
+    Line(String),
+    /// A reply whose text has this many bytes.
+    ReplyOfSize(usize),
+    /// A reply written in two parts, cut inside a character.
+    SplitReply,
+    /// This many log notifications of 64 KiB.
+    Flood(usize),
+    /// This many lines on stderr.
+    Stderr(usize),
+    /// Waits for the file `FOLDER/NAME.gate`.
+    Gate(String),
+    /// Sends a request; the response goes into the result's `answers`.
+    Ask(String, Value),
+    Exit(i32),
+    /// Ends the steps without the usual reply.
+    Stop,
+}
+
+struct Child {
+    arguments: Arguments,
+    /// By the id of each request that waits for the edge.
+    asked: Mutex<HashMap<String, mpsc::Sender<Value>>>,
+}
+
+const TOOL_PAGES: [&str; 2] = [
+    r#"{"tools":[{"name":"echo","inputSchema":{"type":"object","maximum":18446744073709551617},"x-rank":1.10},{"name":"hidden","inputSchema":{"type":"object"}}],"nextCursor":"next"}"#,
+    r#"{"tools":[{"name":"read_file","inputSchema":{"type":"object","properties":{"path":{"type":"string"}}}}]}"#,
+];
+
+fn main() -> io::Result<()> {
+    let child = Arc::new(Child {
+        arguments: Arguments::parse(),
+        asked: Mutex::default(),
+    });
+    let environment: HashMap<_, _> = std::env::vars().collect();
+    std::fs::write(child.own_file("env"), json!(environment).to_string())?;
+    let mut received = File::create(child.own_file("in"))?;
+    if child.has(Quirk::Stubborn) {
+        child.dig_in()?;
+    }
+    if child.has(Quirk::Untidy) {
+        child.write("Welcome to the awkward child!\r\n");
+    }
+    for line in io::stdin().lock().lines() {
+        let line = line?;
+        received.write_all(format!("{line}\n").as_bytes())?;
+        child.receive(serde_json::from_str(&line)?);
+    }
+    if child.has(Quirk::Stubborn) {
+        File::create(child.own_file("eof"))?;
+        std::thread::sleep(PATIENCE);
+    }
+    Ok(())
+}
+
+impl Child {
+    fn has(&self, quirk: Quirk) -> bool {
+        self.arguments.quirks.contains(&quirk)
+    }
+
+    fn own_file(&self, extension: &str) -> PathBuf {
+        let name = format!("{}.{extension}", std::process::id());
+        self.arguments.folder.join(name)
+    }
+
+    fn dig_in(&self) -> io::Result<()> {
+        let mut sleep = Command::new("sleep");
+        let sleep = sleep.arg(PATIENCE.as_secs().to_string());
+        let grandchild = sleep.stdin(Stdio::null()).spawn()?.id();
+        std::fs::write(self.own_file("grandchild"), grandchild.to_string())?;
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_all().build()?;
+        let mut terminate = runtime.block_on(async { signal(SignalKind::terminate()) })?;
+        let marker = self.own_file("sigterm");
+        std::thread::spawn(move || {
+            runtime.block_on(terminate.recv());
+            File::create(marker)
+        });
+        Ok(())
+    }
+
+    fn receive(self: &Arc<Self>, message: Value) {
+        let (id, params) = (&message["id"], &message["params"]);
+        let Some(method) = message["method"].as_str() else {
+            let waiter = self.asked.lock().remove(id.as_str().unwrap_or_default());
+            return drop(waiter.map(|waiter| waiter.send(message)));
+        };
+        let result = match method {
+            "initialize" => return self.initialize(id, params),
+            "notifications/initialized" if self.has(Quirk::Deaf) => return self.wait_at("listen"),
+            _ if id.is_null() => return,
+            "tools/call" if params["arguments"]["steps"].is_array() => {
+                let child = self.clone();
+                return drop(std::thread::spawn(move || child.act(&message)));
+            }
+            "tools/call" => text_result(&params["arguments"].to_string()),
+            "tools/list" => {
+                return self.reply(id, TOOL_PAGES[usize::from(params["cursor"] == "next")]);
+            }
+            "prompts/list" => json!({"prompts": [{"name": "greet"}, {"name": "hidden"}]}),
+            "resources/list" => {
+                json!({"resources": [{"uri": "note://open/a"}, {"uri": "note://shut/b"}]})
+            }
+            "resources/templates/list" => json!({"resourceTemplates": [
+                {"uriTemplate": "note://open/{name}"}, {"uriTemplate": "note://shut/{name}"},
+            ]}),
+            _ => json!({"answered": method}),
+        };
+        self.reply(id, result);
+    }
+
+    fn initialize(&self, id: &Value, params: &Value) {
+        if self.has(Quirk::SlowStart) {
+            self.wait_at("start");
+        }
+        if self.has(Quirk::RefuseInitialize) {
+            let error = json!({"code": -32022, "message": "unsupported protocol version"});
+            return self.write(json!({"jsonrpc": "2.0", "id": id, "error": error}));
+        }
+        let result = json!({
+            "protocolVersion": params["protocolVersion"],
+            "capabilities": {"tools": {}, "resources": {"subscribe": true}, "tasks": {"list": {}}},
+            "serverInfo": {"name": "awkward", "version": "1"},
+            "instructions": "Expect anything.",
+        });
+        self.reply(id, result);
+    }
+
+    fn act(&self, request: &Value) -> io::Result<()> {
+        let (id, params) = (&request["id"], &request["params"]);
+        let token = params["_meta"]["progressToken"].to_string();
+        let mut answers = Vec::new();
+        for step in Vec::<Step>::deserialize(&params["arguments"]["steps"])? {
+            match step {
+                Step::Line(line) => {
+                    self.write(
+                        line.replace("$ID", &id.to_string())
+                            .replace("$TOKEN", &token),
+                    );
+                }
+                Step::ReplyOfSize(bytes) => self.reply(id, text_result(&"x".repeat(bytes))),
+                Step::SplitReply => split_reply(id)?,
+                Step::Flood(count) => self.flood(count),
+                Step::Stderr(count) => (1..=count).for_each(|line| eprintln!("noise {line}")),
+                Step::Gate(name) => self.wait_at(&name),
+                Step::Ask(method, params) => {
+                    answers.push(self.ask(format!("{id}.{}", answers.len()), &method, &params));
+                }
+                Step::Exit(code) => std::process::exit(code),
+                Step::Stop => return Ok(()),
+            }
+        }
+        let tag = &params["arguments"]["tag"];
+        self.reply(id, json!({"content": [], "answers": answers, "tag": tag}));
+        Ok(())
+    }
+
+    fn ask(&self, id: String, method: &str, params: &Value) -> Value {
+        let (waiter, answer) = mpsc::channel();
+        self.asked.lock().insert(id.clone(), waiter);
+        self.write(json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}));
+        answer.recv_timeout(PATIENCE).unwrap_or_default()
+    }
+
+    fn flood(&self, count: usize) {
+        let params = json!({"level": "info", "data": "x".repeat(64 << 10)});
+        let line = json!({"jsonrpc": "2.0", "method": "notifications/message", "params": params});
+        let line = line.to_string();
+        (0..count).for_each(|_| self.write(&line));
+    }
+
+    fn wait_at(&self, gate: &str) {
+        let gate = self.arguments.folder.join(format!("{gate}.gate"));
+        let start = std::time::Instant::now();
+        while !gate.exists() && start.elapsed() < PATIENCE {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    fn reply(&self, id: &Value, result: impl std::fmt::Display) {
+        self.write(format!(
+            r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#
+        ));
+    }
+
+    fn write(&self, line: impl std::fmt::Display) {
+        let ending = if self.has(Quirk::Untidy) {
+            "\r\n"
+        } else {
+            "\n"
+        };
+        // A failure means that the edge is gone, and the end of input follows.
+        let _ = io::stdout().write_all(format!("{line}{ending}").as_bytes());
+    }
+}
+
+fn text_result(text: &str) -> Value {
+    json!({"content": [{"type": "text", "text": text}]})
+}
+
+fn split_reply(id: &Value) -> io::Result<()> {
+    let line = format!(
+        "{}\n",
+        json!({"jsonrpc": "2.0", "id": id, "result": text_result("é")})
+    );
+    let (start, rest) = line
+        .as_bytes()
+        .split_at(line.find('é').unwrap_or_default() + 1);
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(start)?;
+    stdout.flush()?;
+    std::thread::sleep(Duration::from_millis(50));
+    stdout.write_all(rest)
+}

@@ -1,0 +1,50 @@
+//! Every refusal of the admin routes: a status and a bare message.
+
+use axum::http::StatusCode;
+use axum::http::header::WWW_AUTHENTICATE;
+use axum::response::{IntoResponse, Response};
+
+use crate::trust::TrustError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AdminError {
+    #[error("origin not allowed")]
+    Origin,
+    #[error("missing or invalid bearer token")]
+    NoBearer,
+    #[error("missing or invalid admin bearer token")]
+    WrongBearer,
+    #[error("unknown MCP session")]
+    UnknownSession,
+    #[error("failed to drain MCP session safely")]
+    DrainNotStored,
+    #[error("failed to shut down MCP session safely")]
+    ShutdownNotStored,
+    #[error("the request took too long (--request-timeout)")]
+    TimedOut,
+    #[error("the metrics could not be rendered")]
+    Metrics(#[from] std::fmt::Error),
+    #[error(transparent)]
+    Trust(#[from] TrustError),
+}
+
+impl IntoResponse for AdminError {
+    fn into_response(self) -> Response {
+        let message = self.to_string();
+        let status = match self {
+            Self::NoBearer | Self::WrongBearer => {
+                let challenge = [(WWW_AUTHENTICATE, "Bearer")];
+                return (StatusCode::UNAUTHORIZED, challenge, message).into_response();
+            }
+            Self::Origin => StatusCode::FORBIDDEN,
+            Self::UnknownSession => StatusCode::NOT_FOUND,
+            Self::TimedOut => StatusCode::REQUEST_TIMEOUT,
+            Self::Trust(error) if error.is_conflict() => StatusCode::CONFLICT,
+            Self::Trust(_) | Self::DrainNotStored | Self::ShutdownNotStored | Self::Metrics(_) => {
+                tracing::error!(error = ?message, "an admin request failed");
+                StatusCode::INTERNAL_SERVER_ERROR
+            }
+        };
+        (status, message).into_response()
+    }
+}

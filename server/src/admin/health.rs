@@ -1,0 +1,121 @@
+//! `GET /admin/health`: the whole configuration in one object.
+
+use axum::Json;
+use serde::Serialize;
+
+use super::{Gate, Reply};
+use crate::session::{FanoutStats, SharedChild};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Health<Mode, Authority, ControlPlane, Stores> {
+    auth: Auth<Mode>,
+    authority: Authority,
+    control_plane: ControlPlane,
+    federation: Federation,
+    oauth: OAuth,
+    ok: bool,
+    server: Server,
+    sessions: Sessions,
+    stores: Stores,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Auth<Mode> {
+    admin_token_configured: bool,
+    audience_configured: bool,
+    issuer_configured: bool,
+    mode: Mode,
+    scopes: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Federation {
+    enterprise_providers: EnterpriseProviders,
+    identity_federation_configured: bool,
+}
+
+/// A providers file is refused at start, so this is always empty.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct EnterpriseProviders {
+    configured: bool,
+    count: u32,
+    invalid_count: u32,
+    validated_count: u32,
+}
+
+/// The edge is never an authorization server.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct OAuth {
+    authorization_server_metadata: bool,
+    local_authorization_server: bool,
+    protected_resource_metadata: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Server {
+    server_id: String,
+    server_name: String,
+    server_version: String,
+    shared_hosted_owner: bool,
+    shared_hosted_owner_stats: Option<FanoutStats>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Sessions {
+    active_count: usize,
+    drain_grace_millis: u64,
+    idle_expiry_millis: u64,
+    reaper_interval_millis: u64,
+    terminal_count: usize,
+    tombstone_retention_millis: u64,
+}
+
+pub async fn read(gate: Gate) -> Reply<impl Serialize> {
+    let edge = gate.admit()?;
+    edge.ledger.sweep();
+    let (active_count, terminal_count) = edge.ledger.counts();
+    let (config, auth, trust) = (&edge.config, edge.auth.health(), edge.trust.health());
+    Ok(Json(Health {
+        auth: Auth {
+            admin_token_configured: true,
+            audience_configured: auth.audience_configured,
+            issuer_configured: auth.issuer_configured,
+            mode: auth.mode,
+            scopes: auth.scopes,
+        },
+        authority: edge.trust.authority().await?,
+        control_plane: trust.control_plane,
+        federation: Federation {
+            enterprise_providers: EnterpriseProviders::default(),
+            identity_federation_configured: auth.identity_federation_configured,
+        },
+        oauth: OAuth {
+            protected_resource_metadata: auth.protected_resource_metadata,
+            ..OAuth::default()
+        },
+        ok: true,
+        server: Server {
+            server_id: config.server_id.clone(),
+            server_name: config.server_name.clone(),
+            server_version: config.server_version.clone(),
+            shared_hosted_owner: edge.shared.is_some(),
+            shared_hosted_owner_stats: edge.shared.as_ref().and_then(SharedChild::stats),
+        },
+        sessions: Sessions {
+            active_count,
+            drain_grace_millis: config.timings.drain_grace,
+            idle_expiry_millis: config.timings.idle_expiry,
+            reaper_interval_millis: config.timings.reaper_interval,
+            terminal_count,
+            tombstone_retention_millis: config.timings.tombstone_retention,
+        },
+        stores: trust.stores,
+    }))
+}

@@ -1,0 +1,72 @@
+//! The `chio` command: its subcommands, its logging and its exit codes.
+
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::EnvFilter;
+
+use crate::config::ServeArgs;
+use crate::edge;
+
+/// Governs a stdio MCP server: capabilities, policy, signed receipts and an admin API.
+#[derive(Parser)]
+#[command(name = "chio", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve an MCP server
+    #[command(subcommand)]
+    Mcp(McpCommand),
+}
+
+#[derive(Subcommand)]
+enum McpCommand {
+    /// Run an HTTP edge in front of a stdio MCP server
+    ServeHttp(Box<ServeArgs>),
+}
+
+/// Runs `chio`. Exit 1 is a refusal or a failure, and exit 2 is bad usage.
+pub fn run() -> ExitCode {
+    let cli = Cli::parse();
+    start_logging();
+    // This fails only when a provider is installed already.
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    dispatch(cli.command).unwrap_or_else(|error| {
+        announce(format_args!("error: {error}"));
+        ExitCode::FAILURE
+    })
+}
+
+#[tokio::main]
+async fn dispatch(command: Command) -> Result<ExitCode, Box<dyn std::error::Error>> {
+    match command {
+        Command::Mcp(McpCommand::ServeHttp(args)) => edge::serve(*args).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Writes a line to stderr in one piece, whatever the log level.
+pub fn announce(line: std::fmt::Arguments<'_>) {
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+fn start_logging() {
+    let filter = EnvFilter::builder()
+        .with_default_directive(LevelFilter::INFO.into())
+        .with_env_var("CHIO_LOG")
+        .from_env_lossy();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .init();
+}

@@ -1,0 +1,134 @@
+//! Accepting HTTP connections, within limits on their number and their slowness.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::service::TowerToHyperService;
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+/// Connections taken past the limit, for one request each, so that an operator still gets in.
+const SPARE_CONNECTIONS: usize = 128;
+const MAX_HEAD_BYTES: usize = 64 << 10;
+const WANTED_DESCRIPTORS: u64 = 65_536;
+
+#[derive(Clone, Copy, Debug)]
+pub struct ConnectionLimits {
+    pub open: usize,
+    /// How long a peer may take to send a head, or to take what is sent to it.
+    pub patience: Duration,
+}
+
+/// Attached to every request.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer {
+    pub address: IpAddr,
+    /// Whether this connection came past the limit.
+    pub over_limit: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {source}")]
+pub struct BindError {
+    address: SocketAddr,
+    source: io::Error,
+}
+
+/// Binds `address`, and returns the one that was bound.
+pub fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), BindError> {
+    let bound = || {
+        let socket = match address {
+            SocketAddr::V4(_) => TcpSocket::new_v4()?,
+            SocketAddr::V6(_) => TcpSocket::new_v6()?,
+        };
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        let listener = socket.listen(1024)?;
+        let address = listener.local_addr()?;
+        Ok((listener, address))
+    };
+    bound().map_err(|source| BindError { address, source })
+}
+
+/// The usual soft limit of 1,024 descriptors would bind long before our own limits do.
+pub fn raise_descriptor_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    let wanted = WANTED_DESCRIPTORS.min(limit.maximum.unwrap_or(u64::MAX));
+    limit.current = limit.current.map(|current| current.max(wanted));
+    if let Err(error) = setrlimit(Resource::Nofile, limit) {
+        tracing::warn!(%error, "the limit on open files was not raised");
+    }
+}
+
+/// Serves until `stop`, then closes the socket and returns once the open replies are finished.
+pub async fn serve(
+    mut listener: TcpListener,
+    router: Router,
+    limits: ConnectionLimits,
+    stop: CancellationToken,
+) {
+    let router = TowerToHyperService::new(router.with_state(()));
+    let graceful = GracefulShutdown::new();
+    let slots = Arc::new(Semaphore::new(limits.open));
+    let mut spares = VecDeque::new();
+    while let Some((stream, address)) = stop
+        .run_until_cancelled(axum::serve::Listener::accept(&mut listener))
+        .await
+    {
+        if let Err(error) = tune(&stream, limits.patience) {
+            tracing::debug!(%error, "dropped a connection");
+            continue;
+        }
+        let slot = slots.clone().try_acquire_owned().ok();
+        let peer = Peer {
+            address: address.ip(),
+            over_limit: slot.is_none(),
+        };
+        let router = router.clone();
+        let service = service_fn(move |mut request: hyper::Request<_>| {
+            request.extensions_mut().insert(peer);
+            router.call(request)
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(limits.patience)
+            .max_header_size(MAX_HEAD_BYTES)
+            .keep_alive(!peer.over_limit)
+            .serve_connection(TokioIo::new(stream), service);
+        let connection = graceful.watch(connection);
+        let task = tokio::spawn(async move {
+            if let Err(error) = connection.await {
+                tracing::debug!(%error, "a connection failed");
+            }
+            drop(slot);
+        });
+        if peer.over_limit {
+            // The oldest makes way, so that silent peers cannot hold the spares too.
+            spares.retain(|spare: &tokio::task::JoinHandle<()>| !spare.is_finished());
+            spares.push_back(task);
+            if spares.len() > SPARE_CONNECTIONS
+                && let Some(oldest) = spares.pop_front()
+            {
+                oldest.abort();
+            }
+        }
+    }
+    drop(listener);
+    graceful.shutdown().await;
+}
+
+fn tune(stream: &TcpStream, patience: Duration) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(stream).set_tcp_user_timeout(Some(patience))?;
+    stream.set_nodelay(true)
+}

@@ -1,0 +1,109 @@
+//! What the conformance suite leaves open about a session's end, a stop and a restart.
+
+use reqwest::Method;
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::support::{POLICY, Setup, is_running, outcome, request, text, until};
+
+#[tokio::test]
+async fn an_ended_session_keeps_its_child_until_its_last_call_is_answered() {
+    let edge = Setup::new().start().await;
+    let session = edge.open().await;
+    let mut standalone = session.listen(None).await;
+    let mut call = session.act(json!([{"gate": "go"}])).await;
+    edge.children().wait_for("tools/call", 1).await;
+    edge.post(&session.admin_path("shutdown")).await;
+    assert_eq!(standalone.next().await, None);
+
+    edge.children().open_gate("go");
+    assert_eq!(call.result().await["tag"], session.id);
+    until("the child ends", async || {
+        !is_running(edge.children().pids()[0])
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_call_in_flight_keeps_a_session_from_idling_out() {
+    let edge = Setup::new()
+        .variable("CHIO_MCP_SESSION_IDLE_EXPIRY_MILLIS", 3000)
+        .start()
+        .await;
+    let busy = edge.open().await;
+    let _call = busy.act(json!([{"gate": "never"}])).await;
+    let idle = edge.open().await;
+    until("the later one expires", async || {
+        edge.state_of(&idle).await == "expired"
+    })
+    .await;
+    assert_eq!(edge.state_of(&busy).await, "ready");
+}
+
+#[tokio::test]
+async fn a_session_expires_with_its_last_capability() {
+    let edge = Setup::new()
+        .policy(&POLICY.replace("ttl: 600", "ttl: 4"))
+        .start()
+        .await;
+    let session = edge.open().await;
+    until("it expires", async || {
+        edge.state_of(&session).await == "expired"
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn ended_sessions_can_be_a_404_as_mcp_asks() {
+    let edge = Setup::new()
+        .flag("--ended-session-status", 404)
+        .start()
+        .await;
+    let session = edge.open().await;
+    assert_eq!(outcome(session.http(Method::DELETE)).await.0, 204);
+    let ping = session.post(request("ping", json!({})));
+    for request in [
+        ping,
+        session.http(Method::GET),
+        session.http(Method::DELETE),
+    ] {
+        assert_eq!(outcome(request).await.0, 404);
+    }
+}
+
+#[tokio::test]
+async fn a_stop_closes_idle_streams_and_waits_only_for_calls() {
+    let edge = Setup::new().start().await;
+    let session = edge.open().await;
+    let mut standalone = session.listen(None).await;
+    let mut call = session.act(json!([{"gate": "go"}])).await;
+    edge.signal(Signal::TERM);
+    assert_eq!(standalone.next().await, None);
+    edge.children().open_gate("go");
+    assert_eq!(call.result().await["tag"], session.id);
+    assert!(edge.exited().await.0.success());
+}
+
+#[tokio::test]
+async fn a_resumed_session_starts_its_child_at_its_next_request_as_it_first_did() {
+    let edge = Setup::new().start().await;
+    let (ready, draining) = (edge.open().await, edge.open().await);
+    let before = edge.get(&ready.admin_path("trust")).await["capabilities"].take();
+    edge.post(&draining.admin_path("drain")).await;
+
+    let edge = edge.restart(Signal::KILL).await;
+    assert_eq!(edge.state_of(&draining).await, "deleted");
+    assert_eq!(
+        edge.get(&ready.admin_path("trust")).await["capabilities"],
+        before
+    );
+    assert_eq!(edge.children().pids().len(), 2);
+    assert_eq!(text(&ready.at(&edge).call("echo", json!({})).await), "{}");
+    let handshakes = edge.children().received("initialize");
+    assert_eq!(handshakes.len(), 3);
+    assert!(
+        handshakes
+            .iter()
+            .all(|again| again["params"] == handshakes[0]["params"])
+    );
+}

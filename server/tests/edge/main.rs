@@ -1,0 +1,13 @@
+//! The real `chio` binary, driven from outside. One module a topic; one binary, to link once.
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod admin;
+mod child;
+mod lifecycle;
+mod limits;
+mod questions;
+mod relay;
+mod shared_child;
+mod start;
+mod streams;
+mod support;

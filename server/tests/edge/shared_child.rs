@@ -1,0 +1,105 @@
+//! `--shared-hosted-owner`: one child, and nothing crosses between its sessions.
+
+use serde_json::json;
+
+use crate::questions::asking;
+use crate::streams::{notifying, progress};
+use crate::support::{Edge, Setup, refusal, text, until};
+
+async fn shared_edge() -> Edge {
+    Setup::new().switch("--shared-hosted-owner").start().await
+}
+
+#[tokio::test]
+async fn sessions_take_turns_and_each_hears_only_its_own() {
+    let edge = shared_edge().await;
+    let (first, second) = (edge.open().await, edge.open().await);
+    let steps = |done| json!([{"gate": "go"}, progress(done), asking("sampling/createMessage")]);
+    let first_call = first.act(steps(1)).await;
+    edge.children().wait_for("tools/call", 1).await;
+    let second_call = second.act(steps(2)).await;
+    assert_eq!(edge.children().received("tools/call").len(), 1);
+    edge.children().open_gate("go");
+
+    for (session, mut call, done) in [(&first, first_call, 1), (&second, second_call, 2)] {
+        assert_eq!(call.next().await.unwrap()["params"]["progress"], done);
+        session
+            .answer(&call.next().await.unwrap(), json!({"by": done}))
+            .await;
+        let result = call.result().await;
+        assert_eq!(result["tag"], session.id);
+        assert_eq!(result["answers"][0]["result"]["by"], done);
+    }
+    assert_eq!(edge.children().pids().len(), 1);
+}
+
+#[tokio::test]
+async fn a_call_that_waits_for_its_turn_meets_a_revocation_made_meanwhile() {
+    let edge = shared_edge().await;
+    let (first, second) = (edge.open().await, edge.open().await);
+    let _holding = first.act(json!([{"gate": "go"}])).await;
+    edge.children().wait_for("tools/call", 1).await;
+    let mut waiting = second.act(json!([])).await;
+    edge.post(&second.admin_path("trust")).await;
+    edge.children().open_gate("go");
+    assert!(refusal(&waiting.result().await).contains("revoked"));
+    assert_eq!(edge.children().received("tools/call").len(), 1);
+}
+
+#[tokio::test]
+async fn news_reaches_those_who_want_it_and_health_counts_it() {
+    let edge = shared_edge().await;
+    let stats = async || edge.get("/admin/health").await["server"]["sharedHostedOwnerStats"].take();
+    assert!(stats().await.is_null());
+    let (subscriber, other) = (edge.open().await, edge.open().await);
+    subscriber
+        .request("resources/subscribe", json!({"uri": "note://open/a"}))
+        .await;
+    let (mut subscribed, mut plain) = (subscriber.listen(None).await, other.listen(None).await);
+    let updated = notifying("resources/updated", r#"{"uri":"note://open/a"}"#);
+    other
+        .act(json!([updated, notifying("tools/list_changed", "{}")]))
+        .await
+        .result()
+        .await;
+
+    assert_eq!(
+        subscribed.next().await.unwrap()["method"],
+        "notifications/resources/updated"
+    );
+    for stream in [&mut subscribed, &mut plain] {
+        assert_eq!(
+            stream.next().await.unwrap()["method"],
+            "notifications/tools/list_changed"
+        );
+    }
+    let stats = stats().await;
+    assert_eq!(
+        (&stats["fanoutNotifications"], &stats["fanoutTargets"]),
+        (&json!(2), &json!(3))
+    );
+}
+
+#[tokio::test]
+async fn one_sessions_log_level_does_not_bind_another() {
+    let edge = shared_edge().await;
+    let (quiet, other) = (edge.open().await, edge.open().await);
+    quiet
+        .request("logging/setLevel", json!({"level": "error"}))
+        .await;
+    let steps = json!([notifying("message", r#"{"level":"info"}"#)]);
+    quiet.act(steps.clone()).await.result().await;
+    assert_eq!(
+        other.act(steps).await.next().await.unwrap()["method"],
+        "notifications/message"
+    );
+}
+
+#[tokio::test]
+async fn its_death_closes_every_session_and_the_next_gets_a_new_child() {
+    let edge = shared_edge().await;
+    let (first, second) = (edge.open().await, edge.open().await);
+    refusal(&first.act(json!([{"exit": 1}])).await.result().await);
+    until("closed", async || edge.state_of(&second).await == "closed").await;
+    assert_eq!(text(&edge.open().await.call("echo", json!({})).await), "{}");
+}

@@ -1,0 +1,139 @@
+//! A running edge: its process, its log and its admin routes.
+
+use std::fs::File;
+use std::process::{Child, Command, ExitStatus};
+
+use reqwest::{Method, RequestBuilder};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use super::children::Children;
+use super::{ADMIN_TOKEN, MCP_TOKEN, Session, Setup, eventually, http_client, outcome, until};
+
+pub struct Edge {
+    // First, so that it ends before its folder goes.
+    process: Process,
+    pub setup: Setup,
+    /// `http://127.0.0.1:PORT`
+    pub url: String,
+    pub http: reqwest::Client,
+}
+
+struct Process {
+    child: Child,
+    log: std::path::PathBuf,
+}
+
+impl Process {
+    fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("--- the edge's log\n{:.20000}", self.log());
+        }
+    }
+}
+
+impl Edge {
+    /// Starts `command`, which is `setup.command()` or something that wraps it.
+    pub async fn start(mut command: Command, setup: Setup) -> Self {
+        let log = setup.path("edge.log");
+        let child = command.stderr(File::create(&log).unwrap()).spawn().unwrap();
+        let mut process = Process { child, log };
+        let url = eventually("the ready line", async || {
+            assert_eq!(process.child.try_wait().unwrap(), None, "the edge exited");
+            let log = process.log();
+            let (_, rest) = log.split_once("remote MCP edge listening on ")?;
+            Some(rest.split_once("/mcp\n")?.0.to_owned())
+        });
+        Self {
+            url: url.await,
+            http: http_client(),
+            process,
+            setup,
+        }
+    }
+
+    pub fn log(&self) -> String {
+        self.process.log()
+    }
+
+    pub async fn wait_for_log(&self, part: &str) {
+        until(part, async || self.log().contains(part)).await;
+    }
+
+    pub fn children(&self) -> Children {
+        self.setup.children()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process.child), signal).unwrap();
+    }
+
+    pub async fn exited(mut self) -> (ExitStatus, Setup) {
+        let status = eventually("the exit", async || self.process.child.try_wait().unwrap());
+        (status.await, self.setup)
+    }
+
+    /// Stops the edge with `signal` and starts it again on the same files, at another port.
+    pub async fn restart(self, signal: Signal) -> Self {
+        self.signal(signal);
+        self.exited().await.1.start().await
+    }
+
+    /// A request to `path` with the admin token.
+    pub fn admin(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = self.http.request(method, format!("{}{path}", self.url));
+        request.bearer_auth(ADMIN_TOKEN)
+    }
+
+    pub async fn get(&self, path: &str) -> Value {
+        body_of(self.admin(Method::GET, path)).await
+    }
+
+    pub async fn post(&self, path: &str) -> Value {
+        body_of(self.admin(Method::POST, path)).await
+    }
+
+    /// The newest 200, newest first.
+    pub async fn tool_receipts(&self) -> Vec<Value> {
+        self.receipts("tools").await
+    }
+
+    pub async fn child_receipts(&self) -> Vec<Value> {
+        self.receipts("children").await
+    }
+
+    async fn receipts(&self, kind: &str) -> Vec<Value> {
+        let page = self.get(&format!("/admin/receipts/{kind}?limit=200")).await;
+        page["receipts"].as_array().unwrap().clone()
+    }
+
+    pub async fn state_of(&self, session: &Session) -> Value {
+        self.get(&session.admin_path("trust")).await["lifecycle"]["state"].clone()
+    }
+
+    /// A client with the MCP token and no session yet.
+    pub fn client(&self) -> Session {
+        Session::unopened(self, MCP_TOKEN)
+    }
+
+    /// A session whose client declares sampling, elicitation and roots.
+    pub async fn open(&self) -> Session {
+        let capabilities = json!({"sampling": {}, "elicitation": {}, "roots": {}});
+        let params = json!({"protocolVersion": "2025-11-25", "capabilities": capabilities});
+        self.client().initialize(params).await.0
+    }
+}
+
+async fn body_of(request: RequestBuilder) -> Value {
+    let (status, body) = outcome(request).await;
+    assert_eq!(status, 200, "{body}");
+    serde_json::from_str(&body).unwrap()
+}

@@ -1,0 +1,71 @@
+//! Launching an edge on the awkward child (`examples/awkward_child.rs`), and talking to it.
+
+mod children;
+mod edge;
+mod session;
+mod setup;
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+pub use children::is_running;
+pub use edge::Edge;
+pub use session::{Events, Session, request};
+pub use setup::{ADMIN_TOKEN, MCP_TOKEN, POLICY, Setup, chio};
+
+/// Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls `probe` until it gives a value.
+pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = probe().await {
+            return value;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting: {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+/// Polls until `holds`.
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    eventually(what, async || holds().await.then_some(())).await;
+}
+
+pub fn http_client() -> reqwest::Client {
+    #[expect(deprecated, reason = "no test uses TLS")]
+    static PROVIDER: LazyLock<bool> = LazyLock::new(|| {
+        rustls::crypto::ring::default_provider()
+            .install_default()
+            .is_ok()
+    });
+    LazyLock::force(&PROVIDER);
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]);
+    client.timeout(PATIENCE).build().unwrap()
+}
+
+/// Sends the request, and returns its status and body.
+pub async fn outcome(request: reqwest::RequestBuilder) -> (u16, String) {
+    let response = request.send().await.unwrap();
+    (response.status().as_u16(), response.text().await.unwrap())
+}
+
+/// The text of a tool result.
+pub fn text(result: &Value) -> &str {
+    let text = result["content"][0]["text"].as_str();
+    text.unwrap_or_else(|| panic!("no text in {result}"))
+}
+
+/// The text of a tool result that must be an error.
+pub fn refusal(result: &Value) -> &str {
+    assert_eq!(result["isError"], true, "not refused: {result}");
+    text(result)
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in {text:?}");
+}
