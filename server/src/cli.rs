@@ -9,6 +9,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::config::ServeArgs;
 use crate::edge;
+use crate::policy_check::{self, CheckArgs};
 
 /// Governs a stdio MCP server: capabilities, policy, signed receipts and an admin API.
 #[derive(Parser)]
@@ -23,6 +24,15 @@ enum Command {
     /// Serve an MCP server
     #[command(subcommand)]
     Mcp(McpCommand),
+    /// Work with policy files
+    #[command(subcommand)]
+    Policy(PolicyCommand),
+}
+
+#[derive(Subcommand)]
+enum PolicyCommand {
+    /// Validate a policy, and show what it grants, denies or cannot see
+    Check(CheckArgs),
 }
 
 #[derive(Subcommand)]
@@ -48,6 +58,7 @@ pub fn run() -> ExitCode {
 async fn dispatch(command: Command) -> Result<ExitCode, Box<dyn std::error::Error>> {
     match command {
         Command::Mcp(McpCommand::ServeHttp(args)) => edge::serve(*args).await?,
+        Command::Policy(PolicyCommand::Check(args)) => return Ok(policy_check::run(args).await?),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -15,6 +15,7 @@ mod listener;
 mod mcp;
 mod metrics;
 mod policy;
+mod policy_check;
 mod protocol;
 mod receipt;
 mod scope;

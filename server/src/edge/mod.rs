@@ -89,6 +89,7 @@ async fn assemble(
     auth: Authenticator,
 ) -> Result<Edge, StartError> {
     let config = args.validate()?;
+    policy.warn_if_meant_for_another_server(&config.server_id);
     let command = ChildCommand::new(&args.command, |value| {
         let is_mcp_token = value.parse().is_ok_and(|token| auth.accepts_static(&token));
         is_mcp_token || config.admin_token.matches(value)

@@ -48,7 +48,7 @@ impl<'a> Actions<'a> {
         };
         walk.value(Role::Other, arguments, frame);
         let Walk { tool, mut actions } = walk;
-        actions.add_files_of_diffs(arguments);
+        actions.add_files_of_diffs(base_of(arguments).filter(|_| tool.works_in_a_folder));
         actions.emits = matches!(tool.access, Access::Write | Access::Patch)
             || actions.paths.iter().any(|path| path.access != Access::Read)
             || !actions.addresses.is_empty()
@@ -99,8 +99,8 @@ impl<'a> Actions<'a> {
     }
 
     /// Beside a path argument, a relative name in a header is only a label for that file.
-    fn add_files_of_diffs(&mut self, arguments: &'a Value) {
-        let has_own_path = !self.paths.is_empty();
+    fn add_files_of_diffs(&mut self, base: Option<&'a str>) {
+        let has_own_path = self.paths.iter().any(|path| path.access != Access::Read);
         for diff in self.diffs.clone() {
             for line in diff::lines(diff) {
                 let Line::File(path) = line else { continue };
@@ -111,14 +111,7 @@ impl<'a> Actions<'a> {
                 } else {
                     Access::Patch
                 };
-                self.add_path(
-                    path,
-                    Frame {
-                        access,
-                        base: base_of(arguments),
-                    },
-                    Reach::Entry,
-                );
+                self.add_path(path, Frame { access, base }, Reach::Entry);
             }
         }
     }
@@ -243,11 +236,8 @@ impl<'a> Walk<'a> {
         if writes && frame.access != Access::Patch {
             frame.access = Access::Write;
         }
-        if with_role(Role::WorkingDirectory)
-            .chain(with_role(Role::Repository))
-            .next()
-            .is_some()
-        {
+        let mut folders = with_role(Role::WorkingDirectory).chain(with_role(Role::Repository));
+        if self.tool.works_in_a_folder && folders.next().is_some() {
             frame.base = base_of(object);
         }
         for &(key, role, value) in &entries {
@@ -309,10 +299,32 @@ impl<'a> Walk<'a> {
             }
             Role::OldText => self.actions.old_texts.push(text),
             Role::NewText => self.actions.new_texts.push(text),
-            Role::Other | Role::Script if self.tool.uses_network && is_bare_url(text) => {
-                self.actions.addresses.push(text);
-            }
+            Role::Other | Role::Script => self.unnamed(text, frame),
             _ => {}
+        }
+    }
+
+    /// Under a name that says nothing, the value's form decides, if the tool could use it so.
+    fn unnamed(&mut self, text: &'a str, frame: Frame<'a>) {
+        let Tool {
+            handles_files,
+            uses_network,
+            reach,
+            ..
+        } = self.tool;
+        if uses_network && is_bare_url(text) {
+            self.actions.addresses.push(text);
+        } else if handles_files && looks_like_a_path(text) {
+            self.actions.add_path(
+                text,
+                Frame {
+                    access: Access::Mention,
+                    ..frame
+                },
+                reach,
+            );
+        } else if (handles_files || uses_network) && !text.contains('\n') {
+            self.actions.add_file_uri(text, Access::Mention, reach);
         }
     }
 

@@ -21,27 +21,33 @@ const FILE_HEADERS: &[&str] = &[
 
 pub fn lines(diff: &str) -> impl Iterator<Item = Line<'_>> {
     let mut lines = diff.lines().peekable();
-    let mut after_old_name = false;
     std::iter::from_fn(move || {
         let line = lines.next()?;
-        // A removed SQL comment also starts with `--- `, so only the pair makes a header.
-        let is_new_name = after_old_name;
-        after_old_name =
-            line.starts_with("--- ") && lines.peek().is_some_and(|next| next.starts_with("+++ "));
-        Some(if after_old_name || is_new_name {
-            file(&line[4..], if is_new_name { "b/" } else { "a/" })
-        } else if let Some(path) = FILE_HEADERS
-            .iter()
-            .find_map(|header| line.strip_prefix(header))
-        {
-            Line::File(path.trim())
-        } else if let Some(text) = line.strip_prefix('+') {
-            Line::Added(text)
-        } else if line.starts_with('-') {
-            Line::Removed
-        } else {
-            Line::Other
-        })
+        // A removed SQL comment also starts with `--- `, so only the pair makes that a header.
+        let before_new_name = lines.peek().is_some_and(|next| next.starts_with("+++ "));
+        let git_names = line
+            .strip_prefix("diff --git ")
+            .and_then(|names| names.rsplit_once(" b/"));
+        Some(
+            if let Some(name) = line.strip_prefix("--- ").filter(|_| before_new_name) {
+                file(name, "a/")
+            } else if let Some(name) = line.strip_prefix("+++ ") {
+                file(name, "b/")
+            } else if let Some((_, name)) = git_names {
+                Line::File(name)
+            } else if let Some(path) = FILE_HEADERS
+                .iter()
+                .find_map(|header| line.strip_prefix(header))
+            {
+                Line::File(path.trim())
+            } else if let Some(text) = line.strip_prefix('+') {
+                Line::Added(text)
+            } else if line.starts_with('-') {
+                Line::Removed
+            } else {
+                Line::Other
+            },
+        )
     })
 }
 

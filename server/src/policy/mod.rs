@@ -5,6 +5,7 @@
 //! the disk during a call is to follow symbolic links.
 
 mod action;
+mod coverage;
 mod diff;
 mod guards;
 mod hushspec;
@@ -16,6 +17,7 @@ mod source;
 mod tests;
 mod vocabulary;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde_json::Value;
@@ -40,7 +42,7 @@ pub struct PolicyArgs {
     pub capability_ttl: u64,
 }
 
-const WEEK_SECONDS: u64 = 7 * 24 * 60 * 60;
+pub const WEEK_SECONDS: u64 = 7 * 24 * 60 * 60;
 
 /// What a policy says about the edge as a whole.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -115,10 +117,39 @@ impl Policy {
         &self.rules.capabilities
     }
 
+    /// A misspelt `--server-id` would otherwise show only as an empty tool list.
+    pub fn warn_if_meant_for_another_server(&self, server_id: &str) {
+        let grants = self
+            .capabilities()
+            .iter()
+            .flat_map(|capability| &capability.scope.grants);
+        let servers: BTreeSet<&str> = grants.map(|grant| grant.server_id.as_str()).collect();
+        if !servers.is_empty() && !servers.contains("*") && !servers.contains(server_id) {
+            tracing::warn!(
+                server_id,
+                ?servers,
+                "the policy grants no tool on this server"
+            );
+        }
+    }
+
     /// False when tool access refuses the tool whatever its arguments.
     pub fn lists_tool(&self, tool: &str) -> bool {
         let access = self.rules.guards.tool_access.as_ref();
         access.is_none_or(|access| access.check_name(tool).is_ok())
+    }
+
+    /// The guards that are switched on, by the names that their denials carry.
+    pub fn guard_names(&self) -> Vec<&'static str> {
+        self.rules.guards.names()
+    }
+
+    /// The guards that would look into the arguments of a tool with this input schema.
+    pub fn guards_that_see(&self, tool: &str, schema: &Value) -> Vec<&'static str> {
+        let arguments = coverage::sample_arguments(schema);
+        self.rules
+            .guards
+            .watching(&Actions::of_call(tool, &arguments))
     }
 
     /// Applies every guard but velocity to a tool call.

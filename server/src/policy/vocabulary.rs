@@ -32,6 +32,9 @@ pub struct Tool {
     pub handles_files: bool,
     pub runs_commands: bool,
     pub uses_network: bool,
+    /// Whether relative paths start in the folder that the call names. Servers ignore arguments
+    /// that they do not know, so a `cwd` given to any other tool proves nothing.
+    pub works_in_a_folder: bool,
 }
 
 const READS: &[&str] = &[
@@ -72,6 +75,7 @@ const SHELLS: &[&str] = &[
     "cmd",
 ];
 const SHELL_VERBS: &[&str] = &["exec", "execute", "run"];
+const GIT_VERBS: &[&str] = &["status", "diff", "log", "add", "commit"];
 const NETWORK: &[&str] = &[
     "fetch", "http", "https", "curl", "wget", "web", "url", "download", "navigate", "browse",
     "crawl", "scrape", "clone",
@@ -99,12 +103,14 @@ impl Tool {
         } else {
             Reach::Entry
         };
+        let runs_commands = has(SHELLS) || is(SHELL_VERBS);
         Self {
             access,
             reach,
             copies,
             handles_files: has(FILES) || is(FILE_VERBS) || is(&["read", "write", "edit", "cat"]),
-            runs_commands: has(SHELLS) || is(SHELL_VERBS),
+            runs_commands,
+            works_in_a_folder: runs_commands || has(&["git"]) || is(GIT_VERBS),
             uses_network: has(NETWORK) || is(&["request"]),
         }
     }
@@ -158,6 +164,8 @@ pub enum Role {
     /// Settings with keys of their own, such as `PATH` or `Host`.
     Settings,
     Verb,
+    /// What a search looks for, or leaves out.
+    Filter,
     Other,
 }
 
@@ -185,6 +193,7 @@ impl Role {
             "endpoint" | "href" => Self::Url,
             "directorie" | "pathname" => Self::Path,
             _ if ends(&["url", "uri"]) => Self::Url,
+            _ if ends(&["pattern", "glob", "query", "exclude", "ignore"]) => Self::Filter,
             _ if key == "xpath" || ends(NOT_FILES) => Self::Other,
             _ if ends(&["path", "file", "filename", "dir", "directory", "folder"]) => {
                 if starts(&["dest", "dst", "out", "save", "new"]) {

@@ -5,6 +5,8 @@ mod admin;
 mod child;
 mod lifecycle;
 mod limits;
+mod policy;
+mod policy_check;
 mod questions;
 mod relay;
 mod shared_child;

@@ -41,6 +41,40 @@ pub struct Guards {
 type Located<'a> = (&'a PathUse<'a>, Location);
 
 impl Guards {
+    pub fn names(&self) -> Vec<&'static str> {
+        names_where([
+            (tool_access::MCP_TOOL, self.tool_access.is_some()),
+            (paths::FORBIDDEN_PATH, self.forbidden_paths.is_some()),
+            (paths::PATH_ALLOWLIST, self.path_allowlist.is_some()),
+            (shell::SHELL_COMMAND, self.shell.is_some()),
+            (network::INTERNAL_NETWORK, self.internal_network.is_some()),
+            (network::EGRESS, self.egress.is_some()),
+            (secrets::SECRET_LEAK, self.secrets.is_some()),
+            (patch::PATCH_INTEGRITY, self.patch.is_some()),
+            (velocity::VELOCITY, self.velocity.is_some()),
+        ])
+    }
+
+    /// The guards that find something of their own to judge in these actions.
+    pub fn watching(&self, actions: &Actions<'_>) -> Vec<&'static str> {
+        let has_paths = !actions.paths.is_empty() || !actions.diffs.is_empty();
+        let has_commands = !actions.commands.is_empty();
+        let has_addresses = !actions.addresses.is_empty();
+        let has_changes = !actions.diffs.is_empty() || !actions.new_texts.is_empty();
+        let mut concerned = names_where([
+            (paths::FORBIDDEN_PATH, has_paths || has_commands),
+            (paths::PATH_ALLOWLIST, has_paths),
+            (shell::SHELL_COMMAND, has_commands),
+            (network::INTERNAL_NETWORK, has_addresses),
+            (network::EGRESS, has_addresses),
+            (secrets::SECRET_LEAK, actions.emits),
+            (patch::PATCH_INTEGRITY, has_changes),
+        ]);
+        let switched_on = self.names();
+        concerned.retain(|name| switched_on.contains(name));
+        concerned
+    }
+
     pub fn check(
         &self,
         tool: &str,
@@ -118,6 +152,13 @@ impl Guards {
             .map(|path| admit(path).map_err(|refusal| refusal.about(&path.path)));
         admitted.collect()
     }
+}
+
+fn names_where(guards: impl IntoIterator<Item = (&'static str, bool)>) -> Vec<&'static str> {
+    guards
+        .into_iter()
+        .filter_map(|(name, holds)| holds.then_some(name))
+        .collect()
 }
 
 /// A denial, before it is known whether the call's own words may be quoted.

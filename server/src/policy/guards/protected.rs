@@ -51,7 +51,10 @@ impl Protected {
         } else if location.guesses(&self.folders).any(is_likely) {
             "the relative path could lead to the edge's own files (give an absolute path)"
         } else if location.may_be_one_of(holders) {
-            "the folder holds the edge's own files"
+            match location.is_relative() {
+                true => "the folder could hold the edge's own files (give an absolute path)",
+                false => "the folder holds the edge's own files",
+            }
         } else {
             return Ok(());
         };

@@ -7,7 +7,7 @@ use super::Refusal;
 use crate::policy::patterns::Name;
 use crate::scope::{Operation, ToolGrant};
 
-const GUARD: &str = "mcp-tool";
+pub const MCP_TOOL: &str = "mcp-tool";
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -39,7 +39,7 @@ impl ToolAccess {
         } else {
             "the tool is not listed in tool_access.allow"
         };
-        Err(Refusal::new(GUARD, rule))
+        Err(Refusal::new(MCP_TOOL, rule))
     }
 
     pub fn check_size(&self, arguments: &Value) -> Result<(), Refusal> {
@@ -51,7 +51,7 @@ impl ToolAccess {
             let rule = format!(
                 "the arguments take {size} bytes, over tool_access.max_args_size ({limit})"
             );
-            return Err(Refusal::new(GUARD, rule));
+            return Err(Refusal::new(MCP_TOOL, rule));
         }
         Ok(())
     }

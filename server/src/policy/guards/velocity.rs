@@ -8,6 +8,8 @@ use super::Refusal;
 use crate::clock::UnixMillis;
 use crate::ids::{CapabilityId, Principal, SessionId};
 
+pub const VELOCITY: &str = "velocity";
+
 /// For sessions, and for principals. Only those that called within a window count.
 const MAX_TRACKED: usize = 65_536;
 
@@ -83,7 +85,7 @@ impl VelocityMeter {
             buckets.drop_refilled(velocity, now);
             if !buckets.has_room_for(call) {
                 return Err(Refusal::new(
-                    "velocity",
+                    VELOCITY,
                     format!("more than {MAX_TRACKED} callers are being metered"),
                 ));
             }
@@ -100,7 +102,7 @@ impl VelocityMeter {
         let principal = principals.entry(call.principal.clone()).or_default();
         let limits = [
             (
-                "velocity",
+                VELOCITY,
                 "max_invocations_per_window",
                 velocity.per_grant,
                 grant,

@@ -404,3 +404,47 @@ fn patches_and_edits_are_measured() {
         &[edit("a", "eval(a)", None)],
     );
 }
+
+#[test]
+fn a_schema_tells_which_guards_see_a_tool() {
+    let rules = "forbidden_paths: {}\n  egress: {}\n  secret_patterns: {}\n  patch_integrity: {}";
+    let policy = Folder::new().load(&hushspec(rules)).unwrap();
+    let text = json!({"type": "string"});
+    let edits =
+        json!({"path": text, "edits": {"type": "array", "items": {"$ref": "#/$defs/edit"}}});
+    for (tool, properties, expected) in [
+        (
+            "read_multiple_files",
+            json!({"paths": {"type": "array", "items": text}}),
+            "forbidden-path",
+        ),
+        (
+            "edit_file",
+            edits,
+            "forbidden-path secret-leak patch-integrity",
+        ),
+        (
+            "open",
+            json!({"url": {"anyOf": [{"type": "null"}, text]}}),
+            "internal-network egress-allowlist secret-leak",
+        ),
+        (
+            "translate",
+            json!({"source": text, "file": {"type": "boolean"}}),
+            "",
+        ),
+        (
+            "nest",
+            json!({"a": {"$ref": "#"}, "b": {"$ref": "#"}, "c": {"$ref": "#"}}),
+            "",
+        ),
+    ] {
+        let schema =
+            json!({"properties": properties, "$defs": {"edit": {"properties": {"newText": text}}}});
+        assert_eq!(
+            policy.guards_that_see(tool, &schema).join(" "),
+            expected,
+            "{tool}"
+        );
+    }
+}

@@ -1,5 +1,6 @@
 //! Policies are loaded from real files, and judged through `Policy` alone.
 
+mod disk;
 mod formats;
 mod guards;
 mod paths;
@@ -17,6 +18,11 @@ struct Folder(TempDir);
 
 /// What a call should meet: `None` to pass, or words of the denial.
 type Case<'a> = (&'a str, Value, Option<&'a str>);
+
+const FORBIDDEN: Option<&str> = Some("forbidden pattern");
+const NOT_READABLE: Option<&str> = Some("outside path_allowlist.read");
+const NOT_WRITABLE: Option<&str> = Some("outside path_allowlist.write");
+const OWN: Option<&str> = Some("the edge's own files");
 
 impl Folder {
     fn new() -> Self {

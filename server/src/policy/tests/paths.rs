@@ -2,11 +2,6 @@ use serde_json::json;
 
 use super::*;
 
-const FORBIDDEN: Option<&str> = Some("forbidden pattern");
-const NOT_READABLE: Option<&str> = Some("outside path_allowlist.read");
-const NOT_WRITABLE: Option<&str> = Some("outside path_allowlist.write");
-const OWN: Option<&str> = Some("the edge's own files");
-
 #[test]
 fn every_path_of_a_call_meets_the_forbidden_patterns() {
     let rules = "forbidden_paths: {patterns: ['**/.env', '**/.git/**', '*.pem', /srv/app/vault/**, ~/notes/], exceptions: [/w/public/.env]}";
@@ -313,110 +308,66 @@ fn the_allowlist_knows_reading_from_writing() {
 }
 
 #[test]
-fn links_are_followed() {
-    let folder = Folder::new();
-    folder.write("real/a.txt", "");
-    folder.write("outside/deep/.env", "");
-    folder.link("w", "real");
-    folder.link("real/inside", "a.txt");
-    folder.link("real/out", "$DIR/outside/deep");
-    folder.link("real/innocent", "../outside/deep/.env");
-    folder.link("real/dangling", "../outside/new");
-    folder.link("real/circle", "circle");
-    let rules = "forbidden_paths: {}\n  path_allowlist: {enabled: true, read: [$DIR/w/**], write: [$DIR/w/**]}";
-    folder.expect(
+fn a_folder_that_the_tool_may_ignore_does_not_vouch_for_a_relative_path() {
+    let rules = "path_allowlist: {enabled: true, read: [/w/**], write: [/w/out/**]}";
+    let new_file = "--- /dev/null\n+++ b/a\n+x";
+    Folder::new().expect(
         &hushspec(rules),
         &[
-            ("read_file", json!({"path": "$DIR/w/inside"}), None),
-            ("write_file", json!({"path": "$DIR/w/new/deep/file"}), None),
-            ("read_file", json!({"path": "$DIR/w/innocent"}), FORBIDDEN),
-            ("read_file", json!({"path": "$DIR/w/out/a"}), NOT_READABLE),
+            ("read_file", json!({"path": "a", "cwd": "/w"}), NOT_READABLE),
             (
-                "read_file",
-                json!({"path": "$DIR/w/out/../a"}),
+                "view",
+                json!({"path": "a", "repo_path": "/w"}),
                 NOT_READABLE,
             ),
             (
                 "read_file",
-                json!({"path": "$DIR/w/missing/../out/a"}),
-                NOT_READABLE,
+                json!({"path": "receipts.db", "cwd": "/w"}),
+                OWN,
             ),
             (
-                "write_file",
-                json!({"path": "$DIR/w/dangling"}),
+                "apply_patch",
+                json!({"patch": new_file, "cwd": "/w"}),
                 NOT_WRITABLE,
             ),
             (
-                "read_file",
-                json!({"path": "$DIR/w/circle"}),
-                Some("too many links"),
+                "git_apply",
+                json!({"patch": new_file, "cwd": "/w/out"}),
+                None,
             ),
+            ("add", json!({"files": ["a"], "repo_path": "/w/out"}), None),
         ],
     );
 }
 
 #[test]
-fn the_edges_own_files_are_forbidden_whatever_the_policy_says() {
-    let folder = Folder::new();
-    folder.link("shortcut", "state");
-    folder.link("process", "/proc/self");
-    folder.expect(
-        &hushspec("forbidden_paths: {exceptions: ['**']}"),
+fn paths_are_found_under_odd_names_and_in_odd_diffs() {
+    let patch = |diff: &str| json!({"patch": diff});
+    Folder::new().expect(
+        &hushspec("forbidden_paths: {}"),
         &[
-            ("read_file", json!({"path": "$DIR/state/receipts.db"}), OWN),
+            ("read_file", json!({"name": "/w/.env"}), FORBIDDEN),
             (
-                "read_file",
-                json!({"path": "$DIR/state/receipts.db-wal"}),
-                OWN,
+                "convert_file",
+                json!({"input": "file:///w/.env"}),
+                FORBIDDEN,
             ),
+            ("fetch", json!({"link": "file:///w/.env"}), FORBIDDEN),
             (
-                "read_file",
-                json!({"path": "$DIR/shortcut/receipts.db-shm"}),
-                OWN,
-            ),
-            ("read_file", json!({"path": "state/receipts.db"}), OWN),
-            ("write_file", json!({"path": "$DIR/policy.yaml"}), OWN),
-            (
-                "bash",
-                json!({"command": "sqlite3 $DIR/state/receipts.db .dump"}),
-                OWN,
-            ),
-            (
-                "move_file",
-                json!({"source": "$DIR/state", "destination": "$DIR/b"}),
-                OWN,
-            ),
-            (
-                "move_file",
-                json!({"source": "state", "destination": "b"}),
-                OWN,
-            ),
-            ("delete_directory", json!({"path": "$DIR"}), OWN),
-            ("grep", json!({"path": "$DIR", "pattern": "a"}), OWN),
-            (
-                "read_file",
-                json!({"path": "/proc/self/environ"}),
-                Some("/proc"),
-            ),
-            (
-                "read_file",
-                json!({"path": "$DIR/process/environ"}),
-                Some("/proc"),
-            ),
-            ("list_directory", json!({"path": "$DIR"}), None),
-            (
-                "read_file",
-                json!({"path": "$DIR/state/receipts.db.md"}),
+                "search_files",
+                json!({"pattern": "./.env", "excludePatterns": ["/w/.env"]}),
                 None,
             ),
-            ("read_file", json!({"path": "proc/macros.rs"}), None),
-            ("read_file", json!({"path": "/process"}), None),
             (
-                "move_file",
-                json!({"source": "$DIR/a", "destination": "$DIR/b"}),
-                None,
+                "apply_patch",
+                patch("+++ b/.env\n@@ -0,0 +1 @@\n+a"),
+                FORBIDDEN,
             ),
-            ("upload", json!({"file": "QUJD/".repeat(20_000)}), None),
+            (
+                "apply_patch",
+                patch("diff --git a/.env b/.env\ndeleted file mode 100644"),
+                FORBIDDEN,
+            ),
         ],
     );
 }

@@ -120,6 +120,10 @@ impl Setup {
         self
     }
 
+    pub fn child_command(&self) -> impl Iterator<Item = &str> {
+        self.child.iter().map(String::as_str)
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }

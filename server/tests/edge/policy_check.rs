@@ -1,0 +1,203 @@
+//! `chio policy check`, and the policies that come with the project.
+
+use std::path::PathBuf;
+
+use assert_cmd::assert::Assert;
+use predicates::str::{contains, ends_with};
+use serde_json::json;
+
+use crate::support::{PATIENCE, Setup, chio};
+
+fn check(policy: PathBuf, arguments: &[&str]) -> Assert {
+    let mut command = assert_cmd::Command::from_std(chio());
+    command
+        .args(["policy", "check"])
+        .arg(policy)
+        .args(arguments)
+        .timeout(PATIENCE)
+        .assert()
+}
+
+fn shipped(name: &str) -> PathBuf {
+    format!("{}/../policies/{name}.yaml", env!("CARGO_MANIFEST_DIR")).into()
+}
+
+#[test]
+fn the_grants_and_guards_are_printed() {
+    check(shipped("metered"), &[])
+        .success()
+        .stderr("")
+        .stdout(ends_with(
+            "
+capability 1, for 3600 s
+  tool write_file on server *: invoke, at most 20 calls
+  tool move_file on server *: invoke, at most 5 calls
+capability 2, for 28800 s
+  tool * on server *: invoke, at most 2000 calls
+  resource *: read, subscribe
+  prompt *: get
+requests from the server: elicitation
+guards: forbidden-path, shell-command, internal-network, secret-leak
+",
+        ));
+}
+
+#[test]
+fn the_shipped_policies_do_what_their_comments_say() {
+    let write = |path: &str, content: &str| json!({"path": path, "content": content});
+    let key = format!("AKIA{}", "X".repeat(16));
+    for (policy, tool, arguments, denial) in [
+        (
+            "coding-agent",
+            "read_text_file",
+            json!({"path": "/workspace/.env.example"}),
+            None,
+        ),
+        (
+            "coding-agent",
+            "git_add",
+            json!({"repo_path": "/workspace", "files": [".gitignore"]}),
+            None,
+        ),
+        (
+            "coding-agent",
+            "write_file",
+            write("/workspace/fixtures/a", &key),
+            None,
+        ),
+        (
+            "coding-agent",
+            "write_file",
+            write("/workspace/a", &key),
+            Some("secret-leak"),
+        ),
+        (
+            "coding-agent",
+            "write_file",
+            write("/workspace/.git/config", ""),
+            Some("forbidden-path"),
+        ),
+        (
+            "coding-agent",
+            "list_directory",
+            json!({"path": "/"}),
+            Some("path-allowlist"),
+        ),
+        (
+            "coding-agent",
+            "run_command",
+            json!({"command": "true"}),
+            Some("not authorized"),
+        ),
+        (
+            "web-research",
+            "fetch",
+            json!({"url": "https://en.wikipedia.org/wiki/Rust"}),
+            None,
+        ),
+        (
+            "web-research",
+            "fetch",
+            json!({"url": "https://example.test/"}),
+            Some("egress-allowlist"),
+        ),
+        (
+            "web-research",
+            "fetch",
+            json!({"url": "file:///notes"}),
+            Some("path-allowlist"),
+        ),
+        ("metered", "write_file", write("/notes", "a"), None),
+        (
+            "metered",
+            "read_file",
+            json!({"path": "/keys/a.pem"}),
+            Some("forbidden-path"),
+        ),
+    ] {
+        let verdict = check(
+            shipped(policy),
+            &["--tool", tool, "--arguments", &arguments.to_string()],
+        )
+        .stderr("");
+        match denial {
+            None => verdict.success().stdout("allow\n"),
+            Some(words) => verdict
+                .code(3)
+                .stdout(contains("deny: "))
+                .stdout(contains(words)),
+        };
+    }
+}
+
+#[test]
+fn a_verdict_goes_by_the_server_id() {
+    let setup = Setup::new();
+    let verdict = |server| {
+        check(
+            setup.path("policy.yaml"),
+            &["--tool", "echo", "--server-id", server],
+        )
+    };
+    verdict("demo").success();
+    verdict("other").code(3).stdout(contains("not authorized"));
+}
+
+#[test]
+fn a_servers_tools_are_listed_from_every_page_and_none_is_called() {
+    let policy = "guards: {tool_access: {allow: [echo, read_file, raed_file]}, forbidden_path: {}}";
+    let setup = Setup::new().policy(policy);
+    let child: Vec<&str> = ["--"].into_iter().chain(setup.child_command()).collect();
+    check(setup.path("policy.yaml"), &child).success().stdout(
+        "\
+echo       granted but seen by no guard
+hidden     hidden
+read_file  granted: forbidden-path
+in the policy, but not offered by this server: raed_file
+",
+    );
+    let children = setup.children();
+    assert_eq!(children.received("tools/list").len(), 2);
+    assert!(children.received("tools/call").is_empty());
+    assert!(!crate::support::is_running(children.pids()[0]));
+}
+
+#[test]
+fn each_failure_has_its_exit_code_and_names_its_cause() {
+    let setup = Setup::new();
+    setup.write("typo.yaml", "guards:\n  forbidden_path:\n    paterns: []\n");
+    for (file, arguments, code, cause) in [
+        (
+            "typo.yaml",
+            &[][..],
+            1,
+            "line 3: guards.forbidden_path.paterns",
+        ),
+        ("missing.yaml", &[], 1, "failed to read policy file"),
+        (
+            "policy.yaml",
+            &["--", "no-such-server"],
+            1,
+            "no-such-server",
+        ),
+        ("policy.yaml", &["--", "true"], 1, "MCP server"),
+        (
+            "policy.yaml",
+            &["--tool", "echo", "--arguments", "[]"],
+            2,
+            "--arguments",
+        ),
+        (
+            "policy.yaml",
+            &["--tool", "echo", "--arguments", r#"{"a":1,"a":2}"#],
+            2,
+            "repeated",
+        ),
+        ("policy.yaml", &["--arguments", "{}"], 2, "--tool"),
+    ] {
+        check(setup.path(file), arguments)
+            .code(code)
+            .stdout("")
+            .stderr(contains(cause));
+    }
+}
