@@ -1,1 +1,19 @@
+//! A black-box conformance suite for the admin API of `chio mcp serve-http`.
+//!
+//! The interface is the `chio-conformance` command and its reports. This library exists so that
+//! the project's own tests can run single scenarios, and promises nothing beyond [`main`].
 
+mod cli;
+mod formats;
+mod harness;
+mod mock_child;
+mod report;
+mod requirements;
+mod runner;
+mod scenarios;
+mod selection;
+mod snapshot;
+#[doc(hidden)]
+pub mod testing;
+
+pub use cli::main;

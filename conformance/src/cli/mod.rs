@@ -1,0 +1,63 @@
+//! The command line. Each subcommand returns its exit code; an error is exit 2, no verdict.
+
+mod catalogue;
+mod run;
+mod server;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::harness::janitor;
+use crate::mock_child;
+use crate::report::printable;
+
+/// Judges an implementation of `chio mcp serve-http` from outside.
+#[derive(Parser)]
+#[command(
+    name = "chio-conformance",
+    version,
+    after_help = "Exit codes: 0 nothing selected fell short, 1 something did, 2 no verdict."
+)]
+enum Command {
+    /// Launch a server and check it against the requirements
+    Run(Box<run::Options>),
+    /// List the requirements and the scenarios
+    List(catalogue::ListOptions),
+    /// Show one requirement, its scenarios and their snapshots
+    Explain {
+        /// A requirement id, such as GATE-7
+        id: String,
+    },
+    /// Be the stdio MCP server that the suite puts behind each edge
+    MockChild(mock_child::Options),
+    #[command(hide = true)]
+    Janitor { folder: PathBuf },
+}
+
+pub fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Run(options) => run::run(*options),
+        Command::List(options) => catalogue::list(&options).map(|()| 0),
+        Command::Explain { id } => catalogue::explain(&id).map(|()| 0),
+        Command::MockChild(options) => mock_child::serve(&options).map(|()| 0),
+        Command::Janitor { folder } => janitor::outlive_the_suite(&folder)
+            .map(|()| 0)
+            .map_err(Into::into),
+    };
+    ExitCode::from(result.unwrap_or_else(|error| {
+        eprintln!("error: {}", printable(&format!("{error:#}")));
+        2
+    }))
+}
+
+/// Writes to stdout. A reader that has seen enough, such as `head`, is no error.
+fn print(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,148 @@
+//! The fourteen method-and-path pairs, and valid requests to them.
+
+use anyhow::Result;
+use reqwest::Method;
+use serde_json::json;
+
+use super::{Edge, Reply, Request};
+
+/// Well formed, and never issued.
+pub const UNKNOWN_SESSION: &str =
+    "0000000000000000000000000000000000000000000000000000000000000000";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pair {
+    Health,
+    Authority,
+    Rotate,
+    ToolReceipts,
+    ChildReceipts,
+    Budgets,
+    Revocations,
+    Revoke,
+    Sessions,
+    Trust,
+    RevokeTrust,
+    Drain,
+    Shutdown,
+    Metrics,
+}
+
+impl Pair {
+    pub const ALL: [Self; 14] = [
+        Self::Health,
+        Self::Authority,
+        Self::Rotate,
+        Self::ToolReceipts,
+        Self::ChildReceipts,
+        Self::Budgets,
+        Self::Revocations,
+        Self::Revoke,
+        Self::Sessions,
+        Self::Trust,
+        Self::RevokeTrust,
+        Self::Drain,
+        Self::Shutdown,
+        Self::Metrics,
+    ];
+    pub const LISTS: [Self; 4] = [
+        Self::ToolReceipts,
+        Self::ChildReceipts,
+        Self::Budgets,
+        Self::Revocations,
+    ];
+    pub const PER_SESSION: [Self; 4] =
+        [Self::Trust, Self::RevokeTrust, Self::Drain, Self::Shutdown];
+
+    pub fn method(self) -> Method {
+        match self {
+            Self::Rotate | Self::Revoke | Self::RevokeTrust | Self::Drain | Self::Shutdown => {
+                Method::POST
+            }
+            _ => Method::GET,
+        }
+    }
+
+    pub fn path(self, session: &str) -> String {
+        let tail = match self {
+            Self::Health => "health",
+            Self::Authority | Self::Rotate => "authority",
+            Self::ToolReceipts => "receipts/tools",
+            Self::ChildReceipts => "receipts/children",
+            Self::Budgets => "budgets",
+            Self::Revocations | Self::Revoke => "revocations",
+            Self::Sessions => "sessions",
+            Self::Trust | Self::RevokeTrust => &format!("sessions/{session}/trust"),
+            Self::Drain => &format!("sessions/{session}/drain"),
+            Self::Shutdown => &format!("sessions/{session}/shutdown"),
+            Self::Metrics => "metrics",
+        };
+        format!("/admin/{tail}")
+    }
+
+    /// Its part in the name of a snapshot.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Health => "health",
+            Self::Authority => "authority",
+            Self::Rotate => "rotate",
+            Self::ToolReceipts => "tool_receipts",
+            Self::ChildReceipts => "child_receipts",
+            Self::Budgets => "budgets",
+            Self::Revocations => "revocations",
+            Self::Revoke => "revoke",
+            Self::Sessions => "sessions",
+            Self::Trust => "trust",
+            Self::RevokeTrust => "revoke_trust",
+            Self::Drain => "drain",
+            Self::Shutdown => "shutdown",
+            Self::Metrics => "metrics",
+        }
+    }
+
+    /// Where one of [`Pair::LISTS`] holds its rows.
+    pub fn rows(self) -> &'static str {
+        match self {
+            Self::Budgets => "/usages",
+            Self::Revocations => "/revocations",
+            _ => "/receipts",
+        }
+    }
+}
+
+impl Edge {
+    /// A valid request with the admin token. It names an unknown session or capability.
+    pub fn admin(&self, pair: Pair) -> Request {
+        self.admin_for(pair, UNKNOWN_SESSION)
+    }
+
+    pub fn admin_for(&self, pair: Pair, session: &str) -> Request {
+        let request = self
+            .request(pair.method(), &pair.path(session))
+            .bearer(self.cx().admin_token());
+        match pair {
+            Pair::Revoke => request.body(json!({"capability_id": "never-issued"})),
+            _ => request,
+        }
+    }
+
+    /// Sends a valid request whose answer is under test.
+    pub async fn ask(&self, pair: Pair) -> Result<Reply> {
+        self.admin(pair).send().await
+    }
+
+    /// Sends a valid request as a step of the set-up.
+    pub async fn read(&self, pair: Pair) -> Result<Reply> {
+        self.admin(pair).read().await
+    }
+
+    pub fn revoke(&self, capability: &str) -> Request {
+        self.admin(Pair::Revoke)
+            .body(json!({"capability_id": capability}))
+    }
+
+    pub fn revocation_of(&self, capability: &str) -> Request {
+        self.admin(Pair::Revocations)
+            .query("capability_id", capability)
+    }
+}

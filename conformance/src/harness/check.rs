@@ -1,0 +1,342 @@
+//! Claims about replies. A wrong answer is recorded, and the scenario goes on.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Context, Reply};
+use crate::report::{Failure, shorten};
+use crate::snapshot;
+
+/// The requirement behind the snapshot of every success body.
+const SUCCESS_BODIES: &str = "FORMAT-1";
+
+#[derive(Clone, Copy)]
+pub enum Shape {
+    Text,
+    Number,
+    Flag,
+    List,
+    Object,
+}
+
+impl Shape {
+    fn describe(self) -> &'static str {
+        match self {
+            Self::Text => "a string that is not empty",
+            Self::Number => "a whole number",
+            Self::Flag => "true or false",
+            Self::List => "an array",
+            Self::Object => "an object",
+        }
+    }
+
+    fn fits(self, value: &Value) -> bool {
+        match self {
+            Self::Text => value.as_str().is_some_and(|text| !text.is_empty()),
+            Self::Number => value.is_u64(),
+            Self::Flag => value.is_boolean(),
+            Self::List => value.is_array(),
+            Self::Object => value.is_object(),
+        }
+    }
+}
+
+/// Claims of one requirement about one reply. After a wrong status the rest are left out, and a
+/// claim about the JSON body implies a 200.
+pub struct Check<'a> {
+    cx: &'a Context,
+    id: &'a str,
+    reply: &'a Reply,
+    wrong_status: bool,
+}
+
+impl Context {
+    #[must_use = "a check without a claim checks nothing"]
+    pub fn check<'a>(&'a self, id: &'a str, reply: &'a Reply) -> Check<'a> {
+        Check {
+            cx: self,
+            id,
+            reply,
+            wrong_status: false,
+        }
+    }
+
+    /// A claim that is about no reply, such as one about the process.
+    pub fn claim(&self, id: &str, subject: &str, holds: bool, expected: &str, actual: &str) {
+        if holds {
+            return self.count_check(id);
+        }
+        self.record_failure(Failure {
+            requirement: id.to_owned(),
+            subject: subject.to_owned(),
+            claim: "outcome".to_owned(),
+            expected: expected.to_owned(),
+            actual: shorten(&self.mask(actual), 400),
+            ..Failure::default()
+        });
+    }
+
+    /// Pins what several replies said, told as one value.
+    pub fn snapshot_summary(&self, id: &str, name: &str, subject: &str, summary: Value) {
+        let reply = Reply {
+            label: subject.to_owned(),
+            ..Reply::default()
+        };
+        self.check(id, &reply)
+            .pin(name, json!("[several]"), summary);
+    }
+
+    /// Pins a success body. The scenario declares FORMAT-1.
+    pub fn snapshot(&self, name: &str, reply: &Reply) {
+        self.check(SUCCESS_BODIES, reply).snapshot(name);
+    }
+}
+
+impl Check<'_> {
+    pub fn status(self, status: u16) -> Self {
+        let holds = self.reply.is(status);
+        self.status_that(&status.to_string(), |_| holds)
+    }
+
+    pub fn status_that(mut self, expected: &str, holds: impl FnOnce(u16) -> bool) -> Self {
+        let holds = self.reply.status.is_some_and(holds);
+        self.record("status", None, holds, expected, || self.reply.summary());
+        self.wrong_status |= !holds;
+        self
+    }
+
+    /// The whole body, to the letter.
+    pub fn text(self, expected: &str) -> Self {
+        let actual = self.reply.text.as_str();
+        self.equal("body", actual, expected)
+    }
+
+    pub fn header(self, name: &str, expected: &str) -> Self {
+        let actual = self.reply.header(name);
+        self.equal(&format!("header {name}"), actual, expected)
+    }
+
+    pub fn field(self, pointer: &str, expected: impl Serialize) -> Self {
+        let expected = json!(expected);
+        self.field_that(pointer, &expected.to_string(), |value| {
+            value == Some(&expected)
+        })
+    }
+
+    /// The value at `pointer` is `expected`, but that its objects may have further keys.
+    pub fn includes(self, pointer: &str, expected: &Value) -> Self {
+        let check = self.succeeded();
+        let differences = snapshot::differences(expected, check.reply.at(pointer));
+        let difference = differences.iter().find(|each| !each.is_addition());
+        let (old, new) =
+            difference.map_or((None, None), |each| (each.old.as_ref(), each.new.as_ref()));
+        let pointer = format!("{pointer}{}", difference.map_or("", |each| &each.pointer));
+        check.record(
+            "value",
+            Some(&pointer),
+            difference.is_none(),
+            &show(old),
+            || show(new),
+        );
+        check
+    }
+
+    /// The key is not there, not even as null.
+    pub fn absent(self, pointer: &str) -> Self {
+        self.field_that(pointer, &show(None), |value| value.is_none())
+    }
+
+    pub fn shape(self, pointer: &str, shape: Shape) -> Self {
+        self.field_that(pointer, shape.describe(), |value| {
+            value.is_some_and(|value| shape.fits(value))
+        })
+    }
+
+    /// The object at `pointer` has these keys with these shapes, and may have more.
+    pub fn keys(self, pointer: &str, keys: &[(&str, Shape)]) -> Self {
+        keys.iter().fold(self, |check, (key, shape)| {
+            check.shape(&format!("{pointer}/{key}"), *shape)
+        })
+    }
+
+    /// An array with this many elements.
+    pub fn rows(self, pointer: &str, expected: usize) -> Self {
+        let check = self.succeeded();
+        let actual = check.reply.at(pointer).as_array().map(Vec::len);
+        check.record(
+            "length",
+            Some(pointer),
+            actual == Some(expected),
+            &expected.to_string(),
+            || actual.map_or("no array".to_owned(), |length| length.to_string()),
+        );
+        check
+    }
+
+    pub fn field_that(
+        self,
+        pointer: &str,
+        expected: &str,
+        holds: impl FnOnce(Option<&Value>) -> bool,
+    ) -> Self {
+        let check = self.succeeded();
+        let actual = check.reply.json.pointer(pointer);
+        check.record("value", Some(pointer), holds(actual), expected, || {
+            show(actual)
+        });
+        check
+    }
+
+    /// Something worked out from the reply has the expected value.
+    pub fn equal(self, claim: &str, actual: impl Serialize, expected: impl Serialize) -> Self {
+        let (actual, expected) = (json!(actual), json!(expected));
+        self.that(
+            claim,
+            actual == expected,
+            &show(Some(&expected)),
+            &show(Some(&actual)),
+        )
+    }
+
+    pub fn that(mut self, claim: &str, holds: bool, expected: &str, actual: &str) -> Self {
+        if self.reply.status.is_none() {
+            self = self.status_that("an answer", |_| false);
+        }
+        self.record(claim, None, holds, expected, || actual.to_owned());
+        self
+    }
+
+    pub fn tool_success(self) -> Self {
+        let (holds, actual) = (self.reply.is_tool_success(), self.reply.summary());
+        self.that("the call", holds, "a result that is no error", &actual)
+    }
+
+    /// Pins the status and the body.
+    pub fn snapshot(self, name: &str) -> Self {
+        let body = match &self.reply.json {
+            Value::Object(_) => self.reply.json.clone(),
+            _ => json!(self.reply.text),
+        };
+        self.snapshot_of(name, body)
+    }
+
+    /// Pins a refusal whose wording is free.
+    pub fn snapshot_status(self, name: &str) -> Self {
+        self.snapshot_of(name, json!(snapshot::ANY))
+    }
+
+    /// Pins a refusal that may be any 4xx, with any wording.
+    pub fn snapshot_client_error(self, name: &str) -> Self {
+        let status = match self.reply.status {
+            Some(400..500) => json!("[4xx]"),
+            other => json!(other),
+        };
+        self.pin(name, status, json!(snapshot::ANY))
+    }
+
+    /// Pins the status, and something worked out from the body in its place.
+    pub fn snapshot_of(self, name: &str, body: Value) -> Self {
+        let status = json!(self.reply.status);
+        self.pin(name, status, body)
+    }
+
+    fn pin(self, name: &str, status: Value, body: Value) -> Self {
+        let cx = self.cx;
+        let actual = cx.with_normaliser(|normaliser| {
+            let body = normaliser.normalise(body);
+            json!({"body": body, "request": normaliser.replace_known(&self.reply.label), "status": status})
+        });
+        let actual: Value = serde_json::from_str(&cx.mask(&actual.to_string())).unwrap_or(actual);
+        let (scenario, repeated) = cx.with_report(|report| {
+            (
+                report.name.clone(),
+                report
+                    .bodies
+                    .insert(name.to_owned(), actual.clone())
+                    .is_some(),
+            )
+        });
+        if repeated {
+            cx.suite_fault(format!("two snapshots are named {name}"));
+        }
+        cx.count_check(self.id);
+        if cx.settings().compare_snapshots {
+            match snapshot::stored(&scenario, name) {
+                Some(expected) => self.compare(name, expected, &actual),
+                None => cx.suite_fault(format!("the snapshot {name} is missing")),
+            }
+        }
+        self
+    }
+
+    fn compare(&self, name: &str, expected: &Value, actual: &Value) {
+        let claim = format!("snapshot {name}");
+        if expected["status"] != actual["status"] {
+            let status = expected["status"].to_string();
+            return self.record(&claim, None, false, &status, || self.reply.summary());
+        }
+        for difference in snapshot::differences(&expected["body"], &actual["body"]) {
+            if difference.is_addition() && !self.cx.settings().strict {
+                let note = format!("{claim}: extra key {}", difference.pointer);
+                self.cx.with_report(|report| report.notes.push(note));
+            } else if !self.wrong_status {
+                self.cx.record_failure(Failure {
+                    snapshot: Some(name.to_owned()),
+                    ..self.failure(
+                        &claim,
+                        Some(&difference.pointer),
+                        &show(difference.old.as_ref()),
+                        &show(difference.new.as_ref()),
+                    )
+                });
+            }
+        }
+    }
+
+    fn succeeded(self) -> Self {
+        if self.reply.is(200) {
+            self
+        } else {
+            self.status(200)
+        }
+    }
+
+    fn record(
+        &self,
+        claim: &str,
+        pointer: Option<&str>,
+        holds: bool,
+        expected: &str,
+        actual: impl FnOnce() -> String,
+    ) {
+        match (self.wrong_status, holds) {
+            (true, _) => {}
+            (false, true) => self.cx.count_check(self.id),
+            (false, false) => {
+                self.cx
+                    .record_failure(self.failure(claim, pointer, expected, &actual()))
+            }
+        }
+    }
+
+    fn failure(&self, claim: &str, pointer: Option<&str>, expected: &str, actual: &str) -> Failure {
+        Failure {
+            requirement: self.id.to_owned(),
+            subject: self.reply.label.clone(),
+            claim: claim.to_owned(),
+            pointer: pointer
+                .filter(|pointer| !pointer.is_empty())
+                .map(str::to_owned),
+            expected: shorten(&self.cx.mask(expected), 600),
+            actual: shorten(&self.cx.mask(actual), 600),
+            snapshot: None,
+            exchanges: Vec::from_iter(
+                Some(self.reply.exchange.clone()).filter(|each| !each.request.is_empty()),
+            ),
+        }
+    }
+}
+
+fn show(value: Option<&Value>) -> String {
+    value.map_or("no such key".to_owned(), Value::to_string)
+}

@@ -1,0 +1,151 @@
+//! A running edge: reaching it, stopping it, and noticing that it is gone.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use rustix::process::Signal;
+use serde_json::Value;
+
+use super::process::Process;
+use super::{Context, Launch, Pair, janitor};
+
+const STOP_DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Edge(Arc<Running>);
+
+struct Running {
+    launch: Launch,
+    process: Arc<Process>,
+    marker: PathBuf,
+    address: SocketAddr,
+    client: reqwest::Client,
+    told_to_stop: AtomicBool,
+    /// The crash or hang after which nothing more is asked of it.
+    lost: OnceLock<String>,
+}
+
+impl Edge {
+    pub(super) fn new(
+        launch: Launch,
+        process: Arc<Process>,
+        marker: PathBuf,
+        address: SocketAddr,
+    ) -> reqwest::Result<Self> {
+        // An edge speaks plain HTTP, so the machine needs no root certificates.
+        let no_tls = rustls::ClientConfig::builder()
+            .with_root_certificates(rustls::RootCertStore::empty())
+            .with_no_client_auth();
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .tls_backend_preconfigured(no_tls)
+            .build()?;
+        let edge = Self(Arc::new(Running {
+            launch,
+            process,
+            marker,
+            address,
+            client,
+            told_to_stop: AtomicBool::new(false),
+            lost: OnceLock::new(),
+        }));
+        edge.cx().adopt_edge(edge.clone());
+        Ok(edge)
+    }
+
+    pub fn cx(&self) -> &Context {
+        &self.0.launch.cx
+    }
+
+    /// The command line that started it, to start another on the same files.
+    pub fn launch(&self) -> Launch {
+        self.0.launch.clone()
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.0.address
+    }
+
+    pub(super) fn client(&self) -> &reqwest::Client {
+        &self.0.client
+    }
+
+    /// Sends SIGTERM.
+    pub fn terminate(&self) {
+        self.0.told_to_stop.store(true, Ordering::Relaxed);
+        self.0.process.signal(Signal::TERM);
+    }
+
+    pub async fn exit_within(&self, deadline: Duration) -> Option<ExitStatus> {
+        self.0.process.exit_within(deadline).await
+    }
+
+    /// Stops it as a supervisor would: SIGTERM, then SIGKILL for whatever is left.
+    pub async fn stop(&self) -> Result<()> {
+        self.usable()?;
+        self.terminate();
+        self.exit_within(self.cx().scaled(STOP_DEADLINE)).await;
+        self.0.process.kill().await;
+        let marker = self.0.marker.clone();
+        Ok(tokio::task::spawn_blocking(move || janitor::end_processes(&marker)).await?)
+    }
+
+    /// Stops it, and starts the same command line on the same files.
+    pub async fn restart(&self) -> Result<Edge> {
+        self.stop().await?;
+        Ok(self.0.launch.start().await?)
+    }
+
+    /// The `params` of every `tools/call` that reached a child of this edge.
+    pub fn calls_seen_by_children(&self) -> Vec<Value> {
+        let log = std::fs::read_to_string(self.0.launch.child_log()).unwrap_or_default();
+        log.lines()
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+            .filter(|message| message["method"] == "tools/call")
+            .map(|mut message| message["params"].take())
+            .collect()
+    }
+
+    /// Lets every call of the `wait` tool finish.
+    pub fn release_waiting_calls(&self) -> Result<()> {
+        Ok(std::fs::write(self.0.launch.release_file(), "")?)
+    }
+
+    /// Fails after a crash or a hang, so that it counts against one check and blocks the rest.
+    pub(super) fn usable(&self) -> Result<()> {
+        match self.0.lost.get() {
+            Some(reason) => bail!("{reason}"),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn give_up(&self, reason: String) {
+        let _ = self.0.lost.set(reason);
+    }
+
+    /// Its exit, if that was not asked for.
+    pub(super) async fn crash(&self) -> Option<ExitStatus> {
+        if self.0.told_to_stop.load(Ordering::Relaxed) {
+            return None;
+        }
+        self.exit_within(Duration::from_millis(500)).await
+    }
+
+    /// Shows that it outlived the scenario, unless the scenario stopped it.
+    pub(super) async fn confirm_alive(&self) -> Result<()> {
+        if !self.0.told_to_stop.load(Ordering::Relaxed) {
+            self.admin(Pair::Health)
+                .authorization(None)
+                .send()
+                .await?
+                .answered()?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,364 @@
+//! Requests to an edge, and their replies. Every exchange is recorded.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use reqwest::Method;
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+
+use super::{Edge, now_millis};
+use crate::report::{Exchange, shorten};
+
+pub const REPLY_DEADLINE: Duration = Duration::from_secs(10);
+/// How long a state that is due may take to show.
+pub const EVENTUALLY: Duration = Duration::from_secs(5);
+const LARGEST_BODY: usize = 32 << 20;
+const RECORDED_BODY: usize = 4000;
+
+#[derive(Clone)]
+#[must_use = "a request does nothing until it is sent"]
+pub struct Request {
+    edge: Edge,
+    method: Method,
+    path: String,
+    query: Vec<(String, String)>,
+    headers: Vec<(&'static str, String)>,
+    body: Option<String>,
+    remark: Option<String>,
+    deadline: Duration,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Reply {
+    /// The request, as reports name it.
+    pub label: String,
+    /// `None` after a crash, a hang or a dropped connection; `text` then says which.
+    pub status: Option<u16>,
+    pub headers: HeaderMap,
+    pub text: String,
+    /// The parsed body, or null.
+    pub json: Value,
+    /// Unix milliseconds. The edge acted between these two moments.
+    pub sent_at: u64,
+    pub received_at: u64,
+    pub(super) exchange: Exchange,
+}
+
+impl Edge {
+    /// A request with no headers at all.
+    pub fn request(&self, method: Method, path: &str) -> Request {
+        Request {
+            edge: self.clone(),
+            method,
+            path: path.to_owned(),
+            query: Vec::new(),
+            headers: Vec::new(),
+            body: None,
+            remark: None,
+            deadline: self.cx().scaled(REPLY_DEADLINE),
+        }
+    }
+}
+
+impl Request {
+    pub fn method(mut self, method: Method) -> Self {
+        self.method = method;
+        self
+    }
+
+    pub fn query(mut self, key: &str, value: impl ToString) -> Self {
+        self.query.push((key.to_owned(), value.to_string()));
+        self
+    }
+
+    /// Sets a header, or with `None` removes it.
+    pub fn header(mut self, name: &'static str, value: Option<&str>) -> Self {
+        self.headers.retain(|(header, _)| *header != name);
+        self.headers
+            .extend(value.map(|value| (name, value.to_owned())));
+        self
+    }
+
+    pub fn authorization(self, value: Option<&str>) -> Self {
+        self.header("authorization", value)
+    }
+
+    pub fn bearer(self, token: &str) -> Self {
+        self.authorization(Some(&format!("Bearer {token}")))
+    }
+
+    pub fn origin(self, origin: &str) -> Self {
+        self.header("origin", Some(origin))
+            .remark(format!("Origin: {origin}"))
+    }
+
+    /// Sends this text as `application/json`, whether or not it is JSON.
+    pub fn body(mut self, body: impl ToString) -> Self {
+        self.body = Some(body.to_string());
+        self.header("content-type", Some("application/json"))
+    }
+
+    /// Says in reports what sets this request apart.
+    pub fn remark(mut self, remark: impl Into<String>) -> Self {
+        let remark = remark.into();
+        self.remark = Some(match self.remark {
+            Some(earlier) => format!("{earlier}, {remark}"),
+            None => remark,
+        });
+        self
+    }
+
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = deadline;
+        self
+    }
+
+    /// A missing answer is a [`Reply`] too, on which every check fails. `Err` means that the edge
+    /// had crashed or hung before.
+    pub async fn send(&self) -> Result<Reply> {
+        self.send_and_read(read_body).await
+    }
+
+    /// Sends it as a step of the set-up, which needs a 200.
+    pub async fn read(&self) -> Result<Reply> {
+        self.send().await?.ok()
+    }
+
+    /// Repeats it until the reply is as wanted or time is up, and returns the last reply.
+    pub async fn poll(&self, wanted: impl Fn(&Reply) -> bool) -> Result<Reply> {
+        let deadline = Instant::now() + self.edge.cx().scaled(EVENTUALLY);
+        loop {
+            let reply = self.send().await?;
+            if wanted(&reply) || reply.status.is_none() || Instant::now() > deadline {
+                return Ok(reply);
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    pub(super) async fn send_and_read<Body: Future<Output = Result<String>>>(
+        &self,
+        read: impl FnOnce(reqwest::Response) -> Body,
+    ) -> Result<Reply> {
+        self.edge.usable()?;
+        let (label, sent_at) = (self.label(), now_millis());
+        let attempt = tokio::time::timeout(self.deadline, async {
+            let response = self.build().send().await?;
+            let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            anyhow::Ok((Some(status), headers, read(response).await?))
+        });
+        let (status, headers, text) = match attempt.await {
+            Ok(Ok(answer)) => answer,
+            Ok(Err(error)) => (None, HeaderMap::new(), self.explain_break(&error).await),
+            Err(_) => (None, HeaderMap::new(), self.explain_hang()),
+        };
+        let mut reply = Reply {
+            received_at: now_millis(),
+            json: serde_json::from_str(&text).unwrap_or_default(),
+            exchange: Exchange::default(),
+            label,
+            status,
+            headers,
+            text,
+            sent_at,
+        };
+        reply.exchange = self.transcript(&reply);
+        self.edge.cx().record_exchange(reply.exchange.clone());
+        Ok(reply)
+    }
+
+    fn build(&self) -> reqwest::RequestBuilder {
+        let url = format!("http://{}{}", self.edge.address(), self.path);
+        let mut builder = self
+            .edge
+            .client()
+            .request(self.method.clone(), url)
+            .query(&self.query);
+        for (name, value) in &self.headers {
+            builder = builder.header(*name, value.as_bytes());
+        }
+        match &self.body {
+            Some(body) => builder.body(body.clone()),
+            None => builder,
+        }
+    }
+
+    async fn explain_break(&self, error: &anyhow::Error) -> String {
+        let Some(status) = self.edge.crash().await else {
+            let broke = format!("the exchange broke off: {}", error.root_cause());
+            if error.downcast_ref().is_some_and(reqwest::Error::is_connect) {
+                self.edge.give_up(format!(
+                    "nothing listens where the ready line said: {}",
+                    error.root_cause()
+                ));
+            }
+            return broke;
+        };
+        let crash = format!("the edge crashed ({status})");
+        self.edge
+            .give_up(format!("{crash} at or before {}", self.label()));
+        crash
+    }
+
+    fn explain_hang(&self) -> String {
+        let hang = format!(
+            "the edge hung: no complete answer within {:.0?}",
+            self.deadline
+        );
+        self.edge.give_up(format!("{hang} to {}", self.label()));
+        hang
+    }
+
+    fn target(&self) -> String {
+        let pairs: Vec<_> = self
+            .query
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect();
+        let separator = if pairs.is_empty() { "" } else { "?" };
+        format!(
+            "{} {}{separator}{}",
+            self.method,
+            self.path,
+            pairs.join("&")
+        )
+    }
+
+    fn label(&self) -> String {
+        match &self.remark {
+            Some(remark) => format!("{} ({remark})", self.target()),
+            None => self.target(),
+        }
+    }
+
+    fn transcript(&self, reply: &Reply) -> Exchange {
+        let cx = self.edge.cx();
+        let mut request = self.target();
+        for (name, value) in &self.headers {
+            request += &format!("\n{name}: {value}");
+        }
+        if let Some(body) = &self.body {
+            request += &format!("\n\n{body}");
+        }
+        let mut response = reply
+            .status
+            .map_or("no answer".to_owned(), |status| status.to_string());
+        for (name, value) in &reply.headers {
+            if !matches!(name.as_str(), "date" | "content-length") {
+                response += &format!("\n{name}: {}", String::from_utf8_lossy(value.as_bytes()));
+            }
+        }
+        if !reply.text.is_empty() {
+            response += &format!("\n\n{}", reply.text);
+        }
+        Exchange {
+            request: shorten(&cx.mask(&request), RECORDED_BODY),
+            response: shorten(&cx.mask(&response), RECORDED_BODY),
+        }
+    }
+}
+
+pub(super) fn is_event_stream(response: &reqwest::Response) -> bool {
+    let content_type = response.headers().get("content-type");
+    content_type.is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream"))
+}
+
+pub(super) async fn read_body(mut response: reqwest::Response) -> Result<String> {
+    if is_event_stream(&response) {
+        return Ok("(an event stream)".to_owned());
+    }
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        body.extend_from_slice(&chunk);
+        ensure!(
+            body.len() <= LARGEST_BODY,
+            "the body is over {LARGEST_BODY} bytes"
+        );
+    }
+    Ok(String::from_utf8_lossy(&body).into_owned())
+}
+
+impl Reply {
+    pub fn is(&self, status: u16) -> bool {
+        self.status == Some(status)
+    }
+
+    /// The status and the start of the body, for a message.
+    pub fn summary(&self) -> String {
+        match self.status {
+            Some(status)
+                if self.json.is_object() && self.is(200) && self.json.get("jsonrpc").is_none() =>
+            {
+                format!("{status} with a JSON body")
+            }
+            Some(status) => format!("{status} {:?}", shorten(&self.text, 200)),
+            None => format!("no answer: {}", self.text),
+        }
+    }
+
+    /// For a step of the set-up: any answer will do.
+    pub fn answered(self) -> Result<Self> {
+        ensure!(
+            self.status.is_some(),
+            "{} gave {}",
+            self.label,
+            self.summary()
+        );
+        Ok(self)
+    }
+
+    /// For a step of the set-up: the scenario cannot go on without a 200.
+    pub fn ok(self) -> Result<Self> {
+        self.require(200)
+    }
+
+    pub fn require(self, status: u16) -> Result<Self> {
+        ensure!(
+            self.is(status),
+            "{} gave {}, not {status}",
+            self.label,
+            self.summary()
+        );
+        Ok(self)
+    }
+
+    /// The value at a JSON pointer, or null.
+    pub fn at(&self, pointer: &str) -> &Value {
+        self.json.pointer(pointer).unwrap_or(&Value::Null)
+    }
+
+    /// The rows at a JSON pointer; none if no array is there.
+    pub fn rows(&self, pointer: &str) -> &[Value] {
+        self.at(pointer).as_array().map_or(&[], Vec::as_slice)
+    }
+
+    /// One key of every row at a JSON pointer.
+    pub fn column(&self, pointer: &str, key: &str) -> Vec<Value> {
+        self.rows(pointer)
+            .iter()
+            .map(|row| row[key].clone())
+            .collect()
+    }
+
+    pub fn string(&self, pointer: &str) -> Result<String> {
+        match self.at(pointer) {
+            Value::String(text) => Ok(text.clone()),
+            _ => bail!("{} gave no string at {pointer}", self.label),
+        }
+    }
+
+    pub fn number(&self, pointer: &str) -> Result<u64> {
+        let number = self.at(pointer).as_u64();
+        number.with_context(|| format!("{} gave no whole number at {pointer}", self.label))
+    }
+
+    /// All values of a header, joined as HTTP joins them.
+    pub fn header(&self, name: &str) -> Option<String> {
+        let values = self.headers.get_all(name).iter();
+        let values: Vec<_> = values
+            .map(|value| String::from_utf8_lossy(value.as_bytes()))
+            .collect();
+        (!values.is_empty()).then(|| values.join(", "))
+    }
+}

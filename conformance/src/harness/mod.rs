@@ -1,0 +1,42 @@
+//! What a scenario works with: a process, HTTP, and a place to record checks.
+
+mod admin;
+mod check;
+mod context;
+mod edge;
+mod http;
+pub mod janitor;
+mod launch;
+mod mcp;
+mod process;
+mod stage;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+pub use admin::{Pair, UNKNOWN_SESSION};
+pub use check::Shape;
+pub use context::Context;
+pub use edge::Edge;
+pub use http::{Reply, Request};
+pub use launch::{Ending, Launch, SERVER_ID, StartError, Store, Timing};
+pub use mcp::Session;
+pub use stage::{Settings, Stage};
+
+/// Unix milliseconds, on the clock that the edge reads too.
+pub fn now_millis() -> u64 {
+    let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH);
+    since_epoch.map_or(0, |elapsed| elapsed.as_millis() as u64)
+}
+
+/// Lets the clock pass a moment that the edge has named, such as a deadline.
+pub async fn wait_until(unix_millis: u64) {
+    while let Some(left @ 1..) = unix_millis.checked_sub(now_millis()) {
+        tokio::time::sleep(Duration::from_millis(left)).await;
+    }
+}
+
+/// A scenario that panics must still be reported, so a poisoned lock is used as it is.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,166 @@
+//! `chio-conformance mock-child`: the stdio MCP server that every edge under test wraps.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufRead, Write};
+use std::path::PathBuf;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result};
+use serde_json::{Value, json};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Append every message received to this file, one a line
+    #[arg(long, value_name = "FILE")]
+    log: Option<PathBuf>,
+    /// The `wait` tool answers once this file exists
+    #[arg(long, value_name = "FILE")]
+    release: Option<PathBuf>,
+    /// Also offer this many tools, `tool_0` and up, that each act as `sample`
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    numbered_tools: u16,
+}
+
+pub fn numbered_tool(number: u16) -> String {
+    format!("tool_{number}")
+}
+
+/// Serves until stdin closes.
+pub fn serve(options: &Options) -> Result<()> {
+    let mut log = match &options.log {
+        Some(path) => Some(
+            File::options()
+                .create(true)
+                .append(true)
+                .open(path)
+                .with_context(|| format!("cannot open {}", path.display()))?,
+        ),
+        None => None,
+    };
+    let mut tools: Vec<Value> =
+        serde_json::from_str(include_str!("../../fixtures/mock-tools.json"))?;
+    tools.extend((0..options.numbered_tools).map(|number| {
+        json!({"name": numbered_tool(number), "description": "Acts as sample.", "inputSchema": {"type": "object"}})
+    }));
+    let mut child = MockChild {
+        tools,
+        release: options.release.clone(),
+        sampling: HashMap::new(),
+        samples_asked: 0,
+    };
+    for line in io::stdin().lock().lines() {
+        let line = line?;
+        if let Some(log) = &mut log {
+            // One write, as the children of several sessions share the file.
+            log.write_all(format!("{line}\n").as_bytes())?;
+        }
+        match serde_json::from_str(&line) {
+            Ok(message) => child.receive(&message)?,
+            Err(_) if line.trim().is_empty() => {}
+            Err(error) => refuse(&Value::Null, -32700, &error.to_string())?,
+        }
+    }
+    Ok(())
+}
+
+struct MockChild {
+    tools: Vec<Value>,
+    release: Option<PathBuf>,
+    /// The call that waits for each sampling request, by that request's id.
+    sampling: HashMap<String, Value>,
+    samples_asked: u64,
+}
+
+impl MockChild {
+    fn receive(&mut self, message: &Value) -> io::Result<()> {
+        let Some(id) = message.get("id") else {
+            return Ok(());
+        };
+        match message["method"].as_str() {
+            Some("initialize") => answer(
+                id,
+                json!({
+                    "protocolVersion": message["params"]["protocolVersion"].as_str().unwrap_or("2025-11-25"),
+                    "capabilities": {"tools": {}},
+                    "serverInfo": {"name": "mock-child", "version": env!("CARGO_PKG_VERSION")},
+                }),
+            ),
+            Some("ping") => answer(id, json!({})),
+            Some("tools/list") => answer(id, json!({"tools": self.tools})),
+            Some("tools/call") => self.call(id, &message["params"]),
+            Some(_) => refuse(id, -32601, "method not found"),
+            None => self.finish_sampling(id, message),
+        }
+    }
+
+    fn call(&mut self, id: &Value, params: &Value) -> io::Result<()> {
+        let (name, arguments) = (&params["name"], &params["arguments"]);
+        if !self.tools.iter().any(|tool| tool["name"] == *name) {
+            return refuse(id, -32602, "unknown tool");
+        }
+        match name.as_str() {
+            Some("echo") => answer_text(id, arguments["message"].as_str().unwrap_or(""), false),
+            Some("greet") => answer_text(id, "hello", false),
+            Some("fail") => answer_text(id, "failed", true),
+            Some("wait") => {
+                self.wait(id.clone(), arguments["millis"].as_u64());
+                Ok(())
+            }
+            _ => self.start_sampling(id),
+        }
+    }
+
+    fn wait(&self, id: Value, millis: Option<u64>) {
+        let (release, started) = (self.release.clone(), Instant::now());
+        let limit = millis.map_or(Duration::MAX, Duration::from_millis);
+        thread::spawn(move || {
+            while started.elapsed() < limit && !release.as_ref().is_some_and(|file| file.exists()) {
+                thread::sleep(Duration::from_millis(5));
+            }
+            answer_text(&id, "released", false)
+        });
+    }
+
+    fn start_sampling(&mut self, call: &Value) -> io::Result<()> {
+        self.samples_asked += 1;
+        let id = format!("sample-{}", self.samples_asked);
+        self.sampling.insert(id.clone(), call.clone());
+        send(&json!({
+            "jsonrpc": "2.0", "id": id, "method": "sampling/createMessage",
+            "params": {"maxTokens": 8, "messages": [{"role": "user", "content": {"type": "text", "text": "hi"}}]},
+        }))
+    }
+
+    fn finish_sampling(&mut self, id: &Value, response: &Value) -> io::Result<()> {
+        let Some(call) = id.as_str().and_then(|id| self.sampling.remove(id)) else {
+            return Ok(());
+        };
+        match response["result"]["content"]["text"].as_str() {
+            Some(text) => answer_text(&call, text, false),
+            None => answer_text(&call, &format!("no sample: {}", response["error"]), true),
+        }
+    }
+}
+
+fn answer_text(id: &Value, text: &str, is_error: bool) -> io::Result<()> {
+    answer(
+        id,
+        json!({"content": [{"type": "text", "text": text}], "isError": is_error}),
+    )
+}
+
+fn answer(id: &Value, result: Value) -> io::Result<()> {
+    send(&json!({"jsonrpc": "2.0", "id": id, "result": result}))
+}
+
+fn refuse(id: &Value, code: i32, message: &str) -> io::Result<()> {
+    send(&json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}))
+}
+
+fn send(message: &Value) -> io::Result<()> {
+    io::stdout()
+        .lock()
+        .write_all(format!("{message}\n").as_bytes())
+}

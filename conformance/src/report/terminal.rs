@@ -1,0 +1,285 @@
+//! The run as text: progress on stderr, findings and verdicts on stdout.
+
+use std::collections::BTreeMap;
+
+use console::{Style, style};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::{
+    Exchange, Failure, Finding, Outcome, Report, ScenarioReport, Verdict, printable, shorten,
+    tally, worst,
+};
+
+/// Further failures of a requirement are counted, and left to the report files.
+const FAILURES_SHOWN: usize = 6;
+const EXCHANGE_BYTES_SHOWN: usize = 900;
+
+/// A bar on a terminal, and a plain line for each scenario anywhere else.
+pub struct Progress(ProgressBar);
+
+impl Progress {
+    pub fn new(scenarios: usize) -> Self {
+        let look = ProgressStyle::with_template("{bar:30.cyan/dim} {pos}/{len} {wide_msg}");
+        Self(ProgressBar::new(scenarios as u64).with_style(look.expect("the template is valid")))
+    }
+
+    pub fn finished(&self, scenario: &ScenarioReport) {
+        self.0.set_message(scenario.name.clone());
+        self.0.inc(1);
+        if self.0.is_hidden() {
+            let word = match (scenario.failures.is_empty(), scenario.blocked.is_empty()) {
+                (true, true) => "ok",
+                (true, false) => "blocked",
+                (false, _) => "missed",
+            };
+            eprintln!("{word:<8}{} ({} ms)", scenario.name, scenario.millis);
+        }
+    }
+
+    pub fn clear(&self) {
+        self.0.finish_and_clear();
+    }
+}
+
+pub fn render(report: &Report) -> String {
+    let findings = report.findings();
+    let having = |outcome| {
+        findings
+            .iter()
+            .filter(move |finding| finding.judged.outcome == outcome)
+    };
+    let mut blocks: Vec<String> = Vec::new();
+    for finding in having(Outcome::Failed).chain(having(Outcome::Warned)) {
+        let (judged, colour) = (finding.judged, colour(finding.judged.outcome));
+        let heading = format!(
+            "{} {} ({})",
+            judged.outcome.to_string().to_uppercase(),
+            judged.id,
+            judged.level
+        );
+        blocks.push(format!(
+            "{}\n{}",
+            colour.apply_to(heading),
+            indent(&explain(finding))
+        ));
+    }
+    blocks.extend(blocked_by_reason(having(Outcome::Blocked)));
+
+    let mut remarks = Vec::new();
+    for finding in having(Outcome::ExpectedFailure) {
+        remarks.push((
+            finding.judged.reason.clone().unwrap_or_default(),
+            finding.judged.id.as_str(),
+        ));
+    }
+    let expected = grouped(remarks).map(|(reason, ids)| {
+        format!(
+            "expected to fail ({}): {}",
+            one_line(&reason),
+            ids.join(", ")
+        )
+    });
+    blocks.push(expected.collect::<Vec<_>>().join("\n"));
+    let notes = report
+        .scenarios
+        .iter()
+        .map(|scenario| scenario.notes.len())
+        .sum::<usize>();
+    if notes > 0 {
+        blocks.push(format!("note: bodies hold {notes} keys that their snapshots lack; --strict lists them, as failures"));
+    }
+
+    let sections = report.sections().into_iter().map(|(section, members)| {
+        let outcome = worst(&members);
+        format!(
+            "{:<10} {} {}",
+            section.name,
+            colour(outcome).apply_to(format!("{outcome:<17}")),
+            tally(members)
+        )
+    });
+    blocks.push(sections.collect::<Vec<_>>().join("\n"));
+    blocks.push(closing(report));
+    blocks.retain(|block| !block.is_empty());
+    format!("\n{}\n", blocks.join("\n\n"))
+}
+
+fn closing(report: &Report) -> String {
+    let mut lines = Vec::new();
+    for (label, problems) in [
+        ("baseline:", &report.baseline_problems),
+        ("error:", &report.errors),
+    ] {
+        lines.extend(
+            problems
+                .iter()
+                .map(|problem| format!("{} {}", style(label).red().bold(), one_line(problem))),
+        );
+    }
+    let colour = colour(match report.verdict {
+        Verdict::Conforms | Verdict::Passed => Outcome::Passed,
+        Verdict::FallsShort | Verdict::None => Outcome::Failed,
+    });
+    lines.push(format!(
+        "{}: {}",
+        colour.apply_to(report.headline()),
+        tally(&report.requirements)
+    ));
+    let seconds = report.millis as f64 / 1000.0;
+    lines.push(format!(
+        "{} scenarios in {seconds:.1} s; {}",
+        report.scenarios.len(),
+        report.provenance()
+    ));
+    lines.join("\n")
+}
+
+/// The requirement, its first failure in full, the others in brief, and how to see it again.
+pub fn explain(finding: &Finding<'_>) -> String {
+    let mut parts = vec![finding.text.to_owned()];
+    if let Some((scenario, failure)) = finding.failures.first() {
+        parts.push(format!("in {}\n{}", scenario.name, describe(failure)));
+        parts.push(evidence(&failure.exchanges, &scenario.log));
+    } else if let Some((scenario, blockage)) = finding.blockages.first() {
+        parts.push(format!(
+            "in {}\nblocked: {}",
+            scenario.name,
+            one_line(&blockage.reason)
+        ));
+        parts.push(evidence(&scenario.last_exchanges, &scenario.log));
+    }
+    let further = finding
+        .failures
+        .iter()
+        .take(FAILURES_SHOWN)
+        .skip(1)
+        .map(|(_, failure)| {
+            let brief = |text| shorten(&one_line(text), 100);
+            let (expected, actual) = (brief(&failure.expected), brief(&failure.actual));
+            format!(
+                "also {}: {}: expected {expected}, got {actual}",
+                one_line(&failure.subject),
+                one_line(&failure.about())
+            )
+        });
+    let mut further: Vec<_> = further.collect();
+    if let Some(hidden @ 1..) = finding.failures.len().checked_sub(FAILURES_SHOWN) {
+        further.push(format!("and {hidden} more, which --html and --json show"));
+    }
+    parts.push(further.join("\n"));
+    parts.push(format!("rerun: {}", finding.rerun));
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n\n")
+}
+
+/// One block for each cause, as a single missing feature blocks many requirements.
+fn blocked_by_reason<'a>(findings: impl Iterator<Item = &'a Finding<'a>>) -> Vec<String> {
+    let causes =
+        findings.filter_map(|finding| Some((finding.blockages.first()?.1.reason.clone(), finding)));
+    let blocks = grouped(causes.collect()).map(|(reason, findings)| {
+        let ids: Vec<_> = findings
+            .iter()
+            .map(|finding| finding.judged.id.as_str())
+            .collect();
+        let (scenario, _) = findings[0].blockages[0];
+        let last = &scenario.last_exchanges[scenario.last_exchanges.len().saturating_sub(1)..];
+        let mut parts = vec![
+            format!("by: {}", one_line(&reason)),
+            evidence(last, &scenario.log),
+            format!("rerun: {}", findings[0].rerun),
+        ];
+        parts.retain(|part| !part.is_empty());
+        let heading = colour(Outcome::Blocked).apply_to(format!("BLOCKED {}", ids.join(", ")));
+        format!("{heading}\n{}", indent(&parts.join("\n\n")))
+    });
+    blocks.collect()
+}
+
+/// Everything that went wrong in one scenario, for a test's output.
+pub fn scenario_problems(scenario: &ScenarioReport) -> String {
+    let mut parts = scenario.suite_faults.clone();
+    for failure in scenario.failures.iter().take(FAILURES_SHOWN) {
+        let last = &failure.exchanges[failure.exchanges.len().saturating_sub(1)..];
+        parts.push(format!(
+            "{}: {}\n{}",
+            failure.requirement,
+            describe(failure),
+            evidence(last, &[])
+        ));
+    }
+    let blocked = scenario
+        .blocked
+        .iter()
+        .map(|each| (each.reason.clone(), each.requirement.as_str()));
+    parts.extend(
+        grouped(blocked.collect())
+            .map(|(reason, ids)| format!("{} blocked: {reason}", ids.join(", "))),
+    );
+    if !parts.is_empty() {
+        parts.push(evidence(&scenario.last_exchanges, &scenario.log));
+    }
+    parts.join("\n")
+}
+
+fn describe(failure: &Failure) -> String {
+    let [subject, about, expected, actual] = [
+        &failure.subject,
+        &failure.about(),
+        &failure.expected,
+        &failure.actual,
+    ]
+    .map(|text| one_line(text));
+    format!("{subject}: {about}\n  expected: {expected}\n  actual:   {actual}")
+}
+
+fn evidence(exchanges: &[Exchange], log: &[String]) -> String {
+    let mut lines = Vec::new();
+    for exchange in exchanges {
+        for (mark, text) in [('>', &exchange.request), ('<', &exchange.response)] {
+            let text = printable(&shorten(text, EXCHANGE_BYTES_SHOWN));
+            lines.extend(
+                text.lines()
+                    .filter(|line| !line.is_empty())
+                    .map(|line| format!("{mark} {line}")),
+            );
+        }
+    }
+    if !log.is_empty() {
+        lines.push("the server's last lines:".to_owned());
+        lines.extend(
+            log.iter()
+                .map(|line| format!("| {}", one_line(&shorten(line, 300)))),
+        );
+    }
+    lines.join("\n")
+}
+
+fn grouped<T>(pairs: Vec<(String, T)>) -> impl Iterator<Item = (String, Vec<T>)> {
+    let mut groups: BTreeMap<String, Vec<T>> = BTreeMap::new();
+    for (key, member) in pairs {
+        groups.entry(key).or_default().push(member);
+    }
+    groups.into_iter()
+}
+
+pub fn one_line(text: &str) -> String {
+    printable(text).replace('\n', "\\n")
+}
+
+fn indent(text: &str) -> String {
+    let lines: Vec<_> = text
+        .lines()
+        .map(|line| format!("  {line}").trim_end().to_owned())
+        .collect();
+    lines.join("\n")
+}
+
+fn colour(outcome: Outcome) -> Style {
+    match outcome {
+        Outcome::Failed => Style::new().red().bold(),
+        Outcome::Blocked => Style::new().magenta().bold(),
+        Outcome::ExpectedFailure | Outcome::Warned => Style::new().yellow().bold(),
+        Outcome::Passed => Style::new().green().bold(),
+        Outcome::NotRun | Outcome::Inner => Style::new().dim(),
+    }
+}

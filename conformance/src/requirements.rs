@@ -1,0 +1,101 @@
+//! The numbered requirements, read from `fixtures/requirements.yaml`.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Level {
+    /// A miss fails the run.
+    Must,
+    /// A miss is a warning, and a failure under `--strict`.
+    Should,
+    /// Cannot be seen from outside.
+    Inner,
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Profile {
+    Core,
+    Format,
+    Oauth,
+    Forward,
+    Slow,
+}
+
+impl Profile {
+    pub const DEFAULT: [Self; 4] = [Self::Core, Self::Format, Self::Oauth, Self::Forward];
+}
+
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Section {
+    pub name: String,
+    pub title: String,
+    pub profile: Profile,
+    /// What holds for every requirement of the section.
+    pub scope: Option<String>,
+    pub requirements: Vec<Requirement>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Requirement {
+    pub id: String,
+    pub level: Level,
+    pub text: String,
+}
+
+pub fn sections() -> &'static [Section] {
+    static SECTIONS: LazyLock<Vec<Section>> = LazyLock::new(|| {
+        serde_saphyr::from_str(include_str!("../../fixtures/requirements.yaml"))
+            .expect("the embedded requirements parse")
+    });
+    &SECTIONS
+}
+
+pub fn all() -> impl Iterator<Item = (&'static Section, &'static Requirement)> {
+    sections()
+        .iter()
+        .flat_map(|section| section.requirements.iter().map(move |each| (section, each)))
+}
+
+/// Looks a requirement up by its id, in any letter case.
+pub fn find(id: &str) -> anyhow::Result<(&'static Section, &'static Requirement)> {
+    all()
+        .find(|(_, requirement)| requirement.id.eq_ignore_ascii_case(id))
+        .ok_or_else(|| {
+            anyhow::anyhow!("no requirement has the id {id:?}; `chio-conformance list` shows them")
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_section_numbers_its_requirements_from_one() {
+        for section in sections() {
+            for (requirement, number) in section.requirements.iter().zip(1..) {
+                assert_eq!(requirement.id, format!("{}-{number}", section.name));
+            }
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! RECEIPT: what calls leave behind, and how the two lists show it.
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use super::steps::{NEVER, open_sessions, sorted};
+use crate::harness::{Context, Edge, Pair, Shape, Store, Timing};
+use crate::mock_child::numbered_tool;
+
+scenarios! {
+    "receipt",
+    a_call_leaves_one_tool_receipt: ["RECEIPT-1", "FORMAT-1"],
+    sampling_leaves_one_child_receipt: ["RECEIPT-2", "FORMAT-1"],
+    the_newest_come_first: ["RECEIPT-6"],
+    envelopes_are_camel_case_and_receipts_snake_case: ["RECEIPT-7"],
+    ended_sessions_keep_their_receipts: ["RECEIPT-8"],
+    without_a_store_the_lists_are_409: ["RECEIPT-9", "FORMAT-2"],
+}
+
+const LISTS: [Pair; 2] = [Pair::ToolReceipts, Pair::ChildReceipts];
+
+async fn a_call_leaves_one_tool_receipt(cx: &Context) -> Result<()> {
+    let edge = cx.durable().start().await?;
+    let session = edge.open_session().await?;
+    let empty = edge
+        .admin(Pair::ToolReceipts)
+        .remark("before any call")
+        .send()
+        .await?;
+    cx.check("RECEIPT-1", &empty)
+        .field("/backend", "sqlite")
+        .rows("/receipts", 0);
+    cx.snapshot("1_empty", &empty);
+
+    // The same call twice is two calls, and a tool that reports an error was still allowed.
+    let mut called = Vec::new();
+    for tool in ["echo", "echo", "greet", "sample", "fail"] {
+        session.call(tool, json!({"message": "hi"})).await?.ok()?;
+        called.push(json!([tool, "allow"]));
+        let list = edge
+            .admin(Pair::ToolReceipts)
+            .remark(format!("after {} calls", called.len()))
+            .send()
+            .await?;
+        let listed = list
+            .rows("/receipts")
+            .iter()
+            .map(|row| json!([row["tool_name"], row["decision"]["verdict"]]));
+        cx.check("RECEIPT-1", &list)
+            .field("/backend", "sqlite")
+            .equal("tools and verdicts", sorted(listed), sorted(called.clone()));
+        if called.len() == 1 {
+            cx.snapshot("2_one_allowed_call", &list);
+        }
+    }
+    Ok(())
+}
+
+async fn sampling_leaves_one_child_receipt(cx: &Context) -> Result<()> {
+    let edge = cx.durable().start().await?;
+    let session = edge.open_session().await?;
+    session.use_tool("echo").await?;
+    let empty = edge
+        .admin(Pair::ChildReceipts)
+        .remark("after a call that does not sample")
+        .send()
+        .await?;
+    cx.check("RECEIPT-2", &empty).rows("/receipts", 0);
+    cx.snapshot("1_empty", &empty);
+
+    for calls in 1..=2 {
+        session.use_tool("sample").await?;
+        let list = edge
+            .admin(Pair::ChildReceipts)
+            .remark(format!("after {calls} that sampled"))
+            .send()
+            .await?;
+        cx.check("RECEIPT-2", &list).rows("/receipts", calls);
+        for index in 0..list.rows("/receipts").len() {
+            cx.check("RECEIPT-2", &list)
+                .field(
+                    &format!("/receipts/{index}/operation_kind"),
+                    "create_message",
+                )
+                .shape(&format!("/receipts/{index}/parent_request_id"), Shape::Text);
+        }
+        if calls == 1 {
+            cx.snapshot("2_one_sampling", &list);
+        }
+    }
+    Ok(())
+}
+
+async fn the_newest_come_first(cx: &Context) -> Result<()> {
+    let edge = cx.durable().numbered_tools(8).start().await?;
+    let sessions = open_sessions::<2>(&edge).await?;
+    // Each list's rows in the order in which they turned up, which no name or id gives away.
+    let mut arrivals: [Vec<Value>; 2] = Default::default();
+    for (number, session) in [3, 0, 7, 1, 6, 2, 5]
+        .into_iter()
+        .zip(sessions.iter().cycle())
+    {
+        session.use_tool(&numbered_tool(number)).await?;
+        for (list, seen) in LISTS.into_iter().zip(&mut arrivals) {
+            let reply = edge.read(list).await?;
+            let new: Vec<_> = reply
+                .rows("/receipts")
+                .iter()
+                .filter(|row| !seen.contains(row))
+                .cloned()
+                .collect();
+            ensure!(
+                new.len() == 1,
+                "{} gained {} rows from one call",
+                reply.label,
+                new.len()
+            );
+            seen.extend(new);
+        }
+    }
+
+    let filters = [("decision", "allow"), ("operation_kind", "create_message")];
+    for ((list, arrived), (key, value)) in LISTS.into_iter().zip(arrivals).zip(filters) {
+        let (all, filtered) = (edge.admin(list), edge.admin(list).query(key, value));
+        for request in [
+            all.clone(),
+            all.query("limit", 3),
+            filtered.clone(),
+            filtered.query("limit", 1),
+        ] {
+            let reply = request.read().await?;
+            let calls: Vec<_> = reply
+                .rows("/receipts")
+                .iter()
+                .map(|row| arrived.iter().position(|each| each == row))
+                .collect();
+            let newest: Vec<_> = (0..arrived.len()).rev().take(calls.len().max(1)).collect();
+            cx.check("RECEIPT-6", &reply).equal(
+                "the calls behind the rows, counted from 0",
+                calls,
+                newest,
+            );
+        }
+    }
+    Ok(())
+}
+
+fn camel_case(snake: &str) -> String {
+    let mut words = snake.split('_');
+    let first = words.next().unwrap_or_default().to_owned();
+    words.fold(first, |camel, word| {
+        format!("{camel}{}{}", word[..1].to_uppercase(), &word[1..])
+    })
+}
+
+async fn envelopes_are_camel_case_and_receipts_snake_case(cx: &Context) -> Result<()> {
+    let edge = cx.durable().start().await?;
+    edge.open_session().await?.use_tool("sample").await?;
+    let tool_keys = ["capability_id", "tool_server", "tool_name"];
+    let child_keys = [
+        "session_id",
+        "parent_request_id",
+        "request_id",
+        "operation_kind",
+        "terminal_state",
+    ];
+    let further_keys = [
+        "content_hash",
+        "policy_hash",
+        "outcome_hash",
+        "kernel_key",
+        "receipt_kind",
+        "boundary_class",
+        "tool_origin",
+        "redaction_mode",
+        "trust_level",
+    ];
+
+    for (list, keys) in LISTS.into_iter().zip([&tool_keys[..], &child_keys]) {
+        let reply = edge.read(list).await?;
+        let check = || cx.check("RECEIPT-7", &reply);
+        check().keys(
+            "",
+            &[
+                ("backend", Shape::Text),
+                ("count", Shape::Number),
+                ("receipts", Shape::List),
+            ],
+        );
+        ensure!(
+            !reply.rows("/receipts").is_empty(),
+            "{} is empty after a call that sampled",
+            reply.label
+        );
+        for key in keys {
+            check()
+                .absent(&format!("/{key}"))
+                .absent(&format!("/filters/{key}"))
+                .field_that(&format!("/receipts/0/{key}"), "this key", |value| {
+                    value.is_some()
+                });
+        }
+        for key in keys.iter().chain(&further_keys) {
+            check().absent(&format!("/receipts/0/{}", camel_case(key)));
+        }
+        check().absent("/receipts/0/action/parameterHash");
+    }
+    Ok(())
+}
+
+async fn ended_sessions_keep_their_receipts(cx: &Context) -> Result<()> {
+    let launch = cx
+        .durable()
+        .timing(Timing::DrainGrace, NEVER)
+        .timing(Timing::TombstoneRetention, 300);
+    let edge = launch.start().await?;
+    let sessions = open_sessions::<4>(&edge).await?;
+    for session in &sessions {
+        session.use_tool("sample").await?;
+    }
+    let check_lists = async |edge: &Edge, when: &str| {
+        for (list, owner) in LISTS.into_iter().zip(["capability_id", "session_id"]) {
+            let reply = edge.admin(list).remark(when).send().await?;
+            let mut owners = sorted(reply.column("/receipts", owner));
+            owners.dedup();
+            cx.check("RECEIPT-8", &reply).status(200).equal(
+                &format!("distinct values of {owner}"),
+                owners.len(),
+                sessions.len(),
+            );
+        }
+        anyhow::Ok(())
+    };
+    check_lists(&edge, "four sessions have each made a call").await?;
+
+    let [deleted, closed, draining, _ready] = &sessions;
+    deleted.delete().await?.require(204)?;
+    closed.read(Pair::Shutdown).await?;
+    draining.read(Pair::Drain).await?;
+    check_lists(&edge, "one deleted, one closed, one draining").await?;
+    closed
+        .admin(Pair::Trust)
+        .poll(|reply| !reply.is(200))
+        .await?;
+    check_lists(&edge, "the tombstones are purged").await?;
+    check_lists(&edge.restart().await?, "after a restart").await
+}
+
+async fn without_a_store_the_lists_are_409(cx: &Context) -> Result<()> {
+    let bare = cx.bare().start().await?;
+    let other_stores = cx
+        .bare()
+        .store(Store::Sessions)
+        .store(Store::Authority)
+        .start()
+        .await?;
+    for list in LISTS {
+        let reply = bare.ask(list).await?;
+        cx.check("RECEIPT-9", &reply).status(409);
+        cx.check("FORMAT-2", &reply).snapshot(list.name());
+        let reply = other_stores
+            .admin(list)
+            .query("limit", 1)
+            .remark("other stores only")
+            .send()
+            .await?;
+        cx.check("RECEIPT-9", &reply).status(409);
+    }
+    Ok(())
+}

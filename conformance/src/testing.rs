@@ -1,0 +1,49 @@
+//! What `tests/scenarios.rs` needs to make each scenario a test. Not a stable interface.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context as _, Result};
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use crate::harness::{Settings, Stage};
+use crate::{report, runner, scenarios, snapshot};
+
+pub struct Played {
+    /// Everything that went wrong, as the terminal would show it. Empty after a pass.
+    pub problems: String,
+    /// The normalised bodies by name, not yet compared with anything.
+    pub bodies: BTreeMap<String, Value>,
+}
+
+/// The lengthy ones first.
+pub fn scenario_names() -> Vec<&'static str> {
+    let mut all: Vec<_> = scenarios::all().collect();
+    all.sort_by_key(|scenario| !scenario.is_lengthy());
+    all.iter().map(|scenario| scenario.name).collect()
+}
+
+/// Every embedded snapshot, as its scenario and its name.
+pub fn snapshot_names() -> Vec<(&'static str, &'static str)> {
+    snapshot::names().collect()
+}
+
+pub fn play(name: &str, server: &Path, suite: &Path) -> Result<Played> {
+    let scenario = scenarios::all()
+        .find(|each| each.name == name)
+        .context("no such scenario")?;
+    let stage = Stage::new(Settings {
+        server: server.to_owned(),
+        suite: suite.to_owned(),
+        patience: 3.0,
+        passed_env: Vec::new(),
+        strict: true,
+        compare_snapshots: false,
+    })?;
+    let played = runner::run_one(&stage, scenario, &CancellationToken::new())?;
+    Ok(Played {
+        problems: report::terminal::scenario_problems(&played),
+        bodies: played.bodies,
+    })
+}
