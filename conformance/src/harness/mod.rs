@@ -3,6 +3,7 @@
 mod admin;
 mod check;
 mod context;
+mod control_plane;
 mod edge;
 mod http;
 pub mod janitor;
@@ -17,6 +18,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 pub use admin::{Pair, UNKNOWN_SESSION};
 pub use check::Shape;
 pub use context::Context;
+pub use control_plane::{Conduct, ControlPlane, RevokeFailure};
 pub use edge::Edge;
 pub use http::{Reply, Request};
 pub use launch::{Ending, Launch, SERVER_ID, StartError, Store, Timing};

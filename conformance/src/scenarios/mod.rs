@@ -25,6 +25,7 @@ macro_rules! scenarios {
 mod authority;
 mod budget;
 mod format;
+mod forward;
 mod gate;
 mod health;
 mod life;
@@ -55,6 +56,9 @@ const MODULES: &[&[Scenario]] = &[
     session::SCENARIOS,
     life::SCENARIOS,
     metrics::SCENARIOS,
+    forward::data::SCENARIOS,
+    forward::trust::SCENARIOS,
+    forward::failure::SCENARIOS,
     format::SCENARIOS,
     slow::SCENARIOS,
 ];
@@ -116,7 +120,7 @@ mod tests {
 
     #[test]
     fn every_requirement_that_shows_from_outside_has_a_scenario() {
-        let built = |profile| !matches!(profile, Profile::Oauth | Profile::Forward);
+        let built = |profile| !matches!(profile, Profile::Oauth);
         for (section, requirement) in requirements::all() {
             if requirement.level != Level::Inner && built(section.profile) {
                 assert!(

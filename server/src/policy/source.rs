@@ -101,6 +101,12 @@ impl Source {
 
     fn malformed(&self, key: &str, error: &serde_saphyr::Error) -> PolicyError {
         let problem = UserMessageFormatter.format_message(error.original_error());
+        let problem = match &*problem {
+            "invalid u32" | "invalid u64" => {
+                "expected a whole number in range, without quotes".into()
+            }
+            _ => problem,
+        };
         let is_null = self.keys.get(key).is_some_and(|entry| entry.is_null);
         PolicyError::Malformed(if is_null && !problem.starts_with("unknown field") {
             self.remark(

@@ -86,6 +86,10 @@ fn a_mistake_is_named_by_file_line_and_key() {
             "kernel:\n  allow_sampling: perhaps".into(),
             "line 2: kernel.allow_sampling: ",
         ),
+        (
+            "kernel:\n  max_capability_ttl: '60'".into(),
+            "line 2: kernel.max_capability_ttl: expected a whole number",
+        ),
         ("kernel: {}\nkernel: {}".into(), "line 2: duplicate"),
         (
             hushspec("tool_access:\n    allow:\n    # - a"),

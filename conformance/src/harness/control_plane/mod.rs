@@ -1,0 +1,168 @@
+//! A control plane for an edge to forward to. It records each call, and can be made to fail.
+
+mod books;
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use anyhow::Result;
+use axum::body::Bytes;
+use axum::extract::{Query, State};
+use axum::http::header::{AUTHORIZATION, CONNECTION};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::response::IntoResponse;
+use axum::{Json, Router};
+use serde_json::{Value, json};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Context, Launch, lock};
+pub use books::{Books, RevokeFailure};
+
+/// What the plane does with a call that bears its token.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Conduct {
+    Serve,
+    Refuse(StatusCode),
+    /// Holds the call until the conduct changes.
+    Stall,
+}
+
+#[derive(Clone)]
+pub struct PlaneCall {
+    pub method: Method,
+    pub path: String,
+    pub query: BTreeMap<String, String>,
+    pub body: Value,
+    pub has_token: bool,
+}
+
+impl PlaneCall {
+    pub fn is(&self, method: &Method, path: &str) -> bool {
+        self.method == method && self.path == path
+    }
+}
+
+pub struct ControlPlane {
+    cx: Context,
+    url: String,
+    shared: Arc<Shared>,
+    server: AbortOnDropHandle<std::io::Result<()>>,
+    /// An open connection keeps the port from another scenario once the listener has closed.
+    _port_holder: (TcpStream, TcpStream),
+}
+
+struct Shared {
+    token: String,
+    conduct: watch::Sender<Conduct>,
+    books: Mutex<Books>,
+    calls: Mutex<Vec<PlaneCall>>,
+}
+
+impl Context {
+    pub async fn control_plane(&self) -> Result<ControlPlane> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let address = listener.local_addr()?;
+        let port_holder = (
+            TcpStream::connect(address).await?,
+            listener.accept().await?.0,
+        );
+        let (url, secret) = (
+            format!("http://{address}"),
+            hex::encode(rand::random::<[u8; 12]>()),
+        );
+        self.keep_secret(&secret);
+        self.with_normaliser(|normaliser| normaliser.alias(&url, "[control URL]"));
+        let shared = Arc::new(Shared {
+            token: format!("Control-{secret}-Token"),
+            conduct: watch::Sender::new(Conduct::Serve),
+            books: Mutex::new(Books::new()),
+            calls: Mutex::default(),
+        });
+        let router = Router::new().fallback(receive).with_state(shared.clone());
+        let server = tokio::spawn(axum::serve(listener, router).into_future());
+        Ok(ControlPlane {
+            cx: self.clone(),
+            url,
+            shared,
+            server: AbortOnDropHandle::new(server),
+            _port_holder: port_holder,
+        })
+    }
+}
+
+impl Launch {
+    pub fn forwarding_to(self, plane: &ControlPlane) -> Self {
+        self.flag("--control-url", &plane.url)
+            .flag("--control-token", &plane.shared.token)
+    }
+}
+
+impl ControlPlane {
+    /// The least that an edge can forward on.
+    pub fn edge(&self) -> Launch {
+        self.cx.bare().forwarding_to(self)
+    }
+
+    /// Its data, to read or to change behind the edge's back.
+    pub fn books(&self) -> MutexGuard<'_, Books> {
+        lock(&self.shared.books)
+    }
+
+    pub fn conduct(&self, conduct: Conduct) {
+        self.shared.conduct.send_replace(conduct);
+    }
+
+    /// From here on, connections are refused.
+    pub async fn go_down(&mut self) {
+        self.server.abort();
+        let _ = (&mut self.server).await;
+    }
+
+    /// The calls that arrived since this was last asked.
+    pub fn take_calls(&self) -> Vec<PlaneCall> {
+        std::mem::take(&mut lock(&self.shared.calls))
+    }
+}
+
+async fn receive(
+    State(shared): State<Arc<Shared>>,
+    method: Method,
+    uri: Uri,
+    Query(query): Query<BTreeMap<String, String>>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> impl IntoResponse {
+    let bearer = format!("Bearer {}", shared.token);
+    let call = PlaneCall {
+        method,
+        path: uri.path().to_owned(),
+        query,
+        body: serde_json::from_slice(&body).unwrap_or_default(),
+        has_token: headers
+            .get(AUTHORIZATION)
+            .is_some_and(|header| *header == bearer),
+    };
+    lock(&shared.calls).push(call.clone());
+    let mut conduct = shared.conduct.subscribe();
+    let conduct = conduct
+        .wait_for(|now| *now != Conduct::Stall)
+        .await
+        .map(|now| *now);
+    let answer = match conduct {
+        _ if !call.has_token => Err((
+            StatusCode::UNAUTHORIZED,
+            "missing or invalid control bearer token",
+        )),
+        Ok(Conduct::Refuse(status)) => Err((status, "the plane refuses every call")),
+        _ => lock(&shared.books).answer(&call),
+    };
+    let (status, body) = match answer {
+        Ok(body) => (StatusCode::OK, body),
+        Err((status, error)) => (status, json!({"error": error})),
+    };
+    // No connection outlives its call, so a plane that goes down is wholly down.
+    (status, [(CONNECTION, "close")], Json(body))
+}
