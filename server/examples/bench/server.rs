@@ -23,9 +23,9 @@ guards:
 capabilities:
   default:
     tools:
-      - {server: bench, tool: echo, operations: [invoke], ttl: 86400}
-      - {server: bench, tool: ask, operations: [invoke], ttl: 86400}
-      - {server: bench, tool: rare, operations: [invoke], ttl: 86400}
+      - {server: bench, tool: echo, operations: [invoke], ttl: 3600}
+      - {server: bench, tool: ask, operations: [invoke], ttl: 3600}
+      - {server: bench, tool: rare, operations: [invoke], ttl: 3600}
 "#;
 
 pub struct Server {
