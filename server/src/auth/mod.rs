@@ -29,9 +29,6 @@ use self::static_tokens::StaticTokens;
 use crate::keys::{self, SeedFileError};
 use crate::secret::Secret;
 
-/// Directory tokens that list hundreds of groups reach a quarter of this.
-const MAX_TOKEN_BYTES: usize = 64 * 1024;
-
 pub struct Authenticator {
     bearers: Bearers,
     federation_seed_file: Option<PathBuf>,
@@ -86,9 +83,7 @@ impl Authenticator {
     }
 
     pub async fn authenticate(&self, headers: &HeaderMap) -> Result<AuthMethod, AuthError> {
-        let token = bearer(headers)
-            .filter(|token| token.len() <= MAX_TOKEN_BYTES)
-            .ok_or(AuthError::NoBearer)?;
+        let token = bearer(headers).ok_or(AuthError::NoBearer)?;
         match &self.bearers {
             Bearers::Static(tokens) => tokens.find(token).ok_or(AuthError::NoBearer),
             Bearers::OAuth(server) => server.authenticate(token).await,

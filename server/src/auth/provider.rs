@@ -60,6 +60,10 @@ impl Endpoint {
         if is_localhost(&url) {
             builder = builder.no_proxy();
         }
+        if url.scheme() == "http" {
+            // Otherwise a machine without root certificates could not start.
+            builder = builder.tls_certs_only([]);
+        }
         match builder.build() {
             Ok(client) => Ok(Self { name, url, client }),
             Err(error) => Err(AuthConfigError::Fetch {

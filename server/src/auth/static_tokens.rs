@@ -121,7 +121,8 @@ fn read(path: &Path) -> Result<String, TokensFileError> {
 
 fn add_named(table: &mut Table, text: &str) -> Result<(), TokensFileError> {
     let mut names = HashSet::new();
-    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+    let lines = text.trim_start_matches('\u{feff}').lines();
+    for (number, line) in (1..).zip(lines.flat_map(|line| line.split('\r'))) {
         let refuse = |problem| TokensFileError::Line(number, problem);
         let Some((name, token)) = parse_line(line).map_err(refuse)? else {
             continue;
@@ -202,7 +203,7 @@ mod tests {
             clean[&fingerprint(BOB)].principal().as_str(),
             "static-bearer:bob"
         );
-        let saved = format!("\u{feff}alice\t{ALICE}  # laptop\r\n\r\n# build\r\n  bob   {BOB}");
+        let saved = format!("\u{feff}alice\t{ALICE}  # laptop\r\n\r\n# build\r  bob   {BOB}");
         assert_eq!(parse(&saved).unwrap(), clean);
     }
 

@@ -2,6 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod admin;
+mod auth;
 mod child;
 mod lifecycle;
 mod limits;
