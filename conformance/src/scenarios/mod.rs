@@ -31,6 +31,7 @@ mod health;
 mod life;
 mod limit;
 mod metrics;
+mod oauth;
 mod rate_limit;
 mod receipt;
 mod receipt_filters;
@@ -56,6 +57,7 @@ const MODULES: &[&[Scenario]] = &[
     session::SCENARIOS,
     life::SCENARIOS,
     metrics::SCENARIOS,
+    oauth::SCENARIOS,
     forward::data::SCENARIOS,
     forward::trust::SCENARIOS,
     forward::failure::SCENARIOS,
@@ -120,9 +122,8 @@ mod tests {
 
     #[test]
     fn every_requirement_that_shows_from_outside_has_a_scenario() {
-        let built = |profile| !matches!(profile, Profile::Oauth);
-        for (section, requirement) in requirements::all() {
-            if requirement.level != Level::Inner && built(section.profile) {
+        for (_, requirement) in requirements::all() {
+            if requirement.level != Level::Inner {
                 assert!(
                     checking(&requirement.id).next().is_some(),
                     "{}",
