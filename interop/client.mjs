@@ -1,0 +1,61 @@
+// client.mjs MAJOR URL ROOT: the official TypeScript client, 1.x or 2.x, driven by one JSON
+// command a line. A command with a `name` calls that tool; one without lists the tools.
+import { createInterface } from "node:readline";
+
+const [major, url, root] = process.argv.slice(2);
+
+// The two majors differ in their packages, and in how a handler and a call's options are passed.
+const sdks = {
+  1: async () => {
+    const types = await import("@modelcontextprotocol/sdk/types.js");
+    return {
+      ...(await import("@modelcontextprotocol/sdk/client/index.js")),
+      ...(await import("@modelcontextprotocol/sdk/client/streamableHttp.js")),
+      roots: types.ListRootsRequestSchema,
+      sampling: types.CreateMessageRequestSchema,
+      call: (client, params, options) => client.callTool(params, undefined, options),
+    };
+  },
+  2: async () => ({
+    ...(await import("@modelcontextprotocol/client")),
+    roots: "roots/list",
+    sampling: "sampling/createMessage",
+    options: { versionNegotiation: { mode: "auto" } },
+    call: (client, params, options) => client.callTool(params, options),
+  }),
+};
+const sdk = await sdks[major]();
+
+const sent = [];
+const transport = new sdk.StreamableHTTPClientTransport(new URL(url), {
+  requestInit: { headers: { Authorization: `Bearer ${process.env.MCP_TOKEN}` } },
+  fetch: (target, request) => {
+    if (request.method === "POST") sent.push(JSON.parse(request.body).method);
+    return fetch(target, request);
+  },
+});
+const capabilities = { roots: { listChanged: true }, sampling: {} };
+const client = new sdk.Client({ name: "interop", version: "1" }, { capabilities, ...sdk.options });
+client.setRequestHandler(sdk.roots, () => ({ roots: [{ uri: root }] }));
+client.setRequestHandler(sdk.sampling, () => ({
+  role: "assistant",
+  model: "none",
+  content: { type: "text", text: "sampled by the client" },
+}));
+
+async function call(command) {
+  const progress = [];
+  const result = await sdk.call(client, command, { onprogress: (step) => progress.push(step.progress) });
+  return { isError: result.isError ?? false, text: result.content[0].text, progress };
+}
+
+await client.connect(transport);
+await client.sendRootsListChanged();
+console.log(JSON.stringify({ sent }));
+for await (const line of createInterface({ input: process.stdin })) {
+  const command = JSON.parse(line);
+  const answer = command.name ? await call(command) : (await client.listTools()).tools.map((tool) => tool.name);
+  console.log(JSON.stringify(answer));
+}
+await transport.terminateSession();
+await client.close();
