@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use sha2::{Digest, Sha256};
 
 use super::http::EVENTUALLY;
 use super::process::Process;
@@ -46,10 +45,7 @@ impl Context {
         // Only the middle is masked, so a report still shows how a wrong token differs.
         let admin_token = format!("Admin-{admin_secret}-Token");
         let mcp_token = format!("Mcp-{mcp_secret}-Token");
-        let fingerprint = hex::encode(Sha256::digest(&mcp_token));
-        let mut normaliser = Normaliser::default();
-        normaliser.alias(&fingerprint, "[sha256 of the MCP token]");
-        normaliser.alias(&fingerprint[..16], "[its first 16 digits]");
+        let mut normaliser = Normaliser::for_mcp_token(&mcp_token);
         normaliser.alias(super::UNKNOWN_SESSION, "[unknown]");
         let context = Self(Arc::new(Shared {
             stage: stage.clone(),

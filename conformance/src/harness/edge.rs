@@ -37,14 +37,11 @@ impl Edge {
         marker: PathBuf,
         address: SocketAddr,
     ) -> reqwest::Result<Self> {
-        // An edge speaks plain HTTP, so the machine needs no root certificates.
-        let no_tls = rustls::ClientConfig::builder()
-            .with_root_certificates(rustls::RootCertStore::empty())
-            .with_no_client_auth();
         let client = reqwest::Client::builder()
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
-            .tls_backend_preconfigured(no_tls)
+            // An edge speaks plain HTTP, so the machine needs no root certificates.
+            .tls_certs_only([])
             .build()?;
         let edge = Self(Arc::new(Running {
             launch,

@@ -220,7 +220,13 @@ impl Session {
     pub async fn capabilities(&self) -> Result<[String; 2]> {
         let trust = self.read(Pair::Trust).await?;
         let id = |index: usize| trust.string(&format!("/capabilities/{index}/capabilityId"));
-        Ok([id(0)?, id(1)?])
+        let ids = [id(0)?, id(1)?];
+        ids.iter().for_each(|id| {
+            self.edge
+                .cx()
+                .with_normaliser(|normaliser| normaliser.name_capability(id))
+        });
+        Ok(ids)
     }
 
     /// Where a reply of `GET /admin/sessions` lists this session, as a JSON pointer.

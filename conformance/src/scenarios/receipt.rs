@@ -39,7 +39,7 @@ async fn a_call_leaves_one_tool_receipt(cx: &Context) -> Result<()> {
         called.push(json!([tool, "allow"]));
         let list = edge
             .admin(Pair::ToolReceipts)
-            .remark(format!("after {} calls", called.len()))
+            .remark(format!("after call {}", called.len()))
             .send()
             .await?;
         let listed = list
@@ -72,7 +72,7 @@ async fn sampling_leaves_one_child_receipt(cx: &Context) -> Result<()> {
         session.use_tool("sample").await?;
         let list = edge
             .admin(Pair::ChildReceipts)
-            .remark(format!("after {calls} that sampled"))
+            .remark(format!("after sampling call {calls}"))
             .send()
             .await?;
         cx.check("RECEIPT-2", &list).rows("/receipts", calls);

@@ -125,9 +125,9 @@ pub struct Ended {
 /// One session for each way to end. Idling out takes an edge of its own, on which no other session
 /// could be relied on to stay.
 pub async fn ended_sessions(cx: &Context) -> Result<Vec<Ended>> {
-    let impatient = cx.durable().timing(Timing::IdleExpiry, 200).start().await?;
+    let impatient = cx.full().timing(Timing::IdleExpiry, 200).start().await?;
     let idle = impatient.mcp_client().initialize().await?;
-    let edge = cx.durable().timing(Timing::DrainGrace, 20).start().await?;
+    let edge = cx.full().timing(Timing::DrainGrace, 20).start().await?;
     let [drained, deleted, closed] = open_sessions(&edge).await?;
     drained.read(Pair::Drain).await?;
     deleted.delete().await?.answered()?;

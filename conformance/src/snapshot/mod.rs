@@ -2,6 +2,8 @@
 
 mod compare;
 mod normalise;
+#[cfg(test)]
+mod recorded;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;

@@ -11,6 +11,7 @@
 //! | `[any]` | Whatever an implementation chooses, the key's absence included |
 
 use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
 
 pub const ANY: &str = "[any]";
 
@@ -87,6 +88,14 @@ fn free_tombstone_flags(session: &mut Map<String, Value>) {
 }
 
 impl Normaliser {
+    pub fn for_mcp_token(token: &str) -> Self {
+        let fingerprint = hex::encode(Sha256::digest(token));
+        let mut normaliser = Self::default();
+        normaliser.alias(&fingerprint, "[sha256 of the MCP token]");
+        normaliser.alias(&fingerprint[..16], "[its first 16 digits]");
+        normaliser
+    }
+
     /// Writes `placeholder` wherever `text` appears in a string.
     pub fn alias(&mut self, text: &str, placeholder: &str) {
         self.known.push((text.to_owned(), placeholder.to_owned()));
@@ -94,6 +103,10 @@ impl Normaliser {
 
     pub fn name_session(&mut self, id: &str) {
         self.numbered("session", id);
+    }
+
+    pub fn name_capability(&mut self, id: &str) {
+        self.numbered("capability", id);
     }
 
     pub fn forget_sessions(&mut self) {

@@ -12,9 +12,9 @@ pub fn suite() -> &'static Path {
 /// this a test could pass against a stale one.
 pub fn server() -> &'static Path {
     static SERVER: LazyLock<PathBuf> = LazyLock::new(|| {
-        // `test` resolves features as the running command did, so nothing is compiled twice.
+        // With examples among the targets, features resolve as for tests: nothing is built twice.
         let mut build = Command::new(env!("CARGO"));
-        build.args(["test", "--quiet", "--no-run", "--test", "edge"]);
+        build.args(["build", "--quiet", "--bins", "--examples"]);
         build.current_dir(env!("CARGO_MANIFEST_DIR"));
         // Build scripts watch these, and cargo set them for this process alone.
         for (name, _) in std::env::vars_os() {
