@@ -1,5 +1,6 @@
 // client.mjs MAJOR URL ROOT: the official TypeScript client, 1.x or 2.x, driven by one JSON
 // command a line. A command with a `name` calls that tool; one without lists the tools.
+// It sends MCP_TOKEN, or signs in at MCP_ISSUER.
 import { createInterface } from "node:readline";
 
 const [major, url, root] = process.argv.slice(2);
@@ -11,6 +12,7 @@ const sdks = {
     return {
       ...(await import("@modelcontextprotocol/sdk/client/index.js")),
       ...(await import("@modelcontextprotocol/sdk/client/streamableHttp.js")),
+      ...(await import("@modelcontextprotocol/sdk/client/auth-extensions.js")),
       roots: types.ListRootsRequestSchema,
       sampling: types.CreateMessageRequestSchema,
       call: (client, params, options) => client.callTool(params, undefined, options),
@@ -26,11 +28,17 @@ const sdks = {
 };
 const sdk = await sdks[major]();
 
+const { MCP_TOKEN: token, MCP_ISSUER: expectedIssuer } = process.env;
+const registration = { clientId: "interop", clientSecret: "secret", scope: "mcp:invoke", expectedIssuer };
+const credentials = token
+  ? { requestInit: { headers: { Authorization: `Bearer ${token}` } } }
+  : { authProvider: new sdk.ClientCredentialsProvider(registration) };
+
 const sent = [];
 const transport = new sdk.StreamableHTTPClientTransport(new URL(url), {
-  requestInit: { headers: { Authorization: `Bearer ${process.env.MCP_TOKEN}` } },
+  ...credentials,
   fetch: (target, request) => {
-    if (request.method === "POST") sent.push(JSON.parse(request.body).method);
+    if (String(target) === url && request.method === "POST") sent.push(JSON.parse(request.body).method);
     return fetch(target, request);
   },
 });

@@ -1,6 +1,7 @@
 """client.py URL ROOT: the official Python client, driven by one JSON command a line.
 
 A command with a `name` calls that tool; one without lists the tools. `client.mjs` is its twin.
+It sends MCP_TOKEN, or signs in at MCP_ISSUER.
 """
 
 import json
@@ -10,6 +11,7 @@ import sys
 import anyio
 import httpx2
 from mcp import Client, types
+from mcp.client.oauth import ClientCredentialsAuth
 from mcp.client.streamable_http import streamable_http_client
 
 
@@ -36,12 +38,13 @@ async def main(url, root):
         result = await client.call_tool(name, arguments, progress_callback=progress)
         return {"isError": bool(result.is_error), "text": result.content[0].text, "progress": steps}
 
-    http = httpx2.AsyncClient(
-        headers={"Authorization": f"Bearer {os.environ['MCP_TOKEN']}"},
-        event_hooks={"request": [note]},
-        timeout=60,
-        trust_env=False,
-    )
+    http = httpx2.AsyncClient(event_hooks={"request": [note]}, timeout=60)
+    if issuer := os.environ.get("MCP_ISSUER"):
+        http.auth = ClientCredentialsAuth(
+            url, issuer=issuer, client_id="interop", client_secret="secret", scopes=["mcp:invoke"]
+        )
+    else:
+        http.headers["Authorization"] = f"Bearer {os.environ['MCP_TOKEN']}"
     transport = streamable_http_client(url, http_client=http)
     async with http, Client(transport, list_roots_callback=roots, sampling_callback=sample) as client:
         print(json.dumps({"sent": sent}), flush=True)

@@ -33,15 +33,20 @@ def environment(**variables):
 
 
 class Edge:
-    def __init__(self, folder, server, arguments, flags=()):
+    def __init__(self, folder, server, arguments, flags, provider):
         self.log = folder / "edge.log"
         script = PACKAGES / f"node_modules/@modelcontextprotocol/server-{server}/dist/index.js"
         command = [os.environ["CHIO"], "mcp", "serve-http", "--listen", "127.0.0.1:0", *flags]
         command += ["--policy", HERE / "policy.yaml", "--server-id", server, "--state-dir", folder / "state"]
+        if provider:
+            command += ["--auth-introspection-url", f"{provider.url}/introspect"]
+            command += ["--auth-jwt-issuer", provider.url, "--auth-scope", "mcp:invoke"]
+        else:
+            command += ["--auth-token", MCP_TOKEN]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 [*command, "--", "node", script, *arguments],
-                env=environment(CHIO_AUTH_TOKEN=MCP_TOKEN, CHIO_ADMIN_TOKEN=ADMIN_TOKEN),
+                env=environment(CHIO_ADMIN_TOKEN=ADMIN_TOKEN),
                 stderr=log,
             )
 
@@ -69,10 +74,10 @@ class Edge:
 
 
 class Client:
-    def __init__(self, program, edge, root):
+    def __init__(self, program, edge, root, provider):
         self.process = subprocess.Popen(
             [*program, f"{edge.url()}/mcp", root.as_uri()],
-            env=environment(MCP_TOKEN=MCP_TOKEN),
+            env=environment(MCP_ISSUER=provider.url) if provider else environment(MCP_TOKEN=MCP_TOKEN),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

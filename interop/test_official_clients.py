@@ -5,6 +5,7 @@ import unittest
 from pathlib import Path
 
 from processes import PYTHON, TYPESCRIPT_1, TYPESCRIPT_2, Client, Edge, eventually
+from provider import Provider
 
 
 class Stories:
@@ -20,12 +21,14 @@ class Stories:
             folder.mkdir()
             (folder / "note.txt").write_text(f"a {folder.name} note")
 
-    def connect(self, server, *arguments, flags=()):
-        edge = Edge(self.folder, server, arguments, flags)
+    def connect(self, server, *arguments, flags=(), provider=None):
+        edge = Edge(self.folder, server, arguments, flags, provider)
         self.addCleanup(edge.stop)
-        client = Client(self.program, edge, self.private)
+        client = Client(self.program, edge, self.private, provider)
         self.addCleanup(client.stop)
-        self.assertEqual(client.answer()["sent"][: len(self.opening)], self.opening)
+        # A client sends a request again once it has signed in.
+        sent = list(dict.fromkeys(client.answer()["sent"]))
+        self.assertEqual(sent[: len(self.opening)], self.opening)
         return edge, client
 
     def assert_revocation_denies(self, edge, client, tool, **arguments):
@@ -50,9 +53,11 @@ class Stories:
         granted = ["echo", "trigger-long-running-operation", "trigger-sampling-request"]
         self.assertCountEqual(client.tools(), granted)
 
-        # A client may drop the last step, which arrives together with the result.
-        slow = client.call("trigger-long-running-operation", duration=0.3, steps=3)
-        self.assertEqual(slow["progress"][:1], [1])
+        # A client may drop steps that it reads together with the result, as a stalled one does.
+        eventually(
+            "progress",
+            lambda: client.call("trigger-long-running-operation", duration=0.3, steps=3)["progress"][:1] == [1],
+        )
         self.assertIn("sampled by the client", client.call("trigger-sampling-request", prompt="hi")["text"])
         self.assertEqual(edge.admin("receipts/children?operation_kind=create_message")["count"], 1)
 
@@ -76,6 +81,19 @@ class Stories:
 
         self.assertFalse(client.call("read_text_file", path=inside)["isError"])
         self.assert_revocation_denies(edge, client, "read_text_file", path=inside)
+
+    def test_it_signs_in_and_keeps_its_session_under_a_new_token(self):
+        provider = Provider()
+        self.addCleanup(provider.stop)
+        edge, client = self.connect("everything", "stdio", provider=provider)
+        self.assertEqual(client.call("echo", message="first")["text"], "Echo: first")
+
+        provider.tokens.clear()
+
+        self.assertEqual(client.call("echo", message="second")["text"], "Echo: second")
+        self.assertTrue(provider.tokens)
+        [session] = edge.admin("sessions")["activeSessions"]
+        self.assertEqual(session["authContext"]["method"]["principal"], f"oidc:{provider.url}#client:interop")
 
 
 class Python(Stories, unittest.TestCase):
