@@ -9,6 +9,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::config::ServeArgs;
 use crate::edge;
+use crate::plane::{self, PlaneArgs};
 use crate::policy_check::{self, CheckArgs};
 
 /// Governs a stdio MCP server: capabilities, policy, signed receipts and an admin API.
@@ -24,6 +25,9 @@ enum Command {
     /// Serve an MCP server
     #[command(subcommand)]
     Mcp(McpCommand),
+    /// Serve a control plane
+    #[command(subcommand)]
+    Trust(TrustCommand),
     /// Work with policy files
     #[command(subcommand)]
     Policy(PolicyCommand),
@@ -39,6 +43,12 @@ enum PolicyCommand {
 enum McpCommand {
     /// Run an HTTP edge in front of a stdio MCP server
     ServeHttp(Box<ServeArgs>),
+}
+
+#[derive(Subcommand)]
+enum TrustCommand {
+    /// Run the authority, receipts, revocations and budgets that a fleet of edges shares
+    Serve(Box<PlaneArgs>),
 }
 
 /// Runs `chio`. Exit 1 is a refusal or a failure, and exit 2 is bad usage.
@@ -58,6 +68,7 @@ pub fn run() -> ExitCode {
 async fn dispatch(command: Command) -> Result<ExitCode, Box<dyn std::error::Error>> {
     match command {
         Command::Mcp(McpCommand::ServeHttp(args)) => edge::serve(*args).await?,
+        Command::Trust(TrustCommand::Serve(args)) => plane::serve(*args).await?,
         Command::Policy(PolicyCommand::Check(args)) => return Ok(policy_check::run(args).await?),
     }
     Ok(ExitCode::SUCCESS)

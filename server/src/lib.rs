@@ -14,6 +14,7 @@ mod keys;
 mod listener;
 mod mcp;
 mod metrics;
+mod plane;
 mod policy;
 mod policy_check;
 mod protocol;

@@ -17,6 +17,10 @@ pub struct Signals {
 impl Signals {
     /// Call this before the ready line, so that no signal after it is fatal.
     pub fn install() -> std::io::Result<Self> {
+        // With any handler, a write past `ulimit -f` fails as on a full disk, and does not kill.
+        drop(signal(SignalKind::from_raw(
+            rustix::process::Signal::XFSZ.as_raw(),
+        ))?);
         Ok(Self {
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,

@@ -1,9 +1,12 @@
 //! `GET /admin/sessions`, and a session's `trust`, `drain` and `shutdown`.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::extract::Path;
 use futures_util::future::{join_all, try_join_all};
 use serde::Serialize;
+use tokio::time::{Instant, timeout_at};
 
 use super::session_view::{SessionView, Standing};
 use super::{AdminError, Gate, Reply};
@@ -12,6 +15,9 @@ use crate::ids::{CapabilityId, SessionId};
 use crate::keys::PublicKey;
 use crate::session::{Entry, Event, Identity, Snapshot};
 use crate::trust::TrustError;
+
+/// A silent control plane is not waited out twice, once for the revokes and once for the reads.
+const READ_BACK_WITHIN: Duration = Duration::from_millis(4500);
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -101,19 +107,26 @@ pub async fn revoke(gate: Gate, Path(id): Path<SessionId>) -> Reply<RevokedSessi
     let edge = gate.admit()?;
     let entry = find(&edge, &id)?;
     edge.trust.require_revocations()?;
-    let mut newly_revoked_count = 0;
+    let deadline = Instant::now() + READ_BACK_WITHIN;
+    let (mut newly_revoked_count, mut failure) = (0, None);
     for outcome in revoke_each(&edge, entry.identity()).await {
         match outcome {
             Ok(newly) => newly_revoked_count += usize::from(newly),
             // The API reports a failure only as `revoked: false` in the read that follows.
             Err(error) => {
-                tracing::error!(session = %id, error = ?error.to_string(), "a revocation failed")
+                tracing::error!(session = %id, error = ?error.to_string(), "a revocation failed");
+                failure = Some(error);
             }
         }
     }
     tracing::info!(session = %id, newly_revoked_count, "admin revoked a session");
+    let read = with_revocations(&edge, &entry);
+    let session = match failure {
+        Some(error) => timeout_at(deadline, read).await.unwrap_or(Err(error))?,
+        None => read.await?,
+    };
     Ok(Json(RevokedSession {
-        session: with_revocations(&edge, &entry).await?,
+        session,
         newly_revoked_count,
         revoked: true,
     }))

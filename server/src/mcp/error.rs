@@ -48,6 +48,8 @@ pub enum McpError {
     OtherOrigin,
     #[error("authenticated authorization context does not match session")]
     OtherCaller,
+    #[error("this principal is blocked")]
+    Blocked,
     #[error("{}", describe(*.0))]
     NotReady(State, EndedSessionStatus),
     #[error(transparent)]
@@ -109,7 +111,9 @@ impl IntoResponse for McpError {
                 return (StatusCode::UNAUTHORIZED, challenge, message).into_response();
             }
             Self::Unauthenticated { .. } => StatusCode::BAD_GATEWAY,
-            Self::Origin | Self::OtherOrigin | Self::OtherCaller => StatusCode::FORBIDDEN,
+            Self::Origin | Self::OtherOrigin | Self::OtherCaller | Self::Blocked => {
+                StatusCode::FORBIDDEN
+            }
             Self::PostNotAcceptable | Self::GetNotAcceptable => StatusCode::NOT_ACCEPTABLE,
             Self::ContentType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::SlowBody => StatusCode::REQUEST_TIMEOUT,

@@ -167,5 +167,14 @@ async fn issue_capabilities(edge: &Edge, caller: &Caller<'_>) -> Result<Vec<Capa
     let seed = seed.map_err(|error| McpError::Internal(error.to_string()))?;
     let (subject, policy) = (PublicKey::from_seed(&seed), edge.policy());
     let templates = policy.capabilities().iter();
-    Ok(try_join_all(templates.map(|template| edge.trust.issue(&subject, template))).await?)
+    let capabilities =
+        try_join_all(templates.map(|template| edge.trust.issue(&subject, template))).await?;
+    match edge
+        .trust
+        .admits(caller.method.principal(), &capabilities)
+        .await?
+    {
+        true => Ok(capabilities),
+        false => Err(McpError::Blocked),
+    }
 }

@@ -2,6 +2,8 @@
 
 mod canonical;
 mod child;
+#[cfg(test)]
+pub mod tests;
 mod tool;
 mod verify;
 

@@ -1,7 +1,7 @@
 //! The receipt of one `tools/call`. Every struct that is signed declares its fields in key order.
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::canonical::{as_declared, canonical, sha256};
@@ -72,6 +72,8 @@ struct Action {
 enum Omission {
     Secret,
     TooLarge,
+    /// They hold the one key that `serde_json` keeps for itself, and would not be read back.
+    ReservedKey,
 }
 
 #[derive(Clone, Serialize)]
@@ -91,17 +93,34 @@ pub struct ToolDraft {
     hashed_as: Option<HashedAs>,
 }
 
+impl Action {
+    fn describing(call: &Call) -> (Self, Option<Omission>) {
+        let arguments = canonical(&call.arguments);
+        let omission = if call.holds_secret {
+            Omission::Secret
+        } else if arguments.len() > MAX_ARGUMENT_BYTES {
+            Omission::TooLarge
+        } else if let Ok(whole) = serde_json::from_str(&arguments) {
+            return (Self::new(whole), None);
+        } else {
+            Omission::ReservedKey
+        };
+        let summary = json!({"bytes": arguments.len(), "sha256": sha256(&arguments)});
+        let summary = to_raw_value(&summary).expect("a summary is plain data");
+        (Self::new(summary), Some(omission))
+    }
+
+    fn new(parameters: Box<RawValue>) -> Self {
+        Self {
+            parameter_hash: sha256(parameters.get()),
+            parameters,
+        }
+    }
+}
+
 impl CallRecord {
     pub fn new(call: Call, now: UnixSeconds) -> Self {
-        let mut parameters = canonical(&call.arguments);
-        let omitted = match call.holds_secret {
-            true => Some(Omission::Secret),
-            false => (parameters.len() > MAX_ARGUMENT_BYTES).then_some(Omission::TooLarge),
-        };
-        if omitted.is_some() {
-            parameters =
-                canonical(&json!({"bytes": parameters.len(), "sha256": sha256(&parameters)}));
-        }
+        let (action, omitted) = Action::describing(&call);
         Self {
             id: call.id,
             session: call.session,
@@ -109,10 +128,7 @@ impl CallRecord {
             tenant: call.tenant,
             tool_server: call.tool_server,
             tool_name: call.tool_name,
-            action: Action {
-                parameter_hash: sha256(&parameters),
-                parameters: RawValue::from_string(parameters).expect("canonical JSON is JSON"),
-            },
+            action,
             omitted,
             policy_hash: call.policy_hash,
             grant: call.grant,

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::canonical::{canonical, parse, sha256};
 use super::tool::signed_text;
@@ -44,6 +45,8 @@ pub fn verify(text: &str) -> Result<Signed, VerifyError> {
         }),
         text: canonical(&receipt),
     };
+    // Sorting can bring a key to where `serde_json` refuses it, and a list could not hold that.
+    serde_json::from_str::<&RawValue>(&signed.text)?;
     let signer: PublicKey = field(&receipt, "kernel_key")?;
     let signature: String = field(&receipt, "signature")?;
     take(&mut receipt, "signature");

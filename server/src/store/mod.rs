@@ -10,6 +10,8 @@ mod revocations;
 mod schema;
 mod sessions;
 mod sqlite;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -6,10 +6,11 @@ use std::time::Duration;
 use deadpool_postgres::{Manager, Object, Pool};
 use futures_util::future::{join_all, join3};
 use rustls::crypto::CryptoProvider;
+use rustls::{ClientConfig, RootCertStore};
 use tokio::time::{Instant, timeout_at};
 use tokio_postgres::config::SslMode;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Config, Statement};
+use tokio_postgres::{Config, NoTls, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::database::{Cell, Row, Sql, Turn};
@@ -105,20 +106,25 @@ fn pool(url: &Secret) -> Result<Pool, Fault> {
     if config.get_application_name().is_none() {
         config.application_name("chio");
     }
-    let mut roots = rustls::RootCertStore::empty();
-    if config.get_ssl_mode() != SslMode::Disable {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    }
-    let provider = CryptoProvider::get_default().cloned();
-    let provider = provider.ok_or_else(|| Fault::Postgres("TLS is not set up".to_owned()))?;
-    let tls = rustls::ClientConfig::builder_with_provider(provider);
-    let tls = tls
-        .with_safe_default_protocol_versions()
-        .map_err(|error| describe(&error))?;
-    let tls = tls.with_root_certificates(roots).with_no_client_auth();
-    let manager = Manager::new(config, MakeRustlsConnect::new(tls));
+    let manager = match config.get_ssl_mode() {
+        SslMode::Disable => Manager::new(config, NoTls),
+        _ => Manager::new(config, verifying_tls()?),
+    };
     let pool = Pool::builder(manager).max_size(CONNECTIONS).build();
     pool.map_err(|error| describe(&error))
+}
+
+/// It trusts the system's roots, or those of `SSL_CERT_FILE`.
+fn verifying_tls() -> Result<MakeRustlsConnect, Fault> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    let provider = CryptoProvider::get_default().cloned();
+    let provider = provider.ok_or_else(|| Fault::Postgres("TLS is not set up".to_owned()))?;
+    let tls = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let tls = tls
+        .map_err(|error| describe(&error))?
+        .with_root_certificates(roots);
+    Ok(MakeRustlsConnect::new(tls.with_no_client_auth()))
 }
 
 /// Each statement after the lock must see what the last holder committed.

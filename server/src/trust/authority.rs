@@ -52,6 +52,10 @@ impl AuthorityStatus {
 }
 
 impl Authority {
+    pub fn is_configured(&self) -> bool {
+        !matches!(self, Self::Unlisted(_))
+    }
+
     pub async fn status(&self) -> Result<AuthorityStatus, TrustError> {
         Ok(match self {
             Self::Database(store) => AuthorityStatus::Database {

@@ -79,7 +79,9 @@ pub enum TrustError {
     Missing(#[from] Missing),
     #[error("remote trust admin requires --control-token when --control-url is configured")]
     NoControlToken,
-    #[error("the control plane does not offer this; `chio trust serve` does")]
+    #[error(
+        "the control plane does not offer this; `chio trust serve` does, given the store for it"
+    )]
     NotOffered,
     #[error(transparent)]
     Store(#[from] StoreError),

@@ -39,8 +39,7 @@ impl Local {
     }
 
     pub(super) fn missing(&self) -> impl Iterator<Item = Missing> {
-        let authority =
-            matches!(self.authority, Authority::Unlisted(_)).then_some(Missing::Authority);
+        let authority = (!self.authority.is_configured()).then_some(Missing::Authority);
         let stores = [
             self.receipt_store().err(),
             self.revocation_store().err(),

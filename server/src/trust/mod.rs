@@ -7,6 +7,7 @@ mod bodies;
 mod calls;
 mod capability;
 mod error;
+mod ext;
 mod local;
 mod open;
 mod query;
@@ -25,15 +26,12 @@ pub use capability::{Capability, CapabilityError};
 pub use error::{Missing, OpenError, TrustError};
 pub use local::Local;
 pub use open::{StoreRules, open};
-pub use query::{
-    CapabilityQuery, ChildReceiptQuery, Limit, PageQuery, ReceiptQuery, ToolReceiptQuery,
-};
+pub use query::{CapabilityQuery, ChildReceiptQuery, PageQuery, ReceiptQuery, ToolReceiptQuery};
 pub use sessions::SessionStore;
 
 use crate::clock::UnixSeconds;
 use crate::ids::{CapabilityId, Principal};
 use crate::keys::PublicKey;
-use crate::receipt::Kind;
 pub use crate::receipt::{Call, CallOutcome, ChildOutcome, ChildRequest, GrantUse, OperationKind};
 use crate::scope::CapabilityTemplate;
 pub use crate::store::Durability;
@@ -106,32 +104,6 @@ impl Trust {
         }
     }
 
-    pub async fn receipt_page(
-        &self,
-        kind: Kind,
-        query: &PageQuery,
-    ) -> Result<ReceiptPage, TrustError> {
-        match &self.backend {
-            Backend::Local(local) => local.receipt_page(kind, query).await,
-            Backend::Remote(plane) => plane.receipt_page(kind, query).await,
-        }
-    }
-
-    pub async fn chains(&self) -> Result<Chains, TrustError> {
-        let signer = self
-            .recorder
-            .as_ref()
-            .map(|recorder| recorder.journal.signer());
-        match &self.backend {
-            Backend::Local(local) => local.chains(signer).await,
-            Backend::Remote(_) => Ok(Chains {
-                children: None,
-                signer,
-                tools: None,
-            }),
-        }
-    }
-
     pub async fn budgets(&self, query: &CapabilityQuery) -> Result<Body, TrustError> {
         match &self.backend {
             Backend::Local(local) => Ok(body(&local.budgets(query).await?)),
@@ -195,28 +167,6 @@ impl Trust {
             Backend::Remote(plane) => plane.enrol(principal, holdings).await?,
         };
         Ok(!blocked)
-    }
-
-    /// Refuses a principal new sessions, and revokes those that it has, on every edge of a fleet.
-    pub async fn block(&self, principal: &Principal) -> Result<Blocked, TrustError> {
-        match &self.backend {
-            Backend::Local(local) => local.block(principal).await,
-            Backend::Remote(plane) => plane.set_block(v1::BLOCKS, principal).await,
-        }
-    }
-
-    pub async fn unblock(&self, principal: &Principal) -> Result<Unblocked, TrustError> {
-        match &self.backend {
-            Backend::Local(local) => local.unblock(principal).await,
-            Backend::Remote(plane) => plane.set_block(v1::UNBLOCK, principal).await,
-        }
-    }
-
-    pub async fn blocks(&self) -> Result<BlockList, TrustError> {
-        match &self.backend {
-            Backend::Local(local) => local.blocks().await,
-            Backend::Remote(plane) => plane.blocks().await,
-        }
     }
 
     pub async fn close(&self) {

@@ -131,7 +131,7 @@ async fn open_forwarding(
         Some(file) => file.clone(),
         None => {
             warn!(
-                "a crash will lose the receipts that the control plane does not have yet; give --state-dir or --session-db"
+                "a restart will lose the receipts that the control plane does not have yet; give --state-dir or --session-db"
             );
             Sqlite::in_memory(Role::Sessions)?
         }

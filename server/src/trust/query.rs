@@ -17,8 +17,6 @@ const MAX_LIMIT: u64 = 200;
 pub struct Limit(u64);
 
 impl Limit {
-    pub const MAX: Self = Self(MAX_LIMIT);
-
     pub fn get(self) -> u64 {
         self.0
     }
@@ -140,5 +138,45 @@ fn newest(filters: &[(Facet, &Option<String>)], limit: Limit) -> Selection {
         facets: given.collect(),
         limit: limit.get(),
         ..Selection::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// The limit as each of the queries reads it.
+    fn limits(query: &str) -> [u64; 4] {
+        fn read<T: serde::de::DeserializeOwned>(query: &str) -> T {
+            serde_urlencoded::from_str(query).unwrap()
+        }
+        [
+            read::<CapabilityQuery>(query).limit.get(),
+            read::<ToolReceiptQuery>(query).selection().limit,
+            read::<ChildReceiptQuery>(query).selection().limit,
+            read::<PageQuery>(query).selection().limit,
+        ]
+    }
+
+    #[test]
+    fn a_page_has_fifty_rows_unless_asked_otherwise() {
+        assert_eq!(limits("offset=3&Limit=7"), [50; 4]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_limit_is_taken_as_it_is_or_moved_to_the_nearest_bound(asked in prop_oneof![0..3u64, 0..210u64, 199..202u64, any::<u64>()]) {
+            let expected = match asked {
+                0 => 1,
+                1..=200 => asked,
+                _ => 200,
+            };
+            prop_assert_eq!(limits(&format!("limit={asked}")), [expected; 4]);
+        }
     }
 }

@@ -13,7 +13,7 @@ use super::remote::Remote;
 use crate::receipt::{CallOutcome, Draft};
 use crate::store::{Journal, PendingId, StoreError, Unsent};
 
-const RETRY_EVERY: Duration = Duration::from_millis(250);
+const RETRY_EVERY: Duration = Duration::from_millis(500);
 /// Past this, a pending call waits for the next start, and a refusal is only logged.
 const MAX_OWED: usize = 4096;
 const INTERRUPTED: &str = "the edge stopped before the outcome of this call was recorded";

@@ -38,9 +38,9 @@ pub enum PlaneError {
 }
 
 impl PlaneError {
-    /// Whether the plane has no such route.
-    pub fn is_unknown_route(&self) -> bool {
-        matches!(self.status(), Some(404 | 405 | 501))
+    /// Whether the plane has no such route, or no store for it.
+    pub fn is_not_offered(&self) -> bool {
+        matches!(self.status(), Some(404 | 405 | 409 | 501))
     }
 
     /// Whether the plane works, and will not take this one request.

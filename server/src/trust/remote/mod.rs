@@ -173,7 +173,7 @@ impl Remote {
             Ok(Charged { allowed }) => Ok(allowed),
             // A plane that counts nothing can still serve a grant that has no limit.
             Err(TrustError::Plane(error))
-                if error.is_unknown_route() && grant.max_invocations.is_none() =>
+                if error.is_not_offered() && grant.max_invocations.is_none() =>
             {
                 Ok(true)
             }
@@ -252,9 +252,7 @@ impl Remote {
         request: Request,
     ) -> Result<T, TrustError> {
         match self.0.send(start, request).await {
-            Err(TrustError::Plane(error)) if error.is_unknown_route() => {
-                Err(TrustError::NotOffered)
-            }
+            Err(TrustError::Plane(error)) if error.is_not_offered() => Err(TrustError::NotOffered),
             answer => answer,
         }
     }

@@ -1,13 +1,13 @@
 //! A running edge: its process, its log and its admin routes.
 
-use std::fs::File;
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Command, ExitStatus};
 
 use reqwest::{Method, RequestBuilder};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use super::children::Children;
+use super::process::Process;
 use super::{ADMIN_TOKEN, MCP_TOKEN, Session, Setup, eventually, http_client, outcome, until};
 
 pub struct Edge {
@@ -19,39 +19,11 @@ pub struct Edge {
     pub http: reqwest::Client,
 }
 
-struct Process {
-    child: Child,
-    log: std::path::PathBuf,
-}
-
-impl Process {
-    fn log(&self) -> String {
-        String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-        if std::thread::panicking() {
-            eprintln!("--- the edge's log\n{:.20000}", self.log());
-        }
-    }
-}
-
 impl Edge {
     /// Starts `command`, which is `setup.command()` or something that wraps it.
-    pub async fn start(mut command: Command, setup: Setup) -> Self {
-        let log = setup.path("edge.log");
-        let child = command.stderr(File::create(&log).unwrap()).spawn().unwrap();
-        let mut process = Process { child, log };
-        let url = eventually("the ready line", async || {
-            assert_eq!(process.child.try_wait().unwrap(), None, "the edge exited");
-            let log = process.log();
-            let (_, rest) = log.split_once("remote MCP edge listening on ")?;
-            Some(rest.split_once("/mcp\n")?.0.to_owned())
-        });
+    pub async fn start(command: Command, setup: Setup) -> Self {
+        let mut process = Process::spawn(command, setup.path("edge.log"));
+        let url = process.announced("remote MCP edge listening on ", "/mcp\n");
         Self {
             url: url.await,
             http: http_client(),
@@ -72,8 +44,12 @@ impl Edge {
         self.setup.children()
     }
 
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.process.child)
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.process.child), signal).unwrap();
+        kill_process(self.pid(), signal).unwrap();
     }
 
     pub async fn exited(mut self) -> (ExitStatus, Setup) {
@@ -132,7 +108,7 @@ impl Edge {
     }
 }
 
-async fn body_of(request: RequestBuilder) -> Value {
+pub(super) async fn body_of(request: RequestBuilder) -> Value {
     let (status, body) = outcome(request).await;
     assert_eq!(status, 200, "{body}");
     serde_json::from_str(&body).unwrap()

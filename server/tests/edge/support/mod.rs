@@ -2,8 +2,13 @@
 
 mod children;
 mod edge;
+pub mod gateway;
+pub mod load;
+pub mod plane;
+mod process;
 mod session;
 mod setup;
+pub mod stored;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -12,6 +17,7 @@ use serde_json::Value;
 
 pub use children::is_running;
 pub use edge::Edge;
+pub use plane::Plane;
 pub use session::{Events, Session, request};
 pub use setup::{ADMIN_TOKEN, MCP_TOKEN, POLICY, Setup, chio};
 

@@ -1,0 +1,76 @@
+//! Every refusal of the plane's handlers: a status and `{"error": TEXT}`.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::http::header::WWW_AUTHENTICATE;
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+
+use crate::receipt::VerifyError;
+use crate::store::StoreError;
+use crate::trust::{CapabilityError, Missing, TrustError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("missing or invalid control bearer token")]
+    Bearer,
+    #[error("the request took too long")]
+    TimedOut,
+    #[error("the query is refused: {0}")]
+    Query(#[from] serde_urlencoded::de::Error),
+    #[error("the receipt is refused: {0}")]
+    Receipt(#[from] VerifyError),
+    #[error("the receipt is refused: it is of the other kind")]
+    OtherKind,
+    #[error("the capability is refused: {0}")]
+    Capability(#[from] CapabilityError),
+    #[error("the capability is refused: this plane did not issue it")]
+    Issuer,
+    #[error("trust control service requires {}", .0.flags())]
+    Missing(#[from] Missing),
+    #[error(transparent)]
+    Failed(TrustError),
+}
+
+impl From<TrustError> for Refusal {
+    fn from(error: TrustError) -> Self {
+        match error {
+            TrustError::Missing(store) => Self::Missing(store),
+            error => Self::Failed(error),
+        }
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        #[derive(Serialize)]
+        struct Body {
+            error: String,
+        }
+        let error = self.to_string();
+        let status = match self {
+            Self::Bearer => {
+                let challenge = [(WWW_AUTHENTICATE, "Bearer")];
+                return (StatusCode::UNAUTHORIZED, challenge, Json(Body { error })).into_response();
+            }
+            Self::TimedOut => StatusCode::REQUEST_TIMEOUT,
+            Self::Query(_)
+            | Self::Receipt(_)
+            | Self::OtherKind
+            | Self::Capability(_)
+            | Self::Issuer => StatusCode::BAD_REQUEST,
+            Self::Missing(_) => StatusCode::CONFLICT,
+            Self::Failed(_) => {
+                tracing::error!(?error, "a request failed");
+                StatusCode::INTERNAL_SERVER_ERROR
+            }
+        };
+        (status, Json(Body { error })).into_response()
+    }
+}

@@ -1,0 +1,158 @@
+//! Authority, revocations, blocks and budgets.
+
+use futures_util::future::try_join_all;
+
+use super::Place;
+use crate::clock::UnixSeconds;
+use crate::ids::{CapabilityId, Principal};
+use crate::store::{AuthorityStore, Block, BudgetStore, Holding, RevocationStore};
+
+const NOW: UnixSeconds = UnixSeconds(1_800_000_000);
+
+fn holding(id: &str, expires_at: UnixSeconds) -> Holding {
+    Holding {
+        capability_id: id.into(),
+        expires_at,
+    }
+}
+
+pub async fn racing_starts_agree_on_a_key_and_racing_rotations_each_get_a_generation(
+    place: &Place,
+) {
+    let stores = try_join_all(place.open_twice().await.map(AuthorityStore::open))
+        .await
+        .unwrap();
+    assert_eq!(stores[0].history().await.unwrap().len(), 1);
+
+    let rotations = try_join_all((0..20).map(|turn| stores[turn % 2].rotate()))
+        .await
+        .unwrap();
+    let mut generations: Vec<_> = rotations
+        .iter()
+        .map(|history| history.last().unwrap().number)
+        .collect();
+    generations.sort_unstable();
+    assert_eq!(generations, Vec::from_iter(2..=21));
+    let history = stores[1].history().await.unwrap();
+    assert!(rotations.iter().all(|seen| history.starts_with(seen)));
+    assert_eq!(
+        stores[0].current_key().await.unwrap().public(),
+        history[20].public_key
+    );
+}
+
+pub async fn a_revocation_is_new_once_and_ties_are_listed_by_id(place: &Place) {
+    let [one, other] = place.open_twice().await.map(RevocationStore);
+    let id = CapabilityId::from("b");
+    assert!(!other.is_revoked(&id).await.unwrap());
+    let (first, second) = tokio::try_join!(one.revoke(&id, NOW), other.revoke(&id, NOW)).unwrap();
+    assert_ne!(first, second);
+    assert!(other.is_revoked(&id).await.unwrap());
+
+    for (id, later) in [("a", 0), ("Z", 0), ("'; --", 1), ("b", 2)] {
+        one.revoke(&id.into(), NOW.plus(later)).await.unwrap();
+    }
+    let listed = other.list(None, 3).await.unwrap();
+    assert_eq!(
+        Vec::from_iter(listed.iter().map(|row| row.capability_id.as_str())),
+        ["'; --", "Z", "a"]
+    );
+    assert_eq!(other.list(Some(&id), 3).await.unwrap()[0].revoked_at, NOW);
+}
+
+pub async fn racing_charges_never_exceed_a_limit(place: &Place) {
+    let stores = place.open_twice().await.map(BudgetStore);
+    let id = CapabilityId::from("cap");
+    let charges = try_join_all((0..40).map(|turn| stores[turn % 2].charge(&id, 0, Some(7), NOW)));
+    let mut counts: Vec<_> = charges.await.unwrap().into_iter().flatten().collect();
+    counts.sort_unstable();
+    assert_eq!(counts, Vec::from_iter(1..=7));
+
+    assert_eq!(stores[0].charge(&id, 1, Some(0), NOW).await.unwrap(), None);
+    let usages = stores[0].list(Some(&id), 9).await.unwrap();
+    assert_eq!(
+        Vec::from_iter(usages.iter().map(|usage| usage.invocation_count)),
+        [7]
+    );
+}
+
+pub async fn usage_is_counted_by_grant_and_listed_newest_first(place: &Place) {
+    let store = BudgetStore(place.open().await);
+    for (id, grant, later) in [
+        ("b", 1, 0),
+        ("b", 0, 0),
+        ("a", 0, 0),
+        ("c", 0, 0),
+        ("c", 0, 1),
+    ] {
+        store
+            .count(&id.into(), grant, NOW.plus(later))
+            .await
+            .unwrap();
+    }
+    assert_eq!(
+        store.charge(&"b".into(), 1, None, NOW).await.unwrap(),
+        Some(2)
+    );
+    let listed = async |id: Option<&str>, limit| {
+        let usages = store
+            .list(id.map(CapabilityId::from).as_ref(), limit)
+            .await
+            .unwrap();
+        Vec::from_iter(usages.iter().map(|row| {
+            format!(
+                "{}{}={}",
+                row.capability_id, row.grant_index, row.invocation_count
+            )
+        }))
+    };
+    assert_eq!(listed(None, 3).await, ["c0=2", "a0=1", "b0=1"]);
+    assert_eq!(listed(Some("b"), 3).await, ["b0=1", "b1=2"]);
+}
+
+pub async fn a_block_revokes_what_its_principal_holds_and_lasts_until_lifted(place: &Place) {
+    let [one, other] = place.open_twice().await.map(RevocationStore);
+    let [ada, bob] = ["ada", "bob"].map(Principal::from);
+    let (soon, long_ago) = (NOW.plus(60), UnixSeconds(1));
+    one.enrol(&ada, &[holding("expired", long_ago)], long_ago)
+        .await
+        .unwrap();
+    assert!(
+        !one.enrol(&ada, &[holding("a1", soon), holding("a2", soon)], NOW)
+            .await
+            .unwrap()
+    );
+    one.enrol(&bob, &[holding("b1", soon)], NOW).await.unwrap();
+
+    assert_eq!(other.block(&ada, NOW).await.unwrap(), (true, 2));
+    assert_eq!(other.block(&ada, soon).await.unwrap(), (false, 0));
+    assert!(
+        one.is_revoked(&"a2".into()).await.unwrap() && !one.is_revoked(&"b1".into()).await.unwrap()
+    );
+    assert!(one.enrol(&ada, &[], NOW).await.unwrap() && !one.enrol(&bob, &[], NOW).await.unwrap());
+    assert_eq!(
+        one.blocks(9).await.unwrap(),
+        [Block {
+            blocked_at: NOW,
+            principal: ada.clone()
+        }]
+    );
+
+    assert!(other.unblock(&ada).await.unwrap() && !other.unblock(&ada).await.unwrap());
+    assert!(!one.enrol(&ada, &[], NOW).await.unwrap());
+    assert!(one.is_revoked(&"a1".into()).await.unwrap());
+}
+
+pub async fn a_session_that_races_a_block_is_refused_or_revoked(place: &Place) {
+    let [one, other] = place.open_twice().await.map(RevocationStore);
+    for round in 0..30 {
+        let name = format!("round {round}");
+        let (principal, holdings) = (name.as_str().into(), [holding(&name, NOW.plus(60))]);
+        let (refused, _) = tokio::try_join!(
+            one.enrol(&principal, &holdings, NOW),
+            other.block(&principal, NOW)
+        )
+        .unwrap();
+        assert!(refused || one.is_revoked(&name.into()).await.unwrap());
+    }
+}
