@@ -4,6 +4,7 @@
 //! the project's own tests can run single scenarios, and promises nothing beyond [`main`].
 
 mod cli;
+mod explore;
 mod formats;
 mod harness;
 mod mock_child;
@@ -12,6 +13,7 @@ mod requirements;
 mod runner;
 mod scenarios;
 mod selection;
+mod smoke;
 mod snapshot;
 #[doc(hidden)]
 pub mod testing;

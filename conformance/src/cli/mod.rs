@@ -1,8 +1,10 @@
 //! The command line. Each subcommand returns its exit code; an error is exit 2, no verdict.
 
 mod catalogue;
+mod explore;
 mod run;
 mod server;
+mod smoke;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -25,6 +27,10 @@ use crate::report::printable;
 enum Command {
     /// Launch a server and check it against the requirements
     Run(Box<run::Options>),
+    /// Launch a server and play random sequences of operations against a model
+    Explore(explore::Options),
+    /// Check a live edge, with reads alone
+    Smoke(smoke::Options),
     /// List the requirements and the scenarios
     List(catalogue::ListOptions),
     /// Show one requirement, its scenarios and their snapshots
@@ -41,6 +47,8 @@ enum Command {
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(options) => run::run(*options),
+        Command::Explore(options) => explore::run(&options),
+        Command::Smoke(options) => smoke::run(&options),
         Command::List(options) => catalogue::list(&options).map(|()| 0),
         Command::Explain { id } => catalogue::explain(&id).map(|()| 0),
         Command::MockChild(options) => mock_child::serve(&options).map(|()| 0),

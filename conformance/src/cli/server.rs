@@ -79,7 +79,7 @@ pub fn quoted(word: &str) -> String {
     format!("'{}'", word.replace('\'', r"'\''"))
 }
 
-fn patience(text: &str) -> Result<f64, String> {
+pub fn patience(text: &str) -> Result<f64, String> {
     let factor = text.parse().ok().filter(|factor| PATIENCE.contains(factor));
     factor.ok_or_else(|| {
         format!(

@@ -110,6 +110,12 @@ impl Context {
         });
     }
 
+    /// The requirement of each failure so far, the earliest first.
+    pub fn missed(&self) -> Vec<String> {
+        let requirement = |failure: &Failure| failure.requirement.clone();
+        self.with_report(|report| report.failures.iter().map(requirement).collect())
+    }
+
     /// Records a mistake of the suite's own, which leaves the run without a verdict.
     pub fn suite_fault(&self, fault: String) {
         self.with_report(|report| report.suite_faults.push(fault));

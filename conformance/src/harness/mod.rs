@@ -27,6 +27,12 @@ pub use launch::{Ending, Launch, SERVER_ID, StartError, Store, Timing};
 pub use mcp::Session;
 pub use stage::{Settings, Stage};
 
+/// reqwest needs one even for plain HTTP. A second installation changes nothing.
+pub fn install_tls_provider() {
+    #[expect(deprecated, reason = "only for its lack of post-quantum key exchange")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
 /// Unix milliseconds, on the clock that the edge reads too.
 pub fn now_millis() -> u64 {
     let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH);

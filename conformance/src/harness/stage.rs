@@ -39,9 +39,7 @@ pub struct Stage {
 
 impl Stage {
     pub fn new(settings: Settings) -> Result<Arc<Self>> {
-        // reqwest needs a provider even for plain HTTP. A second installation changes nothing.
-        #[expect(deprecated, reason = "the suite makes no TLS connection with it")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        super::install_tls_provider();
         // An edge may refuse a state folder that others can write, or that lies behind a link.
         let temporary = tempfile::Builder::new()
             .prefix("chio-conformance-")

@@ -1,0 +1,56 @@
+//! `chio-conformance smoke`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use console::style;
+
+use super::print;
+use super::server::patience;
+use crate::runner;
+use crate::smoke::{self, Address, Checked, Client, Line, Token};
+
+/// Longer than an edge waits for a silent control plane, so that its own 500 arrives first.
+const REPLY_DEADLINE: Duration = Duration::from_secs(20);
+
+#[derive(clap::Args)]
+#[command(after_help = "The admin token is read from CHIO_ADMIN_TOKEN.")]
+pub struct Options {
+    /// The edge, such as http://127.0.0.1:8931, with or without /mcp
+    #[arg(long)]
+    url: String,
+    /// Multiply the deadline of each request, which is 20 seconds
+    #[arg(long, value_name = "FACTOR", default_value_t = 1.0, value_parser = patience)]
+    patience: f64,
+}
+
+pub fn run(options: &Options) -> Result<u8> {
+    let (address, token) = (Address::parse(&options.url)?, Token::from_env()?);
+    if address.exposes_the_token() {
+        eprintln!("warning: the admin token goes to another machine over plain HTTP");
+    }
+    let client = Client::new(address, token, REPLY_DEADLINE.mul_f64(options.patience))?;
+    let (mut failures, mut printed) = (0, Ok(()));
+    runner::runtime()?.block_on(smoke::check(&client, |line| {
+        failures += usize::from(matches!(line.result, Checked::Failed(_)));
+        if printed.is_ok() {
+            printed = print(&render(&line));
+        }
+    }))?;
+    printed?;
+    let verdict = match failures {
+        0 => style("the edge passed".to_owned()).green(),
+        _ => style(format!("the edge failed {failures} of these checks")).red(),
+    };
+    print(&format!("\n{}\n", verdict.bold()))?;
+    Ok(u8::from(failures > 0))
+}
+
+fn render(Line { subject, result }: &Line) -> String {
+    match result {
+        Checked::Passed => format!("{:<8}{subject}\n", style("ok").green()),
+        Checked::Skipped(why) => format!("{:<8}{subject}: {why}\n", style("skipped").dim()),
+        Checked::Warned(why) => format!("{:<8}{subject}: {why}\n", style("warned").yellow()),
+        Checked::Failed(why) => format!("{:<8}{subject}: {why}\n", style("FAILED").red().bold()),
+    }
+}

@@ -1,0 +1,203 @@
+//! Takes each step on a real edge, and holds the answer against the model.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::model::{Answer, Model, State};
+use super::step::{Capability, SessionName, Step, Tool};
+use crate::harness::{Context, Edge, Pair, Reply, Session, StartError, Timing};
+
+const POLICY: &str = include_str!("../../../fixtures/policies/disjoint-grants.yaml");
+/// As a timing, longer than any sequence.
+const NEVER: u64 = 86_400_000;
+
+/// An edge, its model, and the ids and keys that the edge chose.
+pub struct Player {
+    pub(super) edge: Edge,
+    pub(super) model: Model,
+    pub(super) opened: BTreeMap<SessionName, Opened>,
+    /// Every authority key so far. The last is the current one.
+    pub(super) keys: Vec<Value>,
+    pub(super) first_generation: u64,
+    calls_sent: usize,
+}
+
+pub(super) struct Opened {
+    pub session: Session,
+    pub capabilities: [String; 2],
+    pub issuer: Value,
+}
+
+pub async fn start(cx: &Context) -> Result<Edge, StartError> {
+    let launch = cx.full().policy(POLICY).timing(Timing::IdleExpiry, NEVER);
+    let launch = launch.timing(Timing::DrainGrace, NEVER);
+    let launch = launch.timing(Timing::TombstoneRetention, NEVER);
+    launch.start().await
+}
+
+impl Player {
+    pub async fn new(edge: Edge) -> Result<Self> {
+        let authority = edge.read(Pair::Authority).await?;
+        Ok(Self {
+            keys: vec![authority.string("/publicKey")?.into()],
+            first_generation: authority.number("/generation")?,
+            model: Model::default(),
+            opened: BTreeMap::new(),
+            calls_sent: 0,
+            edge,
+        })
+    }
+
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    pub(super) fn cx(&self) -> &Context {
+        self.edge.cx()
+    }
+
+    pub(super) fn session(&self, name: SessionName) -> Session {
+        self.opened[&name].session.on(&self.edge)
+    }
+
+    pub(super) fn id(&self, capability: Capability) -> &str {
+        &self.opened[&capability.session].capabilities[capability.index]
+    }
+
+    /// Takes one step, then reads back all that the model knows. Breaks when the model can no
+    /// longer tell what the edge holds.
+    pub async fn take(&mut self, step: Step) -> Result<ControlFlow<()>> {
+        let before = self.model.clone();
+        let rule = before.rule(step);
+        self.model.apply(step);
+        match step {
+            Step::Open(name) => self.open(name).await?,
+            Step::Call(name, tool) => {
+                // A wrongly answered call may or may not have left a receipt and a charge.
+                if !self.call(name, tool, &before).await? {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+            Step::Revoke(capability) => {
+                let reply = self.edge.revoke(self.id(capability)).send().await?;
+                let is_new = !before.revoked.contains(&capability);
+                self.cx().check(rule, &reply).field("/newlyRevoked", is_new);
+            }
+            Step::RevokeSession(name) => {
+                let reply = self.session(name).ask(Pair::RevokeTrust).await?;
+                let newly = self.model.revoked.len() - before.revoked.len();
+                let check = self.cx().check(rule, &reply);
+                check.field("/newlyRevokedCount", newly);
+            }
+            Step::Rotate => self.rotate(rule).await?,
+            Step::Drain(name) => self.change_state(name, Pair::Drain, rule).await?,
+            Step::Shutdown(name) => self.change_state(name, Pair::Shutdown, rule).await?,
+            Step::Delete(name) => {
+                let reply = self.session(name).delete().await?;
+                self.cx().check(rule, &reply).status(204);
+            }
+            Step::Restart => self.restart().await?,
+            Step::List(list, limit) => self.list(list, limit).await?,
+        }
+        self.audit(step, rule).await?;
+        Ok(ControlFlow::Continue(()))
+    }
+
+    async fn open(&mut self, name: SessionName) -> Result<()> {
+        let session = self.edge.open_session().await?;
+        let capabilities = session.capabilities().await?;
+        let trust = session.ask(Pair::Trust).await?;
+        let issuer = self.keys.last().cloned().unwrap_or_default();
+        self.cx()
+            .check("AUTHORITY-6", &trust)
+            .field("/capabilities/0/issuerPublicKey", &issuer)
+            .field("/capabilities/1/issuerPublicKey", &issuer);
+        let opened = Opened {
+            session,
+            capabilities,
+            issuer,
+        };
+        self.opened.insert(name, opened);
+        Ok(())
+    }
+
+    /// Whether the answer was the one that the model gives.
+    async fn call(&mut self, name: SessionName, tool: Tool, before: &Model) -> Result<bool> {
+        self.calls_sent += 1;
+        let arguments = json!({"message": format!("call {}", self.calls_sent)});
+        let session = self.session(name);
+        let reply = session.call(tool.name(), arguments.clone()).await?;
+        let (answer, rule) = before.answer(name, tool);
+        let (holds, expected) = match answer {
+            Answer::Allowed => (
+                reply.is_tool_success(),
+                "a result that is no error".to_owned(),
+            ),
+            Answer::Revoked => (
+                (reply.tool_error()).is_some_and(|text| text.contains("revoked")),
+                "a tool error that says `revoked`".to_owned(),
+            ),
+            Answer::Refused(statuses) => {
+                let named: Vec<_> = statuses.iter().map(u16::to_string).collect();
+                let holds = statuses.iter().any(|status| reply.is(*status));
+                (holds, named.join(" or "))
+            }
+        };
+        let seen = self.edge.calls_seen_by_children();
+        let seen = seen.iter().any(|call| call["arguments"] == arguments);
+        self.cx()
+            .check(rule, &reply)
+            .that("the call", holds, &expected, &reply.summary())
+            .equal("whether the child saw it", seen, answer == Answer::Allowed);
+        reply.answered().map(|_| holds)
+    }
+
+    async fn rotate(&mut self, rule: &str) -> Result<()> {
+        let reply = self.edge.ask(Pair::Rotate).await?;
+        let is_new = |key: &Value| key.is_string() && !self.keys.contains(key);
+        self.cx()
+            .check(rule, &reply)
+            .field_that("/publicKey", "a new key", |key| key.is_some_and(is_new))
+            .field("/generation", self.generation());
+        self.keys.push(reply.at("/publicKey").clone());
+        Ok(())
+    }
+
+    pub(super) fn generation(&self) -> u64 {
+        self.first_generation.saturating_add(self.model.rotations)
+    }
+
+    async fn change_state(&self, name: SessionName, pair: Pair, rule: &str) -> Result<()> {
+        let reply = self.session(name).ask(pair).await?;
+        let state = self.model.sessions[&name].state.name();
+        let check = self.cx().check(rule, &reply);
+        check.field("/lifecycle/state", state);
+        Ok(())
+    }
+
+    /// After a rotation, resuming is only a SHOULD: the model gives up a session that the edge did.
+    async fn restart(&mut self) -> Result<()> {
+        self.edge = self.edge.restart().await?;
+        for (name, standing) in self.model.sessions.clone() {
+            if standing.state == State::Ready && self.model.rotations > 0 {
+                let trust = self.session(name).ask(Pair::Trust).await?.answered()?;
+                let resumed = self.is_resumed(name, &trust);
+                let expected = "ready, with the capabilities that it had";
+                let check = self.cx().check(standing.rule, &trust);
+                check.that("the session", resumed, expected, &trust.summary());
+                if !resumed {
+                    self.model.lose(name);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn is_resumed(&self, name: SessionName, trust: &Reply) -> bool {
+        let (held, issued) = self.held_and_issued(name, trust.at("/capabilities"), "capabilityId");
+        trust.at("/lifecycle/state") == "ready" && held == issued
+    }
+}

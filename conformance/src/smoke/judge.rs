@@ -1,0 +1,187 @@
+//! What each answer of a live edge must be like, whatever it holds and however busy it is.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail, ensure};
+use serde_json::Value;
+
+use super::client::{Answer, Client, TOKEN_VARIABLE};
+use crate::formats::prometheus;
+use crate::harness::Pair;
+
+const HEALTH_SECTIONS: [&str; 8] = [
+    "server",
+    "auth",
+    "controlPlane",
+    "stores",
+    "sessions",
+    "authority",
+    "federation",
+    "oauth",
+];
+const HALF_CONFIGURED: &str = "the control plane is half configured: the edge has --control-url \
+    and no --control-token, so it cannot reach its receipts, revocations, budgets or authority";
+
+pub struct Judge<'a> {
+    pub client: &'a Client,
+    pub answer: &'a Answer,
+}
+
+impl Judge<'_> {
+    /// Health is read first, so its failure is most often one of the set-up, and is told as that.
+    pub fn health(&self) -> Result<()> {
+        let Answer { status, text, .. } = self.answer;
+        let cause = match status {
+            200 => return self.health_body(),
+            300..=399 => bail!(
+                "a redirect ({status}) to {:?}, which is not followed, as it would take the token \
+                 along; give the edge's own URL",
+                self.client.shown(self.answer.header("location"))
+            ),
+            401 => {
+                &format!("the edge does not take the token in {TOKEN_VARIABLE} as its admin token")
+            }
+            404 => "no admin API is at this URL; a reverse proxy may be keeping /admin out",
+            409 if text.contains("--control-token") => HALF_CONFIGURED,
+            500 => {
+                "the edge cannot read its authority: its control plane is down or refuses its \
+                 control token, or its local authority file is unreadable"
+            }
+            502..=504 => "the edge is down or overloaded, or a proxy cannot reach it",
+            _ => "expected 200",
+        };
+        bail!("{cause}; {}", self.got())
+    }
+
+    fn health_body(&self) -> Result<()> {
+        self.field("HEALTH-1", "/ok", "true", |ok| *ok == true)?;
+        for section in HEALTH_SECTIONS {
+            let pointer = format!("/{section}");
+            self.field("HEALTH-1", &pointer, "an object", Value::is_object)?;
+        }
+        self.field("HEALTH-7", "/auth/adminTokenConfigured", "true", |it| {
+            *it == true
+        })?;
+        let plane = &self.answer.json["controlPlane"];
+        ensure!(
+            plane["proxied"] != true || plane["controlTokenConfigured"] == true,
+            "{HALF_CONFIGURED}; it should have answered 409 (FORWARD-9)"
+        );
+        Ok(())
+    }
+
+    pub fn authority(&self) -> Result<()> {
+        self.field("ROUTE-1", "/configured", "true or false", Value::is_boolean)
+    }
+
+    /// A page of a list that was read with `limit=1`.
+    pub fn one_row(&self, pair: Pair) -> Result<()> {
+        let at_most_one = |rows: &Value| rows.as_array().is_some_and(|rows| rows.len() <= 1);
+        self.field("LIMIT-4", pair.rows(), "one row or none", at_most_one)?;
+        self.count("LIMIT-4", "/count", pair.rows())
+    }
+
+    pub fn sessions(&self) -> Result<()> {
+        self.count("SESSION-10", "/activeCount", "/activeSessions")?;
+        self.count("SESSION-10", "/terminalCount", "/terminalSessions")?;
+        let ids = listed_sessions(self.answer);
+        let distinct: BTreeSet<_> = ids.iter().flatten().collect();
+        ensure!(
+            distinct.len() == ids.len(),
+            "a session is listed twice, or without its id (SESSION-10)"
+        );
+        Ok(())
+    }
+
+    pub fn trust(&self) -> Result<()> {
+        let is_whole = |row: &Value| row["capabilityId"].is_string() && row["revoked"].is_boolean();
+        let expected = "rows with `capabilityId` and `revoked`";
+        self.field("SESSION-4", "/capabilities", expected, |rows| {
+            (rows.as_array()).is_some_and(|rows| rows.iter().all(is_whole))
+        })
+    }
+
+    pub fn metrics(&self) -> Result<()> {
+        self.status("ROUTE-1", 200)?;
+        let content_type = self.answer.header("content-type");
+        ensure!(
+            content_type.starts_with("text/plain; version=0.0.4"),
+            "the content type is {:?} (METRICS-1)",
+            self.client.shown(content_type)
+        );
+        match prometheus::parse(&self.answer.text).errors.first() {
+            Some(error) => bail!("{} (METRICS-1)", self.client.shown(error)),
+            None => Ok(()),
+        }
+    }
+
+    pub fn refusal(&self, rule: &str, status: u16, text: &str) -> Result<()> {
+        self.status(rule, status)?;
+        ensure!(
+            self.answer.text == text,
+            "expected the text {text:?} ({rule}); {}",
+            self.got()
+        );
+        let challenge = self.answer.header("www-authenticate");
+        ensure!(
+            status != 401 || challenge == "Bearer",
+            "expected `WWW-Authenticate: Bearer` (GATE-4); got {:?}",
+            self.client.shown(challenge)
+        );
+        Ok(())
+    }
+
+    fn status(&self, rule: &str, status: u16) -> Result<()> {
+        ensure!(
+            self.answer.status == status,
+            "expected {status} ({rule}); {}",
+            self.got()
+        );
+        Ok(())
+    }
+
+    fn count(&self, rule: &str, count: &str, rows: &str) -> Result<()> {
+        self.field(rule, rows, "an array", Value::is_array)?;
+        let rows = self.answer.json.pointer(rows).and_then(Value::as_array);
+        let length = rows.map_or(0, Vec::len);
+        self.field(rule, count, &length.to_string(), |it| *it == length)
+    }
+
+    fn field(
+        &self,
+        rule: &str,
+        pointer: &str,
+        expected: &str,
+        holds: impl Fn(&Value) -> bool,
+    ) -> Result<()> {
+        self.status("ROUTE-1", 200)?;
+        let body = &self.answer.json;
+        ensure!(body.is_object(), "expected JSON ({rule}); {}", self.got());
+        let actual = match body.pointer(pointer) {
+            Some(value) if holds(value) => return Ok(()),
+            // Receipts hold the arguments of real calls, which do not belong in a deployment's log.
+            Some(Value::Array(rows)) => format!("an array of {}", rows.len()),
+            Some(Value::Object(_)) => "an object".to_owned(),
+            Some(value) => self.client.shown(&value.to_string()),
+            None => "no such key".to_owned(),
+        };
+        bail!("expected {expected} at {pointer} ({rule}); got {actual}")
+    }
+
+    fn got(&self) -> String {
+        match self.answer {
+            Answer { status: 200, .. } => {
+                let content_type = self.client.shown(self.answer.header("content-type"));
+                format!("got 200 with the content type {content_type:?}")
+            }
+            Answer { status, text, .. } => format!("got {status} \"{}\"", self.client.shown(text)),
+        }
+    }
+}
+
+/// The id of each session in an answer of `GET /admin/sessions`, the active ones first.
+pub fn listed_sessions(list: &Answer) -> Vec<Option<&str>> {
+    let lists = ["activeSessions", "terminalSessions"].map(|key| list.json[key].as_array());
+    let sessions = lists.into_iter().flatten().flatten();
+    sessions.map(|it| it["sessionId"].as_str()).collect()
+}

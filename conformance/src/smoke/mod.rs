@@ -1,0 +1,272 @@
+//! The check of a live edge after an upgrade: the nine reads, and the refusals of each.
+
+mod client;
+mod judge;
+
+use anyhow::{Context as _, Result, anyhow};
+use serde_json::Value;
+
+pub use client::{Address, Client, Token};
+
+use crate::harness::{Pair, UNKNOWN_SESSION};
+use client::{Answer, Bearer, Read};
+use judge::{Judge, listed_sessions};
+
+/// How often a claim is tried that the edge's own traffic can upset.
+const ATTEMPTS: usize = 3;
+
+/// Each list, and the key under `stores` in health that says whether it has a store.
+const LISTS: [(Pair, &str); 4] = [
+    (Pair::ToolReceipts, "receiptsConfigured"),
+    (Pair::ChildReceipts, "receiptsConfigured"),
+    (Pair::Budgets, "budgetsConfigured"),
+    (Pair::Revocations, "revocationsConfigured"),
+];
+
+struct Refusal {
+    case: &'static str,
+    bearer: Bearer,
+    origin: Option<&'static str>,
+    rule: &'static str,
+    status: u16,
+    text: &'static str,
+}
+
+const REFUSALS: [Refusal; 3] = [
+    Refusal {
+        case: "no token",
+        bearer: Bearer::None,
+        origin: None,
+        rule: "GATE-1",
+        status: 401,
+        text: "missing or invalid bearer token",
+    },
+    Refusal {
+        case: "a wrong token",
+        bearer: Bearer::Wrong,
+        origin: None,
+        rule: "GATE-2",
+        status: 401,
+        text: "missing or invalid admin bearer token",
+    },
+    Refusal {
+        case: "a foreign origin",
+        bearer: Bearer::Admin,
+        origin: Some("https://example.test"),
+        rule: "GATE-7",
+        status: 403,
+        text: "origin not allowed",
+    },
+];
+
+pub struct Line {
+    pub subject: String,
+    pub result: Checked,
+}
+
+pub enum Checked {
+    Passed,
+    /// It could not be judged on this edge, for this reason.
+    Skipped(&'static str),
+    Warned(&'static str),
+    Failed(String),
+}
+
+struct Smoke<'a, F> {
+    client: &'a Client,
+    report: F,
+}
+
+/// Reports each line as it is known. An error means that the edge never answered.
+pub async fn check(client: &Client, report: impl FnMut(Line)) -> Result<()> {
+    let health = client.get(&read(Pair::Health)).await;
+    let base = client.shown(client.address().base());
+    let health = health.with_context(|| format!("no answer from {base}"))?;
+    let mut smoke = Smoke { client, report };
+    if let Err(error) = smoke.all(&health).await {
+        // Every further request would wait out its own deadline.
+        let failure = Checked::Failed(format!("{error:#}"));
+        smoke.note("the edge stopped answering", failure);
+    }
+    Ok(())
+}
+
+fn read(pair: Pair) -> Read {
+    let query = if Pair::LISTS.contains(&pair) {
+        "?limit=1"
+    } else {
+        ""
+    };
+    Read {
+        path: pair.path(UNKNOWN_SESSION) + query,
+        ..Read::default()
+    }
+}
+
+fn subject(pair: Pair) -> String {
+    format!("GET {}", pair.path("{id}"))
+}
+
+impl From<Result<()>> for Checked {
+    fn from(result: Result<()>) -> Self {
+        result.map_or_else(|error| Self::Failed(error.to_string()), |()| Self::Passed)
+    }
+}
+
+/// With a control plane, every store is there, whatever `stores` says of the local ones.
+fn lacks_store(health: &Value, key: &str) -> bool {
+    health["controlPlane"]["proxied"] != true && health["stores"][key] == false
+}
+
+impl<F: FnMut(Line)> Smoke<'_, F> {
+    async fn all(&mut self, health: &Answer) -> Result<()> {
+        let judged = self.judge(health).health();
+        let is_healthy = judged.is_ok();
+        self.note(&subject(Pair::Health), judged);
+        // After these, an edge is there and has taken the token. Else the rest would fail alike.
+        if !is_healthy && !matches!(health.status, 409 | 500) && !health.json.is_object() {
+            return Ok(());
+        }
+        let sessions = self.sessions().await?;
+        let metrics = self.get(&read(Pair::Metrics)).await?;
+        self.note(&subject(Pair::Metrics), self.judge(&metrics).metrics());
+        if is_healthy {
+            self.control_token(&health.json);
+            self.authority().await?;
+            self.lists(&health.json).await?;
+            self.trust(&health.json, &sessions).await?;
+        } else {
+            let skipped = Checked::Skipped("health failed");
+            self.note("the authority, the four lists and trust", skipped);
+        }
+        self.refusals().await
+    }
+
+    /// The other half: harmless if the variable is set for another program, and so no failure.
+    fn control_token(&mut self, health: &Value) {
+        let plane = &health["controlPlane"];
+        if plane["controlTokenConfigured"] == true && plane["proxied"] == false {
+            let warning = "the edge has a control token and no --control-url, so it uses no plane";
+            self.note("the control plane", Checked::Warned(warning));
+        }
+    }
+
+    async fn sessions(&mut self) -> Result<Answer> {
+        let mut list = self.get(&read(Pair::Sessions)).await?;
+        for _ in 1..ATTEMPTS {
+            // A session may have ended while the two lists were drawn up.
+            if list.status == 200 && self.judge(&list).sessions().is_err() {
+                list = self.get(&read(Pair::Sessions)).await?;
+            }
+        }
+        self.note(&subject(Pair::Sessions), self.judge(&list).sessions());
+        Ok(list)
+    }
+
+    async fn authority(&mut self) -> Result<()> {
+        let mut judged = Ok(());
+        // A rotation may come between the two reads.
+        for _ in 0..ATTEMPTS {
+            let authority = self.get(&read(Pair::Authority)).await?;
+            let health = self.get(&read(Pair::Health)).await?;
+            judged = self.judge(&authority).authority();
+            if judged.is_err() || health.json["authority"] == authority.json {
+                break;
+            }
+            judged = Err(anyhow!("health reports another authority (HEALTH-12)"));
+        }
+        self.note(&subject(Pair::Authority), judged);
+        Ok(())
+    }
+
+    async fn lists(&mut self, health: &Value) -> Result<()> {
+        for (pair, store) in LISTS {
+            let page = self.get(&read(pair)).await?;
+            let checked = if page.status == 409 && lacks_store(health, store) {
+                Checked::Skipped("the edge has no such store")
+            } else {
+                self.judge(&page).one_row(pair).into()
+            };
+            self.note(&subject(pair), checked);
+        }
+        Ok(())
+    }
+
+    async fn trust(&mut self, health: &Value, sessions: &Answer) -> Result<()> {
+        let unknown = self.get(&read(Pair::Trust)).await?;
+        let refusal = (self.judge(&unknown)).refusal("SESSION-7", 404, "unknown MCP session");
+        self.note("an unknown session is a 404", refusal);
+
+        let mut checked = Checked::Skipped("the edge has no session");
+        let ids = listed_sessions(sessions).into_iter().flatten();
+        for id in ids.take(ATTEMPTS) {
+            // The id is the edge's own text, and must stay one segment of the path.
+            let id: String = url::form_urlencoded::byte_serialize(id.as_bytes()).collect();
+            let path = Pair::Trust.path(&id);
+            let trust = self
+                .get(&Read {
+                    path,
+                    ..Read::default()
+                })
+                .await?;
+            checked = match trust.status {
+                404 if !self.still_lists(&id).await? => continue,
+                409 if lacks_store(health, "revocationsConfigured") => {
+                    Checked::Skipped("the edge has no revocation store")
+                }
+                _ => self.judge(&trust).trust().into(),
+            };
+            break;
+        }
+        self.note(&subject(Pair::Trust), checked);
+        Ok(())
+    }
+
+    /// A tombstone may be purged at any moment.
+    async fn still_lists(&self, id: &str) -> Result<bool> {
+        let list = self.get(&read(Pair::Sessions)).await?;
+        Ok(listed_sessions(&list).contains(&Some(id)))
+    }
+
+    async fn refusals(&mut self) -> Result<()> {
+        for refusal in REFUSALS {
+            let mut passed = true;
+            for pair in Pair::ALL.into_iter().filter(|pair| pair.method() == "GET") {
+                let request = Read {
+                    bearer: refusal.bearer,
+                    origin: refusal.origin,
+                    ..read(pair)
+                };
+                let answer = self.get(&request).await?;
+                let judge = self.judge(&answer);
+                let judged = judge.refusal(refusal.rule, refusal.status, refusal.text);
+                if judged.is_err() {
+                    passed = false;
+                    self.note(&format!("{} with {}", subject(pair), refusal.case), judged);
+                }
+            }
+            if passed {
+                let subject = format!("each read with {} is a {}", refusal.case, refusal.status);
+                self.note(&subject, Checked::Passed);
+            }
+        }
+        Ok(())
+    }
+
+    async fn get(&self, read: &Read) -> Result<Answer> {
+        let answer = self.client.get(read).await;
+        answer.with_context(|| format!("GET {}", self.client.shown(&read.path)))
+    }
+
+    fn judge<'a>(&'a self, answer: &'a Answer) -> Judge<'a> {
+        let client = self.client;
+        Judge { client, answer }
+    }
+
+    fn note(&mut self, subject: &str, result: impl Into<Checked>) {
+        (self.report)(Line {
+            subject: subject.to_owned(),
+            result: result.into(),
+        });
+    }
+}
