@@ -3,14 +3,18 @@
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
+use crate::admin_cli::{self, AdminArgs};
 use crate::config::ServeArgs;
 use crate::edge;
 use crate::plane::{self, PlaneArgs};
 use crate::policy_check::{self, CheckArgs};
+use crate::receipts_verify::{self, VerifyArgs};
+use crate::terminal::reader_left;
 
 /// Governs a stdio MCP server: capabilities, policy, signed receipts and an admin API.
 #[derive(Parser)]
@@ -28,9 +32,22 @@ enum Command {
     /// Serve a control plane
     #[command(subcommand)]
     Trust(TrustCommand),
+    /// Inspect and control a running edge
+    Admin(AdminArgs),
+    /// Work with exported receipts
+    #[command(subcommand)]
+    Receipts(ReceiptsCommand),
     /// Work with policy files
     #[command(subcommand)]
     Policy(PolicyCommand),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: Shell },
+}
+
+#[derive(Subcommand)]
+enum ReceiptsCommand {
+    /// Check ids, signatures and the chain, offline; exit with 1 at the first flaw
+    Verify(VerifyArgs),
 }
 
 #[derive(Subcommand)]
@@ -69,9 +86,22 @@ async fn dispatch(command: Command) -> Result<ExitCode, Box<dyn std::error::Erro
     match command {
         Command::Mcp(McpCommand::ServeHttp(args)) => edge::serve(*args).await?,
         Command::Trust(TrustCommand::Serve(args)) => plane::serve(*args).await?,
+        Command::Admin(args) => admin_cli::run(args).await?,
+        Command::Receipts(ReceiptsCommand::Verify(args)) => receipts_verify::run(args)?,
+        Command::Completions { shell } => print_completions(shell)?,
         Command::Policy(PolicyCommand::Check(args)) => return Ok(policy_check::run(args).await?),
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn print_completions(shell: Shell) -> std::io::Result<()> {
+    // Into memory first, since the generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "chio", &mut script);
+    match std::io::stdout().write_all(&script) {
+        Err(error) if reader_left(&error) => Ok(()),
+        written => written,
+    }
 }
 
 /// Writes a line to stderr in one piece, whatever the log level.

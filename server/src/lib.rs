@@ -1,6 +1,7 @@
 //! The reference server. Its interface is the `chio` command; `docs/architecture.md` is the map.
 
 mod admin;
+mod admin_cli;
 mod auth;
 mod backlog;
 mod child;
@@ -19,11 +20,13 @@ mod policy;
 mod policy_check;
 mod protocol;
 mod receipt;
+mod receipts_verify;
 mod scope;
 mod secret;
 mod session;
 mod signals;
 mod store;
+mod terminal;
 mod trust;
 
 pub use cli::run;

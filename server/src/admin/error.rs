@@ -4,6 +4,7 @@ use axum::http::StatusCode;
 use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{IntoResponse, Response};
 
+use crate::ids::NoPrincipal;
 use crate::trust::TrustError;
 
 #[derive(Debug, thiserror::Error)]
@@ -14,6 +15,10 @@ pub enum AdminError {
     NoBearer,
     #[error("missing or invalid admin bearer token")]
     WrongBearer,
+    #[error("the admin read token cannot write; use the admin token")]
+    ReadOnly,
+    #[error(transparent)]
+    NoPrincipal(NoPrincipal),
     #[error("unknown MCP session")]
     UnknownSession,
     #[error("failed to drain MCP session safely")]
@@ -36,7 +41,8 @@ impl IntoResponse for AdminError {
                 let challenge = [(WWW_AUTHENTICATE, "Bearer")];
                 return (StatusCode::UNAUTHORIZED, challenge, message).into_response();
             }
-            Self::Origin => StatusCode::FORBIDDEN,
+            Self::Origin | Self::ReadOnly => StatusCode::FORBIDDEN,
+            Self::NoPrincipal(_) => StatusCode::BAD_REQUEST,
             Self::UnknownSession => StatusCode::NOT_FOUND,
             Self::TimedOut => StatusCode::REQUEST_TIMEOUT,
             Self::Trust(error) if error.is_conflict() => StatusCode::CONFLICT,

@@ -1,4 +1,4 @@
-//! The one gate: origin first, then the admin token.
+//! The one gate: origin first, then the token, then whether that token may write.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use axum::http::request::Parts;
 
 use super::error::AdminError;
 use crate::auth;
+use crate::config::Access;
 use crate::edge::Edge;
 
 /// The router's state. Only the gate can open it.
@@ -41,8 +42,9 @@ impl FromRequestParts<Guarded> for Gate {
 fn judge(request: &Parts, edge: &Edge) -> Result<(), AdminError> {
     auth::check_origin(&request.headers).map_err(|_| AdminError::Origin)?;
     let token = auth::bearer(&request.headers).ok_or(AdminError::NoBearer)?;
-    if !edge.config.admin_token.matches(token) {
-        return Err(AdminError::WrongBearer);
+    match edge.config.admin_tokens.access(token) {
+        None => Err(AdminError::WrongBearer),
+        Some(Access::Read) if !request.method.is_safe() => Err(AdminError::ReadOnly),
+        Some(Access::Read | Access::Full) => Ok(()),
     }
-    Ok(())
 }

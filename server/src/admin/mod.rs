@@ -1,7 +1,9 @@
-//! The admin API: fourteen method-and-path pairs behind one gate.
+//! The admin API: fourteen method-and-path pairs, and the additions under `/admin/ext/`, behind one gate.
 
 mod authority;
+mod blocks;
 mod budgets;
+mod drain;
 mod error;
 mod gate;
 mod health;
@@ -20,7 +22,12 @@ use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 
+pub use drain::DrainStatus;
+pub use receipts::PublishedChains;
+pub use revocations::RevokeRequest;
+
 use crate::edge::Edge;
+use crate::receipt::Kind;
 use error::AdminError;
 use gate::{Gate, Guarded};
 
@@ -52,8 +59,20 @@ pub fn router(edge: Arc<Edge>) -> Router {
             post(sessions::shut_down),
         )
         .route("/admin/metrics", get(metrics::read))
+        .nest("/admin/ext", additions())
         .route_layer(deadline)
         .with_state(Guarded::new(edge))
+}
+
+fn additions() -> Router<Guarded> {
+    Router::new()
+        .route("/blocks", get(blocks::list).post(blocks::block))
+        .route("/unblock", post(blocks::unblock))
+        .route("/drain", get(drain::read).post(drain::begin))
+        .route("/undrain", post(drain::end))
+        .route("/receipts/tools", receipts::page(Kind::Tool))
+        .route("/receipts/children", receipts::page(Kind::Child))
+        .route("/chains", get(receipts::chains))
 }
 
 /// A body is read before the gate is asked, so anyone could otherwise trickle one for ever.

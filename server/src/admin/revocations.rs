@@ -9,9 +9,9 @@ use crate::ids::CapabilityId;
 use crate::jsonrpc::shortened;
 use crate::trust::CapabilityQuery;
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct RevokeRequest {
-    capability_id: CapabilityId,
+    pub capability_id: CapabilityId,
 }
 
 pub async fn list(gate: Gate, Query(query): Query<CapabilityQuery>) -> Reply<impl Serialize> {

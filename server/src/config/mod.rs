@@ -1,5 +1,6 @@
 //! The flags and variables of `chio mcp serve-http`, validated once.
 
+mod admin;
 mod limits;
 
 use std::ffi::OsString;
@@ -7,13 +8,15 @@ use std::net::SocketAddr;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 
+pub use admin::{Access, AdminTokens};
 pub use limits::Limits;
 
-use crate::auth::AuthArgs;
+use crate::auth::{AuthArgs, Authenticator};
 use crate::policy::PolicyArgs;
-use crate::secret::{MalformedToken, Secret};
+use crate::secret::MalformedToken;
 use crate::session::Timings;
 use crate::trust::TrustArgs;
+use admin::AdminArgs;
 
 #[derive(clap::Args)]
 pub struct ServeArgs {
@@ -31,14 +34,6 @@ pub struct ServeArgs {
     /// Where to listen; port 0 picks a free one
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8931")]
     pub listen: SocketAddr,
-    /// The bearer of the admin routes; prefer the variable [default: the --auth-token]
-    #[arg(
-        long,
-        value_name = "TOKEN",
-        env = "CHIO_ADMIN_TOKEN",
-        hide_env_values = true
-    )]
-    admin_token: Option<Secret>,
     /// Run one child for all sessions, which take turns on it
     #[arg(long)]
     pub shared_hosted_owner: bool,
@@ -51,6 +46,8 @@ pub struct ServeArgs {
     /// The stdio MCP server and its arguments
     #[arg(last = true, required = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub admin: AdminArgs,
     #[command(flatten, next_help_heading = "Stores")]
     pub trust: TrustArgs,
     #[command(flatten, next_help_heading = "Authentication")]
@@ -73,6 +70,13 @@ pub enum ConfigError {
     EmptyServerId,
     #[error("bearer-authenticated remote MCP edge requires --admin-token for admin APIs")]
     NoAdminToken,
+    #[error(
+        "--admin-read-token requires an --admin-token that is no MCP token, since reads show a hash \
+         of each MCP token"
+    )]
+    ReadTokenWithoutAdminToken,
+    #[error("--admin-read-token must differ from --admin-token and from every MCP token")]
+    ReadTokenReused,
     #[error(transparent)]
     Token(#[from] MalformedToken),
     #[error("{0} must be a whole number of milliseconds, 1 or more, not {1:?}")]
@@ -83,7 +87,7 @@ pub struct Config {
     pub server_id: String,
     pub server_name: String,
     pub server_version: String,
-    pub admin_token: Secret,
+    pub admin_tokens: AdminTokens,
     pub allow_client_roots: bool,
     pub ended_session_status: EndedSessionStatus,
     pub timings: Timings,
@@ -96,7 +100,7 @@ impl ServeArgs {
         [self.trust.files(), self.auth.secret_files()].concat()
     }
 
-    pub fn validate(&self) -> Result<Config, ConfigError> {
+    pub fn validate(&self, auth: &Authenticator) -> Result<Config, ConfigError> {
         if self.server_id.trim().is_empty() {
             return Err(ConfigError::EmptyServerId);
         }
@@ -104,7 +108,7 @@ impl ServeArgs {
             server_id: self.server_id.clone(),
             server_name: self.server_name.as_ref().unwrap_or(&self.server_id).clone(),
             server_version: self.server_version.clone(),
-            admin_token: self.admin_token()?,
+            admin_tokens: self.admin.tokens(self.auth.static_token(), auth)?,
             allow_client_roots: self.allow_client_roots,
             ended_session_status: self.ended_session_status,
             timings: Timings {
@@ -118,16 +122,6 @@ impl ServeArgs {
             },
             limits: self.limits,
         })
-    }
-
-    fn admin_token(&self) -> Result<Secret, ConfigError> {
-        let second_variable = std::env::var("CHIO_MCP_ADMIN_TOKEN").ok();
-        let second_variable = second_variable.filter(|token| !token.is_empty());
-        let own = self.admin_token.clone();
-        match own.or(second_variable.and_then(|token| token.parse().ok())) {
-            Some(token) => Ok(token.into_token("--admin-token")?),
-            None => self.auth.static_token().ok_or(ConfigError::NoAdminToken),
-        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod state;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -54,19 +55,35 @@ pub async fn serve(args: ServeArgs) -> Result<(), StartError> {
     listener::raise_descriptor_limit();
     let policy = Policy::load(&args.policy, &args.protected_files())?;
     let (socket, address) = listener::bind(args.listen)?;
+    let admin_socket = args.admin.admin_listen.map(listener::bind).transpose()?;
     let auth = Authenticator::start(&args.auth, address).await?;
     let edge = Arc::new(assemble(&args, policy, auth).await?);
     let mut signals = Signals::install()?;
 
     let servers = TaskTracker::new();
-    let router = mcp::router(edge.clone()).merge(admin::router(edge.clone()));
     let limits = edge.config.limits.connections();
-    servers.spawn(listener::serve(
-        socket,
-        router,
-        limits,
-        edge.stopping.clone(),
-    ));
+    let serve = |socket, router| {
+        servers.spawn(listener::serve(
+            socket,
+            router,
+            limits,
+            edge.stopping.clone(),
+        ));
+    };
+    let (mcp, admin) = (mcp::router(edge.clone()), admin::router(edge.clone()));
+    warn_of_shared_tokens(&edge);
+    match admin_socket {
+        None => {
+            warn_if_exposed(address);
+            serve(socket, mcp.merge(admin));
+        }
+        Some((admin_socket, admin_address)) => {
+            warn_if_exposed(admin_address);
+            serve(socket, mcp);
+            serve(admin_socket, admin);
+            announce(format_args!("admin routes at http://{admin_address}/admin"));
+        }
+    }
     let reaper = tokio::spawn({
         let edge = edge.clone();
         async move { edge.ledger.reap_forever().await }
@@ -88,11 +105,11 @@ async fn assemble(
     policy: Policy,
     auth: Authenticator,
 ) -> Result<Edge, StartError> {
-    let config = args.validate()?;
+    let config = args.validate(&auth)?;
     policy.warn_if_meant_for_another_server(&config.server_id);
     let command = ChildCommand::new(&args.command, |value| {
         let is_mcp_token = value.parse().is_ok_and(|token| auth.accepts_static(&token));
-        is_mcp_token || config.admin_token.matches(value)
+        is_mcp_token || config.admin_tokens.access(value).is_some()
     })?;
     let (trust, session_store) = trust::open(&args.trust, store_rules(&policy)).await?;
     let velocity = Arc::new(VelocityMeter::default());
@@ -121,6 +138,23 @@ async fn assemble(
     })
 }
 
+fn warn_of_shared_tokens(edge: &Edge) {
+    if edge.config.admin_tokens.open_mcp_too(&edge.auth) {
+        tracing::warn!(
+            "an MCP token opens the admin routes too; give them an --admin-token of their own"
+        );
+    }
+}
+
+fn warn_if_exposed(admin_address: SocketAddr) {
+    if !admin_address.ip().to_canonical().is_loopback() {
+        tracing::warn!(
+            "the admin routes are on {admin_address}, which is not loopback, in plain HTTP; \
+             --admin-listen can give them a loopback socket"
+        );
+    }
+}
+
 fn store_rules(policy: &Policy) -> StoreRules {
     let kernel = policy.kernel();
     StoreRules {
@@ -144,6 +178,7 @@ fn reload(edge: &Edge, args: &ServeArgs) {
     if let Err(error) = edge.auth.reload() {
         tracing::error!(%error, "tokens not reloaded; those before still hold");
     }
+    warn_of_shared_tokens(edge);
 }
 
 /// Lets calls in flight finish, then stops the children. Ready sessions stay resumable.

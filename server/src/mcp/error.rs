@@ -55,7 +55,7 @@ pub enum McpError {
     #[error(transparent)]
     Cursor(#[from] CursorError),
     #[error(transparent)]
-    TooManySessions(#[from] NoRoom),
+    NoRoom(#[from] NoRoom),
     #[error("the edge already has {0} requests in flight (--max-calls-in-flight)")]
     TooManyCalls(usize),
     #[error("the edge has too many open connections (--max-connections)")]
@@ -99,7 +99,7 @@ impl IntoResponse for McpError {
             Self::RateLimited { retry_after } => {
                 return come_back(StatusCode::TOO_MANY_REQUESTS, retry_after, message);
             }
-            Self::TooManySessions(_)
+            Self::NoRoom(_)
             | Self::TooManyCalls(_)
             | Self::TooManyConnections
             | Self::Stopping

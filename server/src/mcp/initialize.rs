@@ -144,7 +144,7 @@ async fn establish(
         capabilities,
         initialize: offer.params,
     };
-    let session = seat.fill(identity, terms);
+    let session = seat.fill(identity, terms)?;
     if let Some((child, output)) = own_child {
         // The session is new, so nobody has set its child.
         let _ = session.child.set(child);

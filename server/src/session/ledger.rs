@@ -27,8 +27,12 @@ pub struct LedgerLimits {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the edge already has {0} sessions (--max-sessions)")]
-pub struct NoRoom(usize);
+pub enum NoRoom {
+    #[error("the edge already has {0} sessions (--max-sessions)")]
+    Full(usize),
+    #[error("the edge is draining, and opens no new session")]
+    Draining,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -96,6 +100,8 @@ struct Tables {
     ended: HashMap<SessionId, Arc<Tombstone>>,
     /// The keys of `ended`, oldest first.
     end_order: VecDeque<SessionId>,
+    /// Under one lock with `live`, so that no session slips in behind a drain of all.
+    draining: bool,
 }
 
 type OnEnd = Box<dyn Fn(&SessionId) + Send + Sync>;
@@ -121,15 +127,20 @@ impl Drop for Seat<'_> {
 
 impl Seat<'_> {
     /// Adds a ready session. `Ledger::persist` makes it survive a restart.
-    pub fn fill(self, identity: Identity, terms: Terms) -> Arc<Session> {
+    pub fn fill(self, identity: Identity, terms: Terms) -> Result<Arc<Session>, NoRoom> {
         let ledger = self.0;
         let expiries = terms.capabilities.iter().map(|given| given.expires_at);
         let grants_expire_at = expiries.max().map(UnixMillis::from);
         let lifecycle = Lifecycle::new(UnixMillis::now(), grants_expire_at, &ledger.timings);
         let session = Session::new(identity, terms, lifecycle, 0, ledger.limits.backlog_bytes);
-        let id = session.identity.id.clone();
-        ledger.tables.lock().live.insert(id, session.clone());
-        session
+        let mut tables = ledger.tables.lock();
+        if tables.draining {
+            return Err(NoRoom::Draining);
+        }
+        tables
+            .live
+            .insert(session.identity.id.clone(), session.clone());
+        Ok(session)
     }
 }
 
@@ -178,8 +189,11 @@ impl Ledger {
 
     pub fn reserve(&self) -> Result<Seat<'_>, NoRoom> {
         let tables = self.tables.lock();
+        if tables.draining {
+            return Err(NoRoom::Draining);
+        }
         if tables.live.len() + self.opening.load(Relaxed) >= self.limits.sessions {
-            return Err(NoRoom(self.limits.sessions));
+            return Err(NoRoom::Full(self.limits.sessions));
         }
         self.opening.fetch_add(1, Relaxed);
         Ok(Seat(self))
@@ -241,6 +255,27 @@ impl Ledger {
             self.apply(session, event);
         }
         self.persist(entry)
+    }
+
+    /// Drains every ready session, and refuses new ones until `undrain` or a restart. It holds at
+    /// once; the future ends when the sessions' states are on disk.
+    pub fn drain_all(&self) -> impl Future<Output = Result<(), TrustError>> {
+        self.tables.lock().draining = true;
+        for session in self.live() {
+            // A repeat must not put off the deadlines.
+            if session.state() == State::Ready {
+                self.apply(&session, Event::Drain);
+            }
+        }
+        self.persist_all()
+    }
+
+    pub fn undrain(&self) {
+        self.tables.lock().draining = false;
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.tables.lock().draining
     }
 
     pub fn persist(&self, entry: &Entry) -> impl Future<Output = Result<(), TrustError>> + use<> {

@@ -194,6 +194,7 @@ impl Selection {
         };
         let (mut filters, mut floor, mut ceiling) = (String::new(), "?1".to_owned(), String::new());
         let mut facets: Vec<_> = self.facets.iter().collect();
+        facets.retain(|(facet, _)| kind.facets().contains(facet));
         facets.sort();
         for (rank, (facet, value)) in facets.into_iter().enumerate() {
             // Only the most selective filter may use its index.

@@ -6,7 +6,6 @@ use super::{
 use crate::ids::Principal;
 use crate::receipt::Kind;
 
-#[expect(dead_code, reason = "no admin route calls these yet")]
 impl Trust {
     pub async fn receipt_page(
         &self,

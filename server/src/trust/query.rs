@@ -70,6 +70,16 @@ pub struct ChildReceiptQuery {
 pub struct PageQuery {
     pub principal: Option<String>,
     pub session: Option<String>,
+    // For tool receipts only.
+    pub capability: Option<String>,
+    pub tool: Option<String>,
+    pub server: Option<String>,
+    pub decision: Option<String>,
+    // For child receipts only.
+    pub parent: Option<String>,
+    pub request: Option<String>,
+    pub operation: Option<String>,
+    pub state: Option<String>,
     /// Both bounds are inclusive.
     pub since: Option<UnixSeconds>,
     pub until: Option<UnixSeconds>,
@@ -119,6 +129,14 @@ impl PageQuery {
         let filters = [
             (Facet::Principal, &self.principal),
             (Facet::SessionId, &self.session),
+            (Facet::CapabilityId, &self.capability),
+            (Facet::ToolName, &self.tool),
+            (Facet::ToolServer, &self.server),
+            (Facet::Decision, &self.decision),
+            (Facet::ParentRequestId, &self.parent),
+            (Facet::RequestId, &self.request),
+            (Facet::OperationKind, &self.operation),
+            (Facet::TerminalState, &self.state),
         ];
         Selection {
             after: self.after,

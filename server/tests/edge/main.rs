@@ -9,6 +9,7 @@ mod fleet;
 mod forwarding;
 mod lifecycle;
 mod limits;
+mod operator;
 mod outages;
 mod plane;
 mod policy;

@@ -16,6 +16,8 @@ pub struct Edge {
     pub setup: Setup,
     /// `http://127.0.0.1:PORT`
     pub url: String,
+    /// The same, except under `--admin-listen`.
+    pub admin_url: String,
     pub http: reqwest::Client,
 }
 
@@ -24,8 +26,12 @@ impl Edge {
     pub async fn start(command: Command, setup: Setup) -> Self {
         let mut process = Process::spawn(command, setup.path("edge.log"));
         let url = process.announced("remote MCP edge listening on ", "/mcp\n");
+        let (url, log) = (url.await, process.log());
+        let moved = log.split_once("admin routes at ");
+        let moved = moved.and_then(|(_, rest)| rest.split_once("/admin\n"));
         Self {
-            url: url.await,
+            admin_url: moved.map_or(url.as_str(), |(url, _)| url).to_owned(),
+            url,
             http: http_client(),
             process,
             setup,
@@ -65,7 +71,9 @@ impl Edge {
 
     /// A request to `path` with the admin token.
     pub fn admin(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self.http.request(method, format!("{}{path}", self.url));
+        let request = self
+            .http
+            .request(method, format!("{}{path}", self.admin_url));
         request.bearer_auth(ADMIN_TOKEN)
     }
 

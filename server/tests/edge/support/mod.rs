@@ -8,6 +8,7 @@ pub mod plane;
 mod process;
 mod session;
 mod setup;
+mod shell;
 pub mod stored;
 
 use std::sync::LazyLock;
@@ -20,6 +21,7 @@ pub use edge::Edge;
 pub use plane::Plane;
 pub use session::{Events, Session, request};
 pub use setup::{ADMIN_TOKEN, MCP_TOKEN, POLICY, Setup, chio};
+pub use shell::{Ran, Shell, closed_pipe, rows};
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -56,6 +56,11 @@ impl Session {
         (self, result)
     }
 
+    /// The status and body of an `initialize` that may be refused.
+    pub async fn knock(&self) -> (u16, String) {
+        outcome(self.post(request("initialize", json!({})))).await
+    }
+
     pub fn admin_path(&self, action: &str) -> String {
         format!("/admin/sessions/{}/{action}", self.id)
     }

@@ -1,0 +1,87 @@
+//! Showing other people's text to a person: it must stay text, and never drive the terminal.
+
+use std::io::{self, Write};
+
+/// Longer cells push their own row out of line, and no other.
+const MAX_COLUMN_WIDTH: usize = 72;
+
+/// Controls, and the invisible marks that reorder or hide what is around them.
+fn is_unsafe(mark: char) -> bool {
+    mark.is_control()
+        || matches!(
+            mark,
+            '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}'
+        )
+        || matches!(mark, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}')
+}
+
+/// One line, with each unsafe character spelled as in JSON, so that JSON keeps its meaning.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for mark in text.chars() {
+        match is_unsafe(mark) {
+            true => shown.push_str(&format!("\\u{:04x}", u32::from(mark))),
+            false => shown.push(mark),
+        }
+    }
+    shown
+}
+
+/// A word that can be pasted into a shell.
+pub fn quoted(word: &str) -> String {
+    let word = printable(word);
+    shlex::try_quote(&word).unwrap_or_default().into_owned()
+}
+
+pub fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    for line in lines {
+        writeln!(stdout, "{}", printable(line.as_ref()))?;
+    }
+    Ok(())
+}
+
+/// Whether the reader has seen enough, as `head` does. That is no failure.
+pub fn reader_left(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::BrokenPipe
+}
+
+/// `1 receipt`, `2 receipts`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Rows as lines, in aligned columns.
+pub fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
+    let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell)));
+    let rows: Vec<_> = rows.collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        let widths = rows.iter().map(|row| row[column].chars().count());
+        let fitting = widths.filter(|width| *width <= MAX_COLUMN_WIDTH);
+        fitting.max().unwrap_or_default()
+    });
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths);
+        let line: String = cells
+            .map(|(cell, width)| format!("{cell:width$}  "))
+            .collect();
+        line.trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
+pub fn table<const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Vec<String> {
+    columns([headings.map(str::to_owned)].into_iter().chain(rows))
+}
+
+/// Names and their values, one pair a line.
+pub fn fields<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> Vec<String> {
+    columns(
+        pairs
+            .into_iter()
+            .map(|(name, value)| [name.to_owned(), value]),
+    )
+}
