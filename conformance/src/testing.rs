@@ -1,6 +1,6 @@
 //! What `tests/scenarios.rs` needs to make each scenario a test. Not a stable interface.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
@@ -22,6 +22,12 @@ pub fn scenario_names() -> Vec<&'static str> {
     let mut all: Vec<_> = scenarios::all().collect();
     all.sort_by_key(|scenario| !scenario.is_lengthy());
     all.iter().map(|scenario| scenario.name).collect()
+}
+
+/// The id of every requirement that some scenario checks.
+pub fn checked_requirements() -> BTreeSet<&'static str> {
+    let declared = scenarios::all().flat_map(|scenario| scenario.requirements);
+    declared.copied().collect()
 }
 
 /// Every embedded snapshot, as its scenario and its name.

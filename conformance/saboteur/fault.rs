@@ -1,0 +1,132 @@
+//! One way to be wrong: a name, and hooks into the launch and the traffic.
+
+use serde::Serialize;
+
+use crate::exchange::Exchange;
+use crate::launch::Launch;
+use crate::route::Route;
+
+type Condition = Box<dyn Fn(&Launch) -> bool + Send + Sync>;
+type LaunchHook = Box<dyn Fn(&mut Launch) + Send + Sync>;
+type Hook = Box<dyn Fn(&mut Exchange) + Send + Sync>;
+type Hooks = Vec<(Vec<Route>, Hook)>;
+
+#[derive(Default, Serialize)]
+pub struct Fault {
+    /// `REQUIREMENT/what_is_wrong`.
+    pub name: String,
+    scenarios: Option<&'static str>,
+    #[serde(skip)]
+    conditions: Vec<Condition>,
+    #[serde(skip)]
+    launch: Vec<LaunchHook>,
+    #[serde(skip)]
+    before: Hooks,
+    #[serde(skip)]
+    after: Hooks,
+}
+
+pub fn fault(name: impl Into<String>) -> Fault {
+    Fault {
+        name: name.into(),
+        ..Fault::default()
+    }
+}
+
+impl Fault {
+    /// Narrows the run to these scenarios, for a requirement that has very many.
+    pub fn within(mut self, glob: &'static str) -> Self {
+        self.scenarios = Some(glob);
+        self
+    }
+
+    /// Leaves every other launch alone.
+    pub fn when(mut self, condition: impl Fn(&Launch) -> bool + Send + Sync + 'static) -> Self {
+        self.conditions.push(Box::new(condition));
+        self
+    }
+
+    pub fn with(self, flag: &'static str) -> Self {
+        self.when(move |launch| launch.has(flag))
+    }
+
+    pub fn without(self, flag: &'static str) -> Self {
+        self.when(move |launch| !launch.has(flag))
+    }
+
+    pub fn after_a_restart(self) -> Self {
+        self.when(|launch| launch.is_restart)
+    }
+
+    pub fn launch(mut self, hook: impl Fn(&mut Launch) + Send + Sync + 'static) -> Self {
+        self.launch.push(Box::new(hook));
+        self
+    }
+
+    /// Changes a request, or answers it in the server's place.
+    pub fn before(
+        mut self,
+        routes: impl Into<Vec<Route>>,
+        hook: impl Fn(&mut Exchange) + Send + Sync + 'static,
+    ) -> Self {
+        self.before.push((routes.into(), Box::new(hook)));
+        self
+    }
+
+    /// Changes a reply. Of an event stream it sees only the status and the headers.
+    pub fn after(
+        mut self,
+        routes: impl Into<Vec<Route>>,
+        hook: impl Fn(&mut Exchange) + Send + Sync + 'static,
+    ) -> Self {
+        self.after.push((routes.into(), Box::new(hook)));
+        self
+    }
+
+    /// Changes a reply that has this status.
+    pub fn on(
+        self,
+        status: u16,
+        routes: impl Into<Vec<Route>>,
+        hook: impl Fn(&mut Exchange) + Send + Sync + 'static,
+    ) -> Self {
+        self.after(routes, move |exchange| {
+            if exchange.status == status {
+                hook(exchange);
+            }
+        })
+    }
+
+    pub fn ok(
+        self,
+        routes: impl Into<Vec<Route>>,
+        hook: impl Fn(&mut Exchange) + Send + Sync + 'static,
+    ) -> Self {
+        self.on(200, routes, hook)
+    }
+
+    pub fn applies_to(&self, launch: &Launch) -> bool {
+        self.conditions.iter().all(|holds| holds(launch))
+    }
+
+    pub fn change_launch(&self, launch: &mut Launch) {
+        self.launch.iter().for_each(|hook| hook(launch));
+    }
+
+    pub fn change_request(&self, exchange: &mut Exchange) {
+        run(&self.before, exchange);
+    }
+
+    pub fn change_reply(&self, exchange: &mut Exchange) {
+        run(&self.after, exchange);
+    }
+}
+
+fn run(hooks: &Hooks, exchange: &mut Exchange) {
+    for (routes, hook) in hooks {
+        if routes.contains(&exchange.route) {
+            // Hooks are plain functions, so that a fault stays a few lines. They may block.
+            tokio::task::block_in_place(|| hook(exchange));
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! LIFE.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use super::prelude::*;
+use super::session::recount;
+use crate::launch::timing_variable;
+
+const HOUR: i64 = 3_600_000;
+
+pub fn faults() -> Vec<Fault> {
+    let mut faults = vec![
+        fault("LIFE-1/the_state_before")
+            .ok(Drain, |x| x.swap("/lifecycle/state", "draining", "ready")),
+        fault("LIFE-1/a_deadline_in_seconds").ok(Drain, |x| {
+            x.number("/lifecycle/drainDeadlineAt", |millis| millis / 1000)
+        }),
+        fault("LIFE-1/twice_the_grace").launch(|l| l.edit_timing("DRAIN_GRACE", |grace| grace * 2)),
+        fault("LIFE-1/from_the_sessions_start").ok(Drain, |x| {
+            let time = |key: &str| x.json["lifecycle"][key].as_i64().unwrap_or_default();
+            let age = time("lastSeenAt") - time("createdAt");
+            x.number("/lifecycle/drainDeadlineAt", |deadline| deadline - age);
+        }),
+        fault("LIFE-1/a_second_drain_keeps_the_deadline")
+            .ok(Drain, |x| x.freeze("/lifecycle/drainDeadlineAt")),
+        fault("LIFE-2/among_the_ended").ok(Sessions, |x| {
+            move_sessions(x, "draining", "/activeSessions", "/terminalSessions")
+        }),
+        fault("LIFE-2/calls_still_work").on(409, Call, |x| x.answer_call("hi", false)),
+        fault("LIFE-2/a_410").on(409, Call, |x| x.status = 410),
+        fault("LIFE-3/closed").ok(Trust, |x| x.swap("/lifecycle/state", "deleted", "closed")),
+        fault("LIFE-3/resumable").ok(Trust, |x| x.set("/lifecycle/reconnect/resumable", true)),
+        fault("LIFE-3/resumable_in_the_list").ok(Sessions, |x| {
+            x.set("/*/*/lifecycle/reconnect/resumable", true)
+        }),
+        fault("LIFE-3/a_404").on(410, Call, |x| x.status = 404),
+        fault("LIFE-3/early")
+            .launch(|l| l.edit_timing("DRAIN_GRACE", |grace| grace / 4))
+            .ok([Drain, Trust], |x| {
+                let hidden = x.launch().timing("DRAIN_GRACE").unwrap_or_default() * 3 / 4;
+                x.number("/lifecycle/drainDeadlineAt", |deadline| deadline + hidden);
+            }),
+        fault("LIFE-4/resumed")
+            .after_a_restart()
+            .on(410, Call, |x| x.answer_call("hi", false)),
+        fault("LIFE-4/still_draining")
+            .after_a_restart()
+            .on(410, Call, |x| x.status = 409),
+        fault("LIFE-5/a_200").on(204, Delete, |x| x.status = 200),
+        fault("LIFE-5/it_only_drains").before(Delete, |x| instead(x, Drain)),
+        fault("LIFE-5/it_closes").before(Delete, |x| instead(x, Shutdown)),
+        fault("LIFE-5/not_while_draining").before(Delete, |x| {
+            if x.state() == "draining" {
+                x.answer(204, "");
+            }
+        }),
+        fault("LIFE-6/it_only_drains")
+            .before(Shutdown, |x| x.divert(Drain))
+            .ok(Shutdown, |x| {
+                x.rename("/draining", "shutdown");
+                x.set("/lifecycle/state", "closed");
+            }),
+        fault("LIFE-6/not_while_draining").before(Shutdown, |x| {
+            if x.state() == "draining" {
+                x.divert(Drain);
+            }
+        }),
+        fault("LIFE-6/a_404").on(410, Call, |x| x.status = 404),
+        fault("LIFE-6/every_session").ok(Shutdown, |x| {
+            for session in elements(&x.ask(Sessions)["activeSessions"]) {
+                x.ask_about(Shutdown, text(&session["sessionId"]));
+            }
+        }),
+        fault("LIFE-7/closed_stays_active").ok(Sessions, |x| {
+            move_sessions(x, "closed", "/terminalSessions", "/activeSessions")
+        }),
+        fault("LIFE-7/health_misses_one").ok(Health, |x| x.swap("/sessions/terminalCount", 3, 2)),
+        fault("LIFE-8/no_reaper").launch(|l| {
+            drop(
+                l.env
+                    .insert(timing_variable("REAPER_INTERVAL"), HOUR.to_string()),
+            )
+        }),
+        noticed_late("LIFE-8/expiry_waits_for_a_read", "expired"),
+        noticed_late("LIFE-8/deletion_waits_for_a_read", "deleted"),
+        fault("LIFE-10/kept_for_good").launch(|l| l.edit_timing("TOMBSTONE_RETENTION", |_| HOUR)),
+        fault("LIFE-10/purged_early")
+            .launch(|l| l.edit_timing("TOMBSTONE_RETENTION", |kept| kept / 4)),
+        fault("LIFE-10/a_410").on(404, Shutdown, |x| x.status = 410),
+        fault("LIFE-10/kept_after_a_restart")
+            .after_a_restart()
+            .launch(|l| l.edit_timing("TOMBSTONE_RETENTION", |_| HOUR)),
+        fault("LIFE-10/still_listed")
+            .after([Shutdown, Delete], |x| {
+                x.remember("ended", x.ask(Sessions)["terminalSessions"].take())
+            })
+            .ok(Sessions, |x| {
+                x.set("/terminalSessions", elements(&x.recall("ended")));
+                recount(x);
+            }),
+    ];
+    for route in [Health, Sessions, Trust, RevokeTrust, Drain, Shutdown] {
+        for (duty, states) in [
+            ("expire", &["ready"][..]),
+            ("delete", &["draining"]),
+            ("purge", &["closed", "deleted"]),
+        ] {
+            faults.push(does_not_sweep(route, duty, states));
+        }
+    }
+    faults
+}
+
+fn instead(x: &mut Exchange, route: Route) {
+    x.ask(route);
+    x.answer(204, "");
+}
+
+fn move_sessions(x: &mut Exchange, state: &str, from: &str, to: &str) {
+    let mut moved = Vec::new();
+    x.list(from, |all| {
+        moved.extend(all.extract_if(.., |each| each["lifecycle"]["state"] == state))
+    });
+    x.list(to, |all| all.append(&mut moved));
+    recount(x);
+}
+
+fn noticed_late(name: &str, state: &'static str) -> Fault {
+    fault(name).ok([Sessions, Trust], move |x| {
+        let now = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default();
+        for pointer in ["/lifecycle", "/terminalSessions/*/lifecycle"] {
+            x.each(pointer, |lifecycle| {
+                if lifecycle["state"] == state {
+                    lifecycle.set("/lastSeenAt", now.as_millis() as u64);
+                }
+            });
+        }
+    })
+}
+
+/// One route shows the sessions in these states as the previous request left them.
+fn does_not_sweep(route: Route, duty: &str, states: &'static [&'static str]) -> Fault {
+    let name = format!("{route:?}_does_not_{duty}").to_lowercase();
+    fault(format!("LIFE-9/{name}"))
+        .after(route, move |x| {
+            let (before, now) = (x.recall("sessions"), x.ask(Sessions));
+            for list in ["activeSessions", "terminalSessions"] {
+                for old in elements(&before[list]) {
+                    let same = |each: &Value| each["sessionId"] == old["sessionId"];
+                    if states.contains(&text(&old["lifecycle"]["state"]))
+                        && !elements(&now[list]).iter().any(same)
+                    {
+                        show_as_it_was(x, list, old);
+                    }
+                }
+            }
+        })
+        .after([&PAIRS[..], &MCP].concat(), |x| {
+            x.remember("sessions", x.ask(Sessions))
+        })
+}
+
+fn show_as_it_was(x: &mut Exchange, list: &str, old: &Value) {
+    let was_active = list == "activeSessions";
+    match x.route {
+        Health => {
+            x.number("/sessions/activeCount", |count| {
+                count + i64::from(was_active)
+            });
+            x.number("/sessions/terminalCount", |count| {
+                if was_active { count - 1 } else { count + 1 }
+            });
+        }
+        Sessions => {
+            x.list("/terminalSessions", |all| {
+                all.retain(|each| each["sessionId"] != old["sessionId"])
+            });
+            x.list(&format!("/{list}"), |all| all.push(old.clone()));
+            recount(x);
+        }
+        _ if old["sessionId"] != x.session() => {}
+        _ if !was_active => x.answer_json(200, old.clone()),
+        Drain => x.set("/lifecycle/state", "draining"),
+        Shutdown => x.set("/lifecycle/state", "closed"),
+        _ => x.set("/lifecycle", old["lifecycle"].clone()),
+    }
+}

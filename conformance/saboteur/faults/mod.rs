@@ -1,0 +1,46 @@
+//! The catalogue. Each fault is written from a requirement's text, and named after it.
+
+mod authority;
+mod format;
+mod gate;
+mod health;
+mod life;
+mod limit;
+mod receipt;
+mod revoke;
+mod route;
+mod session;
+mod start;
+
+use crate::fault::Fault;
+
+/// What every table uses.
+mod prelude {
+    pub use serde_json::{Value, json};
+
+    pub use crate::exchange::Exchange;
+    pub use crate::fault::{Fault, fault};
+    pub use crate::json::{Edit, elements, text};
+    pub use crate::route::Route::{self, *};
+    pub use crate::route::{LISTS, MCP, PAIRS};
+
+    /// Well formed, and nobody's.
+    pub const OTHER_KEY: &str = "8a88e3dd7409f195fd52db2d3cba5d72ca6709bf1d94121bf3748801b40f6f5c";
+}
+
+pub fn all() -> Vec<Fault> {
+    let tables = [
+        route::faults(),
+        gate::faults(),
+        start::faults(),
+        health::faults(),
+        authority::faults(),
+        receipt::faults(),
+        limit::faults(),
+        revoke::faults(),
+        session::faults(),
+        life::faults(),
+        format::faults(),
+    ];
+    tables.into_iter().flatten().collect()
+}

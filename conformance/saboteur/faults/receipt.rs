@@ -1,0 +1,233 @@
+//! RECEIPT.
+
+use super::prelude::*;
+
+const BOTH: [Route; 2] = [Tools, Children];
+
+pub fn faults() -> Vec<Fault> {
+    vec![
+        fault("RECEIPT-1/two_receipts")
+            .ok(Tools, |x| x.rows(|rows| rows.extend(rows.first().cloned()))),
+        fault("RECEIPT-1/another_backend").ok(Tools, |x| x.set("/backend", "memory")),
+        fault("RECEIPT-1/a_capital").ok(Tools, |x| {
+            x.swap("/receipts/*/decision/verdict", "allow", "Allow")
+        }),
+        fault("RECEIPT-1/a_tool_error_is_denied").ok(Tools, |x| {
+            x.each("/receipts/*", |receipt| {
+                if receipt["tool_name"] == "fail" {
+                    receipt.set("/decision/verdict", "deny");
+                }
+            })
+        }),
+        fault("RECEIPT-1/equal_calls_share_a_receipt").ok(Tools, |x| {
+            x.rows(|rows| {
+                rows.dedup_by_key(|row| [row["tool_name"].clone(), row["action"].clone()])
+            })
+        }),
+        fault("RECEIPT-2/none").ok(Children, |x| x.rows(Vec::clear)),
+        fault("RECEIPT-2/two").ok(Children, |x| {
+            x.rows(|rows| rows.extend(rows.first().cloned()))
+        }),
+        fault("RECEIPT-2/another_kind").ok(Children, |x| {
+            x.set("/receipts/*/operation_kind", "sampling")
+        }),
+        fault("RECEIPT-2/a_numeric_parent")
+            .ok(Children, |x| x.set("/receipts/*/parent_request_id", 2)),
+        ignores("RECEIPT-3/capability_id", Tools, "capability_id", Always),
+        ignores("RECEIPT-3/tool_server", Tools, "tool_server", Always),
+        ignores("RECEIPT-3/tool_name_alone", Tools, "tool_name", Alone),
+        ignores(
+            "RECEIPT-3/decision_with_others",
+            Tools,
+            "decision",
+            WithOthers,
+        ),
+        ignores(
+            "RECEIPT-3/tool_server_with_others",
+            Tools,
+            "tool_server",
+            WithOthers,
+        ),
+        either_filter("RECEIPT-3/or_for_and", Tools),
+        filters_after_the_limit("RECEIPT-3/the_limit_first", Tools),
+        fault("RECEIPT-3/a_prefix_matches").before(Tools, |x| {
+            if x.param("tool_name")
+                .is_some_and(|name| "echo".starts_with(&name))
+            {
+                x.set_param("tool_name", "echo");
+            }
+        }),
+        fault("RECEIPT-3/any_case").before(Tools, |x| {
+            if let Some(name) = x.param("tool_name") {
+                x.set_param("tool_name", name.to_lowercase());
+            }
+        }),
+        fault("RECEIPT-3/no_match_is_unfiltered").ok(Tools, |x| {
+            if x.json["count"] == 0 && x.param("capability_id").is_some() {
+                x.drop_param("capability_id");
+                x.resend();
+            }
+        }),
+        ignores("RECEIPT-4/session_id", Children, "session_id", Always),
+        ignores(
+            "RECEIPT-4/parent_request_id_alone",
+            Children,
+            "parent_request_id",
+            Alone,
+        ),
+        ignores(
+            "RECEIPT-4/request_id_with_others",
+            Children,
+            "request_id",
+            WithOthers,
+        ),
+        ignores(
+            "RECEIPT-4/operation_kind",
+            Children,
+            "operation_kind",
+            Always,
+        ),
+        ignores(
+            "RECEIPT-4/terminal_state_with_others",
+            Children,
+            "terminal_state",
+            WithOthers,
+        ),
+        either_filter("RECEIPT-4/or_for_and", Children),
+        filters_after_the_limit("RECEIPT-4/the_limit_first", Children),
+        fault("RECEIPT-4/terminal_state_finds_nothing").ok(Children, |x| {
+            if x.param("terminal_state").is_some() {
+                x.rows(Vec::clear);
+            }
+        }),
+        fault("RECEIPT-5/camel_case_filters").before(Tools, |x| {
+            if let Some(name) = x.param("toolName") {
+                x.set_param("tool_name", name);
+            }
+        }),
+        fault("RECEIPT-5/refused_on_children").before(Children, |x| {
+            if x.asked
+                .params()
+                .any(|(key, _)| key.contains(char::is_uppercase))
+            {
+                x.answer(400, "unknown field");
+            }
+        }),
+        fault("RECEIPT-6/oldest_first").ok(Children, |x| x.rows(|rows| rows.reverse())),
+        fault("RECEIPT-6/ties_oldest_first").ok(Tools, |x| {
+            x.rows(|rows| {
+                rows.reverse();
+                rows.sort_by_key(|row| std::cmp::Reverse(row["timestamp"].as_u64()));
+            })
+        }),
+        fault("RECEIPT-6/oldest_first_when_filtered").ok(Tools, |x| {
+            if filters(x).next().is_some() {
+                x.rows(|rows| rows.reverse());
+            }
+        }),
+        oldest_rows("RECEIPT-6/the_oldest_tool_rows", Tools),
+        oldest_rows("RECEIPT-6/the_oldest_child_rows", Children),
+        fault("RECEIPT-7/a_snake_case_filter").ok(Children, |x| {
+            x.rename("/filters/terminalState", "terminal_state")
+        }),
+        fault("RECEIPT-7/a_camel_case_receipt")
+            .ok(Tools, |x| x.rename("/receipts/*/tool_server", "toolServer")),
+        fault("RECEIPT-7/a_camel_case_hash").ok(Children, |x| {
+            x.rename("/receipts/*/outcome_hash", "outcomeHash")
+        }),
+        fault("RECEIPT-7/camel_case_deeper").ok(Tools, |x| {
+            x.rename("/receipts/*/action/parameter_hash", "parameterHash")
+        }),
+        loses_receipts("RECEIPT-8/a_shutdown_loses_one", Shutdown, Children),
+        loses_receipts("RECEIPT-8/a_delete_loses_one", Delete, Tools),
+        loses_receipts("RECEIPT-8/a_drain_loses_one", Drain, Tools),
+        fault("RECEIPT-8/a_restart_loses_all")
+            .after_a_restart()
+            .launch(|l| l.forget("--receipt-db")),
+        fault("RECEIPT-9/an_empty_list").on(409, Children, |x| {
+            x.answer_json(
+                200,
+                json!({"configured": false, "count": 0, "receipts": []}),
+            )
+        }),
+        fault("RECEIPT-9/a_500").on(409, Tools, |x| x.status = 500),
+        fault("RECEIPT-9/the_session_store_will_do")
+            .with("--session-db")
+            .on(409, BOTH, |x| x.status = 200),
+    ]
+}
+
+#[derive(Clone, Copy)]
+enum Company {
+    Always,
+    Alone,
+    WithOthers,
+}
+use Company::*;
+
+fn filters(x: &Exchange) -> impl Iterator<Item = String> {
+    let keys = x.asked.params().map(|(key, _)| key.into_owned());
+    keys.filter(|key| key != "limit")
+}
+
+/// Changes the rows, and leaves the envelope, with its echo of the filters, as it was.
+fn answer_with(x: &mut Exchange, found: &[Value]) {
+    x.rows(|rows| *rows = found.to_vec());
+}
+
+fn ignores(name: &str, list: Route, key: &'static str, company: Company) -> Fault {
+    fault(name).ok(list, move |x| {
+        let applies = match company {
+            Always => true,
+            Alone => filters(x).count() == 1,
+            WithOthers => filters(x).count() > 1,
+        };
+        if applies && x.param(key).is_some() {
+            let page = x.aside(|copy| copy.drop_param(key));
+            answer_with(x, elements(&page["receipts"]));
+        }
+    })
+}
+
+fn either_filter(name: &str, list: Route) -> Fault {
+    fault(name).ok(list, |x| {
+        let alone = |key: String| {
+            x.aside(|copy| copy.sent.query = format!("{key}={}", x.param(&key).unwrap_or_default()))
+        };
+        let pages: Vec<_> = filters(x).map(alone).collect();
+        if pages.len() > 1 {
+            let mut all = elements(&x.ask(x.route)["receipts"]).to_vec();
+            all.retain(|row| {
+                pages
+                    .iter()
+                    .any(|page| elements(&page["receipts"]).contains(row))
+            });
+            answer_with(x, &all);
+        }
+    })
+}
+
+fn filters_after_the_limit(name: &str, list: Route) -> Fault {
+    fault(name).ok(list, |x| {
+        let newest = x.aside(|copy| copy.sent.query = format!("limit={}", x.limit().unwrap_or(50)));
+        x.rows(|rows| rows.retain(|row| elements(&newest["receipts"]).contains(row)));
+    })
+}
+
+fn oldest_rows(name: &str, list: Route) -> Fault {
+    fault(name).ok(list, |x| {
+        let page = x.aside(|copy| copy.set_param("limit", 200));
+        let all = elements(&page["receipts"]);
+        answer_with(x, &all[all.len() - elements(&x.json["receipts"]).len()..]);
+    })
+}
+
+fn loses_receipts(name: &str, ending: Route, list: Route) -> Fault {
+    fault(name)
+        .after(ending, |x| x.remember("ended", true))
+        .ok(list, |x| {
+            if x.recall("ended") == true {
+                x.rows(|rows| drop(rows.pop()));
+            }
+        })
+}

@@ -1,0 +1,182 @@
+//! An edge that differs from the reference server wherever a correct one may. It must pass.
+
+use std::thread;
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use crate::exchange::Exchange;
+use crate::fault::{Fault, fault};
+use crate::json::Edit;
+use crate::launch::Launch;
+use crate::receipts::{sign_child_receipt, sign_tool_receipt};
+use crate::route::Route::*;
+use crate::route::{MCP, PAIRS};
+
+const SESSION_PREFIX: &str = "Session_";
+const PRIMING: &str = ": hello\r\n\r\nid: 0\r\nretry: 1000\r\ndata:\r\n\r\n";
+
+pub fn variant() -> Fault {
+    let everything = [&PAIRS[..], &MCP, &[Other]].concat();
+    fault("harmless")
+        .launch(start_differently)
+        .before(everything.clone(), translate_request_ids)
+        .after(everything.clone(), translate_reply_ids)
+        .ok(PAIRS, |x| add_keys(&mut x.json))
+        .ok(Health, |x| {
+            x.swap(
+                "/server/serverVersion",
+                env!("CARGO_PKG_VERSION"),
+                "7.0-rc1",
+            )
+        })
+        .ok(Sessions, |x| {
+            x.list("/activeSessions", |all| all.reverse());
+            x.list("/terminalSessions", |all| all.reverse());
+            x.set("/*/*/lifecycle/protocolVersion", Value::Null);
+            x.set("/terminalSessions/*/ownership/requestStreamActive", true);
+        })
+        .ok([Trust, RevokeTrust, Drain, Shutdown], |x| {
+            x.set("/lifecycle/protocolVersion", Value::Null)
+        })
+        .ok([Tools, Children], |x| x.remove("/receipts/*/metadata"))
+        .ok(Tools, |x| x.each("/receipts/*", sign_tool_receipt))
+        .ok(Children, |x| x.each("/receipts/*", sign_child_receipt))
+        .ok(Metrics, declare_other_metrics)
+        .on(422, Revoke, |x| x.answer(400, "that body will not do"))
+        .on(400, PAIRS, |x| x.answer(422, "that request will not do"))
+        .ok(PAIRS, write_json_differently)
+        .ok(MCP, reply_as_an_event_stream)
+        .after(everything, change_headers)
+}
+
+fn start_differently(launch: &mut Launch) {
+    println!("starting; the edge is not listening yet");
+    eprintln!("\x1b[33mWARN\x1b[0m error reporting is off; see http://127.0.0.1:9/mcp");
+    thread::sleep(Duration::from_millis(300));
+    launch.ready_on_stdout = true;
+    launch.reword = |line| format!("[edge] {line} (see the manual)");
+    launch.exit_code = |code| if code == 0 { 0 } else { 78 };
+    launch.linger = Duration::from_millis(100);
+}
+
+/// Its own inverse, so that an id which the suite makes up also comes back as it went in.
+fn swap_capability_prefix(text: &str) -> String {
+    let pieces: Vec<_> = text
+        .split("cap-")
+        .map(|piece| piece.replace("Grant_", "cap-"))
+        .collect();
+    pieces.join("Grant_")
+}
+
+/// A control plane would see the server's own ids.
+fn keeps_its_ids(x: &Exchange) -> bool {
+    x.launch().has("--control-url")
+}
+
+fn translate_request_ids(x: &mut Exchange) {
+    let session = x.session();
+    // Without its prefix, an id is one that this edge never issued.
+    let own = match session.strip_prefix(SESSION_PREFIX) {
+        Some(own) => own.to_owned(),
+        None => session.chars().rev().collect(),
+    };
+    if x.header("mcp-session-id").is_some() {
+        x.sent.set_header("mcp-session-id", &own);
+    } else if !session.is_empty() {
+        x.sent.path = x.sent.path.replace(&session, &own);
+    }
+    if !keeps_its_ids(x) && !MCP.contains(&x.route) {
+        x.sent.query = swap_capability_prefix(&x.sent.query);
+        x.sent.body = swap_capability_prefix(&String::from_utf8_lossy(&x.sent.body)).into();
+    }
+}
+
+fn translate_reply_ids(x: &mut Exchange) {
+    let prefixed = |id: &str| format!("{SESSION_PREFIX}{id}");
+    if let Some(Ok(id)) = x.reply_headers.get("mcp-session-id").map(|id| id.to_str()) {
+        x.set_reply_header("mcp-session-id", &prefixed(id));
+    }
+    if !keeps_its_ids(x) && !x.json.is_null() {
+        x.json = serde_json::from_str(&swap_capability_prefix(&x.text)).unwrap_or_default();
+    }
+    x.string("/sessionId", prefixed);
+    x.string("/*/*/sessionId", prefixed);
+}
+
+fn add_keys(value: &mut Value) {
+    match value {
+        Value::Array(list) => list.iter_mut().for_each(add_keys),
+        Value::Object(object) => {
+            // A usage row should have no other key, and `action` is the caller's own.
+            let open = object
+                .iter_mut()
+                .filter(|(key, _)| !["usages", "action"].contains(&key.as_str()));
+            open.for_each(|(_, value)| add_keys(value));
+            object.insert("vendor".into(), json!([1.5, null, "x"]));
+        }
+        _ => {}
+    }
+}
+
+fn declare_other_metrics(x: &mut Exchange) {
+    let types = x
+        .text
+        .lines()
+        .rev()
+        .filter(|line| line.starts_with("# TYPE"));
+    x.text = types.map(|line| format!("{line}\n\n")).collect();
+    x.text += "# A comment.\n# TYPE vendor_sessions gauge\n";
+    x.text += "vendor_sessions{state=\"a \\\"b\\\", c\",} 1e0 1700000000000\nuntyped NaN\n";
+}
+
+fn write_json_differently(x: &mut Exchange) {
+    if !x.json.is_null() {
+        x.text = backwards(&x.json.take()) + "\n";
+    }
+}
+
+fn backwards(value: &Value) -> String {
+    match value {
+        Value::Array(list) => {
+            let elements: Vec<_> = list.iter().map(backwards).collect();
+            format!("[ {} ]", elements.join(", "))
+        }
+        Value::Object(object) => {
+            let member = |(key, value)| format!("{}: {}", json!(key), backwards(value));
+            let members: Vec<_> = object.iter().rev().map(member).collect();
+            format!("{{\n{}\n}}", members.join(",\n"))
+        }
+        scalar => scalar.to_string(),
+    }
+}
+
+fn reply_as_an_event_stream(x: &mut Exchange) {
+    let note = json!({
+        "jsonrpc": "2.0", "method": "notifications/message",
+        "params": {"level": "debug", "data": "working"},
+    });
+    let rest = match x.stream.take() {
+        Some(stream) => stream,
+        None if x.json.is_null() => return,
+        None => format!("data: {note}\n\nevent: message\ndata: {}\n\n", x.json).into(),
+    };
+    let priming = stream::iter([Ok(Bytes::from(PRIMING))]);
+    x.stream = Some(Body::from_stream(priming.chain(rest.into_data_stream())));
+    x.set_reply_header("content-type", "text/event-stream");
+}
+
+fn change_headers(x: &mut Exchange) {
+    x.set_reply_header("server", "another/7.0");
+    x.set_reply_header("cache-control", "no-store");
+    let media_type = x.reply_headers.get("content-type");
+    match media_type.and_then(|media| media.to_str().ok()) {
+        Some("application/json") => {
+            x.set_reply_header("content-type", "application/json; charset=utf-8")
+        }
+        Some("text/plain; charset=utf-8") => x.set_reply_header("content-type", "text/plain"),
+        _ => {}
+    }
+}

@@ -1,0 +1,112 @@
+//! Carries each request to the real server and its reply back, through the fault's hooks.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use serde_json::Value;
+
+use crate::exchange::{Exchange, Request};
+use crate::fault::Fault;
+use crate::launch::Launch;
+
+pub struct Proxy {
+    /// The launch as the suite asked for it.
+    pub asked: Launch,
+    /// What opens the real server's admin routes.
+    pub admin_token: String,
+    /// What a fault keeps between requests.
+    pub memory: Mutex<HashMap<String, Value>>,
+    fault: Fault,
+    upstream: SocketAddr,
+    client: reqwest::Client,
+}
+
+impl Proxy {
+    pub fn router(
+        asked: Launch,
+        launched: &Launch,
+        fault: Fault,
+        upstream: SocketAddr,
+    ) -> Result<Router> {
+        // reqwest needs a provider even for plain HTTP.
+        #[expect(deprecated, reason = "the saboteur makes no TLS connection with it")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .tls_certs_only([])
+            .build()?;
+        let proxy = Self {
+            asked,
+            admin_token: launched.admin_token().to_owned(),
+            memory: Mutex::default(),
+            fault,
+            upstream,
+            client,
+        };
+        Ok(Router::new()
+            .fallback(carry)
+            .layer(DefaultBodyLimit::disable())
+            .with_state(Arc::new(proxy)))
+    }
+
+    pub async fn send(&self, request: &Request) -> reqwest::Result<reqwest::Response> {
+        let url = format!("http://{}{}", self.upstream, request.target());
+        self.client
+            .request(request.method.clone(), url)
+            .headers(end_to_end(request.headers.clone()))
+            .body(request.body.clone())
+            .send()
+            .await
+    }
+}
+
+async fn carry(
+    State(proxy): State<Arc<Proxy>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
+    let request = Request {
+        method,
+        path: uri.path().to_owned(),
+        query: uri.query().unwrap_or_default().to_owned(),
+        headers,
+        body,
+    };
+    let mut exchange = Exchange::new(proxy.clone(), request);
+    proxy.fault.change_request(&mut exchange);
+    if !exchange.is_answered() && exchange.forward().await.is_err() {
+        // The server dropped the connection. A body that fails does the same to the client.
+        let lost = futures_util::stream::iter([Err::<Bytes, _>("the server is gone")]);
+        return Body::from_stream(lost).into_response();
+    }
+    let received = exchange.json.clone();
+    proxy.fault.change_reply(&mut exchange);
+
+    let body = match exchange.stream {
+        Some(stream) => stream,
+        None if exchange.json == received || exchange.json.is_null() => exchange.text.into(),
+        None => exchange.json.to_string().into(),
+    };
+    let status = StatusCode::from_u16(exchange.status).expect("a fault sets a valid status");
+    let mut response = (status, body).into_response();
+    *response.headers_mut() = end_to_end(exchange.reply_headers);
+    response
+}
+
+fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
+    for name in [CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING] {
+        headers.remove(name);
+    }
+    headers
+}

@@ -1,0 +1,179 @@
+//! The proof that the suite can fail: each fault of the saboteur must fail its own requirement.
+
+mod support;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context as _, Result, ensure};
+use libtest_mimic::{Arguments, Trial};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+#[derive(Clone, Deserialize)]
+struct Fault {
+    name: String,
+    /// A glob that narrows the requirement's scenarios.
+    scenarios: Option<String>,
+}
+
+impl Fault {
+    /// `None` for a fault that another command's tests use, such as `explore/…`.
+    fn requirement(&self) -> Option<&str> {
+        let (prefix, _) = self.name.split_once('/')?;
+        prefix.starts_with(char::is_uppercase).then_some(prefix)
+    }
+}
+
+#[derive(Deserialize)]
+struct Requirement {
+    id: String,
+    level: String,
+    outcome: String,
+}
+
+struct Run {
+    exit_code: Option<i32>,
+    requirements: Vec<Requirement>,
+    report: Value,
+    output: String,
+}
+
+/// The scenarios have to be strengthened for these.
+const NOT_YET: &[&str] = &[
+    "START-5/an_empty_variable_is_unset",
+    "harmless_passes",
+    "LIFE-3/resumable_in_the_list",
+    "LIFE-3/early",
+    "LIFE-10/kept_after_a_restart",
+    "LIFE-10/still_listed",
+    "LIFE-9/sessions_does_not_delete",
+    "LIFE-9/shutdown_does_not_expire",
+    "GATE-1/public_without_stores",
+    "HEALTH-9/expired_is_not_counted",
+    "HEALTH-9/no_tombstones_after_a_restart",
+    "AUTHORITY-5/a_restart_forgets_it",
+    "GATE-11/one_pair_has_a_limit",
+    "BUDGET-1/a_restart_forgets",
+    "REVOKE-2/new_again_after_a_restart",
+    "REVOKE-6/not_after_the_trust_post",
+    "REVOKE-8/the_trust_read_forgets",
+    "REVOKE-8/the_budget_store_will_do",
+    "REVOKE-9/not_after_a_restart",
+    "SESSION-5/a_restart_loses_the_origin",
+    "SESSION-8/a_shutdown_closes_a_tombstone",
+    "SESSION-9/unknown_to_drain",
+    "SESSION-10/no_tombstones_after_a_restart",
+    "FORMAT-1/served_as_text",
+    "FORMAT-5/another_key_after_a_restart",
+];
+
+fn main() -> Result<()> {
+    let mut arguments = Arguments::from_args();
+    // Many faults are caught by a deadline, and only wait.
+    arguments.test_threads.get_or_insert(8);
+    let mut faults: Vec<Fault> = output_of(Command::new(saboteur()).arg("--list-faults"))?;
+    faults.retain(|fault| fault.requirement().is_some());
+    let longest_first = ["SLOW", "START", "LIMIT", "LIFE"];
+    faults.sort_by_key(|fault| !longest_first.iter().any(|id| fault.name.starts_with(id)));
+
+    let catalogue = faults.clone();
+    let mut trials = vec![
+        trial("no_fault_passes_strictly", || passes(None, &["--strict"])),
+        trial("harmless_passes", || passes(Some("harmless"), &[])),
+        trial("every_requirement_has_a_fault", move || covers(&catalogue)),
+    ];
+    for fault in faults {
+        trials.push(trial(&fault.name.clone(), move || is_caught(&fault)));
+    }
+    trials.retain(|trial| !NOT_YET.contains(&trial.name()));
+    libtest_mimic::run(&arguments, trials).exit()
+}
+
+fn trial(name: &str, test: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
+    Trial::test(name, || test().map_err(|error| format!("{error:#}").into()))
+}
+
+fn is_caught(fault: &Fault) -> Result<()> {
+    let id = fault.requirement().context("no requirement")?;
+    let mut selection = vec!["--requirement", id];
+    if let Some(glob) = &fault.scenarios {
+        selection.extend(["--scenario", glob]);
+    }
+    let run = judge(Some(&fault.name), &selection)?;
+    let requirement = run.requirements.iter().find(|each| each.id == id);
+    let Requirement { level, outcome, .. } = requirement.context("the report lacks it")?;
+    let expected = match level.as_str() {
+        "SHOULD" => ("warned", Some(0)),
+        _ => ("failed", Some(1)),
+    };
+    ensure!(
+        (outcome.as_str(), run.exit_code) == expected,
+        "the fault survived: {id} is {outcome}\n{}",
+        run.output
+    );
+    ensure!(
+        !run.report.to_string().contains("the saboteur"),
+        "the saboteur itself broke down\n{}",
+        run.output
+    );
+    Ok(())
+}
+
+/// Not even a warning is allowed.
+fn passes(fault: Option<&str>, flags: &[&str]) -> Result<()> {
+    let run = judge(fault, &[flags, &["--patience", "4"]].concat())?;
+    let is_fine = |each: &Requirement| ["passed", "inner", "not_run"].contains(&&*each.outcome);
+    ensure!(
+        run.exit_code == Some(0) && run.requirements.iter().all(is_fine),
+        "{}",
+        run.output
+    );
+    Ok(())
+}
+
+fn covers(faults: &[Fault]) -> Result<()> {
+    let names: BTreeSet<_> = faults.iter().map(|fault| &fault.name).collect();
+    ensure!(names.len() == faults.len(), "two faults share a name");
+    let covered: BTreeSet<_> = faults.iter().filter_map(Fault::requirement).collect();
+    let mut bare = chio_conformance::testing::checked_requirements();
+    bare.retain(|id| !covered.contains(id));
+    bare.retain(|id| !id.starts_with("OAUTH") && !id.starts_with("FORWARD"));
+    ensure!(
+        bare.is_empty(),
+        "no fault shows that these can fail: {bare:?}"
+    );
+    Ok(())
+}
+
+fn judge(fault: Option<&str>, flags: &[&str]) -> Result<Run> {
+    let report = tempfile::NamedTempFile::new()?;
+    let output = Command::new(support::suite())
+        .args(["run", "--pass-env", "SABOTEUR_FAULT", "--server"])
+        .arg(saboteur())
+        .arg("--json")
+        .arg(report.path())
+        .args(flags)
+        .env_remove("SABOTEUR_FAULT")
+        .envs(fault.map(|name| ("SABOTEUR_FAULT", name)))
+        .output()?;
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    let report: Value = serde_json::from_slice(&std::fs::read(report.path())?)
+        .with_context(|| format!("no report\n{printed}"))?;
+    Ok(Run {
+        exit_code: output.status.code(),
+        requirements: Vec::deserialize(&report["requirements"])?,
+        report,
+        output: printed,
+    })
+}
+
+fn saboteur() -> PathBuf {
+    support::server().with_file_name("examples/saboteur")
+}
+
+fn output_of<T: DeserializeOwned>(command: &mut Command) -> Result<T> {
+    Ok(serde_json::from_slice(&command.output()?.stdout)?)
+}
