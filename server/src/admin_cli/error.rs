@@ -97,6 +97,7 @@ fn next_step(status: StatusCode, text: &str) -> &'static str {
             "CHIO_ADMIN_TOKEN holds the read token; set it to the edge's admin token"
         }
         404 if text.contains("unknown MCP session") => "`chio admin sessions` lists the known ones",
+        404 => "check CHIO_ADMIN_URL: it is the edge's --admin-listen address, if it has one",
         409 if text.contains("--control-token") => "restart the edge with CHIO_CONTROL_TOKEN set",
         409 if text.contains("chio trust serve") => "use that as the control plane",
         409 => "nothing was changed: there is no store for this; restart with --state-dir DIR",

@@ -206,6 +206,32 @@ async fn it_ends_at_the_receipt_that_was_last_at_its_start() {
 }
 
 #[tokio::test]
+async fn progress_goes_to_a_terminal_and_not_into_the_export() {
+    let shell = paging(async || page(&[3])).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    // `script` lends it a terminal.
+    let mut command = std::process::Command::new("script");
+    command.args([
+        "-qec",
+        r#""$CHIO" admin receipts export > "$FILE""#,
+        "/dev/null",
+    ]);
+    command.env_clear().stdin(Stdio::null());
+    command.envs(
+        shell
+            .command("")
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
+    command
+        .env("CHIO", env!("CARGO_BIN_EXE_chio"))
+        .env("FILE", file.path());
+    command.env("TERM", "xterm");
+    assert_contains(&Ran::of(command).await.succeeded().stdout, "receipt 2 of 3");
+    assert_eq!(std::fs::read_to_string(file).unwrap(), "1\n2\n3\n");
+}
+
+#[tokio::test]
 async fn an_export_that_is_cut_short_says_where_to_resume() {
     let failing = paging(async || (StatusCode::INTERNAL_SERVER_ERROR, "disk".to_owned())).await;
     let repeating = paging(async || page(&[1, 2])).await;

@@ -3,6 +3,7 @@
 mod access;
 mod blocks;
 mod commands;
+mod deployment;
 mod drain;
 mod export;
 mod failures;
