@@ -3,8 +3,11 @@
 //! The interface is the `chio-conformance` command and its reports. This library exists so that
 //! the project's own tests can run single scenarios, and promises nothing beyond [`main`].
 
+mod baseline;
+mod changes;
 mod cli;
 mod explore;
+mod files;
 mod formats;
 mod harness;
 mod mock_child;
@@ -17,5 +20,6 @@ mod smoke;
 mod snapshot;
 #[doc(hidden)]
 pub mod testing;
+mod upgrade;
 
 pub use cli::main;

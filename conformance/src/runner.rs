@@ -81,19 +81,36 @@ pub fn run_one(
     scenario: &Scenario,
     interrupt: &CancellationToken,
 ) -> Result<ScenarioReport> {
+    play(
+        stage,
+        scenario.name,
+        scenario.requirements,
+        interrupt,
+        async |cx| (scenario.run)(cx).await,
+    )
+}
+
+/// Runs `script` as a scenario: with a context of its own, a deadline, and nothing left behind.
+pub fn play(
+    stage: &Arc<Stage>,
+    name: &str,
+    declared: &'static [&'static str],
+    interrupt: &CancellationToken,
+    script: impl AsyncFnOnce(&Context) -> Result<()>,
+) -> Result<ScenarioReport> {
     let started = Instant::now();
-    let cx = Context::new(stage, scenario.name, scenario.requirements);
+    let cx = Context::new(stage, name, declared);
     let mut report = runtime()?.block_on(async {
         let deadline = cx.scaled(SCENARIO_DEADLINE);
-        let play = async {
-            (scenario.run)(&cx).await?;
+        let whole = async {
+            script(&cx).await?;
             cx.confirm_edges_alive().await
         };
         let stopped = tokio::select! {
             biased;
             () = interrupt.cancelled() => Some(INTERRUPTED.to_owned()),
             () = tokio::time::sleep(deadline) => Some(format!("the scenario did not end within {deadline:.0?}")),
-            ending = AssertUnwindSafe(play).catch_unwind() => match ending {
+            ending = AssertUnwindSafe(whole).catch_unwind() => match ending {
                 Ok(result) => result.err().map(|error| format!("{error:#}")),
                 Err(_) => {
                     cx.suite_fault("the scenario panicked".to_owned());

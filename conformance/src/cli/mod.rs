@@ -1,10 +1,12 @@
 //! The command line. Each subcommand returns its exit code; an error is exit 2, no verdict.
 
 mod catalogue;
+mod diff;
 mod explore;
 mod run;
 mod server;
 mod smoke;
+mod upgrade;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -31,6 +33,10 @@ enum Command {
     Explore(explore::Options),
     /// Check a live edge, with reads alone
     Smoke(smoke::Options),
+    /// Show what changed in behaviour between two JSON reports
+    Diff(diff::Options),
+    /// Check that a server starts on an earlier one's state, with everything still there
+    Upgrade(upgrade::Options),
     /// List the requirements and the scenarios
     List(catalogue::ListOptions),
     /// Show one requirement, its scenarios and their snapshots
@@ -49,6 +55,8 @@ pub fn main() -> ExitCode {
         Command::Run(options) => run::run(*options),
         Command::Explore(options) => explore::run(&options),
         Command::Smoke(options) => smoke::run(&options),
+        Command::Diff(options) => diff::run(&options),
+        Command::Upgrade(options) => upgrade::run(&options),
         Command::List(options) => catalogue::list(&options).map(|()| 0),
         Command::Explain { id } => catalogue::explain(&id).map(|()| 0),
         Command::MockChild(options) => mock_child::serve(&options).map(|()| 0),

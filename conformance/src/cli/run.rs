@@ -1,17 +1,18 @@
 //! `chio-conformance run`.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::thread::available_parallelism;
 use std::time::Instant;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 
 use super::print;
 use super::server::{ServerOptions, quoted};
+use crate::baseline::Baseline;
 use crate::harness::{Settings, Stage};
 use crate::report::terminal::{self, Progress};
-use crate::report::{Invocation, Report};
+use crate::report::{Invocation, Report, Verdict, html, junit, markdown};
 use crate::runner;
 use crate::selection::Selection;
 
@@ -24,17 +25,47 @@ pub struct Options {
     /// Fail on a missed SHOULD, and on a key that a snapshot lacks
     #[arg(long)]
     strict: bool,
+    /// Expect the misses that this file lists
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// Write a baseline of this run's misses, keeping the reasons in --baseline
+    #[arg(long, value_name = "FILE")]
+    write_baseline: Option<PathBuf>,
     /// Scenarios to run at once [default: two for each core, up to 16]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     jobs: Option<u16>,
-    /// Write the report as JSON
+    /// Write the report as JSON, which `diff` reads
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+    /// Write the report as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Write the report as one self-contained page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Write the report as Markdown, for a job summary
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
 }
+
+type Render = fn(&Report) -> Result<String>;
 
 pub fn run(options: Options) -> Result<u8> {
     let selection = options.selection.clone().resolved()?;
     let scenarios = selection.scenarios_to_run()?;
+    let baseline = options
+        .baseline
+        .as_deref()
+        .map(Baseline::read)
+        .transpose()?
+        .unwrap_or_default();
+    for path in options
+        .reports()
+        .map(|(path, _)| path)
+        .chain(&options.write_baseline)
+    {
+        prepare_to_write(path)?;
+    }
     let settings = Settings {
         strict: options.strict,
         ..options.server.settings()?
@@ -49,20 +80,58 @@ pub fn run(options: Options) -> Result<u8> {
     let started = Instant::now();
     let progress = Progress::new(scenarios.len());
     let run = runner::run_all(&Stage::new(settings)?, &scenarios, options.jobs(), |each| {
-        progress.finished(each)
+        progress.finished(each, &invocation.selection);
     })?;
     progress.clear();
-    let report = Report::new(invocation, run, started.elapsed().as_millis() as u64);
+    let mut report = Report::new(invocation, run, started.elapsed().as_millis() as u64);
+    baseline.apply(&mut report);
 
-    print(&terminal::render(&report))?;
-    if let Some(path) = &options.json {
-        fs::write(path, serde_json::to_string_pretty(&report)?)
-            .with_context(|| format!("cannot write {}", path.display()))?;
+    // One output that cannot be written must not cost the others.
+    let mut results = vec![print(&terminal::render(&report))];
+    results.extend(
+        options
+            .reports()
+            .map(|(path, render)| write(path, &render(&report)?)),
+    );
+    if let Some(path) = &options.write_baseline {
+        ensure!(
+            report.verdict != Verdict::None,
+            "a run without a verdict makes no baseline"
+        );
+        results.push(write(path, &Baseline::of(&report, &baseline).to_yaml()?));
     }
+    results.into_iter().collect::<Result<()>>()?;
     Ok(report.verdict.exit_code())
 }
 
+/// Finds a mistyped path before the run, not after it.
+fn prepare_to_write(path: &Path) -> Result<()> {
+    ensure!(
+        !path.is_dir(),
+        "cannot write {}: it is a folder",
+        path.display()
+    );
+    fs::create_dir_all(path.parent().unwrap_or(path))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn write(path: &Path, text: &str) -> Result<()> {
+    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+}
+
 impl Options {
+    fn reports(&self) -> impl Iterator<Item = (&PathBuf, Render)> {
+        let json: Render = |report| Ok(serde_json::to_string_pretty(report)? + "\n");
+        [
+            (&self.json, json),
+            (&self.junit, junit::render),
+            (&self.html, html::render),
+            (&self.markdown, markdown::render),
+        ]
+        .into_iter()
+        .filter_map(|(path, render)| Some((path.as_ref()?, render)))
+    }
+
     /// Scenarios mostly wait, so there are more of them than cores.
     fn jobs(&self) -> usize {
         let cores = available_parallelism().map_or(1, usize::from);

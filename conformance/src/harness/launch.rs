@@ -156,6 +156,12 @@ impl Launch {
         launch
     }
 
+    /// Launches another executable than the one under test.
+    pub fn server(mut self, server: &Path) -> Self {
+        server.clone_into(&mut self.server);
+        self
+    }
+
     pub fn switch(mut self, name: &'static str) -> Self {
         self.flags.push((name, None));
         self

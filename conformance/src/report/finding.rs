@@ -1,6 +1,7 @@
 //! One unmet requirement with its evidence: what every kind of report shows of it.
 
-use super::{Blockage, Failure, Judged, Outcome, Report, ScenarioReport};
+use super::terminal::one_line;
+use super::{Blockage, Failure, Judged, Outcome, Report, ScenarioReport, shorten};
 use crate::requirements;
 
 pub struct Finding<'a> {
@@ -10,6 +11,23 @@ pub struct Finding<'a> {
     pub blockages: Vec<(&'a ScenarioReport, &'a Blockage)>,
     /// The command that repeats just this.
     pub rerun: String,
+}
+
+impl Finding<'_> {
+    /// Its first failure or blockage, in one line.
+    pub fn summary(&self) -> String {
+        let failed = self.failures.first().map(|(_, failure)| {
+            format!(
+                "{}: {}: expected {}, got {}",
+                failure.subject,
+                failure.about(),
+                failure.expected,
+                failure.actual
+            )
+        });
+        let line = failed.or_else(|| Some(self.blockages.first()?.1.reason.clone()));
+        shorten(&one_line(&line.unwrap_or_default()), 200)
+    }
 }
 
 impl Report {

@@ -1,6 +1,9 @@
 //! What a run found. These types are the JSON report; the other modules render them.
 
 mod finding;
+pub mod html;
+pub mod junit;
+pub mod markdown;
 pub mod terminal;
 
 use std::collections::BTreeMap;

@@ -9,6 +9,7 @@ use super::{
     Exchange, Failure, Finding, Outcome, Report, ScenarioReport, Verdict, printable, shorten,
     tally, worst,
 };
+use crate::selection::Selection;
 
 /// Further failures of a requirement are counted, and left to the report files.
 const FAILURES_SHOWN: usize = 6;
@@ -23,14 +24,22 @@ impl Progress {
         Self(ProgressBar::new(scenarios as u64).with_style(look.expect("the template is valid")))
     }
 
-    pub fn finished(&self, scenario: &ScenarioReport) {
+    pub fn finished(&self, scenario: &ScenarioReport, selection: &Selection) {
         self.0.set_message(scenario.name.clone());
         self.0.inc(1);
         if self.0.is_hidden() {
-            let word = match (scenario.failures.is_empty(), scenario.blocked.is_empty()) {
-                (true, true) => "ok",
-                (true, false) => "blocked",
-                (false, _) => "missed",
+            let missed = scenario
+                .failures
+                .iter()
+                .any(|each| selection.judges(&each.requirement));
+            let blocked = scenario
+                .blocked
+                .iter()
+                .any(|each| selection.judges(&each.requirement));
+            let word = match (missed, blocked) {
+                (true, _) => "missed",
+                (false, true) => "blocked",
+                (false, false) => "ok",
             };
             eprintln!("{word:<8}{} ({} ms)", scenario.name, scenario.millis);
         }

@@ -1,0 +1,85 @@
+//! JUnit XML: a test suite for each section, and a test case for each requirement.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+
+use super::{Finding, Judged, Outcome, Report, terminal};
+
+pub fn render(report: &Report) -> Result<String> {
+    let findings = report.findings();
+    let mut junit = quick_junit::Report::new("chio-conformance");
+    junit.set_time(Duration::from_millis(report.millis));
+
+    let mut suites = Vec::new();
+    for (section, members) in report.sections() {
+        let finding = |judged: &Judged| {
+            findings
+                .iter()
+                .find(|finding| finding.judged.id == judged.id)
+        };
+        suites.push((
+            section.name.as_str(),
+            members
+                .iter()
+                .map(|judged| case(judged, finding(judged)))
+                .collect(),
+        ));
+    }
+    // Without these, a viewer would show green for a run that did not exit with 0.
+    let problems = [
+        ("verdict", &report.errors),
+        ("baseline", &report.baseline_problems),
+    ];
+    let problems = problems
+        .into_iter()
+        .filter(|(_, problems)| !problems.is_empty())
+        .map(|(name, problems)| {
+            let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
+            status.set_message(problems.join("; "));
+            TestCase::new(name, status)
+        });
+    suites.push(("run", problems.collect::<Vec<_>>()));
+
+    for (name, mut cases) in suites.into_iter().filter(|(_, cases)| !cases.is_empty()) {
+        let mut suite = TestSuite::new(name);
+        suite.add_properties([
+            ("suite_version", report.suite.version.as_str()),
+            ("snapshots_digest", &report.suite.snapshots_digest),
+            ("selection", &report.selection.to_string()),
+            ("strict", &report.strict.to_string()),
+        ]);
+        for case in &mut cases {
+            case.set_classname(name);
+        }
+        suite.add_test_cases(cases);
+        junit.add_test_suite(suite);
+    }
+    Ok(junit.to_string()?)
+}
+
+fn case(judged: &Judged, finding: Option<&Finding<'_>>) -> TestCase {
+    let mut status = match judged.outcome {
+        Outcome::Passed | Outcome::Warned => TestCaseStatus::success(),
+        Outcome::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
+        Outcome::Blocked => TestCaseStatus::non_success(NonSuccessKind::Error),
+        Outcome::ExpectedFailure | Outcome::NotRun | Outcome::Inner => TestCaseStatus::skipped(),
+    };
+    let detail = judged
+        .reason
+        .clone()
+        .or_else(|| finding.map(Finding::summary));
+    status.set_message(detail.map_or(judged.outcome.to_string(), |detail| {
+        format!("{}: {detail}", judged.outcome)
+    }));
+    let explanation = finding.map(terminal::explain);
+    if let Some(explanation) = &explanation {
+        status.set_description(explanation);
+    }
+    let mut case = TestCase::new(&judged.id, status);
+    if let (Outcome::Warned, Some(explanation)) = (judged.outcome, explanation) {
+        case.set_system_out(format!("warned: {explanation}"));
+    }
+    case
+}

@@ -1,0 +1,88 @@
+//! Markdown for a CI job's summary. Whatever a server or a user wrote stands inside a code fence.
+
+use std::fmt::Write;
+
+use anyhow::Result;
+
+use super::{Outcome, Report, printable, shorten, tally, terminal, worst};
+
+/// With every requirement failing, the page still fits GitHub's limit of 1 MiB.
+const LONGEST_FINDING: usize = 6000;
+
+pub fn render(report: &Report) -> Result<String> {
+    let mut page = format!(
+        "## Chio conformance: {}\n\n{}.\n\n",
+        report.headline(),
+        tally(&report.requirements)
+    );
+    let problems = report
+        .errors
+        .iter()
+        .map(|error| format!("error: {error}\n"));
+    let problems: String = problems
+        .chain(
+            report
+                .baseline_problems
+                .iter()
+                .map(|each| format!("baseline: {each}\n")),
+        )
+        .collect();
+    page += &fenced(&format!("{problems}{}", report.provenance()));
+
+    writeln!(
+        page,
+        "\n| Section | Verdict | Requirements |\n| --- | --- | --- |"
+    )?;
+    for (section, members) in report.sections() {
+        let outcome = worst(&members);
+        let emphasis = if outcome.falls_short() { "**" } else { "" };
+        writeln!(
+            page,
+            "| {} | {emphasis}{outcome}{emphasis} | {} |",
+            section.name,
+            tally(members)
+        )?;
+    }
+
+    for finding in report.findings() {
+        let judged = finding.judged;
+        let open = if judged.outcome == Outcome::Failed {
+            " open"
+        } else {
+            ""
+        };
+        let reason = judged
+            .reason
+            .as_ref()
+            .map_or(String::new(), |reason| format!("baseline: {reason}\n\n"));
+        let explanation = shorten(
+            &format!("{reason}{}", terminal::explain(&finding)),
+            LONGEST_FINDING,
+        );
+        writeln!(
+            page,
+            "\n<details{open}><summary>{} ({}): {}</summary>\n",
+            judged.id, judged.level, judged.outcome
+        )?;
+        writeln!(page, "{}\n</details>", fenced(&explanation))?;
+    }
+    Ok(page)
+}
+
+fn fenced(text: &str) -> String {
+    let longest_run = text
+        .split(|character| character != '`')
+        .map(str::len)
+        .max()
+        .unwrap_or(0);
+    let fence = "`".repeat(longest_run.max(2) + 1);
+    format!("{fence}text\n{}\n{fence}\n", printable(text))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_text_can_close_its_fence() {
+        assert_eq!(super::fenced("```\n<b>"), "````text\n```\n<b>\n````\n");
+    }
+}
