@@ -6,6 +6,7 @@ mod gate;
 mod health;
 mod life;
 mod limit;
+mod oauth;
 mod receipt;
 mod revoke;
 mod route;
@@ -40,6 +41,7 @@ pub fn all() -> Vec<Fault> {
         revoke::faults(),
         session::faults(),
         life::faults(),
+        oauth::faults(),
         format::faults(),
     ];
     tables.into_iter().flatten().collect()

@@ -103,7 +103,10 @@ async fn only_the_challenge_of_mcp_points_to_metadata(cx: &Context) -> Result<()
         }
 
         let ping = json!({"jsonrpc": "2.0", "id": 1, "method": "ping"});
+        let newcomer = deployment.edge.mcp_client().request(Method::POST);
+        let initialize = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {}});
         let to_mcp = [
+            newcomer.body(initialize).remark("initialize"),
             session.request(Method::POST).body(ping),
             session.request(Method::GET),
             session.request(Method::DELETE),
@@ -181,6 +184,8 @@ async fn only_the_two_identity_objects_are_camel_case(cx: &Context) -> Result<()
         check_method_on_every_route(cx, &deployment, &session, "ready").await?;
         session.read(Pair::Shutdown).await?;
         check_method_on_every_route(cx, &deployment, &session, "closed").await?;
+        let session = session.on(&deployment.edge.restart().await?);
+        check_method_on_every_route(cx, &deployment, &session, "stored").await?;
     }
     Ok(())
 }
