@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::Duration;
 
-use deadpool_postgres::{Manager, Object, Pool};
+use deadpool_postgres::{Hook, HookError, Manager, Object, Pool};
 use futures_util::future::{join_all, join3};
 use rustls::crypto::CryptoProvider;
 use rustls::{ClientConfig, RootCertStore};
@@ -22,6 +22,9 @@ const CONNECTIONS: usize = 16;
 /// Shorter than an edge's wait for the plane, so that the edge hears the cause.
 const DEADLINE: Duration = Duration::from_secs(3);
 const SETUP_DEADLINE: Duration = Duration::from_secs(20);
+/// Every statement reads a few rows by one index. A plan made while a table was small must use it too.
+const SETTINGS: &str = "SET enable_seqscan = off; SET enable_bitmapscan = off;
+    SET jit = off; SET max_parallel_workers_per_gather = 0";
 /// The first half of every advisory lock's key.
 const LOCK_SPACE: i32 = i32::from_be_bytes(*b"Chio");
 
@@ -110,8 +113,18 @@ fn pool(url: &Secret) -> Result<Pool, Fault> {
         SslMode::Disable => Manager::new(config, NoTls),
         _ => Manager::new(config, verifying_tls()?),
     };
-    let pool = Pool::builder(manager).max_size(CONNECTIONS).build();
-    pool.map_err(|error| describe(&error))
+    let configure = Hook::async_fn(|client, _| {
+        Box::pin(async {
+            client
+                .batch_execute(SETTINGS)
+                .await
+                .map_err(HookError::Backend)
+        })
+    });
+    let pool = Pool::builder(manager)
+        .max_size(CONNECTIONS)
+        .post_create(configure);
+    pool.build().map_err(|error| describe(&error))
 }
 
 /// It trusts the system's roots, or those of `SSL_CERT_FILE`.

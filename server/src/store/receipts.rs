@@ -1,8 +1,8 @@
 //! Numbered receipts, and finding them in a time that does not grow with their count.
 //!
 //! `*_receipts` has no index to update, so a call's commit writes few pages. Every 64th receipt
-//! copies the filter columns of the newest rows to `*_index`, which has one for each. A query
-//! reads that, and scans the short tail.
+//! copies the filter columns of the newest rows to `*_index`, which has one for each, and notes
+//! in `*_indexed` how far it got. A query reads the index, and scans the short tail.
 //!
 //! Times can arrive out of order, so two tables turn a time into a bound on numbers: `*_since`
 //! has the first batch to reach each time, and `*_until` the last batch to hold one as early.
@@ -60,7 +60,7 @@ pub(super) struct Table {
     head: String,
     insert: String,
     insert_once: String,
-    catch_up: [String; 4],
+    catch_up: [String; 5],
 }
 
 impl Table {
@@ -83,6 +83,7 @@ impl Table {
             insert: insert("?10"),
             insert_once: insert(&next) + " ON CONFLICT (id) DO NOTHING RETURNING number",
             catch_up: [
+                format!("INSERT INTO {prefix}_index SELECT number, at, {facets} {tail}"),
                 format!(
                     "INSERT INTO {prefix}_since SELECT MAX(at), MIN(number) {tail}
                      HAVING MAX(at) > (SELECT COALESCE(MAX(at), -1) FROM {prefix}_since)"
@@ -91,7 +92,9 @@ impl Table {
                 format!(
                     "INSERT INTO {prefix}_until SELECT MIN(at), MAX(number) {tail} HAVING COUNT(*) > 0"
                 ),
-                format!("INSERT INTO {prefix}_index SELECT number, at, {facets} {tail}"),
+                format!(
+                    "UPDATE {prefix}_indexed SET number = (SELECT MAX(number) FROM {prefix}_receipts)"
+                ),
             ],
         }
     }
@@ -116,7 +119,7 @@ impl Table {
 }
 
 fn unindexed(prefix: &str) -> String {
-    format!("number > (SELECT COALESCE(MAX(number), 0) FROM {prefix}_index)")
+    format!("number > (SELECT MAX(number) FROM {prefix}_indexed)")
 }
 
 fn with_receipt(text: &'static str, receipt: Signed) -> Sql {
@@ -196,6 +199,7 @@ impl Selection {
         let mut facets: Vec<_> = self.facets.iter().collect();
         facets.retain(|(facet, _)| kind.facets().contains(facet));
         facets.sort();
+        let faceted = !facets.is_empty();
         for (rank, (facet, value)) in facets.into_iter().enumerate() {
             // Only the most selective filter may use its index.
             let disguise = if rank == 0 { "" } else { " || ''" };
@@ -218,12 +222,14 @@ impl Selection {
             Order::Newest => "ORDER BY number DESC LIMIT ?2",
             Order::Oldest => "ORDER BY number LIMIT ?2",
         };
+        // Each part has one index that can serve it and nothing is joined, so no planner can go astray.
+        let source = if faceted { "index" } else { "receipts" };
         let text = format!(
-            "SELECT number, receipt FROM {prefix}_receipts WHERE number IN (
+            "SELECT number, (SELECT receipt FROM {prefix}_receipts AS kept WHERE kept.number = page.number) FROM (
                 SELECT number FROM (
-                    SELECT number FROM {prefix}_index WHERE number > {floor}{ceiling}{filters} {page}) AS found
-                UNION ALL
-                SELECT number FROM {prefix}_receipts WHERE {} AND number + 0 > ?1{filters}) {page}",
+                    SELECT number FROM {prefix}_{source} WHERE number > {floor}{ceiling}{filters} {page}) AS found
+                UNION
+                SELECT number FROM {prefix}_receipts WHERE {} AND number + 0 > ?1{filters} {page}) AS page {page}",
             unindexed(prefix)
         );
         Sql {

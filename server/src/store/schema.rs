@@ -112,7 +112,7 @@ impl Role {
     }
 }
 
-/// `receipts` explains the four tables.
+/// `receipts` explains the five tables.
 fn receipt_tables(kind: Kind) -> String {
     let (prefix, columns) = (prefix(kind), kind.facets().map(column));
     let facets = columns
@@ -125,7 +125,9 @@ fn receipt_tables(kind: Kind) -> String {
         "
 CREATE TABLE {prefix}_receipts (
     number INTEGER PRIMARY KEY, at INTEGER NOT NULL, {facets}, id TEXT NOT NULL, receipt TEXT NOT NULL);
-CREATE TABLE {prefix}_index (number INTEGER PRIMARY KEY, at INTEGER NOT NULL, {facets});
+CREATE TABLE {prefix}_index (number INTEGER NOT NULL, at INTEGER NOT NULL, {facets});
+CREATE TABLE {prefix}_indexed (number INTEGER PRIMARY KEY);
+INSERT INTO {prefix}_indexed VALUES (0);
 CREATE TABLE {prefix}_since (at INTEGER PRIMARY KEY, first_number INTEGER NOT NULL);
 CREATE TABLE {prefix}_until (at INTEGER PRIMARY KEY, last_number INTEGER NOT NULL);{}",
         indexes.concat()

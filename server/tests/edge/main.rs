@@ -18,6 +18,7 @@ mod questions;
 mod relay;
 mod shared_child;
 mod start;
+mod stored_sample;
 mod stores;
 mod streams;
 mod support;

@@ -1,0 +1,210 @@
+//! `fixtures/stores/vN` holds files that version N of the format wrote. Every later build must open them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rustix::process::Signal;
+use serde_json::{Map, Value, json};
+
+use crate::support::gateway::{Gateway, Mishap};
+use crate::support::load::{Load, policy_with_limit};
+use crate::support::stored::{chain, query, verdicts};
+use crate::support::{Edge, Plane, Session, Setup, assert_contains, refusal, until};
+
+const CURRENT: &str = "v1";
+const FILES: [&str; 3] = ["authority.db", "receipts.db", "sessions.db"];
+const CENTURY_SECONDS: u64 = 100 * 365 * 86_400;
+/// Enough that some receipts are indexed and some are not.
+const CALLS: usize = 66;
+const PINNED_ROUTES: [&str; 5] = [
+    "/admin/authority",
+    "/admin/budgets",
+    "/admin/revocations",
+    "/admin/receipts/children",
+    "/admin/receipts/tools?decision=allow&limit=4",
+];
+
+fn sample(version: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../fixtures/stores")
+        .join(version)
+}
+
+/// Nothing that it makes expires.
+fn lasting() -> Setup {
+    let policy =
+        policy_with_limit(CALLS as u32 + 2).replace("ttl: 600", &format!("ttl: {CENTURY_SECONDS}"));
+    Setup::new()
+        .policy(&policy.replace(
+            "kernel: {",
+            &format!("kernel: {{max_capability_ttl: {CENTURY_SECONDS}, "),
+        ))
+        .variable(
+            "CHIO_MCP_SESSION_IDLE_EXPIRY_MILLIS",
+            CENTURY_SECONDS * 1000,
+        )
+        .variable(
+            "CHIO_MCP_SESSION_TOMBSTONE_RETENTION_MILLIS",
+            CENTURY_SECONDS * 1000,
+        )
+}
+
+fn restore(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for file in from.read_dir().unwrap().map(Result::unwrap) {
+        fs::write(to.join(file.file_name()), fs::read(file.path()).unwrap()).unwrap();
+    }
+}
+
+fn expected(version: &str) -> Value {
+    serde_json::from_slice(&fs::read(sample(version).join("expected.json")).unwrap()).unwrap()
+}
+
+fn resumed(edge: &Edge, id: &Value) -> Session {
+    let mut session = edge.client();
+    session.id = id.as_str().unwrap().to_owned();
+    session
+}
+
+#[tokio::test]
+async fn an_edge_goes_on_from_the_files_of_version_1() {
+    let (setup, expected) = (lasting(), expected("v1"));
+    restore(&sample("v1").join("edge"), &setup.path("state"));
+    let edge = setup.start().await;
+    for route in PINNED_ROUTES {
+        assert_eq!(edge.get(route).await, expected[route], "{route}");
+    }
+    assert_eq!(
+        edge.state_of(&resumed(&edge, &expected["closed"])).await,
+        "closed"
+    );
+    let session = resumed(&edge, &expected["ready"]);
+    assert_eq!(Load::default().call(&session).await, Some(true));
+    assert_contains(
+        refusal(&session.call("echo", json!({})).await),
+        "budget exhausted",
+    );
+    let receipts = chain(&edge.setup.path("state/receipts.db"), "tool");
+    assert_eq!(
+        verdicts(&receipts[CALLS..]),
+        ["incomplete", "allow", "deny"]
+    );
+}
+
+#[tokio::test]
+async fn a_fleet_goes_on_from_the_files_of_version_1() {
+    let (setup, expected) = (lasting(), expected("v1"));
+    let plane_state = tempfile::tempdir().unwrap();
+    restore(&sample("v1").join("plane"), plane_state.path());
+    restore(&sample("v1").join("forwarding-edge"), &setup.path("state"));
+    let plane = Plane::in_folder(plane_state.path()).await;
+    let edge = setup.forwarding_to(&plane.url).start().await;
+    until("the unsent receipt arrives", async || {
+        plane.tool_receipts().await.len() == 2
+    })
+    .await;
+    assert_eq!(
+        Load::default()
+            .call(&resumed(&edge, &expected["forwarded"]))
+            .await,
+        Some(true)
+    );
+    assert_eq!(
+        verdicts(&plane.tool_receipts().await),
+        ["allow", "deny", "allow"]
+    );
+    assert_eq!(
+        plane.get("/v1/budgets").await["usages"][0]["invocationCount"],
+        2
+    );
+    assert_eq!(
+        plane.get("/v1/ext/blocks").await["blocks"][0]["principal"],
+        "oidc:blocked"
+    );
+}
+
+#[tokio::test]
+async fn the_tables_do_not_change_without_a_new_version() {
+    let (edge, copies) = (Setup::new().start().await, tempfile::tempdir().unwrap());
+    let _plane = Plane::in_folder(&edge.setup.path("plane")).await;
+    let tables = |file: PathBuf| {
+        query(
+            &file,
+            "SELECT sql FROM sqlite_schema WHERE sql NOT NULL ORDER BY name",
+        )
+    };
+    for (kept, fresh) in [("edge", "state"), ("plane", "plane")] {
+        restore(&sample(CURRENT).join(kept), &copies.path().join(kept));
+        for name in FILES {
+            assert_eq!(
+                tables(edge.setup.path(fresh).join(name)),
+                tables(copies.path().join(kept).join(name))
+            );
+        }
+    }
+}
+
+fn keep(state: &Path, name: &str) {
+    let folder = sample(CURRENT).join(name);
+    fs::create_dir(&folder).unwrap();
+    for name in FILES.into_iter().filter(|name| state.join(name).exists()) {
+        let file = rusqlite::Connection::open(state.join(name)).unwrap();
+        file.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
+            .unwrap();
+        fs::copy(state.join(name), folder.join(name)).unwrap();
+    }
+}
+
+#[tokio::test]
+#[ignore = "writes the sample of a new format version, and never replaces one"]
+async fn write_the_sample() {
+    fs::create_dir(sample(CURRENT)).unwrap();
+    let mut expected = Map::new();
+    let edge = lasting().start().await;
+    let (ready, closed) = (edge.open().await, edge.open().await);
+    edge.post("/admin/authority").await;
+    edge.post(&closed.admin_path("trust")).await;
+    edge.post(&closed.admin_path("shutdown")).await;
+    ready
+        .act(json!([{"ask": ["roots/list", {}]}]))
+        .await
+        .result()
+        .await;
+    for _ in 1..CALLS {
+        ready.call("echo", json!({})).await;
+    }
+    let _pending = ready.act(json!([{"gate": "never"}])).await;
+    edge.children().wait_for("tools/call", CALLS + 1).await;
+    for route in PINNED_ROUTES {
+        expected.insert(route.to_owned(), edge.get(route).await);
+    }
+    edge.signal(Signal::KILL);
+    keep(&edge.exited().await.1.path("state"), "edge");
+
+    let plane_state = tempfile::tempdir().unwrap();
+    let plane = Plane::in_folder(plane_state.path()).await;
+    let gateway = Gateway::before(&plane).await;
+    let edge = lasting().forwarding_to(&gateway.url).start().await;
+    let forwarded = edge.open().await;
+    forwarded.call("echo", json!({})).await;
+    plane
+        .post("/v1/ext/blocks", &json!({"principal": "oidc:blocked"}))
+        .await;
+    gateway.on("", Mishap::Answer(503, ""));
+    forwarded.call("echo", json!({})).await;
+    keep(&edge.setup.path("state"), "forwarding-edge");
+    keep(plane_state.path(), "plane");
+
+    for (name, session) in [
+        ("ready", ready),
+        ("closed", closed),
+        ("forwarded", forwarded),
+    ] {
+        expected.insert(name.to_owned(), session.id.into());
+    }
+    fs::write(
+        sample(CURRENT).join("expected.json"),
+        format!("{:#}\n", Value::from(expected)),
+    )
+    .unwrap();
+}
