@@ -287,8 +287,8 @@ impl<'a> Walk<'a> {
             Role::MaybeDestination if is_path => self.path(text, frame, Reach::Entry),
             Role::Url => self.url(text, frame),
             Role::MaybeSource | Role::MaybeDestination if !text.contains('\n') => {
-                if !self.actions.add_file_uri(text, frame.access, reach) && has_network_scheme(text)
-                {
+                let is_file = self.actions.add_file_uri(text, frame.access, reach);
+                if !is_file && has_network_scheme(text) {
                     self.actions.addresses.push(text);
                 }
             }
