@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::exchange::Exchange;
 use crate::fault::{Fault, fault};
-use crate::json::Edit;
+use crate::json::{Edit, text};
 use crate::launch::Launch;
 use crate::receipts::{sign_child_receipt, sign_tool_receipt};
 use crate::route::Route::*;
@@ -39,11 +39,12 @@ pub fn variant() -> Fault {
             x.set("/terminalSessions/*/ownership/requestStreamActive", true);
         })
         .ok([Trust, RevokeTrust, Drain, Shutdown], |x| {
-            x.set("/lifecycle/protocolVersion", Value::Null)
+            x.set("/lifecycle/protocolVersion", Value::Null);
+            if !["ready", "draining"].contains(&text(&x.json["lifecycle"]["state"])) {
+                x.set("/ownership/requestStreamActive", true);
+            }
         })
-        .ok([Tools, Children], |x| x.remove("/receipts/*/metadata"))
-        .ok(Tools, |x| x.each("/receipts/*", sign_tool_receipt))
-        .ok(Children, |x| x.each("/receipts/*", sign_child_receipt))
+        .ok([Tools, Children], issue_other_receipts)
         .ok(Metrics, declare_other_metrics)
         .on(422, Revoke, |x| x.answer(400, "that body will not do"))
         .on(400, PAIRS, |x| x.answer(422, "that request will not do"))
@@ -71,8 +72,8 @@ fn swap_capability_prefix(text: &str) -> String {
     pieces.join("Grant_")
 }
 
-/// A control plane would see the server's own ids.
-fn keeps_its_ids(x: &Exchange) -> bool {
+/// Ids and receipts that a control plane sees too are not the edge's to choose.
+fn is_forwarding(x: &Exchange) -> bool {
     x.launch().has("--control-url")
 }
 
@@ -88,7 +89,7 @@ fn translate_request_ids(x: &mut Exchange) {
     } else if !session.is_empty() {
         x.sent.path = x.sent.path.replace(&session, &own);
     }
-    if !keeps_its_ids(x) && !MCP.contains(&x.route) {
+    if !is_forwarding(x) && !MCP.contains(&x.route) {
         x.sent.query = swap_capability_prefix(&x.sent.query);
         x.sent.body = swap_capability_prefix(&String::from_utf8_lossy(&x.sent.body)).into();
     }
@@ -99,7 +100,7 @@ fn translate_reply_ids(x: &mut Exchange) {
     if let Some(Ok(id)) = x.reply_headers.get("mcp-session-id").map(|id| id.to_str()) {
         x.set_reply_header("mcp-session-id", &prefixed(id));
     }
-    if !keeps_its_ids(x) && !x.json.is_null() {
+    if !is_forwarding(x) && !x.json.is_null() {
         x.json = serde_json::from_str(&swap_capability_prefix(&x.text)).unwrap_or_default();
     }
     x.string("/sessionId", prefixed);
@@ -118,6 +119,16 @@ fn add_keys(value: &mut Value) {
             object.insert("vendor".into(), json!([1.5, null, "x"]));
         }
         _ => {}
+    }
+}
+
+fn issue_other_receipts(x: &mut Exchange) {
+    if !is_forwarding(x) {
+        x.remove("/receipts/*/metadata");
+        match x.route {
+            Tools => x.each("/receipts/*", sign_tool_receipt),
+            _ => x.each("/receipts/*", sign_child_receipt),
+        }
     }
 }
 

@@ -39,7 +39,7 @@ impl Launch {
             kill_after: None,
             linger: Duration::ZERO,
         };
-        launch.is_restart = ["--session-db", "--revocation-db", "--receipt-db"]
+        launch.is_restart = ["--session-db", "--revocation-db", "--authority-db"]
             .into_iter()
             .filter_map(|flag| launch.flag(flag))
             .any(|path| Path::new(path).exists());

@@ -1,6 +1,4 @@
 //! Signs a changed receipt again, so that only the intended thing is wrong with it.
-//!
-//! serde_json's compact, sorted form is canonical for what the suite's calls hold.
 
 use ed25519_dalek::{Signer, SigningKey};
 use serde_json::{Value, json};
@@ -9,7 +7,7 @@ use sha2::{Digest, Sha256};
 use crate::json::Edit;
 
 pub fn hash(value: &Value) -> String {
-    hex::encode(Sha256::digest(value.to_string()))
+    hex::encode(Sha256::digest(canonical(value)))
 }
 
 pub fn sign_tool_receipt(receipt: &mut Value) {
@@ -37,5 +35,26 @@ fn take_over(receipt: &mut Value) -> SigningKey {
 }
 
 fn signature(key: &SigningKey, signed: &Value) -> Value {
-    hex::encode(key.sign(signed.to_string().as_bytes()).to_bytes()).into()
+    hex::encode(key.sign(canonical(signed).as_bytes()).to_bytes()).into()
+}
+
+/// RFC 8785.
+fn canonical(value: &Value) -> String {
+    match value {
+        Value::Array(list) => {
+            let elements: Vec<_> = list.iter().map(canonical).collect();
+            format!("[{}]", elements.join(","))
+        }
+        Value::Object(object) => {
+            let mut members: Vec<_> = object.iter().collect();
+            members.sort_by_key(|(key, _)| key.encode_utf16().collect::<Vec<_>>());
+            let member = |(key, value)| format!("{}:{}", json!(key), canonical(value));
+            let members: Vec<_> = members.into_iter().map(member).collect();
+            format!("{{{}}}", members.join(","))
+        }
+        scalar => match scalar.as_f64() {
+            Some(number) => ryu_js::Buffer::new().format(number).to_owned(),
+            None => scalar.to_string(),
+        },
+    }
 }

@@ -41,35 +41,6 @@ struct Run {
     output: String,
 }
 
-/// The scenarios have to be strengthened for these.
-const NOT_YET: &[&str] = &[
-    "START-5/an_empty_variable_is_unset",
-    "harmless_passes",
-    "LIFE-3/resumable_in_the_list",
-    "LIFE-3/early",
-    "LIFE-10/kept_after_a_restart",
-    "LIFE-10/still_listed",
-    "LIFE-9/sessions_does_not_delete",
-    "LIFE-9/shutdown_does_not_expire",
-    "GATE-1/public_without_stores",
-    "HEALTH-9/expired_is_not_counted",
-    "HEALTH-9/no_tombstones_after_a_restart",
-    "AUTHORITY-5/a_restart_forgets_it",
-    "GATE-11/one_pair_has_a_limit",
-    "BUDGET-1/a_restart_forgets",
-    "REVOKE-2/new_again_after_a_restart",
-    "REVOKE-6/not_after_the_trust_post",
-    "REVOKE-8/the_trust_read_forgets",
-    "REVOKE-8/the_budget_store_will_do",
-    "REVOKE-9/not_after_a_restart",
-    "SESSION-5/a_restart_loses_the_origin",
-    "SESSION-8/a_shutdown_closes_a_tombstone",
-    "SESSION-9/unknown_to_drain",
-    "SESSION-10/no_tombstones_after_a_restart",
-    "FORMAT-1/served_as_text",
-    "FORMAT-5/another_key_after_a_restart",
-];
-
 fn main() -> Result<()> {
     let mut arguments = Arguments::from_args();
     // Many faults are caught by a deadline, and only wait.
@@ -88,7 +59,6 @@ fn main() -> Result<()> {
     for fault in faults {
         trials.push(trial(&fault.name.clone(), move || is_caught(&fault)));
     }
-    trials.retain(|trial| !NOT_YET.contains(&trial.name()));
     libtest_mimic::run(&arguments, trials).exit()
 }
 

@@ -50,9 +50,6 @@ pub fn faults() -> Vec<Fault> {
         body("a_repeat_is_not_revoked", "revoke/*", Revoke, |x| {
             x.set("/revoked", x.json["newlyRevoked"].clone())
         }),
-        body("served_as_text", "revoke/*", Revoke, |x| {
-            x.set_reply_header("content-type", "text/plain")
-        }),
         body("absent_for_null", "session/*", Trust, |x| {
             x.remove("/lifecycle/drainDeadlineAt")
         }),

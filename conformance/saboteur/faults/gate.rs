@@ -29,6 +29,21 @@ fn bearers() -> Vec<Fault> {
                 x.answer(404, "unknown MCP session");
             }
         }),
+        fault("GATE-1/a_valid_request_is_remembered").before(Authority, |x| match x.bearer() {
+            Some(token) => x.remember("valid", token == x.launch().admin_token()),
+            None if x.recall("valid") == true => x.authorize(),
+            None => {}
+        }),
+        fault("GATE-1/a_tombstone_is_public").before(Trust, |x| {
+            if x.state() == "closed" {
+                admit_without_a_header(x);
+            }
+        }),
+        fault("GATE-1/a_filtered_list_is_public").before(Revocations, |x| {
+            if x.param("capability_id").is_some() {
+                admit_without_a_header(x);
+            }
+        }),
         fault("GATE-1/the_other_text").on(401, Children, |x| x.text = WRONG_BEARER.into()),
         fault("GATE-1/a_final_newline").on(401, RevokeTrust, |x| x.text += "\n"),
         takes_token("GATE-2/a_prefix", Budgets, |given, real| {
@@ -256,15 +271,20 @@ fn order() -> Vec<Fault> {
 
 fn rate_limit() -> Vec<Fault> {
     vec![
-        fault("GATE-11/one_pair_has_a_limit").before(Budgets, |x| {
-            if x.count("reads") > 600 {
-                x.answer(429, "rate limit exceeded");
-            }
-        }),
-        fault("GATE-11/one_pair_uses_the_allowance").before(Metrics, |x| {
-            x.aside(|copy| copy.divert(Message));
-        }),
+        fault("GATE-11/one_pair_has_a_limit")
+            .within("*_of_its_own")
+            .before(Budgets, |x| {
+                if x.count("reads") > 600 {
+                    x.answer(429, "rate limit exceeded");
+                }
+            }),
+        fault("GATE-11/one_pair_uses_the_allowance")
+            .within("the_pairs_*")
+            .before(Metrics, |x| {
+                x.aside(|copy| copy.divert(Message));
+            }),
         fault("GATE-11/one_pair_shares_the_429")
+            .within("the_pairs_*")
             .on(429, MCP, |x| x.remember("limited", true))
             .before(Shutdown, |x| {
                 if x.recall("limited") == true {

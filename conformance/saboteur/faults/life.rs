@@ -34,7 +34,7 @@ pub fn faults() -> Vec<Fault> {
             x.set("/*/*/lifecycle/reconnect/resumable", true)
         }),
         fault("LIFE-3/a_404").on(410, Call, |x| x.status = 404),
-        fault("LIFE-3/early")
+        fault("LIFE-2/deleted_early")
             .launch(|l| l.edit_timing("DRAIN_GRACE", |grace| grace / 4))
             .ok([Drain, Trust], |x| {
                 let hidden = x.launch().timing("DRAIN_GRACE").unwrap_or_default() * 3 / 4;
@@ -91,7 +91,7 @@ pub fn faults() -> Vec<Fault> {
             .after_a_restart()
             .launch(|l| l.edit_timing("TOMBSTONE_RETENTION", |_| HOUR)),
         fault("LIFE-10/still_listed")
-            .after([Shutdown, Delete], |x| {
+            .on(204, Delete, |x| {
                 x.remember("ended", x.ask(Sessions)["terminalSessions"].take())
             })
             .ok(Sessions, |x| {
@@ -100,12 +100,8 @@ pub fn faults() -> Vec<Fault> {
             }),
     ];
     for route in [Health, Sessions, Trust, RevokeTrust, Drain, Shutdown] {
-        for (duty, states) in [
-            ("expire", &["ready"][..]),
-            ("delete", &["draining"]),
-            ("purge", &["closed", "deleted"]),
-        ] {
-            faults.push(does_not_sweep(route, duty, states));
+        for duty in DUTIES {
+            faults.push(does_not_sweep(route, duty));
         }
     }
     faults
@@ -140,50 +136,66 @@ fn noticed_late(name: &str, state: &'static str) -> Fault {
     })
 }
 
-/// One route shows the sessions in these states as the previous request left them.
-fn does_not_sweep(route: Route, duty: &str, states: &'static [&'static str]) -> Fault {
-    let name = format!("{route:?}_does_not_{duty}").to_lowercase();
+/// One of the reaper's three duties.
+#[derive(Clone, Copy)]
+struct Duty {
+    name: &'static str,
+    timing: &'static str,
+    set_off_by: Route,
+    /// The states before and after it is done. A purge has none.
+    states: Option<(&'static str, &'static str)>,
+}
+
+const DUTIES: [Duty; 3] = [
+    Duty {
+        name: "expire",
+        timing: "IDLE_EXPIRY",
+        set_off_by: Initialize,
+        states: Some(("ready", "expired")),
+    },
+    Duty {
+        name: "delete",
+        timing: "DRAIN_GRACE",
+        set_off_by: Drain,
+        states: Some(("draining", "deleted")),
+    },
+    Duty {
+        name: "purge",
+        timing: "TOMBSTONE_RETENTION",
+        set_off_by: Shutdown,
+        states: None,
+    },
+];
+
+/// One route shows a duty as not done, unless another request came since its timer was set off.
+fn does_not_sweep(route: Route, duty: Duty) -> Fault {
+    let name = format!("{route:?}_does_not_{}", duty.name).to_lowercase();
     fault(format!("LIFE-9/{name}"))
+        .when(move |l| l.timing(duty.timing).is_some())
         .after(route, move |x| {
-            let (before, now) = (x.recall("sessions"), x.ask(Sessions));
-            for list in ["activeSessions", "terminalSessions"] {
-                for old in elements(&before[list]) {
-                    let same = |each: &Value| each["sessionId"] == old["sessionId"];
-                    if states.contains(&text(&old["lifecycle"]["state"]))
-                        && !elements(&now[list]).iter().any(same)
-                    {
-                        show_as_it_was(x, list, old);
-                    }
-                }
+            if x.recall("just set off") == true {
+                undo(x, duty);
             }
         })
-        .after([&PAIRS[..], &MCP].concat(), |x| {
-            x.remember("sessions", x.ask(Sessions))
+        .after([&PAIRS[..], &MCP].concat(), move |x| {
+            x.remember("just set off", x.route == duty.set_off_by)
         })
 }
 
-fn show_as_it_was(x: &mut Exchange, list: &str, old: &Value) {
-    let was_active = list == "activeSessions";
-    match x.route {
-        Health => {
-            x.number("/sessions/activeCount", |count| {
-                count + i64::from(was_active)
-            });
-            x.number("/sessions/terminalCount", |count| {
-                if was_active { count - 1 } else { count + 1 }
-            });
+fn undo(x: &mut Exchange, duty: Duty) {
+    match (x.route, duty.states) {
+        (Health, Some(_)) => x.swap("/sessions/activeCount", 0, 1),
+        (Health, None) => x.swap("/sessions/terminalCount", 0, 1),
+        (Sessions, Some((_, after))) => {
+            move_sessions(x, after, "/terminalSessions", "/activeSessions")
         }
-        Sessions => {
-            x.list("/terminalSessions", |all| {
-                all.retain(|each| each["sessionId"] != old["sessionId"])
-            });
-            x.list(&format!("/{list}"), |all| all.push(old.clone()));
-            recount(x);
+        (Sessions, None) => x.swap("/terminalCount", 0, 1),
+        (Drain, Some((_, after))) => x.swap("/lifecycle/state", after, "draining"),
+        (Shutdown, Some((_, after))) => x.swap("/lifecycle/state", after, "closed"),
+        (_, Some((before, after))) => x.swap("/lifecycle/state", after, before),
+        (_, None) if x.status == 404 => {
+            x.answer_json(200, json!({"lifecycle": {"state": "closed"}}))
         }
-        _ if old["sessionId"] != x.session() => {}
-        _ if !was_active => x.answer_json(200, old.clone()),
-        Drain => x.set("/lifecycle/state", "draining"),
-        Shutdown => x.set("/lifecycle/state", "closed"),
-        _ => x.set("/lifecycle", old["lifecycle"].clone()),
+        (_, None) => {}
     }
 }

@@ -83,7 +83,7 @@ pub fn faults() -> Vec<Fault> {
         fault("START-8/exit_zero").launch(|l| l.exit_code = |_| 0),
         fault("START-9/it_stops_at_once").launch(|l| l.kill_after = Some(Duration::ZERO)),
         fault("START-9/it_waits_a_moment")
-            .launch(|l| l.kill_after = Some(Duration::from_millis(500))),
+            .launch(|l| l.kill_after = Some(Duration::from_millis(200))),
         fault("START-9/it_never_exits").launch(|l| l.linger = Duration::from_secs(3600)),
         fault("START-9/the_call_is_cancelled").ok(Call, |x| x.answer_call("cancelled", true)),
         fault("START-10/ignored").launch(|l| drop(l.env.remove("CHIO_AUTH_TOKEN"))),

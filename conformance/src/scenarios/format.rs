@@ -57,7 +57,10 @@ async fn receipts_verify(cx: &Context) -> Result<()> {
     session.use_tool("echo").await?;
     session.read(Pair::RevokeTrust).await?;
     session.echo("refused").await?.ok()?;
+    check_receipts_verify(&edge).await
+}
 
+pub(super) async fn check_receipts_verify(edge: &Edge) -> Result<()> {
     type Verify = fn(&Value) -> Result<(), receipt::Flaw>;
     for (list, verify) in [
         (Pair::ToolReceipts, receipt::verify_tool as Verify),
@@ -71,7 +74,7 @@ async fn receipts_verify(cx: &Context) -> Result<()> {
         );
         for (index, row) in reply.rows("/receipts").iter().enumerate() {
             let flaw = verify(row).err().map(|flaw| flaw.to_string());
-            cx.check("FORMAT-5", &reply).that(
+            edge.cx().check("FORMAT-5", &reply).that(
                 &format!("receipt {index}"),
                 flaw.is_none(),
                 "it verifies",

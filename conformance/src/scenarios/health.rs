@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::steps::{NEVER, open_sessions, with_seed};
+use super::steps::{Ended, NEVER, ended_sessions, open_sessions, with_seed};
 use crate::harness::{Context, Edge, Pair, SERVER_ID, Shape, Store, Timing};
 
 scenarios! {
@@ -16,6 +16,7 @@ scenarios! {
     a_broken_receipt_file_does_not_show: ["HEALTH-5"],
     a_broken_authority_fails_the_whole_route: ["HEALTH-6"],
     sessions_are_counted: ["HEALTH-9"],
+    every_way_to_end_is_counted: ["HEALTH-9"],
     each_timing_variable_is_reported: ["HEALTH-11"],
     the_timing_variables_take_effect: ["HEALTH-11"],
     the_authority_block_is_the_authority_route: ["HEALTH-12"],
@@ -251,6 +252,18 @@ async fn sessions_are_counted(cx: &Context) -> Result<()> {
     check_counts("then one draining", 2, 1).await?;
     closed.read(Pair::Shutdown).await?;
     check_counts("then one shut down", 1, 2).await
+}
+
+async fn every_way_to_end_is_counted(cx: &Context) -> Result<()> {
+    let ended = ended_sessions(cx).await?;
+    for on_one_edge in ended.chunk_by(Ended::shares_an_edge_with) {
+        let ways: Vec<_> = on_one_edge.iter().map(|ended| ended.how).collect();
+        let request = on_one_edge[0].session.admin(Pair::Health);
+        cx.check("HEALTH-9", &request.remark(ways.join(", ")).send().await?)
+            .field("/sessions/activeCount", 0)
+            .field("/sessions/terminalCount", ways.len());
+    }
+    Ok(())
 }
 
 async fn each_timing_variable_is_reported(cx: &Context) -> Result<()> {

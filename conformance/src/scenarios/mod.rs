@@ -27,14 +27,17 @@ mod budget;
 mod format;
 mod forward;
 mod gate;
+mod gate_state;
 mod health;
 mod life;
 mod limit;
 mod metrics;
 mod oauth;
 mod rate_limit;
+mod reaper;
 mod receipt;
 mod receipt_filters;
+mod restart;
 mod revoke;
 mod route;
 mod session;
@@ -45,6 +48,7 @@ mod steps;
 const MODULES: &[&[Scenario]] = &[
     route::SCENARIOS,
     gate::SCENARIOS,
+    gate_state::SCENARIOS,
     rate_limit::SCENARIOS,
     start::SCENARIOS,
     health::SCENARIOS,
@@ -56,6 +60,8 @@ const MODULES: &[&[Scenario]] = &[
     revoke::SCENARIOS,
     session::SCENARIOS,
     life::SCENARIOS,
+    reaper::SCENARIOS,
+    restart::SCENARIOS,
     metrics::SCENARIOS,
     oauth::SCENARIOS,
     forward::data::SCENARIOS,

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use reqwest::Method;
 use serde_json::json;
 
@@ -12,6 +13,7 @@ scenarios! {
     "gate",
     mcp_allows_600_requests_a_minute: ["GATE-12"],
     the_pairs_are_outside_the_rate_limit: ["GATE-11"],
+    no_pair_has_a_limit_of_its_own: ["GATE-11"],
 }
 
 const ALLOWANCE: usize = 600;
@@ -133,4 +135,23 @@ async fn the_pairs_are_outside_the_rate_limit(cx: &Context) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Without stores, no pair has work to do.
+async fn no_pair_has_a_limit_of_its_own(cx: &Context) -> Result<()> {
+    let edge = cx.bare().start().await?;
+    let burst = async |pair| {
+        let request = edge.admin(pair).remark("one of 601 in a row");
+        let mut reply = request.send().await?.answered()?;
+        for _ in 0..ALLOWANCE {
+            if !reply.is(429) {
+                reply = request.send().await?.answered()?;
+            }
+        }
+        cx.check("GATE-11", &reply)
+            .status_that("no 429", |status| status != 429);
+        anyhow::Ok(())
+    };
+    avoid_the_turn_of_the_minute().await;
+    try_join_all(Pair::ALL.map(burst)).await.map(drop)
 }

@@ -204,6 +204,20 @@ async fn a_revoked_call_never_reaches_the_child(cx: &Context) -> Result<()> {
                 cx.check("REVOKE-6", &reply).snapshot_of("refusal", body);
             }
         }
+
+        // Whether the trust POST revokes at all is another matter.
+        other.read(Pair::RevokeTrust).await?;
+        for (capability, tool) in other.capabilities().await?.iter().zip(["echo", "greet"]) {
+            if edge.revocation_of(capability).read().await?.at("/revoked") == true {
+                let reply = check_call_is_revoked("REVOKE-6", &other, tool).await?;
+                let was_seen = child_saw(&edge, "refused");
+                cx.check("REVOKE-6", &reply).equal(
+                    "whether the child saw the call",
+                    was_seen,
+                    false,
+                );
+            }
+        }
     }
     Ok(())
 }
@@ -314,6 +328,7 @@ async fn without_a_store_revocation_is_409(cx: &Context) -> Result<()> {
         .await?;
     cx.check("REVOKE-8", &reply).status(409);
 
+    let beside_other_stores = other_stores.open_session().await?;
     let session = cx.bare().start().await?.open_session().await?;
     for pair in [
         Pair::Revocations,
@@ -324,6 +339,8 @@ async fn without_a_store_revocation_is_409(cx: &Context) -> Result<()> {
         let reply = session.ask(pair).await?;
         cx.check("REVOKE-8", &reply).status(409);
         cx.check("FORMAT-2", &reply).snapshot(pair.name());
+        let request = beside_other_stores.admin(pair).remark("other stores only");
+        cx.check("REVOKE-8", &request.send().await?).status(409);
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::steps::{
-    NEVER, UNKNOWN_MCP_SESSION, admin_state, ended_sessions, open_sessions, sorted,
+    Ended, NEVER, UNKNOWN_MCP_SESSION, admin_state, ended_sessions, open_sessions, sorted,
 };
 use crate::harness::{Context, Pair, Reply, Session, Shape, Timing, UNKNOWN_SESSION};
 
@@ -306,15 +306,16 @@ async fn an_ended_session_stays_as_it_is(cx: &Context) -> Result<()> {
                 cx.snapshot(&format!("{}_{}", ended.how, pair.name()), &reply);
             }
         }
+        let again = session.admin(Pair::Trust).remark("after all four routes");
+        cx.check("SESSION-8", &again.send().await?)
+            .field("/lifecycle/state", ended.state);
     }
     Ok(())
 }
 
 async fn an_ended_session_is_known_after_a_restart(cx: &Context) -> Result<()> {
     let ended = ended_sessions(cx).await?;
-    for on_one_edge in
-        ended.chunk_by(|a, b| a.session.edge().address() == b.session.edge().address())
-    {
+    for on_one_edge in ended.chunk_by(Ended::shares_an_edge_with) {
         let edge = on_one_edge[0].session.edge().restart().await?;
         for ended in on_one_edge {
             let remark = format!("{}, then a restart", ended.how);

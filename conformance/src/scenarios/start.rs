@@ -190,6 +190,18 @@ async fn a_malformed_token_stops_the_start(cx: &Context) -> Result<()> {
         )
         .await?;
     }
+    let empty = working
+        .clone()
+        .without("--admin-token")
+        .env("CHIO_ADMIN_TOKEN", "");
+    check_refusal(
+        cx,
+        "START-5",
+        "CHIO_ADMIN_TOKEN=\"\"",
+        &empty,
+        "--admin-token",
+    )
+    .await?;
     let alone = working
         .without("--admin-token")
         .flag("--auth-token", "token ");

@@ -122,6 +122,12 @@ pub struct Ended {
     pub state: &'static str,
 }
 
+impl Ended {
+    pub fn shares_an_edge_with(&self, other: &Self) -> bool {
+        self.session.edge().address() == other.session.edge().address()
+    }
+}
+
 /// One session for each way to end. Idling out takes an edge of its own, on which no other session
 /// could be relied on to stay.
 pub async fn ended_sessions(cx: &Context) -> Result<Vec<Ended>> {
