@@ -1,6 +1,7 @@
 //! The catalogue. Each fault is written from a requirement's text, and named after it.
 
 mod authority;
+mod explore;
 mod format;
 mod gate;
 mod health;
@@ -43,6 +44,7 @@ pub fn all() -> Vec<Fault> {
         life::faults(),
         oauth::faults(),
         format::faults(),
+        explore::faults(),
     ];
     tables.into_iter().flatten().collect()
 }

@@ -11,7 +11,7 @@ use super::print;
 use super::server::{ServerOptions, quoted};
 use crate::explore::{self, Case, Explorer, Sequence};
 use crate::harness::{Settings, Stage};
-use crate::report::{Finding, Judged, Outcome, terminal};
+use crate::report::{Failure, Finding, Judged, Outcome, terminal};
 use crate::{requirements, runner};
 
 #[derive(clap::Args)]
@@ -114,6 +114,12 @@ impl Options {
         let report = &case.report;
         // What follows the first wrong answer is its echo.
         let failure = report.failures.iter().find(|each| each.requirement == *id);
+        // The steps are its history. The exchanges before its own are only reads of the audit.
+        let failure = failure.map(|failure| Failure {
+            exchanges: Vec::from_iter(failure.exchanges.last().cloned()),
+            ..failure.clone()
+        });
+        let failure = failure.as_ref();
         let judged = Judged {
             id: id.clone(),
             level: requirement.level,

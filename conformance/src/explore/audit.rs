@@ -77,7 +77,7 @@ impl Player {
                 .capabilities()
                 .map(|each| json!([self.id(each), self.model.revoked.contains(&each)]));
             cx.check(revocation_rule, &trust).equal(
-                "which are revoked",
+                "each capability, and whether it is revoked",
                 sorted(shown),
                 sorted(modelled),
             );

@@ -6,6 +6,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
+use super::model::Model;
 use super::step::{List, Sequence, Step};
 
 const LENGTHS: std::ops::RangeInclusive<usize> = 12..=36;
@@ -14,13 +15,13 @@ const LENGTHS: std::ops::RangeInclusive<usize> = 12..=36;
 fn kind(step: Step) -> (&'static str, u32) {
     match step {
         Step::Open(_) => ("open", 4),
-        Step::Call(..) => ("call", 12),
+        Step::Call(..) => ("call", 9),
         Step::Revoke(_) => ("revoke", 3),
-        Step::RevokeSession(_) => ("revoke-session", 2),
+        Step::RevokeSession(_) => ("revoke-session", 3),
         Step::Rotate => ("rotate", 2),
-        Step::Drain(_) => ("drain", 2),
-        Step::Delete(_) => ("delete", 1),
-        Step::Shutdown(_) => ("shutdown", 1),
+        Step::Drain(_) => ("drain", 3),
+        Step::Delete(_) => ("delete", 2),
+        Step::Shutdown(_) => ("shutdown", 2),
         Step::Restart => ("restart", 2),
         Step::List(List::Tools { .. }, _) => ("tools", 3),
         Step::List(List::Children(_), _) => ("children", 1),
@@ -46,17 +47,26 @@ pub fn sequence(seed: u64) -> Sequence {
         })
         .collect();
 
-    let mut sequence = Sequence::default();
+    let (mut sequence, mut model, mut latest) = (Sequence::default(), Model::default(), None);
     for _ in 0..rng.random_range(LENGTHS) {
+        // Mostly it stays with one session, as faults lie in what follows what.
+        let focus = latest.filter(|_| rng.random_ratio(2, 3));
+        let suits = |step: &Step| {
+            let strays = focus.is_some() && step.session().is_some_and(|it| Some(it) != focus);
+            (matches!(step, Step::Open(_)) || !strays)
+                && sequence.may_go_on_with(*step)
+                && model.specifies(*step)
+        };
         let possible = kinds.iter().filter_map(|(weight, steps)| {
-            let mut steps = steps.clone();
-            steps.retain(|step| sequence.may_go_on_with(*step));
+            let steps: Vec<_> = steps.iter().copied().filter(suits).collect();
             Some((*weight, *steps.choose(&mut rng)?))
         });
         let possible: Vec<_> = possible.collect();
-        let chosen = possible.choose_weighted(&mut rng, |(weight, _)| *weight);
-        let chosen = chosen.map(|(_, step)| step);
-        sequence = Sequence::of(sequence.steps().iter().chain(chosen).copied());
+        if let Ok(&(_, step)) = possible.choose_weighted(&mut rng, |(weight, _)| *weight) {
+            sequence = Sequence::of(sequence.steps().iter().copied().chain([step]));
+            model.apply(step);
+            latest = step.session().or(latest);
+        }
     }
     sequence
 }
@@ -77,11 +87,31 @@ mod tests {
     }
 
     #[test]
-    fn ten_sequences_hold_every_kind_of_step() {
-        let drawn = (0..10).flat_map(|seed| sequence(seed).steps().to_vec());
-        assert_eq!(
-            drawn.map(kind).collect::<BTreeSet<_>>(),
-            Step::all().into_iter().map(kind).collect()
-        );
+    fn a_run_of_the_default_size_takes_every_step_in_every_state() {
+        for first in [0, 1000, 2000] {
+            let mut met = BTreeSet::new();
+            for seed in first..first + 50 {
+                let mut model = Model::default();
+                for &step in sequence(seed).steps() {
+                    for (name, session) in &model.sessions {
+                        if step.session().is_none_or(|named| named == *name) {
+                            met.insert((kind(step).0, session.state.name()));
+                        }
+                    }
+                    model.apply(step);
+                }
+            }
+            for (kind, _) in Step::all().into_iter().map(kind) {
+                let states: &[_] = match kind {
+                    "open" => &[],
+                    "delete" => &["ready", "draining"],
+                    _ => &["ready", "draining", "deleted", "closed"],
+                };
+                for state in states {
+                    let is_met = met.contains(&(kind, Some(*state)));
+                    assert!(is_met, "no {kind} when {state}, from seed {first}");
+                }
+            }
+        }
     }
 }

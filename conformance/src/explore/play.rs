@@ -12,7 +12,7 @@ use crate::harness::{Context, Edge, Pair, Reply, Session, StartError, Timing};
 
 const POLICY: &str = include_str!("../../../fixtures/policies/disjoint-grants.yaml");
 /// As a timing, longer than any sequence.
-const NEVER: u64 = 86_400_000;
+const NEVER: u64 = 3_600_000;
 
 /// An edge, its model, and the ids and keys that the edge chose.
 pub struct Player {

@@ -123,8 +123,12 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
         let judged = self.judge(health).health();
         let is_healthy = judged.is_ok();
         self.note(&subject(Pair::Health), judged);
-        // After these, an edge is there and has taken the token. Else the rest would fail alike.
-        if !is_healthy && !matches!(health.status, 409 | 500) && !health.json.is_object() {
+        let is_past_the_gate = match health.status {
+            200 => health.json.is_object(),
+            status => matches!(status, 409 | 500),
+        };
+        // The rest would fail alike.
+        if !is_past_the_gate {
             return Ok(());
         }
         let sessions = self.sessions().await?;

@@ -1,10 +1,14 @@
 //! The `chio-conformance` command, as its users run it.
 
+mod action;
 mod baselines;
 mod cleanup;
 mod diagnoses;
+mod explore;
+mod printed;
 mod release;
 mod reports;
+mod smoke;
 #[path = "../support/mod.rs"]
 mod support;
 mod usage;

@@ -1,0 +1,80 @@
+//! The script behind the GitHub action, run as a runner would run it.
+
+use std::process::Command;
+
+use crate::printed::expect;
+use crate::support::{server, suite};
+use crate::workbench::{Workbench, skeleton};
+
+fn judge(bench: &Workbench) -> Command {
+    let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/ci/action/judge"));
+    command
+        .current_dir(bench.path("."))
+        .env("RUNNER_TEMP", bench.path("tmp"))
+        .env("GITHUB_OUTPUT", bench.path("outputs"))
+        .env("GITHUB_STEP_SUMMARY", bench.path("summary"))
+        .env("INPUT_SUITE", suite())
+        .env("INPUT_SERVER", server())
+        .env("INPUT_BASELINE", "")
+        .env("INPUT_PROFILES", "oauth")
+        .env("INPUT_STRICT", "false")
+        .env("INPUT_PATIENCE", "4")
+        .env("INPUT_PASS_ENV", "");
+    command
+}
+
+#[test]
+fn a_pass_leaves_a_summary_and_four_reports() {
+    let bench = Workbench::new();
+    expect(judge(&bench).env("INPUT_STRICT", "true"), 0, &[]);
+    let outputs = bench.read("outputs");
+    let folder = outputs.strip_prefix("exit-code=0\nreports=").unwrap();
+    let report = |kind: &str| bench.read(&format!("{}/report.{kind}", folder.trim_end()));
+    for kind in ["json", "xml", "html"] {
+        assert!(report(kind).contains("OAUTH-1"), "{kind}");
+    }
+    assert_eq!(bench.read("summary"), report("md"));
+}
+
+#[test]
+fn a_failure_fails_the_step_unless_the_baseline_expects_it() {
+    let bench = Workbench::new();
+    let mut command = judge(&bench);
+    expect(command.env("INPUT_SERVER", skeleton()), 1, &[]);
+    assert!(bench.read("outputs").starts_with("exit-code=1\nreports="));
+    assert!(bench.read("summary").contains("OAUTH-1"));
+
+    let mut write = bench.suite("run --profile oauth --write-baseline");
+    write.arg("known failures").arg("--server").arg(skeleton());
+    write.output().unwrap();
+    expect(command.env("INPUT_BASELINE", "known failures"), 0, &[]);
+}
+
+#[test]
+fn an_input_is_never_read_as_shell_or_as_a_flag() {
+    let bench = Workbench::new();
+    let mut command = judge(&bench);
+    command
+        .env("INPUT_SUITE", "echo")
+        .env("INPUT_SERVER", "a b; $(touch ran)")
+        .env("INPUT_PROFILES", " core\r\n* \n")
+        .env("INPUT_PASS_ENV", "--help `touch`");
+    let words = "run --server=a b; $(touch ran) --patience=4 --profile=core --profile=* \
+                 --pass-env=--help --pass-env=`touch` --json=";
+    expect(&mut command, 0, &[words]);
+    assert!(!bench.path("ran").exists());
+}
+
+#[test]
+fn a_bad_input_is_no_verdict() {
+    for (name, value, words) in [
+        ("INPUT_SERVER", "", "'server' is required"),
+        ("INPUT_STRICT", "yes", "'strict' must be true or false"),
+        ("INPUT_PROFILES", "all", "invalid value 'all'"),
+        ("INPUT_SUITE", "/nonexistent/suite", "No such file"),
+    ] {
+        let bench = Workbench::new();
+        expect(judge(&bench).env(name, value), 2, &[words]);
+        assert_eq!(bench.read("outputs"), "exit-code=2\n");
+    }
+}
