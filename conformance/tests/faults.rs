@@ -110,7 +110,6 @@ fn covers(faults: &[Fault]) -> Result<()> {
     let covered: BTreeSet<_> = faults.iter().filter_map(Fault::requirement).collect();
     let mut bare = chio_conformance::testing::checked_requirements();
     bare.retain(|id| !covered.contains(id));
-    bare.retain(|id| !id.starts_with("FORWARD"));
     ensure!(
         bare.is_empty(),
         "no fault shows that these can fail: {bare:?}"

@@ -3,6 +3,7 @@
 mod authority;
 mod explore;
 mod format;
+mod forward;
 mod gate;
 mod health;
 mod life;
@@ -43,6 +44,7 @@ pub fn all() -> Vec<Fault> {
         session::faults(),
         life::faults(),
         oauth::faults(),
+        forward::faults(),
         format::faults(),
         explore::faults(),
     ];
