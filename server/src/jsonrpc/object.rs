@@ -2,11 +2,14 @@
 
 use std::fmt;
 
-use serde::de::{DeserializeOwned, MapAccess, Visitor};
+use serde::de::{DeserializeOwned, Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::Json;
+
+/// `serde_json` cannot write an object that starts with this key, as one may after a `take`.
+const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
 /// Members keep their order, and repeats are kept so that they can be refused.
 #[derive(Clone, Debug, Default)]
@@ -102,8 +105,11 @@ impl<'de> Deserialize<'de> for Object {
 
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Object, A::Error> {
                 let mut members = Vec::new();
-                while let Some(member) = map.next_entry()? {
-                    members.push(member);
+                while let Some((name, value)) = map.next_entry()? {
+                    if name == RESERVED_KEY {
+                        return Err(A::Error::custom("a key is reserved"));
+                    }
+                    members.push((name, value));
                 }
                 Ok(Object(members))
             }

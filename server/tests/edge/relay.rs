@@ -243,6 +243,11 @@ async fn nothing_reaches_the_child_around_the_policy() {
             200,
             "-32602",
         ),
+        (
+            call(r#""id":1,"params":{"task":{},"$serde_json::private::RawValue":1,"name":"echo"}"#),
+            200,
+            "-32602",
+        ),
         (request("tasks/list", json!({})).to_string(), 200, "-32601"),
         (request("vendor/run", json!({})).to_string(), 200, "-32601"),
     ] {
