@@ -117,6 +117,7 @@ fn trust() -> Vec<Fault> {
             });
         }),
         forwarded("FORWARD-6/the_origin_is_lost").ok(Trust, |x| x.remove("/authContext/origin")),
+        forwarded("FORWARD-6/ownership_is_left_out").ok(Trust, |x| x.remove("/ownership")),
         forwarded("FORWARD-6/draining_reads_as_ready")
             .ok(Trust, |x| x.swap("/lifecycle/state", "draining", "ready")),
         forwarded("FORWARD-7/only_the_first_is_sent").before(RevokeTrust, |x| {

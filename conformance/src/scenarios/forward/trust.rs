@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{carries, plane_path, tombstone_of_a_local_run};
+use super::{plane_path, tombstone_of_a_local_run};
 use crate::harness::{Context, ControlPlane, Pair, Reply, RevokeFailure, Store, Timing};
 use crate::scenarios::steps::NEVER;
 
@@ -17,6 +17,16 @@ scenarios! {
     a_revocation_that_fails_is_not_counted: ["FORWARD-11", "FORMAT-1"],
     a_forwarded_revocation_is_not_written_locally: ["FORWARD-14"],
 }
+
+/// Values that stay put, and that the session list, which never asks the plane, shows too.
+const AS_LISTED: [&str; 6] = [
+    "/authContext/transport",
+    "/authContext/method/token_fingerprint",
+    "/lifecycle/createdAt",
+    "/ownership/hostedIsolation",
+    "/ownership/requestStreamOwner",
+    "/ownership/requestOwnership/workOwner",
+];
 
 /// The `revoked` of each of these capabilities.
 fn flags(reply: &Reply, capabilities: &[String; 2]) -> [Value; 2] {
@@ -82,12 +92,8 @@ async fn the_rest_of_the_trust_read_is_local(cx: &Context) -> Result<()> {
         .timing(Timing::DrainGrace, NEVER)
         .start()
         .await?;
-    let session = edge
-        .mcp_client()
-        .with_origin("http://localhost:3000")
-        .open()
-        .await?;
-    session.trust_at_rest().await?;
+    let origin = "http://localhost:3000";
+    let session = edge.mcp_client().with_origin(origin).open().await?;
 
     for (step, state) in [
         (None, "ready"),
@@ -99,17 +105,18 @@ async fn the_rest_of_the_trust_read_is_local(cx: &Context) -> Result<()> {
         }
         let list = edge.read(Pair::Sessions).await?;
         let entry = list.at(&session.entry_in(&list)?);
-        let local = json!({
-            "authContext": entry["authContext"],
-            "lifecycle": {"state": state, "createdAt": entry["lifecycle"]["createdAt"]},
-            "ownership": entry["ownership"],
-        });
         let trust = session
             .admin(Pair::Trust)
             .remark(format!("of a {state} session"))
             .send()
             .await?;
-        carries(cx, "FORWARD-6", &trust, "", &local);
+        let check = cx
+            .check("FORWARD-6", &trust)
+            .field("/authContext/origin", origin)
+            .field("/lifecycle/state", state);
+        AS_LISTED.iter().fold(check, |check, pointer| {
+            check.field(pointer, entry.pointer(pointer))
+        });
     }
     Ok(())
 }
