@@ -9,6 +9,8 @@ mod cli;
 mod explore;
 mod files;
 mod formats;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod harness;
 mod mock_child;
 mod report;

@@ -9,6 +9,8 @@ mod cli;
 mod clock;
 mod config;
 mod edge;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod ids;
 mod jsonrpc;
 mod keys;
