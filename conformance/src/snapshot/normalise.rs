@@ -21,6 +21,7 @@ pub struct Normaliser {
     known: Vec<(String, String)>,
 }
 
+#[derive(Clone, Copy)]
 enum Rule {
     Key(&'static str),
     Id(&'static str),
@@ -31,7 +32,7 @@ enum Rule {
     Count,
 }
 
-fn rule(parent: &str, key: &str) -> Option<Rule> {
+fn rule_for(parent: &str, key: &str) -> Option<Rule> {
     Some(match (parent, key) {
         ("filters" | "parameters", _) => return None,
         ("sharedHostedOwnerStats", _) => Rule::Count,
@@ -124,12 +125,14 @@ impl Normaliser {
     }
 
     pub fn normalise(&mut self, mut body: Value) -> Value {
-        self.visit("", "", &mut body);
+        self.visit("", None, &mut body);
         body
     }
 
-    /// The elements of an array go by the array's own key.
-    fn visit(&mut self, parent: &str, key: &str, value: &mut Value) {
+    /// The elements of an array go by the array's own key and rule.
+    // Do not hand `key` down as a `parent` argument: the optimiser of Rust 1.95 takes an argument
+    // that moves to an earlier place in a recursive call for the constant of the first call.
+    fn visit(&mut self, key: &str, rule: Option<Rule>, value: &mut Value) {
         match value {
             Value::Array(rows) => {
                 if matches!(key, "activeSessions" | "terminalSessions") {
@@ -139,19 +142,19 @@ impl Normaliser {
                             .position(|(id, _)| row["sessionId"] == *id)
                     });
                 }
-                rows.iter_mut().for_each(|row| self.visit(parent, key, row));
+                rows.iter_mut().for_each(|row| self.visit(key, rule, row));
             }
             Value::Object(object) => {
                 for free in free_keys(key, object) {
                     object.insert((*free).to_owned(), ANY.into());
                 }
                 free_tombstone_flags(object);
-                object
-                    .iter_mut()
-                    .for_each(|(inner, value)| self.visit(key, inner, value));
+                for (inner, value) in object {
+                    self.visit(inner, rule_for(key, inner), value);
+                }
             }
             _ => {
-                let placeholder = rule(parent, key).and_then(|rule| self.apply(rule, value));
+                let placeholder = rule.and_then(|rule| self.apply(rule, value));
                 if let Some(text) =
                     placeholder.or_else(|| Some(self.replace_known(value.as_str()?)))
                 {
