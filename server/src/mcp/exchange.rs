@@ -130,9 +130,14 @@ impl Exchange {
             tracing::debug!(%error, "a cancellation did not reach the child");
         }
         if let Some(turn) = link.turn {
+            let (edge, id) = (self.edge.clone(), self.id);
             tokio::spawn(async move {
-                let _ = timeout(SHARED_WIND_DOWN, reply.wait()).await;
-                drop(turn);
+                if timeout(SHARED_WIND_DOWN, reply.wait()).await.is_err()
+                    && let Some(shared) = &edge.shared
+                {
+                    let ended = timeout(edge.config.limits.call_timeout, reply.wait());
+                    shared.stray(id, turn, ended).await;
+                }
             });
         }
     }

@@ -45,6 +45,12 @@ pub fn to_sharers(edge: &Arc<Edge>, child: &Arc<Child>, shared: &SharedChild, me
         (Unprompted::Notification(note), _) if is_news(&note.method) => {
             shared.fan_out(&line(&note), None);
         }
+        (Unprompted::Request(request), Some(session)) if shared.may_work_for_another(&session) => {
+            let reason = "this request may belong to another session's cancelled call";
+            child.respond(&request.id, &Outcome::error(REFUSED, reason));
+        }
+        (Unprompted::Notification(note), Some(session))
+            if !names_its_request(&note.method) && shared.may_work_for_another(&session) => {}
         (Unprompted::Notification(note), Some(session))
             if note.method == "notifications/message"
                 && !shared
@@ -57,6 +63,10 @@ pub fn to_sharers(edge: &Arc<Edge>, child: &Arc<Child>, shared: &SharedChild, me
         // It could be about any session's call, so none may hear it.
         (Unprompted::Notification(_), None) => {}
     }
+}
+
+fn names_its_request(method: &str) -> bool {
+    matches!(method, "notifications/progress" | "notifications/cancelled")
 }
 
 fn is_news(method: &str) -> bool {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 
 use super::Session;
-use crate::child::Child;
+use crate::child::{Child, RelayId};
 use crate::ids::SessionId;
 use crate::jsonrpc::{Json, Line};
 
@@ -89,10 +89,13 @@ pub struct SharedChild {
     turn: Mutex<Weak<Turn>>,
     queued: AtomicUsize,
     members: Mutex<Members>,
+    /// Requests that were given up, and that the child may work on past their turn.
+    strays: Mutex<HashMap<RelayId, SessionId>>,
 }
 
 impl SharedChild {
-    /// A session's calls share its turn, unless another call is queued.
+    /// A session's calls share its turn, unless another call is queued. While the child waits for
+    /// the client they always do: the client may need them for its answer, and that ends the turn.
     pub async fn take_turn(&self, session: &Arc<Session>) -> Arc<Turn> {
         struct Queued<'a>(&'a AtomicUsize);
         impl Drop for Queued<'_> {
@@ -103,7 +106,9 @@ impl SharedChild {
 
         let current = self.turn.lock().upgrade();
         let own = current.filter(|turn| Arc::ptr_eq(&turn.session, session));
-        if let Some(turn) = own.filter(|_| self.queued.load(Relaxed) == 0) {
+        if let Some(turn) = own
+            && (self.queued.load(Relaxed) == 0 || session.questions.lock().is_waiting())
+        {
             return turn;
         }
         self.queued.fetch_add(1, Relaxed);
@@ -119,6 +124,21 @@ impl SharedChild {
     pub fn turn_holder(&self) -> Option<Arc<Session>> {
         let turn = self.turn.lock().upgrade()?;
         Some(turn.session.clone())
+    }
+
+    /// Counts a request as a stray until `ended`.
+    pub async fn stray(&self, id: RelayId, turn: Arc<Turn>, ended: impl Future) {
+        let session = turn.session.identity.id.clone();
+        self.strays.lock().insert(id, session);
+        drop(turn);
+        ended.await;
+        self.strays.lock().remove(&id);
+    }
+
+    /// Whether what the child asks or logs in this session's turn could be another's.
+    pub fn may_work_for_another(&self, session: &Session) -> bool {
+        let strays = self.strays.lock();
+        strays.values().any(|owner| *owner != session.identity.id)
     }
 
     pub fn join(&self, session: &Arc<Session>) {

@@ -103,3 +103,49 @@ async fn its_death_closes_every_session_and_the_next_gets_a_new_child() {
     until("closed", async || edge.state_of(&second).await == "closed").await;
     assert_eq!(text(&edge.open().await.call("echo", json!({})).await), "{}");
 }
+
+#[tokio::test]
+async fn a_client_can_make_the_requests_that_its_answer_needs_while_others_queue() {
+    let edge = shared_edge().await;
+    let (asked, other) = (edge.open().await, edge.open().await);
+    let mut call = asked.act(json!([asking("sampling/createMessage")])).await;
+    let question = call.next().await.unwrap();
+    let mut queued = other.act(json!([])).await;
+
+    assert_eq!(text(&asked.call("echo", json!({})).await), "{}");
+    assert_eq!(edge.children().received("tools/call").len(), 2);
+    asked.answer(&question, json!({})).await;
+    assert_eq!(call.result().await["tag"], asked.id);
+    assert_eq!(queued.result().await["tag"], other.id);
+}
+
+#[tokio::test]
+async fn what_a_cancelled_call_logs_or_asks_later_reaches_no_other_session() {
+    let edge = shared_edge().await;
+    let (first, second) = (edge.open().await, edge.open().await);
+    let children = edge.children();
+    let log = notifying("message", r#"{"level":"info"}"#);
+    let steps = json!([{"gate": "late"}, log, asking("sampling/createMessage")]);
+    let _cancelled = first.act(steps).await;
+    children.wait_for("tools/call", 1).await;
+    let cancellation = json!({"requestId": 1});
+    first.notify("notifications/cancelled", cancellation).await;
+    let mut call = second.act(json!([{"gate": "go"}, progress(1)])).await;
+    children.wait_for("tools/call", 2).await;
+
+    children.open_gate("late");
+    let refused = async {
+        let told = async || children.raw().contains("another session's cancelled call");
+        until("the child is refused", told).await;
+        children.open_gate("go");
+    };
+    let own = async { assert_eq!(call.next().await.unwrap()["params"]["progress"], 1) };
+    tokio::join!(refused, own);
+    assert_eq!(call.result().await["tag"], second.id);
+
+    until("logs pass again, as the call has ended", async || {
+        let heard = second.act(json!([log])).await.next().await;
+        heard.unwrap()["method"] == "notifications/message"
+    })
+    .await;
+}
