@@ -139,6 +139,10 @@ impl AuthArgs {
         })
     }
 
+    pub fn introspection_secret(&self) -> Option<&Secret> {
+        self.auth_introspection_client_secret.as_ref()
+    }
+
     /// The files that no tool call may name.
     pub fn secret_files(&self) -> Vec<PathBuf> {
         let files = [&self.auth_tokens_file, &self.identity_federation_seed_file];

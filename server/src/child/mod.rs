@@ -1,6 +1,7 @@
 //! One supervised stdio MCP server, and the matching of its replies to requests.
 
 mod lines;
+mod log_rate;
 mod process;
 
 use std::collections::HashMap;
@@ -21,6 +22,7 @@ pub use process::{ChildCommand, MissingCommand};
 use crate::backlog::{self, SendError};
 use crate::jsonrpc::{Json, Line, Message, Notification, Outcome, Request, json};
 use lines::{Chunk, Lines};
+use log_rate::LogRate;
 
 /// The id that a peer sees in place of the caller's. Unique in the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -128,6 +130,7 @@ impl Launcher {
             child: child.clone(),
             lines: Lines::new(stdout, self.limits.line_bytes),
             line_limit: self.limits.line_bytes,
+            skipped: LogRate::of("stdout"),
             exited,
             _stop_when_unread: stop.drop_guard(),
         };
@@ -240,6 +243,7 @@ pub struct Output {
     child: Arc<Child>,
     lines: Lines<ChildStdout>,
     line_limit: usize,
+    skipped: LogRate,
     exited: CancellationToken,
     _stop_when_unread: DropGuard,
 }
@@ -293,7 +297,7 @@ impl Output {
         })
     }
 
-    fn sort(&self, line: &[u8]) -> Option<Unprompted> {
+    fn sort(&mut self, line: &[u8]) -> Option<Unprompted> {
         match Message::parse(line) {
             Ok(Message::Response(response)) => {
                 let waiter = self.child.forget(RelayId::from_json(&response.id)?)?;
@@ -304,6 +308,7 @@ impl Output {
             }
             Ok(Message::Request(request)) => return Some(Unprompted::Request(request)),
             Ok(Message::Notification(note)) => return Some(Unprompted::Notification(note)),
+            Err(_) if !self.skipped.admits() => {}
             Err(error) => {
                 let start = String::from_utf8_lossy(&line[..line.len().min(120)]);
                 tracing::warn!(%error, line = ?start.trim_end(), "skipped a line of the child's stdout");

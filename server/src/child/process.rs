@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io;
 use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use process_wrap::tokio::{ChildWrapper, CommandWrap, KillOnDrop};
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::lines::{Chunk, Lines};
+use super::log_rate::LogRate;
 use crate::backlog;
 
 /// How long a child gets after the end of its input, and again after SIGTERM.
@@ -21,7 +22,6 @@ const STOP_STEP: Duration = Duration::from_secs(2);
 /// How long its pipes are still read after its exit; a process that left the group may hold them.
 const PIPE_GRACE: Duration = Duration::from_millis(500);
 const STDERR_LINE_BYTES: usize = 2048;
-const STDERR_LINES_PER_SECOND: u32 = 100;
 const STDERR_LINES_KEPT: usize = 10;
 
 /// What to run, without a shell.
@@ -158,20 +158,11 @@ async fn feed(mut stdin: ChildStdin, mut input: backlog::Receiver) {
 async fn drain_stderr(stderr: ChildStderr, pid: i32) -> VecDeque<String> {
     let mut lines = Lines::new(stderr, STDERR_LINE_BYTES);
     let mut last = VecDeque::new();
-    let (mut second, mut count) = (Instant::now(), 0u32);
+    let mut rate = LogRate::of("stderr");
     while let Some(Chunk::Line(bytes) | Chunk::Overlong(bytes)) = lines.next().await {
         let line = String::from_utf8_lossy(&bytes).trim_end().to_owned();
-        if second.elapsed() >= Duration::from_secs(1) {
-            (second, count) = (Instant::now(), 0);
-        }
-        count = count.saturating_add(1);
-        if count <= STDERR_LINES_PER_SECOND {
+        if rate.admits() {
             tracing::info!(pid, ?line, "child stderr");
-        } else if count == STDERR_LINES_PER_SECOND + 1 {
-            tracing::warn!(
-                pid,
-                "child stderr is not logged for the rest of this second"
-            );
         }
         if last.len() == STDERR_LINES_KEPT {
             last.pop_front();

@@ -107,9 +107,14 @@ async fn assemble(
 ) -> Result<Edge, StartError> {
     let config = args.validate(&auth)?;
     policy.warn_if_meant_for_another_server(&config.server_id);
+    let presented = [args.trust.control_token(), args.auth.introspection_secret()];
     let command = ChildCommand::new(&args.command, |value| {
         let is_mcp_token = value.parse().is_ok_and(|token| auth.accepts_static(&token));
-        is_mcp_token || config.admin_tokens.access(value).is_some()
+        let is_presented = presented
+            .iter()
+            .flatten()
+            .any(|secret| secret.matches(value));
+        is_mcp_token || is_presented || config.admin_tokens.access(value).is_some()
     })?;
     let (trust, session_store) = trust::open(&args.trust, store_rules(&policy)).await?;
     let velocity = Arc::new(VelocityMeter::default());

@@ -146,10 +146,12 @@ async fn conclude(
     let reason = match &answer {
         Ok(Outcome::Result(_)) => String::new(),
         Ok(Outcome::Error(error)) => {
-            format!(
-                "tool server error: MCP server returned an error {}",
-                describe_error(error)
-            )
+            // Errors quote arguments, and a receipt is kept for good.
+            let mut error = describe_error(error);
+            if edge.policy().holds_secret(&error.as_str().into()) {
+                error = "whose text holds a secret".to_owned();
+            }
+            format!("tool server error: MCP server returned an error {error}")
         }
         Err(interrupted) => interrupted.to_string(),
     };

@@ -51,6 +51,10 @@ pub struct TrustArgs {
 }
 
 impl TrustArgs {
+    pub fn control_token(&self) -> Option<&Secret> {
+        self.control_token.as_ref()
+    }
+
     /// What no tool may touch.
     pub fn files(&self) -> Vec<PathBuf> {
         let mut stores = self.stores.clone().with_defaults();

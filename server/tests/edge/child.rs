@@ -160,3 +160,25 @@ async fn the_child_gets_its_settings_and_none_of_the_edges_secrets() {
         ["HOME", "HTTPS_PROXY", "PATH"]
     );
 }
+
+#[tokio::test]
+async fn a_flood_of_junk_on_stdout_is_skipped_and_mostly_not_logged() {
+    let edge = Setup::new().start().await;
+    let steps = json!([{"line": "junk\n".repeat(50_000)}]);
+    edge.open().await.act(steps).await.result().await;
+    assert_contains(&edge.log(), "\"junk\"");
+    assert!(edge.log().lines().count() < 10_000);
+}
+
+#[tokio::test]
+async fn a_secret_that_the_child_quotes_in_an_error_stays_out_of_the_receipt() {
+    let edge = Setup::new().start().await;
+    let secret = ["AKIA", "QWERTYUIOPASDFGH"].concat();
+    let error = json!({"code": -32602, "message": format!("no such key: {secret}")});
+    let line = format!(r#"{{"jsonrpc":"2.0","id":$ID,"error":{error}}}"#);
+    let mut call = edge.open().await.act(json!([{"line": line}, "stop"])).await;
+    assert_eq!(call.response().await["error"], error);
+    let receipt = edge.tool_receipts().await.remove(0);
+    assert_eq!(receipt["decision"]["verdict"], "incomplete");
+    assert!(!receipt.to_string().contains(&secret), "{receipt}");
+}

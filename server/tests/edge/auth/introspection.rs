@@ -24,7 +24,8 @@ async fn running() -> (Provider, Edge, Session) {
     let setup = oauth()
         .flag("--auth-introspection-url", provider.at(INTROSPECT))
         .flag("--auth-introspection-client-id", "edge")
-        .variable("CHIO_AUTH_INTROSPECTION_CLIENT_SECRET", CLIENT_SECRET);
+        .variable("CHIO_AUTH_INTROSPECTION_CLIENT_SECRET", CLIENT_SECRET)
+        .variable("COPY_OF_THE_SECRET", CLIENT_SECRET);
     let edge = setup.start().await;
     let session = open_as(&edge, TOKEN).await;
     (provider, edge, session)
@@ -126,4 +127,12 @@ async fn an_unreachable_provider_opens_no_session_and_leaves_the_admin_routes_up
     );
     assert_eq!(edge.get("/admin/sessions").await["activeCount"], 0);
     assert!(edge.children().pids().is_empty());
+}
+
+#[tokio::test]
+async fn the_child_gets_no_copy_of_the_client_secret() {
+    let (_provider, edge, _) = running().await;
+    let children = edge.children();
+    let environment = children.file(children.pids()[0], "env").unwrap();
+    assert!(!environment.contains(CLIENT_SECRET), "{environment}");
 }
