@@ -27,6 +27,8 @@ pub enum AdminError {
     ShutdownNotStored,
     #[error("the request took too long (--request-timeout)")]
     TimedOut,
+    #[error("the request ended without an answer")]
+    Aborted(#[from] tokio::task::JoinError),
     #[error("the metrics could not be rendered")]
     Metrics(#[from] std::fmt::Error),
     #[error(transparent)]
@@ -46,7 +48,11 @@ impl IntoResponse for AdminError {
             Self::UnknownSession => StatusCode::NOT_FOUND,
             Self::TimedOut => StatusCode::REQUEST_TIMEOUT,
             Self::Trust(error) if error.is_conflict() => StatusCode::CONFLICT,
-            Self::Trust(_) | Self::DrainNotStored | Self::ShutdownNotStored | Self::Metrics(_) => {
+            Self::Trust(_)
+            | Self::DrainNotStored
+            | Self::ShutdownNotStored
+            | Self::Aborted(_)
+            | Self::Metrics(_) => {
                 tracing::error!(error = ?message, "an admin request failed");
                 StatusCode::INTERNAL_SERVER_ERROR
             }

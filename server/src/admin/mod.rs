@@ -81,6 +81,12 @@ async fn within_deadline(
     request: Request,
     next: Next,
 ) -> Result<Response, AdminError> {
-    let answered = tokio::time::timeout(deadline, next.run(request)).await;
+    let writes = !request.method().is_safe();
+    let work = tokio::time::timeout(deadline, next.run(request));
+    // In a task of its own, so that a hang-up leaves no write half done, or done and not logged.
+    let answered = match writes {
+        true => tokio::spawn(work).await?,
+        false => work.await,
+    };
     answered.map_err(|_| AdminError::TimedOut)
 }

@@ -6,6 +6,7 @@ use axum::Json;
 use axum::extract::Path;
 use futures_util::future::{join_all, try_join_all};
 use serde::Serialize;
+use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use super::session_view::{SessionView, Standing};
@@ -51,7 +52,7 @@ pub struct TrustedCapability {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct RevokedSession {
+struct RevokedSession {
     #[serde(flatten)]
     session: SessionView<TrustedCapability>,
     newly_revoked_count: usize,
@@ -103,7 +104,7 @@ pub async fn trust(gate: Gate, Path(id): Path<SessionId>) -> Reply<SessionView<T
     Ok(Json(with_revocations(&edge, &entry).await?))
 }
 
-pub async fn revoke(gate: Gate, Path(id): Path<SessionId>) -> Reply<RevokedSession> {
+pub async fn revoke(gate: Gate, Path(id): Path<SessionId>) -> Reply<Value> {
     let edge = gate.admit()?;
     let entry = find(&edge, &id)?;
     edge.trust.require_revocations()?;
@@ -125,11 +126,14 @@ pub async fn revoke(gate: Gate, Path(id): Path<SessionId>) -> Reply<RevokedSessi
         Some(error) => timeout_at(deadline, read).await.unwrap_or(Err(error))?,
         None => read.await?,
     };
-    Ok(Json(RevokedSession {
+    let mut body = json!(RevokedSession {
         session,
         newly_revoked_count,
         revoked: true,
-    }))
+    });
+    // Its own two keys belong among the session's.
+    body.sort_all_objects();
+    Ok(Json(body))
 }
 
 pub async fn drain(gate: Gate, Path(id): Path<SessionId>) -> Reply<Drained> {

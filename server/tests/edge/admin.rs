@@ -89,3 +89,34 @@ async fn routing_and_input_errors_need_no_token() {
         422
     );
 }
+
+#[tokio::test]
+async fn every_body_is_compact_with_its_keys_sorted() {
+    let edge = Setup::new().start().await;
+    let session = edge.open().await;
+    session.call("echo", json!({})).await;
+    let reads = [
+        "health",
+        "authority",
+        "receipts/tools",
+        "receipts/children",
+        "budgets",
+        "revocations",
+        "sessions",
+    ];
+    let reads = reads.map(|route| format!("/admin/{route}")).into_iter();
+    let reads = reads.chain([session.admin_path("trust")]);
+    let writes = ["trust", "drain", "shutdown"].map(|action| session.admin_path(action));
+    let writes = writes.into_iter().chain(["/admin/authority".to_owned()]);
+    let writes = writes.map(|path| (Method::POST, path));
+    let mut unsorted = Vec::new();
+    for (method, path) in writes.chain(reads.map(|path| (Method::GET, path))) {
+        let (_, body) = outcome(edge.admin(method, &path)).await;
+        let mut sorted: serde_json::Value = serde_json::from_str(&body).unwrap();
+        sorted.sort_all_objects();
+        if serde_json::to_string(&sorted).unwrap() != body {
+            unsorted.push(body);
+        }
+    }
+    assert!(unsorted.is_empty(), "{unsorted:#?}");
+}

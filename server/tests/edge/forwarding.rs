@@ -318,3 +318,30 @@ async fn a_capability_that_is_not_what_was_asked_for_opens_no_session() {
     }
     edge.open().await;
 }
+
+#[tokio::test]
+async fn the_child_gets_no_copy_of_the_control_token() {
+    let plane = Plane::new().await;
+    let setup = Setup::new().forwarding_to(&plane.url);
+    let edge = setup.variable("PLANE_TOKEN", CONTROL_TOKEN).start().await;
+    edge.open().await;
+    let children = edge.children();
+    let environment = children.file(children.pids()[0], "env").unwrap();
+    assert!(!environment.contains(CONTROL_TOKEN), "{environment}");
+}
+
+#[tokio::test]
+async fn an_admin_write_is_finished_and_logged_although_the_operator_hangs_up() {
+    let plane = Plane::new().await;
+    let gateway = Gateway::before(&plane).await;
+    gateway.on("POST /v1/revocations", Mishap::Stall);
+    let urls = format!("{},{}", gateway.url, plane.url);
+    let edge = Setup::new().forwarding_to(&urls).start().await;
+    let revoke = edge.admin(Method::POST, "/admin/revocations");
+    tokio::select! {
+        _ = revoke.json(&json!({"capability_id": "cap-1"})).send() => {}
+        () = until("it is under way", async || gateway.count("POST /v1/revocations") == 1) => {}
+    }
+    edge.wait_for_log("admin revoked a capability").await;
+    assert_eq!(plane.get("/v1/revocations").await["count"], 1);
+}
