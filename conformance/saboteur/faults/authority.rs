@@ -73,6 +73,12 @@ pub fn faults() -> Vec<Fault> {
             "/capabilities/*",
         )
         .with(SEED),
+        fault("AUTHORITY-6/the_first_key_after_a_restart")
+            .after_a_restart()
+            .ok(Trust, |x| {
+                let first = x.ask(Authority)["trustedPublicKeys"][0].take();
+                x.set("/capabilities/*/issuerPublicKey", first);
+            }),
         keeps_the_first_key(
             "AUTHORITY-6/the_list_has_the_old_key",
             Sessions,
@@ -82,6 +88,11 @@ pub fn faults() -> Vec<Fault> {
             "AUTHORITY-7/one_capability_is_reissued",
             Trust,
             "/capabilities/1",
+        ),
+        shows_the_current_key(
+            "AUTHORITY-7/a_tombstone_has_the_new_key",
+            Sessions,
+            "/terminalSessions/*/capabilities/*",
         ),
         shows_the_current_key(
             "AUTHORITY-7/the_list_has_the_new_key",

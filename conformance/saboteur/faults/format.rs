@@ -62,6 +62,31 @@ pub fn faults() -> Vec<Fault> {
         body("another_fingerprint", "session/*", Trust, |x| {
             x.set("/authContext/method/token_fingerprint", OTHER_KEY)
         }),
+        body(
+            "a_later_revocation_lacks_its_time",
+            "revoke/*",
+            Revocations,
+            |x| x.remove("/revocations/1/revokedAt"),
+        ),
+        body("a_later_receipt_lacks_a_key", "receipt/*", Tools, |x| {
+            x.remove("/receipts/1/trust_level")
+        }),
+        body("a_limited_page_lacks_a_key", "receipt/*", Children, |x| {
+            if x.limit().is_some() {
+                x.remove("/configured");
+            }
+        }),
+        body(
+            "a_draining_trust_lacks_its_deadline",
+            "life/*",
+            Trust,
+            |x| x.set("/lifecycle/drainDeadlineAt", Value::Null),
+        ),
+        body("an_old_key_is_not_trusted", "authority/*", Authority, |x| {
+            x.list("/trustedPublicKeys", |keys| {
+                keys.drain(..keys.len().saturating_sub(2)).for_each(drop)
+            })
+        }),
         body("another_session_id", "life/*", Drain, |x| {
             x.set("/sessionId", OTHER_KEY)
         }),

@@ -77,6 +77,7 @@ pub fn faults() -> Vec<Fault> {
             }
         }),
         fault("BUDGET-3/a_prefix_matches").ok(Budgets, match_a_prefix),
+        fault("BUDGET-3/any_case").before(Budgets, lower_the_case),
         fault("BUDGET-3/the_limit_first").ok(Budgets, filter_after_the_limit),
         fault("BUDGET-4/not_with_its_own_flag")
             .with("--budget-db")
@@ -135,4 +136,10 @@ pub fn filter_after_the_limit(x: &mut Exchange) {
     let page = x.aside(|copy| copy.drop_param("capability_id"));
     let newest = page.pointer(x.route.rows()).map_or(&[][..], elements);
     x.rows(|rows| rows.retain(|row| newest.contains(row)));
+}
+
+pub fn lower_the_case(x: &mut Exchange) {
+    if let Some(id) = x.param("capability_id") {
+        x.set_param("capability_id", id.to_lowercase());
+    }
 }

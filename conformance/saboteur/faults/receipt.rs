@@ -113,18 +113,29 @@ pub fn faults() -> Vec<Fault> {
                 x.answer(400, "unknown field");
             }
         }),
-        fault("RECEIPT-6/oldest_first").ok(Children, |x| x.rows(|rows| rows.reverse())),
-        fault("RECEIPT-6/ties_oldest_first").ok(Tools, |x| {
-            x.rows(|rows| {
-                rows.reverse();
-                rows.sort_by_key(|row| std::cmp::Reverse(row["timestamp"].as_u64()));
-            })
-        }),
-        fault("RECEIPT-6/oldest_first_when_filtered").ok(Tools, |x| {
-            if filters(x).next().is_some() {
-                x.rows(|rows| rows.reverse());
-            }
-        }),
+        fault("RECEIPT-6/oldest_first")
+            .within("receipt/*")
+            .ok(Children, |x| x.rows(|rows| rows.reverse())),
+        fault("RECEIPT-6/ties_oldest_first")
+            .within("receipt/*")
+            .ok(Tools, |x| {
+                x.rows(|rows| {
+                    rows.reverse();
+                    rows.sort_by_key(|row| std::cmp::Reverse(row["timestamp"].as_u64()));
+                })
+            }),
+        fault("RECEIPT-6/the_oldest_second_first")
+            .within("receipt/*")
+            .ok(Children, |x| {
+                x.rows(|rows| rows.sort_by_key(|row| row["timestamp"].as_u64()))
+            }),
+        fault("RECEIPT-6/oldest_first_when_filtered")
+            .within("receipt/*")
+            .ok(Tools, |x| {
+                if filters(x).next().is_some() {
+                    x.rows(|rows| rows.reverse());
+                }
+            }),
         oldest_rows("RECEIPT-6/the_oldest_tool_rows", Tools),
         oldest_rows("RECEIPT-6/the_oldest_child_rows", Children),
         fault("RECEIPT-7/a_snake_case_filter").ok(Children, |x| {
@@ -141,6 +152,15 @@ pub fn faults() -> Vec<Fault> {
         loses_receipts("RECEIPT-8/a_shutdown_loses_one", Shutdown, Children),
         loses_receipts("RECEIPT-8/a_delete_loses_one", Delete, Tools),
         loses_receipts("RECEIPT-8/a_drain_loses_one", Drain, Tools),
+        fault("RECEIPT-8/an_expiry_loses_one").ok(Tools, |x| {
+            let ended = x.ask(Sessions)["terminalSessions"].take();
+            if elements(&ended)
+                .iter()
+                .any(|each| each["lifecycle"]["state"] == "expired")
+            {
+                x.rows(|rows| drop(rows.pop()));
+            }
+        }),
         fault("RECEIPT-8/a_restart_loses_all")
             .after_a_restart()
             .launch(|l| l.forget("--receipt-db")),

@@ -1,6 +1,6 @@
 //! REVOKE.
 
-use super::limit::{filter_after_the_limit, match_a_prefix};
+use super::limit::{filter_after_the_limit, lower_the_case, match_a_prefix};
 use super::prelude::*;
 
 pub fn faults() -> Vec<Fault> {
@@ -13,6 +13,7 @@ pub fn faults() -> Vec<Fault> {
             }
         }),
         fault("REVOKE-1/a_prefix_matches").ok(Revocations, match_a_prefix),
+        fault("REVOKE-1/any_case").before(Revocations, lower_the_case),
         fault("REVOKE-2/always_new").ok(Revoke, |x| x.set("/newlyRevoked", true)),
         fault("REVOKE-2/only_the_first_id_is_new").ok(Revoke, |x| {
             if x.count("revocations") > 1 {
@@ -49,6 +50,19 @@ pub fn faults() -> Vec<Fault> {
             .ok(Revocations, |x| {
                 if x.recall("repeated") == true {
                     x.rows(|rows| rows.extend(rows.first().cloned()));
+                }
+            }),
+        fault("REVOKE-3/the_query_is_not_decoded").before(Revocations, |x| {
+            x.sent.query = x.sent.query.replace('%', "%25")
+        }),
+        fault("REVOKE-3/the_list_lacks_the_trust_posts")
+            .ok(RevokeTrust, |x| x.remember("revoked", x.text.clone()))
+            .ok(Revocations, |x| {
+                let by_session = x.recall("revoked");
+                if x.param("capability_id").is_none() {
+                    x.rows(|rows| {
+                        rows.retain(|row| !text(&by_session).contains(text(&row["capabilityId"])))
+                    });
                 }
             }),
         fault("REVOKE-3/the_limit_first").ok(Revocations, filter_after_the_limit),

@@ -5,6 +5,11 @@ use super::prelude::*;
 pub fn faults() -> Vec<Fault> {
     vec![
         fault("ROUTE-1/no_child_receipts_route").before(Children, |x| x.answer(404, "")),
+        fault("ROUTE-1/no_trust_post_while_draining").before(RevokeTrust, |x| {
+            if x.state() == "draining" {
+                x.answer(409, "the session is draining");
+            }
+        }),
         fault("ROUTE-1/drain_is_202").ok(Drain, |x| x.status = 202),
         fault("ROUTE-1/revoke_is_201").ok(Revoke, |x| x.status = 201),
         fault("ROUTE-1/rotation_needs_a_body").before(Rotate, |x| {

@@ -128,25 +128,38 @@ pub fn faults() -> Vec<Fault> {
         fault("SESSION-9/another_state")
             .after_a_restart()
             .ok(Trust, |x| x.swap("/lifecycle/state", "closed", "deleted")),
-        fault("SESSION-10/in_both_lists").ok(Sessions, |x| {
-            let ended = elements(&x.json["terminalSessions"]).first().cloned();
-            x.list("/activeSessions", |all| all.extend(ended.clone()));
+        fault("SESSION-10/in_both_lists")
+            .within("each_session_*")
+            .ok(Sessions, |x| {
+                let ended = elements(&x.json["terminalSessions"]).first().cloned();
+                x.list("/activeSessions", |all| all.extend(ended.clone()));
+                recount(x);
+            }),
+        fault("SESSION-10/draining_is_in_neither")
+            .within("each_session_*")
+            .ok(Sessions, |x| {
+                x.list("/activeSessions", |all| {
+                    all.retain(|each| each["lifecycle"]["state"] != "draining")
+                });
+                recount(x);
+            }),
+        fault("SESSION-10/the_count_is_of_all")
+            .within("each_session_*")
+            .ok(Sessions, |x| {
+                let ended = elements(&x.json["terminalSessions"]).len() as i64;
+                x.number("/activeCount", |active| active + ended);
+            }),
+        fault("SESSION-10/a_page_of_50").ok(Sessions, |x| {
+            x.list("/terminalSessions", |all| all.truncate(50));
             recount(x);
         }),
-        fault("SESSION-10/draining_is_in_neither").ok(Sessions, |x| {
-            x.list("/activeSessions", |all| {
-                all.retain(|each| each["lifecycle"]["state"] != "draining")
-            });
-            recount(x);
-        }),
-        fault("SESSION-10/the_count_is_of_all").ok(Sessions, |x| {
-            let ended = elements(&x.json["terminalSessions"]).len() as i64;
-            x.number("/activeCount", |active| active + ended);
-        }),
-        fault("SESSION-10/one_count_twice").ok(Sessions, |x| {
-            x.set("/terminalCount", x.json["activeCount"].clone())
-        }),
+        fault("SESSION-10/one_count_twice")
+            .within("each_session_*")
+            .ok(Sessions, |x| {
+                x.set("/terminalCount", x.json["activeCount"].clone())
+            }),
         fault("SESSION-10/a_tombstone_lacks_ownership")
+            .within("each_session_*")
             .ok(Sessions, |x| x.remove("/terminalSessions/*/ownership")),
         fault("SESSION-10/no_tombstones_after_a_restart")
             .after_a_restart()

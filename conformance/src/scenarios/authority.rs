@@ -74,6 +74,7 @@ async fn rotate_twice(edge: &Edge) -> Result<Vec<Reply>> {
     for (name, reply) in ["1_read", "2_rotate", "3_read_again"].iter().zip(&replies) {
         cx.snapshot(name, reply);
     }
+    cx.snapshot("4_after_two_rotations", &replies[4]);
     Ok(replies)
 }
 
@@ -152,7 +153,7 @@ async fn the_database_comes_before_the_seed_file(cx: &Context) -> Result<()> {
 }
 
 /// Claims that both views of a session show these issuers, and returns the trust route's.
-async fn check_issuers(
+pub(super) async fn check_issuers(
     cx: &Context,
     id: &str,
     session: &Session,

@@ -123,6 +123,7 @@ async fn capability_id_narrows_the_list(cx: &Context) -> Result<()> {
         &unused,
         "never-issued",
         prefix,
+        &first.to_uppercase(),
         "%",
     ] {
         let request = edge.admin(Pair::Budgets).query("capability_id", capability);

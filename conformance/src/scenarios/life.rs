@@ -13,7 +13,7 @@ scenarios! {
     "life",
     drain_delete_and_shutdown_end_in_distinct_states:
         ["LIFE-1", "LIFE-2", "LIFE-3", "LIFE-5", "LIFE-6", "LIFE-7", "FORMAT-1", "FORMAT-2"],
-    a_draining_session_waits_for_its_deadline: ["LIFE-1", "LIFE-2"],
+    a_draining_session_waits_for_its_deadline: ["LIFE-1", "LIFE-2", "FORMAT-1"],
     a_draining_session_is_not_resumed: ["LIFE-4"],
     delete_and_shutdown_end_one_session_at_once: ["LIFE-5", "LIFE-6"],
 }
@@ -225,6 +225,7 @@ async fn a_draining_session_waits_for_its_deadline(cx: &Context) -> Result<()> {
         check_still_active(cx, &list, &session);
         cx.check("LIFE-2", &list).field("/activeCount", 2);
     }
+    cx.snapshot("trust", &session.trust_at_rest().await?);
     Ok(())
 }
 

@@ -4,13 +4,14 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::steps::{NEVER, open_sessions, sorted};
-use crate::harness::{Context, Edge, Pair, Shape, Store, Timing};
+use crate::harness::{Context, Edge, Pair, Shape, Store, Timing, now_millis, wait_until};
 use crate::mock_child::numbered_tool;
 
 scenarios! {
     "receipt",
     a_call_leaves_one_tool_receipt: ["RECEIPT-1", "FORMAT-1"],
     sampling_leaves_one_child_receipt: ["RECEIPT-2", "FORMAT-1"],
+    every_row_of_a_page_is_whole: ["FORMAT-1"],
     the_newest_come_first: ["RECEIPT-6"],
     envelopes_are_camel_case_and_receipts_snake_case: ["RECEIPT-7"],
     ended_sessions_keep_their_receipts: ["RECEIPT-8"],
@@ -91,6 +92,23 @@ async fn sampling_leaves_one_child_receipt(cx: &Context) -> Result<()> {
     Ok(())
 }
 
+async fn every_row_of_a_page_is_whole(cx: &Context) -> Result<()> {
+    let edge = cx.durable().start().await?;
+    let session = edge.open_session().await?;
+    for _ in 0..3 {
+        session.use_tool("sample").await?;
+    }
+    let filters = [
+        ("tool_name", "sample"),
+        ("operation_kind", "create_message"),
+    ];
+    for (list, (key, value)) in LISTS.into_iter().zip(filters) {
+        let page = edge.admin(list).query(key, value).query("limit", 2);
+        cx.snapshot(list.name(), &page.send().await?);
+    }
+    Ok(())
+}
+
 async fn the_newest_come_first(cx: &Context) -> Result<()> {
     let edge = cx.durable().numbered_tools(8).start().await?;
     let sessions = open_sessions::<2>(&edge).await?;
@@ -100,6 +118,10 @@ async fn the_newest_come_first(cx: &Context) -> Result<()> {
         .into_iter()
         .zip(sessions.iter().cycle())
     {
+        if number == 1 {
+            // A receipt's time is in seconds. Some must share one, and some must not.
+            wait_until(now_millis().next_multiple_of(1000)).await;
+        }
         session.use_tool(&numbered_tool(number)).await?;
         for (list, seen) in LISTS.into_iter().zip(&mut arrivals) {
             let reply = edge.read(list).await?;
@@ -243,7 +265,14 @@ async fn ended_sessions_keep_their_receipts(cx: &Context) -> Result<()> {
         .poll(|reply| !reply.is(200))
         .await?;
     check_lists(&edge, "the tombstones are purged").await?;
-    check_lists(&edge.restart().await?, "after a restart").await
+    let edge = edge.restart().await?;
+    check_lists(&edge, "after a restart").await?;
+
+    edge.stop().await?;
+    let impatient = launch
+        .timing(Timing::IdleExpiry, 1)
+        .timing(Timing::TombstoneRetention, NEVER);
+    check_lists(&impatient.start().await?, "the last one has idled out").await
 }
 
 async fn without_a_store_the_lists_are_409(cx: &Context) -> Result<()> {

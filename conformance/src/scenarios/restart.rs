@@ -1,8 +1,9 @@
 //! What other sections show on one process must also hold for what it left in its stores.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 
+use super::authority::check_issuers;
 use super::format::check_receipts_verify;
 use super::steps::{NEVER, let_pass, open_sessions, sorted, stretched};
 use crate::harness::{Context, Edge, Pair, Reply, Timing};
@@ -13,6 +14,7 @@ scenarios! {
     sessions_are_listed_and_counted: ["SESSION-10", "HEALTH-9"],
     the_retention_runs_on: ["LIFE-10"],
     a_revocation_is_not_new_again: ["REVOKE-2", "REVOKE-8"],
+    a_rotation_still_divides_old_from_new: ["AUTHORITY-6", "AUTHORITY-7"],
     budgets_go_on_counting: ["BUDGET-1"],
     receipts_still_verify: ["FORMAT-5"],
 }
@@ -126,6 +128,24 @@ async fn a_revocation_is_not_new_again(cx: &Context) -> Result<()> {
         trust.column("/capabilities", "revoked"),
         [true, false],
     );
+    Ok(())
+}
+
+async fn a_rotation_still_divides_old_from_new(cx: &Context) -> Result<()> {
+    let edge = cx.full().start().await?;
+    let ended = edge.open_session().await?;
+    let trust = ended.read(Pair::Trust).await?;
+    let old = trust.column("/capabilities", "issuerPublicKey");
+    ended.read(Pair::Shutdown).await?;
+    let key = edge.read(Pair::Rotate).await?.string("/publicKey")?;
+    check_issuers(cx, "AUTHORITY-7", &ended, &old).await?;
+
+    let edge = edge.restart().await?;
+    // Whether the rotation itself outlives the restart is another matter.
+    let current = edge.read(Pair::Authority).await?.string("/publicKey")?;
+    ensure!(current == key, "the authority has another key {AFTER}");
+    let new = vec![json!(key); old.len()];
+    check_issuers(cx, "AUTHORITY-6", &edge.open_session().await?, &new).await?;
     Ok(())
 }
 

@@ -4,11 +4,12 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::steps::{child_saw, ended_sessions, is_bad_input, open_sessions};
-use crate::harness::{Context, Edge, Launch, Pair, Reply, Session, Store};
+use crate::harness::{Context, Edge, Launch, Pair, Reply, Session, Shape, Store};
 
 scenarios! {
     "revoke",
     a_revocation_is_new_once_and_then_listed: ["REVOKE-1", "REVOKE-2", "REVOKE-3", "REVOKE-4", "FORMAT-1"],
+    every_revocation_is_listed: ["REVOKE-3", "FORMAT-1"],
     the_body_needs_capability_id: ["REVOKE-5"],
     a_revoked_call_never_reaches_the_child: ["REVOKE-6"],
     revoking_a_session_counts_what_was_new: ["REVOKE-7", "FORMAT-1"],
@@ -77,9 +78,12 @@ async fn a_revocation_is_new_once_and_then_listed(cx: &Context) -> Result<()> {
             &second,
             "never-issued",
             first.get(..first.len() - 1).unwrap_or("x"),
+            &first.to_uppercase(),
             "%",
         ] {
-            check_not_revoked(other).await?;
+            if other != first {
+                check_not_revoked(other).await?;
+            }
         }
         check_revoke(&second, true).await?;
         check_revoke(&first, false).await?;
@@ -106,6 +110,41 @@ async fn a_revocation_is_new_once_and_then_listed(cx: &Context) -> Result<()> {
         )
         .field("/revoked", Value::Null);
     }
+    Ok(())
+}
+
+async fn every_revocation_is_listed(cx: &Context) -> Result<()> {
+    // An id need not have been issued, and this one does not pass a query string unescaped.
+    const AWKWARD: &str = "urn:cap/a+b=c&d";
+    let edge = cx.bare().store(Store::Revocations).start().await?;
+    let session = edge.open_session().await?;
+    session.read(Pair::RevokeTrust).await?;
+    edge.revoke(AWKWARD).read().await?;
+    check_revoked(&edge, "REVOKE-3", AWKWARD).await?;
+
+    let list = edge.read(Pair::Revocations).await?;
+    let listed = list.column("/revocations", "capabilityId");
+    for capability in session.capabilities().await? {
+        // Whether the trust POST revokes at all is another matter.
+        if edge.revocation_of(&capability).read().await?.at("/revoked") == true {
+            let is_listed = listed.contains(&capability.into());
+            cx.check("REVOKE-3", &list).equal(
+                "whether it lists what the trust POST revoked",
+                is_listed,
+                true,
+            );
+        }
+    }
+    for index in 0..listed.len() {
+        let keys = [("capabilityId", Shape::Text), ("revokedAt", Shape::Number)];
+        cx.check("FORMAT-1", &list)
+            .keys(&format!("/revocations/{index}"), &keys);
+    }
+    ensure!(
+        !listed.is_empty(),
+        "{} is empty after three revocations",
+        list.label
+    );
     Ok(())
 }
 

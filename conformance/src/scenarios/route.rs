@@ -32,6 +32,12 @@ async fn every_pair_answers_on_the_mcp_socket(cx: &Context) -> Result<()> {
         let reply = session.admin(pair).remark("after a call").send().await?;
         cx.check("ROUTE-1", &reply).status(200);
     }
+    let draining = edge.open_session().await?;
+    draining.ask(Pair::Drain).await?;
+    for pair in Pair::PER_SESSION {
+        let reply = draining.admin(pair).remark("after a drain").send().await?;
+        cx.check("ROUTE-1", &reply).status(200);
+    }
     Ok(())
 }
 

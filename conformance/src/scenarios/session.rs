@@ -18,6 +18,7 @@ scenarios! {
     an_ended_session_stays_as_it_is: ["SESSION-8", "FORMAT-1"],
     an_ended_session_is_known_after_a_restart: ["SESSION-9"],
     each_session_is_listed_once: ["SESSION-10", "FORMAT-1"],
+    the_list_has_no_page_size: ["SESSION-10"],
 }
 
 async fn a_fresh_edge_lists_none(cx: &Context) -> Result<()> {
@@ -388,5 +389,20 @@ async fn each_session_is_listed_once(cx: &Context) -> Result<()> {
         )
         .equal("sessions listed", listed.len(), opened.len());
     cx.snapshot("list", &list);
+    Ok(())
+}
+
+/// The other lists stop at 50 rows.
+async fn the_list_has_no_page_size(cx: &Context) -> Result<()> {
+    const SESSIONS: usize = 51;
+    let edge = cx.durable().start().await?;
+    for _ in 0..SESSIONS {
+        let session = edge.mcp_client().initialize().await?;
+        session.read(Pair::Shutdown).await?;
+    }
+    let list = edge.read(Pair::Sessions).await?;
+    let listed = list.rows("/activeSessions").len() + list.rows("/terminalSessions").len();
+    cx.check("SESSION-10", &list)
+        .equal("sessions listed", listed, SESSIONS);
     Ok(())
 }
