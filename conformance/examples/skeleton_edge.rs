@@ -43,6 +43,10 @@ async fn main() -> anyhow::Result<()> {
         signal(SignalKind::interrupt())?.recv().await;
         println!("{ready_line}");
         return Ok(());
+    } else if mishap("closed-port") {
+        drop(listener);
+        println!("{ready_line}");
+        return std::future::pending().await;
     } else if mishap("wrong-line") {
         println!("listening at {}", listener.local_addr()?);
     } else if !mishap("no-line") {

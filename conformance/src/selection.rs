@@ -84,7 +84,8 @@ impl Selection {
 impl std::fmt::Display for Selection {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let profiles: Vec<_> = self.profiles.iter().map(Profile::to_string).collect();
-        write!(f, "profiles {}", profiles.join(", "))?;
+        let plural = if profiles.len() == 1 { "" } else { "s" };
+        write!(f, "profile{plural} {}", profiles.join(", "))?;
         for (name, list) in [
             ("requirements", &self.requirements),
             ("scenarios", &self.scenarios),

@@ -157,6 +157,11 @@ pub fn faults() -> Vec<Fault> {
             "TOMBSTONE_RETENTION",
             "tombstoneRetentionMillis",
         ),
+        only_reported(
+            "HEALTH-11/the_reaper_interval_is_only_reported",
+            "REAPER_INTERVAL",
+            "reaperIntervalMillis",
+        ),
         fault("HEALTH-12/stale_after_a_rotation").ok(Health, |x| x.freeze("/authority")),
         fault("HEALTH-12/no_trusted_keys").ok(Health, |x| x.remove("/authority/trustedPublicKeys")),
         says("HEALTH-12/null_with_no_backend", "/authority", Value::Null)

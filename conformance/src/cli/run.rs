@@ -71,7 +71,12 @@ pub fn run(options: Options) -> Result<u8> {
         ..options.server.settings()?
     };
     let invocation = Invocation {
-        server: settings.server.display().to_string(),
+        server: options
+            .server
+            .given()
+            .unwrap_or(&settings.server)
+            .display()
+            .to_string(),
         command: options.command(),
         strict: options.strict,
         selection,

@@ -45,6 +45,10 @@ impl ServerOptions {
         })
     }
 
+    pub fn given(&self) -> Option<&Path> {
+        self.server.as_deref()
+    }
+
     /// These flags again, for a shell.
     pub fn repeated(&self) -> String {
         let mut flags = String::new();

@@ -101,10 +101,13 @@ impl Context {
         let blockage = Blockage {
             requirement: id.to_owned(),
             reason: self.readable(reason.as_ref()),
+            exchanges: Vec::from_iter(lock(&self.0.exchanges).back().cloned()),
         };
         self.confirm_declared(id);
         self.with_report(|report| {
-            if !report.blocked.contains(&blockage) {
+            let is_same =
+                |each: &Blockage| each.requirement == id && each.reason == blockage.reason;
+            if !report.blocked.iter().any(is_same) {
                 report.blocked.push(blockage);
             }
         });
@@ -160,9 +163,7 @@ impl Context {
                     .push(format!("{id} is declared and never checked"));
             }
         }
-        if !report.blocked.is_empty() {
-            report.last_exchanges = lock(&self.0.exchanges).iter().cloned().collect();
-        }
+
         if !report.blocked.is_empty() || !report.failures.is_empty() {
             report.log = log;
         }

@@ -24,6 +24,7 @@ struct Running {
     process: Arc<Process>,
     marker: PathBuf,
     address: SocketAddr,
+    listened_at_once: bool,
     client: reqwest::Client,
     told_to_stop: AtomicBool,
     /// The crash or hang after which nothing more is asked of it.
@@ -36,6 +37,7 @@ impl Edge {
         process: Arc<Process>,
         marker: PathBuf,
         address: SocketAddr,
+        listened_at_once: bool,
     ) -> reqwest::Result<Self> {
         let client = reqwest::Client::builder()
             .no_proxy()
@@ -48,6 +50,7 @@ impl Edge {
             process,
             marker,
             address,
+            listened_at_once,
             client,
             told_to_stop: AtomicBool::new(false),
             lost: OnceLock::new(),
@@ -67,6 +70,11 @@ impl Edge {
 
     pub fn address(&self) -> SocketAddr {
         self.0.address
+    }
+
+    /// Whether its port was open as soon as the ready line appeared.
+    pub fn listened_at_once(&self) -> bool {
+        self.0.listened_at_once
     }
 
     pub(super) fn client(&self) -> &reqwest::Client {

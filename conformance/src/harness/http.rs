@@ -189,7 +189,7 @@ impl Request {
             let broke = format!("the exchange broke off: {}", error.root_cause());
             if error.downcast_ref().is_some_and(reqwest::Error::is_connect) {
                 self.edge.give_up(format!(
-                    "nothing listens where the ready line said: {}",
+                    "the edge no longer listens: {}",
                     error.root_cause()
                 ));
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder};
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
@@ -80,6 +80,8 @@ pub enum StartError {
         "the ready line is wrong: {0:?} is not `{READY_PREFIX}http://127.0.0.1:PORT/mcp` with the bound port"
     )]
     WrongReadyLine(String),
+    #[error("the ready line is wrong: nothing listens on {0}")]
+    NotListening(SocketAddr),
     #[error("the ready line was never flushed: it appeared only when the server was stopped")]
     Unflushed,
     #[error("the server listens, but after {0:.0?} its ready line was not printed, or not flushed")]
@@ -91,7 +93,10 @@ impl StartError {
     pub fn is_about_the_ready_line(&self) -> bool {
         matches!(
             self,
-            Self::WrongReadyLine(_) | Self::Unflushed | Self::NoReadyLine(_)
+            Self::WrongReadyLine(_)
+                | Self::NotListening(_)
+                | Self::Unflushed
+                | Self::NoReadyLine(_)
         )
     }
 }
@@ -229,7 +234,15 @@ impl Launch {
             return Err(why_not_ready(&process, &marker, deadline).await);
         };
         let address = parse_ready_line(&line).ok_or(StartError::WrongReadyLine(line))?;
-        Edge::new(self.clone(), process, marker, address)
+        let listens = || TcpStream::connect_timeout(&address, Duration::from_secs(1)).is_ok();
+        let listened_at_once = listens();
+        if !listened_at_once && !self.cx.eventually(listens).await {
+            return Err(match process.exit_status() {
+                Some(_) => why_not_ready(&process, &marker, deadline).await,
+                None => StartError::NotListening(address),
+            });
+        }
+        Edge::new(self.clone(), process, marker, address, listened_at_once)
             .map_err(|error| StartError::NotExecutable(error.to_string()))
     }
 

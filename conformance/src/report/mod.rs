@@ -95,8 +95,7 @@ pub struct ScenarioReport {
     pub suite_faults: Vec<String>,
     /// The normalised bodies, by the names of their snapshots.
     pub bodies: BTreeMap<String, Value>,
-    /// What led up to a blockage.
-    pub last_exchanges: Vec<Exchange>,
+
     /// The server's last lines, kept only when something went wrong.
     pub log: Vec<String>,
 }
@@ -119,6 +118,8 @@ pub struct Failure {
 pub struct Blockage {
     pub requirement: String,
     pub reason: String,
+    /// The last one before it, if there was any.
+    pub exchanges: Vec<Exchange>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -215,6 +216,16 @@ impl Report {
             Verdict::FallsShort => "Falls short".to_owned(),
             Verdict::None => "No verdict".to_owned(),
         }
+    }
+
+    /// Such as `117 scenarios in 9.1 s`.
+    pub fn effort(&self) -> String {
+        let plural = if self.scenarios.len() == 1 { "" } else { "s" };
+        format!(
+            "{} scenario{plural} in {:.1} s",
+            self.scenarios.len(),
+            self.millis as f64 / 1000.0
+        )
     }
 
     /// What was run, with what.

@@ -134,12 +134,7 @@ fn closing(report: &Report) -> String {
         colour.apply_to(report.headline()),
         tally(&report.requirements)
     ));
-    let seconds = report.millis as f64 / 1000.0;
-    lines.push(format!(
-        "{} scenarios in {seconds:.1} s; {}",
-        report.scenarios.len(),
-        report.provenance()
-    ));
+    lines.push(format!("{}; {}", report.effort(), report.provenance()));
     lines.join("\n")
 }
 
@@ -155,7 +150,7 @@ pub fn explain(finding: &Finding<'_>) -> String {
             scenario.name,
             one_line(&blockage.reason)
         ));
-        parts.push(evidence(&scenario.last_exchanges, &scenario.log));
+        parts.push(evidence(&blockage.exchanges, &scenario.log));
     }
     let further = finding
         .failures
@@ -190,11 +185,10 @@ fn blocked_by_reason<'a>(findings: impl Iterator<Item = &'a Finding<'a>>) -> Vec
             .iter()
             .map(|finding| finding.judged.id.as_str())
             .collect();
-        let (scenario, _) = findings[0].blockages[0];
-        let last = &scenario.last_exchanges[scenario.last_exchanges.len().saturating_sub(1)..];
+        let (scenario, blockage) = findings[0].blockages[0];
         let mut parts = vec![
             format!("by: {}", one_line(&reason)),
-            evidence(last, &scenario.log),
+            evidence(&blockage.exchanges, &scenario.log),
             format!("rerun: {}", findings[0].rerun),
         ];
         parts.retain(|part| !part.is_empty());
@@ -225,7 +219,11 @@ pub fn scenario_problems(scenario: &ScenarioReport) -> String {
             .map(|(reason, ids)| format!("{} blocked: {reason}", ids.join(", "))),
     );
     if !parts.is_empty() {
-        parts.push(evidence(&scenario.last_exchanges, &scenario.log));
+        let exchanges = scenario
+            .blocked
+            .last()
+            .map_or(&[][..], |blockage| &blockage.exchanges);
+        parts.push(evidence(exchanges, &scenario.log));
     }
     parts.join("\n")
 }
@@ -243,7 +241,15 @@ fn describe(failure: &Failure) -> String {
 
 fn evidence(exchanges: &[Exchange], log: &[String]) -> String {
     let mut lines = Vec::new();
-    for exchange in exchanges {
+    if let Some((exchange, earlier)) = exchanges.split_last() {
+        let first_line = |text: &str| one_line(text.lines().next().unwrap_or_default());
+        lines.extend(earlier.iter().map(|each| {
+            format!(
+                "before it: {} -> {}",
+                first_line(&each.request),
+                first_line(&each.response)
+            )
+        }));
         for (mark, text) in [('>', &exchange.request), ('<', &exchange.response)] {
             let text = printable(&shorten(text, EXCHANGE_BYTES_SHOWN));
             lines.extend(

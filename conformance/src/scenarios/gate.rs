@@ -61,11 +61,15 @@ async fn no_token_is_401(cx: &Context) -> Result<()> {
 async fn a_wrong_token_is_401(cx: &Context) -> Result<()> {
     let token = cx.admin_token();
     let (all_but_last, all_but_first) = (&token[..token.len() - 1], &token[1..]);
+    let middle = token.len() / 2;
+    let altered = format!("{}x{}", &token[..middle], &token[middle + 1..]);
+    cx.keep_secret(&altered);
     let wrong_tokens = [
         ("other content", "not-the-admin-token".to_owned()),
         ("other content of the same length", "x".repeat(token.len())),
         ("another first character", format!("x{all_but_first}")),
         ("another last character", format!("{all_but_last}x")),
+        ("another character in the middle", altered),
         ("a prefix", all_but_last.to_owned()),
         ("a short prefix", token[..1].to_owned()),
         ("a suffix", all_but_first.to_owned()),
@@ -188,9 +192,15 @@ async fn the_admin_token_opens_every_pair_from_no_origin_or_a_local_one(
         let mut opened = vec![plain];
         for origin in local_origins {
             let reply = request.clone().origin(origin).send().await?;
-            let as_without = |status| status != 403 && (opened[0].is(status) || opened[0].is(403));
+            let as_without = |status| {
+                if anonymous.is(403) {
+                    status != 403
+                } else {
+                    opened[0].is(status)
+                }
+            };
             cx.check("GATE-6", &reply)
-                .status_that("the answer that no Origin gets, and no 403", as_without);
+                .status_that("the answer that no Origin gets", as_without);
             opened.push(reply);
         }
         let judged = if anonymous.is(403) {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::steps::{Ended, NEVER, ended_sessions, open_sessions, with_seed};
+use super::steps::{Ended, NEVER, ended_sessions, let_pass, open_sessions, with_seed};
 use crate::harness::{Context, Edge, Pair, SERVER_ID, Shape, Store, Timing};
 
 scenarios! {
@@ -19,6 +19,7 @@ scenarios! {
     every_way_to_end_is_counted: ["HEALTH-9"],
     each_timing_variable_is_reported: ["HEALTH-11"],
     the_timing_variables_take_effect: ["HEALTH-11"],
+    a_slowed_reaper_leaves_a_deadline_alone: ["HEALTH-11"],
     the_authority_block_is_the_authority_route: ["HEALTH-12"],
 }
 
@@ -287,7 +288,6 @@ async fn each_timing_variable_is_reported(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-/// The reaper's interval leaves no trace that a read could not also have left.
 async fn the_timing_variables_take_effect(cx: &Context) -> Result<()> {
     let short = |timing| cx.durable().timing(timing, 100);
     let idle = short(Timing::IdleExpiry)
@@ -328,22 +328,57 @@ async fn the_timing_variables_take_effect(cx: &Context) -> Result<()> {
         .field(count, 0);
     }
 
-    // The default grace is so short that waiting cannot tell it from the one that was set.
-    let session = cx
+    // Waiting shows that a timing is short, not that it is right.
+    let launch = cx
         .durable()
         .timing(Timing::DrainGrace, NEVER)
-        .start()
-        .await?
-        .open_session()
-        .await?;
+        .timing(Timing::IdleExpiry, NEVER / 2);
+    let session = launch.start().await?.open_session().await?;
+    for (pair, deadline, millis) in [
+        (Pair::Trust, "/lifecycle/idleExpiresAt", NEVER / 2),
+        (Pair::Drain, "/lifecycle/drainDeadlineAt", NEVER),
+    ] {
+        let reply = session.read(pair).await?;
+        let set = reply.number("/lifecycle/lastSeenAt")? + millis;
+        let is_near = |at: Option<&Value>| {
+            at.and_then(Value::as_u64)
+                .is_some_and(|at| at.abs_diff(set) < 60_000)
+        };
+        cx.check("HEALTH-11", &reply).field_that(
+            deadline,
+            &format!("about {millis} after lastSeenAt, as set"),
+            is_near,
+        );
+    }
+    Ok(())
+}
+
+/// A tombstone's `lastSeenAt` tells when its session ended: at the deadline itself, or when a read
+/// noticed. Any moment between the two was the reaper's.
+async fn a_slowed_reaper_leaves_a_deadline_alone(cx: &Context) -> Result<()> {
+    let launch = cx
+        .durable()
+        .timing(Timing::DrainGrace, 50)
+        .timing(Timing::ReaperInterval, NEVER);
+    let edge = launch.start().await?;
+    let session = edge.open_session().await?;
     let drain = session.read(Pair::Drain).await?;
-    let is_far = |deadline: Option<&Value>| {
-        deadline.and_then(Value::as_u64) > Some(drain.sent_at + NEVER / 2)
-    };
-    cx.check("HEALTH-11", &drain).field_that(
-        "/lifecycle/drainDeadlineAt",
-        "about an hour from now, as set",
-        is_far,
+    let deadline = drain
+        .number("/lifecycle/drainDeadlineAt")?
+        .max(drain.received_at);
+    let_pass(600).await;
+    let list = edge
+        .admin(Pair::Sessions)
+        .remark(format!("{}={NEVER}", Timing::ReaperInterval.variable()))
+        .read()
+        .await?;
+    let pointer = format!("{}/lifecycle/lastSeenAt", session.entry_in(&list)?);
+    let ended = list.number(&pointer)?;
+    let by_the_reaper = deadline < ended && ended + 2 < list.sent_at;
+    cx.check("HEALTH-11", &list).field_that(
+        &pointer,
+        "not a moment at which only a reaper ran",
+        |_| !by_the_reaper,
     );
     Ok(())
 }

@@ -76,7 +76,8 @@ async fn mcp_allows_600_requests_a_minute(cx: &Context) -> Result<()> {
 }
 
 async fn the_pairs_are_outside_the_rate_limit(cx: &Context) -> Result<()> {
-    let edge = cx.full().start().await?;
+    // With no authority, a burst of rotations costs nothing.
+    let edge = cx.durable().start().await?;
     let mut usual = Vec::new();
     for pair in Pair::ALL {
         usual.push((pair, edge.ask(pair).await?.answered()?.status));

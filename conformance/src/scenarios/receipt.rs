@@ -54,6 +54,23 @@ async fn a_call_leaves_one_tool_receipt(cx: &Context) -> Result<()> {
             cx.snapshot("2_one_allowed_call", &list);
         }
     }
+
+    session.read(Pair::RevokeTrust).await?;
+    if !session.echo("hi").await?.ok()?.is_tool_success() {
+        let list = edge
+            .admin(Pair::ToolReceipts)
+            .remark("after a refused call")
+            .send()
+            .await?;
+        let allowed = list
+            .rows("/receipts")
+            .iter()
+            .filter(|row| row["decision"]["verdict"] == "allow")
+            .count();
+        cx.check("RECEIPT-1", &list)
+            .rows("/receipts", called.len() + 1)
+            .equal("receipts that say allow", allowed, called.len());
+    }
     Ok(())
 }
 

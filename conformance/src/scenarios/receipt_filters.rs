@@ -227,6 +227,12 @@ async fn each_tool_filter_narrows_alone_and_together(cx: &Context) -> Result<()>
     first.echo("hi").await?.ok()?;
     check_filters("RECEIPT-3", &edge, Pair::ToolReceipts, &TOOL_FILTERS).await?;
 
+    let all = edge.read(Pair::ToolReceipts).await?;
+    let has_denial = all
+        .rows("/receipts")
+        .iter()
+        .any(|row| row["decision"]["verdict"] == "deny");
+    ensure!(has_denial, "{} has no `deny` for a revoked call", all.label);
     let values = [revoked.as_str(), SERVER_ID, "echo", "deny"];
     let denied = with_filters(edge.admin(Pair::ToolReceipts), &TOOL_FILTERS, &values)
         .send()

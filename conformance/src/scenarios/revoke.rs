@@ -154,6 +154,7 @@ async fn check_revoked(edge: &Edge, id: &str, capability: &str) -> Result<Reply>
         .check(id, &reply)
         .field("/revoked", true)
         .rows("/revocations", 1)
+        .field("/count", 1)
         .field("/revocations/0/capabilityId", capability);
     Ok(reply)
 }

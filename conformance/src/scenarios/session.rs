@@ -392,17 +392,32 @@ async fn each_session_is_listed_once(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-/// The other lists stop at 50 rows.
+/// More sessions than the other lists put on a page.
 async fn the_list_has_no_page_size(cx: &Context) -> Result<()> {
     const SESSIONS: usize = 51;
-    let edge = cx.durable().start().await?;
+    let edge = cx.bare().start().await?;
+    let mut sessions = Vec::new();
     for _ in 0..SESSIONS {
-        let session = edge.mcp_client().initialize().await?;
+        sessions.push(edge.mcp_client().initialize().await?);
+    }
+    let list = edge
+        .admin(Pair::Sessions)
+        .remark("51 are open")
+        .send()
+        .await?;
+    cx.check("SESSION-10", &list)
+        .rows("/activeSessions", SESSIONS)
+        .field("/activeCount", SESSIONS);
+    for session in &sessions {
         session.read(Pair::Shutdown).await?;
     }
-    let list = edge.read(Pair::Sessions).await?;
-    let listed = list.rows("/activeSessions").len() + list.rows("/terminalSessions").len();
+    let list = edge
+        .admin(Pair::Sessions)
+        .remark("51 are shut down")
+        .send()
+        .await?;
     cx.check("SESSION-10", &list)
-        .equal("sessions listed", listed, SESSIONS);
+        .rows("/terminalSessions", SESSIONS)
+        .field("/terminalCount", SESSIONS);
     Ok(())
 }

@@ -36,6 +36,13 @@ async fn the_ready_line_names_the_bound_port(cx: &Context) -> Result<()> {
         }
         other => other?,
     };
+    cx.claim(
+        "START-1",
+        "the port in the ready line",
+        edge.listened_at_once(),
+        "open at once",
+        "open only later",
+    );
     let reply = edge
         .admin(Pair::Health)
         .remark("at once, to the port in the ready line")

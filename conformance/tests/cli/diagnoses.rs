@@ -29,7 +29,7 @@ fn a_wrong_value_is_shown_with_all_that_is_needed_to_mend_it() {
         .output()
         .unwrap();
     assert_eq!(again.status.code(), Some(1));
-    assert!(String::from_utf8_lossy(&again.stdout).contains("1 scenarios in"));
+    assert!(String::from_utf8_lossy(&again.stdout).contains("1 scenario in"));
 }
 
 #[test]
@@ -69,6 +69,11 @@ fn a_wrong_ready_line_is_quoted() {
         "wrong-line",
         "the ready line is wrong: \"listening at 127.0.0.1:",
     );
+}
+
+#[test]
+fn a_ready_line_with_a_closed_port_is_named() {
+    check_bad_ready_line("closed-port", "nothing listens on 127.0.0.1:");
 }
 
 #[test]

@@ -62,7 +62,7 @@ fn a_whole_profile_conforms_with_the_server_beside_the_suite() {
     let run = bench.finish(bench.suite("run --profile oauth --strict --patience 3"), 0);
     run.has("passed", "OAUTH-1")
         .has("not_run", "GATE-1")
-        .says("Conforms to the profiles oauth");
+        .says("Conforms to the profile oauth");
     assert_eq!(run.report["verdict"], "conforms");
 }
 
