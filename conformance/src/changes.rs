@@ -163,7 +163,10 @@ impl Groups {
 }
 
 #[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Approvals {
+    #[serde(rename = "version")]
+    _version: u32,
     #[serde(default)]
     pub accepted: Vec<Approval>,
 }

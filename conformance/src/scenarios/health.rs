@@ -3,8 +3,8 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::steps::{Ended, NEVER, ended_sessions, let_pass, open_sessions, with_seed};
-use crate::harness::{Context, Edge, Pair, SERVER_ID, Shape, Store, Timing};
+use super::steps::{Ended, NEVER, ended_sessions, open_sessions, with_seed};
+use crate::harness::{Context, Edge, Pair, SERVER_ID, Shape, Store, Timing, wait_until};
 
 scenarios! {
     "health",
@@ -358,28 +358,31 @@ async fn the_timing_variables_take_effect(cx: &Context) -> Result<()> {
 async fn a_slowed_reaper_leaves_a_deadline_alone(cx: &Context) -> Result<()> {
     let launch = cx
         .durable()
-        .timing(Timing::DrainGrace, 50)
+        .timing(Timing::DrainGrace, 200)
         .timing(Timing::ReaperInterval, NEVER);
     let edge = launch.start().await?;
-    let session = edge.open_session().await?;
-    let drain = session.read(Pair::Drain).await?;
-    let deadline = drain
-        .number("/lifecycle/drainDeadlineAt")?
-        .max(drain.received_at);
-    let_pass(600).await;
-    let list = edge
-        .admin(Pair::Sessions)
-        .remark(format!("{}={NEVER}", Timing::ReaperInterval.variable()))
-        .read()
-        .await?;
-    let pointer = format!("{}/lifecycle/lastSeenAt", session.entry_in(&list)?);
-    let ended = list.number(&pointer)?;
-    let by_the_reaper = deadline < ended && ended + 2 < list.sent_at;
-    cx.check("HEALTH-11", &list).field_that(
-        &pointer,
-        "not a moment at which only a reaper ran",
-        |_| !by_the_reaper,
-    );
+    // On a busy machine, a reaper can slip past one round unseen.
+    for _round in 0..2 {
+        let session = edge.open_session().await?;
+        let drain = session.read(Pair::Drain).await?;
+        let deadline = drain
+            .number("/lifecycle/drainDeadlineAt")?
+            .max(drain.received_at);
+        wait_until(deadline.min(drain.received_at + 200) + 400).await;
+        let list = edge
+            .admin(Pair::Sessions)
+            .remark(format!("{}={NEVER}", Timing::ReaperInterval.variable()))
+            .read()
+            .await?;
+        let pointer = format!("{}/lifecycle/lastSeenAt", session.entry_in(&list)?);
+        let ended = list.number(&pointer)?;
+        let by_the_reaper = deadline < ended && ended + 2 < list.sent_at;
+        cx.check("HEALTH-11", &list).field_that(
+            &pointer,
+            "not a moment at which only a reaper ran",
+            |_| !by_the_reaper,
+        );
+    }
     Ok(())
 }
 
