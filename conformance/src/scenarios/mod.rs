@@ -33,6 +33,7 @@ mod life;
 mod limit;
 mod metrics;
 mod oauth;
+mod origin;
 mod rate_limit;
 mod reaper;
 mod receipt;
@@ -49,6 +50,7 @@ const MODULES: &[&[Scenario]] = &[
     route::SCENARIOS,
     gate::SCENARIOS,
     gate_state::SCENARIOS,
+    origin::SCENARIOS,
     rate_limit::SCENARIOS,
     start::SCENARIOS,
     health::SCENARIOS,
