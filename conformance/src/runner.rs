@@ -17,7 +17,9 @@ use crate::harness::{Context, Stage};
 use crate::report::ScenarioReport;
 use crate::scenarios::Scenario;
 
-const SCENARIO_DEADLINE: Duration = Duration::from_secs(180);
+/// A last resort, as each request has a deadline of its own. The longest scenarios make over a
+/// thousand, and an edge may manage only a few a second.
+const SCENARIO_DEADLINE: Duration = Duration::from_secs(600);
 const INTERRUPTED: &str = "the run was interrupted";
 
 pub struct Run {

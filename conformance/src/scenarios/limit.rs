@@ -1,5 +1,7 @@
 //! LIMIT: the size of a page, on all four lists, each holding more rows than a page can.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
@@ -13,6 +15,8 @@ scenarios! {
 
 const ROWS: u16 = 205;
 const FEW_ROWS: u16 = 3;
+/// An edge may verify each of the 200 receipts on a page, and no requirement says how fast.
+const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 
 /// A grant for each numbered tool, so that each call makes a budget row of its own.
 fn policy() -> String {
@@ -53,7 +57,8 @@ async fn check_page(
     Ok(reply)
 }
 
-fn limited(request: Request, limit: Option<u64>) -> Request {
+fn page_of(edge: &Edge, list: Pair, limit: Option<u64>) -> Request {
+    let request = edge.admin(list).deadline(edge.cx().scaled(PAGE_DEADLINE));
     limit
         .into_iter()
         .fold(request, |request, limit| request.query("limit", limit))
@@ -75,7 +80,7 @@ async fn all_four_lists_clamp_their_limit(cx: &Context) -> Result<()> {
                 cx,
                 id,
                 list,
-                limited(edge.admin(list), limit).remark("three rows"),
+                page_of(&edge, list, limit).remark("three rows"),
                 FEW_ROWS.into(),
             )
             .await?;
@@ -111,8 +116,7 @@ async fn all_four_lists_clamp_their_limit(cx: &Context) -> Result<()> {
         let mut sizes = Map::new();
         for (list, filter) in Pair::LISTS.into_iter().zip(filters) {
             for (limit, rows) in cases {
-                let reply =
-                    check_page(cx, id, list, limited(edge.admin(list), *limit), *rows).await?;
+                let reply = check_page(cx, id, list, page_of(&edge, list, *limit), *rows).await?;
                 sizes.insert(reply.label.clone(), reply.rows(list.rows()).len().into());
             }
             // A filter that every row fits takes another path through most stores.
@@ -122,7 +126,7 @@ async fn all_four_lists_clamp_their_limit(cx: &Context) -> Result<()> {
                     cx,
                     id,
                     list,
-                    limited(edge.admin(list).query(key, value), limit),
+                    page_of(&edge, list, limit).query(key, value),
                     rows,
                 )
                 .await?;
@@ -166,9 +170,7 @@ async fn check_no_paging(edge: &Edge) -> Result<()> {
 
 async fn check_full_pages_are_the_newest(edge: &Edge, oldest_children: &[Value]) -> Result<()> {
     for limit in [None, Some(200)] {
-        let tools = limited(edge.admin(Pair::ToolReceipts), limit)
-            .read()
-            .await?;
+        let tools = page_of(edge, Pair::ToolReceipts, limit).read().await?;
         let names = tools.column("/receipts", "tool_name");
         let newest: Vec<_> = (0..ROWS)
             .rev()
@@ -179,9 +181,7 @@ async fn check_full_pages_are_the_newest(edge: &Edge, oldest_children: &[Value])
             .check("RECEIPT-6", &tools)
             .equal("tool names", names, newest);
 
-        let children = limited(edge.admin(Pair::ChildReceipts), limit)
-            .read()
-            .await?;
+        let children = page_of(edge, Pair::ChildReceipts, limit).read().await?;
         let has_oldest = children
             .rows("/receipts")
             .iter()
