@@ -14,6 +14,7 @@ use crate::ids::SessionId;
 use crate::jsonrpc::{Json, Line};
 
 const MAX_SUBSCRIPTIONS: usize = 4096;
+const MAX_URI_BYTES: usize = 8192;
 
 #[derive(Clone)]
 pub struct Running {
@@ -48,7 +49,7 @@ pub enum LogLevel {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("a session may subscribe to {MAX_SUBSCRIPTIONS} resources")]
+#[error("a session may subscribe to {MAX_SUBSCRIPTIONS} URIs of {MAX_URI_BYTES} bytes")]
 pub struct TooManySubscriptions;
 
 /// What the child would keep for each client, if it could tell them apart.
@@ -157,7 +158,7 @@ impl SharedChild {
 
     pub fn subscribe(&self, session: &Arc<Session>, uri: &str) -> Result<(), TooManySubscriptions> {
         self.member(session, |member| {
-            if member.subscriptions.len() >= MAX_SUBSCRIPTIONS {
+            if member.subscriptions.len() >= MAX_SUBSCRIPTIONS || uri.len() > MAX_URI_BYTES {
                 return Err(TooManySubscriptions);
             }
             member.subscriptions.insert(uri.to_owned());

@@ -149,3 +149,14 @@ async fn what_a_cancelled_call_logs_or_asks_later_reaches_no_other_session() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_subscription_to_an_overlong_uri_is_refused() {
+    let edge = shared_edge().await;
+    let session = edge.open().await;
+    for (bytes, refused) in [(8192, false), (8193, true)] {
+        let params = json!({"uri": format!("{:x<bytes$}", "note://open/")});
+        let response = session.request("resources/subscribe", params).await;
+        assert_eq!(response["error"].is_object(), refused, "{response}");
+    }
+}
