@@ -368,8 +368,8 @@ async fn without_a_store_revocation_is_409(cx: &Context) -> Result<()> {
         .await?;
     cx.check("REVOKE-8", &reply).status(409);
 
-    let beside_other_stores = other_stores.open_session().await?;
     let session = cx.bare().start().await?.open_session().await?;
+    let beside_other_stores = other_stores.open_session().await?;
     for pair in [
         Pair::Revocations,
         Pair::Revoke,
