@@ -1,6 +1,7 @@
 //! SESSION: the list of sessions, and the routes for one of them.
 
 use anyhow::{Result, ensure};
+use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::steps::{
@@ -18,6 +19,7 @@ scenarios! {
     an_ended_session_stays_as_it_is: ["SESSION-8", "FORMAT-1"],
     an_ended_session_is_known_after_a_restart: ["SESSION-9"],
     each_session_is_listed_once: ["SESSION-10", "FORMAT-1"],
+    sessions_opened_at_once_are_each_listed: ["SESSION-10"],
     the_list_has_no_page_size: ["SESSION-10"],
 }
 
@@ -317,7 +319,11 @@ async fn an_ended_session_stays_as_it_is(cx: &Context) -> Result<()> {
 async fn an_ended_session_is_known_after_a_restart(cx: &Context) -> Result<()> {
     let ended = ended_sessions(cx).await?;
     for on_one_edge in ended.chunk_by(Ended::shares_an_edge_with) {
-        let edge = on_one_edge[0].session.edge().restart().await?;
+        let edge = on_one_edge[0].session.edge();
+        edge.stop().await?;
+        // Or a session whose expiry was never stored would expire again, and look the same.
+        let patient = edge.launch().timing(Timing::IdleExpiry, NEVER);
+        let edge = patient.start().await?;
         for ended in on_one_edge {
             let remark = format!("{}, then a restart", ended.how);
             let trust = ended
@@ -393,6 +399,22 @@ async fn each_session_is_listed_once(cx: &Context) -> Result<()> {
 }
 
 /// More sessions than the other lists put on a page.
+async fn sessions_opened_at_once_are_each_listed(cx: &Context) -> Result<()> {
+    let edge = cx.bare().start().await?;
+    let sessions = try_join_all((0..8).map(|_| edge.open_session())).await?;
+    let opened = sorted(sessions.iter().map(|session| json!(session.id())));
+    let list = edge.ask(Pair::Sessions).await?;
+    cx.check("SESSION-10", &list)
+        .field("/activeCount", opened.len())
+        .that(
+            "activeSessions",
+            sorted(list.column("/activeSessions", "sessionId")) == opened,
+            "each of the sessions that were opened, once",
+            &format!("{} sessions", list.rows("/activeSessions").len()),
+        );
+    Ok(())
+}
+
 async fn the_list_has_no_page_size(cx: &Context) -> Result<()> {
     const SESSIONS: usize = 51;
     let edge = cx.bare().start().await?;
