@@ -1,10 +1,62 @@
 //! What operators get beyond the fourteen pairs: pages of receipts, chain heads and blocks.
 
-use super::{
-    Backend, BlockList, Blocked, Chains, PageQuery, ReceiptPage, Trust, TrustError, Unblocked, v1,
-};
+use serde::{Deserialize, Serialize};
+
+use super::query::{Limit, newest};
+use super::{Backend, BlockList, Blocked, Chains, ReceiptPage, Trust, TrustError, Unblocked, v1};
+use crate::clock::UnixSeconds;
 use crate::ids::Principal;
-use crate::receipt::Kind;
+use crate::receipt::{Facet, Kind};
+use crate::store::{Order, Selection};
+
+/// A page of either kind of receipt, beyond what the two lists can reach. Its keys are single words.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PageQuery {
+    pub principal: Option<String>,
+    pub session: Option<String>,
+    // For tool receipts only.
+    pub capability: Option<String>,
+    pub tool: Option<String>,
+    pub server: Option<String>,
+    pub decision: Option<String>,
+    // For child receipts only.
+    pub parent: Option<String>,
+    pub request: Option<String>,
+    pub operation: Option<String>,
+    pub state: Option<String>,
+    /// Both bounds are inclusive.
+    pub since: Option<UnixSeconds>,
+    pub until: Option<UnixSeconds>,
+    /// Only receipts with a greater number.
+    pub after: u64,
+    pub order: Order,
+    pub limit: Limit,
+}
+
+impl PageQuery {
+    pub(super) fn selection(&self) -> Selection {
+        let filters = [
+            (Facet::Principal, &self.principal),
+            (Facet::SessionId, &self.session),
+            (Facet::CapabilityId, &self.capability),
+            (Facet::ToolName, &self.tool),
+            (Facet::ToolServer, &self.server),
+            (Facet::Decision, &self.decision),
+            (Facet::ParentRequestId, &self.parent),
+            (Facet::RequestId, &self.request),
+            (Facet::OperationKind, &self.operation),
+            (Facet::TerminalState, &self.state),
+        ];
+        Selection {
+            after: self.after,
+            since: self.since,
+            until: self.until,
+            order: self.order,
+            ..newest(&filters, self.limit)
+        }
+    }
+}
 
 impl Trust {
     pub async fn receipt_page(

@@ -5,8 +5,8 @@ use super::bodies::{
     BlockList, Blocked, Body, BudgetList, Chains, ReceiptList, ReceiptPage, RevocationList,
     Revoked, Unblocked, body,
 };
-use super::query::{CapabilityQuery, PageQuery, ReceiptQuery};
-use super::{Capability, GrantUse, Missing, TrustError};
+use super::query::{CapabilityQuery, ReceiptQuery};
+use super::{Capability, GrantUse, Missing, PageQuery, TrustError};
 use crate::clock::UnixSeconds;
 use crate::ids::{CapabilityId, Principal};
 use crate::keys::PublicKey;

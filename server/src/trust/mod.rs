@@ -24,9 +24,10 @@ pub use bodies::{BlockList, Blocked, Body, Chains, ReceiptPage, Revoked, TrustHe
 pub use calls::{Admission, PendingCall};
 pub use capability::{Capability, CapabilityError};
 pub use error::{Missing, OpenError, TrustError};
+pub use ext::PageQuery;
 pub use local::Local;
 pub use open::{StoreRules, open};
-pub use query::{CapabilityQuery, ChildReceiptQuery, PageQuery, ReceiptQuery, ToolReceiptQuery};
+pub use query::{CapabilityQuery, ChildReceiptQuery, ReceiptQuery, ToolReceiptQuery};
 pub use sessions::SessionStore;
 
 use crate::clock::UnixSeconds;

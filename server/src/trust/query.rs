@@ -3,10 +3,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::clock::UnixSeconds;
 use crate::ids::CapabilityId;
 use crate::receipt::{Facet, Kind};
-use crate::store::{Order, Selection};
+use crate::store::Selection;
 
 const DEFAULT_LIMIT: u64 = 50;
 const MAX_LIMIT: u64 = 200;
@@ -64,31 +63,6 @@ pub struct ChildReceiptQuery {
     limit: Limit,
 }
 
-/// A page of either kind of receipt, beyond what the two lists can reach. Its keys are single words.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct PageQuery {
-    pub principal: Option<String>,
-    pub session: Option<String>,
-    // For tool receipts only.
-    pub capability: Option<String>,
-    pub tool: Option<String>,
-    pub server: Option<String>,
-    pub decision: Option<String>,
-    // For child receipts only.
-    pub parent: Option<String>,
-    pub request: Option<String>,
-    pub operation: Option<String>,
-    pub state: Option<String>,
-    /// Both bounds are inclusive.
-    pub since: Option<UnixSeconds>,
-    pub until: Option<UnixSeconds>,
-    /// Only receipts with a greater number.
-    pub after: u64,
-    pub order: Order,
-    pub limit: Limit,
-}
-
 /// The query of one of the two receipt lists.
 pub trait ReceiptQuery: Serialize + Sync {
     const KIND: Kind;
@@ -124,31 +98,7 @@ impl ReceiptQuery for ChildReceiptQuery {
     }
 }
 
-impl PageQuery {
-    pub(super) fn selection(&self) -> Selection {
-        let filters = [
-            (Facet::Principal, &self.principal),
-            (Facet::SessionId, &self.session),
-            (Facet::CapabilityId, &self.capability),
-            (Facet::ToolName, &self.tool),
-            (Facet::ToolServer, &self.server),
-            (Facet::Decision, &self.decision),
-            (Facet::ParentRequestId, &self.parent),
-            (Facet::RequestId, &self.request),
-            (Facet::OperationKind, &self.operation),
-            (Facet::TerminalState, &self.state),
-        ];
-        Selection {
-            after: self.after,
-            since: self.since,
-            until: self.until,
-            order: self.order,
-            ..newest(&filters, self.limit)
-        }
-    }
-}
-
-fn newest(filters: &[(Facet, &Option<String>)], limit: Limit) -> Selection {
+pub(super) fn newest(filters: &[(Facet, &Option<String>)], limit: Limit) -> Selection {
     let given = filters
         .iter()
         .filter_map(|(facet, value)| Some((*facet, (*value).clone()?)));
@@ -165,6 +115,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+    use crate::trust::PageQuery;
 
     /// The limit as each of the queries reads it.
     fn limits(query: &str) -> [u64; 4] {
