@@ -345,3 +345,16 @@ async fn an_admin_write_is_finished_and_logged_although_the_operator_hangs_up() 
     edge.wait_for_log("admin revoked a capability").await;
     assert_eq!(plane.get("/v1/revocations").await["count"], 1);
 }
+
+#[tokio::test]
+async fn a_write_goes_on_and_is_logged_when_the_operator_hangs_up() {
+    const REVOKE: &str = "POST /v1/revocations";
+    let (_plane, gateway, edge) = behind_a_gateway(POLICY).await;
+    let session = edge.open().await;
+    gateway.on(REVOKE, Mishap::Stall);
+    tokio::select! {
+        _ = edge.admin(Method::POST, &session.admin_path("trust")).send() => {}
+        () = until("the plane is asked", async || gateway.count(REVOKE) > 0) => {}
+    }
+    edge.wait_for_log("admin revoked a session").await;
+}

@@ -1,10 +1,12 @@
 //! What the conformance suite leaves open about a session's end, a stop and a restart.
 
+use std::time::Duration;
+
 use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{POLICY, Setup, is_running, outcome, request, text, until};
+use crate::support::{Edge, POLICY, Session, Setup, is_running, outcome, request, text, until};
 
 #[tokio::test]
 async fn an_ended_session_keeps_its_child_until_its_last_call_is_answered() {
@@ -106,4 +108,44 @@ async fn a_resumed_session_starts_its_child_at_its_next_request_as_it_first_did(
             .iter()
             .all(|again| again["params"] == handshakes[0]["params"])
     );
+}
+
+async fn last_seen_at(edge: &Edge, session: &Session) -> u64 {
+    let trust = edge.get(&session.admin_path("trust")).await;
+    trust["lifecycle"]["lastSeenAt"].as_u64().unwrap()
+}
+
+#[tokio::test]
+async fn a_stop_keeps_the_last_activity_and_a_crash_loses_under_a_second_of_it() {
+    for (signal, pause, most_lost) in [(Signal::TERM, 20, 0), (Signal::KILL, 1100, 999)] {
+        let edge = Setup::new().start().await;
+        let session = edge.open().await;
+        tokio::time::sleep(Duration::from_millis(pause)).await;
+        session.request("ping", json!({})).await;
+        // A new session is synced, and with it the writes that were queued before.
+        edge.open().await;
+        let before = last_seen_at(&edge, &session).await;
+
+        let edge = edge.restart(signal).await;
+        let lost = before - last_seen_at(&edge, &session).await;
+        assert!(lost <= most_lost, "{signal:?} lost {lost} ms");
+    }
+}
+
+#[tokio::test]
+async fn event_ids_rise_across_restarts() {
+    let mut edge = Setup::new().start().await;
+    let session = edge.open().await;
+    let mut last = 0;
+    for _ in 0..3 {
+        for _ in 0..50 {
+            let mut call = session.at(&edge).act(json!([])).await;
+            call.result().await;
+            let cursor = call.cursor.unwrap();
+            let number: u64 = cursor.rsplit('-').next().unwrap().parse().unwrap();
+            assert!(number > last, "{number} follows {last}");
+            last = number;
+        }
+        edge = edge.restart(Signal::KILL).await;
+    }
 }

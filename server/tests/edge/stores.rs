@@ -137,6 +137,19 @@ async fn every_file_is_private_and_a_full_set_draws_no_warning() {
 }
 
 #[tokio::test]
+async fn each_missing_store_draws_a_warning() {
+    let edge = Setup::new().without("--state-dir").start().await;
+    for loss in [
+        "the issuing key will not be kept",
+        "no receipts will be kept",
+        "nothing can be revoked",
+        "usage will not be kept",
+    ] {
+        assert_contains(&edge.log(), loss);
+    }
+}
+
+#[tokio::test]
 async fn a_second_edge_may_share_the_authority_file_and_no_other() {
     let edge = Setup::new().start().await;
     let second =
