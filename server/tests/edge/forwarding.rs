@@ -358,3 +358,19 @@ async fn a_write_goes_on_and_is_logged_when_the_operator_hangs_up() {
     }
     edge.wait_for_log("admin revoked a session").await;
 }
+
+#[tokio::test]
+async fn without_a_token_even_a_session_with_no_capability_is_a_conflict() {
+    let edge = Setup::new().policy("{}").start().await;
+    let session = edge.open().await;
+    edge.post(&session.admin_path("shutdown")).await;
+    edge.signal(Signal::TERM);
+    let plane = Plane::new().await;
+    let setup = edge.exited().await.1.forwarding_to(&plane.url);
+    let edge = setup.without("--control-token").start().await;
+    for method in [Method::GET, Method::POST] {
+        let (status, text) = outcome(edge.admin(method, &session.admin_path("trust"))).await;
+        assert_eq!(status, 409, "{text}");
+        assert_contains(&text, "requires --control-token");
+    }
+}
