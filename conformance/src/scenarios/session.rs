@@ -398,7 +398,6 @@ async fn each_session_is_listed_once(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-/// More sessions than the other lists put on a page.
 async fn sessions_opened_at_once_are_each_listed(cx: &Context) -> Result<()> {
     let edge = cx.bare().start().await?;
     let sessions = try_join_all((0..8).map(|_| edge.open_session())).await?;
@@ -415,6 +414,7 @@ async fn sessions_opened_at_once_are_each_listed(cx: &Context) -> Result<()> {
     Ok(())
 }
 
+/// More sessions than the other lists put on a page.
 async fn the_list_has_no_page_size(cx: &Context) -> Result<()> {
     const SESSIONS: usize = 51;
     let edge = cx.bare().start().await?;

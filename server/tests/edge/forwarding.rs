@@ -347,19 +347,6 @@ async fn an_admin_write_is_finished_and_logged_although_the_operator_hangs_up() 
 }
 
 #[tokio::test]
-async fn a_write_goes_on_and_is_logged_when_the_operator_hangs_up() {
-    const REVOKE: &str = "POST /v1/revocations";
-    let (_plane, gateway, edge) = behind_a_gateway(POLICY).await;
-    let session = edge.open().await;
-    gateway.on(REVOKE, Mishap::Stall);
-    tokio::select! {
-        _ = edge.admin(Method::POST, &session.admin_path("trust")).send() => {}
-        () = until("the plane is asked", async || gateway.count(REVOKE) > 0) => {}
-    }
-    edge.wait_for_log("admin revoked a session").await;
-}
-
-#[tokio::test]
 async fn without_a_token_even_a_session_with_no_capability_is_a_conflict() {
     let edge = Setup::new().policy("{}").start().await;
     let session = edge.open().await;

@@ -99,10 +99,10 @@ fn stores_that_cannot_go_together_are_refused_by_name() {
 async fn without_stores_an_edge_says_what_it_will_not_keep_and_still_holds_a_limit() {
     let edge = storeless().policy(&policy_with_limit(1)).start().await;
     for lost in [
-        "no receipts",
+        "no receipts will be kept",
         "nothing can be revoked",
-        "usage will not",
-        "issuing key",
+        "usage will not be kept",
+        "the issuing key will not be kept",
         "sessions and tombstones",
     ] {
         assert_contains(&edge.log(), lost);
@@ -134,19 +134,6 @@ async fn every_file_is_private_and_a_full_set_draws_no_warning() {
     );
     assert_eq!(modes, [0o600; 12]);
     assert!(!edge.log().contains("WARN"));
-}
-
-#[tokio::test]
-async fn each_missing_store_draws_a_warning() {
-    let edge = Setup::new().without("--state-dir").start().await;
-    for loss in [
-        "the issuing key will not be kept",
-        "no receipts will be kept",
-        "nothing can be revoked",
-        "usage will not be kept",
-    ] {
-        assert_contains(&edge.log(), loss);
-    }
 }
 
 #[tokio::test]
