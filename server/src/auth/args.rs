@@ -8,7 +8,7 @@ use serde::Serialize;
 use url::Url;
 
 use super::AuthConfigError;
-use crate::secret::Secret;
+use crate::types::secret::Secret;
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Authentication")]

@@ -10,7 +10,7 @@ use super::AuthError;
 use super::args::ProviderProfile;
 use super::error::ClaimError;
 use super::method::FederationMethod;
-use crate::clock::UnixSeconds;
+use crate::types::clock::UnixSeconds;
 
 #[derive(Deserialize)]
 pub struct Claims {

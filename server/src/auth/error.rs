@@ -6,8 +6,8 @@ use url::Url;
 
 use super::provider::FetchError;
 use super::static_tokens::TokensFileError;
-use crate::keys::SeedFileError;
-use crate::secret::MalformedToken;
+use crate::types::keys::SeedFileError;
+use crate::types::secret::MalformedToken;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AuthConfigError {

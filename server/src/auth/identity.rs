@@ -12,7 +12,7 @@ use super::error::PrincipalError;
 use super::method::{
     EnterpriseIdentity, FederatedClaims, FederationMethod, OAuthBearer, ProviderKind, fingerprint,
 };
-use crate::ids::Principal;
+use crate::types::ids::Principal;
 
 const DERIVATION_LABEL: &[u8] = b"chio.identity_federation.v1";
 /// A principal is written into every receipt. OIDC allows a subject 255 bytes.

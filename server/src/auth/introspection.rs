@@ -8,7 +8,7 @@ use super::AuthError;
 use super::claims::Claims;
 use super::error::ProviderError;
 use super::provider::{self, Endpoint, FetchError};
-use crate::secret::Secret;
+use crate::types::secret::Secret;
 
 /// Unauthenticated callers cause these requests, so a slow provider must not pile them up.
 const MAX_IN_FLIGHT: usize = 512;

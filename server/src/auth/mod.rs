@@ -26,8 +26,8 @@ pub use self::headers::{bearer, check_origin};
 pub use self::method::AuthMethod;
 use self::oauth::ResourceServer;
 use self::static_tokens::StaticTokens;
-use crate::keys::{self, SeedFileError};
-use crate::secret::Secret;
+use crate::types::keys::{self, SeedFileError};
+use crate::types::secret::Secret;
 
 pub struct Authenticator {
     bearers: Bearers,

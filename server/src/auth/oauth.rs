@@ -11,7 +11,7 @@ use super::jwt::{FixedKey, UnverifiedJwt};
 use super::method::FederationMethod;
 use super::provider::{Endpoint, secure_url};
 use super::{AuthArgs, AuthConfigError, AuthError, AuthMethod, identity};
-use crate::clock::UnixSeconds;
+use crate::types::clock::UnixSeconds;
 
 pub struct ResourceServer {
     verifier: Verifier,

@@ -8,7 +8,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use super::method::{StaticBearer, fingerprint};
 use super::{AuthConfigError, AuthMethod};
-use crate::secret::Secret;
+use crate::types::secret::Secret;
 
 const MAX_FILE_BYTES: usize = 16 * 1024 * 1024;
 const MAX_NAME_BYTES: usize = 128;

@@ -14,7 +14,7 @@ use super::guards::{
 use super::patterns::{HostPatterns, Name, PathPatterns};
 use super::source::{CANNOT_ENFORCE, PolicyError, Source, Unsupported, on};
 use super::{Kernel, Rules};
-use crate::scope::{CapabilityTemplate, Scope};
+use crate::types::scope::{CapabilityTemplate, Scope};
 
 const MAX_FILES: usize = 16;
 const DEFAULT_WINDOW_SECONDS: NonZeroU32 = NonZeroU32::new(60).unwrap();

@@ -23,8 +23,8 @@ use std::path::PathBuf;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::clock::UnixMillis;
-use crate::scope::CapabilityTemplate;
+use crate::types::clock::UnixMillis;
+use crate::types::scope::CapabilityTemplate;
 use action::Actions;
 use guards::{Guards, Protected};
 pub use guards::{MeteredCall, VelocityMeter};

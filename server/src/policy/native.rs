@@ -11,7 +11,9 @@ use super::guards::{
 use super::patterns::{HostPatterns, Name, PathPatterns};
 use super::source::{CANNOT_ENFORCE, PolicyError, Source, Unsupported, on};
 use super::{Kernel, Rules};
-use crate::scope::{CapabilityTemplate, Operation, PromptGrant, ResourceGrant, Scope, ToolGrant};
+use crate::types::scope::{
+    CapabilityTemplate, Operation, PromptGrant, ResourceGrant, Scope, ToolGrant,
+};
 
 const DEFAULT_TTL: u64 = 300;
 const DEFAULT_MAX_TTL: u64 = 3600;

@@ -7,9 +7,9 @@ use uuid::Uuid;
 
 use super::canonical::{as_declared, canonical, sha256};
 use super::{HashedAs, Kind, Link, Signed, bounded, hashable};
-use crate::clock::UnixSeconds;
-use crate::ids::{CallId, Principal, SessionId};
-use crate::keys::{PublicKey, SecretKey};
+use crate::types::clock::UnixSeconds;
+use crate::types::ids::{CallId, Principal, SessionId};
+use crate::types::keys::{PublicKey, SecretKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OperationKind {

@@ -15,8 +15,8 @@ pub use child::{ChildDraft, ChildOutcome, ChildRequest, OperationKind};
 pub use tool::{Call, CallOutcome, CallRecord, GrantUse, ToolDraft};
 pub use verify::{VerifyError, verify};
 
-use crate::clock::UnixSeconds;
-use crate::keys::SecretKey;
+use crate::types::clock::UnixSeconds;
+use crate::types::keys::SecretKey;
 
 /// A reason is cut to this, since a client or a child can choose its text.
 const MAX_REASON_BYTES: usize = 4096;

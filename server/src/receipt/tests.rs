@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use super::canonical::sha256;
 use super::*;
-use crate::ids::CallId;
+use crate::types::ids::CallId;
 
 const NOW: UnixSeconds = UnixSeconds(1_800_000_000);
 

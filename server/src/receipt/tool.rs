@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::canonical::{as_declared, canonical, sha256};
 use super::{HashedAs, Kind, Link, Signed, bounded, hashable};
-use crate::clock::UnixSeconds;
-use crate::ids::{CallId, CapabilityId, Principal, SessionId};
-use crate::keys::{PublicKey, SecretKey};
+use crate::types::clock::UnixSeconds;
+use crate::types::ids::{CallId, CapabilityId, Principal, SessionId};
+use crate::types::keys::{PublicKey, SecretKey};
 
 const MAX_ARGUMENT_BYTES: usize = 64 << 10;
 /// The guard of a refusal that no rule of the policy made.

@@ -7,8 +7,8 @@ use serde_json::value::RawValue;
 use super::canonical::{canonical, parse, sha256};
 use super::tool::signed_text;
 use super::{Facet, Kind, Signed};
-use crate::clock::UnixSeconds;
-use crate::keys::PublicKey;
+use crate::types::clock::UnixSeconds;
+use crate::types::keys::PublicKey;
 
 #[derive(Debug, thiserror::Error)]
 pub enum VerifyError {

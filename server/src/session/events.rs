@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use crate::child::RelayId;
-use crate::ids::SessionId;
+use crate::types::ids::SessionId;
+use crate::upstream::child::RelayId;
 
 /// A frame that clients ignore.
 pub const COMMENT: &[u8] = b":\n\n";

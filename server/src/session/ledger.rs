@@ -11,10 +11,10 @@ use parking_lot::Mutex;
 use super::Session;
 use super::lifecycle::{Event, Lifecycle, State, Timings};
 use super::record::{Identity, Record, Terms};
-use crate::clock::UnixMillis;
-use crate::ids::SessionId;
 use crate::jsonrpc::json;
 use crate::trust::{Durability, SessionStore, TrustError};
+use crate::types::clock::UnixMillis;
+use crate::types::ids::SessionId;
 
 /// A crash sets a session's `lastSeenAt` back by at most this much.
 const SAVE_ACTIVITY_EVERY_MILLIS: u64 = 1000;

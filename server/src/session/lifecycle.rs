@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::clock::UnixMillis;
+use crate::types::clock::UnixMillis;
 
 /// All in milliseconds.
 #[derive(Clone, Copy, Debug)]

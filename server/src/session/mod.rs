@@ -21,9 +21,9 @@ pub use record::{CapabilityRef, Identity, Terms};
 pub use shared::{FanoutStats, Running, SharedChild, Turn};
 pub use streams::{Accepts, Answer, Streams};
 
-use crate::child::Child;
-use crate::clock::UnixMillis;
-use crate::protocol;
+use crate::types::clock::UnixMillis;
+use crate::types::protocol;
+use crate::upstream::child::Child;
 use events::EventLog;
 
 /// A session that is ready or draining, or has ended with calls still in flight.

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 
-use crate::child::RelayId;
 use crate::jsonrpc::{Json, Outcome};
+use crate::upstream::child::RelayId;
 
 const MAX_OPEN: usize = 256;
 

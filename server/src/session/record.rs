@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::lifecycle::Lifecycle;
 use crate::auth::AuthMethod;
-use crate::ids::{CapabilityId, SessionId};
 use crate::jsonrpc::Json;
-use crate::keys::PublicKey;
 use crate::trust::Capability;
+use crate::types::ids::{CapabilityId, SessionId};
+use crate::types::keys::PublicKey;
 
 /// Who opened a session, and what it was given. Fixed for good, and kept by its tombstone.
 #[derive(Clone, Serialize, Deserialize)]

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 
 use super::Session;
-use crate::child::{Child, RelayId};
-use crate::ids::SessionId;
 use crate::jsonrpc::{Json, Line};
+use crate::types::ids::SessionId;
+use crate::upstream::child::{Child, RelayId};
 
 const MAX_SUBSCRIPTIONS: usize = 4096;
 const MAX_URI_BYTES: usize = 8192;

@@ -7,10 +7,10 @@ use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 
 use super::events::{COMMENT, CursorError, EventLog, StreamId};
-use crate::backlog::{self, SendError};
-use crate::child::RelayId;
-use crate::ids::CallId;
 use crate::jsonrpc::{Json, Line, Outcome};
+use crate::types::backlog::{self, SendError};
+use crate::types::ids::CallId;
+use crate::upstream::child::RelayId;
 
 /// The reply types that a request's `Accept` allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,8 +2,8 @@
 
 use super::database::{Row, Sql, Turn, sql};
 use super::{Database, StoreError};
-use crate::clock::UnixSeconds;
-use crate::keys::{PublicKey, SecretKey};
+use crate::types::clock::UnixSeconds;
+use crate::types::keys::{PublicKey, SecretKey};
 
 const HISTORY: &str =
     "SELECT generation, public_key, rotated_at FROM authority_keys ORDER BY generation";

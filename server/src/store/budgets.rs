@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::database::{Cell, Row, sql};
 use super::{Database, Durability, StoreError};
-use crate::clock::UnixSeconds;
-use crate::ids::CapabilityId;
+use crate::types::clock::UnixSeconds;
+use crate::types::ids::CapabilityId;
 
 const COUNT: &str =
     "INSERT INTO usages VALUES (?1, ?2, 1, ?3) ON CONFLICT (capability_id, grant_index)

@@ -10,9 +10,9 @@ use super::database::{Row, sql};
 use super::receipts::{Table, head};
 use super::sqlite::run;
 use super::{Database, Durability, Fault, Sqlite, StoreError};
-use crate::clock::UnixSeconds;
-use crate::keys::{PublicKey, SecretKey};
 use crate::receipt::{CallRecord, Draft, Kind, Link};
+use crate::types::clock::UnixSeconds;
+use crate::types::keys::{PublicKey, SecretKey};
 
 const MAX_UNSENT: i64 = 100_000;
 const PAGE: u64 = 64;

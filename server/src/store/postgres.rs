@@ -16,7 +16,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::database::{Cell, Row, Sql, Turn};
 use super::schema::VERSION;
 use super::{Fault, Role, StoreError};
-use crate::secret::Secret;
+use crate::types::secret::Secret;
 
 const CONNECTIONS: usize = 16;
 /// Shorter than an edge's wait for the plane, so that the edge hears the cause.

@@ -15,9 +15,9 @@ use serde_json::value::RawValue;
 use super::database::{Cell, Row, Sql, Turn, sql, term};
 use super::schema::{column, prefix};
 use super::{Database, Durability, StoreError};
-use crate::clock::UnixSeconds;
-use crate::ids::CapabilityId;
 use crate::receipt::{Facet, Kind, Signed};
+use crate::types::clock::UnixSeconds;
+use crate::types::ids::CapabilityId;
 
 const INDEX_EVERY: u64 = 64;
 

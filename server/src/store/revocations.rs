@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::database::{Row, sql, term};
 use super::{Database, Durability, StoreError};
-use crate::clock::UnixSeconds;
-use crate::ids::{CapabilityId, Principal};
+use crate::types::clock::UnixSeconds;
+use crate::types::ids::{CapabilityId, Principal};
 
 /// A holding outlives its capability by this much, for edges whose clocks are behind.
 const HOLDING_GRACE_SECONDS: u64 = 3600;

@@ -2,7 +2,7 @@
 
 use super::database::{Row, Sql, sql};
 use super::{Database, Durability, Sqlite, StoreError};
-use crate::ids::SessionId;
+use crate::types::ids::SessionId;
 
 pub struct SessionRecords(pub Sqlite);
 

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::OpenError;
-use crate::secret::Secret;
 use crate::store::{self, Role};
+use crate::types::secret::Secret;
 
 const SEED_FILE: &str = "authority seed file";
 

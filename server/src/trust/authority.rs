@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{Missing, TrustError};
-use crate::keys::{self, PublicKey, SecretKey, SeedFileError};
 use crate::store::{AuthorityStore, Generation};
+use crate::types::keys::{self, PublicKey, SecretKey, SeedFileError};
 
 pub enum Authority {
     Database(AuthorityStore),

@@ -5,11 +5,11 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 
 use super::authority::AuthorityStatus;
-use crate::clock::UnixSeconds;
-use crate::ids::{CapabilityId, Principal};
-use crate::keys::PublicKey;
 use crate::receipt::Kind;
 use crate::store::{Block, Head, Numbered, Revocation, Usage};
+use crate::types::clock::UnixSeconds;
+use crate::types::ids::{CapabilityId, Principal};
+use crate::types::keys::PublicKey;
 
 /// A finished answer: local rows, or the plane's own body.
 pub type Body = Box<RawValue>;

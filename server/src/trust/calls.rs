@@ -1,9 +1,9 @@
 //! Trust's part in the way of a call: charge it, write it down, and give it a receipt.
 
 use super::{Backend, Call, CallOutcome, ChildRequest, GrantUse, Trust, TrustError};
-use crate::clock::UnixSeconds;
 use crate::receipt::{CallRecord, ChildDraft, Draft};
 use crate::store::PendingId;
+use crate::types::clock::UnixSeconds;
 
 /// A call that was charged and written down. It must be given to `finish_call`.
 #[must_use]

@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::clock::UnixSeconds;
-use crate::ids::CapabilityId;
-use crate::keys::{PublicKey, SecretKey};
 use crate::receipt::{canonical, parse};
-use crate::scope::{CapabilityTemplate, Scope};
+use crate::types::clock::UnixSeconds;
+use crate::types::ids::CapabilityId;
+use crate::types::keys::{PublicKey, SecretKey};
+use crate::types::scope::{CapabilityTemplate, Scope};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Capability {

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use super::remote::PlaneError;
-use crate::keys::SeedFileError;
-use crate::secret::MalformedToken;
 use crate::store::{Fault, StoreError};
+use crate::types::keys::SeedFileError;
+use crate::types::secret::MalformedToken;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {

@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::query::{Limit, newest};
 use super::{Backend, BlockList, Blocked, Chains, ReceiptPage, Trust, TrustError, Unblocked, v1};
-use crate::clock::UnixSeconds;
-use crate::ids::Principal;
 use crate::receipt::{Facet, Kind};
 use crate::store::{Order, Selection};
+use crate::types::clock::UnixSeconds;
+use crate::types::ids::Principal;
 
 /// A page of either kind of receipt, beyond what the two lists can reach. Its keys are single words.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -7,12 +7,12 @@ use super::bodies::{
 };
 use super::query::{CapabilityQuery, ReceiptQuery};
 use super::{Capability, GrantUse, Missing, PageQuery, TrustError};
-use crate::clock::UnixSeconds;
-use crate::ids::{CapabilityId, Principal};
-use crate::keys::PublicKey;
 use crate::receipt::Kind;
-use crate::scope::CapabilityTemplate;
 use crate::store::{BudgetStore, ReceiptStore, RevocationStore};
+use crate::types::clock::UnixSeconds;
+use crate::types::ids::{CapabilityId, Principal};
+use crate::types::keys::PublicKey;
+use crate::types::scope::CapabilityTemplate;
 
 const MAX_LISTED_BLOCKS: u64 = 10_000;
 

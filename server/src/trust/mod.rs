@@ -30,13 +30,13 @@ pub use open::{StoreRules, open};
 pub use query::{CapabilityQuery, ChildReceiptQuery, ReceiptQuery, ToolReceiptQuery};
 pub use sessions::SessionStore;
 
-use crate::clock::UnixSeconds;
-use crate::ids::{CapabilityId, Principal};
-use crate::keys::PublicKey;
 pub use crate::receipt::{Call, CallOutcome, ChildOutcome, ChildRequest, GrantUse, OperationKind};
-use crate::scope::CapabilityTemplate;
 pub use crate::store::Durability;
 use crate::store::{Holding, Sqlite};
+use crate::types::clock::UnixSeconds;
+use crate::types::ids::{CapabilityId, Principal};
+use crate::types::keys::PublicKey;
+use crate::types::scope::CapabilityTemplate;
 use bodies::{AuthorityBody, body};
 use recorder::Recorder;
 use remote::Remote;

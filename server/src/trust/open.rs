@@ -10,12 +10,12 @@ use super::bodies::{ControlPlaneHealth, StoresHealth, TrustHealth};
 use super::recorder::Recorder;
 use super::remote::Remote;
 use super::{Backend, Local, OpenError, SessionStore, StoreArgs, Trust, TrustArgs};
-use crate::keys::{self, SecretKey};
-use crate::secret::Secret;
 use crate::store::{
     AuthorityStore, BudgetStore, Database, Journal, Postgres, ReceiptStore, RevocationStore, Role,
     SessionRecords, Sqlite,
 };
+use crate::types::keys::{self, SecretKey};
+use crate::types::secret::Secret;
 
 /// What the policy's `kernel` block says about stores.
 #[derive(Clone, Copy, Default)]

@@ -3,9 +3,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::CapabilityId;
 use crate::receipt::{Facet, Kind};
 use crate::store::Selection;
+use crate::types::ids::CapabilityId;
 
 const DEFAULT_LIMIT: u64 = 50;
 const MAX_LIMIT: u64 = 200;

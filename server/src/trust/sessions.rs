@@ -1,8 +1,8 @@
 //! The ledger's records. Without `--session-db`, nothing is kept.
 
 use super::{Durability, TrustError};
-use crate::ids::SessionId;
 use crate::store::{SessionRecords, StoreError};
+use crate::types::ids::SessionId;
 
 pub struct SessionStore(pub(super) Option<SessionRecords>);
 

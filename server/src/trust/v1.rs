@@ -6,12 +6,12 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::{AuthorityStatus, bodies};
-use crate::clock::UnixSeconds;
-use crate::ids::{CapabilityId, Principal};
-use crate::keys::PublicKey;
 use crate::receipt::Kind;
-use crate::scope::Scope;
 use crate::store::{self, Holding};
+use crate::types::clock::UnixSeconds;
+use crate::types::ids::{CapabilityId, Principal};
+use crate::types::keys::PublicKey;
+use crate::types::scope::Scope;
 
 pub const AUTHORITY: &str = "/v1/authority";
 pub const ISSUE: &str = "/v1/capabilities/issue";

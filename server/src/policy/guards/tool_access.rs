@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::Refusal;
 use crate::policy::patterns::Name;
-use crate::scope::{Operation, ToolGrant};
+use crate::types::scope::{Operation, ToolGrant};
 
 pub const MCP_TOOL: &str = "mcp-tool";
 

@@ -5,8 +5,8 @@ use std::num::NonZeroU32;
 use std::sync::{Mutex, PoisonError};
 
 use super::Refusal;
-use crate::clock::UnixMillis;
-use crate::ids::{CapabilityId, Principal, SessionId};
+use crate::types::clock::UnixMillis;
+use crate::types::ids::{CapabilityId, Principal, SessionId};
 
 pub const VELOCITY: &str = "velocity";
 

@@ -1,6 +1,6 @@
 use super::*;
-use crate::clock::UnixMillis;
 use crate::policy::{MeteredCall, VelocityMeter};
+use crate::types::clock::UnixMillis;
 
 struct Metered {
     policy: Policy,

@@ -3,9 +3,9 @@
 use futures_util::future::try_join_all;
 
 use super::Place;
-use crate::clock::UnixSeconds;
-use crate::ids::{CapabilityId, Principal};
 use crate::store::{AuthorityStore, Block, BudgetStore, Holding, RevocationStore};
+use crate::types::clock::UnixSeconds;
+use crate::types::ids::{CapabilityId, Principal};
 
 const NOW: UnixSeconds = UnixSeconds(1_800_000_000);
 

@@ -6,7 +6,7 @@ mod receipts;
 use tempfile::TempDir;
 
 use super::{Database, Postgres, Role, Sqlite};
-use crate::secret::Secret;
+use crate::types::secret::Secret;
 
 /// An empty database that can be opened any number of times, as by so many planes.
 enum Place {

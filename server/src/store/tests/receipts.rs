@@ -5,9 +5,9 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::Place;
-use crate::clock::UnixSeconds;
 use crate::receipt::{Facet, Kind, Signed};
 use crate::store::{Head, Order, ReceiptStore, Selection};
+use crate::types::clock::UnixSeconds;
 
 fn receipt(kind: Kind, id: usize, at: u64, facets: [String; 6]) -> Signed {
     Signed {

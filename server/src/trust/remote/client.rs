@@ -12,8 +12,8 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 use url::Url;
 
-use crate::secret::Secret;
 use crate::trust::{OpenError, TrustError};
+use crate::types::secret::Secret;
 
 /// For one request, over all the URLs that it tries.
 const DEADLINE: Duration = Duration::from_secs(4);

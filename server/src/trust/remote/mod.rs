@@ -13,13 +13,13 @@ use super::{
     BlockList, Body, Capability, CapabilityQuery, GrantUse, OpenError, PageQuery, ReceiptPage,
     ReceiptQuery, Revoked, TrustError, v1,
 };
-use crate::clock::UnixSeconds;
-use crate::ids::{CapabilityId, Principal};
-use crate::keys::PublicKey;
 use crate::receipt::Kind;
-use crate::scope::CapabilityTemplate;
-use crate::secret::Secret;
 use crate::store::Holding;
+use crate::types::clock::UnixSeconds;
+use crate::types::ids::{CapabilityId, Principal};
+use crate::types::keys::PublicKey;
+use crate::types::scope::CapabilityTemplate;
+use crate::types::secret::Secret;
 use client::{Client, Request, Start};
 
 const MAX_CLOCK_SKEW_SECONDS: u64 = 30;

@@ -1,0 +1,218 @@
+//! Requests to the admin API, each within a deadline. The token goes to one URL and nowhere else.
+
+use std::error::Error;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Limited};
+use reqwest::{Method, RequestBuilder, StatusCode, redirect};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use super::Failure;
+use crate::cli::terminal::printable;
+use crate::jsonrpc::shortened;
+use crate::types::secret::Secret;
+
+const MAX_BODY_BYTES: usize = 256 << 20;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Target {
+    /// Where the admin routes are
+    #[arg(
+        long,
+        global = true,
+        env = "CHIO_ADMIN_URL",
+        hide_env_values = true,
+        default_value = "http://127.0.0.1:8931"
+    )]
+    url: String,
+    /// The admin token, or the read token; prefer the variable
+    #[arg(
+        long,
+        global = true,
+        env = "CHIO_ADMIN_TOKEN",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
+    token: Option<Secret>,
+    /// Time for each request
+    #[arg(
+        long,
+        global = true,
+        value_name = "SECONDS",
+        default_value_t = 30,
+        value_parser = clap::value_parser!(u64).range(1..=86_400)
+    )]
+    timeout: u64,
+}
+
+pub struct Client {
+    http: reqwest::Client,
+    base: Url,
+    token: Secret,
+    /// Set once the other side has turned out to be a control plane.
+    at_plane: AtomicBool,
+}
+
+/// The body of a 200.
+pub struct Body(String);
+
+impl Body {
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        let junk =
+            |error: serde_json::Error| Failure::Junk(printable(&shortened(error.to_string())));
+        serde_json::from_str(&self.0).map_err(junk)
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = &str> {
+        self.0.lines()
+    }
+}
+
+/// A request to a route under `/admin/`.
+pub struct Request<'a> {
+    method: Method,
+    path: &'a [&'a str],
+    query: String,
+    body: Option<serde_json::Value>,
+}
+
+pub fn get<'a>(path: &'a [&'a str]) -> Request<'a> {
+    Request {
+        method: Method::GET,
+        path,
+        query: String::new(),
+        body: None,
+    }
+}
+
+pub fn post<'a>(path: &'a [&'a str]) -> Request<'a> {
+    Request {
+        method: Method::POST,
+        ..get(path)
+    }
+}
+
+impl Request<'_> {
+    pub fn query(self, query: &impl Serialize) -> Self {
+        let query = serde_urlencoded::to_string(query).expect("a query is flat");
+        Self { query, ..self }
+    }
+
+    pub fn json(self, body: &impl Serialize) -> Self {
+        let body = Some(serde_json::json!(body));
+        Self { body, ..self }
+    }
+}
+
+impl Client {
+    pub fn new(target: Target) -> Result<Self, Failure> {
+        let base = base_url(&target.url)?;
+        let token = target.token.ok_or(Failure::NoToken)?;
+        let mut http = reqwest::Client::builder()
+            .redirect(redirect::Policy::none())
+            .no_proxy()
+            .timeout(Duration::from_secs(target.timeout));
+        if base.scheme() == "http" {
+            http = http.tls_certs_only([]);
+        }
+        Ok(Self {
+            http: http.build()?,
+            base,
+            token: token.into_token("CHIO_ADMIN_TOKEN")?,
+            at_plane: AtomicBool::new(false),
+        })
+    }
+
+    /// A control plane has under `/v1/ext/` what an edge has under `/admin/ext/`.
+    pub async fn send(&self, request: Request<'_>) -> Result<Body, Failure> {
+        if !self.at_plane.load(Relaxed) {
+            match self.exchange(self.build("admin", &request)).await {
+                Err(Failure::NoRoute(_)) if request.path.first() == Some(&"ext") => {}
+                answer => return answer,
+            }
+        }
+        let answer = self.exchange(self.build("v1", &request)).await?;
+        self.at_plane.store(true, Relaxed);
+        Ok(answer)
+    }
+
+    fn build(&self, root: &str, request: &Request<'_>) -> RequestBuilder {
+        let mut url = self.base.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().push(root).extend(request.path);
+        }
+        url.set_query(Some(request.query.as_str()).filter(|query| !query.is_empty()));
+        let built = self.http.request(request.method.clone(), url);
+        let built = built.bearer_auth(self.token.expose());
+        match &request.body {
+            Some(body) => built.json(body),
+            None => built,
+        }
+    }
+
+    async fn exchange(&self, request: RequestBuilder) -> Result<Body, Failure> {
+        let url = || self.base.to_string();
+        let unanswered = |error: &dyn Error| Failure::Unanswered {
+            url: url(),
+            cause: root_cause(error),
+        };
+        let response = request
+            .send()
+            .await
+            .map_err(|error| match error.is_connect() {
+                true => Failure::Unreached {
+                    url: url(),
+                    cause: root_cause(&error),
+                },
+                false => unanswered(&error),
+            })?;
+        let status = response.status();
+        let body = Limited::new(reqwest::Body::from(response), MAX_BODY_BYTES).collect();
+        let body = body.await.map_err(|error| unanswered(&*error))?.to_bytes();
+        match status {
+            StatusCode::OK => String::from_utf8(body.into())
+                .map(Body)
+                .map_err(|error| Failure::Junk(error.to_string())),
+            StatusCode::NOT_FOUND if body.is_empty() => Err(Failure::NoRoute(url())),
+            _ => {
+                // A proxy's error page may quote the request.
+                let text = String::from_utf8_lossy(&body).replace(self.token.expose(), "[token]");
+                let text = printable(shortened(text).trim());
+                Err(Failure::Refused { status, text })
+            }
+        }
+    }
+}
+
+/// It takes the addresses that the edge prints too. No error quotes the URL, which may hold a secret.
+fn base_url(text: &str) -> Result<Url, Failure> {
+    let text = text.trim();
+    let url = match text.contains("://") {
+        true => Url::parse(text),
+        false => Url::parse(&format!("http://{text}")),
+    };
+    let mut url = url.map_err(|_| Failure::Url("cannot be read"))?;
+    if !matches!(url.scheme(), "http" | "https") {
+        return Err(Failure::Url("must be http or https"));
+    }
+    if format!("{}{}", url.origin().ascii_serialization(), url.path()) != url.as_str() {
+        return Err(Failure::Url(
+            "must hold no user, password, query or fragment",
+        ));
+    }
+    let path = url.path().trim_end_matches('/').to_owned();
+    let root = path.strip_suffix("/admin").or(path.strip_suffix("/mcp"));
+    url.set_path(root.unwrap_or(&path));
+    Ok(url)
+}
+
+fn root_cause(mut error: &dyn Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    printable(&error.to_string())
+}

@@ -1,0 +1,82 @@
+//! `drain`, `drain --all` and `undrain`.
+
+use std::time::{Duration, Instant};
+
+use super::client::{Body, get, post};
+use super::{Admin, Failure, advise, sessions};
+use crate::cli::terminal::counted;
+use crate::http::admin::DrainStatus;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct DrainArgs {
+    /// A session's id, or a unique prefix of it
+    #[arg(required_unless_present = "all", conflicts_with_all = ["all", "wait"])]
+    id: Option<String>,
+    /// Drain every session, and refuse new ones until `undrain` or a restart
+    #[arg(long)]
+    all: bool,
+    /// Return only when no session is active and no call is in flight
+    #[arg(long)]
+    wait: bool,
+    /// How long --wait may take
+    #[arg(long, value_name = "SECONDS", default_value_t = 600, requires = "wait")]
+    max_wait: u64,
+}
+
+pub async fn run(admin: &Admin, args: DrainArgs) -> Result<(), Failure> {
+    if let Some(id) = &args.id {
+        return sessions::end(admin, id, "drain").await;
+    }
+    let mut body = admin.client.send(post(&["ext", "drain"])).await?;
+    advise("new sessions get a 503 until `chio admin undrain`, or until the edge restarts");
+    if args.wait {
+        body = wait(admin, Duration::from_secs(args.max_wait)).await?;
+    }
+    admin.show(&body, |status| vec![describe(status)]).map(drop)
+}
+
+async fn wait(admin: &Admin, patience: Duration) -> Result<Body, Failure> {
+    let start = Instant::now();
+    loop {
+        let body = admin.client.send(get(&["ext", "drain"])).await?;
+        let status: DrainStatus = body.parse()?;
+        if !status.draining {
+            return Err(Failure::Undrained);
+        }
+        if is_idle(&status) {
+            return Ok(body);
+        }
+        if start.elapsed() >= patience {
+            return Err(Failure::StillDraining(load(&status)));
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+pub async fn undo(admin: &Admin) -> Result<(), Failure> {
+    let body = admin.client.send(post(&["ext", "undrain"])).await?;
+    admin.show(&body, |status| vec![describe(status)]).map(drop)
+}
+
+pub fn describe(status: &DrainStatus) -> String {
+    let state = match status.draining {
+        false => "taking new sessions",
+        true if is_idle(status) => "drained",
+        true => "draining",
+    };
+    format!("{state}, with {}", load(status))
+}
+
+fn is_idle(status: &DrainStatus) -> bool {
+    status.active_count == 0 && status.calls_in_flight == 0
+}
+
+fn load(status: &DrainStatus) -> String {
+    format!(
+        "{} and {} in flight",
+        counted(status.active_count as u64, "active session"),
+        counted(status.calls_in_flight as u64, "call")
+    )
+}

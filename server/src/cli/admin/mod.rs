@@ -1,0 +1,162 @@
+//! `chio admin`: the admin API from a shell. Data goes to stdout, and advice to stderr.
+
+mod client;
+mod drain;
+mod error;
+mod export;
+mod moment;
+mod receipts;
+mod sessions;
+mod status;
+mod trust;
+
+use serde::de::DeserializeOwned;
+
+use crate::cli::announce;
+use crate::cli::terminal::{print_lines, printable, reader_left};
+use crate::types::ids::{NoPrincipal, Principal};
+use client::{Body, Client, Target};
+use error::Failure;
+
+#[derive(clap::Args)]
+pub struct AdminArgs {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+    /// Print the body of the answer itself
+    #[arg(long, global = true, help_heading = "Output")]
+    json: bool,
+    /// Show session ids whole
+    #[arg(long, global = true, help_heading = "Output")]
+    wide: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Show how the edge is set up, and whether it takes sessions
+    Health,
+    /// List the active sessions, and those that ended lately
+    Sessions,
+    /// Show a session, and whether each of its capabilities is revoked
+    Trust {
+        /// A session's id, or a unique prefix of it
+        id: String,
+    },
+    /// End a session, or all of them, after a grace period
+    Drain(drain::DrainArgs),
+    /// Take new sessions again after `drain --all`
+    Undrain,
+    /// End a session at once; its calls in flight are still answered
+    Shutdown {
+        /// A session's id, or a unique prefix of it
+        id: String,
+    },
+    /// Revoke a session's capabilities, or one capability; the principal can reconnect
+    Revoke(trust::RevokeArgs),
+    /// List revoked capabilities, newest first
+    Revocations(trust::ListArgs),
+    /// Revoke a principal's sessions, and refuse it new ones until `unblock`
+    Block {
+        /// As `sessions` shows it, such as static-bearer:alice
+        #[arg(value_parser = principal)]
+        principal: Principal,
+    },
+    /// Let a blocked principal open sessions again
+    Unblock {
+        /// As `blocks` shows it
+        principal: Principal,
+    },
+    /// List the blocked principals
+    Blocks,
+    /// Show the key that issues capabilities
+    Authority,
+    /// Issue the capabilities of later sessions under a new key
+    Rotate,
+    /// List how often each grant was used, newest first
+    Budgets(trust::ListArgs),
+    /// List the newest receipts, or export them all
+    Receipts(Box<receipts::ReceiptsArgs>),
+    /// Show the key that signs receipts, and the last receipt of each chain
+    Chains,
+    /// Print the metrics, as Prometheus scrapes them
+    Metrics,
+}
+
+fn principal(text: &str) -> Result<Principal, NoPrincipal> {
+    let principal = Principal::from(text);
+    principal.check().map(|()| principal)
+}
+
+pub async fn run(args: AdminArgs) -> Result<(), Failure> {
+    let admin = Admin {
+        client: Client::new(args.target)?,
+        json: args.json,
+        wide: args.wide,
+    };
+    let outcome = match args.command {
+        Command::Health => status::health(&admin).await,
+        Command::Sessions => sessions::list(&admin).await,
+        Command::Trust { id } => sessions::show(&admin, &id).await,
+        Command::Drain(args) => drain::run(&admin, args).await,
+        Command::Undrain => drain::undo(&admin).await,
+        Command::Shutdown { id } => sessions::end(&admin, &id, "shutdown").await,
+        Command::Revoke(args) => trust::revoke(&admin, args).await,
+        Command::Revocations(args) => trust::revocations(&admin, args).await,
+        Command::Block { principal } => trust::block(&admin, principal).await,
+        Command::Unblock { principal } => trust::unblock(&admin, principal).await,
+        Command::Blocks => trust::blocks(&admin).await,
+        Command::Authority => status::authority(&admin).await,
+        Command::Rotate => status::rotate(&admin).await,
+        Command::Budgets(args) => trust::budgets(&admin, args).await,
+        Command::Receipts(args) => receipts::run(&admin, *args).await,
+        Command::Chains => status::chains(&admin).await,
+        Command::Metrics => status::metrics(&admin).await,
+    };
+    match outcome {
+        Err(Failure::Output(error)) if reader_left(&error) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+struct Admin {
+    client: Client,
+    json: bool,
+    wide: bool,
+}
+
+impl Admin {
+    /// Prints an answer as `describe` words it, or the body itself under `--json`.
+    fn show<T: DeserializeOwned>(
+        &self,
+        body: &Body,
+        describe: impl FnOnce(&T) -> Vec<String>,
+    ) -> Result<T, Failure> {
+        let answer = body.parse()?;
+        match self.json {
+            true => print_lines(body.lines())?,
+            false => print_lines(describe(&answer))?,
+        }
+        Ok(answer)
+    }
+
+    fn session_label(&self, id: &str) -> String {
+        let length = if self.wide { id.len() } else { 12 };
+        id.chars().take(length).collect()
+    }
+}
+
+fn advise(text: &str) {
+    announce(format_args!("note: {}", printable(text)));
+}
+
+/// A full page may not be the whole list.
+fn advise_if_full(rows: usize, limit: u8, more: &str) {
+    if rows >= usize::from(limit) {
+        advise(&format!("these are the newest {rows}; {more}"));
+    }
+}
+
+fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}

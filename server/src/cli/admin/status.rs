@@ -1,0 +1,180 @@
+//! `health`, `authority`, `rotate`, `chains` and `metrics`: the edge as a whole.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::client::{get, post};
+use super::moment::readable;
+use super::{Admin, Failure, advise, drain, or_dash};
+use crate::cli::terminal::{fields, print_lines};
+use crate::http::admin::PublishedChains;
+use crate::store::Head;
+use crate::types::clock::UnixSeconds;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Health {
+    ok: bool,
+    server: Server,
+    auth: Auth,
+    control_plane: ControlPlane,
+    stores: BTreeMap<String, bool>,
+    sessions: Sessions,
+    authority: Authority,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Server {
+    server_id: String,
+    server_version: String,
+    shared_hosted_owner: bool,
+}
+
+#[derive(Deserialize)]
+struct Auth {
+    mode: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ControlPlane {
+    control_url: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Sessions {
+    active_count: u64,
+    terminal_count: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Authority {
+    backend: Option<String>,
+    public_key: Option<String>,
+    generation: Option<u64>,
+    rotated_at: Option<UnixSeconds>,
+    #[serde(default)]
+    trusted_public_keys: Vec<String>,
+}
+
+impl Health {
+    /// The stores that are kept, or those that are not.
+    fn stores(&self, kept: bool) -> String {
+        let names = [
+            ("sessionTombstonesConfigured", "sessions"),
+            ("receiptsConfigured", "receipts"),
+            ("revocationsConfigured", "revocations"),
+            ("budgetsConfigured", "budgets"),
+        ];
+        let names = names
+            .iter()
+            .filter(|(key, _)| self.stores.get(*key) == Some(&kept));
+        let names: Vec<_> = names.map(|(_, name)| *name).collect();
+        or_dash((!names.is_empty()).then(|| names.join(", ")))
+    }
+}
+
+impl Authority {
+    fn describe(&self) -> Vec<String> {
+        let current = [
+            ("backend", or_dash(self.backend.as_ref())),
+            ("public key", or_dash(self.public_key.as_ref())),
+            ("generation", or_dash(self.generation)),
+            ("since", or_dash(self.rotated_at.map(readable))),
+        ];
+        let earlier = self.trusted_public_keys.iter().rev();
+        let earlier = earlier.filter(|key| Some(*key) != self.public_key.as_ref());
+        fields(
+            current
+                .into_iter()
+                .chain(earlier.map(|key| ("earlier key", key.clone()))),
+        )
+    }
+}
+
+pub async fn health(admin: &Admin) -> Result<(), Failure> {
+    let body = admin.client.send(get(&["health"])).await?;
+    let intake = match admin.client.send(get(&["ext", "drain"])).await {
+        Ok(status) => Some(drain::describe(&status.parse()?)),
+        // Another implementation has the fourteen pairs alone.
+        Err(Failure::NoRoute(_)) => None,
+        Err(failure) => return Err(failure),
+    };
+    let describe = |health: &Health| {
+        let (server, sessions) = (&health.server, &health.sessions);
+        let child = match server.shared_hosted_owner {
+            true => "one for all sessions",
+            false => "one for each session",
+        };
+        fields([
+            ("health", if health.ok { "ok" } else { "not ok" }.to_owned()),
+            (
+                "server",
+                format!("{} {}", server.server_id, server.server_version),
+            ),
+            ("state", or_dash(intake)),
+            (
+                "sessions",
+                format!(
+                    "{} active, {} ended",
+                    sessions.active_count, sessions.terminal_count
+                ),
+            ),
+            ("child", child.to_owned()),
+            ("bearer mode", health.auth.mode.clone()),
+            (
+                "control plane",
+                or_dash(health.control_plane.control_url.as_ref()),
+            ),
+            ("authority", or_dash(health.authority.backend.as_ref())),
+            ("kept", health.stores(true)),
+            ("not kept", health.stores(false)),
+        ])
+    };
+    admin.show(&body, describe).map(drop)
+}
+
+pub async fn authority(admin: &Admin) -> Result<(), Failure> {
+    let body = admin.client.send(get(&["authority"])).await?;
+    admin.show(&body, Authority::describe).map(drop)
+}
+
+pub async fn rotate(admin: &Admin) -> Result<(), Failure> {
+    let body = admin.client.send(post(&["authority"])).await?;
+    admin.show(&body, Authority::describe)?;
+    advise("only later sessions use the new key; `chio admin drain --all` ends the earlier ones");
+    Ok(())
+}
+
+pub async fn chains(admin: &Admin) -> Result<(), Failure> {
+    let body = admin.client.send(get(&["ext", "chains"])).await?;
+    let head = |head: &Option<Head>| {
+        or_dash(
+            head.as_ref()
+                .map(|head| format!("{} (number {})", head.id, head.number)),
+        )
+    };
+    let published = admin.show(&body, |PublishedChains { chains, .. }| {
+        fields([
+            ("signer", or_dash(chains.signer)),
+            ("last tool receipt", head(&chains.tools)),
+            ("last child receipt", head(&chains.children)),
+        ])
+    })?;
+    if let Some(url) = published.control_url {
+        advise(&format!(
+            "this edge's receipts are at the control plane ({url})"
+        ));
+    }
+    Ok(())
+}
+
+/// The body is text, with or without `--json`.
+pub async fn metrics(admin: &Admin) -> Result<(), Failure> {
+    let body = admin.client.send(get(&["metrics"])).await?;
+    Ok(print_lines(body.lines())?)
+}

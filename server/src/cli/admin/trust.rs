@@ -1,0 +1,170 @@
+//! `revoke`, `revocations`, `block`, `unblock`, `blocks` and `budgets`.
+
+use serde::{Deserialize, Serialize};
+
+use super::client::{get, post};
+use super::moment::readable;
+use super::sessions::{self, Session};
+use super::{Admin, Failure, advise, advise_if_full};
+use crate::cli::terminal::{counted, printable, quoted, table};
+use crate::http::admin::RevokeRequest;
+use crate::store::{Revocation, Usage};
+use crate::trust::v1::Who;
+use crate::trust::{BlockList, Blocked, Revoked, Unblocked};
+use crate::types::ids::Principal;
+
+const MORE_ROWS: &str = "--limit shows up to 200, and --capability finds any one";
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct RevokeArgs {
+    /// A session's id or a unique prefix of it, or a capability's id that begins with `cap-`
+    id: Option<String>,
+    /// A capability's id, of any form
+    #[arg(long, value_name = "ID")]
+    capability: Option<String>,
+}
+
+#[derive(clap::Args, Serialize)]
+pub struct ListArgs {
+    /// Only this capability
+    #[arg(long = "capability", value_name = "ID")]
+    capability_id: Option<String>,
+    /// How many rows, at most 200
+    #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u8).range(1..=200))]
+    limit: u8,
+}
+
+#[derive(Deserialize)]
+struct Revocations {
+    revocations: Vec<Revocation>,
+}
+
+#[derive(Deserialize)]
+struct Budgets {
+    usages: Vec<Usage>,
+}
+
+pub async fn revoke(admin: &Admin, args: RevokeArgs) -> Result<(), Failure> {
+    let principal = match args.id {
+        Some(prefix) if !prefix.starts_with("cap-") => revoke_session(admin, &prefix).await?,
+        id => {
+            revoke_capability(admin, id.or(args.capability).unwrap_or_default()).await?;
+            None
+        }
+    };
+    let principal = principal.map_or("PRINCIPAL".to_owned(), |name| quoted(name.as_str()));
+    advise(&format!(
+        "the principal can reconnect and get new capabilities; `chio admin block {principal}` keeps it out"
+    ));
+    Ok(())
+}
+
+async fn revoke_session(admin: &Admin, prefix: &str) -> Result<Option<Principal>, Failure> {
+    let id = sessions::resolve(admin, prefix).await?;
+    let body = admin.client.send(post(&["sessions", &id, "trust"])).await?;
+    let session = admin.show(&body, Session::describe)?;
+    // The route answers 200 even when a revocation failed.
+    match session.capabilities.iter().find(|given| !given.revoked) {
+        Some(left) => Err(Failure::NotRevoked(printable(left.capability_id.as_str()))),
+        None => Ok(session.principal().cloned()),
+    }
+}
+
+async fn revoke_capability(admin: &Admin, id: String) -> Result<(), Failure> {
+    let request = RevokeRequest {
+        capability_id: id.as_str().into(),
+    };
+    let body = admin
+        .client
+        .send(post(&["revocations"]).json(&request))
+        .await?;
+    admin.show(&body, |revoked: &Revoked| match revoked.newly_revoked() {
+        true => vec![format!("revoked {id}")],
+        false => vec![format!("{id} was revoked already")],
+    })?;
+    advise("the edge takes any id, known or not; `chio admin trust SESSION` shows the effect");
+    Ok(())
+}
+
+pub async fn revocations(admin: &Admin, args: ListArgs) -> Result<(), Failure> {
+    let body = admin
+        .client
+        .send(get(&["revocations"]).query(&args))
+        .await?;
+    let row = |row: &Revocation| [readable(row.revoked_at), row.capability_id.to_string()];
+    let list = admin.show(&body, |list: &Revocations| {
+        table(["REVOKED", "CAPABILITY"], list.revocations.iter().map(row))
+    })?;
+    advise_if_full(list.revocations.len(), args.limit, MORE_ROWS);
+    Ok(())
+}
+
+pub async fn budgets(admin: &Admin, args: ListArgs) -> Result<(), Failure> {
+    let body = admin.client.send(get(&["budgets"]).query(&args)).await?;
+    let row = |usage: &Usage| {
+        [
+            readable(usage.updated_at),
+            usage.invocation_count.to_string(),
+            usage.grant_index.to_string(),
+            usage.capability_id.to_string(),
+        ]
+    };
+    let list = admin.show(&body, |list: &Budgets| {
+        table(
+            ["LAST CALL", "CALLS", "GRANT", "CAPABILITY"],
+            list.usages.iter().map(row),
+        )
+    })?;
+    advise_if_full(list.usages.len(), args.limit, MORE_ROWS);
+    Ok(())
+}
+
+pub async fn block(admin: &Admin, principal: Principal) -> Result<(), Failure> {
+    let request = post(&["ext", "blocks"]).json(&Who { principal });
+    let blocked = admin.show(&admin.client.send(request).await?, |blocked: &Blocked| {
+        let verb = if blocked.newly_blocked {
+            "is now"
+        } else {
+            "was already"
+        };
+        let revoked = counted(blocked.newly_revoked_count as u64, "new revocation");
+        vec![format!(
+            "{} {verb} blocked, with {revoked}",
+            blocked.principal
+        )]
+    })?;
+    if blocked.newly_blocked && blocked.newly_revoked_count == 0 {
+        advise(
+            "it had nothing left to revoke; if you expected some, check the name in `chio admin sessions`",
+        );
+    }
+    Ok(())
+}
+
+pub async fn unblock(admin: &Admin, principal: Principal) -> Result<(), Failure> {
+    let request = post(&["ext", "unblock"]).json(&Who { principal });
+    let unblocked = admin.show(&admin.client.send(request).await?, |answer: &Unblocked| {
+        let verb = if answer.was_blocked {
+            "is no longer"
+        } else {
+            "was not"
+        };
+        vec![format!("{} {verb} blocked", answer.principal)]
+    })?;
+    advise(match unblocked.was_blocked {
+        true => "its earlier sessions stay revoked, so it has to reconnect",
+        false => "`chio admin blocks` lists who is",
+    });
+    Ok(())
+}
+
+pub async fn blocks(admin: &Admin) -> Result<(), Failure> {
+    let body = admin.client.send(get(&["ext", "blocks"])).await?;
+    admin.show(&body, |list: &BlockList| {
+        let rows = list.blocks.iter();
+        let rows = rows.map(|block| [readable(block.blocked_at), block.principal.to_string()]);
+        table(["BLOCKED", "PRINCIPAL"], rows)
+    })?;
+    Ok(())
+}

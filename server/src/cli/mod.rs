@@ -1,0 +1,129 @@
+//! The `chio` command: its subcommands, its logging and its exit codes.
+
+mod admin;
+mod policy_check;
+mod receipts_verify;
+mod terminal;
+
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::EnvFilter;
+
+use self::admin::AdminArgs;
+use self::policy_check::CheckArgs;
+use self::receipts_verify::VerifyArgs;
+use crate::app;
+use crate::app::config::ServeArgs;
+use crate::cli::terminal::reader_left;
+use crate::http::plane::{self, PlaneArgs};
+
+/// Governs a stdio MCP server: capabilities, policy, signed receipts and an admin API.
+#[derive(Parser)]
+#[command(name = "chio", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve an MCP server
+    #[command(subcommand)]
+    Mcp(McpCommand),
+    /// Serve a control plane
+    #[command(subcommand)]
+    Trust(TrustCommand),
+    /// Inspect and control a running edge
+    Admin(AdminArgs),
+    /// Work with exported receipts
+    #[command(subcommand)]
+    Receipts(ReceiptsCommand),
+    /// Work with policy files
+    #[command(subcommand)]
+    Policy(PolicyCommand),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: Shell },
+}
+
+#[derive(Subcommand)]
+enum ReceiptsCommand {
+    /// Check ids, signatures and the chain, offline; exit with 1 at the first flaw
+    Verify(VerifyArgs),
+}
+
+#[derive(Subcommand)]
+enum PolicyCommand {
+    /// Validate a policy, and show what it grants, denies or cannot see
+    Check(CheckArgs),
+}
+
+#[derive(Subcommand)]
+enum McpCommand {
+    /// Run an HTTP edge in front of a stdio MCP server
+    ServeHttp(Box<ServeArgs>),
+}
+
+#[derive(Subcommand)]
+enum TrustCommand {
+    /// Run the authority, receipts, revocations and budgets that a fleet of edges shares
+    Serve(Box<PlaneArgs>),
+}
+
+/// Runs `chio`. Exit 1 is a refusal or a failure, and exit 2 is bad usage.
+pub fn run() -> ExitCode {
+    let cli = Cli::parse();
+    start_logging();
+    // This fails only when a provider is installed already.
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    dispatch(cli.command).unwrap_or_else(|error| {
+        announce(format_args!("error: {error}"));
+        ExitCode::FAILURE
+    })
+}
+
+#[tokio::main]
+async fn dispatch(command: Command) -> Result<ExitCode, Box<dyn std::error::Error>> {
+    match command {
+        Command::Mcp(McpCommand::ServeHttp(args)) => app::serve(*args).await?,
+        Command::Trust(TrustCommand::Serve(args)) => plane::serve(*args).await?,
+        Command::Admin(args) => admin::run(args).await?,
+        Command::Receipts(ReceiptsCommand::Verify(args)) => receipts_verify::run(args)?,
+        Command::Completions { shell } => print_completions(shell)?,
+        Command::Policy(PolicyCommand::Check(args)) => return Ok(policy_check::run(args).await?),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print_completions(shell: Shell) -> std::io::Result<()> {
+    // Into memory first, since the generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "chio", &mut script);
+    match std::io::stdout().write_all(&script) {
+        Err(error) if reader_left(&error) => Ok(()),
+        written => written,
+    }
+}
+
+/// Writes a line to stderr in one piece, whatever the log level.
+pub fn announce(line: std::fmt::Arguments<'_>) {
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+fn start_logging() {
+    let filter = EnvFilter::builder()
+        .with_default_directive(LevelFilter::INFO.into())
+        .with_env_var("CHIO_LOG")
+        .from_env_lossy();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .init();
+}

@@ -1,0 +1,93 @@
+//! `chio receipts verify`: checks an export offline, a line at a time.
+
+mod audit;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use crate::cli::terminal::{print_lines, reader_left};
+use crate::types::keys::PublicKey;
+use audit::{Audit, Flaw};
+
+/// Many times the largest receipt, whose arguments have 64 KiB.
+const MAX_LINE_BYTES: u64 = 16 << 20;
+
+#[derive(clap::Args)]
+pub struct VerifyArgs {
+    /// JSON Lines from `chio admin receipts export`; - for stdin
+    file: PathBuf,
+    #[command(flatten)]
+    expected: Expected,
+}
+
+#[derive(clap::Args)]
+struct Expected {
+    /// The key that must have signed; repeat it for the edges of a fleet
+    #[arg(long = "key", value_name = "HEX")]
+    keys: Vec<PublicKey>,
+    /// The id of the last receipt, so that a cut tail shows
+    #[arg(long, value_name = "ID")]
+    head: Option<String>,
+    /// The export was made with this --after, so it begins with the next number
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    after: u64,
+    /// Pass a filtered export, or a control plane's, in which a missing receipt cannot show
+    #[arg(long)]
+    allow_gaps: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Rejection {
+    #[error("cannot read {0:?}: {1}")]
+    Unreadable(PathBuf, io::Error),
+    #[error(
+        "line {0} is longer than {MAX_LINE_BYTES} bytes\nhint: the file must have one receipt a line"
+    )]
+    LongLine(u64),
+    #[error(
+        "line {0} is not UTF-8\nhint: if the file was saved in another encoding, export it again"
+    )]
+    NotText(u64),
+    #[error("line {0}: {1}")]
+    Line(u64, Flaw),
+    #[error(transparent)]
+    Whole(Flaw),
+    #[error("cannot write the report: {0}")]
+    Output(io::Error),
+}
+
+pub fn run(args: VerifyArgs) -> Result<(), Rejection> {
+    let unreadable = |error| Rejection::Unreadable(args.file.clone(), error);
+    let mut input = open(&args.file).map_err(unreadable)?;
+    let mut audit = Audit::new(args.expected);
+    let mut bytes = Vec::new();
+    for number in 1.. {
+        bytes.clear();
+        let mut bounded = input.by_ref().take(MAX_LINE_BYTES + 1);
+        match bounded.read_until(b'\n', &mut bytes).map_err(unreadable)? as u64 {
+            0 => break,
+            1..=MAX_LINE_BYTES => {}
+            _ => return Err(Rejection::LongLine(number)),
+        }
+        let line = str::from_utf8(&bytes).map_err(|_| Rejection::NotText(number))?;
+        // On any line, since files get joined.
+        let line = line.trim_start_matches('\u{feff}').trim();
+        if !line.is_empty() {
+            audit
+                .take(line)
+                .map_err(|flaw| Rejection::Line(number, flaw))?;
+        }
+    }
+    match print_lines(audit.finish().map_err(Rejection::Whole)?) {
+        Err(error) if !reader_left(&error) => Err(Rejection::Output(error)),
+        _ => Ok(()),
+    }
+}
+
+fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
+    Ok(match path == Path::new("-") {
+        true => Box::new(io::stdin().lock()),
+        false => Box::new(BufReader::new(File::open(path)?)),
+    })
+}

@@ -1,0 +1,48 @@
+//! `GET` and `POST /admin/ext/drain`, and `POST /admin/ext/undrain`: a drain of the whole edge.
+
+use axum::Json;
+use serde::{Deserialize, Serialize};
+
+use super::{AdminError, Gate, Reply};
+use crate::app::Edge;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DrainStatus {
+    pub active_count: usize,
+    pub calls_in_flight: usize,
+    pub draining: bool,
+}
+
+pub async fn read(gate: Gate) -> Reply<DrainStatus> {
+    Ok(status(&*gate.admit()?))
+}
+
+pub async fn begin(gate: Gate) -> Reply<DrainStatus> {
+    let edge = gate.admit()?;
+    let stored = edge.ledger.drain_all();
+    // Taken before the wait, in which a short drain could already end.
+    let status = status(&edge);
+    tracing::info!(sessions = status.active_count, "admin drained the edge");
+    stored.await.map_err(|error| {
+        tracing::error!(%error, "the sessions' states were not stored");
+        AdminError::DrainNotStored
+    })?;
+    Ok(status)
+}
+
+pub async fn end(gate: Gate) -> Reply<DrainStatus> {
+    let edge = gate.admit()?;
+    edge.ledger.undrain();
+    tracing::info!("admin undrained the edge");
+    Ok(status(&edge))
+}
+
+fn status(edge: &Edge) -> Json<DrainStatus> {
+    edge.ledger.sweep();
+    Json(DrainStatus {
+        active_count: edge.ledger.counts().0,
+        calls_in_flight: edge.calls.len(),
+        draining: edge.ledger.is_draining(),
+    })
+}

@@ -1,0 +1,62 @@
+//! Every refusal of the admin routes: a status and a bare message.
+
+use axum::http::StatusCode;
+use axum::http::header::WWW_AUTHENTICATE;
+use axum::response::{IntoResponse, Response};
+
+use crate::trust::TrustError;
+use crate::types::ids::NoPrincipal;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AdminError {
+    #[error("origin not allowed")]
+    Origin,
+    #[error("missing or invalid bearer token")]
+    NoBearer,
+    #[error("missing or invalid admin bearer token")]
+    WrongBearer,
+    #[error("the admin read token cannot write; use the admin token")]
+    ReadOnly,
+    #[error(transparent)]
+    NoPrincipal(NoPrincipal),
+    #[error("unknown MCP session")]
+    UnknownSession,
+    #[error("failed to drain MCP session safely")]
+    DrainNotStored,
+    #[error("failed to shut down MCP session safely")]
+    ShutdownNotStored,
+    #[error("the request took too long (--request-timeout)")]
+    TimedOut,
+    #[error("the request ended without an answer")]
+    Aborted(#[from] tokio::task::JoinError),
+    #[error("the metrics could not be rendered")]
+    Metrics(#[from] std::fmt::Error),
+    #[error(transparent)]
+    Trust(#[from] TrustError),
+}
+
+impl IntoResponse for AdminError {
+    fn into_response(self) -> Response {
+        let message = self.to_string();
+        let status = match self {
+            Self::NoBearer | Self::WrongBearer => {
+                let challenge = [(WWW_AUTHENTICATE, "Bearer")];
+                return (StatusCode::UNAUTHORIZED, challenge, message).into_response();
+            }
+            Self::Origin | Self::ReadOnly => StatusCode::FORBIDDEN,
+            Self::NoPrincipal(_) => StatusCode::BAD_REQUEST,
+            Self::UnknownSession => StatusCode::NOT_FOUND,
+            Self::TimedOut => StatusCode::REQUEST_TIMEOUT,
+            Self::Trust(error) if error.is_conflict() => StatusCode::CONFLICT,
+            Self::Trust(_)
+            | Self::DrainNotStored
+            | Self::ShutdownNotStored
+            | Self::Aborted(_)
+            | Self::Metrics(_) => {
+                tracing::error!(error = ?message, "an admin request failed");
+                StatusCode::INTERNAL_SERVER_ERROR
+            }
+        };
+        (status, message).into_response()
+    }
+}

@@ -1,0 +1,92 @@
+//! The admin API: fourteen method-and-path pairs, and the additions under `/admin/ext/`, behind one gate.
+
+mod authority;
+mod blocks;
+mod budgets;
+mod drain;
+mod error;
+mod gate;
+mod health;
+mod metrics;
+mod receipts;
+mod revocations;
+mod session_view;
+mod sessions;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+
+pub use drain::DrainStatus;
+pub use receipts::PublishedChains;
+pub use revocations::RevokeRequest;
+
+use crate::app::Edge;
+use crate::receipt::Kind;
+use error::AdminError;
+use gate::{Gate, Guarded};
+
+type Reply<T> = Result<Json<T>, AdminError>;
+
+pub fn router(edge: Arc<Edge>) -> Router {
+    let deadline = from_fn_with_state(edge.config.limits.request_timeout, within_deadline);
+    Router::new()
+        .route("/admin/health", get(health::read))
+        .route(
+            "/admin/authority",
+            get(authority::read).post(authority::rotate),
+        )
+        .route("/admin/receipts/tools", get(receipts::tools))
+        .route("/admin/receipts/children", get(receipts::children))
+        .route("/admin/budgets", get(budgets::list))
+        .route(
+            "/admin/revocations",
+            get(revocations::list).post(revocations::revoke),
+        )
+        .route("/admin/sessions", get(sessions::list))
+        .route(
+            "/admin/sessions/{session_id}/trust",
+            get(sessions::trust).post(sessions::revoke),
+        )
+        .route("/admin/sessions/{session_id}/drain", post(sessions::drain))
+        .route(
+            "/admin/sessions/{session_id}/shutdown",
+            post(sessions::shut_down),
+        )
+        .route("/admin/metrics", get(metrics::read))
+        .nest("/admin/ext", additions())
+        .route_layer(deadline)
+        .with_state(Guarded::new(edge))
+}
+
+fn additions() -> Router<Guarded> {
+    Router::new()
+        .route("/blocks", get(blocks::list).post(blocks::block))
+        .route("/unblock", post(blocks::unblock))
+        .route("/drain", get(drain::read).post(drain::begin))
+        .route("/undrain", post(drain::end))
+        .route("/receipts/tools", receipts::page(Kind::Tool))
+        .route("/receipts/children", receipts::page(Kind::Child))
+        .route("/chains", get(receipts::chains))
+}
+
+/// A body is read before the gate is asked, so anyone could otherwise trickle one for ever.
+async fn within_deadline(
+    State(deadline): State<Duration>,
+    request: Request,
+    next: Next,
+) -> Result<Response, AdminError> {
+    let writes = !request.method().is_safe();
+    let work = tokio::time::timeout(deadline, next.run(request));
+    // In a task of its own, so that a hang-up leaves no write half done, or done and not logged.
+    let answered = match writes {
+        true => tokio::spawn(work).await?,
+        false => work.await,
+    };
+    answered.map_err(|_| AdminError::TimedOut)
+}

@@ -1,0 +1,218 @@
+//! `GET /admin/sessions`, and a session's `trust`, `drain` and `shutdown`.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::Path;
+use futures_util::future::{join_all, try_join_all};
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
+
+use super::session_view::{SessionView, Standing};
+use super::{AdminError, Gate, Reply};
+use crate::app::Edge;
+use crate::session::{Entry, Event, Identity, Snapshot};
+use crate::trust::TrustError;
+use crate::types::ids::{CapabilityId, SessionId};
+use crate::types::keys::PublicKey;
+
+/// A silent control plane is not waited out twice, once for the revokes and once for the reads.
+const READ_BACK_WITHIN: Duration = Duration::from_millis(4500);
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SessionList {
+    active_count: usize,
+    active_sessions: Vec<SessionView<ListedCapability>>,
+    configured: bool,
+    drain_grace_millis: u64,
+    idle_expiry_millis: u64,
+    reaper_interval_millis: u64,
+    terminal_count: usize,
+    terminal_sessions: Vec<SessionView<ListedCapability>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ListedCapability {
+    id: CapabilityId,
+    issuer_public_key: PublicKey,
+    subject_public_key: PublicKey,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TrustedCapability {
+    capability_id: CapabilityId,
+    issuer_public_key: PublicKey,
+    revoked: bool,
+    subject_public_key: PublicKey,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct RevokedSession {
+    #[serde(flatten)]
+    session: SessionView<TrustedCapability>,
+    newly_revoked_count: usize,
+    revoked: bool,
+}
+
+#[derive(Serialize)]
+pub struct Drained {
+    draining: bool,
+    #[serde(flatten)]
+    standing: Standing,
+}
+
+#[derive(Serialize)]
+pub struct ShutDown {
+    #[serde(flatten)]
+    standing: Standing,
+    shutdown: bool,
+}
+
+pub async fn list(gate: Gate) -> Reply<SessionList> {
+    let edge = gate.admit()?;
+    edge.ledger.sweep();
+    let (mut active, mut terminal) = (Vec::new(), Vec::new());
+    for session in edge.ledger.snapshots() {
+        let view = listed(&edge, &session);
+        match session.lifecycle.state.has_ended() {
+            true => terminal.push(view),
+            false => active.push(view),
+        }
+    }
+    let timings = edge.config.timings;
+    Ok(Json(SessionList {
+        active_count: active.len(),
+        active_sessions: active,
+        configured: true,
+        drain_grace_millis: timings.drain_grace,
+        idle_expiry_millis: timings.idle_expiry,
+        reaper_interval_millis: timings.reaper_interval,
+        terminal_count: terminal.len(),
+        terminal_sessions: terminal,
+    }))
+}
+
+pub async fn trust(gate: Gate, Path(id): Path<SessionId>) -> Reply<SessionView<TrustedCapability>> {
+    let edge = gate.admit()?;
+    let entry = find(&edge, &id)?;
+    edge.trust.require_revocations()?;
+    Ok(Json(with_revocations(&edge, &entry).await?))
+}
+
+pub async fn revoke(gate: Gate, Path(id): Path<SessionId>) -> Reply<Value> {
+    let edge = gate.admit()?;
+    let entry = find(&edge, &id)?;
+    edge.trust.require_revocations()?;
+    let deadline = Instant::now() + READ_BACK_WITHIN;
+    let (mut newly_revoked_count, mut failure) = (0, None);
+    for outcome in revoke_each(&edge, entry.identity()).await {
+        match outcome {
+            Ok(newly) => newly_revoked_count += usize::from(newly),
+            // The API reports a failure only as `revoked: false` in the read that follows.
+            Err(error) => {
+                tracing::error!(session = %id, error = ?error.to_string(), "a revocation failed");
+                failure = Some(error);
+            }
+        }
+    }
+    tracing::info!(session = %id, newly_revoked_count, "admin revoked a session");
+    let read = with_revocations(&edge, &entry);
+    let session = match failure {
+        Some(error) => timeout_at(deadline, read).await.unwrap_or(Err(error))?,
+        None => read.await?,
+    };
+    let mut body = json!(RevokedSession {
+        session,
+        newly_revoked_count,
+        revoked: true,
+    });
+    // Its own two keys belong among the session's.
+    body.sort_all_objects();
+    Ok(Json(body))
+}
+
+pub async fn drain(gate: Gate, Path(id): Path<SessionId>) -> Reply<Drained> {
+    let edge = gate.admit()?;
+    let standing = change(&edge, &id, Event::Drain, AdminError::DrainNotStored).await?;
+    tracing::info!(session = %id, "admin drained a session");
+    Ok(Json(Drained {
+        draining: true,
+        standing,
+    }))
+}
+
+pub async fn shut_down(gate: Gate, Path(id): Path<SessionId>) -> Reply<ShutDown> {
+    let edge = gate.admit()?;
+    let standing = change(&edge, &id, Event::Close, AdminError::ShutdownNotStored).await?;
+    tracing::info!(session = %id, "admin shut a session down");
+    Ok(Json(ShutDown {
+        standing,
+        shutdown: true,
+    }))
+}
+
+/// For each capability, whether it was newly revoked.
+pub async fn revoke_each(edge: &Edge, session: &Identity) -> Vec<Result<bool, TrustError>> {
+    let revocations = session
+        .capabilities
+        .iter()
+        .map(|capability| async { Ok(edge.trust.revoke(&capability.id).await?.newly_revoked()) });
+    join_all(revocations).await
+}
+
+fn find(edge: &Edge, id: &SessionId) -> Result<Entry, AdminError> {
+    edge.ledger.sweep();
+    edge.ledger.find(id).ok_or(AdminError::UnknownSession)
+}
+
+async fn change(
+    edge: &Edge,
+    id: &SessionId,
+    event: Event,
+    not_stored: AdminError,
+) -> Result<Standing, AdminError> {
+    let entry = find(edge, id)?;
+    let stored = edge.ledger.apply_durably(&entry, event);
+    // Taken before the wait, in which a short drain could already end.
+    let standing = Standing::new(edge, &entry.snapshot());
+    stored.await.map_err(|error| {
+        tracing::error!(session = %id, %error, "a session's state was not stored");
+        not_stored
+    })?;
+    Ok(standing)
+}
+
+fn listed(edge: &Edge, session: &Snapshot) -> SessionView<ListedCapability> {
+    let capabilities = session.identity.capabilities.iter();
+    let capabilities = capabilities.map(|capability| ListedCapability {
+        id: capability.id.clone(),
+        issuer_public_key: capability.issuer,
+        subject_public_key: capability.subject,
+    });
+    SessionView::new(edge, session, capabilities.collect())
+}
+
+async fn with_revocations(
+    edge: &Edge,
+    entry: &Entry,
+) -> Result<SessionView<TrustedCapability>, TrustError> {
+    let reads = entry
+        .identity()
+        .capabilities
+        .iter()
+        .map(|capability| async {
+            Ok::<_, TrustError>(TrustedCapability {
+                capability_id: capability.id.clone(),
+                issuer_public_key: capability.issuer,
+                revoked: edge.trust.is_revoked(&capability.id).await?,
+                subject_public_key: capability.subject,
+            })
+        });
+    let capabilities = try_join_all(reads).await?;
+    Ok(SessionView::new(edge, &entry.snapshot(), capabilities))
+}

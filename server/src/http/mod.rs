@@ -1,0 +1,6 @@
+//! The listener and the routes. No other module knows axum.
+
+pub mod admin;
+pub mod listener;
+pub mod mcp;
+pub mod plane;

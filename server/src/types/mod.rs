@@ -1,0 +1,9 @@
+//! Small types that every other module may use.
+
+pub mod backlog;
+pub mod clock;
+pub mod ids;
+pub mod keys;
+pub mod protocol;
+pub mod scope;
+pub mod secret;
