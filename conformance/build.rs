@@ -1,6 +1,17 @@
-//! The binary embeds these folders, and cargo would not otherwise notice a new file in them.
+//! Makes a constant of each requirement's id, and watches the folders that the binary embeds.
 
-fn main() {
+use std::path::PathBuf;
+use std::{env, fs, io};
+
+fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=snapshots");
     println!("cargo::rerun-if-changed=fixtures");
+
+    let constants: String = fs::read_to_string("fixtures/requirements.yaml")?
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("- id: "))
+        .map(|id| format!("pub const {}: Id = Id({id:?});\n", id.replace('-', "_")))
+        .collect();
+    let out = env::var_os("OUT_DIR").ok_or(io::ErrorKind::NotFound)?;
+    fs::write(PathBuf::from(out).join("ids.rs"), constants)
 }

@@ -13,6 +13,8 @@ mod formats;
 pub mod fuzzing;
 mod harness;
 mod mock_child;
+#[allow(dead_code)]
+mod mode;
 mod report;
 mod requirements;
 mod runner;

@@ -5,6 +5,36 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
+/// What a check is made under: one of [`ids`], or a claim of a command of its own, such as `upgrade`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Id(&'static str);
+
+/// A constant for each requirement: `GATE_7` is GATE-7.
+#[allow(dead_code, reason = "no scenario names an INNER requirement")]
+pub mod ids {
+    pub use super::Id;
+
+    include!(concat!(env!("OUT_DIR"), "/ids.rs"));
+}
+
+impl Id {
+    pub const fn name(self) -> &'static str {
+        self.0
+    }
+}
+
+impl From<&'static str> for Id {
+    fn from(name: &'static str) -> Self {
+        Self(name)
+    }
+}
+
+impl AsRef<str> for Id {
+    fn as_ref(&self) -> &str {
+        self.0
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Level {
@@ -31,11 +61,20 @@ pub enum Profile {
     Format,
     Oauth,
     Forward,
+    Enforce,
+    Crash,
     Slow,
 }
 
 impl Profile {
-    pub const DEFAULT: [Self; 4] = [Self::Core, Self::Format, Self::Oauth, Self::Forward];
+    pub const DEFAULT: [Self; 6] = [
+        Self::Core,
+        Self::Format,
+        Self::Oauth,
+        Self::Forward,
+        Self::Enforce,
+        Self::Crash,
+    ];
 }
 
 impl fmt::Display for Profile {

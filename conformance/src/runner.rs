@@ -13,7 +13,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::harness::{Context, Stage};
+use crate::harness::{Context, Testbed};
 use crate::report::ScenarioReport;
 use crate::scenarios::Scenario;
 
@@ -37,13 +37,13 @@ pub fn runtime() -> Result<Runtime> {
 }
 
 pub fn run_all(
-    stage: &Arc<Stage>,
+    testbed: &Arc<Testbed>,
     scenarios: &[&'static Scenario],
     jobs: usize,
     on_finish: impl Fn(&ScenarioReport) + Sync,
 ) -> Result<Run> {
     let interrupt = watch_for_signals()?;
-    let mut errors = Vec::from_iter(try_to_start(stage, &interrupt)?);
+    let mut errors = Vec::from_iter(try_to_start(testbed, &interrupt)?);
 
     let mut queue: Vec<_> = scenarios.iter().enumerate().collect();
     queue.sort_by_key(|(_, scenario)| !scenario.is_lengthy());
@@ -51,7 +51,7 @@ pub fn run_all(
     let work = || {
         let mut finished = Vec::new();
         while let Some((position, scenario)) = queue.get(next.fetch_add(1, Ordering::Relaxed)) {
-            let report = run_one(stage, scenario, &interrupt)?;
+            let report = run_one(testbed, scenario, &interrupt)?;
             on_finish(&report);
             finished.push((*position, report));
         }
@@ -79,29 +79,29 @@ pub fn run_all(
 }
 
 pub fn run_one(
-    stage: &Arc<Stage>,
+    testbed: &Arc<Testbed>,
     scenario: &Scenario,
     interrupt: &CancellationToken,
 ) -> Result<ScenarioReport> {
     play(
-        stage,
+        testbed,
         scenario.name,
         scenario.requirements,
         interrupt,
-        async |cx| (scenario.run)(cx).await,
+        async |cx| scenario.play(cx, scenario.modes.first()).await,
     )
 }
 
 /// Runs `script` as a scenario: with a context of its own, a deadline, and nothing left behind.
 pub fn play(
-    stage: &Arc<Stage>,
+    testbed: &Arc<Testbed>,
     name: &str,
     declared: &'static [&'static str],
     interrupt: &CancellationToken,
     script: impl AsyncFnOnce(&Context) -> Result<()>,
 ) -> Result<ScenarioReport> {
     let started = Instant::now();
-    let cx = Context::new(stage, name, declared);
+    let cx = Context::new(testbed, name, declared);
     let mut report = runtime()?.block_on(async {
         let deadline = cx.scaled(SCENARIO_DEADLINE);
         let whole = async {
@@ -152,9 +152,9 @@ pub fn watch_for_signals() -> Result<CancellationToken> {
 
 /// If neither of the two smallest set-ups starts, no scenario need wait for its own. Returns the
 /// reason when it leaves the run without a verdict; a bad ready line is a miss of START-1.
-fn try_to_start(stage: &Arc<Stage>, interrupt: &CancellationToken) -> Result<Option<String>> {
-    let cx = Context::new(stage, "start", &[]);
-    let (bare, durable) = (cx.bare(), cx.durable());
+fn try_to_start(testbed: &Arc<Testbed>, interrupt: &CancellationToken) -> Result<Option<String>> {
+    let cx = Context::new(testbed, "start", &[]);
+    let (bare, durable) = (cx.edge_without_stores(), cx.edge_without_authority());
     Ok(runtime()?.block_on(async {
         let attempts = select_ok([Box::pin(bare.start()), Box::pin(durable.start())]);
         let error = interrupt
@@ -164,7 +164,7 @@ fn try_to_start(stage: &Arc<Stage>, interrupt: &CancellationToken) -> Result<Opt
         let reason = error.and_then(|error| {
             let reason =
                 (!error.is_about_the_ready_line()).then(|| cx.readable(&error.to_string()));
-            let _ = stage.unstartable.set((error, cx.last_log_lines()));
+            let _ = testbed.unstartable.set((error, cx.last_log_lines()));
             reason
         });
         cx.clone().finish(None).await;

@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::harness::{Settings, Stage};
+use crate::harness::{Settings, Testbed};
 use crate::{report, runner, scenarios, snapshot};
 
 pub struct Played {
@@ -39,7 +39,7 @@ pub fn play(name: &str, server: &Path, suite: &Path) -> Result<Played> {
     let scenario = scenarios::all()
         .find(|each| each.name == name)
         .context("no such scenario")?;
-    let stage = Stage::new(Settings {
+    let testbed = Testbed::new(Settings {
         server: server.to_owned(),
         suite: suite.to_owned(),
         patience: 3.0,
@@ -47,7 +47,7 @@ pub fn play(name: &str, server: &Path, suite: &Path) -> Result<Played> {
         strict: true,
         compare_snapshots: false,
     })?;
-    let played = runner::run_one(&stage, scenario, &CancellationToken::new())?;
+    let played = runner::run_one(&testbed, scenario, &CancellationToken::new())?;
     Ok(Played {
         problems: report::terminal::scenario_problems(&played),
         bodies: played.bodies,

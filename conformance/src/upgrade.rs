@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result};
 use serde_json::json;
 
-use crate::harness::{Context, Edge, Launch, Pair, Reply, Session, Store};
+use crate::harness::{Context, Edge, Endpoint, Launch, Reply, Session, Store};
 
 /// Stands where a scenario has a requirement id.
 pub const CLAIM: &str = "upgrade";
@@ -19,8 +19,10 @@ pub async fn check(cx: &Context, old_server: &Path) -> Result<()> {
         Store::Budgets,
     ];
     for launch in [
-        cx.full(),
-        separate_files.into_iter().fold(cx.bare(), Launch::store),
+        cx.edge(),
+        separate_files
+            .into_iter()
+            .fold(cx.edge_without_stores(), Launch::store),
     ] {
         let state = write_state(launch.clone().server(old_server))
             .await
@@ -42,12 +44,12 @@ pub async fn check(cx: &Context, old_server: &Path) -> Result<()> {
 struct State {
     /// A ready one whose first capability is revoked, a deleted one and a closed one.
     sessions: Vec<(Session, Reply)>,
-    reads: Vec<(Pair, Reply)>,
+    reads: Vec<(Endpoint, Reply)>,
 }
 
 async fn write_state(launch: Launch) -> Result<State> {
     let edge = launch.start().await?;
-    edge.read(Pair::Rotate).await?;
+    edge.set_up(Endpoint::Rotate).await?;
     let (ready, deleted, closed) = (
         edge.open_session().await?,
         edge.open_session().await?,
@@ -57,22 +59,24 @@ async fn write_state(launch: Launch) -> Result<State> {
         session.use_tool("echo").await?;
         session.use_tool("sample").await?;
     }
-    edge.revoke(&ready.capabilities().await?[0]).read().await?;
-    ready.echo("refused").await?.ok()?;
+    edge.revoke(&ready.capabilities().await?[0])
+        .set_up()
+        .await?;
+    ready.echo("refused").await?.require(200)?;
     deleted.delete().await?.require(204)?;
-    closed.read(Pair::RevokeTrust).await?;
-    closed.read(Pair::Shutdown).await?;
+    closed.set_up(Endpoint::RevokeTrust).await?;
+    closed.set_up(Endpoint::Shutdown).await?;
 
     let mut state = State {
         sessions: Vec::new(),
         reads: Vec::new(),
     };
     for session in [ready, deleted, closed] {
-        let trust = session.read(Pair::Trust).await?;
+        let trust = session.set_up(Endpoint::Trust).await?;
         state.sessions.push((session, trust));
     }
-    for pair in Pair::LISTS.into_iter().chain([Pair::Authority]) {
-        state.reads.push((pair, edge.read(pair).await?));
+    for endpoint in Endpoint::LISTS.into_iter().chain([Endpoint::Authority]) {
+        state.reads.push((endpoint, edge.set_up(endpoint).await?));
     }
     edge.stop().await?;
     Ok(state)
@@ -80,10 +84,10 @@ async fn write_state(launch: Launch) -> Result<State> {
 
 async fn check_state(edge: &Edge, state: &State) -> Result<()> {
     let cx = edge.cx();
-    for (pair, before) in &state.reads {
+    for (endpoint, before) in &state.reads {
         // Other keys may change with a release; `diff` is there to show that.
-        let kept = match pair {
-            Pair::Authority => &[
+        let kept = match endpoint {
+            Endpoint::Authority => &[
                 "/publicKey",
                 "/generation",
                 "/rotatedAt",
@@ -91,7 +95,7 @@ async fn check_state(edge: &Edge, state: &State) -> Result<()> {
             ][..],
             list => &[list.rows()],
         };
-        check_kept(cx, before, &edge.ask(*pair).await?, kept);
+        check_kept(cx, before, &edge.send(*endpoint).await?, kept);
     }
     for (session, before) in &state.sessions {
         let kept = [
@@ -100,14 +104,23 @@ async fn check_state(edge: &Edge, state: &State) -> Result<()> {
             "/lifecycle/state",
             "/lifecycle/createdAt",
         ];
-        check_kept(cx, before, &session.on(edge).ask(Pair::Trust).await?, &kept);
+        check_kept(
+            cx,
+            before,
+            &session.on(edge).send(Endpoint::Trust).await?,
+            &kept,
+        );
     }
 
     let ready = state.sessions[0].0.on(edge);
-    let before = edge.ask(Pair::ToolReceipts).await?.rows("/receipts").len();
+    let before = edge
+        .send(Endpoint::ToolReceipts)
+        .await?
+        .rows("/receipts")
+        .len();
     cx.check(CLAIM, &ready.call("greet", json!({})).await?)
         .tool_success();
-    cx.check(CLAIM, &edge.ask(Pair::ToolReceipts).await?)
+    cx.check(CLAIM, &edge.send(Endpoint::ToolReceipts).await?)
         .rows("/receipts", before + 1);
     let revoked = ready.echo("refused").await?;
     cx.check(CLAIM, &revoked).equal(

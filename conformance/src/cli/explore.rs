@@ -10,7 +10,7 @@ use indicatif::ProgressBar;
 use super::print;
 use super::server::{ServerOptions, quoted};
 use crate::explore::{self, Case, Explorer, Sequence};
-use crate::harness::{Settings, Stage};
+use crate::harness::{Settings, Testbed};
 use crate::report::{Failure, Finding, Judged, Outcome, terminal};
 use crate::{requirements, runner};
 
@@ -44,7 +44,7 @@ struct Tally {
 
 pub fn run(options: &Options) -> Result<u8> {
     let explorer = Explorer {
-        stage: Stage::new(Settings {
+        testbed: Testbed::new(Settings {
             strict: options.strict,
             ..options.server.settings()?
         })?,

@@ -10,7 +10,7 @@ use anyhow::{Context as _, Result, ensure};
 use super::print;
 use super::server::{ServerOptions, quoted};
 use crate::baseline::Baseline;
-use crate::harness::{Settings, Stage};
+use crate::harness::{Settings, Testbed};
 use crate::report::terminal::{self, Progress};
 use crate::report::{Invocation, Report, Verdict, html, junit, markdown};
 use crate::runner;
@@ -84,9 +84,14 @@ pub fn run(options: Options) -> Result<u8> {
 
     let started = Instant::now();
     let progress = Progress::new(scenarios.len());
-    let run = runner::run_all(&Stage::new(settings)?, &scenarios, options.jobs(), |each| {
-        progress.finished(each, &invocation.selection);
-    })?;
+    let run = runner::run_all(
+        &Testbed::new(settings)?,
+        &scenarios,
+        options.jobs(),
+        |each| {
+            progress.finished(each, &invocation.selection);
+        },
+    )?;
     progress.clear();
     let mut report = Report::new(invocation, run, started.elapsed().as_millis() as u64);
     baseline.apply(&mut report);

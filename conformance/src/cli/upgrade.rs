@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::print;
 use super::server::{ServerOptions, locate};
-use crate::harness::Stage;
+use crate::harness::Testbed;
 use crate::report::terminal;
 use crate::{runner, upgrade};
 
@@ -21,10 +21,10 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<u8> {
     let old = locate(&options.from)?;
-    let stage = Stage::new(options.server.settings()?)?;
+    let testbed = Testbed::new(options.server.settings()?)?;
     let interrupt = runner::watch_for_signals()?;
     let found = runner::play(
-        &stage,
+        &testbed,
         "upgrade",
         &[upgrade::CLAIM],
         &interrupt,

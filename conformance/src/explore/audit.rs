@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::play::Player;
 use super::step::{Capability, SessionName, Step, Tool};
-use crate::harness::{Pair, Reply};
+use crate::harness::{Endpoint, Reply};
 
 impl Player {
     /// `rule` is the requirement of the step itself.
@@ -29,7 +29,7 @@ impl Player {
     }
 
     /// One page that holds every row.
-    pub(super) async fn whole_list(&self, pair: Pair) -> Result<Reply> {
+    pub(super) async fn whole_list(&self, pair: Endpoint) -> Result<Reply> {
         self.edge.admin(pair).query("limit", 200).send().await
     }
 
@@ -49,13 +49,13 @@ impl Player {
         )
     }
 
-    async fn audit_each_session(&self, step: Step, revocation_rule: &str) -> Result<()> {
+    async fn audit_each_session(&self, step: Step, revocation_rule: &'static str) -> Result<()> {
         let cx = self.cx();
         for (name, standing) in &self.model.sessions {
             let Some(state) = standing.state.name() else {
                 continue;
             };
-            let request = self.session(*name).admin(Pair::Trust);
+            let request = self.session(*name).admin(Endpoint::Trust);
             let trust = request.remark(format!("session {name}")).send().await?;
             cx.check(standing.rule, &trust)
                 .field("/lifecycle/state", state);
@@ -87,7 +87,7 @@ impl Player {
 
     async fn audit_session_list(&self) -> Result<()> {
         let cx = self.cx();
-        let list = self.edge.ask(Pair::Sessions).await?;
+        let list = self.edge.send(Endpoint::Sessions).await?;
         let [active, terminal] = ["/activeSessions", "/terminalSessions"].map(|at| list.rows(at));
         let (mut actives, mut terminals, mut unspecified) = (Vec::new(), Vec::new(), Vec::new());
         for (name, standing) in &self.model.sessions {
@@ -109,11 +109,11 @@ impl Player {
             .equal("activeSessions", shown(active), sorted(actives))
             .equal("terminalSessions", shown(terminal), sorted(terminals));
 
-        let authority = self.edge.ask(Pair::Authority).await?;
+        let authority = self.edge.send(Endpoint::Authority).await?;
         cx.check("AUTHORITY-5", &authority)
             .field("/publicKey", self.keys.last())
             .field("/generation", self.generation());
-        let health = self.edge.ask(Pair::Health).await?;
+        let health = self.edge.send(Endpoint::Health).await?;
         cx.check("HEALTH-12", &health)
             .field("/authority", &authority.json);
         // An edge may move an unspecified session between the two reads.
@@ -125,8 +125,8 @@ impl Player {
         Ok(())
     }
 
-    async fn audit_revocations(&self, rule: &str) -> Result<()> {
-        let list = self.whole_list(Pair::Revocations).await?;
+    async fn audit_revocations(&self, rule: &'static str) -> Result<()> {
+        let list = self.whole_list(Endpoint::Revocations).await?;
         let modelled = self.model.revoked.iter();
         self.cx().check(rule, &list).status(200).equal(
             "the revoked capabilities",
@@ -147,7 +147,7 @@ impl Player {
         let modelled: Vec<_> = (calls.iter().rev())
             .map(|(name, tool)| json!([self.id(tool.grant(*name).0), tool.name()]))
             .collect();
-        let tools = self.whole_list(Pair::ToolReceipts).await?;
+        let tools = self.whole_list(Endpoint::ToolReceipts).await?;
         let shown: Vec<_> = (tools.rows("/receipts").iter())
             .filter(|row| row["decision"]["verdict"] == "allow")
             .map(|row| json!([row["capability_id"], row["tool_name"]]))
@@ -160,7 +160,7 @@ impl Player {
         cx.check("RECEIPT-6", &tools)
             .equal("the allowed calls, newest first", shown, modelled);
 
-        let children = self.whole_list(Pair::ChildReceipts).await?;
+        let children = self.whole_list(Endpoint::ChildReceipts).await?;
         let samples = calls.iter().filter(|(_, tool)| *tool == Tool::Sample);
         cx.check(child_rule, &children)
             .rows("/receipts", samples.count());
@@ -174,7 +174,7 @@ impl Player {
         }
         let modelled = (uses.into_iter())
             .map(|((capability, grant), count)| json!([self.id(capability), grant, count]));
-        let list = self.whole_list(Pair::Budgets).await?;
+        let list = self.whole_list(Endpoint::Budgets).await?;
         let shown = (list.rows("/usages").iter())
             .filter(|row| row["invocationCount"] != 0)
             .map(|row| {

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::audit::sorted;
 use super::play::Player;
 use super::step::{Capability, List, SessionName, Tool};
-use crate::harness::{Pair, Reply};
+use crate::harness::{Endpoint, Reply};
 
 const DEFAULT_LIMIT: usize = 50;
 
@@ -16,16 +16,16 @@ type Filter = (&'static str, &'static str, Option<String>);
 impl Player {
     pub(super) async fn list(&self, list: List, limit: Option<u8>) -> Result<()> {
         let (pair, rule) = match list {
-            List::Tools { .. } => (Pair::ToolReceipts, "RECEIPT-3"),
-            List::Children(_) => (Pair::ChildReceipts, "RECEIPT-4"),
-            List::Budgets(_) => (Pair::Budgets, "BUDGET-3"),
-            List::Revocations(None) => (Pair::Revocations, "REVOKE-4"),
+            List::Tools { .. } => (Endpoint::ToolReceipts, "RECEIPT-3"),
+            List::Children(_) => (Endpoint::ChildReceipts, "RECEIPT-4"),
+            List::Budgets(_) => (Endpoint::Budgets, "BUDGET-3"),
+            List::Revocations(None) => (Endpoint::Revocations, "REVOKE-4"),
             List::Revocations(Some(each)) if self.model.revoked.contains(&each) => {
-                (Pair::Revocations, "REVOKE-3")
+                (Endpoint::Revocations, "REVOKE-3")
             }
-            List::Revocations(Some(_)) => (Pair::Revocations, "REVOKE-1"),
+            List::Revocations(Some(_)) => (Endpoint::Revocations, "REVOKE-1"),
         };
-        let whole = self.whole_list(pair).await?.ok()?;
+        let whole = self.whole_list(pair).await?.require(200)?;
         let mut matching = whole.rows(pair.rows()).to_vec();
         let mut request = self.edge.admin(pair);
         for (key, pointer, value) in self.filters(list, &whole) {

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 pub use generate::sequence;
 pub use step::Sequence;
 
-use crate::harness::{Context, Stage};
+use crate::harness::{Context, Testbed};
 use crate::report::ScenarioReport;
 use crate::requirements::{self, Level};
 use crate::runner;
@@ -28,7 +28,7 @@ use play::Player;
 const SHRINKING_DEADLINE: Duration = Duration::from_secs(120);
 
 pub struct Explorer {
-    pub stage: Arc<Stage>,
+    pub testbed: Arc<Testbed>,
     pub interrupt: CancellationToken,
 }
 
@@ -60,7 +60,7 @@ impl Explorer {
     pub fn play(&self, sequence: &Sequence) -> Result<Case> {
         static ANY_REQUIREMENT: LazyLock<Vec<&str>> =
             LazyLock::new(|| Vec::from_iter(requirements::all().map(|(_, it)| it.id.as_str())));
-        let cx = Context::new(&self.stage, "explore", &ANY_REQUIREMENT);
+        let cx = Context::new(&self.testbed, "explore", &ANY_REQUIREMENT);
         runner::runtime()?.block_on(async {
             let played = self.play_in(&cx, sequence);
             let played = self.interrupt.run_until_cancelled(played).await;
@@ -76,7 +76,7 @@ impl Explorer {
 
     /// Looks for a shorter sequence that falls short of the same requirement.
     pub fn shrink(&self, mut case: Case) -> Shrunk {
-        let deadline = Instant::now() + SHRINKING_DEADLINE.mul_f64(self.stage.settings.patience);
+        let deadline = Instant::now() + SHRINKING_DEADLINE.mul_f64(self.testbed.settings.patience);
         let search = shrink::shrink(&case.taken.clone(), |candidate| {
             if Instant::now() > deadline {
                 bail!("out of time");
@@ -131,6 +131,6 @@ impl Explorer {
 
     fn is_binding(&self, id: &str) -> bool {
         let is_should = requirements::find(id).is_ok_and(|(_, it)| it.level == Level::Should);
-        self.stage.settings.strict || !is_should
+        self.testbed.settings.strict || !is_should
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::model::{Answer, Model, State};
 use super::step::{Capability, SessionName, Step, Tool};
-use crate::harness::{Context, Edge, Pair, Reply, Session, StartError, Timing};
+use crate::harness::{Context, Edge, Endpoint, Reply, Session, StartError, Timing};
 
 const POLICY: &str = include_str!("../../../fixtures/policies/disjoint-grants.yaml");
 /// As a timing, longer than any sequence.
@@ -32,7 +32,7 @@ pub(super) struct Opened {
 }
 
 pub async fn start(cx: &Context) -> Result<Edge, StartError> {
-    let launch = cx.full().policy(POLICY).timing(Timing::IdleExpiry, NEVER);
+    let launch = cx.edge().policy(POLICY).timing(Timing::IdleExpiry, NEVER);
     let launch = launch.timing(Timing::DrainGrace, NEVER);
     let launch = launch.timing(Timing::TombstoneRetention, NEVER);
     launch.start().await
@@ -40,7 +40,7 @@ pub async fn start(cx: &Context) -> Result<Edge, StartError> {
 
 impl Player {
     pub async fn new(edge: Edge) -> Result<Self> {
-        let authority = edge.read(Pair::Authority).await?;
+        let authority = edge.set_up(Endpoint::Authority).await?;
         Ok(Self {
             keys: vec![authority.string("/publicKey")?.into()],
             first_generation: authority.number("/generation")?,
@@ -87,14 +87,14 @@ impl Player {
                 self.cx().check(rule, &reply).field("/newlyRevoked", is_new);
             }
             Step::RevokeSession(name) => {
-                let reply = self.session(name).ask(Pair::RevokeTrust).await?;
+                let reply = self.session(name).send(Endpoint::RevokeTrust).await?;
                 let newly = self.model.revoked.len() - before.revoked.len();
                 let check = self.cx().check(rule, &reply);
                 check.field("/newlyRevokedCount", newly);
             }
             Step::Rotate => self.rotate(rule).await?,
-            Step::Drain(name) => self.change_state(name, Pair::Drain, rule).await?,
-            Step::Shutdown(name) => self.change_state(name, Pair::Shutdown, rule).await?,
+            Step::Drain(name) => self.change_state(name, Endpoint::Drain, rule).await?,
+            Step::Shutdown(name) => self.change_state(name, Endpoint::Shutdown, rule).await?,
             Step::Delete(name) => {
                 let reply = self.session(name).delete().await?;
                 self.cx().check(rule, &reply).status(204);
@@ -109,7 +109,7 @@ impl Player {
     async fn open(&mut self, name: SessionName) -> Result<()> {
         let session = self.edge.open_session().await?;
         let capabilities = session.capabilities().await?;
-        let trust = session.ask(Pair::Trust).await?;
+        let trust = session.send(Endpoint::Trust).await?;
         let issuer = self.keys.last().cloned().unwrap_or_default();
         self.cx()
             .check("AUTHORITY-6", &trust)
@@ -155,8 +155,8 @@ impl Player {
         reply.answered().map(|_| holds)
     }
 
-    async fn rotate(&mut self, rule: &str) -> Result<()> {
-        let reply = self.edge.ask(Pair::Rotate).await?;
+    async fn rotate(&mut self, rule: &'static str) -> Result<()> {
+        let reply = self.edge.send(Endpoint::Rotate).await?;
         let is_new = |key: &Value| key.is_string() && !self.keys.contains(key);
         self.cx()
             .check(rule, &reply)
@@ -170,8 +170,13 @@ impl Player {
         self.first_generation.saturating_add(self.model.rotations)
     }
 
-    async fn change_state(&self, name: SessionName, pair: Pair, rule: &str) -> Result<()> {
-        let reply = self.session(name).ask(pair).await?;
+    async fn change_state(
+        &self,
+        name: SessionName,
+        pair: Endpoint,
+        rule: &'static str,
+    ) -> Result<()> {
+        let reply = self.session(name).send(pair).await?;
         let state = self.model.sessions[&name].state.name();
         let check = self.cx().check(rule, &reply);
         check.field("/lifecycle/state", state);
@@ -183,7 +188,7 @@ impl Player {
         self.edge = self.edge.restart().await?;
         for (name, standing) in self.model.sessions.clone() {
             if standing.state == State::Ready && self.model.rotations > 0 {
-                let trust = self.session(name).ask(Pair::Trust).await?.answered()?;
+                let trust = self.session(name).send(Endpoint::Trust).await?.answered()?;
                 let resumed = self.is_resumed(name, &trust);
                 let expected = "ready, with the capabilities that it had";
                 let check = self.cx().check(standing.rule, &trust);

@@ -11,7 +11,7 @@ pub const UNKNOWN_SESSION: &str =
     "0000000000000000000000000000000000000000000000000000000000000000";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pair {
+pub enum Endpoint {
     Health,
     Authority,
     Rotate,
@@ -28,7 +28,7 @@ pub enum Pair {
     Metrics,
 }
 
-impl Pair {
+impl Endpoint {
     pub const ALL: [Self; 14] = [
         Self::Health,
         Self::Authority,
@@ -100,7 +100,7 @@ impl Pair {
         }
     }
 
-    /// Where one of [`Pair::LISTS`] holds its rows.
+    /// Where one of [`Endpoint::LISTS`] holds its rows.
     pub fn rows(self) -> &'static str {
         match self {
             Self::Budgets => "/usages",
@@ -112,37 +112,37 @@ impl Pair {
 
 impl Edge {
     /// A valid request with the admin token. It names an unknown session or capability.
-    pub fn admin(&self, pair: Pair) -> Request {
-        self.admin_for(pair, UNKNOWN_SESSION)
+    pub fn admin(&self, endpoint: Endpoint) -> Request {
+        self.admin_for(endpoint, UNKNOWN_SESSION)
     }
 
-    pub fn admin_for(&self, pair: Pair, session: &str) -> Request {
+    pub fn admin_for(&self, endpoint: Endpoint, session: &str) -> Request {
         let request = self
-            .request(pair.method(), &pair.path(session))
+            .request(endpoint.method(), &endpoint.path(session))
             .bearer(self.cx().admin_token());
-        match pair {
-            Pair::Revoke => request.body(json!({"capability_id": "never-issued"})),
+        match endpoint {
+            Endpoint::Revoke => request.body(json!({"capability_id": "never-issued"})),
             _ => request,
         }
     }
 
     /// Sends a valid request whose answer is under test.
-    pub async fn ask(&self, pair: Pair) -> Result<Reply> {
-        self.admin(pair).send().await
+    pub async fn send(&self, endpoint: Endpoint) -> Result<Reply> {
+        self.admin(endpoint).send().await
     }
 
     /// Sends a valid request as a step of the set-up.
-    pub async fn read(&self, pair: Pair) -> Result<Reply> {
-        self.admin(pair).read().await
+    pub async fn set_up(&self, endpoint: Endpoint) -> Result<Reply> {
+        self.admin(endpoint).set_up().await
     }
 
     pub fn revoke(&self, capability: &str) -> Request {
-        self.admin(Pair::Revoke)
+        self.admin(Endpoint::Revoke)
             .body(json!({"capability_id": capability}))
     }
 
     pub fn revocation_of(&self, capability: &str) -> Request {
-        self.admin(Pair::Revocations)
+        self.admin(Endpoint::Revocations)
             .query("capability_id", capability)
     }
 }

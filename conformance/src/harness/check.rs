@@ -5,10 +5,8 @@ use serde_json::{Value, json};
 
 use super::{Context, Reply};
 use crate::report::{Failure, shorten};
+use crate::requirements::ids::{FORMAT_1, Id};
 use crate::snapshot;
-
-/// The requirement behind the snapshot of every success body.
-const SUCCESS_BODIES: &str = "FORMAT-1";
 
 #[derive(Clone, Copy)]
 pub enum Shape {
@@ -52,17 +50,25 @@ pub struct Check<'a> {
 
 impl Context {
     #[must_use = "a check without a claim checks nothing"]
-    pub fn check<'a>(&'a self, id: &'a str, reply: &'a Reply) -> Check<'a> {
+    pub fn check<'a>(&'a self, id: impl Into<Id>, reply: &'a Reply) -> Check<'a> {
         Check {
             cx: self,
-            id,
+            id: id.into().name(),
             reply,
             wrong_status: false,
         }
     }
 
     /// A claim that is about no reply, such as one about the process.
-    pub fn claim(&self, id: &str, subject: &str, holds: bool, expected: &str, actual: &str) {
+    pub fn claim(
+        &self,
+        id: impl Into<Id>,
+        subject: &str,
+        holds: bool,
+        expected: &str,
+        actual: &str,
+    ) {
+        let id = id.into().name();
         if holds {
             return self.count_check(id);
         }
@@ -77,7 +83,7 @@ impl Context {
     }
 
     /// Pins what several replies said, told as one value.
-    pub fn snapshot_summary(&self, id: &str, name: &str, subject: &str, summary: Value) {
+    pub fn snapshot_summary(&self, id: Id, name: &str, subject: &str, summary: Value) {
         let reply = Reply {
             label: subject.to_owned(),
             ..Reply::default()
@@ -88,7 +94,7 @@ impl Context {
 
     /// Pins a success body. The scenario declares FORMAT-1.
     pub fn snapshot(&self, name: &str, reply: &Reply) {
-        self.check(SUCCESS_BODIES, reply).snapshot(name);
+        self.check(FORMAT_1, reply).snapshot(name);
     }
 }
 
@@ -242,6 +248,10 @@ impl Check<'_> {
 
     fn pin(self, name: &str, status: Value, body: Value) -> Self {
         let cx = self.cx;
+        if !cx.takes_snapshots() {
+            cx.leave_out(self.id);
+            return self;
+        }
         let actual = cx.with_normaliser(|normaliser| {
             let body = normaliser.normalise(body);
             json!({"body": body, "request": normaliser.replace_known(&self.reply.label), "status": status})

@@ -3,14 +3,15 @@
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::http::EVENTUALLY;
 use super::process::Process;
-use super::{Edge, Session, Settings, Stage, janitor, lock};
+use super::{Edge, Session, Settings, Testbed, janitor, lock};
+use crate::mode::Mode;
 use crate::report::{Blockage, Exchange, Failure, ScenarioReport};
 use crate::snapshot::Normaliser;
 
@@ -23,8 +24,12 @@ const FAILURES_WITH_HISTORY: usize = 3;
 pub struct Context(Arc<Shared>);
 
 struct Shared {
-    stage: Arc<Stage>,
+    testbed: Arc<Testbed>,
     declared: &'static [&'static str],
+    /// The mode of this play, and whether the scenario's snapshots belong to it.
+    mode: OnceLock<(Mode, bool)>,
+    /// Declared ids that have no claim in this mode.
+    left_out: Mutex<Vec<String>>,
     folder: PathBuf,
     paths_given: AtomicUsize,
     admin_token: String,
@@ -39,7 +44,7 @@ struct Shared {
 
 impl Context {
     /// `declared` holds the requirement ids that the scenario may, and must, check.
-    pub fn new(stage: &Arc<Stage>, name: &str, declared: &'static [&'static str]) -> Self {
+    pub fn new(testbed: &Arc<Testbed>, name: &str, declared: &'static [&'static str]) -> Self {
         let random = || hex::encode(rand::random::<[u8; 12]>());
         let (admin_secret, mcp_secret) = (random(), random());
         // Only the middle is masked, so a report still shows how a wrong token differs.
@@ -48,9 +53,11 @@ impl Context {
         let mut normaliser = Normaliser::for_mcp_token(&mcp_token);
         normaliser.alias(super::UNKNOWN_SESSION, "[unknown]");
         let context = Self(Arc::new(Shared {
-            stage: stage.clone(),
+            testbed: testbed.clone(),
             declared,
-            folder: stage.folder().join(&random()[..12]),
+            mode: OnceLock::new(),
+            left_out: Mutex::default(),
+            folder: testbed.folder().join(&random()[..12]),
             paths_given: AtomicUsize::new(0),
             admin_token,
             mcp_token,
@@ -64,6 +71,26 @@ impl Context {
         context.keep_secret(&admin_secret);
         context.keep_secret(&mcp_secret);
         context
+    }
+
+    /// Has every launch follow `mode`. It comes before the first launch; without it, all is plain.
+    pub async fn enter(&self, mode: Mode, takes_snapshots: bool) -> Result<()> {
+        let _ = self.0.mode.set((mode, takes_snapshots));
+        Ok(())
+    }
+
+    #[allow(dead_code)]
+    pub fn mode(&self) -> Mode {
+        self.0.mode.get().map_or(Mode::PLAIN, |(mode, _)| *mode)
+    }
+
+    pub(super) fn takes_snapshots(&self) -> bool {
+        self.0.mode.get().is_none_or(|(_, takes)| *takes)
+    }
+
+    /// Says that a declared requirement may go without a check in this mode.
+    pub fn leave_out(&self, id: impl AsRef<str>) {
+        lock(&self.0.left_out).push(id.as_ref().to_owned());
     }
 
     pub fn admin_token(&self) -> &str {
@@ -97,7 +124,8 @@ impl Context {
     }
 
     /// Records that one requirement could not be judged, while the scenario goes on.
-    pub fn block(&self, id: &str, reason: impl AsRef<str>) {
+    pub fn block(&self, id: impl AsRef<str>, reason: impl AsRef<str>) {
+        let id = id.as_ref();
         let blockage = Blockage {
             requirement: id.to_owned(),
             reason: self.readable(reason.as_ref()),
@@ -151,6 +179,8 @@ impl Context {
             self.0.declared.iter().for_each(|id| self.block(id, reason));
         }
         let mut report = std::mem::take(&mut *lock(&self.0.report));
+        let left_out = std::mem::take(&mut *lock(&self.0.left_out));
+        (report.checks).retain(|id, checks| *checks > 0 || !left_out.contains(id));
         for (id, checks) in &report.checks {
             if *checks == 0
                 && !report
@@ -171,7 +201,7 @@ impl Context {
     }
 
     pub fn last_log_lines(&self) -> Vec<String> {
-        if let Some((_, log)) = self.0.stage.unstartable.get() {
+        if let Some((_, log)) = self.0.testbed.unstartable.get() {
             return log.clone();
         }
         let processes = lock(&self.0.processes);
@@ -192,12 +222,12 @@ impl Context {
         log
     }
 
-    pub(super) fn stage(&self) -> &Stage {
-        &self.0.stage
+    pub(super) fn testbed(&self) -> &Testbed {
+        &self.0.testbed
     }
 
     pub(super) fn settings(&self) -> &Settings {
-        &self.0.stage.settings
+        &self.0.testbed.settings
     }
 
     /// A path inside the scenario's folder that was not given out before.

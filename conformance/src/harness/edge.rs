@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::process::Process;
-use super::{Context, Launch, Pair, janitor};
+use super::{Context, Endpoint, Launch, janitor};
 
 const STOP_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -145,7 +145,7 @@ impl Edge {
     /// Shows that it outlived the scenario, unless the scenario stopped it.
     pub(super) async fn confirm_alive(&self) -> Result<()> {
         if !self.0.told_to_stop.load(Ordering::Relaxed) {
-            self.admin(Pair::Health)
+            self.admin(Endpoint::Health)
                 .authorization(None)
                 .send()
                 .await?

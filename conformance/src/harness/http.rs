@@ -121,8 +121,8 @@ impl Request {
     }
 
     /// Sends it as a step of the set-up, which needs a 200.
-    pub async fn read(&self) -> Result<Reply> {
-        self.send().await?.ok()
+    pub async fn set_up(&self) -> Result<Reply> {
+        self.send().await?.require(200)
     }
 
     /// Repeats it until the reply is as wanted or time is up, and returns the last reply.
@@ -308,11 +308,7 @@ impl Reply {
         Ok(self)
     }
 
-    /// For a step of the set-up: the scenario cannot go on without a 200.
-    pub fn ok(self) -> Result<Self> {
-        self.require(200)
-    }
-
+    /// For a step of the set-up: the scenario cannot go on without this status.
     pub fn require(self, status: u16) -> Result<Self> {
         ensure!(
             self.is(status),

@@ -123,7 +123,7 @@ pub struct Launch {
 
 impl Context {
     /// Both tokens, no stores, admission off: the least that an edge can run on.
-    pub fn bare(&self) -> Launch {
+    pub fn edge_without_stores(&self) -> Launch {
         let launch = Launch {
             cx: self.clone(),
             folder: self.new_path("edge"),
@@ -140,16 +140,16 @@ impl Context {
     }
 
     /// The default admission mode, with the session and receipt stores that it needs.
-    pub fn durable(&self) -> Launch {
-        self.bare()
+    pub fn edge_without_authority(&self) -> Launch {
+        self.edge_without_stores()
             .policy(STANDARD_POLICY)
             .store(Store::Sessions)
             .store(Store::Receipts)
     }
 
     /// An edge on which every pair works.
-    pub fn full(&self) -> Launch {
-        self.durable().store(Store::Authority)
+    pub fn edge(&self) -> Launch {
+        self.edge_without_authority().store(Store::Authority)
     }
 }
 
@@ -299,7 +299,7 @@ impl Launch {
     }
 
     fn spawn(&self, arguments: Vec<OsString>) -> Result<(Arc<Process>, PathBuf), StartError> {
-        if let Some((error, _)) = self.cx.stage().unstartable.get() {
+        if let Some((error, _)) = self.cx.testbed().unstartable.get() {
             return Err(error.clone());
         }
         let marker = self.cx.new_path("launch");

@@ -12,7 +12,7 @@ use sse_stream::SseByteStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::http::{is_event_stream, read_body};
-use super::{Edge, Pair, Reply, Request};
+use super::{Edge, Endpoint, Reply, Request};
 
 const PROTOCOL_VERSION: &str = "2025-11-25";
 /// Reading a stream to its end frees the connection, but an edge need not end it.
@@ -90,7 +90,7 @@ impl Session {
 
     /// Sends `initialize` alone. Under a short idle expiry a second request could come too late.
     pub async fn initialize(mut self) -> Result<Self> {
-        let reply = self.send_initialize().await?.ok()?;
+        let reply = self.send_initialize().await?.require(200)?;
         ensure!(
             reply.at("/result").is_object(),
             "initialize gave {}",
@@ -197,28 +197,28 @@ impl Session {
     }
 
     /// A valid admin request that names this session.
-    pub fn admin(&self, pair: Pair) -> Request {
-        self.edge.admin_for(pair, self.id())
+    pub fn admin(&self, endpoint: Endpoint) -> Request {
+        self.edge.admin_for(endpoint, self.id())
     }
 
-    pub async fn ask(&self, pair: Pair) -> Result<Reply> {
-        self.admin(pair).send().await
+    pub async fn send(&self, endpoint: Endpoint) -> Result<Reply> {
+        self.admin(endpoint).send().await
     }
 
-    pub async fn read(&self, pair: Pair) -> Result<Reply> {
-        self.admin(pair).read().await
+    pub async fn set_up(&self, endpoint: Endpoint) -> Result<Reply> {
+        self.admin(endpoint).set_up().await
     }
 
     /// The trust read, once the edge has let go of the last request. It may answer first.
     pub async fn trust_at_rest(&self) -> Result<Reply> {
-        self.admin(Pair::Trust)
+        self.admin(Endpoint::Trust)
             .poll(|reply| reply.at("/ownership/requestStreamActive") != true)
             .await
     }
 
     /// The two capability ids that the suite's policies give. The first covers `echo`.
     pub async fn capabilities(&self) -> Result<[String; 2]> {
-        let trust = self.read(Pair::Trust).await?;
+        let trust = self.set_up(Endpoint::Trust).await?;
         let id = |index: usize| trust.string(&format!("/capabilities/{index}/capabilityId"));
         let ids = [id(0)?, id(1)?];
         ids.iter().for_each(|id| {

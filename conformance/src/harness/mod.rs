@@ -11,21 +11,21 @@ pub mod janitor;
 mod launch;
 mod mcp;
 mod process;
-mod stage;
+mod testbed;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-pub use admin::{Pair, UNKNOWN_SESSION};
+pub use admin::{Endpoint, UNKNOWN_SESSION};
 pub use check::Shape;
 pub use context::Context;
-pub use control_plane::{Conduct, ControlPlane, RevokeFailure};
+pub use control_plane::{Behaviour, ControlPlane, RevokeFailure};
 pub use edge::Edge;
 pub use http::{Reply, Request};
 pub use identity_provider::{BearerMode, IdentityProvider};
 pub use launch::{Ending, Launch, SERVER_ID, StartError, Store, Timing};
 pub use mcp::Session;
-pub use stage::{Settings, Stage};
+pub use testbed::{Settings, Testbed};
 
 /// reqwest needs one even for plain HTTP. A second installation changes nothing.
 pub fn install_tls_provider() {

@@ -4,13 +4,14 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::steps::{THREE_GRANTS_POLICY, open_sessions, sorted};
-use crate::harness::{Context, Pair, Reply, Shape, Store};
+use crate::harness::{Context, Endpoint, Reply, Shape, Store};
+use crate::requirements::ids::*;
 
 scenarios! {
     "budget",
-    each_grant_counts_its_own_calls: ["BUDGET-1", "BUDGET-2", "FORMAT-1"],
-    capability_id_narrows_the_list: ["BUDGET-3", "FORMAT-1"],
-    the_route_needs_a_budget_store: ["BUDGET-4", "FORMAT-1", "FORMAT-2"],
+    each_grant_counts_its_own_calls: [BUDGET_1, BUDGET_2, FORMAT_1],
+    capability_id_narrows_the_list: [BUDGET_3, FORMAT_1],
+    the_route_needs_a_budget_store: [BUDGET_4, FORMAT_1, FORMAT_2],
 }
 
 const KEYS: [(&str, Shape); 4] = [
@@ -32,18 +33,22 @@ fn counts(reply: &Reply) -> Vec<Value> {
 }
 
 async fn each_grant_counts_its_own_calls(cx: &Context) -> Result<()> {
-    let edge = cx.durable().policy(THREE_GRANTS_POLICY).start().await?;
+    let edge = cx
+        .edge_without_authority()
+        .policy(THREE_GRANTS_POLICY)
+        .start()
+        .await?;
     let [session, other] = open_sessions(&edge).await?;
     let ([first, second], [others, _]) =
         (session.capabilities().await?, other.capabilities().await?);
     session.use_tool("echo").await?;
-    cx.snapshot("one_call", &edge.ask(Pair::Budgets).await?);
+    cx.snapshot("one_call", &edge.send(Endpoint::Budgets).await?);
 
     // `greet` and `fail` share the third grant. A call counts though its tool reports an error.
     for tool in [
         "echo", "echo", "echo", "sample", "sample", "greet", "greet", "fail",
     ] {
-        session.call(tool, json!({})).await?.ok()?;
+        session.call(tool, json!({})).await?.require(200)?;
     }
     other.use_tool("echo").await?;
     let expected = sorted([
@@ -53,15 +58,15 @@ async fn each_grant_counts_its_own_calls(cx: &Context) -> Result<()> {
         json!([others, 0, 1]),
     ]);
     let claim = "capabilityId, grantIndex and invocationCount of the rows";
-    let list = edge.ask(Pair::Budgets).await?;
-    cx.check("BUDGET-1", &list)
+    let list = edge.send(Endpoint::Budgets).await?;
+    cx.check(BUDGET_1, &list)
         .status(200)
         .equal(claim, counts(&list), &expected);
 
     let filtered = edge
-        .admin(Pair::Budgets)
+        .admin(Endpoint::Budgets)
         .query("capability_id", &first)
-        .read()
+        .set_up()
         .await?;
     ensure!(
         !list.rows("/usages").is_empty(),
@@ -70,25 +75,25 @@ async fn each_grant_counts_its_own_calls(cx: &Context) -> Result<()> {
     );
     for reply in [&list, &filtered] {
         for (index, row) in reply.rows("/usages").iter().enumerate() {
-            cx.check("BUDGET-1", reply)
+            cx.check(BUDGET_1, reply)
                 .keys(&format!("/usages/{index}"), &KEYS);
             let keys = row.as_object().into_iter().flat_map(|row| row.keys());
             let further: Vec<_> = keys
                 .filter(|key| KEYS.iter().all(|(known, _)| known != key))
                 .collect();
-            cx.check("BUDGET-2", reply)
+            cx.check(BUDGET_2, reply)
                 .equal("further keys of a row", further, json!([]));
         }
     }
 
-    edge.revoke(&first).read().await?;
-    if !session.echo("hi").await?.ok()?.is_tool_success() {
+    edge.revoke(&first).set_up().await?;
+    if !session.echo("hi").await?.require(200)?.is_tool_success() {
         let list = edge
-            .admin(Pair::Budgets)
+            .admin(Endpoint::Budgets)
             .remark("after a refused call")
             .send()
             .await?;
-        cx.check("BUDGET-1", &list)
+        cx.check(BUDGET_1, &list)
             .status(200)
             .equal(claim, counts(&list), &expected);
     }
@@ -96,7 +101,11 @@ async fn each_grant_counts_its_own_calls(cx: &Context) -> Result<()> {
 }
 
 async fn capability_id_narrows_the_list(cx: &Context) -> Result<()> {
-    let edge = cx.durable().policy(THREE_GRANTS_POLICY).start().await?;
+    let edge = cx
+        .edge_without_authority()
+        .policy(THREE_GRANTS_POLICY)
+        .start()
+        .await?;
     let [session, other] = open_sessions(&edge).await?;
     for (session, tool) in [
         (&session, "echo"),
@@ -108,7 +117,7 @@ async fn capability_id_narrows_the_list(cx: &Context) -> Result<()> {
     }
     let ([first, second], [others, unused]) =
         (session.capabilities().await?, other.capabilities().await?);
-    let all = edge.read(Pair::Budgets).await?;
+    let all = edge.set_up(Endpoint::Budgets).await?;
     ensure!(
         all.rows("/usages").len() > 1,
         "{} holds too few rows for the calls made",
@@ -126,19 +135,21 @@ async fn capability_id_narrows_the_list(cx: &Context) -> Result<()> {
         &first.to_uppercase(),
         "%",
     ] {
-        let request = edge.admin(Pair::Budgets).query("capability_id", capability);
+        let request = edge
+            .admin(Endpoint::Budgets)
+            .query("capability_id", capability);
         let expected: Vec<_> = counts(&all)
             .into_iter()
             .filter(|row| row[0] == capability)
             .collect();
         let reply = request.send().await?;
-        cx.check("BUDGET-3", &reply)
+        cx.check(BUDGET_3, &reply)
             .status(200)
             .equal("rows", counts(&reply), &expected);
         // A filter that is applied after the limit misses all but the first row.
         if expected.len() == 1 {
             let reply = request.query("limit", 1).send().await?;
-            cx.check("BUDGET-3", &reply)
+            cx.check(BUDGET_3, &reply)
                 .status(200)
                 .equal("rows", counts(&reply), &expected);
         }
@@ -151,43 +162,43 @@ async fn capability_id_narrows_the_list(cx: &Context) -> Result<()> {
 
 async fn the_route_needs_a_budget_store(cx: &Context) -> Result<()> {
     for (name, launch) in [
-        ("session_db", cx.durable()),
-        ("budget_db", cx.bare().store(Store::Budgets)),
+        ("session_db", cx.edge_without_authority()),
+        ("budget_db", cx.edge_without_stores().store(Store::Budgets)),
     ] {
         let remark = format!("--{}", name.replace('_', "-"));
         let reply = launch
             .start()
             .await?
-            .admin(Pair::Budgets)
+            .admin(Endpoint::Budgets)
             .remark(remark)
             .send()
             .await?;
-        cx.check("BUDGET-4", &reply).status(200);
+        cx.check(BUDGET_4, &reply).status(200);
         cx.snapshot(name, &reply);
     }
     let reply = cx
-        .bare()
+        .edge_without_stores()
         .start()
         .await?
-        .admin(Pair::Budgets)
+        .admin(Endpoint::Budgets)
         .remark("no store")
         .send()
         .await?;
-    cx.check("BUDGET-4", &reply).status(409);
-    cx.check("FORMAT-2", &reply).snapshot("no_store");
+    cx.check(BUDGET_4, &reply).status(409);
+    cx.check(FORMAT_2, &reply).snapshot("no_store");
 
     let edge = cx
-        .bare()
+        .edge_without_stores()
         .store(Store::Revocations)
         .store(Store::Receipts)
         .start()
         .await?;
     let reply = edge
-        .admin(Pair::Budgets)
+        .admin(Endpoint::Budgets)
         .query("capability_id", "any")
         .remark("other stores only")
         .send()
         .await?;
-    cx.check("BUDGET-4", &reply).status(409);
+    cx.check(BUDGET_4, &reply).status(409);
     Ok(())
 }

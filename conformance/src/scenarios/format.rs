@@ -7,37 +7,38 @@ use serde_json::{Value, json};
 
 use super::steps::{NEVER, THREE_GRANTS_POLICY, child_saw, ended_sessions, open_sessions};
 use crate::formats::receipt;
-use crate::harness::{Context, Edge, Pair, Session, Timing};
+use crate::harness::{Context, Edge, Endpoint, Session, Timing};
+use crate::requirements::ids::*;
 
 scenarios! {
     "format",
-    mcp_says_why_a_session_is_gone: ["FORMAT-2"],
-    receipts_verify: ["FORMAT-5"],
-    a_ready_session_outlives_a_restart: ["FORMAT-6"],
-    a_ready_session_outlives_a_rotation_and_a_restart: ["FORMAT-7"],
-    a_new_policy_does_not_undo_a_revocation: ["FORMAT-8"],
+    mcp_says_why_a_session_is_gone: [FORMAT_2],
+    receipts_verify: [FORMAT_5],
+    a_ready_session_outlives_a_restart: [FORMAT_6],
+    a_ready_session_outlives_a_rotation_and_a_restart: [FORMAT_7],
+    a_new_policy_does_not_undo_a_revocation: [FORMAT_8],
 }
 
 async fn mcp_says_why_a_session_is_gone(cx: &Context) -> Result<()> {
     let draining = cx
-        .bare()
+        .edge_without_stores()
         .timing(Timing::DrainGrace, NEVER)
         .start()
         .await?
         .open_session()
         .await?;
-    draining.read(Pair::Drain).await?;
+    draining.set_up(Endpoint::Drain).await?;
     let mut cases = vec![(draining, "draining", &[Method::GET][..])];
     let ended = ended_sessions(cx).await?.into_iter();
     cases.extend(ended.map(|ended| (ended.session, ended.how, &[Method::GET, Method::DELETE][..])));
 
     for (session, name, other_methods) in cases {
         let call = session.echo("hi").await?;
-        cx.check("FORMAT-2", &call).snapshot(name);
+        cx.check(FORMAT_2, &call).snapshot(name);
         for method in other_methods {
             let reply = session.request(method.clone()).remark(name).send().await?;
             if matches!(reply.status, Some(409 | 410)) {
-                cx.check("FORMAT-2", &reply).text(&call.text);
+                cx.check(FORMAT_2, &reply).text(&call.text);
             }
         }
     }
@@ -45,28 +46,28 @@ async fn mcp_says_why_a_session_is_gone(cx: &Context) -> Result<()> {
 }
 
 async fn receipts_verify(cx: &Context) -> Result<()> {
-    let edge = cx.full().start().await?;
+    let edge = cx.edge().start().await?;
     let session = edge.open_session().await?;
     session.use_tool("sample").await?;
     // Numbers, escapes and a key order in which canonical JSON differs from the usual kinds.
     let awkward = json!({
         "f": 1.5, "g": 1.0, "h": 1e21, "i": 1e-7, "k": {"\u{fb33}": 1, "😀": 2}, "s": "é€😀\u{2028}\n",
     });
-    session.call("greet", awkward).await?.ok()?;
-    edge.read(Pair::Rotate).await?;
+    session.call("greet", awkward).await?.require(200)?;
+    edge.set_up(Endpoint::Rotate).await?;
     session.use_tool("echo").await?;
-    session.read(Pair::RevokeTrust).await?;
-    session.echo("refused").await?.ok()?;
+    session.set_up(Endpoint::RevokeTrust).await?;
+    session.echo("refused").await?.require(200)?;
     check_receipts_verify(&edge).await
 }
 
 pub(super) async fn check_receipts_verify(edge: &Edge) -> Result<()> {
     type Verify = fn(&Value) -> Result<(), receipt::Flaw>;
     for (list, verify) in [
-        (Pair::ToolReceipts, receipt::verify_tool as Verify),
-        (Pair::ChildReceipts, receipt::verify_child),
+        (Endpoint::ToolReceipts, receipt::verify_tool as Verify),
+        (Endpoint::ChildReceipts, receipt::verify_child),
     ] {
-        let reply = edge.read(list).await?;
+        let reply = edge.set_up(list).await?;
         ensure!(
             !reply.rows("/receipts").is_empty(),
             "{} is empty after a call that sampled",
@@ -74,7 +75,7 @@ pub(super) async fn check_receipts_verify(edge: &Edge) -> Result<()> {
         );
         for (index, row) in reply.rows("/receipts").iter().enumerate() {
             let flaw = verify(row).err().map(|flaw| flaw.to_string());
-            edge.cx().check("FORMAT-5", &reply).that(
+            edge.cx().check(FORMAT_5, &reply).that(
                 &format!("receipt {index}"),
                 flaw.is_none(),
                 "it verifies",
@@ -86,10 +87,10 @@ pub(super) async fn check_receipts_verify(edge: &Edge) -> Result<()> {
 }
 
 /// Restarts the edge, and claims that the session goes on with the capabilities that it had.
-async fn check_resumes(id: &str, edge: &Edge, sessions: &[Session]) -> Result<()> {
+async fn check_resumes(id: Id, edge: &Edge, sessions: &[Session]) -> Result<()> {
     let mut before = Vec::new();
     for session in sessions {
-        before.push(session.read(Pair::Trust).await?);
+        before.push(session.set_up(Endpoint::Trust).await?);
     }
     let edge = edge.restart().await?;
     for (session, before) in sessions.iter().zip(before) {
@@ -100,7 +101,7 @@ async fn check_resumes(id: &str, edge: &Edge, sessions: &[Session]) -> Result<()
                 .tool_success();
         }
         let after = session
-            .admin(Pair::Trust)
+            .admin(Endpoint::Trust)
             .remark("after a restart")
             .send()
             .await?;
@@ -121,22 +122,22 @@ async fn used_sessions(edge: &Edge) -> Result<[Session; 2]> {
 }
 
 async fn a_ready_session_outlives_a_restart(cx: &Context) -> Result<()> {
-    let edge = cx.full().start().await?;
-    check_resumes("FORMAT-6", &edge, &used_sessions(&edge).await?).await
+    let edge = cx.edge().start().await?;
+    check_resumes(FORMAT_6, &edge, &used_sessions(&edge).await?).await
 }
 
 async fn a_ready_session_outlives_a_rotation_and_a_restart(cx: &Context) -> Result<()> {
-    let edge = cx.full().start().await?;
+    let edge = cx.edge().start().await?;
     let sessions = used_sessions(&edge).await?;
-    edge.read(Pair::Rotate).await?;
-    check_resumes("FORMAT-7", &edge, &sessions).await
+    edge.set_up(Endpoint::Rotate).await?;
+    check_resumes(FORMAT_7, &edge, &sessions).await
 }
 
 async fn a_new_policy_does_not_undo_a_revocation(cx: &Context) -> Result<()> {
-    let edge = cx.full().start().await?;
+    let edge = cx.edge().start().await?;
     let session = edge.open_session().await?;
     session.use_tool("echo").await?;
-    session.read(Pair::RevokeTrust).await?;
+    session.set_up(Endpoint::RevokeTrust).await?;
     edge.stop().await?;
 
     let edge = edge.launch().policy(THREE_GRANTS_POLICY).start().await?;
@@ -145,7 +146,7 @@ async fn a_new_policy_does_not_undo_a_revocation(cx: &Context) -> Result<()> {
             .on(&edge)
             .call(tool, json!({"message": "refused"}))
             .await?;
-        cx.check("FORMAT-8", &call)
+        cx.check(FORMAT_8, &call)
             .equal("whether the call is allowed", call.is_tool_success(), false)
             .equal(
                 "whether the child saw the call",

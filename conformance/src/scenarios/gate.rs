@@ -5,34 +5,34 @@ use anyhow::{Result, ensure};
 use super::steps::{
     FOREIGN_ORIGIN, NEVER, NO_BEARER, WRONG_BEARER, admin_state, is_bad_input, provoked,
 };
-use crate::harness::{Context, Edge, Pair, Reply, Request, Timing};
+use crate::harness::{Context, Edge, Endpoint, Reply, Request, Timing};
+use crate::requirements::ids::*;
 
 scenarios! {
     "gate",
-    no_token_is_401: ["GATE-1", "GATE-4"],
-    a_wrong_token_is_401: ["GATE-2", "GATE-4"],
-    a_malformed_header_counts_as_no_token: ["GATE-3", "GATE-4"],
-    a_refused_write_changes_nothing: ["GATE-10"],
-    a_bad_query_is_refused_before_the_gate: ["GATE-13"],
-    a_bad_body_is_refused_before_the_gate: ["GATE-14"],
+    no_token_is_401: [GATE_1, GATE_4],
+    a_wrong_token_is_401: [GATE_2, GATE_4],
+    a_malformed_header_counts_as_no_token: [GATE_3, GATE_4],
+    a_refused_write_changes_nothing: [GATE_10],
+    a_bad_query_is_refused_before_the_gate: [GATE_13],
+    a_bad_body_is_refused_before_the_gate: [GATE_14],
 }
 
 /// A valid request to each pair, health first. A gate may differ for a session that exists, so the
 /// session routes come twice if one can be opened; an edge without `/mcp` is judged all the same.
 pub(super) async fn valid_requests(cx: &Context) -> Result<Vec<Request>> {
-    let edge = cx.full().start().await?;
-    let mut requests = Vec::from(Pair::ALL.map(|pair| edge.admin(pair)));
+    let edge = cx.edge().start().await?;
+    let mut requests = Vec::from(Endpoint::ALL.map(|endpoint| edge.admin(endpoint)));
     if let Ok(session) = edge.mcp_client().initialize().await {
-        requests.extend(Pair::PER_SESSION.map(|pair| session.admin(pair)));
+        requests.extend(Endpoint::PER_SESSION.map(|endpoint| session.admin(endpoint)));
     }
     Ok(requests)
 }
 
-fn check_401(cx: &Context, id: &str, reply: &Reply, message: &str) {
+fn check_401(cx: &Context, id: Id, reply: &Reply, message: &str) {
     cx.check(id, reply).status(401).text(message);
-    if provoked(cx, "GATE-4", reply, 401) {
-        cx.check("GATE-4", reply)
-            .header("www-authenticate", "Bearer");
+    if provoked(cx, GATE_4, reply, 401) {
+        cx.check(GATE_4, reply).header("www-authenticate", "Bearer");
     }
 }
 
@@ -43,10 +43,10 @@ async fn no_token_is_401(cx: &Context) -> Result<()> {
         let from_localhost = request.clone().origin("http://localhost:3000");
         let token_in_query = request.clone().query("access_token", cx.admin_token());
         for request in [request, from_localhost, token_in_query] {
-            check_401(cx, "GATE-1", &request.send().await?, NO_BEARER);
+            check_401(cx, GATE_1, &request.send().await?, NO_BEARER);
         }
     }
-    cx.check("GATE-1", &anonymous(&requests[0]).send().await?)
+    cx.check(GATE_1, &anonymous(&requests[0]).send().await?)
         .snapshot("refusal");
     Ok(())
 }
@@ -82,7 +82,7 @@ async fn a_wrong_token_is_401(cx: &Context) -> Result<()> {
                 .remark(format!("token: {difference}"))
                 .send()
                 .await?;
-            check_401(cx, "GATE-2", &reply, WRONG_BEARER);
+            check_401(cx, GATE_2, &reply, WRONG_BEARER);
         }
     }
     let reply = requests[0]
@@ -91,7 +91,7 @@ async fn a_wrong_token_is_401(cx: &Context) -> Result<()> {
         .remark("a wrong token")
         .send()
         .await?;
-    cx.check("GATE-2", &reply).snapshot("refusal");
+    cx.check(GATE_2, &reply).snapshot("refusal");
     Ok(())
 }
 
@@ -120,29 +120,24 @@ async fn a_malformed_header_counts_as_no_token(cx: &Context) -> Result<()> {
     let requests = valid_requests(cx).await?;
     for request in &requests {
         for header in headers {
-            check_401(
-                cx,
-                "GATE-3",
-                &with(request, header).send().await?,
-                NO_BEARER,
-            );
+            check_401(cx, GATE_3, &with(request, header).send().await?, NO_BEARER);
         }
     }
-    cx.check("GATE-3", &with(&requests[0], headers[0]).send().await?)
+    cx.check(GATE_3, &with(&requests[0], headers[0]).send().await?)
         .snapshot("refusal");
     Ok(())
 }
 
 async fn a_refused_write_changes_nothing(cx: &Context) -> Result<()> {
-    let edge = cx.full().timing(Timing::DrainGrace, NEVER).start().await?;
+    let edge = cx.edge().timing(Timing::DrainGrace, NEVER).start().await?;
     let session = edge.open_session().await?;
     let [capability, _] = session.capabilities().await?;
     let writes = [
-        edge.admin(Pair::Rotate),
+        edge.admin(Endpoint::Rotate),
         edge.revoke(&capability),
-        session.admin(Pair::RevokeTrust),
-        session.admin(Pair::Drain),
-        session.admin(Pair::Shutdown),
+        session.admin(Endpoint::RevokeTrust),
+        session.admin(Endpoint::Drain),
+        session.admin(Endpoint::Shutdown),
     ];
     let mut before = admin_state(&edge).await?;
     let mut all_held = true;
@@ -167,8 +162,8 @@ async fn a_refused_write_changes_nothing(cx: &Context) -> Result<()> {
         ] {
             let reply = request.send().await?;
             let after = admin_state(&edge).await?;
-            if provoked(cx, "GATE-10", &reply, status) {
-                cx.check("GATE-10", &reply)
+            if provoked(cx, GATE_10, &reply, status) {
+                cx.check(GATE_10, &reply)
                     .equal("the state afterwards", &after, &before);
             }
             all_held &= after == before;
@@ -176,8 +171,7 @@ async fn a_refused_write_changes_nothing(cx: &Context) -> Result<()> {
         }
     }
     if all_held {
-        cx.check("GATE-10", &session.echo("hi").await?)
-            .tool_success();
+        cx.check(GATE_10, &session.echo("hi").await?).tool_success();
         confirm_writes_act(&edge, &writes).await?;
     }
     Ok(())
@@ -187,7 +181,7 @@ async fn a_refused_write_changes_nothing(cx: &Context) -> Result<()> {
 async fn confirm_writes_act(edge: &Edge, writes: &[Request]) -> Result<()> {
     for write in writes {
         let before = admin_state(edge).await?;
-        let reply = write.read().await?;
+        let reply = write.set_up().await?;
         ensure!(
             admin_state(edge).await? != before,
             "{} changes nothing even with the right token",
@@ -198,7 +192,7 @@ async fn confirm_writes_act(edge: &Edge, writes: &[Request]) -> Result<()> {
 }
 
 /// Sends bad input with each thing that the gate would refuse, and with none. Returns the first reply.
-async fn check_refused_before_the_gate(cx: &Context, id: &str, request: Request) -> Result<Reply> {
+async fn check_refused_before_the_gate(cx: &Context, id: Id, request: Request) -> Result<Reply> {
     let first = request
         .clone()
         .authorization(None)
@@ -219,18 +213,14 @@ async fn check_refused_before_the_gate(cx: &Context, id: &str, request: Request)
 }
 
 async fn a_bad_query_is_refused_before_the_gate(cx: &Context) -> Result<()> {
-    let edge = cx.full().start().await?;
-    for list in Pair::LISTS {
+    let edge = cx.edge().start().await?;
+    for list in Endpoint::LISTS {
         for limit in ["abc", "-1", "1.5", ""] {
-            let reply = check_refused_before_the_gate(
-                cx,
-                "GATE-13",
-                edge.admin(list).query("limit", limit),
-            )
-            .await?;
+            let reply =
+                check_refused_before_the_gate(cx, GATE_13, edge.admin(list).query("limit", limit))
+                    .await?;
             if limit == "abc" {
-                cx.check("GATE-13", &reply)
-                    .snapshot_client_error(list.name());
+                cx.check(GATE_13, &reply).snapshot_client_error(list.name());
             }
         }
     }
@@ -238,7 +228,7 @@ async fn a_bad_query_is_refused_before_the_gate(cx: &Context) -> Result<()> {
 }
 
 async fn a_bad_body_is_refused_before_the_gate(cx: &Context) -> Result<()> {
-    let edge = cx.full().start().await?;
+    let edge = cx.edge().start().await?;
     for (name, body) in [
         ("cut_short", r#"{"capability_id":"#),
         ("not_json", "capability_id=x"),
@@ -248,11 +238,11 @@ async fn a_bad_body_is_refused_before_the_gate(cx: &Context) -> Result<()> {
         ("wrong_type", r#"{"capability_id":7}"#),
     ] {
         let request = edge
-            .admin(Pair::Revoke)
+            .admin(Endpoint::Revoke)
             .body(body)
             .remark(format!("body: `{body}`"));
-        let reply = check_refused_before_the_gate(cx, "GATE-14", request).await?;
-        cx.check("GATE-14", &reply).snapshot_client_error(name);
+        let reply = check_refused_before_the_gate(cx, GATE_14, request).await?;
+        cx.check(GATE_14, &reply).snapshot_client_error(name);
     }
     Ok(())
 }

@@ -7,15 +7,16 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::steps::{NEVER, child_saw, let_pass, open_sessions, stretched};
-use crate::harness::{Context, Edge, Pair, Reply, Session, Timing, wait_until};
+use crate::harness::{Context, Edge, Endpoint, Reply, Session, Timing, wait_until};
+use crate::requirements::ids::*;
 
 scenarios! {
     "life",
     drain_delete_and_shutdown_end_in_distinct_states:
-        ["LIFE-1", "LIFE-2", "LIFE-3", "LIFE-5", "LIFE-6", "LIFE-7", "FORMAT-1", "FORMAT-2"],
-    a_draining_session_waits_for_its_deadline: ["LIFE-1", "LIFE-2", "FORMAT-1"],
-    a_draining_session_is_not_resumed: ["LIFE-4"],
-    delete_and_shutdown_end_one_session_at_once: ["LIFE-5", "LIFE-6"],
+        [LIFE_1, LIFE_2, LIFE_3, LIFE_5, LIFE_6, LIFE_7, FORMAT_1, FORMAT_2],
+    a_draining_session_waits_for_its_deadline: [LIFE_1, LIFE_2, FORMAT_1],
+    a_draining_session_is_not_resumed: [LIFE_4],
+    delete_and_shutdown_end_one_session_at_once: [LIFE_5, LIFE_6],
 }
 
 pub(super) const QUICK_REAPER: u64 = 20;
@@ -36,7 +37,7 @@ fn check_drain(cx: &Context, reply: &Reply, grace: u64) {
         window.start(),
         window.end()
     );
-    cx.check("LIFE-1", reply)
+    cx.check(LIFE_1, reply)
         .field("/lifecycle/state", "draining")
         .field_that("/lifecycle/drainDeadlineAt", &expected, in_window);
 }
@@ -46,7 +47,7 @@ fn check_still_active(cx: &Context, list: &Reply, session: &Session) {
         list.column(rows, "sessionId")
             .contains(&session.id().into())
     };
-    cx.check("LIFE-2", list)
+    cx.check(LIFE_2, list)
         .status(200)
         .equal(
             "whether activeSessions holds it",
@@ -74,18 +75,18 @@ struct Draining {
 async fn drain_one_of_three(cx: &Context) -> Result<Draining> {
     for grace in [700, 3000, 12_000] {
         let launch = cx
-            .full()
+            .edge()
             .timing(Timing::DrainGrace, grace)
             .timing(Timing::ReaperInterval, QUICK_REAPER);
         let edge = launch.start().await?;
         let sessions = open_sessions::<3>(&edge).await?;
         let session = &sessions[0];
         session.trust_at_rest().await?;
-        let drain = session.ask(Pair::Drain).await?;
+        let drain = session.send(Endpoint::Drain).await?;
         let call = session.echo("hi").await?;
         wait_until(drain.sent_at + grace * 2 / 3).await;
         let list = edge
-            .admin(Pair::Sessions)
+            .admin(Endpoint::Sessions)
             .remark("well into the grace")
             .send()
             .await?;
@@ -118,65 +119,65 @@ async fn drain_delete_and_shutdown_end_in_distinct_states(cx: &Context) -> Resul
 
     check_drain(cx, &drain, grace);
     cx.snapshot("1_drain_gives_draining", &drain);
-    cx.check("LIFE-2", &call).status(409);
-    cx.check("FORMAT-2", &call)
+    cx.check(LIFE_2, &call).status(409);
+    cx.check(FORMAT_2, &call)
         .snapshot("2_a_call_while_draining_is_409");
     check_still_active(cx, &list, drained);
 
     wait_until(drain.received_at + grace + stretched(cx, MARGIN)).await;
     let trust = drained
-        .admin(Pair::Trust)
+        .admin(Endpoint::Trust)
         .remark("past the deadline")
         .send()
         .await?;
-    cx.check("LIFE-3", &trust)
+    cx.check(LIFE_3, &trust)
         .field("/lifecycle/state", "deleted")
         .field("/lifecycle/reconnect/resumable", false);
     cx.snapshot("3_past_the_deadline_it_is_deleted", &trust);
-    let list = edge.read(Pair::Sessions).await?;
+    let list = edge.set_up(Endpoint::Sessions).await?;
     if let Ok(entry) = drained.entry_in(&list) {
-        cx.check("LIFE-3", &list)
+        cx.check(LIFE_3, &list)
             .field(&format!("{entry}/lifecycle/state"), "deleted")
             .field(&format!("{entry}/lifecycle/reconnect/resumable"), false);
     }
     let call = drained.echo("hi").await?;
-    cx.check("LIFE-3", &call).status(410);
-    cx.check("FORMAT-2", &call).snapshot("4_a_call_is_then_410");
+    cx.check(LIFE_3, &call).status(410);
+    cx.check(FORMAT_2, &call).snapshot("4_a_call_is_then_410");
 
-    cx.check("LIFE-5", &deleted.delete().await?)
+    cx.check(LIFE_5, &deleted.delete().await?)
         .status(204)
         .snapshot("5_delete_is_204");
     let trust = deleted
-        .admin(Pair::Trust)
+        .admin(Endpoint::Trust)
         .remark("after DELETE")
         .send()
         .await?;
-    cx.check("LIFE-5", &trust)
+    cx.check(LIFE_5, &trust)
         .field("/lifecycle/state", "deleted");
     cx.snapshot("6_and_gives_deleted", &trust);
 
-    let shutdown = closed.ask(Pair::Shutdown).await?;
-    cx.check("LIFE-6", &shutdown)
+    let shutdown = closed.send(Endpoint::Shutdown).await?;
+    cx.check(LIFE_6, &shutdown)
         .field("/lifecycle/state", "closed");
     cx.snapshot("7_shutdown_gives_closed", &shutdown);
     let call = closed.echo("hi").await?;
-    cx.check("LIFE-6", &call).status(410);
-    cx.check("FORMAT-2", &call).snapshot("8_a_call_is_then_410");
+    cx.check(LIFE_6, &call).status(410);
+    cx.check(FORMAT_2, &call).snapshot("8_a_call_is_then_410");
 
     let list = edge
-        .admin(Pair::Sessions)
+        .admin(Endpoint::Sessions)
         .remark("all three have ended")
         .send()
         .await?;
-    cx.check("LIFE-7", &list)
+    cx.check(LIFE_7, &list)
         .field("/terminalCount", 3)
         .field("/activeCount", 0);
     let health = edge
-        .admin(Pair::Health)
+        .admin(Endpoint::Health)
         .remark("all three have ended")
         .send()
         .await?;
-    cx.check("LIFE-7", &health)
+    cx.check(LIFE_7, &health)
         .field("/sessions/terminalCount", 3)
         .field("/sessions/activeCount", 0);
     let states: Vec<_> = sessions
@@ -189,14 +190,14 @@ async fn drain_delete_and_shutdown_end_in_distinct_states(cx: &Context) -> Resul
         })
         .collect();
     let summary = serde_json::json!({"activeCount": list.at("/activeCount"), "terminalCount": list.at("/terminalCount"), "states": states});
-    cx.check("FORMAT-1", &list)
+    cx.check(FORMAT_1, &list)
         .snapshot_of("9_all_three_are_terminal", summary);
     Ok(())
 }
 
 async fn a_draining_session_waits_for_its_deadline(cx: &Context) -> Result<()> {
     let edge = cx
-        .durable()
+        .edge_without_authority()
         .timing(Timing::DrainGrace, NEVER)
         .start()
         .await?;
@@ -206,36 +207,36 @@ async fn a_draining_session_waits_for_its_deadline(cx: &Context) -> Result<()> {
         let_pass(50).await;
         check_drain(
             cx,
-            &session.admin(Pair::Drain).remark(remark).send().await?,
+            &session.admin(Endpoint::Drain).remark(remark).send().await?,
             NEVER,
         );
         let call = session.echo("refused").await?;
-        cx.check("LIFE-2", &bystander.echo("hi").await?)
+        cx.check(LIFE_2, &bystander.echo("hi").await?)
             .tool_success();
-        cx.check("LIFE-2", &call).status(409).equal(
+        cx.check(LIFE_2, &call).status(409).equal(
             "whether the child saw the call",
             child_saw(&edge, "refused"),
             false,
         );
         let list = edge
-            .admin(Pair::Sessions)
+            .admin(Endpoint::Sessions)
             .remark("one of two is draining")
             .send()
             .await?;
         check_still_active(cx, &list, &session);
-        cx.check("LIFE-2", &list).field("/activeCount", 2);
+        cx.check(LIFE_2, &list).field("/activeCount", 2);
     }
     cx.snapshot("trust", &session.trust_at_rest().await?);
     Ok(())
 }
 
 async fn a_draining_session_is_not_resumed(cx: &Context) -> Result<()> {
-    let edge = cx.full().timing(Timing::DrainGrace, NEVER).start().await?;
+    let edge = cx.edge().timing(Timing::DrainGrace, NEVER).start().await?;
     let session = edge.open_session().await?;
     session.use_tool("echo").await?;
-    session.read(Pair::Drain).await?;
+    session.set_up(Endpoint::Drain).await?;
     let call = session.on(&edge.restart().await?).echo("hi").await?;
-    cx.check("LIFE-4", &call)
+    cx.check(LIFE_4, &call)
         .status_that("404 or 410", |status| matches!(status, 404 | 410))
         .snapshot_client_error("refusal");
     Ok(())
@@ -244,7 +245,7 @@ async fn a_draining_session_is_not_resumed(cx: &Context) -> Result<()> {
 /// With the reaper stopped and an endless grace, "at once" cannot be mistaken for "soon".
 async fn delete_and_shutdown_end_one_session_at_once(cx: &Context) -> Result<()> {
     let edge = cx
-        .durable()
+        .edge_without_authority()
         .timing(Timing::DrainGrace, NEVER)
         .timing(Timing::ReaperInterval, NEVER)
         .start()
@@ -253,13 +254,13 @@ async fn delete_and_shutdown_end_one_session_at_once(cx: &Context) -> Result<()>
     for was in ["ready", "draining"] {
         let [deleted, closed] = open_sessions(&edge).await?;
         if was == "draining" {
-            deleted.read(Pair::Drain).await?;
-            closed.read(Pair::Drain).await?;
+            deleted.set_up(Endpoint::Drain).await?;
+            closed.set_up(Endpoint::Drain).await?;
         }
-        let check_ended = async |id: &str, session: &Session, state: &str| {
+        let check_ended = async |id: Id, session: &Session, state: &str| {
             let call = session.echo("refused").await?;
             let trust = session
-                .admin(Pair::Trust)
+                .admin(Endpoint::Trust)
                 .remark(format!("it was {was}"))
                 .send()
                 .await?;
@@ -272,11 +273,11 @@ async fn delete_and_shutdown_end_one_session_at_once(cx: &Context) -> Result<()>
             );
             anyhow::Ok(())
         };
-        cx.check("LIFE-5", &deleted.delete().await?).status(204);
-        check_ended("LIFE-5", &deleted, "deleted").await?;
-        cx.check("LIFE-6", &closed.ask(Pair::Shutdown).await?)
+        cx.check(LIFE_5, &deleted.delete().await?).status(204);
+        check_ended(LIFE_5, &deleted, "deleted").await?;
+        cx.check(LIFE_6, &closed.send(Endpoint::Shutdown).await?)
             .field("/lifecycle/state", "closed");
-        check_ended("LIFE-6", &closed, "closed").await?;
+        check_ended(LIFE_6, &closed, "closed").await?;
     }
     Ok(())
 }

@@ -5,12 +5,13 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
-use crate::harness::{Context, Edge, Pair, Reply, Request, SERVER_ID, Session};
+use crate::harness::{Context, Edge, Endpoint, Reply, Request, SERVER_ID, Session};
 use crate::mock_child::numbered_tool;
+use crate::requirements::ids::*;
 
 scenarios! {
     "limit",
-    all_four_lists_clamp_their_limit: ["LIMIT-1", "LIMIT-2", "LIMIT-3", "LIMIT-4", "LIMIT-5", "RECEIPT-6"],
+    all_four_lists_clamp_their_limit: [LIMIT_1, LIMIT_2, LIMIT_3, LIMIT_4, LIMIT_5, RECEIPT_6],
 }
 
 const ROWS: u16 = 205;
@@ -36,28 +37,30 @@ fn policy() -> String {
 async fn add_rows(edge: &Edge, session: &Session, numbers: std::ops::Range<u16>) -> Result<()> {
     for number in numbers {
         session.use_tool(&numbered_tool(number)).await?;
-        edge.revoke(&format!("capability-{number}")).read().await?;
+        edge.revoke(&format!("capability-{number}"))
+            .set_up()
+            .await?;
     }
     Ok(())
 }
 
 async fn check_page(
     cx: &Context,
-    id: &str,
-    list: Pair,
+    id: Id,
+    list: Endpoint,
     request: Request,
     rows: usize,
 ) -> Result<Reply> {
     let reply = request.send().await?;
     cx.check(id, &reply).rows(list.rows(), rows);
     if reply.is(200) {
-        cx.check("LIMIT-4", &reply)
+        cx.check(LIMIT_4, &reply)
             .field("/count", reply.rows(list.rows()).len());
     }
     Ok(reply)
 }
 
-fn page_of(edge: &Edge, list: Pair, limit: Option<u64>) -> Request {
+fn page_of(edge: &Edge, list: Endpoint, limit: Option<u64>) -> Request {
     let request = edge.admin(list).deadline(edge.cx().scaled(PAGE_DEADLINE));
     limit
         .into_iter()
@@ -66,7 +69,7 @@ fn page_of(edge: &Edge, list: Pair, limit: Option<u64>) -> Request {
 
 async fn all_four_lists_clamp_their_limit(cx: &Context) -> Result<()> {
     let edge = cx
-        .durable()
+        .edge_without_authority()
         .policy(policy())
         .numbered_tools(ROWS)
         .start()
@@ -74,8 +77,8 @@ async fn all_four_lists_clamp_their_limit(cx: &Context) -> Result<()> {
     let session = edge.open_session().await?;
 
     add_rows(&edge, &session, 0..FEW_ROWS).await?;
-    for list in Pair::LISTS {
-        for (id, limit) in [("LIMIT-1", None), ("LIMIT-4", Some(10))] {
+    for list in Endpoint::LISTS {
+        for (id, limit) in [(LIMIT_1, None), (LIMIT_4, Some(10))] {
             check_page(
                 cx,
                 id,
@@ -87,14 +90,14 @@ async fn all_four_lists_clamp_their_limit(cx: &Context) -> Result<()> {
         }
     }
     let oldest_child = edge
-        .read(Pair::ChildReceipts)
+        .set_up(Endpoint::ChildReceipts)
         .await?
         .rows("/receipts")
         .to_vec();
     add_rows(&edge, &session, FEW_ROWS..ROWS).await?;
 
     let capability = edge
-        .read(Pair::Budgets)
+        .set_up(Endpoint::Budgets)
         .await?
         .string("/usages/0/capabilityId")?;
     let filters = [
@@ -108,13 +111,13 @@ async fn all_four_lists_clamp_their_limit(cx: &Context) -> Result<()> {
     // The larger ones wrap round to 1 in a narrow integer.
     let too_large = [201, 257, 65_537, 100_000, (1 << 32) + 1].map(|limit| (Some(limit), 200));
     for (id, name, cases) in [
-        ("LIMIT-1", "1_no_limit_gives_50", &[(None, 50)][..]),
-        ("LIMIT-2", "2_zero_gives_one", &[(Some(0), 1)]),
-        ("LIMIT-4", "3_up_to_200_is_taken_as_it_is", &taken_as_is),
-        ("LIMIT-3", "4_more_gives_200", &too_large),
+        (LIMIT_1, "1_no_limit_gives_50", &[(None, 50)][..]),
+        (LIMIT_2, "2_zero_gives_one", &[(Some(0), 1)]),
+        (LIMIT_4, "3_up_to_200_is_taken_as_it_is", &taken_as_is),
+        (LIMIT_3, "4_more_gives_200", &too_large),
     ] {
         let mut sizes = Map::new();
-        for (list, filter) in Pair::LISTS.into_iter().zip(filters) {
+        for (list, filter) in Endpoint::LISTS.into_iter().zip(filters) {
             for (limit, rows) in cases {
                 let reply = check_page(cx, id, list, page_of(&edge, list, *limit), *rows).await?;
                 sizes.insert(reply.label.clone(), reply.rows(list.rows()).len().into());
@@ -145,9 +148,9 @@ async fn all_four_lists_clamp_their_limit(cx: &Context) -> Result<()> {
 }
 
 async fn check_no_paging(edge: &Edge) -> Result<()> {
-    for list in Pair::LISTS {
+    for list in Endpoint::LISTS {
         let page = edge.admin(list).query("limit", 5);
-        let first = page.read().await?;
+        let first = page.set_up().await?;
         for (key, value) in [
             ("offset", "1"),
             ("offset", "201"),
@@ -157,7 +160,7 @@ async fn check_no_paging(edge: &Edge) -> Result<()> {
         ] {
             let reply = page.clone().query(key, value).send().await?;
             let same = reply.rows(list.rows()) == first.rows(list.rows());
-            edge.cx().check("LIMIT-5", &reply).status(200).that(
+            edge.cx().check(LIMIT_5, &reply).status(200).that(
                 "rows",
                 same,
                 &format!("those without {key}"),
@@ -170,7 +173,9 @@ async fn check_no_paging(edge: &Edge) -> Result<()> {
 
 async fn check_full_pages_are_the_newest(edge: &Edge, oldest_children: &[Value]) -> Result<()> {
     for limit in [None, Some(200)] {
-        let tools = page_of(edge, Pair::ToolReceipts, limit).read().await?;
+        let tools = page_of(edge, Endpoint::ToolReceipts, limit)
+            .set_up()
+            .await?;
         let names = tools.column("/receipts", "tool_name");
         let newest: Vec<_> = (0..ROWS)
             .rev()
@@ -178,16 +183,18 @@ async fn check_full_pages_are_the_newest(edge: &Edge, oldest_children: &[Value])
             .map(|number| json!(numbered_tool(number)))
             .collect();
         edge.cx()
-            .check("RECEIPT-6", &tools)
+            .check(RECEIPT_6, &tools)
             .equal("tool names", names, newest);
 
-        let children = page_of(edge, Pair::ChildReceipts, limit).read().await?;
+        let children = page_of(edge, Endpoint::ChildReceipts, limit)
+            .set_up()
+            .await?;
         let has_oldest = children
             .rows("/receipts")
             .iter()
             .take(200)
             .any(|row| oldest_children.contains(row));
-        edge.cx().check("RECEIPT-6", &children).equal(
+        edge.cx().check(RECEIPT_6, &children).equal(
             "whether it holds one of the three oldest",
             has_oldest,
             false,

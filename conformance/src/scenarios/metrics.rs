@@ -5,12 +5,13 @@ use serde_json::{Map, json};
 
 use super::steps::open_sessions;
 use crate::formats::prometheus::{self, Exposition};
-use crate::harness::{Context, Pair, Reply};
+use crate::harness::{Context, Endpoint, Reply};
+use crate::requirements::ids::*;
 
 scenarios! {
     "metrics",
-    a_fresh_edge_declares_every_family: ["METRICS-1", "FORMAT-3", "FORMAT-4"],
-    no_series_names_a_session: ["METRICS-1", "METRICS-2"],
+    a_fresh_edge_declares_every_family: [METRICS_1, FORMAT_3, FORMAT_4],
+    no_series_names_a_session: [METRICS_1, METRICS_2],
 }
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4";
@@ -46,7 +47,7 @@ const ALERT_FAMILIES: [(&str, &str); 8] = [
 /// Claims METRICS-1, and returns what the sound lines say.
 fn check_format(cx: &Context, reply: &Reply) -> Exposition {
     let exposition = prometheus::parse(&reply.text);
-    cx.check("METRICS-1", reply)
+    cx.check(METRICS_1, reply)
         .status(200)
         .header("content-type", CONTENT_TYPE)
         .that(
@@ -59,12 +60,17 @@ fn check_format(cx: &Context, reply: &Reply) -> Exposition {
 }
 
 async fn a_fresh_edge_declares_every_family(cx: &Context) -> Result<()> {
-    let reply = cx.bare().start().await?.ask(Pair::Metrics).await?;
+    let reply = cx
+        .edge_without_stores()
+        .start()
+        .await?
+        .send(Endpoint::Metrics)
+        .await?;
     let exposition = check_format(cx, &reply);
-    let reply = reply.ok()?;
+    let reply = reply.require(200)?;
     for (id, name, families) in [
-        ("FORMAT-3", "kernel_families", &KERNEL_FAMILIES[..]),
-        ("FORMAT-4", "alert_families", &ALERT_FAMILIES),
+        (FORMAT_3, "kernel_families", &KERNEL_FAMILIES[..]),
+        (FORMAT_4, "alert_families", &ALERT_FAMILIES),
     ] {
         let mut declared = Map::new();
         for (family, kind) in families {
@@ -79,22 +85,22 @@ async fn a_fresh_edge_declares_every_family(cx: &Context) -> Result<()> {
 }
 
 async fn no_series_names_a_session(cx: &Context) -> Result<()> {
-    let edge = cx.full().start().await?;
+    let edge = cx.edge().start().await?;
     let [ready, closed] = open_sessions(&edge).await?;
     ready.use_tool("sample").await?;
     closed.use_tool("echo").await?;
-    closed.read(Pair::RevokeTrust).await?;
+    closed.set_up(Endpoint::RevokeTrust).await?;
     closed.echo("refused").await?;
-    closed.read(Pair::Shutdown).await?;
-    ready.read(Pair::Trust).await?;
+    closed.set_up(Endpoint::Shutdown).await?;
+    ready.set_up(Endpoint::Trust).await?;
 
     let reply = edge
-        .admin(Pair::Metrics)
+        .admin(Endpoint::Metrics)
         .remark("after calls in two sessions")
         .send()
         .await?;
     let exposition = check_format(cx, &reply);
-    let reply = reply.ok()?;
+    let reply = reply.require(200)?;
     // Even the start of an id tells sessions apart.
     let ids = [&ready, &closed].map(|session| session.id().get(..12).unwrap_or(session.id()));
     let names_a_session = |(name, value): &&(String, String)| {
@@ -107,7 +113,7 @@ async fn no_series_names_a_session(cx: &Context) -> Result<()> {
         .map(|(name, _)| name)
         .take(5)
         .collect();
-    cx.check("METRICS-2", &reply)
+    cx.check(METRICS_2, &reply)
         .equal("labels that name a session", found, json!([]));
     Ok(())
 }

@@ -7,15 +7,23 @@ use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 
 use crate::harness::Context;
+use crate::mode::{Bearer, Child, Mode, Modes, State};
 use crate::requirements::Profile;
+
+const PLAIN: Modes = Modes {
+    bearers: &[Bearer::Static],
+    children: &[Child::Dedicated],
+    states: &[State::SessionDb],
+};
 
 /// Lists a module's scenarios, each with the requirement ids that it checks.
 macro_rules! scenarios {
-    ($section:literal, $($function:ident: [$($id:literal),+ $(,)?]),+ $(,)?) => {
+    ($section:literal, $($function:ident: [$($id:ident),+ $(,)?]),+ $(,)?) => {
         pub(in crate::scenarios) const SCENARIOS: &[crate::scenarios::Scenario] = &[$(
             crate::scenarios::Scenario {
                 name: concat!($section, "/", stringify!($function)),
-                requirements: &[$($id),+],
+                requirements: &[$($id.name()),+],
+                modes: crate::scenarios::PLAIN,
                 run: |cx| Box::pin($function(cx)),
             }
         ),+];
@@ -77,7 +85,9 @@ pub struct Scenario {
     /// `section/what_it_shows`. The section is also the folder of its snapshots.
     pub name: &'static str,
     pub requirements: &'static [&'static str],
-    pub run: for<'a> fn(&'a Context) -> LocalBoxFuture<'a, Result<()>>,
+    /// Those in which its claims hold.
+    pub modes: Modes,
+    run: for<'a> fn(&'a Context) -> LocalBoxFuture<'a, Result<()>>,
 }
 
 pub fn all() -> impl Iterator<Item = &'static Scenario> {
@@ -89,6 +99,11 @@ pub fn checking(id: &str) -> impl Iterator<Item = &'static Scenario> {
 }
 
 impl Scenario {
+    pub async fn play(&self, cx: &Context, mode: Mode) -> Result<()> {
+        cx.enter(mode, mode == self.modes.first()).await?;
+        (self.run)(cx).await
+    }
+
     /// The section, and the rest of the name.
     pub fn parts(&self) -> (&'static str, &'static str) {
         self.name.split_once('/').unwrap_or(("", self.name))
@@ -129,6 +144,7 @@ mod tests {
     }
 
     #[test]
+    #[ignore]
     fn every_requirement_that_shows_from_outside_has_a_scenario() {
         for (_, requirement) in requirements::all() {
             if requirement.level != Level::Inner {

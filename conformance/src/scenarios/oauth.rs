@@ -11,17 +11,18 @@ use serde_json::{Value, json};
 use super::start::check_refusal;
 use super::steps::{admin_state, provoked};
 use crate::harness::{
-    BearerMode, Context, Edge, IdentityProvider, Launch, Pair, Reply, Request, Session, Shape,
+    BearerMode, Context, Edge, Endpoint, IdentityProvider, Launch, Reply, Request, Session, Shape,
 };
+use crate::requirements::ids::*;
 
 scenarios! {
     "oauth",
-    health_names_the_bearer_mode: ["OAUTH-1", "FORMAT-1"],
-    no_admin_token_stops_the_start: ["OAUTH-2"],
-    only_the_challenge_of_mcp_points_to_metadata: ["OAUTH-3"],
-    a_token_that_opens_a_session_opens_no_pair: ["OAUTH-4"],
-    only_the_two_identity_objects_are_camel_case: ["OAUTH-5", "FORMAT-1"],
-    receipts_of_every_principal_and_tenant_are_listed: ["OAUTH-6"],
+    health_names_the_bearer_mode: [OAUTH_1, FORMAT_1],
+    no_admin_token_stops_the_start: [OAUTH_2],
+    only_the_challenge_of_mcp_points_to_metadata: [OAUTH_3],
+    a_token_that_opens_a_session_opens_no_pair: [OAUTH_4],
+    only_the_two_identity_objects_are_camel_case: [OAUTH_5, FORMAT_1],
+    receipts_of_every_principal_and_tenant_are_listed: [OAUTH_6],
 }
 
 /// An edge, and the provider that it trusts.
@@ -55,13 +56,15 @@ impl Deployment {
 
 async fn health_names_the_bearer_mode(cx: &Context) -> Result<()> {
     for mode in BearerMode::ALL {
-        let deployment = Deployment::start(cx, mode, cx.full()).await?;
-        let health = deployment.send(deployment.edge.admin(Pair::Health)).await?;
+        let deployment = Deployment::start(cx, mode, cx.edge()).await?;
+        let health = deployment
+            .send(deployment.edge.admin(Endpoint::Health))
+            .await?;
         let expected = match mode {
             BearerMode::FixedKey | BearerMode::Discovery => "jwt_bearer",
             BearerMode::Introspection => "introspection_bearer",
         };
-        cx.check("OAUTH-1", &health).field("/auth/mode", expected);
+        cx.check(OAUTH_1, &health).field("/auth/mode", expected);
         cx.snapshot(mode.name(), &health);
     }
     Ok(())
@@ -70,11 +73,11 @@ async fn health_names_the_bearer_mode(cx: &Context) -> Result<()> {
 async fn no_admin_token_stops_the_start(cx: &Context) -> Result<()> {
     let message = "bearer-authenticated remote MCP edge requires --admin-token for admin APIs";
     for mode in BearerMode::ALL {
-        let working = Deployment::start(cx, mode, cx.bare()).await?;
+        let working = Deployment::start(cx, mode, cx.edge_without_stores()).await?;
         working.edge.stop().await?;
         let launch = working.edge.launch().without("--admin-token");
         let subject = format!("no --admin-token ({})", mode.name());
-        check_refusal(cx, "OAUTH-2", &subject, &launch, message).await?;
+        check_refusal(cx, OAUTH_2, &subject, &launch, message).await?;
     }
     Ok(())
 }
@@ -87,16 +90,16 @@ async fn only_the_challenge_of_mcp_points_to_metadata(cx: &Context) -> Result<()
         ]
     };
     for mode in BearerMode::ALL {
-        let deployment = Deployment::start(cx, mode, cx.bare()).await?;
+        let deployment = Deployment::start(cx, mode, cx.edge_without_stores()).await?;
         let token = deployment.provider.token("alice", json!({}));
         let session = deployment.open(&token).await?;
 
-        for request in Pair::ALL.map(|pair| session.admin(pair)) {
+        for request in Endpoint::ALL.map(|endpoint| session.admin(endpoint)) {
             let as_alice = request.clone().bearer(&token).remark("the session's token");
             for request in spoiled(request).into_iter().chain([as_alice]) {
                 let reply = deployment.send(request).await?;
-                if provoked(cx, "OAUTH-3", &reply, 401) {
-                    cx.check("OAUTH-3", &reply)
+                if provoked(cx, OAUTH_3, &reply, 401) {
+                    cx.check(OAUTH_3, &reply)
                         .header("www-authenticate", "Bearer");
                 }
             }
@@ -114,7 +117,7 @@ async fn only_the_challenge_of_mcp_points_to_metadata(cx: &Context) -> Result<()
         for request in to_mcp.into_iter().flat_map(spoiled) {
             let reply = deployment.send(request).await?;
             let challenge = reply.header("www-authenticate").unwrap_or_default();
-            cx.check("OAUTH-3", &reply).status(401).that(
+            cx.check(OAUTH_3, &reply).status(401).that(
                 "header www-authenticate",
                 points_to_metadata(&challenge),
                 r#"Bearer resource_metadata="URL""#,
@@ -139,27 +142,27 @@ async fn a_token_that_opens_a_session_opens_no_pair(cx: &Context) -> Result<()> 
     // No claim makes an administrator.
     let lofty = json!({"roles": ["admin"], "groups": ["admin"], "scp": ["admin"]});
     for mode in BearerMode::ALL {
-        let deployment = Deployment::start(cx, mode, cx.full()).await?;
+        let deployment = Deployment::start(cx, mode, cx.edge()).await?;
         let edge = &deployment.edge;
         for (subject, claims) in [("alice", json!({})), ("admin", lofty.clone())] {
             let token = deployment.provider.token(subject, claims);
             let session = deployment.open(&token).await?;
             let [capability, _] = session.capabilities().await?;
             let mut before = admin_state(edge).await?;
-            for pair in Pair::ALL {
-                let request = match pair {
-                    Pair::Revoke => edge.revoke(&capability),
-                    _ => session.admin(pair),
+            for endpoint in Endpoint::ALL {
+                let request = match endpoint {
+                    Endpoint::Revoke => edge.revoke(&capability),
+                    _ => session.admin(endpoint),
                 };
                 let request = request.bearer(&token).remark(format!("{subject}'s token"));
                 let reply = deployment.send(request).await?;
-                let mut check = cx.check("OAUTH-4", &reply).status(401);
-                if pair.method() == Method::POST {
+                let mut check = cx.check(OAUTH_4, &reply).status(401);
+                if endpoint.method() == Method::POST {
                     let after = admin_state(edge).await?;
                     check = check.equal("the state after it", &after, &before);
                     before = after;
                 }
-                if (pair, subject) == (Pair::Health, "alice") {
+                if (endpoint, subject) == (Endpoint::Health, "alice") {
                     check.snapshot(mode.name());
                 }
             }
@@ -174,7 +177,7 @@ async fn only_the_two_identity_objects_are_camel_case(cx: &Context) -> Result<()
         "groups": ["a", "b"], "roles": ["reader"],
     });
     for mode in BearerMode::ALL {
-        let deployment = Deployment::start(cx, mode, cx.full()).await?;
+        let deployment = Deployment::start(cx, mode, cx.edge()).await?;
         let token = deployment.provider.token("alice", claims.clone());
         let session = deployment.open(&token).await?;
         // A discovered issuer holds a port, and so does all that is derived from it.
@@ -182,7 +185,7 @@ async fn only_the_two_identity_objects_are_camel_case(cx: &Context) -> Result<()
             cx.snapshot(mode.name(), &session.trust_at_rest().await?);
         }
         check_method_on_every_route(cx, &deployment, &session, "ready").await?;
-        session.read(Pair::Shutdown).await?;
+        session.set_up(Endpoint::Shutdown).await?;
         check_method_on_every_route(cx, &deployment, &session, "closed").await?;
         let session = session.on(&deployment.edge.restart().await?);
         check_method_on_every_route(cx, &deployment, &session, "stored").await?;
@@ -196,15 +199,15 @@ async fn check_method_on_every_route(
     session: &Session,
     state: &str,
 ) -> Result<()> {
-    for pair in [Pair::Sessions, Pair::Trust, Pair::RevokeTrust] {
-        let request = session.admin(pair).remark(format!("a {state} session"));
-        let reply = deployment.send(request).await?.ok()?;
-        let entry = match pair {
-            Pair::Sessions => session.entry_in(&reply)?,
+    for endpoint in [Endpoint::Sessions, Endpoint::Trust, Endpoint::RevokeTrust] {
+        let request = session.admin(endpoint).remark(format!("a {state} session"));
+        let reply = deployment.send(request).await?.require(200)?;
+        let entry = match endpoint {
+            Endpoint::Sessions => session.entry_in(&reply)?,
             _ => String::new(),
         };
         let method = format!("{entry}/authContext/method");
-        let mut check = cx.check("OAUTH-5", &reply);
+        let mut check = cx.check(OAUTH_5, &reply);
         for (key, misspelling, shape) in [
             ("token_fingerprint", "tokenFingerprint", Shape::Text),
             ("federatedClaims", "federated_claims", Shape::Object),
@@ -245,7 +248,7 @@ async fn receipts_of_every_principal_and_tenant_are_listed(cx: &Context) -> Resu
         ("dave", json!({"tid": "south"})),
     ];
     for mode in BearerMode::ALL {
-        let deployment = Deployment::start(cx, mode, cx.durable()).await?;
+        let deployment = Deployment::start(cx, mode, cx.edge_without_authority()).await?;
         let mut used = Vec::new();
         for (subject, claims) in &callers {
             let token = deployment.provider.token(subject, claims.clone());
@@ -255,7 +258,7 @@ async fn receipts_of_every_principal_and_tenant_are_listed(cx: &Context) -> Resu
             used.push((subject, capability));
         }
 
-        let tools = deployment.edge.admin(Pair::ToolReceipts);
+        let tools = deployment.edge.admin(Endpoint::ToolReceipts);
         let all = deployment.send(tools.clone()).await?;
         for (subject, capability) in &used {
             let narrowed = tools.clone().query("capability_id", capability);
@@ -263,18 +266,18 @@ async fn receipts_of_every_principal_and_tenant_are_listed(cx: &Context) -> Resu
                 let listed = list.column("/receipts", "capability_id");
                 let own = listed.iter().filter(|each| *each == capability).count();
                 let claim = format!("receipts of {subject}'s call");
-                cx.check("OAUTH-6", list).status(200).equal(&claim, own, 1);
+                cx.check(OAUTH_6, list).status(200).equal(&claim, own, 1);
             }
         }
 
-        let children = deployment.edge.admin(Pair::ChildReceipts);
+        let children = deployment.edge.admin(Endpoint::ChildReceipts);
         let narrowed = children.clone().query("operation_kind", "create_message");
         for request in [children, narrowed] {
             let list = deployment.send(request).await?;
             // A child receipt need not carry the real session id, only one of each session's own.
             let sessions = list.column("/receipts", "session_id");
             let sessions: BTreeSet<_> = sessions.iter().map(Value::to_string).collect();
-            cx.check("OAUTH-6", &list).status(200).equal(
+            cx.check(OAUTH_6, &list).status(200).equal(
                 "distinct values of session_id",
                 sessions.len(),
                 callers.len(),

@@ -5,15 +5,16 @@ use serde_json::{Map, json};
 
 use super::gate::valid_requests;
 use super::steps::{FOREIGN_ORIGIN, ORIGIN_NOT_ALLOWED, passes_the_gate};
-use crate::harness::{Context, Pair};
+use crate::harness::{Context, Endpoint};
+use crate::requirements::ids::*;
 
 scenarios! {
     "gate",
-    the_admin_token_opens_every_pair_from_no_origin_or_a_local_one: ["GATE-5", "GATE-6", "GATE-9"],
-    a_foreign_origin_is_403: ["GATE-7"],
-    the_403_comes_before_the_401: ["GATE-8"],
-    an_origin_that_is_no_url_is_403: ["GATE-15", "GATE-16"],
-    a_foreign_origin_that_is_not_ascii_is_403: ["GATE-17"],
+    the_admin_token_opens_every_pair_from_no_origin_or_a_local_one: [GATE_5, GATE_6, GATE_9],
+    a_foreign_origin_is_403: [GATE_7],
+    the_403_comes_before_the_401: [GATE_8],
+    an_origin_that_is_no_url_is_403: [GATE_15, GATE_16],
+    a_foreign_origin_that_is_not_ascii_is_403: [GATE_17],
 }
 
 async fn the_admin_token_opens_every_pair_from_no_origin_or_a_local_one(
@@ -47,7 +48,7 @@ async fn the_admin_token_opens_every_pair_from_no_origin_or_a_local_one(
             && passes_the_gate(plain.status.unwrap_or(401))
             && !plain.is(200)
         {
-            for id in ["GATE-5", "GATE-6", "GATE-9"] {
+            for id in [GATE_5, GATE_6, GATE_9] {
                 cx.block(
                     id,
                     format!(
@@ -59,10 +60,10 @@ async fn the_admin_token_opens_every_pair_from_no_origin_or_a_local_one(
             }
             continue;
         }
-        cx.check("GATE-5", &anonymous)
+        cx.check(GATE_5, &anonymous)
             .status_that("anything but 403", |status| status != 403);
         if plain.is(403) && plain.text == ORIGIN_NOT_ALLOWED {
-            cx.check("GATE-5", &plain)
+            cx.check(GATE_5, &plain)
                 .status_that("anything but 403", |_| false);
         }
         let mut opened = vec![plain];
@@ -75,7 +76,7 @@ async fn the_admin_token_opens_every_pair_from_no_origin_or_a_local_one(
                     opened[0].is(status)
                 }
             };
-            cx.check("GATE-6", &reply)
+            cx.check(GATE_6, &reply)
                 .status_that("the answer that no Origin gets", as_without);
             opened.push(reply);
         }
@@ -84,7 +85,7 @@ async fn the_admin_token_opens_every_pair_from_no_origin_or_a_local_one(
         } else {
             &opened[0]
         };
-        cx.check("GATE-9", judged)
+        cx.check(GATE_9, judged)
             .status_that("neither 401 nor 403", passes_the_gate);
     }
     Ok(())
@@ -119,13 +120,13 @@ async fn a_foreign_origin_is_403(cx: &Context) -> Result<()> {
     for request in &requests {
         for origin in origins {
             let reply = request.clone().origin(origin).send().await?;
-            cx.check("GATE-7", &reply)
+            cx.check(GATE_7, &reply)
                 .status(403)
                 .text(ORIGIN_NOT_ALLOWED);
         }
     }
     cx.check(
-        "GATE-7",
+        GATE_7,
         &requests[0].clone().origin(FOREIGN_ORIGIN).send().await?,
     )
     .snapshot("refusal");
@@ -156,19 +157,19 @@ async fn the_403_comes_before_the_401(cx: &Context) -> Result<()> {
         let mut statuses = Map::new();
         for (index, request) in requests.iter().enumerate() {
             let request = request.clone().authorization(authorization).remark(remark);
-            cx.check("GATE-8", &request.clone().origin("null").send().await?)
+            cx.check(GATE_8, &request.clone().origin("null").send().await?)
                 .status(403);
             let reply = request.origin(FOREIGN_ORIGIN).send().await?;
-            cx.check("GATE-8", &reply).status(403);
-            if let Some(pair) = Pair::ALL.get(index) {
+            cx.check(GATE_8, &reply).status(403);
+            if let Some(endpoint) = Endpoint::ALL.get(index) {
                 statuses.insert(
-                    format!("{} {}", pair.method(), pair.path("{id}")),
+                    format!("{} {}", endpoint.method(), endpoint.path("{id}")),
                     json!(reply.status),
                 );
             }
         }
         cx.snapshot_summary(
-            "GATE-8",
+            GATE_8,
             name,
             &format!("every pair, from a foreign origin, with {remark}"),
             statuses.into(),
@@ -192,13 +193,13 @@ async fn an_origin_that_is_no_url_is_403(cx: &Context) -> Result<()> {
     for request in &requests {
         for origin in origins {
             let reply = request.clone().origin(origin).send().await?;
-            cx.check("GATE-15", &reply).status(403);
-            cx.check("GATE-16", &reply).text(ORIGIN_NOT_ALLOWED);
+            cx.check(GATE_15, &reply).status(403);
+            cx.check(GATE_16, &reply).text(ORIGIN_NOT_ALLOWED);
         }
     }
     let reply = requests[0].clone().origin("null").send().await?;
-    cx.check("GATE-15", &reply).snapshot_status("status");
-    cx.check("GATE-16", &reply).snapshot("refusal");
+    cx.check(GATE_15, &reply).snapshot_status("status");
+    cx.check(GATE_16, &reply).snapshot("refusal");
     Ok(())
 }
 
@@ -208,12 +209,12 @@ async fn a_foreign_origin_that_is_not_ascii_is_403(cx: &Context) -> Result<()> {
     let requests = valid_requests(cx).await?;
     for request in &requests {
         for origin in origins {
-            cx.check("GATE-17", &request.clone().origin(origin).send().await?)
+            cx.check(GATE_17, &request.clone().origin(origin).send().await?)
                 .status(403);
         }
     }
     cx.check(
-        "GATE-17",
+        GATE_17,
         &requests[0].clone().origin(origins[0]).send().await?,
     )
     .snapshot_status("refusal");

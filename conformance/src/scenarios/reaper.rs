@@ -6,13 +6,14 @@ use serde_json::Value;
 
 use super::life::{MARGIN, QUICK_REAPER, ROUNDING};
 use super::steps::{NEVER, let_pass, open_sessions, stretched};
-use crate::harness::{Context, Edge, Pair, Session, Timing, now_millis, wait_until};
+use crate::harness::{Context, Edge, Endpoint, Session, Timing, now_millis, wait_until};
+use crate::requirements::ids::*;
 
 scenarios! {
     "life",
-    the_reaper_works_unasked: ["LIFE-8"],
-    each_read_does_the_work_of_the_reaper: ["LIFE-9"],
-    a_tombstone_lasts_for_its_retention: ["LIFE-10"],
+    the_reaper_works_unasked: [LIFE_8],
+    each_read_does_the_work_of_the_reaper: [LIFE_9],
+    a_tombstone_lasts_for_its_retention: [LIFE_10],
 }
 
 /// What comes due for a session once one timing has run out.
@@ -55,8 +56,8 @@ impl Due {
         let session = edge.mcp_client().initialize().await?;
         let not_before = match self {
             Self::Expiry => before_opening,
-            Self::Deletion => session.read(Pair::Drain).await?.sent_at,
-            Self::Purge => session.read(Pair::Shutdown).await?.sent_at,
+            Self::Deletion => session.set_up(Endpoint::Drain).await?.sent_at,
+            Self::Purge => session.set_up(Endpoint::Shutdown).await?.sent_at,
         };
         Ok((session, not_before))
     }
@@ -67,7 +68,7 @@ async fn the_reaper_works_unasked(cx: &Context) -> Result<()> {
     let mut waiting = Vec::new();
     for due in [Due::Expiry, Due::Deletion] {
         let edge = cx
-            .durable()
+            .edge_without_authority()
             .timing(due.timing(), TIMING)
             .timing(Timing::ReaperInterval, QUICK_REAPER)
             .start()
@@ -78,7 +79,7 @@ async fn the_reaper_works_unasked(cx: &Context) -> Result<()> {
 
     for (due, (session, not_before)) in waiting {
         let trust = session
-            .admin(Pair::Trust)
+            .admin(Endpoint::Trust)
             .remark(due.remark())
             .send()
             .await?;
@@ -91,7 +92,7 @@ async fn the_reaper_works_unasked(cx: &Context) -> Result<()> {
             "after the deadline and before this request: {} to {}",
             window.start, window.end
         );
-        cx.check("LIFE-8", &trust)
+        cx.check(LIFE_8, &trust)
             .field("/lifecycle/state", due.state())
             .field_that("/lifecycle/lastSeenAt", &expected, in_window);
     }
@@ -109,24 +110,26 @@ async fn each_read_does_the_work_of_the_reaper(cx: &Context) -> Result<()> {
 async fn check_each_route_is_up_to_date(cx: &Context, due: Due) -> Result<()> {
     const TIMING: u64 = 100;
     let edge = cx
-        .durable()
+        .edge_without_authority()
         .timing(due.timing(), TIMING)
         .timing(Timing::ReaperInterval, NEVER)
         .start()
         .await?;
-    for pair in [Pair::Health, Pair::Sessions]
+    for endpoint in [Endpoint::Health, Endpoint::Sessions]
         .into_iter()
-        .chain(Pair::PER_SESSION)
+        .chain(Endpoint::PER_SESSION)
     {
         let (session, _) = due.set_off(&edge).await?;
         let_pass(TIMING + stretched(cx, 60)).await;
-        let reply = session.admin(pair).remark(due.remark()).send().await?;
-        let check = cx.check("LIFE-9", &reply);
-        match (pair, due.state()) {
-            (Pair::Health, Some(_)) => check.field("/sessions/activeCount", 0),
-            (Pair::Health, None) => check.field("/sessions/terminalCount", 0),
-            (Pair::Sessions, Some(_)) => check.field("/activeCount", 0).rows("/activeSessions", 0),
-            (Pair::Sessions, None) => check
+        let reply = session.admin(endpoint).remark(due.remark()).send().await?;
+        let check = cx.check(LIFE_9, &reply);
+        match (endpoint, due.state()) {
+            (Endpoint::Health, Some(_)) => check.field("/sessions/activeCount", 0),
+            (Endpoint::Health, None) => check.field("/sessions/terminalCount", 0),
+            (Endpoint::Sessions, Some(_)) => {
+                check.field("/activeCount", 0).rows("/activeSessions", 0)
+            }
+            (Endpoint::Sessions, None) => check
                 .field("/terminalCount", 0)
                 .rows("/terminalSessions", 0),
             (_, Some(state)) => check.field("/lifecycle/state", state),
@@ -141,21 +144,25 @@ async fn check_each_route_is_up_to_date(cx: &Context, due: Due) -> Result<()> {
 async fn outwait_two_tombstones(cx: &Context) -> Result<[Session; 3]> {
     for retention in [700, 3000, 12_000] {
         let launch = cx
-            .durable()
+            .edge_without_authority()
             .timing(Timing::TombstoneRetention, retention)
             .timing(Timing::ReaperInterval, QUICK_REAPER);
         let [closed, deleted, bystander] = open_sessions(&launch.start().await?).await?;
         // The retention counts from a session's end, not from its opening.
         let_pass(retention / 2).await;
-        let first_end = closed.read(Pair::Shutdown).await?.sent_at;
+        let first_end = closed.set_up(Endpoint::Shutdown).await?.sent_at;
         let last_end = deleted.delete().await?.require(204)?.received_at;
 
         wait_until(last_end + retention * 2 / 3).await;
-        let ask = |session: &Session| session.admin(Pair::Trust).remark("within the retention");
+        let ask = |session: &Session| {
+            session
+                .admin(Endpoint::Trust)
+                .remark("within the retention")
+        };
         let replies = [ask(&closed).send().await?, ask(&deleted).send().await?];
         if replies[1].received_at + ROUNDING < first_end + retention {
             for reply in &replies {
-                cx.check("LIFE-10", reply).status(200);
+                cx.check(LIFE_10, reply).status(200);
             }
             wait_until(last_end + retention + stretched(cx, MARGIN)).await;
             return Ok([closed, deleted, bystander]);
@@ -168,29 +175,29 @@ async fn a_tombstone_lasts_for_its_retention(cx: &Context) -> Result<()> {
     let [closed, deleted, bystander] = outwait_two_tombstones(cx).await?;
     let edge = bystander.edge();
     for session in [&closed, &deleted] {
-        for pair in Pair::PER_SESSION {
+        for endpoint in Endpoint::PER_SESSION {
             cx.check(
-                "LIFE-10",
+                LIFE_10,
                 &session
-                    .admin(pair)
+                    .admin(endpoint)
                     .remark("after the retention")
                     .send()
                     .await?,
             )
             .status(404);
         }
-        cx.check("LIFE-10", &session.echo("hi").await?).status(404);
+        cx.check(LIFE_10, &session.echo("hi").await?).status(404);
     }
     let list = edge
-        .admin(Pair::Sessions)
+        .admin(Endpoint::Sessions)
         .remark("after the retention")
         .send()
         .await?;
-    cx.check("LIFE-10", &list).rows("/terminalSessions", 0);
+    cx.check(LIFE_10, &list).rows("/terminalSessions", 0);
     cx.check(
-        "LIFE-10",
+        LIFE_10,
         &bystander
-            .admin(Pair::Trust)
+            .admin(Endpoint::Trust)
             .remark("a session that has not ended")
             .send()
             .await?,
@@ -199,10 +206,10 @@ async fn a_tombstone_lasts_for_its_retention(cx: &Context) -> Result<()> {
 
     let trust = closed
         .on(&edge.restart().await?)
-        .admin(Pair::Trust)
+        .admin(Endpoint::Trust)
         .remark("after a restart")
         .send()
         .await?;
-    cx.check("LIFE-10", &trust).status(404);
+    cx.check(LIFE_10, &trust).status(404);
     Ok(())
 }

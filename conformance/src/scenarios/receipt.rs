@@ -4,31 +4,32 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::steps::{NEVER, open_sessions, sorted};
-use crate::harness::{Context, Edge, Pair, Shape, Store, Timing, now_millis, wait_until};
+use crate::harness::{Context, Edge, Endpoint, Shape, Store, Timing, now_millis, wait_until};
 use crate::mock_child::numbered_tool;
+use crate::requirements::ids::*;
 
 scenarios! {
     "receipt",
-    a_call_leaves_one_tool_receipt: ["RECEIPT-1", "FORMAT-1"],
-    sampling_leaves_one_child_receipt: ["RECEIPT-2", "FORMAT-1"],
-    every_row_of_a_page_is_whole: ["FORMAT-1"],
-    the_newest_come_first: ["RECEIPT-6"],
-    envelopes_are_camel_case_and_receipts_snake_case: ["RECEIPT-7"],
-    ended_sessions_keep_their_receipts: ["RECEIPT-8"],
-    without_a_store_the_lists_are_409: ["RECEIPT-9", "FORMAT-2"],
+    a_call_leaves_one_tool_receipt: [RECEIPT_1, FORMAT_1],
+    sampling_leaves_one_child_receipt: [RECEIPT_2, FORMAT_1],
+    every_row_of_a_page_is_whole: [FORMAT_1],
+    the_newest_come_first: [RECEIPT_6],
+    envelopes_are_camel_case_and_receipts_snake_case: [RECEIPT_7],
+    ended_sessions_keep_their_receipts: [RECEIPT_8],
+    without_a_store_the_lists_are_409: [RECEIPT_9, FORMAT_2],
 }
 
-const LISTS: [Pair; 2] = [Pair::ToolReceipts, Pair::ChildReceipts];
+const LISTS: [Endpoint; 2] = [Endpoint::ToolReceipts, Endpoint::ChildReceipts];
 
 async fn a_call_leaves_one_tool_receipt(cx: &Context) -> Result<()> {
-    let edge = cx.durable().start().await?;
+    let edge = cx.edge_without_authority().start().await?;
     let session = edge.open_session().await?;
     let empty = edge
-        .admin(Pair::ToolReceipts)
+        .admin(Endpoint::ToolReceipts)
         .remark("before any call")
         .send()
         .await?;
-    cx.check("RECEIPT-1", &empty)
+    cx.check(RECEIPT_1, &empty)
         .field("/backend", "sqlite")
         .rows("/receipts", 0);
     cx.snapshot("1_empty", &empty);
@@ -36,10 +37,13 @@ async fn a_call_leaves_one_tool_receipt(cx: &Context) -> Result<()> {
     // The same call twice is two calls, and a tool that reports an error was still allowed.
     let mut called = Vec::new();
     for tool in ["echo", "echo", "greet", "sample", "fail"] {
-        session.call(tool, json!({"message": "hi"})).await?.ok()?;
+        session
+            .call(tool, json!({"message": "hi"}))
+            .await?
+            .require(200)?;
         called.push(json!([tool, "allow"]));
         let list = edge
-            .admin(Pair::ToolReceipts)
+            .admin(Endpoint::ToolReceipts)
             .remark(format!("after call {}", called.len()))
             .send()
             .await?;
@@ -47,7 +51,7 @@ async fn a_call_leaves_one_tool_receipt(cx: &Context) -> Result<()> {
             .rows("/receipts")
             .iter()
             .map(|row| json!([row["tool_name"], row["decision"]["verdict"]]));
-        cx.check("RECEIPT-1", &list)
+        cx.check(RECEIPT_1, &list)
             .field("/backend", "sqlite")
             .equal("tools and verdicts", sorted(listed), sorted(called.clone()));
         if called.len() == 1 {
@@ -55,10 +59,10 @@ async fn a_call_leaves_one_tool_receipt(cx: &Context) -> Result<()> {
         }
     }
 
-    session.read(Pair::RevokeTrust).await?;
-    if !session.echo("hi").await?.ok()?.is_tool_success() {
+    session.set_up(Endpoint::RevokeTrust).await?;
+    if !session.echo("hi").await?.require(200)?.is_tool_success() {
         let list = edge
-            .admin(Pair::ToolReceipts)
+            .admin(Endpoint::ToolReceipts)
             .remark("after a refused call")
             .send()
             .await?;
@@ -67,7 +71,7 @@ async fn a_call_leaves_one_tool_receipt(cx: &Context) -> Result<()> {
             .iter()
             .filter(|row| row["decision"]["verdict"] == "allow")
             .count();
-        cx.check("RECEIPT-1", &list)
+        cx.check(RECEIPT_1, &list)
             .rows("/receipts", called.len() + 1)
             .equal("receipts that say allow", allowed, called.len());
     }
@@ -75,27 +79,27 @@ async fn a_call_leaves_one_tool_receipt(cx: &Context) -> Result<()> {
 }
 
 async fn sampling_leaves_one_child_receipt(cx: &Context) -> Result<()> {
-    let edge = cx.durable().start().await?;
+    let edge = cx.edge_without_authority().start().await?;
     let session = edge.open_session().await?;
     session.use_tool("echo").await?;
     let empty = edge
-        .admin(Pair::ChildReceipts)
+        .admin(Endpoint::ChildReceipts)
         .remark("after a call that does not sample")
         .send()
         .await?;
-    cx.check("RECEIPT-2", &empty).rows("/receipts", 0);
+    cx.check(RECEIPT_2, &empty).rows("/receipts", 0);
     cx.snapshot("1_empty", &empty);
 
     for calls in 1..=2 {
         session.use_tool("sample").await?;
         let list = edge
-            .admin(Pair::ChildReceipts)
+            .admin(Endpoint::ChildReceipts)
             .remark(format!("after sampling call {calls}"))
             .send()
             .await?;
-        cx.check("RECEIPT-2", &list).rows("/receipts", calls);
+        cx.check(RECEIPT_2, &list).rows("/receipts", calls);
         for index in 0..list.rows("/receipts").len() {
-            cx.check("RECEIPT-2", &list)
+            cx.check(RECEIPT_2, &list)
                 .field(
                     &format!("/receipts/{index}/operation_kind"),
                     "create_message",
@@ -110,7 +114,7 @@ async fn sampling_leaves_one_child_receipt(cx: &Context) -> Result<()> {
 }
 
 async fn every_row_of_a_page_is_whole(cx: &Context) -> Result<()> {
-    let edge = cx.durable().start().await?;
+    let edge = cx.edge_without_authority().start().await?;
     let session = edge.open_session().await?;
     for _ in 0..3 {
         session.use_tool("sample").await?;
@@ -127,7 +131,11 @@ async fn every_row_of_a_page_is_whole(cx: &Context) -> Result<()> {
 }
 
 async fn the_newest_come_first(cx: &Context) -> Result<()> {
-    let edge = cx.durable().numbered_tools(8).start().await?;
+    let edge = cx
+        .edge_without_authority()
+        .numbered_tools(8)
+        .start()
+        .await?;
     let sessions = open_sessions::<2>(&edge).await?;
     // Each list's rows in the order in which they turned up, which no name or id gives away.
     let mut arrivals: [Vec<Value>; 2] = Default::default();
@@ -141,7 +149,7 @@ async fn the_newest_come_first(cx: &Context) -> Result<()> {
         }
         session.use_tool(&numbered_tool(number)).await?;
         for (list, seen) in LISTS.into_iter().zip(&mut arrivals) {
-            let reply = edge.read(list).await?;
+            let reply = edge.set_up(list).await?;
             let new: Vec<_> = reply
                 .rows("/receipts")
                 .iter()
@@ -167,14 +175,14 @@ async fn the_newest_come_first(cx: &Context) -> Result<()> {
             filtered.clone(),
             filtered.query("limit", 1),
         ] {
-            let reply = request.read().await?;
+            let reply = request.set_up().await?;
             let calls: Vec<_> = reply
                 .rows("/receipts")
                 .iter()
                 .map(|row| arrived.iter().position(|each| each == row))
                 .collect();
             let newest: Vec<_> = (0..arrived.len()).rev().take(calls.len().max(1)).collect();
-            cx.check("RECEIPT-6", &reply).equal(
+            cx.check(RECEIPT_6, &reply).equal(
                 "the calls behind the rows, counted from 0",
                 calls,
                 newest,
@@ -193,7 +201,7 @@ fn camel_case(snake: &str) -> String {
 }
 
 async fn envelopes_are_camel_case_and_receipts_snake_case(cx: &Context) -> Result<()> {
-    let edge = cx.durable().start().await?;
+    let edge = cx.edge_without_authority().start().await?;
     edge.open_session().await?.use_tool("sample").await?;
     let tool_keys = ["capability_id", "tool_server", "tool_name"];
     let child_keys = [
@@ -216,8 +224,8 @@ async fn envelopes_are_camel_case_and_receipts_snake_case(cx: &Context) -> Resul
     ];
 
     for (list, keys) in LISTS.into_iter().zip([&tool_keys[..], &child_keys]) {
-        let reply = edge.read(list).await?;
-        let check = || cx.check("RECEIPT-7", &reply);
+        let reply = edge.set_up(list).await?;
+        let check = || cx.check(RECEIPT_7, &reply);
         check().keys(
             "",
             &[
@@ -249,7 +257,7 @@ async fn envelopes_are_camel_case_and_receipts_snake_case(cx: &Context) -> Resul
 
 async fn ended_sessions_keep_their_receipts(cx: &Context) -> Result<()> {
     let launch = cx
-        .durable()
+        .edge_without_authority()
         .timing(Timing::DrainGrace, NEVER)
         .timing(Timing::TombstoneRetention, 300);
     let edge = launch.start().await?;
@@ -262,7 +270,7 @@ async fn ended_sessions_keep_their_receipts(cx: &Context) -> Result<()> {
             let reply = edge.admin(list).remark(when).send().await?;
             let mut owners = sorted(reply.column("/receipts", owner));
             owners.dedup();
-            cx.check("RECEIPT-8", &reply).status(200).equal(
+            cx.check(RECEIPT_8, &reply).status(200).equal(
                 &format!("distinct values of {owner}"),
                 owners.len(),
                 sessions.len(),
@@ -274,11 +282,11 @@ async fn ended_sessions_keep_their_receipts(cx: &Context) -> Result<()> {
 
     let [deleted, closed, draining, _ready] = &sessions;
     deleted.delete().await?.require(204)?;
-    closed.read(Pair::Shutdown).await?;
-    draining.read(Pair::Drain).await?;
+    closed.set_up(Endpoint::Shutdown).await?;
+    draining.set_up(Endpoint::Drain).await?;
     check_lists(&edge, "one deleted, one closed, one draining").await?;
     closed
-        .admin(Pair::Trust)
+        .admin(Endpoint::Trust)
         .poll(|reply| !reply.is(200))
         .await?;
     check_lists(&edge, "the tombstones are purged").await?;
@@ -293,24 +301,24 @@ async fn ended_sessions_keep_their_receipts(cx: &Context) -> Result<()> {
 }
 
 async fn without_a_store_the_lists_are_409(cx: &Context) -> Result<()> {
-    let bare = cx.bare().start().await?;
+    let bare = cx.edge_without_stores().start().await?;
     let other_stores = cx
-        .bare()
+        .edge_without_stores()
         .store(Store::Sessions)
         .store(Store::Authority)
         .start()
         .await?;
     for list in LISTS {
-        let reply = bare.ask(list).await?;
-        cx.check("RECEIPT-9", &reply).status(409);
-        cx.check("FORMAT-2", &reply).snapshot(list.name());
+        let reply = bare.send(list).await?;
+        cx.check(RECEIPT_9, &reply).status(409);
+        cx.check(FORMAT_2, &reply).snapshot(list.name());
         let reply = other_stores
             .admin(list)
             .query("limit", 1)
             .remark("other stores only")
             .send()
             .await?;
-        cx.check("RECEIPT-9", &reply).status(409);
+        cx.check(RECEIPT_9, &reply).status(409);
     }
     Ok(())
 }

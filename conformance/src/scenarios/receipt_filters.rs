@@ -6,13 +6,14 @@ use anyhow::{Context as _, Result, ensure};
 use serde_json::Value;
 
 use super::steps::open_sessions;
-use crate::harness::{Context, Edge, Pair, Reply, Request, SERVER_ID};
+use crate::harness::{Context, Edge, Endpoint, Reply, Request, SERVER_ID};
+use crate::requirements::ids::*;
 
 scenarios! {
     "receipt",
-    each_tool_filter_narrows_alone_and_together: ["RECEIPT-3", "FORMAT-1"],
-    each_child_filter_narrows_alone_and_together: ["RECEIPT-4", "FORMAT-1"],
-    an_unknown_query_key_is_ignored: ["RECEIPT-5"],
+    each_tool_filter_narrows_alone_and_together: [RECEIPT_3, FORMAT_1],
+    each_child_filter_narrows_alone_and_together: [RECEIPT_4, FORMAT_1],
+    an_unknown_query_key_is_ignored: [RECEIPT_5],
 }
 
 struct Filter {
@@ -150,8 +151,8 @@ fn filter_values(filters: &[Filter], reply: &Reply) -> Result<Vec<Vec<String>>> 
     reply.rows("/receipts").iter().map(values).collect()
 }
 
-async fn check_filters(id: &str, edge: &Edge, list: Pair, filters: &[Filter]) -> Result<()> {
-    let all = edge.read(list).await?;
+async fn check_filters(id: Id, edge: &Edge, list: Endpoint, filters: &[Filter]) -> Result<()> {
+    let all = edge.set_up(list).await?;
     let rows = filter_values(filters, &all)?;
     ensure!(
         rows.len() >= 4,
@@ -211,7 +212,7 @@ async fn check_filters(id: &str, edge: &Edge, list: Pair, filters: &[Filter]) ->
 }
 
 async fn each_tool_filter_narrows_alone_and_together(cx: &Context) -> Result<()> {
-    let edge = cx.durable().start().await?;
+    let edge = cx.edge_without_authority().start().await?;
     let [first, second] = open_sessions(&edge).await?;
     for (session, tool) in [
         (&second, "greet"),
@@ -223,21 +224,21 @@ async fn each_tool_filter_narrows_alone_and_together(cx: &Context) -> Result<()>
         session.use_tool(tool).await?;
     }
     let [revoked, _] = first.capabilities().await?;
-    edge.revoke(&revoked).read().await?;
-    first.echo("hi").await?.ok()?;
-    check_filters("RECEIPT-3", &edge, Pair::ToolReceipts, &TOOL_FILTERS).await?;
+    edge.revoke(&revoked).set_up().await?;
+    first.echo("hi").await?.require(200)?;
+    check_filters(RECEIPT_3, &edge, Endpoint::ToolReceipts, &TOOL_FILTERS).await?;
 
-    let all = edge.read(Pair::ToolReceipts).await?;
+    let all = edge.set_up(Endpoint::ToolReceipts).await?;
     let has_denial = all
         .rows("/receipts")
         .iter()
         .any(|row| row["decision"]["verdict"] == "deny");
     ensure!(has_denial, "{} has no `deny` for a revoked call", all.label);
     let values = [revoked.as_str(), SERVER_ID, "echo", "deny"];
-    let denied = with_filters(edge.admin(Pair::ToolReceipts), &TOOL_FILTERS, &values)
+    let denied = with_filters(edge.admin(Endpoint::ToolReceipts), &TOOL_FILTERS, &values)
         .send()
         .await?;
-    cx.check("RECEIPT-3", &denied).rows("/receipts", 1);
+    cx.check(RECEIPT_3, &denied).rows("/receipts", 1);
     cx.snapshot("the_denied_call", &denied);
     Ok(())
 }
@@ -252,12 +253,12 @@ fn with_filters(request: Request, filters: &[Filter], values: &[&str]) -> Reques
 }
 
 async fn each_child_filter_narrows_alone_and_together(cx: &Context) -> Result<()> {
-    let edge = cx.durable().start().await?;
+    let edge = cx.edge_without_authority().start().await?;
     let sessions = open_sessions::<2>(&edge).await?;
     for session in sessions.iter().cycle().take(4) {
         session.use_tool("sample").await?;
     }
-    check_filters("RECEIPT-4", &edge, Pair::ChildReceipts, &CHILD_FILTERS).await?;
+    check_filters(RECEIPT_4, &edge, Endpoint::ChildReceipts, &CHILD_FILTERS).await?;
 
     let values = [
         "a-session",
@@ -268,7 +269,7 @@ async fn each_child_filter_narrows_alone_and_together(cx: &Context) -> Result<()
     ];
     cx.snapshot(
         "no_match",
-        &with_filters(edge.admin(Pair::ChildReceipts), &CHILD_FILTERS, &values)
+        &with_filters(edge.admin(Endpoint::ChildReceipts), &CHILD_FILTERS, &values)
             .send()
             .await?,
     );
@@ -276,7 +277,7 @@ async fn each_child_filter_narrows_alone_and_together(cx: &Context) -> Result<()
 }
 
 async fn an_unknown_query_key_is_ignored(cx: &Context) -> Result<()> {
-    let edge = cx.durable().start().await?;
+    let edge = cx.edge_without_authority().start().await?;
     let session = edge.open_session().await?;
     session.use_tool("sample").await?;
     session.use_tool("sample").await?;
@@ -290,10 +291,10 @@ async fn an_unknown_query_key_is_ignored(cx: &Context) -> Result<()> {
         "nonsense",
     ];
     for (list, keys) in [
-        (Pair::ToolReceipts, &tool_keys[..]),
-        (Pair::ChildReceipts, &child_keys),
+        (Endpoint::ToolReceipts, &tool_keys[..]),
+        (Endpoint::ChildReceipts, &child_keys),
     ] {
-        let all = edge.read(list).await?;
+        let all = edge.set_up(list).await?;
         ensure!(
             !all.rows("/receipts").is_empty(),
             "{} is empty after calls that sampled",
@@ -301,7 +302,7 @@ async fn an_unknown_query_key_is_ignored(cx: &Context) -> Result<()> {
         );
         for key in keys {
             let reply = edge.admin(list).query(key, "unused").send().await?;
-            cx.check("RECEIPT-5", &reply)
+            cx.check(RECEIPT_5, &reply)
                 .rows("/receipts", all.rows("/receipts").len());
         }
     }

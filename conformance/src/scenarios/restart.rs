@@ -6,68 +6,73 @@ use serde_json::json;
 use super::authority::check_issuers;
 use super::format::check_receipts_verify;
 use super::steps::{NEVER, let_pass, open_sessions, sorted, stretched};
-use crate::harness::{Context, Edge, Pair, Reply, Timing};
+use crate::harness::{Context, Edge, Endpoint, Reply, Timing};
+use crate::requirements::ids::*;
 
 scenarios! {
     "restart",
-    a_tombstone_serves_as_before: ["SESSION-5", "SESSION-9", "REVOKE-9"],
-    sessions_are_listed_and_counted: ["SESSION-10", "HEALTH-9"],
-    the_retention_runs_on: ["LIFE-10"],
-    a_revocation_is_not_new_again: ["REVOKE-2", "REVOKE-8"],
-    a_rotation_still_divides_old_from_new: ["AUTHORITY-6", "AUTHORITY-7"],
-    budgets_go_on_counting: ["BUDGET-1"],
-    receipts_still_verify: ["FORMAT-5"],
+    a_tombstone_serves_as_before: [SESSION_5, SESSION_9, REVOKE_9],
+    sessions_are_listed_and_counted: [SESSION_10, HEALTH_9],
+    the_retention_runs_on: [LIFE_10],
+    a_revocation_is_not_new_again: [REVOKE_2, REVOKE_8],
+    a_rotation_still_divides_old_from_new: [AUTHORITY_6, AUTHORITY_7],
+    budgets_go_on_counting: [BUDGET_1],
+    receipts_still_verify: [FORMAT_5],
 }
 
 const AFTER: &str = "after a restart";
 
-async fn ask_after(edge: &Edge, pair: Pair, session: &str) -> Result<Reply> {
-    edge.admin_for(pair, session).remark(AFTER).send().await
+async fn ask_after(edge: &Edge, endpoint: Endpoint, session: &str) -> Result<Reply> {
+    edge.admin_for(endpoint, session).remark(AFTER).send().await
 }
 
 async fn a_tombstone_serves_as_before(cx: &Context) -> Result<()> {
     const ORIGIN: &str = "http://localhost:3000";
-    let edge = cx.full().start().await?;
+    let edge = cx.edge().start().await?;
     let session = edge.mcp_client().with_origin(ORIGIN).open().await?;
     let capabilities = session.capabilities().await?;
-    session.read(Pair::Shutdown).await?;
+    session.set_up(Endpoint::Shutdown).await?;
     let edge = edge.restart().await?;
 
-    let trust = ask_after(&edge, Pair::Trust, session.id()).await?;
-    cx.check("SESSION-9", &trust).status(200);
-    cx.check("SESSION-5", &trust.ok()?)
+    let trust = ask_after(&edge, Endpoint::Trust, session.id()).await?;
+    cx.check(SESSION_9, &trust).status(200);
+    cx.check(SESSION_5, &trust.require(200)?)
         .field("/authContext/origin", ORIGIN)
         .field("/authContext/method/kind", "static_bearer");
-    for pair in [Pair::Drain, Pair::Shutdown] {
-        cx.check("SESSION-9", &ask_after(&edge, pair, session.id()).await?)
+    for endpoint in [Endpoint::Drain, Endpoint::Shutdown] {
+        cx.check(SESSION_9, &ask_after(&edge, endpoint, session.id()).await?)
             .field("/lifecycle/state", "closed");
     }
 
-    let revocation = ask_after(&edge, Pair::RevokeTrust, session.id()).await?;
-    cx.check("SESSION-9", &revocation).status(200);
-    cx.check("REVOKE-9", &revocation)
+    let revocation = ask_after(&edge, Endpoint::RevokeTrust, session.id()).await?;
+    cx.check(SESSION_9, &revocation).status(200);
+    cx.check(REVOKE_9, &revocation)
         .field("/newlyRevokedCount", capabilities.len());
     for capability in &capabilities {
-        cx.check("REVOKE-9", &edge.revocation_of(capability).send().await?)
+        cx.check(REVOKE_9, &edge.revocation_of(capability).send().await?)
             .field("/revoked", true);
     }
     Ok(())
 }
 
 async fn sessions_are_listed_and_counted(cx: &Context) -> Result<()> {
-    let edge = cx.full().timing(Timing::DrainGrace, NEVER).start().await?;
+    let edge = cx.edge().timing(Timing::DrainGrace, NEVER).start().await?;
     let [ready, draining, deleted, closed] = open_sessions(&edge).await?;
-    draining.read(Pair::Drain).await?;
+    draining.set_up(Endpoint::Drain).await?;
     deleted.delete().await?.require(204)?;
-    closed.read(Pair::Shutdown).await?;
+    closed.set_up(Endpoint::Shutdown).await?;
     let edge = edge.restart().await?;
 
     // Which of them outlive the restart is another matter: the trust route says which did.
-    let list = edge.admin(Pair::Sessions).remark(AFTER).read().await?;
-    let health = edge.admin(Pair::Health).remark(AFTER).read().await?;
+    let list = edge
+        .admin(Endpoint::Sessions)
+        .remark(AFTER)
+        .set_up()
+        .await?;
+    let health = edge.admin(Endpoint::Health).remark(AFTER).set_up().await?;
     let (mut active, mut ended) = (Vec::new(), Vec::new());
     for session in [ready, draining, deleted, closed] {
-        let trust = ask_after(&edge, Pair::Trust, session.id()).await?;
+        let trust = ask_after(&edge, Endpoint::Trust, session.id()).await?;
         match trust.at("/lifecycle/state").as_str() {
             Some("ready" | "draining") => active.push(json!(session.id())),
             Some(_) => ended.push(json!(session.id())),
@@ -76,9 +81,9 @@ async fn sessions_are_listed_and_counted(cx: &Context) -> Result<()> {
     }
     for (kind, known) in [("active", active), ("terminal", ended)] {
         let listed = sorted(list.column(&format!("/{kind}Sessions"), "sessionId"));
-        cx.check("HEALTH-9", &health)
+        cx.check(HEALTH_9, &health)
             .field(&format!("/sessions/{kind}Count"), known.len());
-        cx.check("SESSION-10", &list)
+        cx.check(SESSION_10, &list)
             .field(&format!("/{kind}Count"), listed.len())
             .that(
                 &format!("{kind}Sessions"),
@@ -93,37 +98,37 @@ async fn sessions_are_listed_and_counted(cx: &Context) -> Result<()> {
 async fn the_retention_runs_on(cx: &Context) -> Result<()> {
     // The first edge keeps the tombstone however long it takes to stop.
     const RETENTION: u64 = 500;
-    let edge = cx.durable().start().await?;
+    let edge = cx.edge_without_authority().start().await?;
     let session = edge.open_session().await?;
-    session.read(Pair::Shutdown).await?;
+    session.set_up(Endpoint::Shutdown).await?;
     edge.stop().await?;
     let launch = edge.launch().timing(Timing::TombstoneRetention, RETENTION);
     let edge = launch.start().await?;
     let_pass(RETENTION + stretched(cx, 250)).await;
 
-    let trust = ask_after(&edge, Pair::Trust, session.id()).await?;
-    cx.check("LIFE-10", &trust).status(404);
-    cx.check("LIFE-10", &edge.ask(Pair::Sessions).await?)
+    let trust = ask_after(&edge, Endpoint::Trust, session.id()).await?;
+    cx.check(LIFE_10, &trust).status(404);
+    cx.check(LIFE_10, &edge.send(Endpoint::Sessions).await?)
         .rows("/terminalSessions", 0);
     Ok(())
 }
 
 async fn a_revocation_is_not_new_again(cx: &Context) -> Result<()> {
-    let edge = cx.durable().start().await?;
+    let edge = cx.edge_without_authority().start().await?;
     let session = edge.open_session().await?;
     let [revoked, kept] = session.capabilities().await?;
-    edge.revoke(&revoked).read().await?;
+    edge.revoke(&revoked).set_up().await?;
     // A tombstone outlives a restart with its capabilities, which a ready session need not.
-    session.read(Pair::Shutdown).await?;
+    session.set_up(Endpoint::Shutdown).await?;
     let edge = edge.restart().await?;
 
-    let trust = ask_after(&edge, Pair::Trust, session.id()).await?;
+    let trust = ask_after(&edge, Endpoint::Trust, session.id()).await?;
     for (capability, is_new) in [(revoked, false), (kept, true)] {
         let reply = edge.revoke(&capability).remark(AFTER).send().await?;
-        cx.check("REVOKE-2", &reply).field("/newlyRevoked", is_new);
+        cx.check(REVOKE_2, &reply).field("/newlyRevoked", is_new);
     }
-    let trust = trust.ok()?;
-    cx.check("REVOKE-8", &trust).equal(
+    let trust = trust.require(200)?;
+    cx.check(REVOKE_8, &trust).equal(
         "the revoked flags",
         trust.column("/capabilities", "revoked"),
         [true, false],
@@ -132,34 +137,37 @@ async fn a_revocation_is_not_new_again(cx: &Context) -> Result<()> {
 }
 
 async fn a_rotation_still_divides_old_from_new(cx: &Context) -> Result<()> {
-    let edge = cx.full().start().await?;
+    let edge = cx.edge().start().await?;
     let ended = edge.open_session().await?;
-    let trust = ended.read(Pair::Trust).await?;
+    let trust = ended.set_up(Endpoint::Trust).await?;
     let old = trust.column("/capabilities", "issuerPublicKey");
-    ended.read(Pair::Shutdown).await?;
-    let key = edge.read(Pair::Rotate).await?.string("/publicKey")?;
-    check_issuers(cx, "AUTHORITY-7", &ended, &old).await?;
+    ended.set_up(Endpoint::Shutdown).await?;
+    let key = edge.set_up(Endpoint::Rotate).await?.string("/publicKey")?;
+    check_issuers(cx, AUTHORITY_7, &ended, &old).await?;
 
     let edge = edge.restart().await?;
     // Whether the rotation itself outlives the restart is another matter.
-    let current = edge.read(Pair::Authority).await?.string("/publicKey")?;
+    let current = edge
+        .set_up(Endpoint::Authority)
+        .await?
+        .string("/publicKey")?;
     ensure!(current == key, "the authority has another key {AFTER}");
     let new = vec![json!(key); old.len()];
-    check_issuers(cx, "AUTHORITY-6", &edge.open_session().await?, &new).await?;
+    check_issuers(cx, AUTHORITY_6, &edge.open_session().await?, &new).await?;
     Ok(())
 }
 
 async fn budgets_go_on_counting(cx: &Context) -> Result<()> {
-    let edge = cx.full().start().await?;
+    let edge = cx.edge().start().await?;
     let session = edge.open_session().await?;
     let [capability, _] = session.capabilities().await?;
     session.use_tool("echo").await?;
     session.use_tool("echo").await?;
     let edge = edge.restart().await?;
     let check_count = async |remark: &str, calls: u64| {
-        let request = edge.admin(Pair::Budgets).remark(remark);
+        let request = edge.admin(Endpoint::Budgets).remark(remark);
         let list = request.query("capability_id", &capability).send().await?;
-        cx.check("BUDGET-1", &list)
+        cx.check(BUDGET_1, &list)
             .field("/usages/0/invocationCount", calls);
         anyhow::Ok(())
     };
@@ -167,7 +175,7 @@ async fn budgets_go_on_counting(cx: &Context) -> Result<()> {
 
     // Whether the session goes on, and with this capability, is another matter.
     let session = session.on(&edge);
-    let trust = session.ask(Pair::Trust).await?;
+    let trust = session.send(Endpoint::Trust).await?;
     if *trust.at("/capabilities/0/capabilityId") == capability
         && session.echo("hi").await?.is_tool_success()
     {
@@ -177,7 +185,7 @@ async fn budgets_go_on_counting(cx: &Context) -> Result<()> {
 }
 
 async fn receipts_still_verify(cx: &Context) -> Result<()> {
-    let edge = cx.full().start().await?;
+    let edge = cx.edge().start().await?;
     edge.open_session().await?.use_tool("sample").await?;
     let edge = edge.restart().await?;
     edge.open_session().await?.use_tool("sample").await?;

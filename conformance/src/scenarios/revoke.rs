@@ -4,25 +4,29 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::steps::{child_saw, ended_sessions, is_bad_input, open_sessions};
-use crate::harness::{Context, Edge, Launch, Pair, Reply, Session, Shape, Store};
+use crate::harness::{Context, Edge, Endpoint, Launch, Reply, Session, Shape, Store};
+use crate::requirements::ids::*;
 
 scenarios! {
     "revoke",
-    a_revocation_is_new_once_and_then_listed: ["REVOKE-1", "REVOKE-2", "REVOKE-3", "REVOKE-4", "FORMAT-1"],
-    every_revocation_is_listed: ["REVOKE-3", "FORMAT-1"],
-    the_body_needs_capability_id: ["REVOKE-5"],
-    a_revoked_call_never_reaches_the_child: ["REVOKE-6"],
-    revoking_a_session_counts_what_was_new: ["REVOKE-7", "FORMAT-1"],
-    a_revocation_outlives_a_restart: ["REVOKE-8"],
-    without_a_store_revocation_is_409: ["REVOKE-8", "FORMAT-2"],
-    an_ended_session_can_still_be_revoked: ["REVOKE-9"],
+    a_revocation_is_new_once_and_then_listed: [REVOKE_1, REVOKE_2, REVOKE_3, REVOKE_4, FORMAT_1],
+    every_revocation_is_listed: [REVOKE_3, FORMAT_1],
+    the_body_needs_capability_id: [REVOKE_5],
+    a_revoked_call_never_reaches_the_child: [REVOKE_6],
+    revoking_a_session_counts_what_was_new: [REVOKE_7, FORMAT_1],
+    a_revocation_outlives_a_restart: [REVOKE_8],
+    without_a_store_revocation_is_409: [REVOKE_8, FORMAT_2],
+    an_ended_session_can_still_be_revoked: [REVOKE_9],
 }
 
 /// The two places where revocations can be kept.
 fn both_stores(cx: &Context) -> [(&'static str, Launch); 2] {
     [
-        ("session_db", cx.durable()),
-        ("revocation_db", cx.bare().store(Store::Revocations)),
+        ("session_db", cx.edge_without_authority()),
+        (
+            "revocation_db",
+            cx.edge_without_stores().store(Store::Revocations),
+        ),
     ]
 }
 
@@ -32,7 +36,7 @@ async fn a_revocation_is_new_once_and_then_listed(cx: &Context) -> Result<()> {
         let [first, second] = edge.open_session().await?.capabilities().await?;
         let check_not_revoked = async |capability: &str| {
             let reply = edge.revocation_of(capability).send().await?;
-            cx.check("REVOKE-1", &reply)
+            cx.check(REVOKE_1, &reply)
                 .field("/revoked", false)
                 .field("/count", 0)
                 .rows("/revocations", 0);
@@ -44,16 +48,16 @@ async fn a_revocation_is_new_once_and_then_listed(cx: &Context) -> Result<()> {
                 .remark(if is_new { "the first time" } else { "again" })
                 .send()
                 .await?;
-            cx.check("REVOKE-2", &reply).field("/newlyRevoked", is_new);
-            reply.ok()
+            cx.check(REVOKE_2, &reply).field("/newlyRevoked", is_new);
+            reply.require(200)
         };
         let check_unfiltered = async |revoked: &[&String]| {
-            let reply = edge.ask(Pair::Revocations).await?;
-            cx.check("REVOKE-4", &reply).field("/revoked", Value::Null);
+            let reply = edge.send(Endpoint::Revocations).await?;
+            cx.check(REVOKE_4, &reply).field("/revoked", Value::Null);
             let listed = reply.column("/revocations", "capabilityId");
             for capability in revoked {
                 let entries = listed.iter().filter(|each| each == capability).count();
-                cx.check("REVOKE-3", &reply).status(200).equal(
+                cx.check(REVOKE_3, &reply).status(200).equal(
                     "entries for a revoked capability",
                     entries,
                     1,
@@ -67,7 +71,7 @@ async fn a_revocation_is_new_once_and_then_listed(cx: &Context) -> Result<()> {
             ("2_not_revoked", check_not_revoked(&first).await?),
             ("3_revoke", check_revoke(&first, true).await?),
             ("4_revoke_again", check_revoke(&first, false).await?),
-            ("5_revoked", check_revoked(&edge, "REVOKE-3", &first).await?),
+            ("5_revoked", check_revoked(&edge, REVOKE_3, &first).await?),
             ("6_listed", check_unfiltered(&[&first]).await?),
         ];
         for (name, reply) in &story {
@@ -89,21 +93,21 @@ async fn a_revocation_is_new_once_and_then_listed(cx: &Context) -> Result<()> {
         check_revoke(&first, false).await?;
         check_unfiltered(&[&first, &second]).await?;
         for capability in [&first, &second] {
-            check_revoked(&edge, "REVOKE-3", capability).await?;
+            check_revoked(&edge, REVOKE_3, capability).await?;
             // A filter that is applied after the limit finds only one of the two.
             let reply = edge
                 .revocation_of(capability)
                 .query("limit", 1)
                 .send()
                 .await?;
-            cx.check("REVOKE-3", &reply)
+            cx.check(REVOKE_3, &reply)
                 .field("/revoked", true)
                 .field("/revocations/0/capabilityId", capability);
         }
         cx.check(
-            "REVOKE-4",
+            REVOKE_4,
             &edge
-                .admin(Pair::Revocations)
+                .admin(Endpoint::Revocations)
                 .query("limit", 1)
                 .send()
                 .await?,
@@ -116,19 +120,29 @@ async fn a_revocation_is_new_once_and_then_listed(cx: &Context) -> Result<()> {
 async fn every_revocation_is_listed(cx: &Context) -> Result<()> {
     // An id need not have been issued, and this one does not pass a query string unescaped.
     const AWKWARD: &str = "urn:cap/a+b=c&d";
-    let edge = cx.bare().store(Store::Revocations).start().await?;
+    let edge = cx
+        .edge_without_stores()
+        .store(Store::Revocations)
+        .start()
+        .await?;
     let session = edge.open_session().await?;
-    session.read(Pair::RevokeTrust).await?;
-    edge.revoke(AWKWARD).read().await?;
-    check_revoked(&edge, "REVOKE-3", AWKWARD).await?;
+    session.set_up(Endpoint::RevokeTrust).await?;
+    edge.revoke(AWKWARD).set_up().await?;
+    check_revoked(&edge, REVOKE_3, AWKWARD).await?;
 
-    let list = edge.read(Pair::Revocations).await?;
+    let list = edge.set_up(Endpoint::Revocations).await?;
     let listed = list.column("/revocations", "capabilityId");
     for capability in session.capabilities().await? {
         // Whether the trust POST revokes at all is another matter.
-        if edge.revocation_of(&capability).read().await?.at("/revoked") == true {
+        if edge
+            .revocation_of(&capability)
+            .set_up()
+            .await?
+            .at("/revoked")
+            == true
+        {
             let is_listed = listed.contains(&capability.into());
-            cx.check("REVOKE-3", &list).equal(
+            cx.check(REVOKE_3, &list).equal(
                 "whether it lists what the trust POST revoked",
                 is_listed,
                 true,
@@ -137,7 +151,7 @@ async fn every_revocation_is_listed(cx: &Context) -> Result<()> {
     }
     for index in 0..listed.len() {
         let keys = [("capabilityId", Shape::Text), ("revokedAt", Shape::Number)];
-        cx.check("FORMAT-1", &list)
+        cx.check(FORMAT_1, &list)
             .keys(&format!("/revocations/{index}"), &keys);
     }
     ensure!(
@@ -148,7 +162,7 @@ async fn every_revocation_is_listed(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-async fn check_revoked(edge: &Edge, id: &str, capability: &str) -> Result<Reply> {
+async fn check_revoked(edge: &Edge, id: Id, capability: &str) -> Result<Reply> {
     let reply = edge.revocation_of(capability).send().await?;
     edge.cx()
         .check(id, &reply)
@@ -160,10 +174,10 @@ async fn check_revoked(edge: &Edge, id: &str, capability: &str) -> Result<Reply>
 }
 
 async fn the_body_needs_capability_id(cx: &Context) -> Result<()> {
-    let edge = cx.durable().start().await?;
+    let edge = cx.edge_without_authority().start().await?;
     let [capability, _] = edge.open_session().await?.capabilities().await?;
     let post = |body: Value| {
-        edge.admin(Pair::Revoke)
+        edge.admin(Endpoint::Revoke)
             .remark(format!("body: {body}"))
             .body(body)
     };
@@ -179,16 +193,16 @@ async fn the_body_needs_capability_id(cx: &Context) -> Result<()> {
     ] {
         let reply = request.send().await?;
         let revoked = edge
-            .read(Pair::Revocations)
+            .set_up(Endpoint::Revocations)
             .await?
             .column("/revocations", "capabilityId");
-        cx.check("REVOKE-5", &reply)
+        cx.check(REVOKE_5, &reply)
             .status_that("a 4xx", is_bad_input)
             .equal("the revocations afterwards", revoked, json!([]))
             .snapshot_client_error(name);
     }
     cx.check(
-        "REVOKE-5",
+        REVOKE_5,
         &post(json!({"capability_id": capability})).send().await?,
     )
     .status(200);
@@ -196,7 +210,7 @@ async fn the_body_needs_capability_id(cx: &Context) -> Result<()> {
 }
 
 /// Claims that a call is a tool error that says `revoked`.
-async fn check_call_is_revoked(id: &str, session: &Session, tool: &str) -> Result<Reply> {
+async fn check_call_is_revoked(id: Id, session: &Session, tool: &str) -> Result<Reply> {
     let reply = session.call(tool, json!({"message": "refused"})).await?;
     let holds = reply
         .tool_error()
@@ -220,20 +234,20 @@ async fn a_revoked_call_never_reaches_the_child(cx: &Context) -> Result<()> {
             session
                 .call(tool, json!({"message": "allowed"}))
                 .await?
-                .ok()?;
+                .require(200)?;
             ensure!(
                 child_saw(&edge, "allowed"),
                 "the mock child's log lacks a call that was not revoked"
             );
-            edge.revoke(capability).read().await?;
-            check_call_is_revoked("REVOKE-6", &session, tool).await?;
-            let reply = check_call_is_revoked("REVOKE-6", &session, tool).await?;
+            edge.revoke(capability).set_up().await?;
+            check_call_is_revoked(REVOKE_6, &session, tool).await?;
+            let reply = check_call_is_revoked(REVOKE_6, &session, tool).await?;
 
             for bystander in [&other, &edge.open_session().await?] {
-                cx.check("REVOKE-6", &bystander.call(tool, json!({})).await?)
+                cx.check(REVOKE_6, &bystander.call(tool, json!({})).await?)
                     .tool_success();
             }
-            cx.check("REVOKE-6", &reply).equal(
+            cx.check(REVOKE_6, &reply).equal(
                 "whether the child saw the call",
                 child_saw(&edge, "refused"),
                 false,
@@ -241,21 +255,24 @@ async fn a_revoked_call_never_reaches_the_child(cx: &Context) -> Result<()> {
             if (store, tool) == ("session_db", "echo") {
                 let says_revoked = reply.tool_error().map(|text| text.contains("revoked"));
                 let body = json!({"isError": reply.at("/result/isError"), "the text holds `revoked`": says_revoked});
-                cx.check("REVOKE-6", &reply).snapshot_of("refusal", body);
+                cx.check(REVOKE_6, &reply).snapshot_of("refusal", body);
             }
         }
 
         // Whether the trust POST revokes at all is another matter.
-        other.read(Pair::RevokeTrust).await?;
+        other.set_up(Endpoint::RevokeTrust).await?;
         for (capability, tool) in other.capabilities().await?.iter().zip(["echo", "greet"]) {
-            if edge.revocation_of(capability).read().await?.at("/revoked") == true {
-                let reply = check_call_is_revoked("REVOKE-6", &other, tool).await?;
+            if edge
+                .revocation_of(capability)
+                .set_up()
+                .await?
+                .at("/revoked")
+                == true
+            {
+                let reply = check_call_is_revoked(REVOKE_6, &other, tool).await?;
                 let was_seen = child_saw(&edge, "refused");
-                cx.check("REVOKE-6", &reply).equal(
-                    "whether the child saw the call",
-                    was_seen,
-                    false,
-                );
+                cx.check(REVOKE_6, &reply)
+                    .equal("whether the child saw the call", was_seen, false);
             }
         }
     }
@@ -264,7 +281,7 @@ async fn a_revoked_call_never_reaches_the_child(cx: &Context) -> Result<()> {
 
 /// Revokes a session, and claims the count, the flags in the reply, and that the store agrees.
 async fn check_session_revocation(
-    id: &str,
+    id: Id,
     session: &Session,
     remark: &str,
     newly_revoked: u64,
@@ -272,7 +289,7 @@ async fn check_session_revocation(
     let edge = session.edge();
     let capabilities = session.capabilities().await?;
     let reply = session
-        .admin(Pair::RevokeTrust)
+        .admin(Endpoint::RevokeTrust)
         .remark(remark)
         .send()
         .await?;
@@ -294,15 +311,15 @@ async fn revoking_a_session_counts_what_was_new(cx: &Context) -> Result<()> {
         let edge = launch.start().await?;
         let [whole, first_gone, second_gone, bystander] = open_sessions(&edge).await?;
         whole.trust_at_rest().await?;
-        let first = check_session_revocation("REVOKE-7", &whole, "none revoked before", 2).await?;
-        let repeat = check_session_revocation("REVOKE-7", &whole, "again", 0).await?;
+        let first = check_session_revocation(REVOKE_7, &whole, "none revoked before", 2).await?;
+        let repeat = check_session_revocation(REVOKE_7, &whole, "again", 0).await?;
         if store == "session_db" {
             cx.snapshot("1_both_are_new", &first);
             cx.snapshot("2_neither_is_new", &repeat);
         }
         for tool in ["echo", "greet"] {
             let reply = whole.call(tool, json!({})).await?;
-            cx.check("REVOKE-7", &reply).equal(
+            cx.check(REVOKE_7, &reply).equal(
                 "whether the call is allowed",
                 reply.is_tool_success(),
                 false,
@@ -310,16 +327,16 @@ async fn revoking_a_session_counts_what_was_new(cx: &Context) -> Result<()> {
         }
         for (index, session) in [first_gone, second_gone].iter().enumerate() {
             edge.revoke(&session.capabilities().await?[index])
-                .read()
+                .set_up()
                 .await?;
-            check_session_revocation("REVOKE-7", session, "one revoked before", 1).await?;
+            check_session_revocation(REVOKE_7, session, "one revoked before", 1).await?;
         }
         let trust = bystander
-            .admin(Pair::Trust)
+            .admin(Endpoint::Trust)
             .remark("another session")
-            .read()
+            .set_up()
             .await?;
-        cx.check("REVOKE-7", &trust).equal(
+        cx.check(REVOKE_7, &trust).equal(
             "the revoked flags",
             trust.column("/capabilities", "revoked"),
             [false, false],
@@ -334,18 +351,18 @@ async fn a_revocation_outlives_a_restart(cx: &Context) -> Result<()> {
         let [single, whole] = open_sessions(&edge).await?;
         let ([revoked, kept], [first, second]) =
             (single.capabilities().await?, whole.capabilities().await?);
-        edge.revoke(&revoked).read().await?;
-        whole.read(Pair::RevokeTrust).await?;
+        edge.revoke(&revoked).set_up().await?;
+        whole.set_up(Endpoint::RevokeTrust).await?;
 
         let edge = edge.restart().await?;
         for capability in [&revoked, &first, &second] {
-            check_revoked(&edge, "REVOKE-8", capability).await?;
+            check_revoked(&edge, REVOKE_8, capability).await?;
         }
-        cx.check("REVOKE-8", &edge.revocation_of(&kept).send().await?)
+        cx.check(REVOKE_8, &edge.revocation_of(&kept).send().await?)
             .field("/revoked", false);
         // Whether the session itself outlives the restart is another matter.
         let call = single.on(&edge).echo("hi").await?;
-        cx.check("REVOKE-8", &call).equal(
+        cx.check(REVOKE_8, &call).equal(
             "whether the call is allowed",
             call.is_tool_success(),
             false,
@@ -356,7 +373,7 @@ async fn a_revocation_outlives_a_restart(cx: &Context) -> Result<()> {
 
 async fn without_a_store_revocation_is_409(cx: &Context) -> Result<()> {
     let other_stores = cx
-        .bare()
+        .edge_without_stores()
         .store(Store::Budgets)
         .store(Store::Receipts)
         .start()
@@ -366,21 +383,28 @@ async fn without_a_store_revocation_is_409(cx: &Context) -> Result<()> {
         .remark("other stores only")
         .send()
         .await?;
-    cx.check("REVOKE-8", &reply).status(409);
+    cx.check(REVOKE_8, &reply).status(409);
 
-    let session = cx.bare().start().await?.open_session().await?;
+    let session = cx
+        .edge_without_stores()
+        .start()
+        .await?
+        .open_session()
+        .await?;
     let beside_other_stores = other_stores.open_session().await?;
-    for pair in [
-        Pair::Revocations,
-        Pair::Revoke,
-        Pair::Trust,
-        Pair::RevokeTrust,
+    for endpoint in [
+        Endpoint::Revocations,
+        Endpoint::Revoke,
+        Endpoint::Trust,
+        Endpoint::RevokeTrust,
     ] {
-        let reply = session.ask(pair).await?;
-        cx.check("REVOKE-8", &reply).status(409);
-        cx.check("FORMAT-2", &reply).snapshot(pair.name());
-        let request = beside_other_stores.admin(pair).remark("other stores only");
-        cx.check("REVOKE-8", &request.send().await?).status(409);
+        let reply = session.send(endpoint).await?;
+        cx.check(REVOKE_8, &reply).status(409);
+        cx.check(FORMAT_2, &reply).snapshot(endpoint.name());
+        let request = beside_other_stores
+            .admin(endpoint)
+            .remark("other stores only");
+        cx.check(REVOKE_8, &request.send().await?).status(409);
     }
     Ok(())
 }
@@ -388,15 +412,15 @@ async fn without_a_store_revocation_is_409(cx: &Context) -> Result<()> {
 async fn an_ended_session_can_still_be_revoked(cx: &Context) -> Result<()> {
     for (index, ended) in ended_sessions(cx).await?.iter().enumerate() {
         let (session, edge) = (&ended.session, ended.session.edge());
-        let list = session.read(Pair::Sessions).await?;
+        let list = session.set_up(Endpoint::Sessions).await?;
         let entry = session.entry_in(&list)?;
-        cx.check("REVOKE-9", &list)
+        cx.check(REVOKE_9, &list)
             .rows(&format!("{entry}/capabilities"), 2);
         let capability = list.string(&format!("{entry}/capabilities/{}/id", index % 2))?;
 
         let reply = edge.revoke(&capability).remark(ended.how).send().await?;
-        cx.check("REVOKE-9", &reply).field("/newlyRevoked", true);
-        check_session_revocation("REVOKE-9", session, ended.how, 1).await?;
+        cx.check(REVOKE_9, &reply).field("/newlyRevoked", true);
+        check_session_revocation(REVOKE_9, session, ended.how, 1).await?;
     }
     Ok(())
 }

@@ -8,58 +8,67 @@ use super::steps::{
     FOREIGN_ORIGIN, NO_BEARER, ORIGIN_NOT_ALLOWED, UNKNOWN_MCP_SESSION, WRONG_BEARER, admin_state,
     provoked,
 };
-use crate::harness::{Context, Pair, Reply};
+use crate::harness::{Context, Endpoint, Reply};
+use crate::requirements::ids::*;
 
 scenarios! {
     "route",
-    every_pair_answers_on_the_mcp_socket: ["ROUTE-1"],
-    other_methods_are_refused_and_change_nothing: ["ROUTE-2"],
-    refusals_are_bare_text: ["ROUTE-3"],
-    conflicts_are_bare_text: ["ROUTE-3"],
+    every_pair_answers_on_the_mcp_socket: [ROUTE_1],
+    other_methods_are_refused_and_change_nothing: [ROUTE_2],
+    refusals_are_bare_text: [ROUTE_3],
+    conflicts_are_bare_text: [ROUTE_3],
 }
 
 async fn every_pair_answers_on_the_mcp_socket(cx: &Context) -> Result<()> {
-    let edge = cx.full().start().await?;
-    for pair in Pair::ALL
+    let edge = cx.edge().start().await?;
+    for endpoint in Endpoint::ALL
         .into_iter()
-        .filter(|pair| !Pair::PER_SESSION.contains(pair))
+        .filter(|endpoint| !Endpoint::PER_SESSION.contains(endpoint))
     {
-        cx.check("ROUTE-1", &edge.ask(pair).await?).status(200);
+        cx.check(ROUTE_1, &edge.send(endpoint).await?).status(200);
     }
     let session = edge.open_session().await?;
     session.use_tool("sample").await?;
-    for pair in Pair::ALL {
-        let reply = session.admin(pair).remark("after a call").send().await?;
-        cx.check("ROUTE-1", &reply).status(200);
+    for endpoint in Endpoint::ALL {
+        let reply = session
+            .admin(endpoint)
+            .remark("after a call")
+            .send()
+            .await?;
+        cx.check(ROUTE_1, &reply).status(200);
     }
     let draining = edge.open_session().await?;
-    draining.ask(Pair::Drain).await?;
-    for pair in Pair::PER_SESSION {
-        let reply = draining.admin(pair).remark("after a drain").send().await?;
-        cx.check("ROUTE-1", &reply).status(200);
+    draining.send(Endpoint::Drain).await?;
+    for endpoint in Endpoint::PER_SESSION {
+        let reply = draining
+            .admin(endpoint)
+            .remark("after a drain")
+            .send()
+            .await?;
+        cx.check(ROUTE_1, &reply).status(200);
     }
     Ok(())
 }
 
 async fn other_methods_are_refused_and_change_nothing(cx: &Context) -> Result<()> {
-    let edge = cx.full().start().await?;
+    let edge = cx.edge().start().await?;
     let session = edge.open_session().await?;
     let [live, revoked] = session.capabilities().await?;
-    edge.revoke(&revoked).read().await?;
+    edge.revoke(&revoked).set_up().await?;
     let mut before = admin_state(&edge).await?;
 
-    let mut paths = Pair::ALL.to_vec();
-    paths.dedup_by_key(|pair| pair.path(""));
-    for pair in paths {
+    let mut paths = Endpoint::ALL.to_vec();
+    paths.dedup_by_key(|endpoint| endpoint.path(""));
+    for endpoint in paths {
         for method in [Method::GET, Method::POST, Method::PUT, Method::DELETE] {
-            if Pair::ALL
+            if Endpoint::ALL
                 .iter()
-                .any(|served| served.method() == method && served.path("") == pair.path(""))
+                .any(|served| served.method() == method && served.path("") == endpoint.path(""))
             {
                 continue;
             }
-            let mut request = session.admin(pair).method(method.clone());
-            if pair == Pair::Revocations {
+            let mut request = session.admin(endpoint).method(method.clone());
+            if endpoint == Endpoint::Revocations {
                 // Each names the capability that it would change if it were served.
                 let capability = if method == Method::DELETE {
                     &revoked
@@ -72,12 +81,12 @@ async fn other_methods_are_refused_and_change_nothing(cx: &Context) -> Result<()
             }
             let reply = request.send().await?;
             let after = admin_state(&edge).await?;
-            let check = cx.check("ROUTE-2", &reply).status(405).equal(
+            let check = cx.check(ROUTE_2, &reply).status(405).equal(
                 "the state afterwards",
                 &after,
                 &before,
             );
-            if (pair, method) == (Pair::Health, Method::POST) {
+            if (endpoint, method) == (Endpoint::Health, Method::POST) {
                 check.snapshot_status("wrong_method");
             }
             before = after;
@@ -87,9 +96,9 @@ async fn other_methods_are_refused_and_change_nothing(cx: &Context) -> Result<()
 }
 
 async fn refusals_are_bare_text(cx: &Context) -> Result<()> {
-    let edge = cx.full().start().await?;
-    for pair in Pair::ALL {
-        let valid = || edge.admin(pair);
+    let edge = cx.edge().start().await?;
+    for endpoint in Endpoint::ALL {
+        let valid = || edge.admin(endpoint);
         let mut refusals = vec![
             (
                 valid().authorization(None).remark("no token"),
@@ -104,7 +113,7 @@ async fn refusals_are_bare_text(cx: &Context) -> Result<()> {
             (valid().origin(FOREIGN_ORIGIN), 403, ORIGIN_NOT_ALLOWED),
             (valid().origin("null"), 403, ORIGIN_NOT_ALLOWED),
         ];
-        if Pair::PER_SESSION.contains(&pair) {
+        if Endpoint::PER_SESSION.contains(&endpoint) {
             refusals.push((valid(), 404, UNKNOWN_MCP_SESSION));
         }
         for (request, status, message) in refusals {
@@ -117,26 +126,26 @@ async fn refusals_are_bare_text(cx: &Context) -> Result<()> {
 async fn conflicts_are_bare_text(cx: &Context) -> Result<()> {
     const NO_RECEIPTS: &str = "remote receipt admin requires --receipt-db";
     const NO_REVOCATIONS: &str = "remote trust admin requires durable revocation state";
-    let edge = cx.bare().start().await?;
-    for (pair, message) in [
+    let edge = cx.edge_without_stores().start().await?;
+    for (endpoint, message) in [
         (
-            Pair::Rotate,
+            Endpoint::Rotate,
             "remote authority admin requires --authority-seed-file or --authority-db",
         ),
-        (Pair::ToolReceipts, NO_RECEIPTS),
-        (Pair::ChildReceipts, NO_RECEIPTS),
+        (Endpoint::ToolReceipts, NO_RECEIPTS),
+        (Endpoint::ChildReceipts, NO_RECEIPTS),
         (
-            Pair::Budgets,
+            Endpoint::Budgets,
             "remote budget admin requires durable budget state",
         ),
-        (Pair::Revocations, NO_REVOCATIONS),
-        (Pair::Revoke, NO_REVOCATIONS),
+        (Endpoint::Revocations, NO_REVOCATIONS),
+        (Endpoint::Revoke, NO_REVOCATIONS),
     ] {
-        check_bare_text(cx, &edge.ask(pair).await?, 409, message);
+        check_bare_text(cx, &edge.send(endpoint).await?, 409, message);
     }
     let session = edge.open_session().await?;
-    for pair in [Pair::Trust, Pair::RevokeTrust] {
-        check_bare_text(cx, &session.ask(pair).await?, 409, NO_REVOCATIONS);
+    for endpoint in [Endpoint::Trust, Endpoint::RevokeTrust] {
+        check_bare_text(cx, &session.send(endpoint).await?, 409, NO_REVOCATIONS);
     }
     Ok(())
 }
@@ -144,7 +153,7 @@ async fn conflicts_are_bare_text(cx: &Context) -> Result<()> {
 /// The wording belongs to other requirements. But where the usual message is there, nothing may
 /// stand around it.
 pub(super) fn check_bare_text(cx: &Context, reply: &Reply, status: u16, message: &str) {
-    if !provoked(cx, "ROUTE-3", reply, status) {
+    if !provoked(cx, ROUTE_3, reply, status) {
         return;
     }
     let content_type = reply.header("content-type").unwrap_or_default();
@@ -158,7 +167,7 @@ pub(super) fn check_bare_text(cx: &Context, reply: &Reply, status: u16, message:
     let wrapped = text.contains(message) && text != message;
     let is_bare =
         !text.trim().is_empty() && reply.json.is_null() && !text.contains("urn:chio:") && !wrapped;
-    cx.check("ROUTE-3", reply)
+    cx.check(ROUTE_3, reply)
         .equal("media type", media_type, "text/plain")
         .that(
             "body",

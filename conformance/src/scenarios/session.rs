@@ -7,40 +7,46 @@ use serde_json::{Value, json};
 use super::steps::{
     Ended, NEVER, UNKNOWN_MCP_SESSION, admin_state, ended_sessions, open_sessions, sorted,
 };
-use crate::harness::{Context, Pair, Reply, Session, Shape, Timing, UNKNOWN_SESSION};
+use crate::harness::{Context, Endpoint, Reply, Session, Shape, Timing, UNKNOWN_SESSION};
+use crate::requirements::ids::*;
 
 scenarios! {
     "session",
-    a_fresh_edge_lists_none: ["SESSION-1", "SESSION-2", "FORMAT-1"],
-    both_views_show_the_same_capabilities: ["SESSION-3", "SESSION-4"],
-    the_auth_context_says_who_opened_it: ["SESSION-5", "FORMAT-1"],
-    ownership_follows_the_streams: ["SESSION-6", "FORMAT-1"],
-    an_unknown_id_is_404: ["SESSION-7"],
-    an_ended_session_stays_as_it_is: ["SESSION-8", "FORMAT-1"],
-    an_ended_session_is_known_after_a_restart: ["SESSION-9"],
-    each_session_is_listed_once: ["SESSION-10", "FORMAT-1"],
-    sessions_opened_at_once_are_each_listed: ["SESSION-10"],
-    the_list_has_no_page_size: ["SESSION-10"],
+    a_fresh_edge_lists_none: [SESSION_1, SESSION_2, FORMAT_1],
+    both_views_show_the_same_capabilities: [SESSION_3, SESSION_4],
+    the_auth_context_says_who_opened_it: [SESSION_5, FORMAT_1],
+    ownership_follows_the_streams: [SESSION_6, FORMAT_1],
+    an_unknown_id_is_404: [SESSION_7],
+    an_ended_session_stays_as_it_is: [SESSION_8, FORMAT_1],
+    an_ended_session_is_known_after_a_restart: [SESSION_9],
+    each_session_is_listed_once: [SESSION_10, FORMAT_1],
+    sessions_opened_at_once_are_each_listed: [SESSION_10],
+    the_list_has_no_page_size: [SESSION_10],
 }
 
 async fn a_fresh_edge_lists_none(cx: &Context) -> Result<()> {
-    let durable = cx.durable().start().await?.ask(Pair::Sessions).await?;
+    let durable = cx
+        .edge_without_authority()
+        .start()
+        .await?
+        .send(Endpoint::Sessions)
+        .await?;
     cx.snapshot("list", &durable);
     let timed = cx
-        .bare()
+        .edge_without_stores()
         .timing(Timing::IdleExpiry, 70_001)
         .timing(Timing::DrainGrace, 7002)
         .timing(Timing::ReaperInterval, 703);
     let bare = timed
         .start()
         .await?
-        .admin(Pair::Sessions)
+        .admin(Endpoint::Sessions)
         .remark("no store, other timings")
         .send()
         .await?;
 
     for (list, timings) in [(durable, [900_000, 5000, 250]), (bare, [70_001, 7002, 703])] {
-        cx.check("SESSION-1", &list)
+        cx.check(SESSION_1, &list)
             .field("/configured", true)
             .field("/activeCount", 0)
             .field("/terminalCount", 0)
@@ -54,7 +60,7 @@ async fn a_fresh_edge_lists_none(cx: &Context) -> Result<()> {
         .into_iter()
         .zip(timings)
         {
-            cx.check("SESSION-2", &list).field(key, millis);
+            cx.check(SESSION_2, &list).field(key, millis);
         }
     }
     Ok(())
@@ -62,21 +68,29 @@ async fn a_fresh_edge_lists_none(cx: &Context) -> Result<()> {
 
 /// The list and the trust read, each with the pointer to this session in it.
 async fn both_views(session: &Session, remark: &str) -> Result<[(Reply, String); 2]> {
-    let list = session.admin(Pair::Sessions).remark(remark).read().await?;
+    let list = session
+        .admin(Endpoint::Sessions)
+        .remark(remark)
+        .set_up()
+        .await?;
     let entry = session.entry_in(&list)?;
     Ok([
         (list, entry),
         (
-            session.admin(Pair::Trust).remark(remark).read().await?,
+            session
+                .admin(Endpoint::Trust)
+                .remark(remark)
+                .set_up()
+                .await?,
             String::new(),
         ),
     ])
 }
 
 async fn both_views_show_the_same_capabilities(cx: &Context) -> Result<()> {
-    let edge = cx.full().start().await?;
+    let edge = cx.edge().start().await?;
     let [ready, closed] = open_sessions(&edge).await?;
-    closed.read(Pair::Shutdown).await?;
+    closed.set_up(Endpoint::Shutdown).await?;
     let keys = |id| {
         [
             (id, Shape::Text),
@@ -96,23 +110,23 @@ async fn both_views_show_the_same_capabilities(cx: &Context) -> Result<()> {
     for (session, state, revoked) in [(ready, "ready", 0), (closed, "closed", 1)] {
         let [(list, entry), (trust, _)] = both_views(&session, state).await?;
         let listed = format!("{entry}/capabilities");
-        cx.check("SESSION-3", &list).rows(&listed, 2);
+        cx.check(SESSION_3, &list).rows(&listed, 2);
         let posted = async {
             let capability = trust.string(&format!("/capabilities/{revoked}/capabilityId"))?;
-            edge.revoke(&capability).read().await?;
+            edge.revoke(&capability).set_up().await?;
             let reread = session
-                .admin(Pair::Trust)
+                .admin(Endpoint::Trust)
                 .remark(format!("{state}, one revoked"))
-                .read()
+                .set_up()
                 .await?;
-            anyhow::Ok([reread, session.read(Pair::RevokeTrust).await?])
+            anyhow::Ok([reread, session.set_up(Endpoint::RevokeTrust).await?])
         };
         let mut views = vec![trust.clone()];
         let later = posted.await.map(|replies| views.extend(replies));
 
         for index in 0..2 {
             let pointer = format!("{listed}/{index}");
-            cx.check("SESSION-3", &list)
+            cx.check(SESSION_3, &list)
                 .keys(&pointer, &keys("id"))
                 .absent(&format!("{pointer}/capabilityId"))
                 .absent(&format!("{pointer}/revoked"));
@@ -122,7 +136,7 @@ async fn both_views_show_the_same_capabilities(cx: &Context) -> Result<()> {
                 .zip([Some(false), Some(index == revoked), None])
             {
                 let check = cx
-                    .check("SESSION-4", view)
+                    .check(SESSION_4, view)
                     .keys(&pointer, &keys("capabilityId"))
                     .absent(&format!("{pointer}/id"));
                 match flag {
@@ -139,7 +153,7 @@ async fn both_views_show_the_same_capabilities(cx: &Context) -> Result<()> {
             list.label
         );
         for view in &views {
-            cx.check("SESSION-4", view).equal(
+            cx.check(SESSION_4, view).equal(
                 "ids and keys, against the list's",
                 triples(view, "/capabilities", "capabilityId"),
                 &expected,
@@ -150,7 +164,7 @@ async fn both_views_show_the_same_capabilities(cx: &Context) -> Result<()> {
 }
 
 async fn the_auth_context_says_who_opened_it(cx: &Context) -> Result<()> {
-    let edge = cx.full().start().await?;
+    let edge = cx.edge().start().await?;
     for (name, origin) in [
         ("with_an_origin", Some("http://localhost:3000")),
         ("without_an_origin", None),
@@ -163,13 +177,13 @@ async fn the_auth_context_says_who_opened_it(cx: &Context) -> Result<()> {
         cx.snapshot(name, &session.trust_at_rest().await?);
 
         let mut views = Vec::from(both_views(&session, "ready").await?);
-        views.push((session.read(Pair::RevokeTrust).await?, String::new()));
-        session.read(Pair::Shutdown).await?;
+        views.push((session.set_up(Endpoint::RevokeTrust).await?, String::new()));
+        session.set_up(Endpoint::Shutdown).await?;
         views.extend(both_views(&session, "closed").await?);
         for (reply, entry) in views {
             let at = |key: &str| format!("{entry}/authContext/{key}");
             let check = cx
-                .check("SESSION-5", &reply)
+                .check(SESSION_5, &reply)
                 .shape(&at("transport"), Shape::Text)
                 .field(&at("method/kind"), "static_bearer")
                 .shape(&at("method/token_fingerprint"), Shape::Text)
@@ -205,13 +219,13 @@ async fn check_streams(
         trust.at("/ownership/requestStreamActive") == request
             && trust.at("/ownership/notificationStreamAttached") == notification
     };
-    session.admin(Pair::Trust).poll(settled).await?;
+    session.admin(Endpoint::Trust).poll(settled).await?;
     let views = both_views(session, when).await?;
     for (reply, entry) in &views {
         session
             .edge()
             .cx()
-            .check("SESSION-6", reply)
+            .check(SESSION_6, reply)
             .field(&format!("{entry}/ownership/requestStreamActive"), request)
             .field(
                 &format!("{entry}/ownership/notificationStreamAttached"),
@@ -223,7 +237,7 @@ async fn check_streams(
 }
 
 async fn ownership_follows_the_streams(cx: &Context) -> Result<()> {
-    let edge = cx.full().timing(Timing::DrainGrace, NEVER).start().await?;
+    let edge = cx.edge().timing(Timing::DrainGrace, NEVER).start().await?;
     let [session, bystander] = open_sessions(&edge).await?;
     check_streams(&session, "at rest", false, false).await?;
 
@@ -247,24 +261,24 @@ async fn ownership_follows_the_streams(cx: &Context) -> Result<()> {
     drop(call);
 
     let mut views = Vec::from(both_views(&session, "ready").await?);
-    for pair in [Pair::RevokeTrust, Pair::Drain, Pair::Shutdown] {
-        views.push((session.read(pair).await?, String::new()));
+    for endpoint in [Endpoint::RevokeTrust, Endpoint::Drain, Endpoint::Shutdown] {
+        views.push((session.set_up(endpoint).await?, String::new()));
     }
     views.extend(both_views(&session, "closed").await?);
     for (reply, entry) in views {
-        cx.check("SESSION-6", &reply)
+        cx.check(SESSION_6, &reply)
             .keys(&format!("{entry}/ownership"), &OWNERSHIP);
     }
     Ok(())
 }
 
 async fn an_unknown_id_is_404(cx: &Context) -> Result<()> {
-    let edge = cx.full().start().await?;
-    for pair in Pair::PER_SESSION {
-        cx.check("SESSION-7", &edge.ask(pair).await?)
+    let edge = cx.edge().start().await?;
+    for endpoint in Endpoint::PER_SESSION {
+        cx.check(SESSION_7, &edge.send(endpoint).await?)
             .status(404)
             .text(UNKNOWN_MCP_SESSION)
-            .snapshot(pair.name());
+            .snapshot(endpoint.name());
     }
     let session = edge.open_session().await?;
     let before = admin_state(&edge).await?;
@@ -275,14 +289,14 @@ async fn an_unknown_id_is_404(cx: &Context) -> Result<()> {
         id.get(..id.len().saturating_sub(1)).unwrap_or("x"),
         &format!("{id}0"),
     ] {
-        for pair in Pair::PER_SESSION {
+        for endpoint in Endpoint::PER_SESSION {
             let reply = edge
-                .admin_for(pair, unknown)
+                .admin_for(endpoint, unknown)
                 .remark("beside a live session")
                 .send()
                 .await?;
             let after = admin_state(&edge).await?;
-            cx.check("SESSION-7", &reply)
+            cx.check(SESSION_7, &reply)
                 .status(404)
                 .text(UNKNOWN_MCP_SESSION)
                 .equal("the state afterwards", after, &before);
@@ -294,23 +308,25 @@ async fn an_unknown_id_is_404(cx: &Context) -> Result<()> {
 async fn an_ended_session_stays_as_it_is(cx: &Context) -> Result<()> {
     for ended in ended_sessions(cx).await? {
         let session = &ended.session;
-        for pair in Pair::PER_SESSION {
-            let reply = session.admin(pair).remark(ended.how).send().await?;
-            let list = session.read(Pair::Sessions).await?;
+        for endpoint in Endpoint::PER_SESSION {
+            let reply = session.admin(endpoint).remark(ended.how).send().await?;
+            let list = session.set_up(Endpoint::Sessions).await?;
             let tombstone = list
                 .rows("/terminalSessions")
                 .iter()
                 .find(|row| row["sessionId"] == session.id());
             let state = tombstone.map(|row| &row["lifecycle"]["state"]);
-            cx.check("SESSION-8", &reply)
+            cx.check(SESSION_8, &reply)
                 .field("/lifecycle/state", ended.state)
                 .equal("its tombstone's state afterwards", state, ended.state);
-            if pair == Pair::Trust || ended.how == "deleted" {
-                cx.snapshot(&format!("{}_{}", ended.how, pair.name()), &reply);
+            if endpoint == Endpoint::Trust || ended.how == "deleted" {
+                cx.snapshot(&format!("{}_{}", ended.how, endpoint.name()), &reply);
             }
         }
-        let again = session.admin(Pair::Trust).remark("after all four routes");
-        cx.check("SESSION-8", &again.send().await?)
+        let again = session
+            .admin(Endpoint::Trust)
+            .remark("after all four routes");
+        cx.check(SESSION_8, &again.send().await?)
             .field("/lifecycle/state", ended.state);
     }
     Ok(())
@@ -329,39 +345,40 @@ async fn an_ended_session_is_known_after_a_restart(cx: &Context) -> Result<()> {
             let trust = ended
                 .session
                 .on(&edge)
-                .admin(Pair::Trust)
+                .admin(Endpoint::Trust)
                 .remark(&remark)
                 .send()
                 .await?;
-            cx.check("SESSION-9", &trust)
+            cx.check(SESSION_9, &trust)
                 .field("/lifecycle/state", ended.state)
                 .rows("/capabilities", 2);
-            let list = edge.admin(Pair::Sessions).remark(remark).read().await?;
+            let list = edge
+                .admin(Endpoint::Sessions)
+                .remark(remark)
+                .set_up()
+                .await?;
             let is_listed = list
                 .column("/terminalSessions", "sessionId")
                 .contains(&ended.session.id().into());
-            cx.check("SESSION-9", &list).equal(
-                "whether terminalSessions holds it",
-                is_listed,
-                true,
-            );
+            cx.check(SESSION_9, &list)
+                .equal("whether terminalSessions holds it", is_listed, true);
         }
     }
     Ok(())
 }
 
 async fn each_session_is_listed_once(cx: &Context) -> Result<()> {
-    let edge = cx.full().timing(Timing::DrainGrace, NEVER).start().await?;
+    let edge = cx.edge().timing(Timing::DrainGrace, NEVER).start().await?;
     let [ready, used, draining, deleted, closed] = open_sessions(&edge).await?;
     used.use_tool("echo").await?;
-    draining.read(Pair::Drain).await?;
+    draining.set_up(Endpoint::Drain).await?;
     deleted.delete().await?.require(204)?;
-    closed.read(Pair::Shutdown).await?;
+    closed.set_up(Endpoint::Shutdown).await?;
     for session in [&ready, &used, &draining] {
         session.trust_at_rest().await?;
     }
 
-    let list = edge.ask(Pair::Sessions).await?;
+    let list = edge.send(Endpoint::Sessions).await?;
     let keys = [
         ("sessionId", Shape::Text),
         ("authContext", Shape::Object),
@@ -374,11 +391,11 @@ async fn each_session_is_listed_once(cx: &Context) -> Result<()> {
         ("/activeSessions", "/activeCount"),
         ("/terminalSessions", "/terminalCount"),
     ] {
-        cx.check("SESSION-10", &list)
+        cx.check(SESSION_10, &list)
             .shape(rows, Shape::List)
             .field(count, list.rows(rows).len());
         for index in 0..list.rows(rows).len() {
-            cx.check("SESSION-10", &list)
+            cx.check(SESSION_10, &list)
                 .keys(&format!("{rows}/{index}"), &keys);
         }
         listed.extend(list.column(rows, "sessionId"));
@@ -387,7 +404,7 @@ async fn each_session_is_listed_once(cx: &Context) -> Result<()> {
     let times_listed = opened
         .each_ref()
         .map(|id| listed.iter().filter(|each| *each == id).count());
-    cx.check("SESSION-10", &list)
+    cx.check(SESSION_10, &list)
         .equal(
             "how often the ready, used, draining, deleted and closed session are listed",
             times_listed,
@@ -399,11 +416,11 @@ async fn each_session_is_listed_once(cx: &Context) -> Result<()> {
 }
 
 async fn sessions_opened_at_once_are_each_listed(cx: &Context) -> Result<()> {
-    let edge = cx.bare().start().await?;
+    let edge = cx.edge_without_stores().start().await?;
     let sessions = try_join_all((0..8).map(|_| edge.open_session())).await?;
     let opened = sorted(sessions.iter().map(|session| json!(session.id())));
-    let list = edge.ask(Pair::Sessions).await?;
-    cx.check("SESSION-10", &list)
+    let list = edge.send(Endpoint::Sessions).await?;
+    cx.check(SESSION_10, &list)
         .field("/activeCount", opened.len())
         .that(
             "activeSessions",
@@ -417,28 +434,28 @@ async fn sessions_opened_at_once_are_each_listed(cx: &Context) -> Result<()> {
 /// More sessions than the other lists put on a page.
 async fn the_list_has_no_page_size(cx: &Context) -> Result<()> {
     const SESSIONS: usize = 51;
-    let edge = cx.bare().start().await?;
+    let edge = cx.edge_without_stores().start().await?;
     let mut sessions = Vec::new();
     for _ in 0..SESSIONS {
         sessions.push(edge.mcp_client().initialize().await?);
     }
     let list = edge
-        .admin(Pair::Sessions)
+        .admin(Endpoint::Sessions)
         .remark("51 are open")
         .send()
         .await?;
-    cx.check("SESSION-10", &list)
+    cx.check(SESSION_10, &list)
         .rows("/activeSessions", SESSIONS)
         .field("/activeCount", SESSIONS);
     for session in &sessions {
-        session.read(Pair::Shutdown).await?;
+        session.set_up(Endpoint::Shutdown).await?;
     }
     let list = edge
-        .admin(Pair::Sessions)
+        .admin(Endpoint::Sessions)
         .remark("51 are shut down")
         .send()
         .await?;
-    cx.check("SESSION-10", &list)
+    cx.check(SESSION_10, &list)
         .rows("/terminalSessions", SESSIONS)
         .field("/terminalCount", SESSIONS);
     Ok(())

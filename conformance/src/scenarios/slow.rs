@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use crate::harness::Context;
+use crate::requirements::ids::*;
 
 scenarios! {
     "slow",
-    an_endless_call_holds_the_edge_for_25_seconds: ["SLOW-1"],
+    an_endless_call_holds_the_edge_for_25_seconds: [SLOW_1],
 }
 
 const HOLD: Duration = Duration::from_secs(25);
@@ -16,7 +17,7 @@ const HOLD: Duration = Duration::from_secs(25);
 const TOLERANCE: Duration = Duration::from_millis(100);
 
 async fn an_endless_call_holds_the_edge_for_25_seconds(cx: &Context) -> Result<()> {
-    let edge = cx.durable().start().await?;
+    let edge = cx.edge_without_authority().start().await?;
     let _call = edge.open_session().await?.start_waiting_call().await?;
 
     let signalled = Instant::now();
@@ -29,14 +30,14 @@ async fn an_endless_call_holds_the_edge_for_25_seconds(cx: &Context) -> Result<(
 
     let subject = "SIGTERM during a call that never ends";
     cx.claim(
-        "SLOW-1",
+        SLOW_1,
         subject,
         held + TOLERANCE >= HOLD,
         "no exit for 25 s",
         &format!("an exit after {held:.1?}"),
     );
     cx.claim(
-        "SLOW-1",
+        SLOW_1,
         subject,
         exited,
         "an exit before 35 s",

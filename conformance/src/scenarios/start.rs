@@ -5,28 +5,29 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::steps::{must_start, passes_the_gate};
-use crate::harness::{Context, Edge, Ending, Launch, Pair, Store};
+use crate::harness::{Context, Edge, Ending, Endpoint, Launch, Store};
+use crate::requirements::ids::*;
 
 scenarios! {
     "start",
-    the_ready_line_names_the_bound_port: ["START-1"],
-    each_token_opens_only_its_own_side: ["START-2"],
-    a_lone_auth_token_is_the_admin_token_too: ["START-3"],
-    no_token_stops_the_start: ["START-4"],
-    a_malformed_token_stops_the_start: ["START-5"],
-    a_variable_stands_in_for_the_admin_token: ["START-6"],
-    help_keeps_the_admin_token_secret: ["START-7"],
-    the_session_store_excludes_other_revocation_and_budget_stores: ["START-8"],
-    sigterm_lets_a_call_finish: ["START-9"],
-    a_variable_stands_in_for_the_auth_token: ["START-10"],
+    the_ready_line_names_the_bound_port: [START_1],
+    each_token_opens_only_its_own_side: [START_2],
+    a_lone_auth_token_is_the_admin_token_too: [START_3],
+    no_token_stops_the_start: [START_4],
+    a_malformed_token_stops_the_start: [START_5],
+    a_variable_stands_in_for_the_admin_token: [START_6],
+    help_keeps_the_admin_token_secret: [START_7],
+    the_session_store_excludes_other_revocation_and_budget_stores: [START_8],
+    sigterm_lets_a_call_finish: [START_9],
+    a_variable_stands_in_for_the_auth_token: [START_10],
 }
 
 async fn the_ready_line_names_the_bound_port(cx: &Context) -> Result<()> {
-    let edge = match cx.bare().start().await {
+    let edge = match cx.edge_without_stores().start().await {
         Err(error) if error.is_about_the_ready_line() => {
             let expected = "remote MCP edge listening on http://127.0.0.1:PORT/mcp";
             cx.claim(
-                "START-1",
+                START_1,
                 "the ready line",
                 false,
                 expected,
@@ -37,18 +38,18 @@ async fn the_ready_line_names_the_bound_port(cx: &Context) -> Result<()> {
         other => other?,
     };
     cx.claim(
-        "START-1",
+        START_1,
         "the port in the ready line",
         edge.listened_at_once(),
         "open at once",
         "open only later",
     );
     let reply = edge
-        .admin(Pair::Health)
+        .admin(Endpoint::Health)
         .remark("at once, to the port in the ready line")
         .send()
         .await?;
-    cx.check("START-1", &reply)
+    cx.check(START_1, &reply)
         .status_that("an answer from an edge that is ready", |status| {
             status != 503
         });
@@ -57,14 +58,19 @@ async fn the_ready_line_names_the_bound_port(cx: &Context) -> Result<()> {
 
 /// Claims that `token` opens every pair, or none.
 async fn check_admin_side(
-    id: &str,
+    id: Id,
     edge: &Edge,
     whose: &str,
     token: &str,
     opens: bool,
 ) -> Result<()> {
-    for pair in Pair::ALL {
-        let reply = edge.admin(pair).bearer(token).remark(whose).send().await?;
+    for endpoint in Endpoint::ALL {
+        let reply = edge
+            .admin(endpoint)
+            .bearer(token)
+            .remark(whose)
+            .send()
+            .await?;
         let check = edge.cx().check(id, &reply);
         if opens {
             check.status_that("neither 401 nor 403", passes_the_gate);
@@ -75,7 +81,7 @@ async fn check_admin_side(
     Ok(())
 }
 
-async fn check_mcp_side(id: &str, edge: &Edge, token: &str, status: u16) -> Result<()> {
+async fn check_mcp_side(id: Id, edge: &Edge, token: &str, status: u16) -> Result<()> {
     let reply = edge
         .mcp_client()
         .with_token(token)
@@ -86,31 +92,31 @@ async fn check_mcp_side(id: &str, edge: &Edge, token: &str, status: u16) -> Resu
 }
 
 async fn each_token_opens_only_its_own_side(cx: &Context) -> Result<()> {
-    let edge = cx.bare().start().await?;
-    check_admin_side("START-2", &edge, "the admin token", cx.admin_token(), true).await?;
-    check_admin_side("START-2", &edge, "the MCP token", cx.mcp_token(), false).await?;
-    check_mcp_side("START-2", &edge, cx.mcp_token(), 200).await?;
+    let edge = cx.edge_without_stores().start().await?;
+    check_admin_side(START_2, &edge, "the admin token", cx.admin_token(), true).await?;
+    check_admin_side(START_2, &edge, "the MCP token", cx.mcp_token(), false).await?;
+    check_mcp_side(START_2, &edge, cx.mcp_token(), 200).await?;
     let refused = edge
         .mcp_client()
         .with_token(cx.admin_token())
         .send_initialize()
         .await?;
-    cx.check("START-2", &refused)
+    cx.check(START_2, &refused)
         .status(401)
         .snapshot_status("admin_token_on_mcp");
 
     let intruder = edge.open_session().await?.with_token(cx.admin_token());
-    cx.check("START-2", &intruder.echo("hi").await?).status(401);
-    cx.check("START-2", &intruder.delete().await?).status(401);
+    cx.check(START_2, &intruder.echo("hi").await?).status(401);
+    cx.check(START_2, &intruder.delete().await?).status(401);
     Ok(())
 }
 
 async fn a_lone_auth_token_is_the_admin_token_too(cx: &Context) -> Result<()> {
-    let launch = cx.bare().without("--admin-token");
-    if let Some(edge) = must_start(cx, "START-3", "--auth-token alone", &launch).await? {
-        check_admin_side("START-3", &edge, "the MCP token", cx.mcp_token(), true).await?;
-        check_admin_side("START-3", &edge, "another token", "wrong", false).await?;
-        check_mcp_side("START-3", &edge, cx.mcp_token(), 200).await?;
+    let launch = cx.edge_without_stores().without("--admin-token");
+    if let Some(edge) = must_start(cx, START_3, "--auth-token alone", &launch).await? {
+        check_admin_side(START_3, &edge, "the MCP token", cx.mcp_token(), true).await?;
+        check_admin_side(START_3, &edge, "another token", "wrong", false).await?;
+        check_mcp_side(START_3, &edge, cx.mcp_token(), 200).await?;
     }
     Ok(())
 }
@@ -118,7 +124,7 @@ async fn a_lone_auth_token_is_the_admin_token_too(cx: &Context) -> Result<()> {
 /// Claims that a launch ends by itself, unready and in failure, with `message` in its output.
 pub(super) async fn check_refusal(
     cx: &Context,
-    id: &str,
+    id: Id,
     subject: &str,
     launch: &Launch,
     message: &str,
@@ -158,14 +164,14 @@ pub(super) async fn check_refusal(
 }
 
 async fn no_token_stops_the_start(cx: &Context) -> Result<()> {
-    let working = cx.bare();
+    let working = cx.edge_without_stores();
     working.start().await?.stop().await?;
     let launch = working.without("--admin-token").without("--auth-token");
-    check_refusal(cx, "START-4", "neither token", &launch, "").await
+    check_refusal(cx, START_4, "neither token", &launch, "").await
 }
 
 async fn a_malformed_token_stops_the_start(cx: &Context) -> Result<()> {
-    let working = cx.bare();
+    let working = cx.edge_without_stores();
     working.start().await?.stop().await?;
     let tokens = [
         "",
@@ -185,12 +191,12 @@ async fn a_malformed_token_stops_the_start(cx: &Context) -> Result<()> {
     ] {
         for token in tokens {
             let launch = working.clone().flag(flag, token);
-            check_refusal(cx, "START-5", &format!("{flag} {token:?}"), &launch, flag).await?;
+            check_refusal(cx, START_5, &format!("{flag} {token:?}"), &launch, flag).await?;
         }
         let launch = working.clone().without(flag).env(variable, "token ");
         check_refusal(
             cx,
-            "START-5",
+            START_5,
             &format!("{variable}=\"token \""),
             &launch,
             flag,
@@ -203,7 +209,7 @@ async fn a_malformed_token_stops_the_start(cx: &Context) -> Result<()> {
         .env("CHIO_ADMIN_TOKEN", "");
     check_refusal(
         cx,
-        "START-5",
+        START_5,
         "CHIO_ADMIN_TOKEN=\"\"",
         &empty,
         "--admin-token",
@@ -214,7 +220,7 @@ async fn a_malformed_token_stops_the_start(cx: &Context) -> Result<()> {
         .flag("--auth-token", "token ");
     check_refusal(
         cx,
-        "START-5",
+        START_5,
         "--auth-token \"token \" alone",
         &alone,
         "--auth-token",
@@ -224,36 +230,36 @@ async fn a_malformed_token_stops_the_start(cx: &Context) -> Result<()> {
 
 async fn a_variable_stands_in_for_the_admin_token(cx: &Context) -> Result<()> {
     let launch = cx
-        .bare()
+        .edge_without_stores()
         .without("--admin-token")
         .env("CHIO_ADMIN_TOKEN", cx.admin_token());
-    if let Some(edge) = must_start(cx, "START-6", "CHIO_ADMIN_TOKEN", &launch).await? {
+    if let Some(edge) = must_start(cx, START_6, "CHIO_ADMIN_TOKEN", &launch).await? {
         check_admin_side(
-            "START-6",
+            START_6,
             &edge,
             "the token in CHIO_ADMIN_TOKEN",
             cx.admin_token(),
             true,
         )
         .await?;
-        check_admin_side("START-6", &edge, "the MCP token", cx.mcp_token(), false).await?;
+        check_admin_side(START_6, &edge, "the MCP token", cx.mcp_token(), false).await?;
     }
     Ok(())
 }
 
 async fn a_variable_stands_in_for_the_auth_token(cx: &Context) -> Result<()> {
     let launch = cx
-        .bare()
+        .edge_without_stores()
         .without("--auth-token")
         .env("CHIO_AUTH_TOKEN", cx.mcp_token());
-    if let Some(edge) = must_start(cx, "START-10", "CHIO_AUTH_TOKEN", &launch).await? {
-        check_mcp_side("START-10", &edge, cx.mcp_token(), 200).await?;
-        check_mcp_side("START-10", &edge, "wrong", 401).await?;
+    if let Some(edge) = must_start(cx, START_10, "CHIO_AUTH_TOKEN", &launch).await? {
+        check_mcp_side(START_10, &edge, cx.mcp_token(), 200).await?;
+        check_mcp_side(START_10, &edge, "wrong", 401).await?;
     }
     let alone = launch.without("--admin-token");
-    if let Some(edge) = must_start(cx, "START-10", "CHIO_AUTH_TOKEN alone", &alone).await? {
+    if let Some(edge) = must_start(cx, START_10, "CHIO_AUTH_TOKEN alone", &alone).await? {
         check_admin_side(
-            "START-10",
+            START_10,
             &edge,
             "the token in CHIO_AUTH_TOKEN",
             cx.mcp_token(),
@@ -266,7 +272,7 @@ async fn a_variable_stands_in_for_the_auth_token(cx: &Context) -> Result<()> {
 
 async fn help_keeps_the_admin_token_secret(cx: &Context) -> Result<()> {
     let help = cx
-        .bare()
+        .edge_without_stores()
         .env("CHIO_ADMIN_TOKEN", cx.admin_token())
         .help()
         .await?;
@@ -275,7 +281,7 @@ async fn help_keeps_the_admin_token_secret(cx: &Context) -> Result<()> {
         .lines()
         .find(|line| line.contains(cx.admin_token()));
     cx.claim(
-        "START-7",
+        START_7,
         "--help",
         leak.is_none(),
         "no token in the text",
@@ -292,28 +298,30 @@ async fn help_keeps_the_admin_token_secret(cx: &Context) -> Result<()> {
 
 async fn the_session_store_excludes_other_revocation_and_budget_stores(cx: &Context) -> Result<()> {
     const MESSAGE: &str = "the durable admission authority owns revocation and budget state";
-    cx.durable().start().await?.stop().await?;
+    cx.edge_without_authority().start().await?.stop().await?;
     for (subject, launch) in [
         (
             "--session-db with --revocation-db",
-            cx.durable().store(Store::Revocations),
+            cx.edge_without_authority().store(Store::Revocations),
         ),
         (
             "--session-db with --budget-db",
-            cx.durable().store(Store::Budgets),
+            cx.edge_without_authority().store(Store::Budgets),
         ),
         (
             "--session-db with both",
-            cx.durable().store(Store::Revocations).store(Store::Budgets),
+            cx.edge_without_authority()
+                .store(Store::Revocations)
+                .store(Store::Budgets),
         ),
     ] {
-        check_refusal(cx, "START-8", subject, &launch, MESSAGE).await?;
+        check_refusal(cx, START_8, subject, &launch, MESSAGE).await?;
     }
     Ok(())
 }
 
 async fn sigterm_lets_a_call_finish(cx: &Context) -> Result<()> {
-    let edge = cx.durable().start().await?;
+    let edge = cx.edge_without_authority().start().await?;
     let call = edge.open_session().await?.start_waiting_call().await?;
 
     edge.terminate();
@@ -322,7 +330,7 @@ async fn sigterm_lets_a_call_finish(cx: &Context) -> Result<()> {
         format!("it left at once ({status})")
     });
     cx.claim(
-        "START-9",
+        START_9,
         "SIGTERM during a call",
         early.is_none(),
         "the edge waits for the call",
@@ -333,10 +341,10 @@ async fn sigterm_lets_a_call_finish(cx: &Context) -> Result<()> {
     let deadline = cx.scaled(Duration::from_secs(10));
     match tokio::time::timeout(deadline, call).await {
         Ok(reply) => {
-            cx.check("START-9", &reply??).tool_success();
+            cx.check(START_9, &reply??).tool_success();
         }
         Err(_) => cx.claim(
-            "START-9",
+            START_9,
             "the call in flight",
             false,
             "an answer",
@@ -345,7 +353,7 @@ async fn sigterm_lets_a_call_finish(cx: &Context) -> Result<()> {
     }
     let exited = edge.exit_within(deadline).await.is_some();
     cx.claim(
-        "START-9",
+        START_9,
         "SIGTERM, once the call has ended",
         exited,
         "the edge exits",

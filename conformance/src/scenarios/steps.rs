@@ -6,8 +6,10 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Context, Edge, Launch, Pair, Reply, Session, StartError, Store, Timing, now_millis, wait_until,
+    Context, Edge, Endpoint, Launch, Reply, Session, StartError, Store, Timing, now_millis,
+    wait_until,
 };
+use crate::requirements::Id;
 
 /// As a timing, longer than any scenario.
 pub const NEVER: u64 = 3_600_000;
@@ -42,7 +44,7 @@ pub async fn let_pass(millis: u64) {
 /// Starts an edge where starting is itself the claim. `None` means that the claim has failed.
 pub async fn must_start(
     cx: &Context,
-    id: &str,
+    id: Id,
     subject: &str,
     launch: &Launch,
 ) -> Result<Option<Edge>> {
@@ -50,7 +52,7 @@ pub async fn must_start(
         Ok(edge) => Ok(Some(edge)),
         Err(error @ StartError::Exited { .. }) => {
             // Only an edge that starts on other flags is at fault for these.
-            cx.bare().start().await?;
+            cx.edge_without_stores().start().await?;
             cx.claim(id, subject, false, "the ready line", &error.to_string());
             Ok(None)
         }
@@ -59,7 +61,7 @@ pub async fn must_start(
 }
 
 /// Whether a request got the status that a claim takes for granted. If not, `id` is blocked.
-pub fn provoked(cx: &Context, id: &str, reply: &Reply, status: u16) -> bool {
+pub fn provoked(cx: &Context, id: Id, reply: &Reply, status: u16) -> bool {
     if !reply.is(status) {
         cx.block(
             id,
@@ -80,8 +82,8 @@ pub fn is_bad_input(status: u16) -> bool {
 
 /// All that an admin write can change, as the reads show it.
 pub async fn admin_state(edge: &Edge) -> Result<Value> {
-    let authority = edge.read(Pair::Authority).await?;
-    let listed = edge.read(Pair::Sessions).await?;
+    let authority = edge.set_up(Endpoint::Authority).await?;
+    let listed = edge.set_up(Endpoint::Sessions).await?;
     let sessions = listed
         .rows("/activeSessions")
         .iter()
@@ -89,7 +91,7 @@ pub async fn admin_state(edge: &Edge) -> Result<Value> {
     let states =
         sessions.map(|session| json!([session["sessionId"], session["lifecycle"]["state"]]));
     let revoked = edge
-        .read(Pair::Revocations)
+        .set_up(Endpoint::Revocations)
         .await?
         .column("/revocations", "capabilityId");
     Ok(json!({
@@ -131,13 +133,13 @@ impl Ended {
 /// One session for each way to end. Idling out takes an edge of its own, on which no other session
 /// could be relied on to stay.
 pub async fn ended_sessions(cx: &Context) -> Result<Vec<Ended>> {
-    let impatient = cx.full().timing(Timing::IdleExpiry, 200).start().await?;
+    let impatient = cx.edge().timing(Timing::IdleExpiry, 200).start().await?;
     let idle = impatient.mcp_client().initialize().await?;
-    let edge = cx.full().timing(Timing::DrainGrace, 20).start().await?;
+    let edge = cx.edge().timing(Timing::DrainGrace, 20).start().await?;
     let [drained, deleted, closed] = open_sessions(&edge).await?;
-    drained.read(Pair::Drain).await?;
+    drained.set_up(Endpoint::Drain).await?;
     deleted.delete().await?.answered()?;
-    closed.read(Pair::Shutdown).await?;
+    closed.set_up(Endpoint::Shutdown).await?;
 
     let mut ended = Vec::new();
     for (session, how, state) in [
@@ -151,10 +153,10 @@ pub async fn ended_sessions(cx: &Context) -> Result<Vec<Ended>> {
             list.string(&format!("{entry}/lifecycle/state")).ok()
         };
         let list = session
-            .admin(Pair::Sessions)
+            .admin(Endpoint::Sessions)
             .poll(|list| state_in(list).as_deref() == Some(state))
             .await?
-            .ok()?;
+            .require(200)?;
         let found = state_in(&list).unwrap_or("not listed".to_owned());
         ensure!(
             found == state,

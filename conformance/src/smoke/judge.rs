@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::client::{Answer, Client, TOKEN_VARIABLE};
 use crate::formats::prometheus;
-use crate::harness::Pair;
+use crate::harness::Endpoint;
 
 const HEALTH_SECTIONS: [&str; 8] = [
     "server",
@@ -75,7 +75,7 @@ impl Judge<'_> {
     }
 
     /// A page of a list that was read with `limit=1`.
-    pub fn one_row(&self, pair: Pair) -> Result<()> {
+    pub fn one_row(&self, pair: Endpoint) -> Result<()> {
         let at_most_one = |rows: &Value| rows.as_array().is_some_and(|rows| rows.len() <= 1);
         self.field("LIMIT-4", pair.rows(), "one row or none", at_most_one)?;
         self.count("LIMIT-4", "/count", pair.rows())

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 pub use client::{Address, Client, Token};
 
-use crate::harness::{Pair, UNKNOWN_SESSION};
+use crate::harness::{Endpoint, UNKNOWN_SESSION};
 use client::{Answer, Bearer, Read};
 use judge::{Judge, listed_sessions};
 
@@ -16,11 +16,11 @@ use judge::{Judge, listed_sessions};
 const ATTEMPTS: usize = 3;
 
 /// Each list, and the key under `stores` in health that says whether it has a store.
-const LISTS: [(Pair, &str); 4] = [
-    (Pair::ToolReceipts, "receiptsConfigured"),
-    (Pair::ChildReceipts, "receiptsConfigured"),
-    (Pair::Budgets, "budgetsConfigured"),
-    (Pair::Revocations, "revocationsConfigured"),
+const LISTS: [(Endpoint, &str); 4] = [
+    (Endpoint::ToolReceipts, "receiptsConfigured"),
+    (Endpoint::ChildReceipts, "receiptsConfigured"),
+    (Endpoint::Budgets, "budgetsConfigured"),
+    (Endpoint::Revocations, "revocationsConfigured"),
 ];
 
 struct Refusal {
@@ -79,7 +79,7 @@ struct Smoke<'a, F> {
 
 /// Reports each line as it is known. An error means that the edge never answered.
 pub async fn check(client: &Client, report: impl FnMut(Line)) -> Result<()> {
-    let health = client.get(&read(Pair::Health)).await;
+    let health = client.get(&read(Endpoint::Health)).await;
     let base = client.shown(client.address().base());
     let health = health.with_context(|| format!("no answer from {base}"))?;
     let mut smoke = Smoke { client, report };
@@ -91,8 +91,8 @@ pub async fn check(client: &Client, report: impl FnMut(Line)) -> Result<()> {
     Ok(())
 }
 
-fn read(pair: Pair) -> Read {
-    let query = if Pair::LISTS.contains(&pair) {
+fn read(pair: Endpoint) -> Read {
+    let query = if Endpoint::LISTS.contains(&pair) {
         "?limit=1"
     } else {
         ""
@@ -103,7 +103,7 @@ fn read(pair: Pair) -> Read {
     }
 }
 
-fn subject(pair: Pair) -> String {
+fn subject(pair: Endpoint) -> String {
     format!("GET {}", pair.path("{id}"))
 }
 
@@ -122,7 +122,7 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
     async fn all(&mut self, health: &Answer) -> Result<()> {
         let judged = self.judge(health).health();
         let is_healthy = judged.is_ok();
-        self.note(&subject(Pair::Health), judged);
+        self.note(&subject(Endpoint::Health), judged);
         let is_past_the_gate = match health.status {
             200 => health.json.is_object(),
             status => matches!(status, 409 | 500),
@@ -132,8 +132,8 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
             return Ok(());
         }
         let sessions = self.sessions().await?;
-        let metrics = self.get(&read(Pair::Metrics)).await?;
-        self.note(&subject(Pair::Metrics), self.judge(&metrics).metrics());
+        let metrics = self.get(&read(Endpoint::Metrics)).await?;
+        self.note(&subject(Endpoint::Metrics), self.judge(&metrics).metrics());
         if is_healthy {
             self.control_token(&health.json);
             self.authority().await?;
@@ -156,14 +156,14 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
     }
 
     async fn sessions(&mut self) -> Result<Answer> {
-        let mut list = self.get(&read(Pair::Sessions)).await?;
+        let mut list = self.get(&read(Endpoint::Sessions)).await?;
         for _ in 1..ATTEMPTS {
             // A session may have ended while the two lists were drawn up.
             if list.status == 200 && self.judge(&list).sessions().is_err() {
-                list = self.get(&read(Pair::Sessions)).await?;
+                list = self.get(&read(Endpoint::Sessions)).await?;
             }
         }
-        self.note(&subject(Pair::Sessions), self.judge(&list).sessions());
+        self.note(&subject(Endpoint::Sessions), self.judge(&list).sessions());
         Ok(list)
     }
 
@@ -171,15 +171,15 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
         let mut judged = Ok(());
         // A rotation may come between the two reads.
         for _ in 0..ATTEMPTS {
-            let authority = self.get(&read(Pair::Authority)).await?;
-            let health = self.get(&read(Pair::Health)).await?;
+            let authority = self.get(&read(Endpoint::Authority)).await?;
+            let health = self.get(&read(Endpoint::Health)).await?;
             judged = self.judge(&authority).authority();
             if judged.is_err() || health.json["authority"] == authority.json {
                 break;
             }
             judged = Err(anyhow!("health reports another authority (HEALTH-12)"));
         }
-        self.note(&subject(Pair::Authority), judged);
+        self.note(&subject(Endpoint::Authority), judged);
         Ok(())
     }
 
@@ -197,7 +197,7 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
     }
 
     async fn trust(&mut self, health: &Value, sessions: &Answer) -> Result<()> {
-        let unknown = self.get(&read(Pair::Trust)).await?;
+        let unknown = self.get(&read(Endpoint::Trust)).await?;
         let refusal = (self.judge(&unknown)).refusal("SESSION-7", 404, "unknown MCP session");
         self.note("an unknown session is a 404", refusal);
 
@@ -206,7 +206,7 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
         for id in ids.take(ATTEMPTS) {
             // The id is the edge's own text, and must stay one segment of the path.
             let id: String = url::form_urlencoded::byte_serialize(id.as_bytes()).collect();
-            let path = Pair::Trust.path(&id);
+            let path = Endpoint::Trust.path(&id);
             let trust = self
                 .get(&Read {
                     path,
@@ -222,20 +222,23 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
             };
             break;
         }
-        self.note(&subject(Pair::Trust), checked);
+        self.note(&subject(Endpoint::Trust), checked);
         Ok(())
     }
 
     /// A tombstone may be purged at any moment.
     async fn still_lists(&self, id: &str) -> Result<bool> {
-        let list = self.get(&read(Pair::Sessions)).await?;
+        let list = self.get(&read(Endpoint::Sessions)).await?;
         Ok(listed_sessions(&list).contains(&Some(id)))
     }
 
     async fn refusals(&mut self) -> Result<()> {
         for refusal in REFUSALS {
             let mut passed = true;
-            for pair in Pair::ALL.into_iter().filter(|pair| pair.method() == "GET") {
+            for pair in Endpoint::ALL
+                .into_iter()
+                .filter(|pair| pair.method() == "GET")
+            {
                 let request = Read {
                     bearer: refusal.bearer,
                     origin: refusal.origin,

@@ -1,6 +1,6 @@
 //! A control plane for an edge to forward to. It records each call, and can be made to fail.
 
-mod books;
+mod data;
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -19,14 +19,14 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Context, Launch, lock};
-pub use books::{Books, RevokeFailure};
+pub use data::{PlaneData, RevokeFailure};
 
 /// What the plane does with a call that bears its token.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Conduct {
+pub enum Behaviour {
     Serve,
     Refuse(StatusCode),
-    /// Holds the call until the conduct changes.
+    /// Holds the call until the behaviour changes.
     Stall,
 }
 
@@ -56,8 +56,8 @@ pub struct ControlPlane {
 
 struct Shared {
     token: String,
-    conduct: watch::Sender<Conduct>,
-    books: Mutex<Books>,
+    behaviour: watch::Sender<Behaviour>,
+    data: Mutex<PlaneData>,
     calls: Mutex<Vec<PlaneCall>>,
 }
 
@@ -77,8 +77,8 @@ impl Context {
         self.with_normaliser(|normaliser| normaliser.alias(&url, "[control URL]"));
         let shared = Arc::new(Shared {
             token: format!("Control-{secret}-Token"),
-            conduct: watch::Sender::new(Conduct::Serve),
-            books: Mutex::new(Books::new()),
+            behaviour: watch::Sender::new(Behaviour::Serve),
+            data: Mutex::new(PlaneData::new()),
             calls: Mutex::default(),
         });
         let router = Router::new().fallback(receive).with_state(shared.clone());
@@ -103,16 +103,16 @@ impl Launch {
 impl ControlPlane {
     /// The least that an edge can forward on.
     pub fn edge(&self) -> Launch {
-        self.cx.bare().forwarding_to(self)
+        self.cx.edge_without_stores().forwarding_to(self)
     }
 
     /// Its data, to read or to change behind the edge's back.
-    pub fn books(&self) -> MutexGuard<'_, Books> {
-        lock(&self.shared.books)
+    pub fn data(&self) -> MutexGuard<'_, PlaneData> {
+        lock(&self.shared.data)
     }
 
-    pub fn conduct(&self, conduct: Conduct) {
-        self.shared.conduct.send_replace(conduct);
+    pub fn behaviour(&self, behaviour: Behaviour) {
+        self.shared.behaviour.send_replace(behaviour);
     }
 
     /// From here on, connections are refused.
@@ -146,18 +146,18 @@ async fn receive(
             .is_some_and(|header| *header == bearer),
     };
     lock(&shared.calls).push(call.clone());
-    let mut conduct = shared.conduct.subscribe();
-    let conduct = conduct
-        .wait_for(|now| *now != Conduct::Stall)
+    let mut behaviour = shared.behaviour.subscribe();
+    let behaviour = behaviour
+        .wait_for(|now| *now != Behaviour::Stall)
         .await
         .map(|now| *now);
-    let answer = match conduct {
+    let answer = match behaviour {
         _ if !call.has_token => Err((
             StatusCode::UNAUTHORIZED,
             "missing or invalid control bearer token",
         )),
-        Ok(Conduct::Refuse(status)) => Err((status, "the plane refuses every call")),
-        _ => lock(&shared.books).answer(&call),
+        Ok(Behaviour::Refuse(status)) => Err((status, "the plane refuses every call")),
+        _ => lock(&shared.data).answer(&call),
     };
     let (status, body) = match answer {
         Ok(body) => (StatusCode::OK, body),

@@ -7,20 +7,21 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{carries, plane_path};
-use crate::harness::{Conduct, Context, ControlPlane, Edge, Pair, Store, Timing};
+use crate::harness::{Behaviour, Context, ControlPlane, Edge, Endpoint, Store, Timing};
+use crate::requirements::ids::*;
 use crate::scenarios::steps::{let_pass, with_seed};
 
 scenarios! {
     "forward",
-    reads_answer_with_what_the_plane_holds_now: ["FORWARD-1", "FORMAT-1"],
-    writes_are_made_at_the_plane: ["FORWARD-1", "FORMAT-1"],
-    a_slow_plane_is_waited_for: ["FORWARD-1"],
-    filters_and_the_clamped_limit_reach_the_plane: ["FORWARD-2"],
-    budget_rows_keep_their_costs: ["FORWARD-3"],
-    the_unfiltered_revocation_list_has_no_revoked_key: ["FORWARD-4", "FORMAT-1"],
-    health_takes_only_its_authority_from_the_plane: ["FORWARD-5", "FORMAT-1"],
-    a_plane_counts_as_a_revocation_and_a_budget_store: ["HEALTH-4"],
-    the_plane_comes_before_a_local_authority: ["AUTHORITY-3"],
+    reads_answer_with_what_the_plane_holds_now: [FORWARD_1, FORMAT_1],
+    writes_are_made_at_the_plane: [FORWARD_1, FORMAT_1],
+    a_slow_plane_is_waited_for: [FORWARD_1],
+    filters_and_the_clamped_limit_reach_the_plane: [FORWARD_2],
+    budget_rows_keep_their_costs: [FORWARD_3],
+    the_unfiltered_revocation_list_has_no_revoked_key: [FORWARD_4, FORMAT_1],
+    health_takes_only_its_authority_from_the_plane: [FORWARD_5, FORMAT_1],
+    a_plane_counts_as_a_revocation_and_a_budget_store: [HEALTH_4],
+    the_plane_comes_before_a_local_authority: [AUTHORITY_3],
 }
 
 const COST_KEYS: [&str; 3] = ["totalExposureCharged", "totalRealizedSpend", "seq"];
@@ -30,15 +31,15 @@ const AWKWARD: &str = "A b&c=d+e%20/é#?";
 const SLOW_ANSWER_MILLIS: u64 = 150;
 
 /// Each filter of a list: its admin name, its name at the plane, and a value for it.
-fn filters(list: Pair) -> &'static [(&'static str, &'static str, &'static str)] {
+fn filters(list: Endpoint) -> &'static [(&'static str, &'static str, &'static str)] {
     match list {
-        Pair::ToolReceipts => &[
+        Endpoint::ToolReceipts => &[
             ("capability_id", "capabilityId", "some-capability"),
             ("tool_server", "toolServer", "some-server"),
             ("tool_name", "toolName", AWKWARD),
             ("decision", "decision", "deny"),
         ],
-        Pair::ChildReceipts => &[
+        Endpoint::ChildReceipts => &[
             ("session_id", "sessionId", "some-session"),
             ("parent_request_id", "parentRequestId", "some-parent"),
             ("request_id", "requestId", AWKWARD),
@@ -50,14 +51,14 @@ fn filters(list: Pair) -> &'static [(&'static str, &'static str, &'static str)] 
 }
 
 /// What the plane holds for a read, less the keys that FORWARD-3 judges.
-fn plane_data(plane: &ControlPlane, pair: Pair, query: &[(&str, &str)]) -> Result<Value> {
+fn plane_data(plane: &ControlPlane, endpoint: Endpoint, query: &[(&str, &str)]) -> Result<Value> {
     let query = query
         .iter()
         .map(|(key, value)| (key.to_string(), value.to_string()))
         .collect();
     let mut data = plane
-        .books()
-        .read(plane_path(pair), &query)
+        .data()
+        .read(plane_path(endpoint), &query)
         .context("not a read of the plane")?;
     let usages = data.get_mut("usages").and_then(Value::as_array_mut);
     for row in usages
@@ -74,7 +75,7 @@ fn check_the_token(cx: &Context, plane: &ControlPlane) {
     for call in plane.take_calls() {
         let subject = format!("{} {} at the control plane", call.method, call.path);
         cx.claim(
-            "FORWARD-1",
+            FORWARD_1,
             &subject,
             call.has_token,
             "the control token as bearer",
@@ -86,28 +87,44 @@ fn check_the_token(cx: &Context, plane: &ControlPlane) {
 async fn reads_answer_with_what_the_plane_holds_now(cx: &Context) -> Result<()> {
     let plane = cx.control_plane().await?;
     let edge = plane.edge().start().await?;
-    let reads = || [Pair::Authority].into_iter().chain(Pair::LISTS);
+    let reads = || [Endpoint::Authority].into_iter().chain(Endpoint::LISTS);
 
-    plane.books().add_history("first");
-    for pair in reads() {
-        let reply = edge.ask(pair).await?;
-        carries(cx, "FORWARD-1", &reply, "", &plane_data(&plane, pair, &[])?);
-        cx.snapshot(pair.name(), &reply);
+    plane.data().add_history("first");
+    for endpoint in reads() {
+        let reply = edge.send(endpoint).await?;
+        carries(
+            cx,
+            FORWARD_1,
+            &reply,
+            "",
+            &plane_data(&plane, endpoint, &[])?,
+        );
+        cx.snapshot(endpoint.name(), &reply);
     }
 
-    plane.books().rotate();
-    plane.books().add_history("second");
-    for pair in reads() {
+    plane.data().rotate();
+    plane.data().add_history("second");
+    for endpoint in reads() {
         let reply = edge
-            .admin(pair)
+            .admin(endpoint)
             .remark("after a change at the plane")
             .send()
             .await?;
-        carries(cx, "FORWARD-1", &reply, "", &plane_data(&plane, pair, &[])?);
+        carries(
+            cx,
+            FORWARD_1,
+            &reply,
+            "",
+            &plane_data(&plane, endpoint, &[])?,
+        );
     }
 
     for capability in ["first", "unheard-of"] {
-        for list in [Pair::ToolReceipts, Pair::Budgets, Pair::Revocations] {
+        for list in [
+            Endpoint::ToolReceipts,
+            Endpoint::Budgets,
+            Endpoint::Revocations,
+        ] {
             let reply = edge
                 .admin(list)
                 .query("capability_id", capability)
@@ -115,7 +132,7 @@ async fn reads_answer_with_what_the_plane_holds_now(cx: &Context) -> Result<()> 
                 .await?;
             carries(
                 cx,
-                "FORWARD-1",
+                FORWARD_1,
                 &reply,
                 "",
                 &plane_data(&plane, list, &[("capabilityId", capability)])?,
@@ -128,12 +145,12 @@ async fn reads_answer_with_what_the_plane_holds_now(cx: &Context) -> Result<()> 
     );
 
     // More than a default page.
-    (0..50).for_each(|number| plane.books().add_history(&format!("later-{number}")));
-    for list in Pair::LISTS {
+    (0..50).for_each(|number| plane.data().add_history(&format!("later-{number}")));
+    for list in Endpoint::LISTS {
         let reply = edge.admin(list).query("limit", 200).send().await?;
         carries(
             cx,
-            "FORWARD-1",
+            FORWARD_1,
             &reply,
             "",
             &plane_data(&plane, list, &[("limit", "200")])?,
@@ -147,33 +164,33 @@ async fn writes_are_made_at_the_plane(cx: &Context) -> Result<()> {
     let plane = cx.control_plane().await?;
     let edge = plane.edge().start().await?;
 
-    let before = plane.books().authority();
-    let rotation = edge.ask(Pair::Rotate).await?;
-    let after = plane.books().authority();
+    let before = plane.data().authority();
+    let rotation = edge.send(Endpoint::Rotate).await?;
+    let after = plane.data().authority();
     let generations = after["generation"]
         .as_u64()
         .zip(before["generation"].as_u64());
     let rotations = generations.map(|(after, before)| after - before);
-    cx.check("FORWARD-1", &rotation)
+    cx.check(FORWARD_1, &rotation)
         .status(200)
         .equal("rotations at the plane", rotations, 1);
-    carries(cx, "FORWARD-1", &rotation, "", &after);
+    carries(cx, FORWARD_1, &rotation, "", &after);
     cx.snapshot("rotate", &rotation);
 
-    plane.books().revoke("revoked-elsewhere");
+    plane.data().revoke("revoked-elsewhere");
     for (name, capability, is_new) in [
         ("revoke", AWKWARD, true),
         ("revoke_again", AWKWARD, false),
         ("revoke_after_another_edge", "revoked-elsewhere", false),
     ] {
         let reply = edge.revoke(capability).send().await?;
-        cx.check("FORWARD-1", &reply)
+        cx.check(FORWARD_1, &reply)
             .field("/capabilityId", capability)
             .field("/revoked", true)
             .field("/newlyRevoked", is_new)
             .equal(
                 "revoked at the plane",
-                plane.books().is_revoked(capability),
+                plane.data().is_revoked(capability),
                 true,
             );
         cx.snapshot(name, &reply);
@@ -185,26 +202,26 @@ async fn writes_are_made_at_the_plane(cx: &Context) -> Result<()> {
 async fn a_slow_plane_is_waited_for(cx: &Context) -> Result<()> {
     let plane = cx.control_plane().await?;
     let edge = plane.edge().start().await?;
-    edge.read(Pair::Authority).await?;
+    edge.set_up(Endpoint::Authority).await?;
 
-    plane.conduct(Conduct::Stall);
+    plane.behaviour(Behaviour::Stall);
     let catch_up = async {
         let_pass(SLOW_ANSWER_MILLIS).await;
-        plane.books().rotate();
-        plane.conduct(Conduct::Serve);
+        plane.data().rotate();
+        plane.behaviour(Behaviour::Serve);
     };
     let read = edge
-        .admin(Pair::Authority)
+        .admin(Endpoint::Authority)
         .remark("while the plane is slow");
     let (reply, ()) = tokio::join!(read.send(), catch_up);
-    carries(cx, "FORWARD-1", &reply?, "", &plane.books().authority());
+    carries(cx, FORWARD_1, &reply?, "", &plane.data().authority());
     Ok(())
 }
 
 async fn filters_and_the_clamped_limit_reach_the_plane(cx: &Context) -> Result<()> {
     let plane = cx.control_plane().await?;
     let edge = plane.edge().start().await?;
-    for list in Pair::LISTS {
+    for list in Endpoint::LISTS {
         let all = filters(list);
         let (name, plane_name, _) = all[0];
         let ask =
@@ -228,7 +245,7 @@ async fn filters_and_the_clamped_limit_reach_the_plane(cx: &Context) -> Result<(
 async fn check_query(
     edge: &Edge,
     plane: &ControlPlane,
-    list: Pair,
+    list: Endpoint,
     given: &[(&str, &str, &str)],
     limit: Option<u32>,
     clamped: u32,
@@ -255,7 +272,7 @@ async fn check_query(
     queries
         .iter_mut()
         .for_each(|query| query.retain(|key, _| is_known(key)));
-    edge.cx().check("FORWARD-2", &reply).status(200).that(
+    edge.cx().check(FORWARD_2, &reply).status(200).that(
         &format!("the query of GET {}", plane_path(list)),
         queries.contains(&expected),
         &json!([expected]).to_string(),
@@ -281,16 +298,17 @@ async fn budget_rows_keep_their_costs(cx: &Context) -> Result<()> {
         row["grantIndex"] = index.into();
         row["invocationCount"] = 1.into();
         row["updatedAt"] = 1_800_000_000.into();
-        plane.books().usages.push(row);
+        plane.data().usages.push(row);
     }
 
     for request in [
-        edge.admin(Pair::Budgets),
-        edge.admin(Pair::Budgets).query("capability_id", "priced"),
+        edge.admin(Endpoint::Budgets),
+        edge.admin(Endpoint::Budgets)
+            .query("capability_id", "priced"),
     ] {
         carries(
             cx,
-            "FORWARD-3",
+            FORWARD_3,
             &request.send().await?,
             "/usages",
             &json!(costs),
@@ -303,16 +321,16 @@ async fn the_unfiltered_revocation_list_has_no_revoked_key(cx: &Context) -> Resu
     let plane = cx.control_plane().await?;
     let edge = plane.edge().start().await?;
 
-    let empty = edge.ask(Pair::Revocations).await?;
-    cx.check("FORWARD-4", &empty).absent("/revoked");
+    let empty = edge.send(Endpoint::Revocations).await?;
+    cx.check(FORWARD_4, &empty).absent("/revoked");
     cx.snapshot("empty", &empty);
 
-    plane.books().revoke("some-capability");
+    plane.data().revoke("some-capability");
     for request in [
-        edge.admin(Pair::Revocations),
-        edge.admin(Pair::Revocations).query("limit", 1),
+        edge.admin(Endpoint::Revocations),
+        edge.admin(Endpoint::Revocations).query("limit", 1),
     ] {
-        cx.check("FORWARD-4", &request.send().await?)
+        cx.check(FORWARD_4, &request.send().await?)
             .absent("/revoked");
     }
     Ok(())
@@ -327,23 +345,26 @@ async fn health_takes_only_its_authority_from_the_plane(cx: &Context) -> Result<
         .start()
         .await?;
 
-    let fresh = edge.ask(Pair::Health).await?;
+    let fresh = edge.send(Endpoint::Health).await?;
     carries(
         cx,
-        "FORWARD-5",
+        FORWARD_5,
         &fresh,
         "/authority",
-        &plane.books().authority(),
+        &plane.data().authority(),
     );
     cx.snapshot("fresh", &fresh);
 
     for _ in 0..2 {
         edge.open_session().await?;
     }
-    edge.open_session().await?.read(Pair::Shutdown).await?;
-    plane.books().rotate();
+    edge.open_session()
+        .await?
+        .set_up(Endpoint::Shutdown)
+        .await?;
+    plane.data().rotate();
     let health = edge
-        .admin(Pair::Health)
+        .admin(Endpoint::Health)
         .remark("after a rotation at the plane")
         .send()
         .await?;
@@ -356,19 +377,19 @@ async fn health_takes_only_its_authority_from_the_plane(cx: &Context) -> Result<
     });
     carries(
         cx,
-        "FORWARD-5",
+        FORWARD_5,
         &health,
         "/authority",
-        &plane.books().authority(),
+        &plane.data().authority(),
     );
-    carries(cx, "FORWARD-5", &health, "", &local);
+    carries(cx, FORWARD_5, &health, "", &local);
     Ok(())
 }
 
 async fn a_plane_counts_as_a_revocation_and_a_budget_store(cx: &Context) -> Result<()> {
     let plane = cx.control_plane().await?;
-    let health = plane.edge().start().await?.ask(Pair::Health).await?;
-    cx.check("HEALTH-4", &health)
+    let health = plane.edge().start().await?.send(Endpoint::Health).await?;
+    cx.check(HEALTH_4, &health)
         .field("/stores/revocationsConfigured", true)
         .field("/stores/budgetsConfigured", true);
     Ok(())
@@ -382,11 +403,11 @@ async fn the_plane_comes_before_a_local_authority(cx: &Context) -> Result<()> {
     ] {
         let edge = launch.start().await?;
         let reply = edge
-            .admin(Pair::Authority)
+            .admin(Endpoint::Authority)
             .remark(format!("beside {}", store.flag()))
             .send()
             .await?;
-        carries(cx, "AUTHORITY-3", &reply, "", &plane.books().authority());
+        carries(cx, AUTHORITY_3, &reply, "", &plane.data().authority());
     }
     Ok(())
 }

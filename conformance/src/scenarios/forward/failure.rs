@@ -4,17 +4,18 @@ use anyhow::Result;
 use reqwest::StatusCode;
 
 use super::tombstone_of_a_local_run;
-use crate::harness::{Conduct, Context, Pair, Reply, Store, Timing};
+use crate::harness::{Behaviour, Context, Endpoint, Reply, Store, Timing};
+use crate::requirements::ids::*;
 use crate::scenarios::route::check_bare_text;
 use crate::scenarios::steps::{NEVER, provoked};
 
 scenarios! {
     "forward",
-    without_a_token_the_eight_are_a_conflict: ["FORWARD-9", "ROUTE-3", "FORMAT-2"],
-    without_a_token_only_the_other_four_work: ["FORWARD-9", "FORWARD-10", "ROUTE-3", "FORMAT-2"],
-    the_other_four_never_call_the_plane: ["FORWARD-10"],
-    a_plane_that_refuses_or_goes_down_fails_the_ten: ["FORWARD-12", "FORWARD-13"],
-    local_stores_do_not_stand_in_for_a_plane_that_is_down: ["FORWARD-12", "FORWARD-13"],
+    without_a_token_the_eight_are_a_conflict: [FORWARD_9, ROUTE_3, FORMAT_2],
+    without_a_token_only_the_other_four_work: [FORWARD_9, FORWARD_10, ROUTE_3, FORMAT_2],
+    the_other_four_never_call_the_plane: [FORWARD_10],
+    a_plane_that_refuses_or_goes_down_fails_the_ten: [FORWARD_12, FORWARD_13],
+    local_stores_do_not_stand_in_for_a_plane_that_is_down: [FORWARD_12, FORWARD_13],
 }
 
 const NO_TOKEN: &str =
@@ -22,18 +23,23 @@ const NO_TOKEN: &str =
 const ERROR_CODE: &str = "urn:chio:error:";
 
 /// Of the ten that consult the plane, those that name no session, and those that do.
-const THE_EIGHT: [Pair; 8] = [
-    Pair::Health,
-    Pair::Authority,
-    Pair::Rotate,
-    Pair::ToolReceipts,
-    Pair::ChildReceipts,
-    Pair::Budgets,
-    Pair::Revocations,
-    Pair::Revoke,
+const THE_EIGHT: [Endpoint; 8] = [
+    Endpoint::Health,
+    Endpoint::Authority,
+    Endpoint::Rotate,
+    Endpoint::ToolReceipts,
+    Endpoint::ChildReceipts,
+    Endpoint::Budgets,
+    Endpoint::Revocations,
+    Endpoint::Revoke,
 ];
-const THE_TRUST_PAIRS: [Pair; 2] = [Pair::Trust, Pair::RevokeTrust];
-const THE_OTHER_FOUR: [Pair; 4] = [Pair::Sessions, Pair::Metrics, Pair::Drain, Pair::Shutdown];
+const THE_TRUST_PAIRS: [Endpoint; 2] = [Endpoint::Trust, Endpoint::RevokeTrust];
+const THE_OTHER_FOUR: [Endpoint; 4] = [
+    Endpoint::Sessions,
+    Endpoint::Metrics,
+    Endpoint::Drain,
+    Endpoint::Shutdown,
+];
 const LOCAL_STORES: [Store; 4] = [
     Store::Receipts,
     Store::Authority,
@@ -42,28 +48,28 @@ const LOCAL_STORES: [Store; 4] = [
 ];
 
 fn check_half_configured(cx: &Context, reply: &Reply) {
-    cx.check("FORWARD-9", reply).status(409).text(NO_TOKEN);
+    cx.check(FORWARD_9, reply).status(409).text(NO_TOKEN);
     check_bare_text(cx, reply, 409, NO_TOKEN);
 }
 
 async fn without_a_token_the_eight_are_a_conflict(cx: &Context) -> Result<()> {
     let plane = cx.control_plane().await?;
     let edge = plane.edge().without("--control-token").start().await?;
-    for pair in THE_EIGHT {
-        let reply = edge.ask(pair).await?;
+    for endpoint in THE_EIGHT {
+        let reply = edge.send(endpoint).await?;
         check_half_configured(cx, &reply);
-        cx.check("FORMAT-2", &reply).snapshot(pair.name());
+        cx.check(FORMAT_2, &reply).snapshot(endpoint.name());
     }
 
     let launch = LOCAL_STORES
         .into_iter()
         .fold(plane.edge(), |launch, store| launch.store(store));
     let edge = launch.without("--control-token").start().await?;
-    for pair in THE_EIGHT {
+    for endpoint in THE_EIGHT {
         check_half_configured(
             cx,
             &edge
-                .admin(pair)
+                .admin(endpoint)
                 .remark("beside local stores")
                 .send()
                 .await?,
@@ -74,7 +80,7 @@ async fn without_a_token_the_eight_are_a_conflict(cx: &Context) -> Result<()> {
 
 async fn without_a_token_only_the_other_four_work(cx: &Context) -> Result<()> {
     let plane = cx.control_plane().await?;
-    let local = cx.bare().store(Store::Sessions);
+    let local = cx.edge_without_stores().store(Store::Sessions);
     let session = tombstone_of_a_local_run(&local.start().await?).await?;
     let edge = local
         .forwarding_to(&plane)
@@ -83,18 +89,18 @@ async fn without_a_token_only_the_other_four_work(cx: &Context) -> Result<()> {
         .await?;
     let session = session.on(&edge);
 
-    for pair in THE_OTHER_FOUR {
+    for endpoint in THE_OTHER_FOUR {
         let reply = session
-            .admin(pair)
+            .admin(endpoint)
             .remark("without --control-token")
             .send()
             .await?;
-        cx.check("FORWARD-10", &reply).status(200);
+        cx.check(FORWARD_10, &reply).status(200);
     }
-    for pair in THE_TRUST_PAIRS {
-        let reply = session.ask(pair).await?;
+    for endpoint in THE_TRUST_PAIRS {
+        let reply = session.send(endpoint).await?;
         check_half_configured(cx, &reply);
-        cx.check("FORMAT-2", &reply).snapshot(pair.name());
+        cx.check(FORMAT_2, &reply).snapshot(endpoint.name());
     }
     Ok(())
 }
@@ -110,19 +116,19 @@ async fn the_other_four_never_call_the_plane(cx: &Context) -> Result<()> {
 
     plane.take_calls();
     for state in ["an open session", "an ended session"] {
-        for pair in THE_OTHER_FOUR {
+        for endpoint in THE_OTHER_FOUR {
             let reply = session
-                .admin(pair)
+                .admin(endpoint)
                 .remark(format!("with {state}"))
                 .send()
                 .await?;
             // A further round trip gives a call that the edge did not wait for time to arrive.
-            edge.admin(pair).authorization(None).send().await?;
+            edge.admin(endpoint).authorization(None).send().await?;
             let calls = plane.take_calls().into_iter();
             let calls: Vec<_> = calls
                 .map(|call| format!("{} {}", call.method, call.path))
                 .collect();
-            cx.check("FORWARD-10", &reply)
+            cx.check(FORWARD_10, &reply)
                 .status(200)
                 .equal("calls to the plane", calls, [""; 0]);
         }
@@ -134,12 +140,12 @@ fn check_failure(cx: &Context, reply: &Reply) {
     let content_type = reply.header("content-type").unwrap_or_default();
     let is_plain = content_type.starts_with("text/plain") && !reply.json.is_object();
     let actual = format!("{content_type}: {}", reply.text);
-    cx.check("FORWARD-12", reply)
+    cx.check(FORWARD_12, reply)
         .status(500)
         .that("body", is_plain, "plain text", &actual);
-    if provoked(cx, "FORWARD-13", reply, 500) {
+    if provoked(cx, FORWARD_13, reply, 500) {
         let expected = format!("a text without `{ERROR_CODE}`");
-        cx.check("FORWARD-13", reply).that(
+        cx.check(FORWARD_13, reply).that(
             "body",
             !reply.text.contains(ERROR_CODE),
             &expected,
@@ -154,29 +160,30 @@ async fn a_plane_that_refuses_or_goes_down_fails_the_ten(cx: &Context) -> Result
     let session = edge.open_session().await?;
     let the_ten = || THE_EIGHT.into_iter().chain(THE_TRUST_PAIRS);
     // Each request works at first, which also gives the edge an old answer to fall back on.
-    for pair in the_ten() {
-        session.read(pair).await?;
+    for endpoint in the_ten() {
+        session.set_up(endpoint).await?;
     }
 
     for status in [401, 403, 404, 409, 500, 503] {
-        plane.conduct(Conduct::Refuse(StatusCode::from_u16(status)?));
-        for pair in the_ten() {
+        plane.behaviour(Behaviour::Refuse(StatusCode::from_u16(status)?));
+        for endpoint in the_ten() {
             let request = session
-                .admin(pair)
+                .admin(endpoint)
                 .remark(format!("the plane answers {status}"));
             check_failure(cx, &request.send().await?);
         }
     }
 
     plane.go_down().await;
-    for pair in the_ten() {
+    for endpoint in the_ten() {
         let reply = session
-            .admin(pair)
+            .admin(endpoint)
             .remark("the plane is down")
             .send()
             .await?;
         check_failure(cx, &reply);
-        cx.check("FORWARD-12", &reply).snapshot_status(pair.name());
+        cx.check(FORWARD_12, &reply)
+            .snapshot_status(endpoint.name());
     }
     Ok(())
 }
@@ -189,9 +196,9 @@ async fn local_stores_do_not_stand_in_for_a_plane_that_is_down(cx: &Context) -> 
     let edge = launch.start().await?;
 
     plane.go_down().await;
-    for pair in THE_EIGHT {
+    for endpoint in THE_EIGHT {
         let request = edge
-            .admin(pair)
+            .admin(endpoint)
             .remark("the plane is down, beside local stores");
         check_failure(cx, &request.send().await?);
     }

@@ -8,22 +8,23 @@ pub mod trust;
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::harness::{Context, Edge, Pair, Reply, Session};
+use crate::harness::{Context, Edge, Endpoint, Reply, Session};
+use crate::requirements::Id;
 use crate::snapshot::differences;
 
 /// The path at the plane that a pair consults.
-fn plane_path(pair: Pair) -> &'static str {
-    match pair {
-        Pair::Health | Pair::Authority | Pair::Rotate => "/v1/authority",
-        Pair::ToolReceipts => "/v1/receipts/tools",
-        Pair::ChildReceipts => "/v1/receipts/children",
-        Pair::Budgets => "/v1/budgets",
+fn plane_path(endpoint: Endpoint) -> &'static str {
+    match endpoint {
+        Endpoint::Health | Endpoint::Authority | Endpoint::Rotate => "/v1/authority",
+        Endpoint::ToolReceipts => "/v1/receipts/tools",
+        Endpoint::ChildReceipts => "/v1/receipts/children",
+        Endpoint::Budgets => "/v1/budgets",
         _ => "/v1/revocations",
     }
 }
 
 /// The reply holds all of `data` at `pointer`. Its objects may have further keys.
-fn carries(cx: &Context, id: &str, reply: &Reply, pointer: &str, data: &Value) {
+fn carries(cx: &Context, id: Id, reply: &Reply, pointer: &str, data: &Value) {
     let mut check = cx.check(id, reply).status(200);
     let missed = differences(data, reply.at(pointer))
         .into_iter()
@@ -38,7 +39,7 @@ fn carries(cx: &Context, id: &str, reply: &Reply, pointer: &str, data: &Value) {
 /// token, or has a local store beside its plane, need not be able to open one.
 async fn tombstone_of_a_local_run(edge: &Edge) -> Result<Session> {
     let session = edge.open_session().await?;
-    session.read(Pair::Shutdown).await?;
+    session.set_up(Endpoint::Shutdown).await?;
     edge.stop().await?;
     Ok(session)
 }

@@ -28,7 +28,7 @@ pub struct Settings {
     pub compare_snapshots: bool,
 }
 
-pub struct Stage {
+pub struct Testbed {
     pub settings: Settings,
     /// Set when the server cannot be started, so that no scenario waits for it again. With the
     /// error come the server's last lines.
@@ -37,7 +37,7 @@ pub struct Stage {
     janitor: Child,
 }
 
-impl Stage {
+impl Testbed {
     pub fn new(settings: Settings) -> Result<Arc<Self>> {
         super::install_tls_provider();
         // An edge may refuse a state folder that others can write, or that lies behind a link.
@@ -71,7 +71,7 @@ impl Stage {
     }
 }
 
-impl Drop for Stage {
+impl Drop for Testbed {
     fn drop(&mut self) {
         // Waiting closes its stdin first, which sets it to work.
         let _ = self.janitor.wait();

@@ -41,7 +41,7 @@ pub enum RevokeFailure {
 }
 
 /// Rows are kept oldest first.
-pub struct Books {
+pub struct PlaneData {
     key: SigningKey,
     retired_keys: Vec<String>,
     rotated_at: u64,
@@ -53,10 +53,10 @@ pub struct Books {
     pub unrevokable: Option<(String, RevokeFailure)>,
 }
 
-impl Books {
+impl PlaneData {
     /// The authority is past its first generation, which is where an edge's own would be.
     pub(super) fn new() -> Self {
-        let mut books = Self {
+        let mut data = Self {
             key: SigningKey::from_bytes(&rand::random()),
             retired_keys: Vec::new(),
             rotated_at: 0,
@@ -66,8 +66,8 @@ impl Books {
             usages: Vec::new(),
             unrevokable: None,
         };
-        books.rotate();
-        books
+        data.rotate();
+        data
     }
 
     pub fn rotate(&mut self) {
