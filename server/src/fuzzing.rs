@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use tempfile::NamedTempFile;
 
 use crate::jsonrpc::{Line, Message, Object, Outcome, json, nests_deeper_than, unambiguous_value};
-use crate::policy::{Policy, PolicyArgs, PolicyError};
+use crate::policy::{Policy, PolicyError, PolicyOptions, Surroundings};
 use crate::receipt;
 
 /// A message that is accepted is relayed as one line, which reads as the same message. A parser
@@ -167,21 +167,19 @@ pub fn policy(input: &str) {
 
     let (tool, arguments) = call.split_once('\n').unwrap_or((call, "{}"));
     if let Ok(mut arguments @ Value::Object(_)) = serde_json::from_str(arguments) {
-        if let Err(denial) = policy.check(tool, &arguments) {
-            assert!(denial.reason.contains(denial.guard));
+        if let Err(denial) = policy.judge(tool, &arguments).without_approvals() {
+            assert!(denial.reason.contains(denial.guard.as_str()));
         }
         arguments["path"] = FILE.path().to_string_lossy().into();
-        assert!(policy.check(tool, &arguments).is_err());
+        assert!(policy.judge(tool, &arguments).without_approvals().is_err());
     }
 }
 
 fn load(file: &Path, yaml: &str) -> Result<Policy, PolicyError> {
     std::fs::write(file, yaml).expect("room for the policy");
     Policy::load(
-        &PolicyArgs {
-            policy: file.to_owned(),
-            capability_ttl: 60,
-        },
-        &[],
+        file,
+        &PolicyOptions::default(),
+        &Surroundings::inherited(Vec::new()),
     )
 }

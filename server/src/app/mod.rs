@@ -23,7 +23,7 @@ use crate::cli::announce;
 use crate::http::listener::{self, BindError};
 use crate::http::{admin, mcp};
 use crate::metrics::Metrics;
-use crate::policy::{Policy, PolicyError, VelocityMeter};
+use crate::policy::{Policy, PolicyError, Surroundings, VelocityMeter};
 use crate::session::{Ledger, LoadError, SharedChild};
 use crate::trust::{self, OpenError, StoreRules};
 use crate::upstream::child::{ChildCommand, Launcher, MissingCommand};
@@ -55,7 +55,7 @@ pub enum StartError {
 
 pub async fn serve(args: ServeArgs) -> Result<(), StartError> {
     listener::raise_descriptor_limit();
-    let policy = Policy::load(&args.policy, &args.protected_files())?;
+    let policy = load_policy(&args)?;
     let (socket, address) = listener::bind(args.listen)?;
     let admin_socket = args.admin.admin_listen.map(listener::bind).transpose()?;
     let auth = Authenticator::start(&args.auth, address).await?;
@@ -162,6 +162,11 @@ fn warn_if_exposed(admin_address: SocketAddr) {
     }
 }
 
+fn load_policy(args: &ServeArgs) -> Result<Policy, PolicyError> {
+    let surroundings = Surroundings::inherited(args.protected_files());
+    Policy::load(&args.policy.policy, &args.policy.options, &surroundings)
+}
+
 fn store_rules(policy: &Policy) -> StoreRules {
     let kernel = policy.kernel();
     StoreRules {
@@ -172,7 +177,7 @@ fn store_rules(policy: &Policy) -> StoreRules {
 }
 
 fn reload(edge: &Edge, args: &ServeArgs) {
-    let loaded = Policy::load(&args.policy, &args.protected_files());
+    let loaded = load_policy(args).and_then(|policy| policy.replacing(&edge.policy()));
     edge.metrics.reloaded(loaded.is_ok());
     match loaded {
         Ok(policy) => {

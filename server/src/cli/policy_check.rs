@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::jsonrpc::{Outcome, describe_error, json, unambiguous_value};
-use crate::policy::{Policy, PolicyArgs, PolicyError, WEEK_SECONDS};
+use crate::policy::{Policy, PolicyError, PolicyOptions, Surroundings};
 use crate::types::protocol;
 use crate::types::scope::{Operation, ToolGrant};
 use crate::upstream::child::{
@@ -70,12 +70,12 @@ pub enum CheckError {
 }
 
 pub async fn run(args: CheckArgs) -> Result<ExitCode, CheckError> {
-    let source = PolicyArgs {
-        policy: args.file,
-        capability_ttl: WEEK_SECONDS,
-    };
     let check = Check {
-        policy: Policy::load(&source, &[])?,
+        policy: Policy::load(
+            &args.file,
+            &PolicyOptions::default(),
+            &Surroundings::inherited(Vec::new()),
+        )?,
         server_id: args.server_id,
     };
     let mut code = ExitCode::SUCCESS;
@@ -172,24 +172,19 @@ impl Check {
     }
 
     fn grant(&self, tool: &str) -> Option<&ToolGrant> {
-        self.policy.capabilities().iter().find_map(|capability| {
-            let scope = &capability.scope;
-            let found = match &self.server_id {
-                Some(server_id) => scope.tool_grant(server_id, tool),
-                None => scope
-                    .grants
-                    .iter()
-                    .find_map(|grant| scope.tool_grant(&grant.server_id, tool)),
-            };
-            found.map(|(_, grant)| grant)
-        })
+        if let Some(server_id) = &self.server_id {
+            return self.policy.tool_grant(server_id, tool);
+        }
+        let capabilities = self.policy.capabilities().iter();
+        let mut grants = capabilities.flat_map(|capability| &capability.scope.grants);
+        grants.find_map(|grant| self.policy.tool_grant(&grant.server_id, tool))
     }
 
     fn denial(&self, tool: &str, arguments: &Value) -> Option<String> {
         let Some(grant) = self.grant(tool) else {
             return Some("tool is not authorized by the active capability set".to_owned());
         };
-        match self.policy.check(tool, arguments) {
+        match self.policy.judge(tool, arguments).without_approvals() {
             Err(denial) => Some(denial.reason),
             Ok(()) => (grant.max_invocations == Some(0))
                 .then(|| "the grant has max_invocations: 0".to_owned()),
@@ -205,12 +200,12 @@ impl Check {
             .min(64);
         let row = |Tool { name, input_schema }: &Tool| {
             let guards = self.policy.guards_that_see(name, input_schema);
-            let standing = if self.grant(name).is_none() || !self.policy.lists_tool(name) {
+            let standing = if self.grant(name).is_none() || !self.policy.offers_tool(name, false) {
                 "hidden".to_owned()
             } else if guards.is_empty() {
                 "granted but seen by no guard".to_owned()
             } else {
-                format!("granted: {}", guards.join(", "))
+                format!("granted: {}", or_none(&guards))
             };
             format!("{name:width$}  {standing}")
         };
@@ -251,10 +246,11 @@ fn listed(operations: &[Operation]) -> String {
     or_none(&names)
 }
 
-fn or_none(names: &[&str]) -> String {
+fn or_none(names: &[impl ToString]) -> String {
     if names.is_empty() {
         "none".to_owned()
     } else {
+        let names: Vec<String> = names.iter().map(ToString::to_string).collect();
         names.join(", ")
     }
 }

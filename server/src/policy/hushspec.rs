@@ -11,10 +11,11 @@ use super::guards::{
     AllowlistBlock, DefaultAction, Egress, ForbiddenPaths, Guards, InternalNetwork, PatchIntegrity,
     PathAllowlist, SecretPatterns, Secrets, ShellCommands, ToolAccess, Velocity,
 };
+use super::location::Folders;
 use super::patterns::{HostPatterns, Name, PathPatterns};
 use super::source::{CANNOT_ENFORCE, PolicyError, Source, Unsupported, on};
-use super::{Kernel, Rules};
-use crate::types::scope::{CapabilityTemplate, Scope};
+use super::{Kernel, PolicyOptions, Rules};
+use crate::types::scope::{CapabilityTemplate, Grants};
 
 const MAX_FILES: usize = 16;
 const DEFAULT_WINDOW_SECONDS: NonZeroU32 = NonZeroU32::new(60).unwrap();
@@ -121,7 +122,11 @@ struct VelocityBlock {
 }
 
 /// Returns the rules, and the files that they came from, starting with `first`.
-pub fn read(first: Source, ttl_seconds: u64) -> Result<(Rules, Vec<Source>), PolicyError> {
+pub fn read(
+    first: Source,
+    options: &PolicyOptions,
+    folders: &Folders,
+) -> Result<(Rules, Vec<Source>), PolicyError> {
     let mut merged = Merged::default();
     let mut sources: Vec<Source> = Vec::new();
     let mut next = Some(first);
@@ -133,7 +138,7 @@ pub fn read(first: Source, ttl_seconds: u64) -> Result<(Rules, Vec<Source>), Pol
             return Err(source.invalid("hushspec", "the only supported version is \"0.1.0\""));
         }
         if inherits {
-            merged.inherit(&source, document.rules)?;
+            merged.inherit(&source, document.rules, folders)?;
             for (name, extension) in &document.extensions {
                 merged.unsupported(
                     &source,
@@ -152,12 +157,14 @@ pub fn read(first: Source, ttl_seconds: u64) -> Result<(Rules, Vec<Source>), Pol
     let Merged {
         guards, warnings, ..
     } = merged;
-    let scope = Scope {
+    let scope = Grants {
         grants: ToolAccess::grants(guards.tool_access.as_ref()),
-        ..Scope::default()
+        ..Grants::default()
     };
-    let capability =
-        (!scope.grants.is_empty()).then_some(CapabilityTemplate { ttl_seconds, scope });
+    let capability = (!scope.grants.is_empty()).then_some(CapabilityTemplate {
+        ttl_seconds: options.capability_ttl,
+        scope: scope.into(),
+    });
     let rules = Rules {
         kernel: Kernel::default(),
         capabilities: capability.into_iter().collect(),
@@ -245,7 +252,12 @@ impl Merged {
         }
     }
 
-    fn inherit(&mut self, source: &Source, blocks: Blocks) -> Result<(), PolicyError> {
+    fn inherit(
+        &mut self,
+        source: &Source,
+        blocks: Blocks,
+        folders: &Folders,
+    ) -> Result<(), PolicyError> {
         for (key, block, on_by_default) in [
             ("rules.human_in_loop", &blocks.human_in_loop, true),
             ("rules.computer_use", &blocks.computer_use, false),
@@ -273,15 +285,19 @@ impl Merged {
         if let Some(block) = self.claim(key, blocks.forbidden_paths)
             && block.enabled
         {
-            let guard =
-                ForbiddenPaths::new(block.patterns, PathPatterns::default(), &block.exceptions);
+            let guard = ForbiddenPaths::new(
+                block.patterns,
+                PathPatterns::default(),
+                &block.exceptions,
+                folders,
+            );
             self.guards.forbidden_paths = Some(guard.map_err(|error| source.invalid(key, error))?);
         }
         let key = "rules.path_allowlist";
         if let Some(block) = self.claim(key, blocks.path_allowlist)
             && self.is_on(source, key, block.enabled, false)
         {
-            let guard = PathAllowlist::new(&block);
+            let guard = PathAllowlist::new(&block, folders);
             self.guards.path_allowlist = Some(guard.map_err(|error| source.invalid(key, error))?);
         }
         let key = "rules.shell_commands";
@@ -309,7 +325,7 @@ impl Merged {
         if let Some(block) = self.claim("rules.secret_patterns", blocks.secret_patterns)
             && block.enabled
         {
-            self.guards.secrets = Some(block.compile(source)?);
+            self.guards.secrets = Some(block.compile(source, folders)?);
         }
         if let Some(block) = self.claim("rules.patch_integrity", blocks.patch_integrity)
             && block.enabled
@@ -344,9 +360,9 @@ impl ToolAccessBlock {
             }
         }
         Ok(ToolAccess {
-            allow: self.allow,
-            block: self.block,
-            require_confirmation: self.require_confirmation,
+            allow: self.allow.into(),
+            block: self.block.into(),
+            require_confirmation: self.require_confirmation.into(),
             default: self.default.unwrap_or(DefaultAction::Allow),
             max_args_size: self.max_args_size,
         })
@@ -354,7 +370,7 @@ impl ToolAccessBlock {
 }
 
 impl SecretsBlock {
-    fn compile(self, source: &Source) -> Result<Secrets, PolicyError> {
+    fn compile(self, source: &Source, folders: &Folders) -> Result<Secrets, PolicyError> {
         let patterns = &self.patterns.0;
         for (index, pattern) in patterns.iter().enumerate() {
             if patterns[..index]
@@ -365,7 +381,7 @@ impl SecretsBlock {
                 return Err(source.invalid(&key, "another pattern has this name"));
             }
         }
-        Secrets::new(self.patterns, &self.skip_paths)
+        Secrets::new(self.patterns, &self.skip_paths, folders)
             .map_err(|error| source.invalid("rules.secret_patterns.skip_paths", error))
     }
 }

@@ -3,18 +3,18 @@
 
 use std::borrow::Cow;
 use std::io::ErrorKind;
-use std::sync::LazyLock;
+use std::path::Path;
 
-/// No longer path can be opened.
+/// Linux's PATH_MAX.
 const PATH_MAX: usize = 4096;
 const MAX_LOOKUPS: usize = 256;
 
-/// The child inherits both.
-static HOME: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("HOME").ok());
-static WORKING_DIRECTORY: LazyLock<String> = LazyLock::new(|| {
-    let directory = std::env::current_dir().unwrap_or_default();
-    format!("/{}", directory.display())
-});
+/// Where a server's paths start.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Folders {
+    home: Option<String>,
+    working: String,
+}
 
 pub struct Location {
     /// The path with `.` and `..` folded, and then each other file that it may mean.
@@ -23,30 +23,63 @@ pub struct Location {
     pub is_followed: bool,
 }
 
-impl Location {
+impl Folders {
+    pub fn new(home: Option<&Path>, working: &Path) -> Self {
+        Self {
+            home: home.map(|home| home.to_string_lossy().into_owned()),
+            working: fold(&format!("/{}", working.display())),
+        }
+    }
+
+    /// Those of the edge, which a child inherits unless it is given its own.
+    pub fn of_this_process() -> Self {
+        let home = std::env::var_os("HOME");
+        Self::new(
+            home.as_deref().map(Path::new),
+            &std::env::current_dir().unwrap_or_default(),
+        )
+    }
+
     /// `base` is the folder in which the call says that it works.
-    pub fn of(path: &str, base: Option<&str>) -> Self {
-        let mut location = Self {
+    pub(super) fn locate(&self, path: &str, base: Option<&str>) -> Location {
+        let mut location = Location {
             readings: Vec::new(),
             is_followed: true,
         };
         // Some servers strip the quotes and spaces that a model leaves around a path.
         let bare = path.trim().trim_matches(['"', '\'']);
-        location.add(bare, base);
+        location.add(bare, base, self);
         if bare != path {
-            location.add(path, base);
+            location.add(path, base, self);
         }
         location
     }
 
-    fn add(&mut self, path: &str, base: Option<&str>) {
-        let mut path = expand_home(path);
+    /// `~`, `$HOME` and `~name` at the start of a path.
+    pub(super) fn expand_home<'a>(&self, path: &'a str) -> Cow<'a, str> {
+        let (first, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
+        match (first, self.home.as_deref()) {
+            ("~" | "$HOME" | "${HOME}", Some(home)) => format!("{home}{rest}").into(),
+            ("~root", _) => format!("/root{rest}").into(),
+            _ => match first.strip_prefix('~') {
+                Some(user) if !user.is_empty() && !rest.is_empty() => {
+                    format!("/home/{user}{rest}").into()
+                }
+                _ => path.into(),
+            },
+        }
+    }
+}
+
+impl Location {
+    fn add(&mut self, path: &str, base: Option<&str>, folders: &Folders) {
+        let mut path = folders.expand_home(path);
         if let Some(base) = base.filter(|_| !path.starts_with('/')) {
-            path = format!("{}/{path}", expand_home(base)).into();
+            path = format!("{}/{path}", folders.expand_home(base)).into();
         }
         self.push(fold(&path));
         if !path.starts_with('/') {
-            path = format!("{}/{path}", *WORKING_DIRECTORY).into();
+            path = format!("{}/{path}", folders.working).into();
         }
         let folded = fold(&path);
         let unfolded = path.contains("..").then_some(&*path);
@@ -89,21 +122,6 @@ impl Location {
                 .iter()
                 .map(move |folder| fold(&format!("{folder}/{path}")))
         })
-    }
-}
-
-/// `~`, `$HOME` and `~name` at the start of a path.
-pub fn expand_home(path: &str) -> Cow<'_, str> {
-    let (first, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
-    match (first, HOME.as_deref()) {
-        ("~" | "$HOME" | "${HOME}", Some(home)) => format!("{home}{rest}").into(),
-        ("~root", _) => format!("/root{rest}").into(),
-        _ => match first.strip_prefix('~') {
-            Some(user) if !user.is_empty() && !rest.is_empty() => {
-                format!("/home/{user}{rest}").into()
-            }
-            _ => path.into(),
-        },
     }
 }
 

@@ -8,11 +8,12 @@ use super::guards::{
     AllowlistBlock, DefaultAction, Egress, ForbiddenPaths, Guards, InternalNetwork, PatchIntegrity,
     PathAllowlist, SecretPatterns, Secrets, ShellCommands, ToolAccess,
 };
+use super::location::Folders;
 use super::patterns::{HostPatterns, Name, PathPatterns};
 use super::source::{CANNOT_ENFORCE, PolicyError, Source, Unsupported, on};
 use super::{Kernel, Rules};
 use crate::types::scope::{
-    CapabilityTemplate, Operation, PromptGrant, ResourceGrant, Scope, ToolGrant,
+    CapabilityTemplate, Grants, Operation, PromptGrant, ResourceGrant, ToolGrant,
 };
 
 const DEFAULT_TTL: u64 = 300;
@@ -59,12 +60,12 @@ enum AdmissionMode {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Capabilities {
-    default: Grants,
+    default: GrantLists,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Grants {
+struct GrantLists {
     tools: Vec<ToolEntry>,
     resources: Vec<ResourceEntry>,
     prompts: Vec<PromptEntry>,
@@ -181,7 +182,7 @@ struct SecretsBlock {
     skip_paths: PathPatterns,
 }
 
-pub fn read(source: &Source) -> Result<Rules, PolicyError> {
+pub fn read(source: &Source, folders: &Folders) -> Result<Rules, PolicyError> {
     source.refuse_null_blocks("guards")?;
     let Document {
         kernel,
@@ -195,7 +196,7 @@ pub fn read(source: &Source) -> Result<Rules, PolicyError> {
     if max_ttl == 0 {
         return Err(source.invalid("kernel.max_capability_ttl", TOO_SHORT));
     }
-    let guards = guards.compile(source)?;
+    let guards = guards.compile(source, folders)?;
     let mut warnings = Vec::new();
     if guards
         .egress
@@ -228,7 +229,7 @@ pub fn read(source: &Source) -> Result<Rules, PolicyError> {
 
 const TOO_SHORT: &str = "a capability must last at least 1 second";
 
-impl Grants {
+impl GrantLists {
     /// One capability for each lifetime, the shortest first.
     fn templates(
         self,
@@ -249,7 +250,7 @@ impl Grants {
                 ttl => Ok(ttl),
             }
         };
-        let mut scopes: BTreeMap<u64, Scope> = BTreeMap::new();
+        let mut scopes: BTreeMap<u64, Grants> = BTreeMap::new();
         if self.tools.is_empty() && access.is_some() {
             scopes.entry(max_ttl).or_default().grants = ToolAccess::grants(access);
         }
@@ -284,15 +285,18 @@ impl Grants {
         }
         let granting = scopes
             .into_iter()
-            .filter(|(_, scope)| *scope != Scope::default());
+            .filter(|(_, scope)| *scope != Grants::default());
         Ok(granting
-            .map(|(ttl_seconds, scope)| CapabilityTemplate { ttl_seconds, scope })
+            .map(|(ttl_seconds, scope)| CapabilityTemplate {
+                ttl_seconds,
+                scope: scope.into(),
+            })
             .collect())
     }
 }
 
 impl GuardBlocks {
-    fn compile(self, source: &Source) -> Result<Guards, PolicyError> {
+    fn compile(self, source: &Source, folders: &Folders) -> Result<Guards, PolicyError> {
         for (name, block) in [
             ("sql_query", self.sql_query),
             ("vector_db", self.vector_db),
@@ -320,9 +324,9 @@ impl GuardBlocks {
                 .tool_access
                 .filter(|block| block.enabled)
                 .map(|block| ToolAccess {
-                    allow: block.allow,
-                    block: block.block,
-                    require_confirmation: block.require_confirmation,
+                    allow: block.allow.into(),
+                    block: block.block.into(),
+                    require_confirmation: block.require_confirmation.into(),
                     default: block.default_action.unwrap_or(DefaultAction::Allow),
                     max_args_size: block.max_args_size,
                 }),
@@ -334,6 +338,7 @@ impl GuardBlocks {
                         block.patterns,
                         block.additional_patterns,
                         &block.exceptions,
+                        folders,
                     )
                 })
                 .transpose()
@@ -341,7 +346,7 @@ impl GuardBlocks {
             path_allowlist: self
                 .path_allowlist
                 .filter(|block| block.enabled != Some(false))
-                .map(|block| PathAllowlist::new(&block))
+                .map(|block| PathAllowlist::new(&block, folders))
                 .transpose()
                 .map_err(at("guards.path_allowlist"))?,
             shell: self
@@ -360,7 +365,7 @@ impl GuardBlocks {
             secrets: self
                 .secret_patterns
                 .filter(|block| block.enabled)
-                .map(|block| Secrets::new(SecretPatterns::default(), &block.skip_paths))
+                .map(|block| Secrets::new(SecretPatterns::default(), &block.skip_paths, folders))
                 .transpose()
                 .map_err(at("guards.secret_patterns"))?,
             patch: self

@@ -7,7 +7,7 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use regex::bytes::{Regex, RegexBuilder};
 use serde::Deserialize;
 
-use super::location::{self, Location};
+use super::location::{self, Folders, Location};
 
 const MAX_PATTERN_CHARS: usize = 512;
 const MAX_COMPILED_REGEX_BYTES: usize = 4 << 20;
@@ -159,11 +159,15 @@ pub struct Globs {
 }
 
 impl Globs {
-    pub fn new(patterns: &PathPatterns, anchor: Anchor) -> Result<Self, globset::Error> {
+    pub fn new(
+        patterns: &PathPatterns,
+        anchor: Anchor,
+        start: &Folders,
+    ) -> Result<Self, globset::Error> {
         let mut set = GlobSetBuilder::new();
         let (mut written, mut folders) = (Vec::new(), Vec::new());
         for PathPattern(pattern) in &patterns.0 {
-            for spelling in spellings(pattern, anchor) {
+            for spelling in spellings(pattern, anchor, start) {
                 // `folder/**` covers the folder itself, so that it can be listed, or not moved.
                 let folder = spelling
                     .strip_suffix("/**")
@@ -213,9 +217,9 @@ fn is_literal(text: &str) -> bool {
 }
 
 /// The pattern as written and, if its fixed start is a symbolic link, where that leads.
-fn spellings(pattern: &str, anchor: Anchor) -> Vec<String> {
+fn spellings(pattern: &str, anchor: Anchor, start: &Folders) -> Vec<String> {
     let below = if pattern.ends_with('/') { "/**" } else { "" };
-    let pattern = location::fold(&format!("{}{below}", location::expand_home(pattern)));
+    let pattern = location::fold(&format!("{}{below}", start.expand_home(pattern)));
     let is_relative = Path::new(&pattern).is_relative();
     if pattern.starts_with("**") {
         return vec![pattern];
@@ -229,7 +233,7 @@ fn spellings(pattern: &str, anchor: Anchor) -> Vec<String> {
         .map(str::len)
         .sum();
     let (fixed, rest) = pattern.split_at(fixed_length);
-    let start = Location::of(fixed, None);
+    let start = start.locate(fixed, None);
     let absolute = start.readings().filter(|path| path.starts_with('/'));
     let mut spellings: Vec<String> = absolute
         .map(|path| location::fold(&format!("{}/{rest}", globset::escape(path))))

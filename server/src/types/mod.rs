@@ -2,6 +2,7 @@
 
 pub mod backlog;
 pub mod clock;
+pub mod guard;
 pub mod ids;
 pub mod keys;
 pub mod protocol;

@@ -16,6 +16,7 @@ use crate::metrics::Surface;
 use crate::policy::{Denial, MeteredCall, Policy};
 use crate::trust::{Admission, Call, CallOutcome, PendingCall, TrustError};
 use crate::types::clock::UnixMillis;
+use crate::types::guard::GuardName;
 use crate::types::ids::CallId;
 
 /// The guard that a receipt names when no rule of the policy refused.
@@ -112,13 +113,13 @@ async fn vet(exchange: &mut Exchange, policy: &Policy, call: &mut Call) -> Resul
 
     let metered = MeteredCall {
         principal: &call.principal,
-        session: &call.session,
-        capability: &capability.id,
-        grant_index,
+        session: Some(&call.session),
+        grant: &capability.scope.grants[grant_index as usize],
     };
     let started = Instant::now();
     let verdict = policy
-        .check(&call.tool_name, &call.arguments)
+        .judge(&call.tool_name, &call.arguments)
+        .without_approvals()
         .and_then(|()| policy.check_velocity(&edge.velocity, &metered, UnixMillis::now()));
     edge.metrics.evaluated(verdict.is_ok(), started.elapsed());
     verdict?;
@@ -132,7 +133,9 @@ async fn vet(exchange: &mut Exchange, policy: &Policy, call: &mut Call) -> Resul
     let current = edge.policy();
     if current.hash() != policy.hash() {
         call.policy_hash = current.hash().to_owned();
-        current.check(&call.tool_name, &call.arguments)?;
+        current
+            .judge(&call.tool_name, &call.arguments)
+            .without_approvals()?;
     }
     Ok(link)
 }
@@ -171,8 +174,13 @@ async fn conclude(
 
 /// Writes the receipt of a refusal, and returns what the client is told.
 async fn refuse(edge: &Edge, call: Call, denial: Denial) -> String {
-    edge.metrics.denied(denial.guard);
-    match Box::pin(edge.trust.refuse_call(call, denial.guard, &denial.reason)).await {
+    edge.metrics.denied(denial.guard.as_str());
+    match Box::pin(
+        edge.trust
+            .refuse_call(call, denial.guard.as_str(), &denial.reason),
+    )
+    .await
+    {
         Ok(()) => denial.reason,
         Err(error) => {
             let failure = store_failure(edge, "this refusal has no receipt yet", &error);
@@ -183,7 +191,7 @@ async fn refuse(edge: &Edge, call: Call, denial: Denial) -> String {
 
 fn kernel_denial(reason: impl ToString) -> Denial {
     Denial {
-        guard: KERNEL,
+        guard: GuardName::Kernel,
         reason: reason.to_string(),
     }
 }

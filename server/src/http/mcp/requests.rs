@@ -202,7 +202,9 @@ impl List {
         };
         let policy = edge.policy();
         let is_granted = |name: String| match self {
-            Self::Tools => grants::tool(edge, session, &name).is_some() && policy.lists_tool(&name),
+            Self::Tools => {
+                grants::tool(edge, session, &name).is_some() && policy.offers_tool(&name, false)
+            }
             Self::Prompts => {
                 grants::capability(session, |scope| scope.grants_prompt(&name)).is_some()
             }

@@ -13,7 +13,8 @@ use serde_json::Value;
 
 use super::Denial;
 use super::action::{Actions, MAX_PATHS, PathUse};
-use super::location::Location;
+use super::location::{Folders, Location};
+use crate::types::guard::GuardName;
 pub use network::{Egress, InternalNetwork};
 pub use patch::PatchIntegrity;
 pub use paths::{AllowlistBlock, ForbiddenPaths, PathAllowlist};
@@ -41,34 +42,34 @@ pub struct Guards {
 type Located<'a> = (&'a PathUse<'a>, Location);
 
 impl Guards {
-    pub fn names(&self) -> Vec<&'static str> {
+    pub fn names(&self) -> Vec<GuardName> {
         names_where([
-            (tool_access::MCP_TOOL, self.tool_access.is_some()),
-            (paths::FORBIDDEN_PATH, self.forbidden_paths.is_some()),
-            (paths::PATH_ALLOWLIST, self.path_allowlist.is_some()),
-            (shell::SHELL_COMMAND, self.shell.is_some()),
-            (network::INTERNAL_NETWORK, self.internal_network.is_some()),
-            (network::EGRESS, self.egress.is_some()),
-            (secrets::SECRET_LEAK, self.secrets.is_some()),
-            (patch::PATCH_INTEGRITY, self.patch.is_some()),
-            (velocity::VELOCITY, self.velocity.is_some()),
+            (GuardName::McpTool, self.tool_access.is_some()),
+            (GuardName::ForbiddenPath, self.forbidden_paths.is_some()),
+            (GuardName::PathAllowlist, self.path_allowlist.is_some()),
+            (GuardName::ShellCommand, self.shell.is_some()),
+            (GuardName::InternalNetwork, self.internal_network.is_some()),
+            (GuardName::EgressAllowlist, self.egress.is_some()),
+            (GuardName::SecretLeak, self.secrets.is_some()),
+            (GuardName::PatchIntegrity, self.patch.is_some()),
+            (GuardName::Velocity, self.velocity.is_some()),
         ])
     }
 
     /// The guards that find something of their own to judge in these actions.
-    pub fn watching(&self, actions: &Actions<'_>) -> Vec<&'static str> {
+    pub fn watching(&self, actions: &Actions<'_>) -> Vec<GuardName> {
         let has_paths = !actions.paths.is_empty() || !actions.diffs.is_empty();
         let has_commands = !actions.commands.is_empty();
         let has_addresses = !actions.addresses.is_empty();
         let has_changes = !actions.diffs.is_empty() || !actions.new_texts.is_empty();
         let mut concerned = names_where([
-            (paths::FORBIDDEN_PATH, has_paths || has_commands),
-            (paths::PATH_ALLOWLIST, has_paths),
-            (shell::SHELL_COMMAND, has_commands),
-            (network::INTERNAL_NETWORK, has_addresses),
-            (network::EGRESS, has_addresses),
-            (secrets::SECRET_LEAK, actions.emits),
-            (patch::PATCH_INTEGRITY, has_changes),
+            (GuardName::ForbiddenPath, has_paths || has_commands),
+            (GuardName::PathAllowlist, has_paths),
+            (GuardName::ShellCommand, has_commands),
+            (GuardName::InternalNetwork, has_addresses),
+            (GuardName::EgressAllowlist, has_addresses),
+            (GuardName::SecretLeak, actions.emits),
+            (GuardName::PatchIntegrity, has_changes),
         ]);
         let switched_on = self.names();
         concerned.retain(|name| switched_on.contains(name));
@@ -79,6 +80,7 @@ impl Guards {
         &self,
         tool: &str,
         arguments: &Value,
+        folders: &Folders,
         protected: &Protected,
     ) -> Result<(), Refusal> {
         if let Some(access) = &self.tool_access {
@@ -86,7 +88,7 @@ impl Guards {
             access.check_size(arguments)?;
         }
         let actions = Actions::of_call(tool, arguments);
-        let paths = self.admit_paths(&actions, protected)?;
+        let paths = self.admit_paths(&actions, folders, protected)?;
         if let Some(shell) = &self.shell {
             actions
                 .commands
@@ -108,16 +110,22 @@ impl Guards {
             .map_or(Ok(()), |patch| patch.check(&actions))
     }
 
-    pub fn check_paths(&self, actions: &Actions<'_>, protected: &Protected) -> Result<(), Refusal> {
-        self.admit_paths(actions, protected).map(drop)
+    pub fn check_paths(
+        &self,
+        actions: &Actions<'_>,
+        folders: &Folders,
+        protected: &Protected,
+    ) -> Result<(), Refusal> {
+        self.admit_paths(actions, folders, protected).map(drop)
     }
 
     fn admit_paths<'a>(
         &self,
         actions: &'a Actions<'a>,
+        folders: &Folders,
         protected: &Protected,
     ) -> Result<Vec<Located<'a>>, Refusal> {
-        let refuse = |rule: &str| Refusal::new(paths::FORBIDDEN_PATH, rule);
+        let refuse = |rule: &str| Refusal::new(GuardName::ForbiddenPath, rule);
         if actions.paths.len() > MAX_PATHS {
             return Err(refuse(&format!(
                 "a call may carry at most {MAX_PATHS} paths"
@@ -133,7 +141,7 @@ impl Guards {
             if path.path.contains('\0') {
                 return Err(refuse("the path holds a NUL character"));
             }
-            let location = Location::of(&path.path, path.base);
+            let location = folders.locate(&path.path, path.base);
             if !location.is_followed {
                 return Err(refuse("the path has too many links or folders to follow"));
             }
@@ -154,7 +162,7 @@ impl Guards {
     }
 }
 
-fn names_where(guards: impl IntoIterator<Item = (&'static str, bool)>) -> Vec<&'static str> {
+fn names_where(guards: impl IntoIterator<Item = (GuardName, bool)>) -> Vec<GuardName> {
     guards
         .into_iter()
         .filter_map(|(name, holds)| holds.then_some(name))
@@ -163,13 +171,13 @@ fn names_where(guards: impl IntoIterator<Item = (&'static str, bool)>) -> Vec<&'
 
 /// A denial, before it is known whether the call's own words may be quoted.
 pub struct Refusal {
-    guard: &'static str,
+    guard: GuardName,
     rule: String,
     subject: Option<String>,
 }
 
 impl Refusal {
-    fn new(guard: &'static str, rule: impl Into<String>) -> Self {
+    fn new(guard: GuardName, rule: impl Into<String>) -> Self {
         Self {
             guard,
             rule: rule.into(),

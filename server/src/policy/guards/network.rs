@@ -6,9 +6,7 @@ use url::{Host, Url};
 
 use super::{DefaultAction, Refusal};
 use crate::policy::patterns::HostPatterns;
-
-pub const EGRESS: &str = "egress-allowlist";
-pub const INTERNAL_NETWORK: &str = "internal-network";
+use crate::types::guard::GuardName;
 
 pub struct Egress {
     pub allow: HostPatterns,
@@ -30,8 +28,8 @@ pub fn check(
 ) -> Result<(), Refusal> {
     let guard = match (egress, internal) {
         (None, None) => return Ok(()),
-        (Some(_), _) => EGRESS,
-        (None, Some(_)) => INTERNAL_NETWORK,
+        (Some(_), _) => GuardName::EgressAllowlist,
+        (None, Some(_)) => GuardName::InternalNetwork,
     };
     let host = host_of(address)
         .ok_or_else(|| Refusal::new(guard, "the address names no host, or could be read as two"))?;
@@ -88,13 +86,13 @@ impl Egress {
     fn check(&self, host: &str) -> Result<(), Refusal> {
         if let Some(pattern) = self.block.first_match(host) {
             return Err(Refusal::new(
-                EGRESS,
+                GuardName::EgressAllowlist,
                 format!("the host matches the blocked pattern `{pattern}`"),
             ));
         }
         if self.default == DefaultAction::Block && self.allow.first_match(host).is_none() {
             return Err(Refusal::new(
-                EGRESS,
+                GuardName::EgressAllowlist,
                 "the host is not on the egress allow list",
             ));
         }
@@ -165,7 +163,7 @@ impl InternalNetwork {
             }
             _ => return Ok(()),
         };
-        Err(Refusal::new(INTERNAL_NETWORK, rule))
+        Err(Refusal::new(GuardName::InternalNetwork, rule))
     }
 }
 

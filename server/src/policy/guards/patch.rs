@@ -6,8 +6,7 @@ use super::Refusal;
 use crate::policy::action::Actions;
 use crate::policy::diff::{self, Line};
 use crate::policy::patterns::Regexes;
-
-pub const PATCH_INTEGRITY: &str = "patch-integrity";
+use crate::types::guard::GuardName;
 
 const BUILT_IN: &[&str] = &[
     r"(?i-u)\bdisable[ _-]?(security|auth|ssl|tls)",
@@ -100,7 +99,7 @@ impl PatchIntegrity {
         let rule = format!(
             "the change adds {additions} and removes {deletions} lines, over patch_integrity.{broken}"
         );
-        Err(Refusal::new(PATCH_INTEGRITY, rule))
+        Err(Refusal::new(GuardName::PatchIntegrity, rule))
     }
 
     fn check_line(&self, line: &str) -> Result<(), Refusal> {
@@ -110,7 +109,7 @@ impl PatchIntegrity {
             .and_then(|patterns| patterns.first_match(line))
         {
             Some(pattern) => Err(Refusal::new(
-                PATCH_INTEGRITY,
+                GuardName::PatchIntegrity,
                 format!("the change matches the forbidden pattern `{pattern}`"),
             )),
             None => Ok(()),

@@ -3,12 +3,10 @@
 use serde::Deserialize;
 
 use super::Refusal;
-use crate::policy::location::Location;
+use crate::policy::location::{Folders, Location};
 use crate::policy::patterns::{Anchor, Globs, PathPatterns};
 use crate::policy::vocabulary::{Access, Reach};
-
-pub const FORBIDDEN_PATH: &str = "forbidden-path";
-pub const PATH_ALLOWLIST: &str = "path-allowlist";
+use crate::types::guard::GuardName;
 
 const BUILT_IN: &[&str] = &[
     "**/.ssh/**",
@@ -43,19 +41,20 @@ impl ForbiddenPaths {
         mut patterns: PathPatterns,
         additional: PathPatterns,
         exceptions: &PathPatterns,
+        folders: &Folders,
     ) -> Result<Self, globset::Error> {
         if patterns.0.is_empty() {
             patterns = PathPatterns::built_in(BUILT_IN);
         }
         patterns.0.extend(additional.0);
         Ok(Self {
-            patterns: Globs::new(&patterns, Anchor::Anywhere)?,
-            exceptions: Globs::new(exceptions, Anchor::WorkingDirectory)?,
+            patterns: Globs::new(&patterns, Anchor::Anywhere, folders)?,
+            exceptions: Globs::new(exceptions, Anchor::WorkingDirectory, folders)?,
         })
     }
 
     pub fn check(&self, location: &Location, reach: Reach) -> Result<(), Refusal> {
-        let refuse = |rule: String| Err(Refusal::new(FORBIDDEN_PATH, rule));
+        let refuse = |rule: String| Err(Refusal::new(GuardName::ForbiddenPath, rule));
         let forbidding = |path: &str| {
             self.patterns
                 .first_match(path)
@@ -96,8 +95,8 @@ pub struct PathAllowlist {
 }
 
 impl PathAllowlist {
-    pub fn new(block: &AllowlistBlock) -> Result<Self, globset::Error> {
-        let globs = |patterns| Globs::new(patterns, Anchor::WorkingDirectory);
+    pub fn new(block: &AllowlistBlock, folders: &Folders) -> Result<Self, globset::Error> {
+        let globs = |patterns| Globs::new(patterns, Anchor::WorkingDirectory, folders);
         Ok(Self {
             read: globs(&block.read)?,
             write: globs(&block.write)?,
@@ -123,7 +122,7 @@ impl PathAllowlist {
             ""
         };
         Err(Refusal::new(
-            PATH_ALLOWLIST,
+            GuardName::PathAllowlist,
             format!("the path is outside path_allowlist.{list}{hint}"),
         ))
     }

@@ -4,9 +4,9 @@
 use std::path::{Path, PathBuf};
 
 use super::Refusal;
-use super::paths::FORBIDDEN_PATH;
-use crate::policy::location::{self, Location};
+use crate::policy::location::{self, Folders, Location};
 use crate::policy::vocabulary::Reach;
+use crate::types::guard::GuardName;
 
 /// The files that SQLite and the edge keep beside a store.
 const COMPANIONS: &[&str] = &["", "-wal", "-shm", "-journal", ".lock"];
@@ -58,7 +58,7 @@ impl Protected {
         } else {
             return Ok(());
         };
-        Err(Refusal::new(FORBIDDEN_PATH, rule))
+        Err(Refusal::new(GuardName::ForbiddenPath, rule))
     }
 
     fn is_own(&self, path: &str) -> bool {
@@ -77,10 +77,10 @@ impl Protected {
 }
 
 fn absolute_names<'a>(files: impl Iterator<Item = &'a Path>) -> Vec<String> {
-    let mut names = Vec::new();
+    let (mut names, edge) = (Vec::new(), Folders::of_this_process());
     for file in files {
         // With `./` before it, a leading `~` is the name that the edge itself opens.
-        let location = Location::of(&Path::new(".").join(file).to_string_lossy(), None);
+        let location = edge.locate(&Path::new(".").join(file).to_string_lossy(), None);
         names.extend(
             location
                 .readings()

@@ -10,10 +10,10 @@ use serde_json::Value;
 use super::{Located, Refusal};
 use crate::policy::action::Actions;
 use crate::policy::diff::{self, Line};
+use crate::policy::location::Folders;
 use crate::policy::patterns::{Anchor, Globs, List, MAX_REGEXES, PathPatterns, Pattern};
 use crate::policy::vocabulary::{Access, squashed};
-
-pub const SECRET_LEAK: &str = "secret-leak";
+use crate::types::guard::GuardName;
 
 const SHAPES: &[(&str, &str)] = &[
     ("aws_access_key", r"A[KS]IA[0-9A-Z]{16}"),
@@ -106,10 +106,11 @@ impl Secrets {
     pub fn new(
         patterns: SecretPatterns,
         skip_paths: &PathPatterns,
+        folders: &Folders,
     ) -> Result<Self, globset::Error> {
         Ok(Self {
             patterns,
-            skip_paths: Globs::new(skip_paths, Anchor::Anywhere)?,
+            skip_paths: Globs::new(skip_paths, Anchor::Anywhere, folders)?,
         })
     }
 
@@ -162,7 +163,7 @@ impl Secrets {
         });
         match found {
             Some(name) => Err(Refusal::new(
-                SECRET_LEAK,
+                GuardName::SecretLeak,
                 format!("the arguments match the secret pattern `{name}`"),
             )),
             None => Ok(()),

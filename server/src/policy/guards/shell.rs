@@ -5,8 +5,7 @@ use serde::Deserialize;
 use super::Refusal;
 use crate::policy::patterns::Regexes;
 use crate::policy::source::on;
-
-pub const SHELL_COMMAND: &str = "shell-command";
+use crate::types::guard::GuardName;
 
 const REMOVES_ROOT: &str = r#"(?-u)\brm\s+(-\S+\s+)*(-[a-zA-Z]*[rR][a-zA-Z]*|--recursive)\s+(-\S+\s+)*["']?/+\*?["']?(\s|[;&|]|$)"#;
 const BUILT_IN: &[&str] = &[
@@ -48,7 +47,7 @@ impl ShellCommands {
             .or_else(|| patterns.first_match(&unquoted()))
         {
             Some(pattern) => Err(Refusal::new(
-                SHELL_COMMAND,
+                GuardName::ShellCommand,
                 format!("the command matches the forbidden pattern `{pattern}`"),
             )),
             None => Ok(()),

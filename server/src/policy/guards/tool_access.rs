@@ -1,13 +1,14 @@
 //! Which tools may be called at all, and with how much.
 
+use std::collections::HashSet;
+
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::Refusal;
 use crate::policy::patterns::Name;
+use crate::types::guard::GuardName;
 use crate::types::scope::{Operation, ToolGrant};
-
-pub const MCP_TOOL: &str = "mcp-tool";
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -17,29 +18,55 @@ pub enum DefaultAction {
 }
 
 pub struct ToolAccess {
-    pub allow: Vec<Name>,
-    pub block: Vec<Name>,
-    pub require_confirmation: Vec<Name>,
+    pub allow: ToolNames,
+    pub block: ToolNames,
+    pub require_confirmation: ToolNames,
     pub default: DefaultAction,
     pub max_args_size: Option<usize>,
 }
 
-fn lists(names: &[Name], tool: &str) -> bool {
-    names.iter().any(|Name(name)| name == "*" || name == tool)
+pub struct ToolNames {
+    in_order: Vec<String>,
+    set: HashSet<String>,
+}
+
+impl From<Vec<Name>> for ToolNames {
+    fn from(names: Vec<Name>) -> Self {
+        let in_order: Vec<String> = names.into_iter().map(|Name(name)| name).collect();
+        Self {
+            set: in_order.iter().cloned().collect(),
+            in_order,
+        }
+    }
+}
+
+impl ToolNames {
+    fn lists(&self, tool: &str) -> bool {
+        self.set.contains(tool) || self.set.contains("*")
+    }
 }
 
 impl ToolAccess {
     pub fn check_name(&self, tool: &str) -> Result<(), Refusal> {
-        let rule = if lists(&self.block, tool) {
+        let rule = if self.block.lists(tool) {
             "the tool is listed in tool_access.block"
-        } else if lists(&self.require_confirmation, tool) {
-            "the tool is listed in tool_access.require_confirmation, and this edge cannot ask for confirmation"
-        } else if self.allows_unlisted() || lists(&self.allow, tool) {
+        } else if self.allows_unlisted()
+            || self.allow.lists(tool)
+            || self.require_confirmation.lists(tool)
+        {
             return Ok(());
         } else {
             "the tool is not listed in tool_access.allow"
         };
-        Err(Refusal::new(MCP_TOOL, rule))
+        Err(Refusal::new(GuardName::McpTool, rule))
+    }
+
+    /// If the tool needs confirmation, the refusal for an edge that has nobody to ask.
+    pub fn unconfirmed(&self, tool: &str) -> Option<Refusal> {
+        let rule = "the tool is listed in tool_access.require_confirmation, and this edge cannot ask for confirmation";
+        self.require_confirmation
+            .lists(tool)
+            .then(|| Refusal::new(GuardName::McpTool, rule))
     }
 
     pub fn check_size(&self, arguments: &Value) -> Result<(), Refusal> {
@@ -51,13 +78,13 @@ impl ToolAccess {
             let rule = format!(
                 "the arguments take {size} bytes, over tool_access.max_args_size ({limit})"
             );
-            return Err(Refusal::new(MCP_TOOL, rule));
+            return Err(Refusal::new(GuardName::McpTool, rule));
         }
         Ok(())
     }
 
     fn allows_unlisted(&self) -> bool {
-        self.allow.is_empty() && self.default == DefaultAction::Allow
+        self.allow.set.is_empty() && self.default == DefaultAction::Allow
     }
 
     /// The grants of a policy that lists none of its own. A tool that needs confirmation gets
@@ -67,11 +94,17 @@ impl ToolAccess {
         match access.filter(|access| !access.allows_unlisted()) {
             None => names.push("*"),
             Some(access) => {
-                for Name(name) in access.allow.iter().chain(&access.require_confirmation) {
-                    if !lists(&access.block, name) && !names.contains(&name.as_str()) {
-                        names.push(name);
-                    }
-                }
+                let mut seen = HashSet::new();
+                let listed = access
+                    .allow
+                    .in_order
+                    .iter()
+                    .chain(&access.require_confirmation.in_order);
+                names.extend(
+                    listed
+                        .map(String::as_str)
+                        .filter(|name| !access.block.lists(name) && seen.insert(*name)),
+                );
             }
         }
         let grant = |name: &str| ToolGrant {

@@ -6,9 +6,9 @@ use std::sync::{Mutex, PoisonError};
 
 use super::Refusal;
 use crate::types::clock::UnixMillis;
-use crate::types::ids::{CapabilityId, Principal, SessionId};
-
-pub const VELOCITY: &str = "velocity";
+use crate::types::guard::GuardName;
+use crate::types::ids::{Principal, SessionId};
+use crate::types::scope::ToolGrant;
 
 /// For sessions, and for principals. Only those that called within a window count.
 const MAX_TRACKED: usize = 65_536;
@@ -23,31 +23,40 @@ pub struct Velocity {
 
 pub struct MeteredCall<'a> {
     pub principal: &'a Principal,
-    pub session: &'a SessionId,
-    pub capability: &'a CapabilityId,
-    pub grant_index: u32,
+    /// All of a principal's calls outside a session count as one session's.
+    pub session: Option<&'a SessionId>,
+    pub grant: &'a ToolGrant,
 }
 
-/// What has been spent. It holds no limits, so a reloaded policy refills nobody's bucket.
+/// What has been spent on one server. It holds no limits, so a reloaded policy refills nobody's bucket.
 #[derive(Default)]
 pub struct VelocityMeter(Mutex<Buckets>);
 
 #[derive(Default)]
 struct Buckets {
-    sessions: HashMap<SessionId, SessionBuckets>,
+    sessions: HashMap<SessionKey, SessionBuckets>,
     principals: HashMap<Principal, Bucket>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum SessionKey {
+    Session(SessionId),
+    Sessionless(Principal),
 }
 
 #[derive(Default)]
 struct SessionBuckets {
     whole: Bucket,
-    grants: HashMap<(CapabilityId, u32), Bucket>,
+    /// By the tool name of the grant, so that a renewed capability refills nothing.
+    grants: HashMap<String, Bucket>,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Bucket {
     spent_calls: f64,
     at_millis: u64,
+    /// When it will have refilled, under the limit that last charged it.
+    full_at_millis: u64,
 }
 
 impl Velocity {
@@ -71,7 +80,7 @@ impl VelocityMeter {
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .sessions
-            .remove(session);
+            .remove(&SessionKey::Session(session.clone()));
     }
 
     pub(in crate::policy) fn admit(
@@ -80,12 +89,16 @@ impl VelocityMeter {
         call: &MeteredCall<'_>,
         now: UnixMillis,
     ) -> Result<(), Refusal> {
+        let key = match call.session {
+            Some(session) => SessionKey::Session(session.clone()),
+            None => SessionKey::Sessionless(call.principal.clone()),
+        };
         let mut buckets = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if !buckets.has_room_for(call) {
-            buckets.drop_refilled(velocity, now);
-            if !buckets.has_room_for(call) {
+        if !buckets.has_room_for(&key, call.principal) {
+            buckets.drop_refilled(now);
+            if !buckets.has_room_for(&key, call.principal) {
                 return Err(Refusal::new(
-                    VELOCITY,
+                    GuardName::Velocity,
                     format!("more than {MAX_TRACKED} callers are being metered"),
                 ));
             }
@@ -94,27 +107,27 @@ impl VelocityMeter {
             sessions,
             principals,
         } = &mut *buckets;
-        let session = sessions.entry(call.session.clone()).or_default();
+        let session = sessions.entry(key).or_default();
         let grant = session
             .grants
-            .entry((call.capability.clone(), call.grant_index))
+            .entry(call.grant.tool_name.clone())
             .or_default();
         let principal = principals.entry(call.principal.clone()).or_default();
         let limits = [
             (
-                VELOCITY,
+                GuardName::Velocity,
                 "max_invocations_per_window",
                 velocity.per_grant,
                 grant,
             ),
             (
-                "agent-velocity",
+                GuardName::AgentVelocity,
                 "max_requests_per_session",
                 velocity.per_session,
                 &mut session.whole,
             ),
             (
-                "agent-velocity",
+                GuardName::AgentVelocity,
                 "max_requests_per_agent",
                 velocity.per_principal,
                 principal,
@@ -125,7 +138,7 @@ impl VelocityMeter {
             if let Some(limit) = limit.filter(|limit| spent + 1.0 > velocity.capacity(*limit)) {
                 let window = velocity.window_seconds;
                 return Err(Refusal::new(
-                    guard,
+                    *guard,
                     format!("the call is over velocity.{key} ({limit} in {window} s)"),
                 ));
             }
@@ -134,27 +147,26 @@ impl VelocityMeter {
             bucket.spent_calls = velocity.spent(*bucket, limit, now) + 1.0;
             // Concurrent calls read the clock in one order and get here in another.
             bucket.at_millis = bucket.at_millis.max(now.0);
+            let window_millis = f64::from(velocity.window_seconds.get()) * 1000.0;
+            let refill_millis = limit.map_or(0.0, |limit| {
+                bucket.spent_calls * window_millis / f64::from(limit)
+            });
+            bucket.full_at_millis = bucket.at_millis.saturating_add(refill_millis as u64);
         }
         Ok(())
     }
 }
 
 impl Buckets {
-    fn has_room_for(&self, call: &MeteredCall<'_>) -> bool {
-        (self.sessions.len() < MAX_TRACKED || self.sessions.contains_key(call.session))
-            && (self.principals.len() < MAX_TRACKED || self.principals.contains_key(call.principal))
+    fn has_room_for(&self, session: &SessionKey, principal: &Principal) -> bool {
+        (self.sessions.len() < MAX_TRACKED || self.sessions.contains_key(session))
+            && (self.principals.len() < MAX_TRACKED || self.principals.contains_key(principal))
     }
 
-    fn drop_refilled(&mut self, velocity: &Velocity, now: UnixMillis) {
-        let in_use = |bucket: &Bucket, limit| velocity.spent(*bucket, limit, now) > 0.0;
-        self.principals
-            .retain(|_, bucket| in_use(bucket, velocity.per_principal));
-        self.sessions.retain(|_, session| {
-            in_use(&session.whole, velocity.per_session)
-                || session
-                    .grants
-                    .values()
-                    .any(|bucket| in_use(bucket, velocity.per_grant))
-        });
+    fn drop_refilled(&mut self, now: UnixMillis) {
+        let in_use = |bucket: &Bucket| bucket.full_at_millis > now.0;
+        self.principals.retain(|_, bucket| in_use(bucket));
+        self.sessions
+            .retain(|_, session| in_use(&session.whole) || session.grants.values().any(in_use));
     }
 }

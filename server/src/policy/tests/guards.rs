@@ -28,7 +28,7 @@ fn tool_access_covers_every_tool() {
     );
     let policy = folder.load(&text).unwrap();
     assert_eq!(
-        ["echo", "run_command", "write_file"].map(|tool| policy.lists_tool(tool)),
+        ["echo", "run_command", "write_file"].map(|tool| policy.offers_tool(tool, false)),
         [true, false, false]
     );
     folder.expect(
@@ -42,6 +42,17 @@ fn tool_access_covers_every_tool() {
         &hushspec("tool_access: {allow: ['*'], default: block}"),
         &[("a", json!(null), None)],
     );
+}
+
+#[test]
+fn a_call_needs_confirmation_only_if_no_other_guard_refuses_it() {
+    let rules =
+        "tool_access: {require_confirmation: [write_file], default: block}\n  forbidden_paths: {}";
+    let policy = Folder::new().load(&hushspec(rules)).unwrap();
+    let write = |path| policy.judge("write_file", &json!({"path": path}));
+    assert!(matches!(write("/w/a"), Verdict::NeedsConfirmation(_)));
+    assert!(matches!(write("/w/.env"), Verdict::Deny(_)));
+    assert!(policy.offers_tool("write_file", true));
 }
 
 #[test]
@@ -334,7 +345,8 @@ fn a_denial_quotes_no_secret_and_no_control_character() {
     let policy = Folder::new().load("guards: {forbidden_path: {}}").unwrap();
     let reason = |path: String| {
         policy
-            .check("read_file", &json!({"path": path}))
+            .judge("read_file", &json!({"path": path}))
+            .without_approvals()
             .unwrap_err()
             .reason
     };
@@ -442,7 +454,12 @@ fn a_schema_tells_which_guards_see_a_tool() {
         let schema =
             json!({"properties": properties, "$defs": {"edit": {"properties": {"newText": text}}}});
         assert_eq!(
-            policy.guards_that_see(tool, &schema).join(" "),
+            policy
+                .guards_that_see(tool, &schema)
+                .iter()
+                .map(|guard| guard.as_str())
+                .collect::<Vec<_>>()
+                .join(" "),
             expected,
             "{tool}"
         );

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Policy, PolicyArgs, PolicyError};
+use super::{Policy, PolicyError, PolicyOptions, Surroundings, Verdict};
 
 /// A folder for a policy and the files around it. `$DIR` in a policy or a call stands for it.
 struct Folder(TempDir);
@@ -61,7 +61,7 @@ impl Folder {
         let mut wrong = Vec::new();
         for (tool, arguments, expected) in cases {
             let filled_in = serde_json::from_str(&self.fill_in(&arguments.to_string())).unwrap();
-            match (policy.check(tool, &filled_in), expected) {
+            match (policy.judge(tool, &filled_in).without_approvals(), expected) {
                 (Ok(()), None) => {}
                 (Err(denial), Some(words)) if denial.reason.contains(words) => {}
                 (verdict, _) => wrong.push(format!(
@@ -76,11 +76,11 @@ impl Folder {
 
 fn load(file: &Path, protected: &[PathBuf]) -> Result<Policy, PolicyError> {
     Policy::load(
-        &PolicyArgs {
-            policy: file.to_owned(),
+        file,
+        &PolicyOptions {
             capability_ttl: 777,
         },
-        protected,
+        &Surroundings::inherited(protected.to_vec()),
     )
 }
 

@@ -387,7 +387,10 @@ fn file_resources_meet_the_path_guards() {
         ("file:///w/a#/../../b", Some("path-allowlist")),
     ] {
         assert_eq!(
-            policy.check_resource(uri).err().map(|denial| denial.guard),
+            policy
+                .check_resource(uri)
+                .err()
+                .map(|denial| denial.guard.as_str()),
             guard,
             "{uri}"
         );

@@ -1,6 +1,7 @@
 use super::*;
 use crate::policy::{MeteredCall, VelocityMeter};
 use crate::types::clock::UnixMillis;
+use crate::types::scope::ToolGrant;
 
 struct Metered {
     policy: Policy,
@@ -30,9 +31,13 @@ impl Metered {
     ) -> usize {
         let call = MeteredCall {
             principal: &principal.into(),
-            session: &session.into(),
-            capability: &session.into(),
-            grant_index,
+            session: Some(&session.into()),
+            grant: &ToolGrant {
+                server_id: "*".into(),
+                tool_name: grant_index.to_string(),
+                operations: Vec::new(),
+                max_invocations: None,
+            },
         };
         let passes = |_: &usize| {
             self.policy
