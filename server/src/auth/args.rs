@@ -7,7 +7,7 @@ use clap::builder::NonEmptyStringValueParser;
 use serde::Serialize;
 use url::Url;
 
-use super::AuthConfigError;
+use super::{AuthConfigError, Network};
 use crate::types::secret::Secret;
 
 #[derive(clap::Args, Clone, Debug)]
@@ -23,7 +23,7 @@ pub struct AuthArgs {
     )]
     auth_token: Option<Secret>,
 
-    /// A file of `NAME TOKEN` lines, one principal each; SIGHUP reloads it
+    /// A file of `NAME TOKEN [GROUP,…]` lines, one principal each; SIGHUP reloads it
     #[arg(long, value_name = "FILE")]
     pub(super) auth_tokens_file: Option<PathBuf>,
 
@@ -73,6 +73,14 @@ pub struct AuthArgs {
     #[arg(long, value_name = "SCOPE")]
     pub(super) auth_scope: Vec<String>,
 
+    /// A scope for clients to ask for (repeatable) [default: each --auth-scope]
+    #[arg(long, value_name = "SCOPE")]
+    pub(super) auth_advertised_scope: Vec<String>,
+
+    /// The resource for clients to ask for [default: the audience]
+    #[arg(long, value_name = "URL")]
+    pub(super) auth_resource: Option<String>,
+
     /// An authorization server to advertise to clients (repeatable) [default: the issuer]
     #[arg(long, value_name = "URL")]
     pub(super) auth_server: Vec<String>,
@@ -84,6 +92,9 @@ pub struct AuthArgs {
     /// Derive each OAuth principal's subject key from this seed, which is created if missing
     #[arg(long, value_name = "FILE")]
     pub(super) identity_federation_seed_file: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub(super) network: Network,
 
     #[command(flatten)]
     refused: RefusedArgs,
@@ -174,8 +185,18 @@ impl AuthArgs {
         if has_client_id && !introspects {
             return Err(AuthConfigError::CredentialsWithoutIntrospection);
         }
-        if let Some(scope) = self.auth_scope.iter().find(|scope| !is_quotable(scope)) {
-            return Err(AuthConfigError::BadScope(scope.clone()));
+        for (flag, scopes) in [
+            ("--auth-scope", &self.auth_scope),
+            ("--auth-advertised-scope", &self.auth_advertised_scope),
+        ] {
+            if let Some(scope) = scopes.iter().find(|scope| !is_quotable(scope)) {
+                return Err(AuthConfigError::BadScope(flag, scope.clone()));
+            }
+        }
+        let is_resource =
+            |text: &String| Url::parse(text).is_ok_and(|url| url.fragment().is_none());
+        if !self.auth_resource.iter().all(is_resource) {
+            return Err(AuthConfigError::BadResource);
         }
 
         let names_issuer = self.auth_jwt_issuer.is_some();
@@ -189,13 +210,12 @@ impl AuthArgs {
         Ok(mode)
     }
 
-    /// Where clients reach the edge, without a trailing slash.
-    pub(super) fn base_url(&self, bound: SocketAddr) -> Result<String, AuthConfigError> {
-        let Some(text) = &self.public_base_url else {
-            return Ok(format!("http://{bound}"));
-        };
-        let url =
-            Url::parse(text).map_err(|error| AuthConfigError::BadBaseUrl(error.to_string()))?;
+    /// Where clients reach the edge.
+    pub(super) fn base_url(&self, bound: SocketAddr) -> Result<Url, AuthConfigError> {
+        // Without a scope id, which no URL can hold.
+        let bound = format!("http://{}", SocketAddr::new(bound.ip(), bound.port()));
+        let url = Url::parse(self.public_base_url.as_ref().unwrap_or(&bound))
+            .map_err(|error| AuthConfigError::BadBaseUrl(error.to_string()))?;
         let plain = format!("{}{}", url.origin().ascii_serialization(), url.path());
         if !matches!(url.scheme(), "http" | "https")
             || plain != url.as_str()
@@ -204,7 +224,7 @@ impl AuthArgs {
             let expected = "expected http or https, a host and at most a path";
             return Err(AuthConfigError::BadBaseUrl(expected.to_owned()));
         }
-        Ok(plain.trim_end_matches('/').to_owned())
+        Ok(url)
     }
 }
 

@@ -18,7 +18,7 @@ pub struct Claims {
     aud: Option<OneOrMany>,
     resource: Option<OneOrMany>,
     nbf: Option<UnixSeconds>,
-    exp: Option<UnixSeconds>,
+    pub exp: Option<UnixSeconds>,
     scope: Option<String>,
     pub scp: Option<OneOrMany>,
     authorization_details: Option<Value>,
@@ -79,14 +79,25 @@ impl Claims {
 }
 
 impl Expected {
-    pub fn check(&self, claims: &Claims, now: UnixSeconds) -> Result<(), AuthError> {
-        self.first_fault(claims, now).map_err(match self.method {
-            FederationMethod::Jwt => AuthError::JwtClaims,
-            FederationMethod::Introspection => AuthError::IntrospectedClaims,
-        })
+    pub fn check(
+        &self,
+        claims: &Claims,
+        server: Option<&str>,
+        now: UnixSeconds,
+    ) -> Result<(), AuthError> {
+        self.first_fault(claims, server, now)
+            .map_err(match self.method {
+                FederationMethod::Jwt => AuthError::JwtClaims,
+                FederationMethod::Introspection => AuthError::IntrospectedClaims,
+            })
     }
 
-    fn first_fault(&self, claims: &Claims, now: UnixSeconds) -> Result<(), ClaimError> {
+    fn first_fault(
+        &self,
+        claims: &Claims,
+        server: Option<&str>,
+        now: UnixSeconds,
+    ) -> Result<(), ClaimError> {
         let require = |holds: bool, fault| if holds { Ok(()) } else { Err(fault) };
         let (wrong_issuer, wrong_audience) = match self.method {
             FederationMethod::Jwt => (ClaimError::JwtIssuer, ClaimError::JwtAudience),
@@ -110,7 +121,9 @@ impl Expected {
             None => self.method == FederationMethod::Introspection,
         };
         require(from_issuer, wrong_issuer)?;
-        let names_us = |claim| values(claim).contains(&self.audience);
+        let of_server = server.map(|name| super::metadata::of_server(&self.audience, name));
+        let is_us = |name: &String| *name == self.audience || Some(name) == of_server.as_ref();
+        let names_us = |claim| values(claim).iter().any(is_us);
         require(
             names_us(&claims.aud) || names_us(&claims.resource),
             wrong_audience,
@@ -188,7 +201,7 @@ pub(super) mod tests {
     }
 
     fn refusal(method: FederationMethod, changes: &Value) -> Option<String> {
-        let verdict = expected(method).check(&claims(changes), UnixSeconds(NOW));
+        let verdict = expected(method).check(&claims(changes), None, UnixSeconds(NOW));
         verdict.err().map(|error| error.to_string())
     }
 

@@ -1,11 +1,9 @@
 //! Refusals of a start and of a request. Operators and clients match on these texts.
 
-use std::path::PathBuf;
-
 use url::Url;
 
 use super::provider::FetchError;
-use super::static_tokens::TokensFileError;
+use super::token_file::TokenFileError;
 use crate::types::keys::SeedFileError;
 use crate::types::secret::MalformedToken;
 
@@ -42,15 +40,12 @@ pub enum AuthConfigError {
     },
     #[error(transparent)]
     MalformedToken(#[from] MalformedToken),
-    #[error("--auth-token must be ASCII: no request could carry it")]
-    NonAsciiToken,
-    #[error("--auth-tokens-file {}: {problem}", path.display())]
-    TokensFile {
-        path: PathBuf,
-        problem: TokensFileError,
-    },
-    #[error("--auth-scope {0:?} is not one OAuth scope: repeat the flag for each scope")]
-    BadScope(String),
+    #[error(transparent)]
+    TokenFile(#[from] TokenFileError),
+    #[error("{0} {1:?} is not one OAuth scope: repeat the flag for each scope")]
+    BadScope(&'static str, String),
+    #[error("--auth-resource must be an absolute URL without a fragment")]
+    BadResource,
     #[error("--auth-jwt-public-key: invalid hex: {0}")]
     KeyNotHex(hex::FromHexError),
     #[error("--auth-jwt-public-key: invalid public key: expected 32 bytes, got {0}")]
@@ -100,6 +95,8 @@ pub enum AuthConfigError {
 pub enum AuthError {
     #[error("missing or invalid bearer token")]
     NoBearer,
+    #[error("missing or invalid bearer token")]
+    UnknownToken,
     #[error(transparent)]
     Jwt(#[from] JwtError),
     #[error("JWT {0}")]
@@ -117,6 +114,36 @@ pub enum AuthError {
 }
 
 impl AuthError {
+    /// One of a few words, for a metric's label.
+    pub fn cause(&self) -> &'static str {
+        match self {
+            Self::NoBearer => "no_token",
+            Self::Provider(_) => "provider_unavailable",
+            Self::JwtClaims(ClaimError::Expired)
+            | Self::IntrospectedClaims(ClaimError::Expired) => "expired_token",
+            _ if self.lacks_scope() => "insufficient_scope",
+            _ => "invalid_token",
+        }
+    }
+
+    pub(super) fn lacks_scope(&self) -> bool {
+        matches!(
+            self,
+            Self::JwtClaims(ClaimError::Scope) | Self::IntrospectedClaims(ClaimError::Scope)
+        )
+    }
+
+    pub(super) fn for_log(&self) -> String {
+        match self {
+            Self::UnknownToken => "it is none of this edge's tokens".to_owned(),
+            // The parser quotes what it met, and the answer may repeat the token.
+            Self::Provider(ProviderError::IntrospectionInvalid(_)) => {
+                "token introspection endpoint returned invalid JSON".to_owned()
+            }
+            error => error.to_string(),
+        }
+    }
+
     /// 502 when the identity provider gave no verdict, else 401.
     pub fn status(&self) -> u16 {
         match self {

@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use reqwest::header::{AUTHORIZATION, HeaderMap, ORIGIN};
+use http::header::{AUTHORIZATION, HeaderMap, ORIGIN};
 use url::{Host, Url};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -39,11 +39,19 @@ pub fn bearer(headers: &HeaderMap) -> Option<&str> {
         .filter(|token| !token.is_empty())
 }
 
+/// As RFC 9110 has it: the scheme in any letter case, and one space or more.
+pub(super) fn mcp_bearer(headers: &HeaderMap) -> Option<&str> {
+    let value = headers.get(AUTHORIZATION)?.to_str().ok()?;
+    let (scheme, token) = value.split_once(' ')?;
+    let token = token.trim_start_matches(' ');
+    (scheme.eq_ignore_ascii_case("bearer") && !token.is_empty()).then_some(token)
+}
+
 #[cfg(test)]
 mod tests {
+    use http::header::{HeaderName, HeaderValue};
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
-    use reqwest::header::{HeaderName, HeaderValue};
 
     use super::*;
 

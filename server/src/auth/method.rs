@@ -114,7 +114,7 @@ impl AuthMethod {
         self.federated_claims()?.client_id.as_deref()
     }
 
-    fn federated_claims(&self) -> Option<&FederatedClaims> {
+    pub(super) fn federated_claims(&self) -> Option<&FederatedClaims> {
         match self {
             Self::Static(_) => None,
             Self::OAuth(bearer) => Some(&bearer.federated_claims),

@@ -1,36 +1,54 @@
 //! Who is calling `/mcp`: the `Origin` check, and the static, JWT and introspection bearer modes.
+#![allow(
+    dead_code,
+    unused_imports,
+    reason = "the gateway is about to use the rest"
+)]
 
 mod args;
 mod claims;
+mod credential;
 mod error;
 mod headers;
 mod identity;
 mod introspection;
 mod jwks;
 mod jwt;
+mod metadata;
 mod method;
+mod network;
 mod oauth;
 mod provider;
+mod refusal_log;
 mod static_tokens;
+mod token_file;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use reqwest::header::HeaderMap;
+use http::{HeaderMap, StatusCode};
 use serde::Serialize;
 
 pub use self::args::AuthArgs;
 use self::args::AuthMode;
+pub use self::credential::Credential;
 pub use self::error::{AuthConfigError, AuthError};
 pub use self::headers::{bearer, check_origin};
+pub use self::metadata::{METADATA_PATH, NoMetadata};
 pub use self::method::AuthMethod;
+pub use self::network::Network;
 use self::oauth::ResourceServer;
+use self::refusal_log::RefusalLog;
 use self::static_tokens::StaticTokens;
 use crate::types::keys::{self, SeedFileError};
 use crate::types::secret::Secret;
 
 pub struct Authenticator {
-    bearers: Bearers,
+    bearers: Arc<Bearers>,
+    network: Network,
+    refusals: RefusalLog,
+    introspection_secret: Option<Secret>,
     federation_seed_file: Option<PathBuf>,
     health: AuthHealth,
 }
@@ -38,6 +56,16 @@ pub struct Authenticator {
 enum Bearers {
     Static(StaticTokens),
     OAuth(Box<ResourceServer>),
+}
+
+/// The answer to a request that was not admitted. `Display` is its body.
+#[derive(Debug, thiserror::Error)]
+#[error("{error}")]
+pub struct Refusal {
+    pub status: StatusCode,
+    /// The value of `WWW-Authenticate`.
+    pub challenge: Option<String>,
+    pub error: AuthError,
 }
 
 /// What `/admin/health` says of authentication. It tells which flags were given.
@@ -69,7 +97,10 @@ impl Authenticator {
             keys::read_or_create_seed(path).map_err(AuthConfigError::FederationSeed)?;
         }
         Ok(Self {
-            bearers,
+            bearers: Arc::new(bearers),
+            network: args.network.clone(),
+            refusals: RefusalLog::default(),
+            introspection_secret: args.auth_introspection_client_secret.clone(),
             federation_seed_file: args.identity_federation_seed_file.clone(),
             health: AuthHealth {
                 mode,
@@ -82,40 +113,88 @@ impl Authenticator {
         })
     }
 
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// Judges the bearer of a request from `address` to `/mcp`, or to `/mcp/{server}`.
+    pub async fn admit(
+        &self,
+        headers: &HeaderMap,
+        address: IpAddr,
+        server: Option<&str>,
+    ) -> Result<Credential, Refusal> {
+        // Every OAuth client begins with such a request, so it is not worth a line in the log.
+        let Some(token) = headers::mcp_bearer(headers) else {
+            return Err(self.refusal(AuthError::NoBearer, server));
+        };
+        let verdict = Credential::verify(&self.bearers, token, server.map(Arc::from)).await;
+        verdict.map_err(|error| {
+            self.refusals.note("/mcp", address, &error.for_log());
+            self.refusal(error, server)
+        })
+    }
+
+    pub fn refusal(&self, error: AuthError, server: Option<&str>) -> Refusal {
+        let (status, code) = match &error {
+            AuthError::Provider(_) => (StatusCode::BAD_GATEWAY, None),
+            error if error.lacks_scope() => (StatusCode::FORBIDDEN, Some("insufficient_scope")),
+            AuthError::NoBearer => (StatusCode::UNAUTHORIZED, None),
+            _ => (StatusCode::UNAUTHORIZED, Some("invalid_token")),
+        };
+        let challenge = status.is_client_error().then(|| match &*self.bearers {
+            Bearers::Static(_) => "Bearer".to_owned(),
+            Bearers::OAuth(oauth) => oauth.advertisement.challenge(server, code),
+        });
+        Refusal {
+            status,
+            challenge,
+            error,
+        }
+    }
+
+    /// The RFC 9728 document at `path`, which begins with [`METADATA_PATH`].
+    pub fn metadata(&self, path: &str) -> Result<impl Serialize + use<'_>, NoMetadata> {
+        match &*self.bearers {
+            Bearers::Static(_) => Err(NoMetadata::StaticTokens),
+            Bearers::OAuth(oauth) => {
+                (oauth.advertisement.document(path)).ok_or(NoMetadata::UnknownPath)
+            }
+        }
+    }
+
     pub async fn authenticate(&self, headers: &HeaderMap) -> Result<AuthMethod, AuthError> {
-        let token = bearer(headers).ok_or(AuthError::NoBearer)?;
-        match &self.bearers {
-            Bearers::Static(tokens) => tokens.find(token).ok_or(AuthError::NoBearer),
-            Bearers::OAuth(server) => server.authenticate(token).await,
-        }
+        let admitted = self.admit(headers, [0; 4].into(), None).await;
+        Ok(admitted.map_err(|it| it.error)?.method().clone())
     }
 
-    /// The `WWW-Authenticate` value of a 401 from `/mcp`.
-    pub fn challenge(&self) -> &str {
-        match &self.bearers {
-            Bearers::Static(_) => "Bearer",
-            Bearers::OAuth(server) => &server.challenge,
-        }
+    pub fn challenge(&self) -> String {
+        let refusal = self.refusal(AuthError::NoBearer, None);
+        refusal.challenge.unwrap_or_default()
     }
 
-    /// Reads the tokens file again. After an error the tokens are as they were.
+    pub fn resource_metadata(&self) -> Option<impl Serialize> {
+        self.metadata(METADATA_PATH).ok()
+    }
+
+    /// Reads the tokens file again. Its good lines then hold and no others, even after an error.
     pub fn reload(&self) -> Result<(), AuthConfigError> {
-        match &self.bearers {
-            Bearers::Static(tokens) => tokens.reload(),
+        match &*self.bearers {
+            Bearers::Static(tokens) => Ok(tokens.reload()?),
             Bearers::OAuth(_) => Ok(()),
         }
     }
 
     /// Whether `token` opens `/mcp` as a static token.
     pub fn accepts_static(&self, token: &Secret) -> bool {
-        matches!(&self.bearers, Bearers::Static(tokens) if tokens.find(token.expose()).is_some())
+        matches!(&*self.bearers, Bearers::Static(tokens) if tokens.find(token.expose()).is_some())
     }
 
-    /// The RFC 9728 document, in the OAuth modes.
-    pub fn resource_metadata(&self) -> Option<&impl Serialize> {
-        match &self.bearers {
-            Bearers::Static(_) => None,
-            Bearers::OAuth(server) => Some(&server.metadata),
+    /// The static tokens as they are now, or the introspection secret.
+    pub fn secrets(&self) -> Vec<Secret> {
+        match &*self.bearers {
+            Bearers::Static(tokens) => tokens.all(),
+            Bearers::OAuth(_) => self.introspection_secret.iter().cloned().collect(),
         }
     }
 

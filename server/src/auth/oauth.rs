@@ -2,43 +2,31 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use url::Url;
 
 use super::claims::Expected;
+use super::credential::Verified;
 use super::introspection::Introspector;
 use super::jwks::PublishedKeys;
 use super::jwt::{FixedKey, UnverifiedJwt};
+use super::metadata::Advertisement;
 use super::method::FederationMethod;
 use super::provider::{Endpoint, secure_url};
 use super::{AuthArgs, AuthConfigError, AuthError, AuthMethod, identity};
 use crate::types::clock::UnixSeconds;
+use crate::types::secret::Secret;
 
 pub struct ResourceServer {
     verifier: Verifier,
     expected: Expected,
-    pub challenge: String,
-    pub metadata: ResourceMetadata,
+    pub advertisement: Advertisement,
 }
 
 enum Verifier {
     FixedKey(FixedKey),
     PublishedKeys(Arc<PublishedKeys>),
     Introspection(Introspector),
-}
-
-/// RFC 9728 protected-resource metadata.
-#[derive(Serialize)]
-pub struct ResourceMetadata {
-    resource: String,
-    authorization_servers: Vec<String>,
-    scopes_supported: Vec<String>,
-    bearer_methods_supported: [&'static str; 1],
-    chio_authorization_profile: AuthorizationProfile,
-}
-
-#[derive(Serialize)]
-struct AuthorizationProfile {
-    schema: &'static str,
 }
 
 /// The members of an OIDC discovery document that are used here.
@@ -49,7 +37,8 @@ struct Discovery {
 }
 
 impl ResourceServer {
-    pub async fn start(args: &AuthArgs, base_url: &str) -> Result<Self, AuthConfigError> {
+    pub async fn start(args: &AuthArgs, base: &Url) -> Result<Self, AuthConfigError> {
+        let base_url = base.as_str().trim_end_matches('/');
         let discovery = discover(args).await?;
         let verifier = Verifier::new(args, discovery.as_ref()).await?;
 
@@ -61,22 +50,11 @@ impl ResourceServer {
         };
         let audience =
             (args.auth_jwt_audience.clone()).unwrap_or_else(|| format!("{base_url}/mcp"));
+        let advertised_issuer = published_issuer.as_ref().unwrap_or(&issuer);
         tracing::info!(?issuer, ?audience, "accepting OAuth tokens");
 
         Ok(Self {
-            challenge: challenge(base_url, &args.auth_scope),
-            metadata: ResourceMetadata {
-                resource: audience.clone(),
-                authorization_servers: match &args.auth_server[..] {
-                    [] => vec![issuer.clone()],
-                    servers => servers.to_vec(),
-                },
-                scopes_supported: args.auth_scope.clone(),
-                bearer_methods_supported: ["header"],
-                chio_authorization_profile: AuthorizationProfile {
-                    schema: "chio.oauth.authorization-profile.v1",
-                },
-            },
+            advertisement: Advertisement::new(args, base, advertised_issuer, &audience),
             expected: Expected {
                 issuer,
                 published_issuer,
@@ -92,15 +70,24 @@ impl ResourceServer {
         })
     }
 
-    pub async fn authenticate(&self, token: &str) -> Result<AuthMethod, AuthError> {
+    pub async fn verify(&self, token: &str, server: Option<&str>) -> Result<Verified, AuthError> {
         let jwt = || UnverifiedJwt::parse(token, self.expected.profile);
         let claims = match &self.verifier {
             Verifier::FixedKey(key) => key.verify(jwt()?)?,
             Verifier::PublishedKeys(keys) => keys.verify(jwt()?).await?,
             Verifier::Introspection(introspector) => introspector.claims(token).await?,
         };
-        self.expected.check(&claims, UnixSeconds::now())?;
-        Ok(identity::identify(&claims, &self.expected, token)?)
+        self.expected.check(&claims, server, UnixSeconds::now())?;
+        let method = identity::identify(&claims, &self.expected, token)?;
+        let groups = method
+            .federated_claims()
+            .map(|claims| claims.groups.clone());
+        Ok(Verified {
+            token: Secret::new(token),
+            groups: groups.unwrap_or_default(),
+            expires: claims.exp.map(Into::into),
+            method,
+        })
     }
 }
 
@@ -165,15 +152,5 @@ fn jwks_endpoint(args: &AuthArgs, jwks_uri: &str) -> Result<Endpoint, AuthConfig
         Ok(endpoint)
     } else {
         Err(AuthConfigError::ForeignJwks(endpoint.url.into()))
-    }
-}
-
-fn challenge(base_url: &str, scopes: &[String]) -> String {
-    let challenge = format!(
-        r#"Bearer resource_metadata="{base_url}/.well-known/oauth-protected-resource/mcp""#
-    );
-    match scopes {
-        [] => challenge,
-        scopes => format!(r#"{challenge}, scope="{}""#, scopes.join(" ")),
     }
 }

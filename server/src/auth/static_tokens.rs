@@ -1,168 +1,115 @@
 //! Static bearers: `--auth-token`, and the named tokens of `--auth-tokens-file`.
 
-use std::collections::{HashMap, HashSet};
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
 
+use tokio::sync::watch;
+
+use super::credential::Verified;
 use super::method::{StaticBearer, fingerprint};
+use super::token_file::{Entry, LineError, TokenFile, TokenFileError, is_name};
 use super::{AuthConfigError, AuthMethod};
 use crate::types::secret::Secret;
 
-const MAX_FILE_BYTES: usize = 16 * 1024 * 1024;
-const MAX_NAME_BYTES: usize = 128;
-/// Also keeps a heading such as `name token` from becoming a credential.
-const MIN_TOKEN_BYTES: usize = 16;
-
 /// Keyed by digest, so that the time of a look-up says nothing about a token.
-type Table = HashMap<[u8; 32], AuthMethod>;
+type Table = HashMap<[u8; 32], Arc<Verified>>;
 
 pub struct StaticTokens {
     unnamed: Option<Secret>,
-    file: Option<PathBuf>,
-    table: RwLock<Table>,
-}
-
-/// No variant quotes the file: any word in it may be a token.
-#[derive(Debug, thiserror::Error)]
-pub enum TokensFileError {
-    #[error("{0}")]
-    Unreadable(#[from] io::Error),
-    #[error("larger than {MAX_FILE_BYTES} bytes")]
-    TooLarge,
-    #[error("holds no token; write one `NAME TOKEN` pair a line")]
-    Empty,
-    #[error("line {0}: {1}")]
-    Line(usize, LineError),
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum LineError {
-    #[error("expected a name and a token, separated by white space")]
-    NotAPair,
-    #[error("a name is at most {MAX_NAME_BYTES} letters, digits and `._@+-`")]
-    BadName,
-    #[error("a token is at least {MIN_TOKEN_BYTES} visible ASCII characters, without quotes")]
-    BadToken,
-    #[error("this name is already in use")]
-    RepeatedName,
-    #[error("this token is already in use")]
-    RepeatedToken,
+    file: Option<TokenFile<BTreeSet<String>>>,
+    table: watch::Sender<Table>,
 }
 
 impl StaticTokens {
-    pub fn load(unnamed: Option<Secret>, file: Option<PathBuf>) -> Result<Self, AuthConfigError> {
-        let unnamed = unnamed
-            .map(|token| token.into_token("--auth-token"))
-            .transpose()?;
-        if unnamed
-            .as_ref()
-            .is_some_and(|token| !token.expose().is_ascii())
-        {
-            return Err(AuthConfigError::NonAsciiToken);
-        }
-        let table = build_table(unnamed.as_ref(), file.as_deref())?;
-        match file {
-            Some(path) if table.is_empty() => Err(AuthConfigError::TokensFile {
+    pub fn load(unnamed: Option<Secret>, path: Option<PathBuf>) -> Result<Self, AuthConfigError> {
+        let unnamed = unnamed.map(|token| token.into_token("--auth-token"));
+        let tokens = Self {
+            unnamed: unnamed.transpose()?,
+            file: path.map(|path| TokenFile {
+                flag: "--auth-tokens-file",
                 path,
-                problem: TokensFileError::Empty,
+                detail: groups,
             }),
-            file => Ok(Self {
-                unnamed,
-                file,
-                table: RwLock::new(table),
-            }),
-        }
-    }
-
-    /// An emptied file is taken at its word here: that is how the last token is withdrawn.
-    pub fn reload(&self) -> Result<(), AuthConfigError> {
-        if let Some(path) = &self.file {
-            let table = build_table(self.unnamed.as_ref(), Some(path))?;
-            let tokens = table.len();
-            *self.table.write().unwrap_or_else(PoisonError::into_inner) = table;
-            tracing::info!(tokens, "reloaded the tokens file");
-        }
-        Ok(())
-    }
-
-    pub fn find(&self, token: &str) -> Option<AuthMethod> {
-        let digest = fingerprint(token);
-        let table = self.table.read().unwrap_or_else(PoisonError::into_inner);
-        table.get(&digest).cloned()
-    }
-}
-
-fn build_table(unnamed: Option<&Secret>, file: Option<&Path>) -> Result<Table, AuthConfigError> {
-    let mut table = Table::new();
-    if let Some(token) = unnamed {
-        let digest = fingerprint(token.expose());
-        table.insert(digest, method(&hex::encode(&digest[..8]), &digest));
-    }
-    if let Some(path) = file {
-        read(path)
-            .and_then(|text| add_named(&mut table, &text))
-            .map_err(|problem| AuthConfigError::TokensFile {
-                path: path.to_owned(),
-                problem,
-            })?;
-    }
-    Ok(table)
-}
-
-fn read(path: &Path) -> Result<String, TokensFileError> {
-    let text = io::read_to_string(File::open(path)?.take(MAX_FILE_BYTES as u64 + 1))?;
-    if text.len() > MAX_FILE_BYTES {
-        return Err(TokensFileError::TooLarge);
-    }
-    Ok(text)
-}
-
-fn add_named(table: &mut Table, text: &str) -> Result<(), TokensFileError> {
-    let mut names = HashSet::new();
-    let lines = text.trim_start_matches('\u{feff}').lines();
-    for (number, line) in (1..).zip(lines.flat_map(|line| line.split('\r'))) {
-        let refuse = |problem| TokensFileError::Line(number, problem);
-        let Some((name, token)) = parse_line(line).map_err(refuse)? else {
-            continue;
+            table: watch::Sender::default(),
         };
-        if !names.insert(name) {
-            return Err(refuse(LineError::RepeatedName));
+        tokens.read()?;
+        match &tokens.file {
+            Some(file) if tokens.table.borrow().is_empty() => Err(file.empty().into()),
+            _ => Ok(tokens),
         }
+    }
+
+    /// Afterwards the file's good lines hold and no others, whether or not there is an error.
+    pub fn reload(&self) -> Result<(), TokenFileError> {
+        if self.file.is_none() {
+            return Ok(());
+        }
+        let outcome = self.read();
+        let tokens = self.table.borrow().len();
+        tracing::info!(tokens, "reloaded the tokens file");
+        outcome
+    }
+
+    fn read(&self) -> Result<(), TokenFileError> {
+        let unnamed = self.unnamed.iter().map(|token| Entry {
+            name: hex::encode(&fingerprint(token.expose())[..8]),
+            token: token.clone(),
+            detail: BTreeSet::new(),
+        });
+        let is_unnamed = |token: &str| self.unnamed.iter().any(|it| it.matches(token));
+        let (named, error) = match self.file.as_ref().map(|file| file.read(is_unnamed)) {
+            Some(contents) => (contents.entries, contents.error),
+            None => (Vec::new(), None),
+        };
+        self.table
+            .send_replace(unnamed.chain(named).map(row).collect());
+        error.map_or(Ok(()), Err)
+    }
+
+    pub fn find(&self, token: &str) -> Option<Arc<Verified>> {
         let digest = fingerprint(token);
-        if table.insert(digest, method(name, &digest)).is_some() {
-            return Err(refuse(LineError::RepeatedToken));
-        }
+        self.table.borrow().get(&digest).cloned()
     }
-    Ok(())
+
+    pub fn all(&self) -> Vec<Secret> {
+        let table = self.table.borrow();
+        table.values().map(|row| row.token.clone()).collect()
+    }
+
+    /// Completes once the table no longer has this very row, which is at the next reload.
+    pub async fn replaced(&self, row: &Arc<Verified>) {
+        let digest = fingerprint(row.token.expose());
+        let is_gone = |table: &Table| table.get(&digest).is_none_or(|now| !Arc::ptr_eq(now, row));
+        // It fails only without a sender, and `self` holds that.
+        let _ = self.table.subscribe().wait_for(is_gone).await;
+    }
 }
 
-fn parse_line(line: &str) -> Result<Option<(&str, &str)>, LineError> {
-    let mut words = line
-        .split_whitespace()
-        .take_while(|word| !word.starts_with('#'));
-    let (name, token) = match (words.next(), words.next(), words.next()) {
-        (None, ..) => return Ok(None),
-        (Some(name), Some(token), None) => (name, token),
-        _ => return Err(LineError::NotAPair),
-    };
-    let in_name = |letter: char| letter.is_alphanumeric() || "._@+-".contains(letter);
-    if name.len() > MAX_NAME_BYTES || !name.chars().all(in_name) {
-        return Err(LineError::BadName);
-    }
-    let in_token = |byte: u8| byte.is_ascii_graphic() && !b"\"'".contains(&byte);
-    if token.len() < MIN_TOKEN_BYTES || !token.bytes().all(in_token) {
-        return Err(LineError::BadToken);
-    }
-    Ok(Some((name, token)))
-}
-
-fn method(name: &str, digest: &[u8; 32]) -> AuthMethod {
-    AuthMethod::Static(Arc::new(StaticBearer {
-        principal: format!("static-bearer:{name}").into(),
+fn row(entry: Entry<BTreeSet<String>>) -> ([u8; 32], Arc<Verified>) {
+    let digest = fingerprint(entry.token.expose());
+    let bearer = StaticBearer {
+        principal: format!("static-bearer:{}", entry.name).into(),
         token_fingerprint: hex::encode(digest),
-    }))
+    };
+    let verified = Verified {
+        token: entry.token,
+        method: AuthMethod::Static(Arc::new(bearer)),
+        groups: entry.detail,
+        expires: None,
+    };
+    (digest, Arc::new(verified))
+}
+
+fn groups(words: &[&str]) -> Result<BTreeSet<String>, LineError> {
+    let list = words.join(" ");
+    let groups = list.split(',').map(str::trim).filter(|it| !it.is_empty());
+    groups
+        .map(|group| match is_name(group, "/:") {
+            true => Ok(group.to_owned()),
+            false => Err(LineError::BadGroups),
+        })
+        .collect()
 }
 
 #[cfg(test)]
@@ -172,19 +119,12 @@ mod tests {
     use super::*;
 
     const ALICE: &str = "alice-0123456789abcdef";
-    const BOB: &str = "Ym9iLTAxMjM0NTY3ODk=";
-
-    fn parse(text: &str) -> Result<Table, String> {
-        let mut table = Table::new();
-        add_named(&mut table, text).map_err(|error| error.to_string())?;
-        Ok(table)
-    }
 
     #[test]
     fn the_unnamed_token_is_known_by_its_fingerprint() {
         let tokens = StaticTokens::load("edge-token".parse().ok(), None).unwrap();
         assert_eq!(
-            json!(tokens.find("edge-token")),
+            json!(tokens.find("edge-token").unwrap().method),
             json!({
                 "kind": "static_bearer",
                 "principal": "static-bearer:95bcb846a7202cab",
@@ -192,50 +132,42 @@ mod tests {
             })
         );
         for other in ["edge-toke", "edge-token2", "EDGE-TOKEN", " edge-token"] {
-            assert_eq!(tokens.find(other), None);
+            assert!(tokens.find(other).is_none());
         }
     }
 
     #[test]
-    fn a_file_as_an_editor_saves_it_reads_like_a_clean_one() {
-        let clean = parse(&format!("alice {ALICE}\nbob {BOB}\n")).unwrap();
-        assert_eq!(
-            clean[&fingerprint(BOB)].principal().as_str(),
-            "static-bearer:bob"
-        );
-        let saved = format!("\u{feff}alice\t{ALICE}  # laptop\r\n\r\n# build\r  bob   {BOB}");
-        assert_eq!(parse(&saved).unwrap(), clean);
+    fn groups_are_parted_by_commas_and_never_by_spaces_alone() {
+        let both = BTreeSet::from(["/ops/eu".to_owned(), "seniors".to_owned()]);
+        for words in [&["seniors,/ops/eu"][..], &["seniors,", "/ops/eu,"]] {
+            assert_eq!(groups(words).unwrap(), both);
+        }
+        assert!(groups(&[]).unwrap().is_empty());
+        for words in [&["seniors", "ops"][..], &["a;b"], &["\"a\""], &["[a,b]"]] {
+            assert!(groups(words).is_err(), "{words:?}");
+        }
     }
 
     #[test]
-    fn a_bad_line_is_named_and_never_quoted() {
-        for (line, expected) in [
-            (BOB.to_owned(), "expected a name and a token"),
-            (format!("bob={BOB}"), "expected a name and a token"),
-            (format!("bob {BOB} admin"), "expected a name and a token"),
-            (format!("bob: {BOB}"), "a name is at most"),
-            (format!("bob \"{BOB}\""), "a token is at least"),
-            ("name token".to_owned(), "a token is at least"),
-            (format!("alice {BOB}"), "this name is already in use"),
-            (format!("bob {ALICE}"), "this token is already in use"),
+    fn an_empty_or_unreadable_file_stops_a_start_and_withdraws_every_token_at_a_reload() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("tokens");
+        let load = || StaticTokens::load(None, Some(path.clone()));
+        for (content, cause) in [
+            (Some(&b""[..]), "holds no token"),
+            (Some(b"\xff\xfea\0"), "is UTF-16"),
+            (None, "No such file"),
         ] {
-            let error = parse(&format!("alice {ALICE}\n{line}\n")).unwrap_err();
-            assert!(error.starts_with(&format!("line 2: {expected}")), "{error}");
-            assert!(!error.contains(BOB) && !error.contains(ALICE), "{error}");
+            std::fs::write(&path, format!("alice {ALICE}")).unwrap();
+            let tokens = load().unwrap();
+            assert!(tokens.find(ALICE).is_some());
+            match content {
+                Some(bytes) => std::fs::write(&path, bytes).unwrap(),
+                None => std::fs::remove_file(&path).unwrap(),
+            }
+            assert_eq!(tokens.reload().is_ok(), content == Some(b""));
+            assert!(tokens.find(ALICE).is_none());
+            assert!(load().err().unwrap().to_string().contains(cause));
         }
-    }
-
-    #[test]
-    fn an_empty_file_stops_a_start_but_withdraws_every_token_at_a_reload() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let load = || StaticTokens::load(None, Some(file.path().to_owned()));
-        assert!(load().err().unwrap().to_string().contains("holds no token"));
-
-        std::fs::write(&file, format!("alice {ALICE}")).unwrap();
-        let tokens = load().unwrap();
-        assert!(tokens.find(ALICE).is_some());
-        std::fs::write(&file, "").unwrap();
-        tokens.reload().unwrap();
-        assert_eq!(tokens.find(ALICE), None);
     }
 }

@@ -64,7 +64,7 @@ async fn the_public_url_shapes_the_challenge_and_the_metadata() {
     let authenticator = authenticator.await.unwrap();
     assert_eq!(
         authenticator.challenge(),
-        r#"Bearer resource_metadata="https://edge.example/base/.well-known/oauth-protected-resource/mcp", scope="a b""#
+        r#"Bearer resource_metadata="https://edge.example/.well-known/oauth-protected-resource/base/mcp", scope="a b""#
     );
     assert_eq!(
         json!(authenticator.resource_metadata()),

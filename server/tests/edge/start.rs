@@ -19,19 +19,21 @@ fn the_version_is_printed() {
 #[test]
 fn help_shows_no_secret() {
     let mut help = Command::from_std(chio());
-    for name in [
+    let names = [
         "ADMIN_TOKEN",
         "AUTH_TOKEN",
         "CONTROL_TOKEN",
-        "MCP_AUTH_INTROSPECTION_CLIENT_SECRET",
-    ] {
-        help.env(format!("CHIO_{name}"), "s3cret");
-    }
-    let shown = help
+        "AUTH_INTROSPECTION_CLIENT_SECRET",
+    ];
+    help.envs(names.map(|name| (format!("CHIO_{name}"), "s3cret")));
+    let mut shown = help
         .args(["mcp", "serve-http", "--help"])
         .assert()
         .success();
-    shown.stdout(contains("CHIO_ADMIN_TOKEN").and(contains("s3cret").not()));
+    for name in names {
+        shown = shown.stdout(contains(format!("CHIO_{name}")));
+    }
+    shown.stdout(contains("s3cret").not());
 }
 
 #[test]

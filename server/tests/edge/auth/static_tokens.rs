@@ -115,15 +115,14 @@ async fn sighup_withdraws_and_replaces_tokens() {
 }
 
 #[tokio::test]
-async fn a_broken_edit_changes_nothing_and_is_named_by_its_line() {
+async fn a_bad_line_keeps_no_removed_token_alive_and_is_named() {
     let edge = alice_and_bob().start().await;
-    let bob = open_as(&edge, BOB).await;
+    let (alice, bob) = (open_as(&edge, ALICE).await, open_as(&edge, BOB).await);
 
-    reload(&edge, &format!("alice {ALICE_NEW}\nbob={BOB}\n"), "line 2").await;
+    reload(&edge, &format!("bob {BOB}\ncarol={ALICE_NEW}\n"), "line 2").await;
 
+    assert_eq!(refusal_of(&alice).await, refused(401, UNKNOWN));
     assert_eq!(refusal_of(&bob).await, None);
-    let half_read = with_token(&bob, ALICE_NEW);
-    assert_eq!(refusal_of(&half_read).await, refused(401, UNKNOWN));
     let (log, start) = (edge.log(), edge.setup.refusal());
     assert_contains(&start, "--auth-tokens-file tokens.txt: line 2");
     for token in [ALICE, ALICE_NEW, BOB] {
