@@ -5,6 +5,7 @@ pub mod clock;
 pub mod guard;
 pub mod ids;
 pub mod keys;
+pub mod offload;
 pub mod protocol;
 pub mod scope;
 pub mod secret;

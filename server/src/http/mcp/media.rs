@@ -16,6 +16,7 @@ use crate::app::config::Limits;
 use crate::jsonrpc::{Message, nests_deeper_than};
 use crate::session::{Accepts, Answer, COMMENT};
 use crate::types::backlog;
+use crate::types::offload::offload;
 
 const JSON: &str = "application/json";
 const EVENT_STREAM: &str = "text/event-stream";
@@ -73,10 +74,14 @@ pub async fn read_message(
         Ok(Err(_)) => return Err(McpError::InvalidRequest("the request body was cut short")),
         Err(_) => return Err(McpError::SlowBody),
     };
-    if nests_deeper_than(&bytes, limits.max_json_depth) {
-        return Err(McpError::TooDeep(limits.max_json_depth));
-    }
-    Ok(Message::parse(&bytes)?)
+    let depth = limits.max_json_depth;
+    let parse = offload(bytes.len(), move || {
+        match nests_deeper_than(&bytes, depth) {
+            true => Err(McpError::TooDeep(depth)),
+            false => Ok(Message::parse(&bytes)?),
+        }
+    });
+    parse.await
 }
 
 pub fn reply(answer: Answer) -> Response {
