@@ -47,7 +47,7 @@ pub struct AuthArgs {
     #[arg(long, value_name = "AUDIENCE", value_parser = NonEmptyStringValueParser::new())]
     pub(super) auth_jwt_audience: Option<String>,
 
-    /// Admit a discovered key set on this URL's host and port
+    /// Accept JWTs signed by these keys, if no OIDC document points to any
     #[arg(long, value_name = "URL")]
     pub(super) auth_jwks_uri: Option<String>,
 
@@ -165,7 +165,10 @@ impl AuthArgs {
         let introspects = self.auth_introspection_url.is_some();
         let discovers =
             self.auth_jwt_discovery_url.is_some() || self.auth_jwt_provider_profile.is_some();
-        let oauth = introspects || discovers || self.auth_jwt_public_key.is_some();
+        let oauth = introspects
+            || discovers
+            || self.auth_jwt_public_key.is_some()
+            || self.auth_jwks_uri.is_some();
         let static_flag = (self.static_token().map(|_| "--auth-token"))
             .or(self.auth_tokens_file.as_ref().map(|_| "--auth-tokens-file"));
 

@@ -3,54 +3,90 @@
 use std::collections::BTreeSet;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::AuthError;
 use super::args::ProviderProfile;
 use super::error::ClaimError;
 use super::method::FederationMethod;
-use crate::types::clock::UnixSeconds;
+use super::token_kind::{GOOGLE, is_access_token};
+use super::{AuthError, metadata};
+use crate::types::clock::UnixMillis;
 
-#[derive(Deserialize)]
+/// How far a provider's clock may be ahead. One that is behind only makes clients refresh early,
+/// so `exp` gets no leeway.
+const CLOCK_LEEWAY_MILLIS: u64 = 60_000;
+
+/// Providers differ in the shape of most claims, so those stay untyped, and null where absent.
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub struct Claims {
     pub iss: Option<String>,
-    aud: Option<OneOrMany>,
-    resource: Option<OneOrMany>,
-    nbf: Option<UnixSeconds>,
-    pub exp: Option<UnixSeconds>,
-    scope: Option<String>,
-    pub scp: Option<OneOrMany>,
-    authorization_details: Option<Value>,
-    chio_transaction_context: Option<Value>,
-    cnf: Option<IgnoredAny>,
+    aud: Value,
+    resource: Value,
+    nbf: Option<f64>,
+    exp: Option<f64>,
+    scope: Value,
+    pub scp: Value,
+    authorization_details: Value,
+    chio_transaction_context: Value,
+    cnf: Value,
 
-    pub sub: Option<String>,
-    pub oid: Option<String>,
-    pub client_id: Option<String>,
-    pub azp: Option<String>,
-    pub appid: Option<String>,
-    pub tid: Option<String>,
-    pub tenant_id: Option<String>,
-    pub org_id: Option<String>,
-    pub organization_id: Option<String>,
-    pub groups: Option<OneOrMany>,
-    pub roles: Option<OneOrMany>,
+    // Who it is.
+    pub sub: Value,
+    pub oid: Value,
+    pub client_id: Value,
+    pub azp: Value,
+    pub appid: Value,
+    pub cid: Value,
+    pub tid: Value,
+    pub tenant_id: Value,
+    pub org_id: Value,
+    pub organization_id: Value,
+    pub groups: Value,
+    #[serde(rename = "cognito:groups")]
+    pub cognito_groups: Value,
+    pub roles: Value,
+    pub realm_access: Value,
+    pub resource_access: Value,
+
+    // What kind of token it is.
+    #[serde(skip)]
+    pub header_typ: Value,
+    pub typ: Value,
+    pub token_use: Value,
+    pub token_type: Value,
+    pub events: Value,
+    pub nonce: Value,
+    pub at_hash: Value,
+    pub c_hash: Value,
+    pub jti: Value,
+    pub sid: Value,
+    pub auth_time: Value,
 }
 
-#[derive(Deserialize)]
-#[serde(untagged)]
-pub enum OneOrMany {
-    One(String),
-    Many(Vec<String>),
-}
+/// A claim's name and its value.
+pub type Candidate<'a> = (&'static str, &'a Value);
 
-pub fn values(claim: &Option<OneOrMany>) -> &[String] {
+/// The items of a list, or any other value as the only one.
+pub fn items(claim: &Value) -> &[Value] {
     match claim {
-        None => &[],
-        Some(OneOrMany::One(value)) => std::slice::from_ref(value),
-        Some(OneOrMany::Many(values)) => values,
+        Value::Null => &[],
+        Value::Array(items) => items,
+        one => std::slice::from_ref(one),
     }
+}
+
+fn texts(claim: &Value) -> impl Iterator<Item = &str> {
+    items(claim).iter().filter_map(Value::as_str)
+}
+
+/// The first of these claims that holds an id, which some providers write as a number.
+pub fn first_id(candidates: &[Candidate<'_>]) -> Option<(&'static str, String)> {
+    candidates.iter().find_map(|&(claim, value)| match value {
+        Value::String(text) if is_text(value) => Some((claim, text.clone())),
+        Value::Number(number) if !number.is_f64() => Some((claim, number.to_string())),
+        _ => None,
+    })
 }
 
 pub struct Expected {
@@ -65,105 +101,116 @@ pub struct Expected {
 
 impl Claims {
     pub fn scopes(&self) -> BTreeSet<&str> {
-        let mut scopes: BTreeSet<_> = self
-            .scope
-            .iter()
-            .flat_map(|s| s.split_whitespace())
-            .collect();
-        match &self.scp {
-            Some(OneOrMany::One(text)) => scopes.extend(text.split_whitespace()),
-            list => scopes.extend(values(list).iter().map(String::as_str)),
-        }
-        scopes
+        let lists = texts(&self.scope).chain(texts(&self.scp));
+        lists.flat_map(str::split_whitespace).collect()
+    }
+
+    pub fn client(&self) -> Option<(&'static str, String)> {
+        first_id(&[
+            ("client_id", &self.client_id),
+            ("azp", &self.azp),
+            ("appid", &self.appid),
+            ("cid", &self.cid),
+        ])
+    }
+
+    pub fn expires(&self) -> Option<UnixMillis> {
+        self.exp.map(moment)
+    }
+
+    fn audiences(&self) -> impl Iterator<Item = &str> {
+        // Cognito documents `client_id` as what to check in an access token that has no `aud`.
+        let audience = match self.aud.is_null() && self.token_use == "access" {
+            true => &self.client_id,
+            false => &self.aud,
+        };
+        texts(audience).chain(texts(&self.resource))
     }
 }
 
+/// A NumericDate may have a fraction (RFC 7519, section 2).
+fn moment(seconds: f64) -> UnixMillis {
+    UnixMillis((seconds * 1000.0) as u64)
+}
+
 impl Expected {
+    /// `server` is the `NAME` of `/mcp/NAME`. A token may be for it alone, or for the whole edge.
     pub fn check(
         &self,
         claims: &Claims,
         server: Option<&str>,
-        now: UnixSeconds,
+        now: UnixMillis,
     ) -> Result<(), AuthError> {
-        self.first_fault(claims, server, now)
-            .map_err(match self.method {
-                FederationMethod::Jwt => AuthError::JwtClaims,
-                FederationMethod::Introspection => AuthError::IntrospectedClaims,
-            })
+        let checked = self.first_fault(claims, server, now);
+        checked.map_err(match self.method {
+            FederationMethod::Jwt => AuthError::JwtClaims,
+            FederationMethod::Introspection => AuthError::IntrospectedClaims,
+        })
     }
 
     fn first_fault(
         &self,
         claims: &Claims,
         server: Option<&str>,
-        now: UnixSeconds,
+        now: UnixMillis,
     ) -> Result<(), ClaimError> {
-        let require = |holds: bool, fault| if holds { Ok(()) } else { Err(fault) };
+        use ClaimError::*;
         let (wrong_issuer, wrong_audience) = match self.method {
-            FederationMethod::Jwt => (ClaimError::JwtIssuer, ClaimError::JwtAudience),
-            FederationMethod::Introspection => (
-                ClaimError::IntrospectedIssuer,
-                ClaimError::IntrospectedAudience,
-            ),
+            FederationMethod::Jwt => (JwtIssuer, JwtAudience),
+            FederationMethod::Introspection => (IntrospectedIssuer, IntrospectedAudience),
         };
+        let has_begun = |nbf| moment(nbf) <= now.plus(CLOCK_LEEWAY_MILLIS);
+        let of_server = server.map(|name| metadata::of_server(&self.audience, name));
+        let is_us = |name: &str| name == self.audience || Some(name) == of_server.as_deref();
+        let (context, held) = (&claims.chio_transaction_context, claims.scopes());
+        let rules = [
+            (claims.nbf.is_none_or(has_begun), NotYetValid),
+            (claims.exp.is_some(), NoExpiry),
+            (claims.expires() > Some(now), Expired),
+            (self.is_issuer(claims.iss.as_deref()), wrong_issuer),
+            (is_access_token(claims, self), NotAccessToken),
+            (claims.audiences().any(is_us), wrong_audience),
+            (
+                are_details(&claims.authorization_details),
+                AuthorizationDetails,
+            ),
+            (context.is_null() || is_context(context), TransactionContext),
+            (claims.cnf.is_null(), SenderConstrained),
+            // Last, since its 403 tells a client that more scope is all that it needs.
+            (self.scopes.iter().all(|it| held.contains(&**it)), Scope),
+        ];
+        let broken = rules.into_iter().find(|(holds, _)| !holds);
+        broken.map_or(Ok(()), |(_, fault)| Err(fault))
+    }
 
-        require(
-            claims.nbf.is_none_or(|nbf| nbf <= now),
-            ClaimError::NotYetValid,
-        )?;
-        require(
-            now < claims.exp.ok_or(ClaimError::NoExpiry)?,
-            ClaimError::Expired,
-        )?;
-        let from_issuer = match &claims.iss {
-            Some(iss) => *iss == self.issuer || claims.iss == self.published_issuer,
+    fn is_issuer(&self, iss: Option<&str>) -> bool {
+        match iss {
+            // Google documents both spellings.
+            Some("accounts.google.com") if self.issuer == GOOGLE => true,
+            Some(name) => name == self.issuer || iss == self.published_issuer.as_deref(),
             // An introspection answer comes from the provider itself.
             None => self.method == FederationMethod::Introspection,
-        };
-        require(from_issuer, wrong_issuer)?;
-        let of_server = server.map(|name| super::metadata::of_server(&self.audience, name));
-        let is_us = |name: &String| *name == self.audience || Some(name) == of_server.as_ref();
-        let names_us = |claim| values(claim).iter().any(is_us);
-        require(
-            names_us(&claims.aud) || names_us(&claims.resource),
-            wrong_audience,
-        )?;
-        let held = claims.scopes();
-        let has_scopes = self
-            .scopes
-            .iter()
-            .all(|scope| held.contains(scope.as_str()));
-        require(has_scopes, ClaimError::Scope)?;
-        let details = claims.authorization_details.as_ref();
-        require(
-            details.is_none_or(are_details),
-            ClaimError::AuthorizationDetails,
-        )?;
-        let context = claims.chio_transaction_context.as_ref();
-        require(
-            context.is_none_or(is_context),
-            ClaimError::TransactionContext,
-        )?;
-        require(claims.cnf.is_none(), ClaimError::SenderConstrained)
+        }
     }
 }
 
+/// Details of another type (RFC 9396) are another service's business.
 fn are_details(details: &Value) -> bool {
-    is_list_of(details, |detail| {
-        matches!(
-            detail["type"].as_str(),
-            Some("chio_governed_tool" | "chio_governed_commerce" | "chio_governed_metered_billing")
-        ) && is_list_of(&detail["locations"], is_text)
-            && is_list_of(&detail["actions"], is_text)
-    })
+    let is_detail = |detail: &Value| match detail["type"].as_str() {
+        Some("chio_governed_tool" | "chio_governed_commerce" | "chio_governed_metered_billing") => {
+            are_texts(&detail["locations"]) && are_texts(&detail["actions"])
+        }
+        other => other.is_some(),
+    };
+    items(details).iter().all(is_detail)
 }
 
 fn is_context(context: &Value) -> bool {
     is_text(&context["intentId"]) && is_text(&context["intentHash"])
 }
 
-fn is_list_of(value: &Value, is_item: impl Fn(&Value) -> bool) -> bool {
-    (value.as_array()).is_some_and(|items| !items.is_empty() && items.iter().all(is_item))
+fn are_texts(value: &Value) -> bool {
+    (value.as_array()).is_some_and(|items| !items.is_empty() && items.iter().all(is_text))
 }
 
 fn is_text(value: &Value) -> bool {
@@ -201,7 +248,7 @@ pub(super) mod tests {
     }
 
     fn refusal(method: FederationMethod, changes: &Value) -> Option<String> {
-        let verdict = expected(method).check(&claims(changes), None, UnixSeconds(NOW));
+        let verdict = expected(method).check(&claims(changes), None, UnixMillis(NOW * 1000));
         verdict.err().map(|error| error.to_string())
     }
 
@@ -211,7 +258,12 @@ pub(super) mod tests {
             json!({"type": "chio_governed_tool", "locations": ["demo"], "actions": ["echo"]});
         for changes in [
             json!({}),
-            json!({"nbf": NOW}),
+            json!({"nbf": NOW + 60, "iat": NOW + 60}),
+            json!({"exp": NOW as f64 + 0.5}),
+            json!({"scope": ["a", "mcp:invoke"]}),
+            json!({"aud": null, "token_use": "access", "client_id": "chio-mcp"}),
+            json!({"authorization_details": []}),
+            json!({"authorization_details": [{"type": "payment_initiation"}, detail]}),
             json!({"aud": ["other", "chio-mcp"]}),
             json!({"aud": "other", "resource": "chio-mcp"}),
             json!({"scope": "a mcp:invoke z"}),
@@ -231,7 +283,7 @@ pub(super) mod tests {
         let constrained =
             "bearer token has a cnf claim, and this edge cannot check sender constraints";
         for (changes, text) in [
-            (json!({"nbf": NOW + 1}), "bearer token not yet valid"),
+            (json!({"nbf": NOW + 61}), "bearer token not yet valid"),
             (json!({"exp": NOW}), "bearer token expired"),
             (json!({"exp": null}), "bearer token has no expiry"),
             (
@@ -243,7 +295,7 @@ pub(super) mod tests {
                 "bearer token is missing required scope",
             ),
             (
-                json!({"authorization_details": []}),
+                json!({"authorization_details": [{"type": "chio_governed_tool"}]}),
                 "bearer authorization_details claim is invalid",
             ),
             (
@@ -254,7 +306,8 @@ pub(super) mod tests {
                 json!({"chio_transaction_context": {}}),
                 "bearer chio_transaction_context claim is invalid",
             ),
-            (json!({"cnf": {"jkt": "x"}}), constrained),
+            (json!({"typ": "ID"}), "bearer token is not an access token"),
+            (json!({"cnf": {"jkt": "x"}, "scope": null}), constrained),
             (json!({"cnf": {"x5t#S256": "x"}}), constrained),
         ] {
             assert_eq!(
@@ -278,7 +331,11 @@ pub(super) mod tests {
         for (changes, (jwt, introspected)) in [
             (json!({"iss": "https://issuer.example/"}), issuer),
             (json!({"aud": "chio-mcp2"}), audience),
-            (json!({"aud": null}), audience),
+            (json!({"aud": null, "client_id": "chio-mcp"}), audience),
+            (
+                json!({"aud": "other", "token_use": "access", "client_id": "chio-mcp"}),
+                audience,
+            ),
         ] {
             assert_eq!(refusal(FederationMethod::Jwt, &changes).unwrap(), jwt);
             assert_eq!(

@@ -79,12 +79,14 @@ pub enum AuthConfigError {
     },
     #[error("OIDC discovery metadata did not include `jwks_uri` for JWT verification")]
     NoJwksUri,
+    #[error("the OIDC discovery document is remote, but its `jwks_uri` is on localhost")]
+    KeysOnLocalhost,
     #[error(
-        "discovered OIDC jwks_uri `{0}` is on a host and port that no provider flag names\n\
-         hint: pass it as --auth-jwks-uri to admit it"
+        "the OIDC discovery document is that of every tenant\n\
+         hint: name yours, with --auth-jwt-issuer https://login.microsoftonline.com/TENANT-ID/v2.0"
     )]
-    ForeignJwks(Box<Url>),
-    #[error("discovered OIDC jwks_uri `{0}` did not expose any supported signing keys")]
+    AnyTenant,
+    #[error("the key set at `{0}` did not expose any supported signing keys")]
     NoSigningKeys(Box<Url>),
     #[error("--identity-federation-seed-file: {0}")]
     FederationSeed(SeedFileError),
@@ -107,8 +109,6 @@ pub enum AuthError {
     Principal(#[from] PrincipalError),
     #[error("bearer token is inactive")]
     Inactive,
-    #[error("introspection returned unsupported token_type")]
-    UnsupportedTokenType,
     #[error(transparent)]
     Provider(#[from] ProviderError),
 }
@@ -139,6 +139,9 @@ impl AuthError {
             // The parser quotes what it met, and the answer may repeat the token.
             Self::Provider(ProviderError::IntrospectionInvalid(_)) => {
                 "token introspection endpoint returned invalid JSON".to_owned()
+            }
+            Self::Provider(ProviderError::IntrospectionFailed(status)) => {
+                format!("token introspection endpoint answered {status}")
             }
             error => error.to_string(),
         }
@@ -173,8 +176,6 @@ pub enum JwtError {
     AlgNotForKey,
     #[error("identity provider exposes no trusted key for the requested alg")]
     NoKeyForAlg,
-    #[error("JWT bearer token missing kid for multi-key identity provider")]
-    KidNeeded,
     #[error("invalid JWT bearer signature")]
     Signature,
 }
@@ -187,6 +188,8 @@ pub enum ClaimError {
     Expired,
     #[error("bearer token has no expiry")]
     NoExpiry,
+    #[error("bearer token is not an access token")]
+    NotAccessToken,
     #[error("bearer issuer mismatch")]
     JwtIssuer,
     #[error("bearer token issuer mismatch")]
@@ -222,7 +225,7 @@ pub enum ProviderError {
     #[error("token introspection endpoint unavailable: {0}")]
     IntrospectionUnavailable(String),
     #[error("token introspection endpoint returned an error")]
-    IntrospectionFailed,
+    IntrospectionFailed(http::StatusCode),
     #[error("token introspection endpoint returned invalid JSON: {0}")]
     IntrospectionInvalid(serde_json::Error),
     #[error("identity provider's signing keys are unavailable")]

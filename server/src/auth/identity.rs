@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::AuthMethod;
 use super::args::ProviderProfile;
-use super::claims::{Claims, Expected, OneOrMany, values};
+use super::claims::{Candidate, Claims, Expected, first_id, items};
 use super::error::PrincipalError;
 use super::method::{
     EnterpriseIdentity, FederatedClaims, FederationMethod, OAuthBearer, ProviderKind, fingerprint,
@@ -18,34 +19,47 @@ const DERIVATION_LABEL: &[u8] = b"chio.identity_federation.v1";
 /// A principal is written into every receipt. OIDC allows a subject 255 bytes.
 const MAX_SUBJECT_BYTES: usize = 1024;
 
-/// A claim's name and its value, if the token has it.
-type Candidate<'a> = (&'static str, &'a Option<String>);
-
-/// Picks claims, and remembers which one gave each field.
+/// Remembers which claim gave each field.
 #[derive(Default)]
 struct Sources(BTreeMap<String, String>);
 
 impl Sources {
-    fn first(&mut self, field: &str, candidates: &[Candidate<'_>]) -> Option<String> {
-        let (claim, value) = candidates.iter().find_map(|&(claim, value)| {
-            Some((
-                claim,
-                value.as_ref().filter(|value| !value.trim().is_empty())?,
-            ))
-        })?;
+    fn note(&mut self, field: &str, found: Option<(&str, String)>) -> Option<String> {
+        let (claim, value) = found?;
         self.0.insert(field.to_owned(), claim.to_owned());
-        Some(value.clone())
+        Some(value)
     }
 
-    fn list(&mut self, name: &str, claim: &Option<OneOrMany>) -> BTreeSet<String> {
-        let list: BTreeSet<_> = (values(claim).iter())
-            .map(|value| value.trim().to_owned())
-            .filter(|value| !value.is_empty())
-            .collect();
-        if !list.is_empty() {
-            self.0.insert(name.to_owned(), name.to_owned());
+    fn first(&mut self, field: &str, candidates: &[Candidate<'_>]) -> Option<String> {
+        self.note(field, first_id(candidates))
+    }
+
+    /// The names in all of these claims. The first that has any is noted.
+    fn all(&mut self, field: &str, candidates: &[Candidate<'_>]) -> BTreeSet<String> {
+        let mut found = BTreeSet::new();
+        for &(claim, value) in candidates {
+            let names = names(value).into_iter().map(str::trim);
+            found.extend(names.filter(|name| !name.is_empty()).map(str::to_owned));
+            if !found.is_empty() {
+                self.0.entry(field.to_owned()).or_insert(claim.to_owned());
+            }
         }
-        list
+        found
+    }
+}
+
+/// Groups or roles: strings, objects with a `value` (RFC 9068) or a `name`, or the keys of a map.
+fn names(claim: &Value) -> Vec<&str> {
+    fn name(item: &Value) -> Option<&str> {
+        let places = [item, &item["value"], &item["name"]];
+        places.into_iter().find_map(Value::as_str)
+    }
+    match claim.as_object() {
+        Some(map) if name(claim).is_none() => {
+            let held = map.iter().filter(|(_, it)| it.is_object() || **it == true);
+            held.map(|(key, _)| key.as_str()).collect()
+        }
+        _ => items(claim).iter().filter_map(name).collect(),
     }
 }
 
@@ -56,26 +70,32 @@ pub fn identify(
 ) -> Result<AuthMethod, PrincipalError> {
     let mut sources = Sources::default();
     let principal = principal(claims, expected, &mut sources)?;
-    let clients = [
-        ("client_id", &claims.client_id),
-        ("azp", &claims.azp),
-        ("appid", &claims.appid),
-    ];
     let tenants = [("tid", &claims.tid), ("tenant_id", &claims.tenant_id)];
     let organizations = [
         ("org_id", &claims.org_id),
         ("organization_id", &claims.organization_id),
     ];
+    let groups = [
+        ("groups", &claims.groups),
+        ("cognito:groups", &claims.cognito_groups),
+    ];
+    // Keycloak has the realm's roles, and those of each service. Only this service's count.
+    let own_access = &claims.resource_access[&expected.audience];
+    let roles = [
+        ("roles", &claims.roles),
+        ("realm_access", &claims.realm_access["roles"]),
+        ("resource_access", &own_access["roles"]),
+    ];
     let federated_claims = FederatedClaims {
-        client_id: sources.first("clientId", &clients),
+        client_id: sources.note("clientId", claims.client()),
         object_id: sources.first("objectId", &[("oid", &claims.oid)]),
         tenant_id: sources.first("tenantId", &tenants),
         organization_id: sources.first("organizationId", &organizations),
-        groups: sources.list("groups", &claims.groups),
-        roles: sources.list("roles", &claims.roles),
+        groups: sources.all("groups", &groups),
+        roles: sources.all("roles", &roles),
     };
     let provider_id = claims.iss.clone().unwrap_or_default();
-    let subject = claims.sub.clone().filter(|sub| !sub.trim().is_empty());
+    let subject = first_id(&[("sub", &claims.sub)]).map(|(_, subject)| subject);
     let enterprise_identity = EnterpriseIdentity {
         subject_key: subject_key(&provider_id, &principal),
         provider_id,
@@ -110,20 +130,21 @@ fn principal(
         Some((kind, sources.first("principal", candidates)?))
     };
     let (subject, client_id) = (("sub", &claims.sub), ("client_id", &claims.client_id));
+    let (azp, appid, cid) = (
+        ("azp", &claims.azp),
+        ("appid", &claims.appid),
+        ("cid", &claims.cid),
+    );
     let (kind, name) = match expected.profile {
         // Its `sub` differs from one application to the next, while `oid` names the user.
         ProviderProfile::AzureAd => pick("oid", &[("oid", &claims.oid)])
             .or_else(|| pick("sub", &[subject]))
-            .or_else(|| {
-                pick(
-                    "client",
-                    &[("azp", &claims.azp), ("appid", &claims.appid), client_id],
-                )
-            })
+            .or_else(|| pick("client", &[azp, appid, client_id]))
             .ok_or(PrincipalError::MissingForAzure)?,
+        // Not `azp`: Keycloak can leave `sub` out of a user's token, and all users would be one.
         ProviderProfile::Generic | ProviderProfile::Auth0 | ProviderProfile::Okta => {
             pick("sub", &[subject])
-                .or_else(|| pick("client", &[client_id]))
+                .or_else(|| pick("client", &[client_id, cid]))
                 .ok_or(PrincipalError::Missing)?
         }
     };
@@ -156,7 +177,7 @@ fn derive(purpose: u8, scope: &[u8], principal: &Principal) -> [u8; 32] {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::super::claims::tests::{claims, expected};
     use super::*;
@@ -275,11 +296,33 @@ mod tests {
     }
 
     #[test]
+    fn roles_are_read_in_each_shape_and_an_unknown_shape_gives_none() {
+        for (roles, expected) in [
+            (
+                json!([{"value": "a", "display": "A"}, "b"]),
+                &["a", "b"][..],
+            ),
+            (json!([{"id": 7, "name": "a"}]), &["a"]),
+            (json!({"value": "a"}), &["a"]),
+            (
+                json!({"a": {"org": "o"}, "b": true, "c": false}),
+                &["a", "b"],
+            ),
+            (json!({"another-app": ["admin"]}), &[]),
+            (json!([7, null, ["a"]]), &[]),
+        ] {
+            assert_eq!(names(&roles), expected, "{roles}");
+        }
+    }
+
+    #[test]
     fn a_session_is_bound_to_principal_tenant_and_client() {
         let caller = |changes| method(ProviderProfile::Generic, changes).unwrap();
         let opened_with = caller(json!({}));
         let refreshed = json!({"exp": 9999, "scope": "mcp:invoke more", "groups": ["new"]});
         assert!(caller(refreshed).continues(&opened_with));
+        let (app, other_app) = (caller(json!({"cid": "app"})), caller(json!({"cid": "b"})));
+        assert!(app.continues(&opened_with) && !app.continues(&other_app));
         for other in [
             json!({"sub": "bob"}),
             json!({"tid": "t2"}),

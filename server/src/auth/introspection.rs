@@ -3,6 +3,7 @@
 use reqwest::Method;
 use serde::Deserialize;
 use tokio::sync::Semaphore;
+use url::form_urlencoded::byte_serialize;
 
 use super::AuthError;
 use super::claims::Claims;
@@ -13,12 +14,6 @@ use crate::types::secret::Secret;
 /// Unauthenticated callers cause these requests, so a slow provider must not pile them up.
 const MAX_IN_FLIGHT: usize = 512;
 
-const BEARER_TYPES: [&str; 3] = [
-    "bearer",
-    "access_token",
-    "urn:ietf:params:oauth:token-type:access_token",
-];
-
 pub struct Introspector {
     endpoint: Endpoint,
     client: Option<(String, Secret)>,
@@ -28,7 +23,6 @@ pub struct Introspector {
 #[derive(Deserialize)]
 struct Verdict {
     active: bool,
-    token_type: Option<String>,
 }
 
 impl Introspector {
@@ -47,34 +41,30 @@ impl Introspector {
         };
         let mut request = self.endpoint.request(Method::POST);
         if let Some((id, secret)) = &self.client {
-            request = request.basic_auth(id, Some(secret.expose()));
+            // RFC 6749, section 2.3.1.
+            let encode = |text: &str| byte_serialize(text.as_bytes()).collect::<String>();
+            request = request.basic_auth(encode(id), Some(encode(secret.expose())));
         }
-        let answer = provider::send(request.form(&[("token", token)]))
+        let question = [("token", token), ("token_type_hint", "access_token")];
+        let answer = provider::send(request.form(&question))
             .await
-            .map_err(blame_provider)?;
+            .map_err(ProviderError::from)?;
 
-        let invalid = |error| blame_provider(FetchError::Json(error));
+        let invalid = ProviderError::IntrospectionInvalid;
         let verdict: Verdict = serde_json::from_slice(&answer).map_err(invalid)?;
         if !verdict.active {
             return Err(AuthError::Inactive);
-        }
-        let is_bearer = |kind: String| BEARER_TYPES.contains(&kind.to_ascii_lowercase().as_str());
-        if !verdict.token_type.is_none_or(is_bearer) {
-            return Err(AuthError::UnsupportedTokenType);
         }
         Ok(serde_json::from_slice(&answer).map_err(invalid)?)
     }
 }
 
-fn blame_provider(error: FetchError) -> ProviderError {
-    match &error {
-        // The parser quotes what it met, and the answer may repeat the token.
-        FetchError::Json(_) => tracing::warn!("token introspection failed: invalid JSON"),
-        error => tracing::warn!("token introspection failed: {error}"),
-    }
-    match error {
-        FetchError::Transport(cause) => ProviderError::IntrospectionUnavailable(cause),
-        FetchError::Status(_) => ProviderError::IntrospectionFailed,
-        FetchError::Json(error) => ProviderError::IntrospectionInvalid(error),
+impl From<FetchError> for ProviderError {
+    fn from(error: FetchError) -> Self {
+        match error {
+            FetchError::Transport(cause) => Self::IntrospectionUnavailable(cause),
+            FetchError::Status(status) => Self::IntrospectionFailed(status),
+            FetchError::Json(error) => Self::IntrospectionInvalid(error),
+        }
     }
 }

@@ -1,25 +1,27 @@
 //! The provider's published signing keys, and when they are fetched again.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use jsonwebtoken::jwk::{AlgorithmParameters, EllipticCurve, Jwk, KeyAlgorithm, PublicKeyUse};
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
+use parking_lot::RwLock;
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
 use super::claims::Claims;
 use super::error::{JwtError, ProviderError};
-use super::jwt::{UnverifiedJwt, ed25519_key};
+use super::jwt::{self, UnverifiedJwt, ed25519_key};
 use super::provider::Endpoint;
 use super::{AuthConfigError, AuthError};
 
-/// Anyone can make up a `kid`, so this is the most often that callers can cause a fetch.
+/// Anyone can make up a token, so this is the most often that callers can cause a fetch.
 const REFETCH_INTERVAL: Duration = Duration::from_secs(5);
 /// The longest that a key is still trusted after the provider has withdrawn it.
 const MAX_AGE: Duration = Duration::from_secs(15 * 60);
+/// Bounds the work that one forged token without a `kid` can cause.
+const MAX_KEYS_TRIED: usize = 16;
 const MIN_RSA_BYTES: usize = 2048 / 8;
 
 pub struct PublishedKeys {
@@ -51,6 +53,22 @@ struct Document {
     keys: Vec<serde_json::Value>,
 }
 
+/// A public key of RFC 7517, of any type.
+#[derive(Deserialize)]
+struct Jwk {
+    kty: String,
+    crv: Option<String>,
+    kid: Option<String>,
+    alg: Option<String>,
+    #[serde(rename = "use")]
+    purpose: Option<String>,
+    key_ops: Option<Vec<String>>,
+    n: Option<String>,
+    e: Option<String>,
+    x: Option<String>,
+    y: Option<String>,
+}
+
 impl PublishedKeys {
     pub async fn fetch(endpoint: Endpoint) -> Result<Arc<Self>, AuthConfigError> {
         let set = KeySet::new(endpoint.get().await?);
@@ -64,22 +82,25 @@ impl PublishedKeys {
         }))
     }
 
+    /// A token that no known key has signed calls for a fetch, whatever its `kid`: a provider may
+    /// rotate keys that have none, or give the new key the old one's.
     pub async fn verify(self: &Arc<Self>, jwt: UnverifiedJwt<'_>) -> Result<Claims, AuthError> {
-        let mut set = self.current();
-        if set.is_outdated(jwt.kid.as_deref(), Instant::now()) {
+        let known = self.current.read().clone();
+        let verdict = (!known.is_stale(Instant::now())).then(|| known.verify(&jwt));
+        if verdict != Some(Ok(())) {
             // A task of its own, so that a caller who hangs up does not cut the fetch short.
             let refetched = tokio::spawn(Arc::clone(self).refetch()).await;
-            if !matches!(refetched, Ok(true)) {
-                return Err(ProviderError::KeysUnavailable.into());
+            let latest = self.current.read().clone();
+            match (refetched, verdict) {
+                (Ok(true), Some(verdict)) if Arc::ptr_eq(&known, &latest) => verdict?,
+                (Ok(true), _) => latest.verify(&jwt)?,
+                (_, Some(Err(error))) if jwt.kid.is_some() && error != JwtError::UnknownKid => {
+                    return Err(error.into());
+                }
+                _ => return Err(ProviderError::KeysUnavailable.into()),
             }
-            set = self.current();
         }
-        let key = set.select(jwt.kid.as_deref(), jwt.algorithm)?;
-        Ok(jwt.verify(key)?)
-    }
-
-    fn current(&self) -> Arc<KeySet> {
-        Arc::clone(&self.current.read().unwrap_or_else(PoisonError::into_inner))
+        Ok(jwt.into_claims())
     }
 
     /// Whether the latest fetch succeeded. A recent one stands in for a new one.
@@ -94,7 +115,7 @@ impl PublishedKeys {
             Ok(document) => {
                 let set = Arc::new(KeySet::new(document));
                 tracing::info!(keys = set.keys.len(), "fetched the provider's signing keys");
-                *self.current.write().unwrap_or_else(PoisonError::into_inner) = set;
+                *self.current.write() = set;
                 true
             }
             Err(error) => {
@@ -120,22 +141,32 @@ impl KeySet {
         }
     }
 
-    fn named<'a>(&'a self, kid: Option<&str>) -> impl Iterator<Item = &'a SigningKey> {
-        (self.keys.iter()).filter(move |key| kid.is_none() || key.kid.as_deref() == kid)
+    fn is_stale(&self, now: Instant) -> bool {
+        now.duration_since(self.fetched) >= MAX_AGE
     }
 
-    fn is_outdated(&self, kid: Option<&str>, now: Instant) -> bool {
-        now.duration_since(self.fetched) >= MAX_AGE || self.named(kid).next().is_none()
+    fn verify(&self, jwt: &UnverifiedJwt<'_>) -> Result<(), JwtError> {
+        let keys = self.select(jwt.kid.as_deref(), jwt.algorithm)?;
+        match keys.iter().any(|key| jwt.is_signed_by(key)) {
+            true => Ok(()),
+            false => Err(JwtError::Signature),
+        }
     }
 
-    fn select(&self, kid: Option<&str>, algorithm: Algorithm) -> Result<&DecodingKey, JwtError> {
-        let mut fitting = (self.named(kid)).filter(|key| key.algorithms.contains(&algorithm));
-        match (kid, fitting.next(), fitting.next()) {
-            (Some(_), Some(found), _) | (None, Some(found), None) => Ok(&found.key),
-            (Some(_), None, _) if self.named(kid).next().is_some() => Err(JwtError::AlgNotForKey),
-            (Some(_), None, _) => Err(JwtError::UnknownKid),
-            (None, None, _) => Err(JwtError::NoKeyForAlg),
-            (None, Some(_), Some(_)) => Err(JwtError::KidNeeded),
+    /// The keys that may have signed a token: at least one.
+    fn select(
+        &self,
+        kid: Option<&str>,
+        algorithm: Algorithm,
+    ) -> Result<Vec<&DecodingKey>, JwtError> {
+        let named = || (self.keys.iter()).filter(|key| kid.is_none() || key.kid.as_deref() == kid);
+        let fitting = named().filter(|key| key.algorithms.contains(&algorithm));
+        let fitting: Vec<_> = fitting.take(MAX_KEYS_TRIED).map(|it| &it.key).collect();
+        match kid {
+            _ if !fitting.is_empty() => Ok(fitting),
+            Some(_) if named().next().is_some() => Err(JwtError::AlgNotForKey),
+            Some(_) => Err(JwtError::UnknownKid),
+            None => Err(JwtError::NoKeyForAlg),
         }
     }
 }
@@ -144,37 +175,45 @@ impl SigningKey {
     /// `None` for a key that cannot or may not verify tokens here.
     fn new(value: serde_json::Value) -> Option<Self> {
         let jwk: Jwk = serde_json::from_value(value).ok()?;
-        if !matches!(
-            jwk.common.public_key_use,
-            None | Some(PublicKeyUse::Signature)
-        ) {
-            return None;
-        }
-        let bytes = |text: &str| URL_SAFE_NO_PAD.decode(text).ok();
-        let library_key = || DecodingKey::from_jwk(&jwk).ok();
-        let (key, possible): (_, &[Algorithm]) = match &jwk.algorithm {
-            AlgorithmParameters::RSA(rsa) if bytes(&rsa.n)?.len() >= MIN_RSA_BYTES => {
-                (library_key()?, AlgorithmFamily::Rsa.algorithms())
-            }
-            AlgorithmParameters::EllipticCurve(point) => match point.curve {
-                EllipticCurve::P256 => (library_key()?, &[Algorithm::ES256]),
-                EllipticCurve::P384 => (library_key()?, &[Algorithm::ES384]),
-                _ => return None,
-            },
-            AlgorithmParameters::OctetKeyPair(pair) if pair.curve == EllipticCurve::Ed25519 => {
-                (ed25519_key(&bytes(&pair.x)?)?, &[Algorithm::EdDSA])
-            }
-            _ => return None,
-        };
-        let stated = jwk.common.key_algorithm;
+        let may_verify = jwk.purpose.as_ref().is_none_or(|purpose| purpose == "sig")
+            && (jwk.key_ops.as_ref()).is_none_or(|ops| ops.iter().any(|op| op == "verify"));
+        let (key, possible) = jwk.key().filter(|_| may_verify)?;
+        let stated = jwk.alg.as_deref().map(jwt::algorithm);
         let algorithms: Vec<_> = (possible.iter().copied())
-            .filter(|&algorithm| stated.is_none_or(|alg| alg == KeyAlgorithm::from(algorithm)))
+            .filter(|&algorithm| stated.is_none_or(|stated| stated == Some(algorithm)))
             .collect();
         (!algorithms.is_empty()).then_some(Self {
-            kid: jwk.common.key_id,
+            kid: jwk.kid,
             algorithms,
             key,
         })
+    }
+}
+
+impl Jwk {
+    fn key(&self) -> Option<(DecodingKey, &'static [Algorithm])> {
+        // Some providers pad a number with `=`, or begin it with a zero byte.
+        let bytes = |text: &Option<String>| {
+            (URL_SAFE_NO_PAD.decode(text.as_ref()?.trim_end_matches('='))).ok()
+        };
+        let number = |text| -> Option<Vec<u8>> {
+            Some(bytes(text)?.into_iter().skip_while(|&it| it == 0).collect())
+        };
+        let point = || {
+            let uncompressed = [vec![4], bytes(&self.x)?, bytes(&self.y)?].concat();
+            Some(DecodingKey::from_ec_der(&uncompressed))
+        };
+        match (self.kty.as_str(), self.crv.as_deref()) {
+            ("RSA", _) => {
+                let modulus = number(&self.n).filter(|n| n.len() >= MIN_RSA_BYTES)?;
+                let key = DecodingKey::from_rsa_raw_components(&modulus, &number(&self.e)?);
+                Some((key, AlgorithmFamily::Rsa.algorithms()))
+            }
+            ("EC", Some("P-256")) => Some((point()?, &[Algorithm::ES256])),
+            ("EC", Some("P-384")) => Some((point()?, &[Algorithm::ES384])),
+            ("OKP", Some("Ed25519")) => Some((ed25519_key(&bytes(&self.x)?)?, &[Algorithm::EdDSA])),
+            _ => None,
+        }
     }
 }
 
@@ -189,9 +228,11 @@ mod tests {
         let n = URL_SAFE_NO_PAD.encode([0xc1; 256]);
         let keys = vec![
             json!({"kid": "ed", "kty": "OKP", "crv": "Ed25519", "x": x}),
-            json!({"kid": "rsa", "kty": "RSA", "n": n, "e": "AQAB"}),
+            json!({"kid": "rsa", "kty": "RSA", "n": format!("AAAA{n}=="), "e": "AQAB"}),
             json!({"kid": "rs256", "kty": "RSA", "n": n, "e": "AQAB", "alg": "RS256"}),
             json!({"kid": "encrypts", "kty": "OKP", "crv": "Ed25519", "x": x, "use": "enc"}),
+            json!({"kty": "OKP", "crv": "Ed25519", "x": x, "key_ops": ["deriveKey"]}),
+            json!({"kty": "RSA", "n": n, "e": "AQAB", "alg": "RSA-OAEP"}),
             json!({"kid": "cut", "kty": "OKP", "crv": "Ed25519", "x": "AAAA"}),
             json!({"kid": "small", "kty": "RSA", "n": &n[..128], "e": "AQAB"}),
             json!({"kid": "symmetric", "kty": "oct", "k": "c2VjcmV0"}),
@@ -201,14 +242,14 @@ mod tests {
     }
 
     #[test]
-    fn kid_and_algorithm_select_one_usable_key() {
+    fn kid_and_algorithm_select_the_usable_keys() {
         let set = set();
         for (kid, algorithm, expected) in [
-            (Some("ed"), Algorithm::EdDSA, Ok(())),
-            (None, Algorithm::EdDSA, Ok(())),
-            (Some("rsa"), Algorithm::PS512, Ok(())),
-            (None, Algorithm::RS384, Ok(())),
-            (None, Algorithm::RS256, Err(JwtError::KidNeeded)),
+            (Some("ed"), Algorithm::EdDSA, Ok(1)),
+            (None, Algorithm::EdDSA, Ok(1)),
+            (Some("rsa"), Algorithm::PS512, Ok(1)),
+            (None, Algorithm::RS384, Ok(1)),
+            (None, Algorithm::RS256, Ok(2)),
             (None, Algorithm::ES256, Err(JwtError::NoKeyForAlg)),
             (Some("rs256"), Algorithm::RS384, Err(JwtError::AlgNotForKey)),
             (Some("rsa"), Algorithm::ES256, Err(JwtError::AlgNotForKey)),
@@ -227,7 +268,7 @@ mod tests {
             ),
         ] {
             assert_eq!(
-                set.select(kid, algorithm).map(drop),
+                set.select(kid, algorithm).map(|keys| keys.len()),
                 expected,
                 "{kid:?} {algorithm:?}"
             );
@@ -235,12 +276,9 @@ mod tests {
     }
 
     #[test]
-    fn an_unknown_kid_or_old_age_calls_for_a_fetch() {
+    fn a_set_goes_stale_with_age() {
         let set = set();
-        let (young, old) = (set.fetched + MAX_AGE / 2, set.fetched + MAX_AGE);
-        assert!(!set.is_outdated(Some("ed"), young));
-        assert!(!set.is_outdated(None, young));
-        assert!(set.is_outdated(Some("new"), young));
-        assert!(set.is_outdated(Some("ed"), old));
+        assert!(!set.is_stale(set.fetched + MAX_AGE / 2));
+        assert!(set.is_stale(set.fetched + MAX_AGE));
     }
 }

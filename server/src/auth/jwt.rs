@@ -8,11 +8,10 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::AuthConfigError;
-use super::args::ProviderProfile;
-use super::claims::{Claims, OneOrMany};
+use super::claims::Claims;
 use super::error::JwtError;
 
-/// A well-formed token. Its claims come out only through a signature check.
+/// A well-formed token, whose signature is yet to be checked.
 pub struct UnverifiedJwt<'a> {
     pub algorithm: Algorithm,
     pub kid: Option<String>,
@@ -25,12 +24,13 @@ pub struct UnverifiedJwt<'a> {
 struct Header {
     alg: String,
     kid: Option<String>,
+    typ: Option<String>,
     /// Extensions that a verifier must understand. This one understands none.
     crit: Option<IgnoredAny>,
 }
 
 impl<'a> UnverifiedJwt<'a> {
-    pub fn parse(token: &'a str, profile: ProviderProfile) -> Result<Self, JwtError> {
+    pub fn parse(token: &'a str) -> Result<Self, JwtError> {
         let [header, payload, signature] = token.splitn(4, '.').collect::<Vec<_>>()[..] else {
             return Err(JwtError::NotThreeParts);
         };
@@ -38,19 +38,13 @@ impl<'a> UnverifiedJwt<'a> {
         let header = decode::<Header>(header)
             .filter(|header| header.crit.is_none())
             .ok_or(JwtError::Header)?;
-        let claims = decode::<Claims>(payload).ok_or(JwtError::Payload)?;
-        // Azure AD alone writes `scp` as one string.
-        if matches!(claims.scp, Some(OneOrMany::One(_))) && profile != ProviderProfile::AzureAd {
-            return Err(JwtError::Payload);
-        }
+        let mut claims = decode::<Claims>(payload).ok_or(JwtError::Payload)?;
+        claims.header_typ = header.typ.into();
         if URL_SAFE_NO_PAD.decode(signature).is_err() {
             return Err(JwtError::SignatureEncoding);
         }
-        let algorithm = (header.alg.parse::<Algorithm>().ok())
-            .filter(|algorithm| algorithm.family() != AlgorithmFamily::Hmac)
-            .ok_or(JwtError::UnsupportedAlg)?;
         Ok(Self {
-            algorithm,
+            algorithm: algorithm(&header.alg).ok_or(JwtError::UnsupportedAlg)?,
             kid: header.kid,
             signed,
             signature,
@@ -58,17 +52,28 @@ impl<'a> UnverifiedJwt<'a> {
         })
     }
 
-    pub fn verify(self, key: &DecodingKey) -> Result<Claims, JwtError> {
+    pub fn is_signed_by(&self, key: &DecodingKey) -> bool {
         let signed = self.signed.as_bytes();
-        match jsonwebtoken::crypto::verify(self.signature, signed, key, self.algorithm) {
-            Ok(true) => Ok(self.claims),
-            Ok(false) | Err(_) => Err(JwtError::Signature),
-        }
+        jsonwebtoken::crypto::verify(self.signature, signed, key, self.algorithm).unwrap_or(false)
+    }
+
+    /// Only the token's own word, until [`Self::is_signed_by`] has said yes.
+    pub fn into_claims(self) -> Claims {
+        self.claims
     }
 }
 
+/// The public-key algorithm of this name. RFC 9864 calls `EdDSA` by its curve.
+pub fn algorithm(name: &str) -> Option<Algorithm> {
+    let algorithm: Algorithm = name.replace("Ed25519", "EdDSA").parse().ok()?;
+    (algorithm.family() != AlgorithmFamily::Hmac).then_some(algorithm)
+}
+
 fn decode<T: DeserializeOwned>(part: &str) -> Option<T> {
-    serde_json::from_slice(&URL_SAFE_NO_PAD.decode(part).ok()?).ok()
+    // serde would also fill a struct from a list.
+    let json = URL_SAFE_NO_PAD.decode(part).ok()?;
+    let is_object = json.trim_ascii_start().starts_with(b"{");
+    serde_json::from_slice(&json).ok().filter(|_| is_object)
 }
 
 /// The key of `--auth-jwt-public-key`.
@@ -89,7 +94,10 @@ impl FixedKey {
         if jwt.algorithm != Algorithm::EdDSA {
             return Err(JwtError::AlgNotForFixedKey);
         }
-        jwt.verify(&self.0)
+        match jwt.is_signed_by(&self.0) {
+            true => Ok(jwt.into_claims()),
+            false => Err(JwtError::Signature),
+        }
     }
 }
 
@@ -115,16 +123,17 @@ mod tests {
         format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature.to_bytes()))
     }
 
-    fn verdict(token: &str, profile: ProviderProfile) -> Result<(), JwtError> {
+    fn verdict(token: &str) -> Result<(), JwtError> {
         let public = SigningKey::from_bytes(&[1; 32]).verifying_key();
         let key = FixedKey::parse(&format!("0x{}", hex::encode_upper(public))).unwrap();
-        key.verify(UnverifiedJwt::parse(token, profile)?).map(drop)
+        key.verify(UnverifiedJwt::parse(token)?).map(drop)
     }
 
     #[test]
     fn each_defect_has_its_own_refusal() {
         let good = token(EDDSA, "{}", 1);
-        assert_eq!(verdict(&good, ProviderProfile::Generic), Ok(()));
+        assert_eq!(verdict(&good), Ok(()));
+        assert_eq!(verdict(&token(r#"{"alg":"Ed25519"}"#, "{}", 1)), Ok(()));
         let (signed, signature) = good.rsplit_once('.').unwrap();
         let altered = token(EDDSA, r#"{"sub":"bob"}"#, 1);
         let altered = format!("{}.{signature}", altered.rsplit_once('.').unwrap().0);
@@ -137,7 +146,8 @@ mod tests {
                 JwtError::Header,
             ),
             (token(EDDSA, "text", 1), JwtError::Payload),
-            (token(EDDSA, r#"{"exp":1.5}"#, 1), JwtError::Payload),
+            (token(EDDSA, r#"{"exp":"soon"}"#, 1), JwtError::Payload),
+            (token(EDDSA, "[]", 1), JwtError::Payload),
             (
                 token(EDDSA, r#"{"sub":"a","sub":"b"}"#, 1),
                 JwtError::Payload,
@@ -159,21 +169,7 @@ mod tests {
             (format!("{signed}."), JwtError::Signature),
             (altered, JwtError::Signature),
         ] {
-            assert_eq!(
-                verdict(&token, ProviderProfile::Generic),
-                Err(expected),
-                "{token}"
-            );
+            assert_eq!(verdict(&token), Err(expected), "{token}");
         }
-    }
-
-    #[test]
-    fn scp_may_be_a_string_under_the_azure_profile_only() {
-        let token = token(EDDSA, r#"{"scp":"a b"}"#, 1);
-        assert_eq!(verdict(&token, ProviderProfile::AzureAd), Ok(()));
-        assert_eq!(
-            verdict(&token, ProviderProfile::Okta),
-            Err(JwtError::Payload)
-        );
     }
 }

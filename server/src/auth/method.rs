@@ -105,9 +105,19 @@ impl AuthMethod {
     /// Whether this caller may use a session. The token may be a newer one, but a refresh never
     /// changes the principal, the tenant or the client.
     pub fn continues(&self, opened_with: &AuthMethod) -> bool {
+        // A session that version 0.1.0 stored has no client where the token named it in `cid`.
+        let client_was_unread = opened_with.client_id().is_none() && self.names_client_in_cid();
         self.principal() == opened_with.principal()
             && self.tenant_id() == opened_with.tenant_id()
-            && self.client_id() == opened_with.client_id()
+            && (self.client_id() == opened_with.client_id() || client_was_unread)
+    }
+
+    fn names_client_in_cid(&self) -> bool {
+        let Self::OAuth(bearer) = self else {
+            return false;
+        };
+        let sources = &bearer.enterprise_identity.attribute_sources;
+        sources.get("clientId").is_some_and(|claim| claim == "cid")
     }
 
     fn client_id(&self) -> Option<&str> {

@@ -22,6 +22,7 @@ mod provider;
 mod refusal_log;
 mod static_tokens;
 mod token_file;
+mod token_kind;
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
@@ -188,6 +189,11 @@ impl Authenticator {
     /// Whether `token` opens `/mcp` as a static token.
     pub fn accepts_static(&self, token: &Secret) -> bool {
         matches!(&*self.bearers, Bearers::Static(tokens) if tokens.find(token.expose()).is_some())
+    }
+
+    /// Whether every caller is the same principal, as with a single static token.
+    pub fn has_one_principal(&self) -> bool {
+        matches!(&*self.bearers, Bearers::Static(tokens) if tokens.count() <= 1)
     }
 
     /// The static tokens as they are now, or the introspection secret.

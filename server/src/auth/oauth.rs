@@ -7,14 +7,17 @@ use url::Url;
 
 use super::claims::Expected;
 use super::credential::Verified;
+use super::error::ClaimError;
+use super::headers::is_localhost;
 use super::introspection::Introspector;
 use super::jwks::PublishedKeys;
 use super::jwt::{FixedKey, UnverifiedJwt};
 use super::metadata::Advertisement;
 use super::method::FederationMethod;
 use super::provider::{Endpoint, secure_url};
-use super::{AuthArgs, AuthConfigError, AuthError, AuthMethod, identity};
-use crate::types::clock::UnixSeconds;
+use super::token_kind::is_another_kind;
+use super::{AuthArgs, AuthConfigError, AuthError, identity};
+use crate::types::clock::UnixMillis;
 use crate::types::secret::Secret;
 
 pub struct ResourceServer {
@@ -34,7 +37,12 @@ enum Verifier {
 struct Discovery {
     issuer: String,
     jwks_uri: Option<String>,
+    #[serde(skip)]
+    from_localhost: bool,
 }
+
+/// Entra ID's document for all tenants has this in its issuer.
+const ANY_TENANT: &str = "{tenantid}";
 
 impl ResourceServer {
     pub async fn start(args: &AuthArgs, base: &Url) -> Result<Self, AuthConfigError> {
@@ -71,13 +79,21 @@ impl ResourceServer {
     }
 
     pub async fn verify(&self, token: &str, server: Option<&str>) -> Result<Verified, AuthError> {
-        let jwt = || UnverifiedJwt::parse(token, self.expected.profile);
+        let jwt = || UnverifiedJwt::parse(token);
         let claims = match &self.verifier {
             Verifier::FixedKey(key) => key.verify(jwt()?)?,
             Verifier::PublishedKeys(keys) => keys.verify(jwt()?).await?,
-            Verifier::Introspection(introspector) => introspector.claims(token).await?,
+            Verifier::Introspection(introspector) => {
+                // The answer may leave out what marks a JWT as being of another kind.
+                let says_otherwise =
+                    |jwt: UnverifiedJwt| is_another_kind(&jwt.into_claims(), &self.expected);
+                if jwt().is_ok_and(says_otherwise) {
+                    return Err(AuthError::IntrospectedClaims(ClaimError::NotAccessToken));
+                }
+                introspector.claims(token).await?
+            }
         };
-        self.expected.check(&claims, server, UnixSeconds::now())?;
+        self.expected.check(&claims, server, UnixMillis::now())?;
         let method = identity::identify(&claims, &self.expected, token)?;
         let groups = method
             .federated_claims()
@@ -85,7 +101,7 @@ impl ResourceServer {
         Ok(Verified {
             token: Secret::new(token),
             groups: groups.unwrap_or_default(),
-            expires: claims.exp.map(Into::into),
+            expires: claims.expires(),
             method,
         })
     }
@@ -102,10 +118,7 @@ impl Verifier {
             let client = id.zip(args.auth_introspection_client_secret.clone());
             return Ok(Self::Introspection(Introspector::new(endpoint, client)));
         }
-        let jwks_uri = discovery
-            .and_then(|discovery| discovery.jwks_uri.as_deref())
-            .ok_or(AuthConfigError::NoJwksUri)?;
-        let keys = PublishedKeys::fetch(jwks_endpoint(args, jwks_uri)?).await?;
+        let keys = PublishedKeys::fetch(jwks_endpoint(args, discovery)?).await?;
         Ok(Self::PublishedKeys(keys))
     }
 }
@@ -122,7 +135,16 @@ async fn discover(args: &AuthArgs) -> Result<Option<Discovery>, AuthConfigError>
             Endpoint::new("the discovery document of --auth-jwt-issuer", &url)?
         }
     };
-    let discovery: Discovery = endpoint.get().await?;
+    let mut discovery: Discovery = endpoint.get().await?;
+    discovery.from_localhost = is_localhost(&endpoint.url);
+    if let Some((before, after)) = discovery.issuer.split_once(ANY_TENANT) {
+        let issuer = (args.auth_jwt_issuer.as_deref()).ok_or(AuthConfigError::AnyTenant)?;
+        let rest = issuer.strip_prefix(before).unwrap_or_default();
+        let tenant = rest.split('/').next().unwrap_or_default();
+        // Not `common` or `organizations`, which no token has as its issuer.
+        uuid::Uuid::try_parse(tenant).map_err(|_| AuthConfigError::AnyTenant)?;
+        discovery.issuer = format!("{before}{tenant}{after}");
+    }
     match &args.auth_jwt_issuer {
         Some(issuer) if issuer.trim_end_matches('/') != discovery.issuer.trim_end_matches('/') => {
             Err(AuthConfigError::IssuerMismatch {
@@ -134,23 +156,22 @@ async fn discover(args: &AuthArgs) -> Result<Option<Discovery>, AuthConfigError>
     }
 }
 
-/// A document cannot send the edge to a host that the operator has not named.
-fn jwks_endpoint(args: &AuthArgs, jwks_uri: &str) -> Result<Endpoint, AuthConfigError> {
-    let endpoint = Endpoint::new("discovered OIDC jwks_uri", jwks_uri)?;
-    if let Some(url) = &args.auth_jwks_uri {
-        secure_url("--auth-jwks-uri", url)?;
-    }
-    let named = [
-        &args.auth_jwt_discovery_url,
-        &args.auth_jwt_issuer,
-        &args.auth_jwks_uri,
-    ];
-    let is_named = (named.into_iter().flatten())
-        .filter_map(|text| url::Url::parse(text).ok())
-        .any(|url| url.origin() == endpoint.url.origin());
-    if is_named {
-        Ok(endpoint)
-    } else {
-        Err(AuthConfigError::ForeignJwks(endpoint.url.into()))
+/// Keys may be on any host, as Google's are. But a remote document cannot name this machine.
+fn jwks_endpoint(
+    args: &AuthArgs,
+    discovery: Option<&Discovery>,
+) -> Result<Endpoint, AuthConfigError> {
+    const DISCOVERED: &str = "discovered OIDC jwks_uri";
+    let published = discovery.and_then(|it| Some((it.jwks_uri.as_ref()?, it.from_localhost)));
+    match (published, &args.auth_jwks_uri) {
+        (Some((url, from_localhost)), _) => {
+            let endpoint = Endpoint::new(DISCOVERED, url)?;
+            match is_localhost(&endpoint.url) && !from_localhost {
+                true => Err(AuthConfigError::KeysOnLocalhost),
+                false => Ok(endpoint),
+            }
+        }
+        (None, Some(url)) => Endpoint::new("--auth-jwks-uri", url),
+        (None, None) => Err(AuthConfigError::NoJwksUri),
     }
 }

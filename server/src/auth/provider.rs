@@ -1,17 +1,16 @@
 //! Requests to the identity provider, each bounded in time and size.
 
-use std::error::Error;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Limited};
 use reqwest::header::ACCEPT;
-use reqwest::{Client, Method, RequestBuilder, StatusCode, redirect};
+use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::AuthConfigError;
 use super::headers::is_localhost;
+use crate::types::http_client::{self, Proxy};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: usize = 1024 * 1024;
@@ -53,18 +52,14 @@ pub fn secure_url(name: &'static str, text: &str) -> Result<Url, AuthConfigError
 impl Endpoint {
     pub fn new(name: &'static str, text: &str) -> Result<Self, AuthConfigError> {
         let url = secure_url(name, text)?;
-        // A redirect would lead past the checks of `secure_url`.
-        let mut builder = Client::builder()
+        let proxy = match is_localhost(&url) {
+            true => Proxy::Never,
+            false => Proxy::FromEnvironment,
+        };
+        match http_client::builder(&[&url], proxy)
             .timeout(TIMEOUT)
-            .redirect(redirect::Policy::none());
-        if is_localhost(&url) {
-            builder = builder.no_proxy();
-        }
-        if url.scheme() == "http" {
-            // Otherwise a machine without root certificates could not start.
-            builder = builder.tls_certs_only([]);
-        }
-        match builder.build() {
+            .build()
+        {
             Ok(client) => Ok(Self { name, url, client }),
             Err(error) => Err(AuthConfigError::Fetch {
                 name,
@@ -96,15 +91,10 @@ pub async fn send(request: RequestBuilder) -> Result<Bytes, FetchError> {
     if !response.status().is_success() {
         return Err(FetchError::Status(response.status()));
     }
-    let body = Limited::new(reqwest::Body::from(response), MAX_ANSWER_BYTES);
-    let collected = body.collect().await.map_err(|error| transport(&*error))?;
-    Ok(collected.to_bytes())
+    let body = http_client::read_body(response, MAX_ANSWER_BYTES).await;
+    body.map_err(FetchError::Transport)
 }
 
-/// Keeps the innermost cause, which is the telling one and holds no URL.
-fn transport(mut error: &dyn Error) -> FetchError {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    FetchError::Transport(error.to_string())
+fn transport(error: &reqwest::Error) -> FetchError {
+    FetchError::Transport(http_client::root_cause(error))
 }

@@ -46,8 +46,7 @@ impl StaticTokens {
             return Ok(());
         }
         let outcome = self.read();
-        let tokens = self.table.borrow().len();
-        tracing::info!(tokens, "reloaded the tokens file");
+        tracing::info!(tokens = self.count(), "reloaded the tokens file");
         outcome
     }
 
@@ -70,6 +69,10 @@ impl StaticTokens {
     pub fn find(&self, token: &str) -> Option<Arc<Verified>> {
         let digest = fingerprint(token);
         self.table.borrow().get(&digest).cloned()
+    }
+
+    pub fn count(&self) -> usize {
+        self.table.borrow().len()
     }
 
     pub fn all(&self) -> Vec<Secret> {

@@ -3,6 +3,7 @@
 pub mod backlog;
 pub mod clock;
 pub mod guard;
+pub mod http_client;
 pub mod ids;
 pub mod keys;
 pub mod offload;

@@ -1,11 +1,9 @@
 //! Requests to the admin API, each within a deadline. The token goes to one URL and nowhere else.
 
-use std::error::Error;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Limited};
-use reqwest::{Method, RequestBuilder, StatusCode, redirect};
+use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use url::Url;
@@ -13,6 +11,7 @@ use url::Url;
 use super::Failure;
 use crate::cli::terminal::printable;
 use crate::jsonrpc::shortened;
+use crate::types::http_client::{self, Proxy, root_cause};
 use crate::types::secret::Secret;
 
 const MAX_BODY_BYTES: usize = 256 << 20;
@@ -112,15 +111,9 @@ impl Client {
     pub fn new(target: Target) -> Result<Self, Failure> {
         let base = base_url(&target.url)?;
         let token = target.token.ok_or(Failure::NoToken)?;
-        let mut http = reqwest::Client::builder()
-            .redirect(redirect::Policy::none())
-            .no_proxy()
-            .timeout(Duration::from_secs(target.timeout));
-        if base.scheme() == "http" {
-            http = http.tls_certs_only([]);
-        }
+        let http = http_client::builder(&[&base], Proxy::Never);
         Ok(Self {
-            http: http.build()?,
+            http: http.timeout(Duration::from_secs(target.timeout)).build()?,
             base,
             token: token.into_token("CHIO_ADMIN_TOKEN")?,
             at_plane: AtomicBool::new(false),
@@ -156,9 +149,9 @@ impl Client {
 
     async fn exchange(&self, request: RequestBuilder) -> Result<Body, Failure> {
         let url = || self.base.to_string();
-        let unanswered = |error: &dyn Error| Failure::Unanswered {
+        let unanswered = |cause: String| Failure::Unanswered {
             url: url(),
-            cause: root_cause(error),
+            cause: printable(&cause),
         };
         let response = request
             .send()
@@ -166,13 +159,13 @@ impl Client {
             .map_err(|error| match error.is_connect() {
                 true => Failure::Unreached {
                     url: url(),
-                    cause: root_cause(&error),
+                    cause: printable(&root_cause(&error)),
                 },
-                false => unanswered(&error),
+                false => unanswered(root_cause(&error)),
             })?;
         let status = response.status();
-        let body = Limited::new(reqwest::Body::from(response), MAX_BODY_BYTES).collect();
-        let body = body.await.map_err(|error| unanswered(&*error))?.to_bytes();
+        let body = http_client::read_body(response, MAX_BODY_BYTES);
+        let body = body.await.map_err(unanswered)?;
         match status {
             StatusCode::OK => String::from_utf8(body.into())
                 .map(Body)
@@ -208,11 +201,4 @@ fn base_url(text: &str) -> Result<Url, Failure> {
     let root = path.strip_suffix("/admin").or(path.strip_suffix("/mcp"));
     url.set_path(root.unwrap_or(&path));
     Ok(url)
-}
-
-fn root_cause(mut error: &dyn Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    printable(&error.to_string())
 }

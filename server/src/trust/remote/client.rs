@@ -1,18 +1,17 @@
 //! One request to a control plane, within a deadline, failing over along a list of URLs.
 
-use std::error::Error;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Limited};
 use reqwest::header::CONTENT_TYPE;
-use reqwest::{Method, RequestBuilder, StatusCode, redirect};
+use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 use url::Url;
 
 use crate::trust::{OpenError, TrustError};
+use crate::types::http_client::{self, Proxy, root_cause};
 use crate::types::secret::Secret;
 
 /// For one request, over all the URLs that it tries.
@@ -154,13 +153,7 @@ impl Client {
         if urls.is_empty() {
             return Err(OpenError::NoControlUrl);
         }
-        // The token goes to these URLs and nowhere else.
-        let mut http = reqwest::Client::builder()
-            .redirect(redirect::Policy::none())
-            .no_proxy();
-        if urls.iter().all(|url| url.starts_with("http:")) {
-            http = http.tls_certs_only([]);
-        }
+        let http = http_client::builder(&urls, Proxy::Never);
         Ok(Self {
             http: http
                 .connect_timeout(CONNECT_TIMEOUT)
@@ -274,9 +267,9 @@ async fn exchange(
     url: &str,
     request: RequestBuilder,
 ) -> Result<(StatusCode, bytes::Bytes), PlaneError> {
-    let unanswered = |error: &(dyn Error + 'static)| PlaneError::Unanswered {
+    let unanswered = |detail| PlaneError::Unanswered {
         url: url.to_owned(),
-        detail: root_cause(error),
+        detail,
     };
     let response = request
         .send()
@@ -286,21 +279,11 @@ async fn exchange(
                 url: url.to_owned(),
                 detail: root_cause(&error),
             },
-            false => unanswered(&error),
+            false => unanswered(root_cause(&error)),
         })?;
     let status = response.status();
-    let body = Limited::new(reqwest::Body::from(response), MAX_BODY_BYTES)
-        .collect()
-        .await;
-    Ok((
-        status,
-        body.map_err(|error| unanswered(&*error))?.to_bytes(),
-    ))
-}
-
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let cause = std::iter::successors(Some(error), |&error| error.source()).last();
-    cause.unwrap_or(error).to_string()
+    let body = http_client::read_body(response, MAX_BODY_BYTES).await;
+    Ok((status, body.map_err(unanswered)?))
 }
 
 /// An entry that may hold a password is not quoted.

@@ -164,20 +164,46 @@ async fn a_provider_that_cannot_be_relied_on_stops_the_start() {
     assert_contains(&down.refusal(), "Connection refused");
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn keys_on_another_port_are_fetched_only_if_a_flag_names_it() {
-    let (provider, elsewhere) = (Provider::start().await, Provider::start().await);
-    let document = json!({"issuer": ISSUER, "jwks_uri": elsewhere.at(JWKS)});
-    provider.answer(DISCOVERY, Answer::Json(document));
-
-    assert_contains(
-        &discovering(&provider).refusal(),
-        "pass it as --auth-jwks-uri",
-    );
-    assert!(elsewhere.received(JWKS).is_empty());
-
-    let admitted = discovering(&provider).flag("--auth-jwks-uri", elsewhere.at(JWKS));
-    let edge = admitted.start().await;
+#[tokio::test]
+async fn a_key_set_needs_no_discovery() {
+    let provider = Provider::start().await;
+    let setup = oauth().flag("--auth-jwks-uri", provider.at(JWKS));
+    let edge = setup.start().await;
     let session = open_as(&edge, &Key(1).sign(&claims(json!({})))).await;
-    assert_eq!(refusal_of(&session).await, None);
+    assert_eq!(
+        refusal_under(Key(2), &session).await,
+        refused(401, UNKNOWN_KID)
+    );
+}
+
+#[tokio::test]
+async fn a_rotation_is_noticed_without_a_kid_and_under_the_old_one() {
+    for header in [json!({"alg": "EdDSA"}), json!({"alg": "EdDSA", "kid": "1"})] {
+        let (provider, _edge, session) = running().await;
+        let keys = [Key(2), Key(3)].map(|key| {
+            let mut jwk = key.jwk();
+            jwk["kid"] = header["kid"].clone();
+            jwk
+        });
+        provider.answer(JWKS, Answer::Json(json!({"keys": keys})));
+
+        let forged = refused(401, "invalid JWT bearer signature");
+        for (key, expected) in [(Key(3), None), (Key(2), None), (Key(1), forged)] {
+            let token = key.sign_under(&header, &claims(json!({})));
+            assert_eq!(refusal_of(&with_token(&session, &token)).await, expected);
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_metadata_spells_the_issuer_as_the_provider_does() {
+    let provider = Provider::start().await;
+    let issuer = format!("{ISSUER}/");
+    provider.claim_to_be(&issuer);
+    let flagged = discovering(&provider).flag("--auth-jwt-issuer", ISSUER);
+    for setup in [discovering(&provider), flagged] {
+        let edge = setup.start().await;
+        let metadata = edge.get("/.well-known/oauth-protected-resource").await;
+        assert_eq!(metadata["authorization_servers"], json!([issuer]));
+    }
 }

@@ -1,16 +1,19 @@
 //! Opaque tokens, on which the provider gives a verdict at every request.
 
 use axum::http::StatusCode;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::provider::{Answer, INTROSPECT, Provider, dead_url};
+use super::provider::{Answer, INTROSPECT, Key, Provider, dead_url};
 use super::{
     OTHER_CALLER, claims, method_of, now, oauth, open_as, refusal_of, refused, with_token,
 };
 use crate::support::{Edge, Session, assert_contains, outcome, request};
 
 const TOKEN: &str = "opaque/token+1";
-const CLIENT_SECRET: &str = "client-secret";
+const OTHER_KIND: &str = "bearer token is not an access token";
+const CLIENT_SECRET: &str = "client+secret:/%";
 
 fn active(changes: Value) -> Answer {
     let mut answer = claims(changes);
@@ -41,14 +44,17 @@ async fn each_request_asks_the_provider_once_as_the_edges_client() {
     let [question] = &provider.received(INTROSPECT)[before..] else {
         panic!("not one question");
     };
-    assert_eq!(question.body, "token=opaque%2Ftoken%2B1");
+    assert_eq!(
+        question.body,
+        "token=opaque%2Ftoken%2B1&token_type_hint=access_token"
+    );
     assert_eq!(
         question.headers["content-type"],
         "application/x-www-form-urlencoded"
     );
     assert_eq!(
         question.headers["authorization"],
-        "Basic ZWRnZTpjbGllbnQtc2VjcmV0"
+        format!("Basic {}", STANDARD.encode("edge:client%2Bsecret%3A%2F%25"))
     );
     let identity = &method_of(&edge, &session).await["enterpriseIdentity"];
     assert_eq!(identity["federationMethod"], "introspection");
@@ -61,7 +67,11 @@ async fn the_providers_latest_verdict_decides() {
     #[rustfmt::skip]
     let cases = [
         (Answer::Json(json!({"active": false})), refused(401, "bearer token is inactive")),
-        (active(json!({"token_type": "refresh_token"})), refused(401, "introspection returned unsupported token_type")),
+        (active(json!({"token_type": "refresh_token"})), refused(401, OTHER_KIND)),
+        (active(json!({"token_type": "Bearer", "token_use": "refresh_token"})), refused(401, OTHER_KIND)),
+        (active(json!({"typ": "Refresh"})), refused(401, OTHER_KIND)),
+        (active(json!({"scope": "mcp:invoke offline_access"})), refused(401, OTHER_KIND)),
+        (active(json!({"scope": "mcp:invoke offline_access", "token_type": "Bearer"})), None),
         (active(json!({"exp": now()})), refused(401, "bearer token expired")),
         (active(json!({"exp": null})), refused(401, "bearer token has no expiry")),
         (active(json!({"iss": "https://other.example"})), refused(401, "bearer token issuer mismatch")),
@@ -76,6 +86,10 @@ async fn the_providers_latest_verdict_decides() {
         assert_eq!(refusal_of(&session).await, expected);
     }
     assert_eq!(refusal_of(&with_token(&session, "refreshed")).await, None);
+
+    let id_token = Key(1).sign(&claims(json!({"at_hash": "h"})));
+    let answer = refusal_of(&with_token(&session, &id_token)).await;
+    assert_eq!(answer, refused(401, OTHER_KIND));
 }
 
 #[tokio::test]
@@ -102,7 +116,7 @@ async fn a_provider_without_a_verdict_gives_502_and_the_call_is_not_made() {
     }
     assert!(edge.children().received("tools/call").is_empty());
     let log = edge.log();
-    assert_contains(&log, "token introspection failed");
+    assert_contains(&log, "token introspection endpoint answered 401");
     assert!(
         !log.contains(TOKEN) && !log.contains(CLIENT_SECRET),
         "{log}"

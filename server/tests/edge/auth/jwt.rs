@@ -77,6 +77,7 @@ async fn one_defect_is_enough_and_is_named() {
         (token(json!({"iss": "https://other.example"})), "JWT bearer issuer mismatch"),
         (token(json!({"aud": "other"})), "JWT bearer audience mismatch"),
         (token(json!({"scope": "mcp:read"})), "JWT bearer token is missing required scope"),
+        (Key(1).sign_under(&json!({"alg": "EdDSA", "typ": "logout+jwt"}), &claims(json!({}))), "JWT bearer token is not an access token"),
         (token(json!({"cnf": {"jkt": "thumbprint"}})), constrained),
         (token(json!({"sub": null})), "JWT bearer token missing subject and client_id for identity federation"),
     ];

@@ -4,6 +4,7 @@ mod discovery;
 mod introspection;
 mod jwt;
 mod provider;
+mod providers;
 mod static_tokens;
 
 use std::time::{SystemTime, UNIX_EPOCH};

@@ -33,14 +33,17 @@ impl Key {
     }
 
     pub fn sign(self, claims: &Value) -> String {
-        let header = json!({"alg": "EdDSA", "kid": self.0.to_string()});
-        let parts = [&header, claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
+        self.sign_under(&json!({"alg": "EdDSA", "kid": self.0.to_string()}), claims)
+    }
+
+    pub fn sign_under(self, header: &Value, claims: &Value) -> String {
+        let parts = [header, claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
         let signed = parts.join(".");
         let signature = self.secret().sign(signed.as_bytes()).to_bytes();
         format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature))
     }
 
-    fn jwk(self) -> Value {
+    pub fn jwk(self) -> Value {
         let x = URL_SAFE_NO_PAD.encode(self.secret().verifying_key());
         json!({"kty": "OKP", "crv": "Ed25519", "kid": self.0.to_string(), "x": x})
     }
