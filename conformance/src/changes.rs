@@ -9,8 +9,9 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::files::{self, Syntax};
-use crate::report::{Outcome, Report, shorten};
+use crate::report::{Outcome, Report};
 use crate::snapshot::differences;
+use crate::text::shorten;
 
 const APPROVALS_VERSION: u32 = 1;
 

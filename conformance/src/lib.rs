@@ -3,9 +3,13 @@
 //! The interface is the `chio-conformance` command and its reports. This library exists so that
 //! the project's own tests can run single scenarios, and promises nothing beyond [`main`].
 
+// These macros panic when nobody reads the stream any more.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 mod baseline;
 mod changes;
 mod cli;
+mod contract;
 mod explore;
 mod files;
 mod formats;
@@ -13,8 +17,8 @@ mod formats;
 pub mod fuzzing;
 mod harness;
 mod mock_child;
-#[allow(dead_code)]
 mod mode;
+mod record;
 mod report;
 mod requirements;
 mod runner;
@@ -22,8 +26,10 @@ mod scenarios;
 mod selection;
 mod smoke;
 mod snapshot;
+mod steady;
 #[doc(hidden)]
 pub mod testing;
+mod text;
 mod upgrade;
 
 pub use cli::main;

@@ -1,4 +1,4 @@
-//! Runs scenarios, each on a thread and a runtime of its own, until they end or a signal comes.
+//! Plays scenarios, each on a thread and a runtime of its own, until they end or a signal comes.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -8,61 +8,66 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use futures_util::FutureExt;
-use futures_util::future::select_ok;
+use futures_util::future::{select_all, select_ok};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::harness::{Context, Testbed};
-use crate::report::ScenarioReport;
-use crate::scenarios::Scenario;
+use crate::harness::{Context, Testbed, trouble};
+use crate::record::{Blockage, ScenarioReport};
+use crate::selection::Play;
 
 /// A last resort, as each request has a deadline of its own. The longest scenarios make over a
 /// thousand, and an edge may manage only a few a second.
 const SCENARIO_DEADLINE: Duration = Duration::from_secs(600);
-const INTERRUPTED: &str = "the run was interrupted";
+/// After so many scenarios have each waited out a deadline, no further one is begun.
+const MOST_STALLS: usize = 8;
+pub const INTERRUPTED: &str = "the run was interrupted";
 
 pub struct Run {
-    /// In the order in which the scenarios were given.
+    /// In the order in which they were given.
     pub scenarios: Vec<ScenarioReport>,
     /// Why there can be no verdict.
     pub errors: Vec<String>,
 }
 
 pub fn runtime() -> Result<Runtime> {
-    Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .context("cannot start a runtime")
+    let runtime = Builder::new_current_thread().enable_all().build();
+    runtime.context("cannot start a runtime")
 }
 
 pub fn run_all(
     testbed: &Arc<Testbed>,
-    scenarios: &[&'static Scenario],
+    plays: &[Play],
     jobs: usize,
+    interrupt: &CancellationToken,
     on_finish: impl Fn(&ScenarioReport) + Sync,
 ) -> Result<Run> {
-    let interrupt = watch_for_signals()?;
-    let mut errors = Vec::from_iter(try_to_start(testbed, &interrupt)?);
+    let mut errors = Vec::from_iter(try_to_start(testbed, interrupt)?);
 
-    let mut queue: Vec<_> = scenarios.iter().enumerate().collect();
-    queue.sort_by_key(|(_, scenario)| !scenario.is_lengthy());
-    let next = AtomicUsize::new(0);
+    let mut queue: Vec<_> = plays.iter().enumerate().collect();
+    queue.sort_by_key(|(_, play)| !play.scenario.is_lengthy());
+    let (next, stalls) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let work = || {
         let mut finished = Vec::new();
-        while let Some((position, scenario)) = queue.get(next.fetch_add(1, Ordering::Relaxed)) {
-            let report = run_one(testbed, scenario, &interrupt)?;
-            on_finish(&report);
+        while let Some((position, play)) = queue.get(next.fetch_add(1, Ordering::Relaxed))
+            && !interrupt.is_cancelled()
+        {
+            let report = match stalls.load(Ordering::Relaxed) {
+                ..MOST_STALLS => run_one(testbed, play, interrupt).inspect(&on_finish)?,
+                _ => given_up(play),
+            };
+            stalls.fetch_add(report.stalled.into(), Ordering::Relaxed);
             finished.push((*position, report));
         }
         anyhow::Ok(finished)
     };
     let mut finished = Vec::new();
     thread::scope(|scope| {
-        let workers: Vec<_> = (0..jobs.min(queue.len()))
-            .map(|_| scope.spawn(work))
-            .collect();
-        for worker in workers {
+        let workers =
+            (0..jobs.min(queue.len())).map(|_| thread::Builder::new().spawn_scoped(scope, work));
+        for worker in Vec::from_iter(workers) {
+            let worker = worker.context("cannot start a thread; try fewer --jobs")?;
             finished.extend(worker.join().ok().context("a worker panicked")??);
         }
         anyhow::Ok(())
@@ -78,18 +83,40 @@ pub fn run_all(
     })
 }
 
+fn given_up(Play { scenario, mode }: &Play) -> ScenarioReport {
+    let reason = format!(
+        "not played, as the edge had hung in {MOST_STALLS} other scenarios; if it is just slow, raise --patience"
+    );
+    let blockage = |id: &&str| Blockage {
+        requirement: (*id).to_owned(),
+        reason: reason.clone(),
+        exchanges: Vec::new(),
+    };
+    ScenarioReport {
+        mode: *mode,
+        blocked: scenario.requirements.iter().map(blockage).collect(),
+        breakdown: Some(reason),
+        ..ScenarioReport::new(scenario.name, scenario.requirements)
+    }
+}
+
 pub fn run_one(
     testbed: &Arc<Testbed>,
-    scenario: &Scenario,
+    Play { scenario, mode }: &Play,
     interrupt: &CancellationToken,
 ) -> Result<ScenarioReport> {
-    play(
+    let script = async |cx: &Context| scenario.play(cx, *mode).await;
+    let report = play(
         testbed,
         scenario.name,
         scenario.requirements,
         interrupt,
-        async |cx| scenario.play(cx, scenario.modes.first()).await,
-    )
+        script,
+    )?;
+    Ok(ScenarioReport {
+        mode: *mode,
+        ..report
+    })
 }
 
 /// Runs `script` as a scenario: with a context of its own, a deadline, and nothing left behind.
@@ -102,7 +129,15 @@ pub fn play(
 ) -> Result<ScenarioReport> {
     let started = Instant::now();
     let cx = Context::new(testbed, name, declared);
-    let mut report = runtime()?.block_on(async {
+    let runtime = match testbed.on_problem.get() {
+        // While the scenario stands still, the edge's pipes and its fake services must not.
+        Some(_) => Builder::new_multi_thread()
+            .worker_threads(4)
+            .enable_all()
+            .build()?,
+        None => runtime()?,
+    };
+    let mut report = runtime.block_on(async {
         let deadline = cx.scaled(SCENARIO_DEADLINE);
         let whole = async {
             script(&cx).await?;
@@ -111,9 +146,15 @@ pub fn play(
         let stopped = tokio::select! {
             biased;
             () = interrupt.cancelled() => Some(INTERRUPTED.to_owned()),
-            () = tokio::time::sleep(deadline) => Some(format!("the scenario did not end within {deadline:.0?}")),
+            () = tokio::time::sleep(deadline) => {
+                cx.record_hang(format!("the scenario did not end within {deadline:.0?}"));
+                None
+            }
             ending = AssertUnwindSafe(whole).catch_unwind() => match ending {
-                Ok(result) => result.err().map(|error| format!("{error:#}")),
+                Ok(result) => result.err().map(|error| {
+                    cx.record_trouble(trouble::behind(&error));
+                    format!("{error:#}")
+                }),
                 Err(_) => {
                     cx.suite_fault("the scenario panicked".to_owned());
                     Some("the scenario panicked".to_owned())
@@ -126,37 +167,42 @@ pub fn play(
     Ok(report)
 }
 
-/// A token that SIGINT or SIGTERM cancels.
+/// A token that Ctrl-C, SIGTERM or the loss of the terminal cancels.
 pub fn watch_for_signals() -> Result<CancellationToken> {
     let runtime = runtime()?;
-    let (mut interrupt, mut terminate) = {
+    let mut kinds = vec![SignalKind::interrupt(), SignalKind::terminate()];
+    kinds.extend((!is_under_nohup()).then(SignalKind::hangup));
+    let mut signals = {
         let _inside = runtime.enter();
-        (
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-        )
+        kinds
+            .into_iter()
+            .map(signal)
+            .collect::<Result<Vec<_>, _>>()?
     };
     let token = CancellationToken::new();
     let cancel = token.clone();
-    thread::spawn(move || {
-        runtime.block_on(async {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-            }
-        });
+    thread::Builder::new().spawn(move || {
+        runtime.block_on(select_all(signals.iter_mut().map(|it| Box::pin(it.recv()))));
         cancel.cancel();
-    });
+    })?;
     Ok(token)
+}
+
+/// SIGHUP is the lowest bit of the mask of ignored signals.
+fn is_under_nohup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    mask.and_then(|it| u64::from_str_radix(it.trim(), 16).ok())
+        .is_some_and(|it| it & 1 == 1)
 }
 
 /// If neither of the two smallest set-ups starts, no scenario need wait for its own. Returns the
 /// reason when it leaves the run without a verdict; a bad ready line is a miss of START-1.
 fn try_to_start(testbed: &Arc<Testbed>, interrupt: &CancellationToken) -> Result<Option<String>> {
     let cx = Context::new(testbed, "start", &[]);
-    let (bare, durable) = (cx.edge_without_stores(), cx.edge_without_authority());
+    let launches = [cx.edge_without_stores(), cx.edge_without_authority()];
     Ok(runtime()?.block_on(async {
-        let attempts = select_ok([Box::pin(bare.start()), Box::pin(durable.start())]);
+        let attempts = select_ok(launches.iter().map(|launch| Box::pin(launch.start())));
         let error = interrupt
             .run_until_cancelled(attempts)
             .await
@@ -164,7 +210,9 @@ fn try_to_start(testbed: &Arc<Testbed>, interrupt: &CancellationToken) -> Result
         let reason = error.and_then(|error| {
             let reason =
                 (!error.is_about_the_ready_line()).then(|| cx.readable(&error.to_string()));
-            let _ = testbed.unstartable.set((error, cx.last_log_lines()));
+            let _ = testbed
+                .unstartable
+                .set((error, cx.launches(), cx.last_log_lines()));
             reason
         });
         cx.clone().finish(None).await;

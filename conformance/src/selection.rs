@@ -1,9 +1,11 @@
 //! Which requirements a run judges, and which scenarios that takes.
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use globset::Glob;
 use serde::{Deserialize, Serialize};
 
+use crate::harness::CHECKED_EVERYWHERE;
+use crate::mode::{Coverage, Mode};
 use crate::requirements::{self, Level, Profile};
 use crate::scenarios::{self, Scenario};
 
@@ -19,6 +21,20 @@ pub struct Selection {
     /// Run only the scenarios that match, such as 'gate/*'
     #[arg(long = "scenario", value_name = "GLOB")]
     pub scenarios: Vec<String>,
+    /// Launch the edge only in this way, such as plain, shared or jwt-key+forwarded
+    #[arg(long = "mode", value_name = "NAME")]
+    #[serde(default)]
+    pub modes: Vec<Mode>,
+    /// Play each scenario with every pair of bearer, child and state, not just with each of them
+    #[arg(long, conflicts_with = "modes")]
+    #[serde(default)]
+    pub all_modes: bool,
+}
+
+/// One scenario in one mode.
+pub struct Play {
+    pub scenario: &'static Scenario,
+    pub mode: Mode,
 }
 
 impl Selection {
@@ -41,6 +57,12 @@ impl Selection {
         if self.profiles.is_empty() {
             self.profiles = [&Profile::DEFAULT[..], &named_profiles].concat();
         }
+        for mode in &self.modes {
+            if let Some(profile) = mode.needs().find(|it| !self.profiles.contains(it)) {
+                bail!("the mode {mode} needs --profile {profile} too");
+            }
+        }
+        sort_and_dedup(&mut self.modes);
         sort_and_dedup(&mut self.profiles);
         sort_and_dedup(&mut self.requirements);
         sort_and_dedup(&mut self.scenarios);
@@ -49,7 +71,7 @@ impl Selection {
 
     /// Whether it leaves out part of a profile. Such a run claims no conformance.
     pub fn is_filtered(&self) -> bool {
-        !self.requirements.is_empty() || !self.scenarios.is_empty()
+        !self.requirements.is_empty() || !self.scenarios.is_empty() || !self.modes.is_empty()
     }
 
     pub fn judges(&self, id: &str) -> bool {
@@ -59,11 +81,15 @@ impl Selection {
             && (self.requirements.is_empty() || self.requirements.iter().any(|each| each == id))
     }
 
-    pub fn scenarios_to_run(&self) -> Result<Vec<&'static Scenario>> {
+    pub fn plays(&self) -> Result<Vec<Play>> {
         let mut named = Vec::new();
         for glob in &self.scenarios {
             named.extend(matching(glob)?.iter().map(|scenario| scenario.name));
         }
+        // So that the rerun line of such a failure finds its scenario.
+        let names_a_common_check = !self.scenarios.is_empty()
+            && (self.requirements.iter())
+                .any(|id| CHECKED_EVERYWHERE.contains(&&**id) && self.judges(id));
         let selected: Vec<_> = scenarios::all()
             .filter(|scenario| self.scenarios.is_empty() || named.contains(&scenario.name))
             .filter(|scenario| {
@@ -71,13 +97,31 @@ impl Selection {
                     .needs()
                     .is_none_or(|profile| self.profiles.contains(&profile))
             })
-            .filter(|scenario| scenario.requirements.iter().any(|id| self.judges(id)))
+            .filter(|scenario| {
+                names_a_common_check || scenario.requirements.iter().any(|id| self.judges(id))
+            })
+            .flat_map(|scenario| {
+                self.modes_of(scenario)
+                    .into_iter()
+                    .map(move |mode| Play { scenario, mode })
+            })
             .collect();
         ensure!(
             !selected.is_empty(),
             "nothing is selected: no scenario fits {self}"
         );
         Ok(selected)
+    }
+
+    pub fn modes_of(&self, scenario: &Scenario) -> Vec<Mode> {
+        let mut named = self.modes.clone();
+        named.retain(|mode| scenario.modes.contains(*mode));
+        let coverage = match self.all_modes {
+            _ if !self.modes.is_empty() => return named,
+            true => Coverage::EveryPair,
+            false => Coverage::EveryValue,
+        };
+        scenario.modes.plan(scenario.name, &self.profiles, coverage)
     }
 }
 
@@ -89,12 +133,13 @@ impl std::fmt::Display for Selection {
         for (name, list) in [
             ("requirements", &self.requirements),
             ("scenarios", &self.scenarios),
+            ("modes", &self.modes.iter().map(Mode::to_string).collect()),
         ] {
             if !list.is_empty() {
                 write!(f, "; {name} {}", list.join(", "))?;
             }
         }
-        Ok(())
+        f.write_str(if self.all_modes { "; all modes" } else { "" })
     }
 }
 

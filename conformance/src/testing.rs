@@ -8,6 +8,8 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::harness::{Settings, Testbed};
+use crate::mode::Mode;
+use crate::selection::{Play, Selection};
 use crate::{report, runner, scenarios, snapshot};
 
 pub struct Played {
@@ -35,7 +37,15 @@ pub fn snapshot_names() -> Vec<(&'static str, &'static str)> {
     snapshot::names().collect()
 }
 
-pub fn play(name: &str, server: &Path, suite: &Path) -> Result<Played> {
+/// The modes that a scenario is played in by default. Its snapshots belong to the first.
+pub fn modes_of(name: &str) -> Vec<String> {
+    let selection = Selection::default().resolved().unwrap_or_default();
+    let scenario = scenarios::all().filter(|each| each.name == name);
+    let modes = scenario.flat_map(|it| selection.modes_of(it));
+    modes.map(|mode| mode.to_string()).collect()
+}
+
+pub fn play(name: &str, mode: &str, server: &Path, suite: &Path) -> Result<Played> {
     let scenario = scenarios::all()
         .find(|each| each.name == name)
         .context("no such scenario")?;
@@ -47,7 +57,12 @@ pub fn play(name: &str, server: &Path, suite: &Path) -> Result<Played> {
         strict: true,
         compare_snapshots: false,
     })?;
-    let played = runner::run_one(&testbed, scenario, &CancellationToken::new())?;
+    let mode: Mode = mode.parse()?;
+    let played = runner::run_one(
+        &testbed,
+        &Play { scenario, mode },
+        &CancellationToken::new(),
+    )?;
     Ok(Played {
         problems: report::terminal::scenario_problems(&played),
         bodies: played.bodies,

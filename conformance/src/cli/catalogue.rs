@@ -3,9 +3,12 @@
 use std::fmt::Write;
 
 use anyhow::Result;
+use serde_json::json;
 
 use super::print;
+use crate::mode::Modes;
 use crate::requirements::{self, Level};
+use crate::selection::Selection;
 use crate::{scenarios, snapshot};
 
 const PREAMBLE: &str = include_str!("../../../fixtures/requirements-preamble.md");
@@ -15,11 +18,16 @@ pub struct ListOptions {
     /// Print the requirements as a Markdown page
     #[arg(long)]
     markdown: bool,
+    /// Print the requirements, the scenarios and the modes as JSON
+    #[arg(long, conflicts_with = "markdown")]
+    json: bool,
 }
 
 pub fn list(options: &ListOptions) -> Result<()> {
     print(&if options.markdown {
         markdown()?
+    } else if options.json {
+        json()?
     } else {
         plain()?
     })
@@ -53,7 +61,34 @@ fn plain() -> Result<String> {
             scenario.requirements.join(", ")
         )?;
     }
+    writeln!(text, "\nModes, for --mode")?;
+    for mode in Modes::ALL.iter() {
+        writeln!(text, "  {mode}")?;
+    }
     Ok(text)
+}
+
+fn json() -> Result<String> {
+    let requirements = requirements::all().map(|(section, it)| {
+        json!({
+            "id": it.id, "level": it.level, "text": it.text, "section": section.name, "profile": section.profile,
+            "scenarios": Vec::from_iter(scenarios::checking(&it.id).map(|scenario| scenario.name)),
+        })
+    });
+    let by_default = Selection::default().resolved()?;
+    let scenarios = scenarios::all().map(|it| {
+        json!({
+            "name": it.name, "requirements": it.requirements,
+            "modes": Vec::from_iter(it.modes.iter()), "default_modes": by_default.modes_of(it),
+        })
+    });
+    let catalogue = json!({
+        "version": 1,
+        "requirements": Vec::from_iter(requirements),
+        "scenarios": Vec::from_iter(scenarios),
+        "modes": Vec::from_iter(Modes::ALL.iter()),
+    });
+    Ok(format!("{catalogue:#}\n"))
 }
 
 fn markdown() -> Result<String> {

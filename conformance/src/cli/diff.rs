@@ -9,8 +9,8 @@ use console::style;
 use super::print;
 use crate::changes::{self, Approvals, Change, Kind};
 use crate::files::{self, Syntax};
-use crate::report::terminal::one_line;
 use crate::report::{FORMAT_VERSION, Report};
+use crate::text::one_line;
 
 #[derive(clap::Args)]
 pub struct Options {

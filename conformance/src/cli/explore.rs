@@ -8,10 +8,12 @@ use console::style;
 use indicatif::ProgressBar;
 
 use super::print;
-use super::server::{ServerOptions, quoted};
+use super::server::ServerOptions;
 use crate::explore::{self, Case, Explorer, Sequence};
 use crate::harness::{Settings, Testbed};
-use crate::report::{Failure, Finding, Judged, Outcome, terminal};
+use crate::record::Failure;
+use crate::report::{Finding, Judged, Outcome, terminal};
+use crate::text::quoted;
 use crate::{requirements, runner};
 
 #[derive(clap::Args)]
@@ -60,7 +62,10 @@ pub fn run(options: &Options) -> Result<u8> {
         tally.add(&case);
     } else {
         let first = options.seed.unwrap_or_else(|| rand::random::<u32>().into());
-        eprintln!("exploring with --seed {first} --cases {}", options.cases);
+        terminal::remark(&format!(
+            "exploring with --seed {first} --cases {}",
+            options.cases
+        ));
         let progress = ProgressBar::new(options.cases);
         for seed in (0..options.cases).map(|case| first.wrapping_add(case)) {
             let case = explorer.play(&explore::sequence(seed))?;
@@ -95,7 +100,9 @@ impl Options {
 
     fn shrink_and_describe(&self, explorer: &Explorer, case: Case, seed: u64) -> Result<String> {
         let length = case.taken.steps().len();
-        eprintln!("seed {seed} disagrees with the model at step {length}; shrinking");
+        terminal::remark(&format!(
+            "seed {seed} disagrees with the model at step {length}; shrinking"
+        ));
         let shrunk = explorer.shrink(case);
         let cut_short = match shrunk.finished {
             true => "",
@@ -132,6 +139,8 @@ impl Options {
             text: &requirement.text,
             failures: Vec::from_iter(failure.map(|failure| (report, failure))),
             blockages: Vec::from_iter(report.blocked.iter().map(|blockage| (report, blockage))),
+            left_out: 0,
+            holds_in: BTreeSet::new(),
             rerun: self.replay(&case.taken, self.strict),
         };
         let outcome = judged.outcome.to_string().to_uppercase();

@@ -3,6 +3,7 @@
 mod catalogue;
 mod diff;
 mod explore;
+mod keep;
 mod run;
 mod server;
 mod smoke;
@@ -16,8 +17,9 @@ use anyhow::Result;
 use clap::Parser;
 
 use crate::harness::janitor;
-use crate::mock_child;
-use crate::report::printable;
+use crate::report::terminal::remark;
+use crate::text::printable;
+use crate::{contract, mock_child};
 
 /// Judges an implementation of `chio mcp serve-http` from outside.
 #[derive(Parser)]
@@ -44,6 +46,8 @@ enum Command {
         /// A requirement id, such as GATE-7
         id: String,
     },
+    /// Print the OpenAPI document of the admin API
+    Contract,
     /// Be the stdio MCP server that the suite puts behind each edge
     MockChild(mock_child::Options),
     #[command(hide = true)]
@@ -51,6 +55,11 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    // A panic of the suite's own is no verdict either, and has printed its message.
+    std::panic::catch_unwind(run).unwrap_or(ExitCode::from(2))
+}
+
+fn run() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(options) => run::run(*options),
         Command::Explore(options) => explore::run(&options),
@@ -59,13 +68,14 @@ pub fn main() -> ExitCode {
         Command::Upgrade(options) => upgrade::run(&options),
         Command::List(options) => catalogue::list(&options).map(|()| 0),
         Command::Explain { id } => catalogue::explain(&id).map(|()| 0),
+        Command::Contract => print(contract::DOCUMENT).map(|()| 0),
         Command::MockChild(options) => mock_child::serve(&options).map(|()| 0),
         Command::Janitor { folder } => janitor::outlive_the_suite(&folder)
             .map(|()| 0)
             .map_err(Into::into),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
-        eprintln!("error: {}", printable(&format!("{error:#}")));
+        remark(&printable(&format!("error: {error:#}")));
         2
     }))
 }

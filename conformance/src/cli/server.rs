@@ -6,6 +6,7 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context as _, Result};
 
 use crate::harness::Settings;
+use crate::text::quoted;
 
 const PATIENCE: std::ops::RangeInclusive<f64> = 0.1..=100.0;
 
@@ -72,15 +73,6 @@ pub fn locate(server: &Path) -> Result<PathBuf> {
         return Ok(server.to_owned());
     }
     path::absolute(server).with_context(|| format!("cannot resolve {}", server.display()))
-}
-
-pub fn quoted(word: &str) -> String {
-    let is_plain =
-        |character: char| character.is_ascii_alphanumeric() || "/._-+=:@".contains(character);
-    if !word.is_empty() && word.chars().all(is_plain) {
-        return word.to_owned();
-    }
-    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 pub fn patience(text: &str) -> Result<f64, String> {

@@ -27,7 +27,9 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<u8> {
     let (address, token) = (Address::parse(&options.url)?, Token::from_env()?);
     if address.exposes_the_token() {
-        eprintln!("warning: the admin token goes to another machine over plain HTTP");
+        crate::report::terminal::remark(
+            "warning: the admin token goes to another machine over plain HTTP",
+        );
     }
     let client = Client::new(address, token, REPLY_DEADLINE.mul_f64(options.patience))?;
     let (mut failures, mut printed) = (0, Ok(()));

@@ -19,7 +19,7 @@ pub use generate::sequence;
 pub use step::Sequence;
 
 use crate::harness::{Context, Testbed};
-use crate::report::ScenarioReport;
+use crate::record::ScenarioReport;
 use crate::requirements::{self, Level};
 use crate::runner;
 use play::Player;

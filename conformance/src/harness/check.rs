@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Context, Reply};
-use crate::report::{Failure, shorten};
+use crate::record::Failure;
 use crate::requirements::ids::{FORMAT_1, Id};
 use crate::snapshot;
 
@@ -77,7 +77,7 @@ impl Context {
             subject: subject.to_owned(),
             claim: "outcome".to_owned(),
             expected: expected.to_owned(),
-            actual: shorten(&self.mask(actual), 400),
+            actual: actual.to_owned(),
             ..Failure::default()
         });
     }
@@ -257,16 +257,9 @@ impl Check<'_> {
             json!({"body": body, "request": normaliser.replace_known(&self.reply.label), "status": status})
         });
         let actual: Value = serde_json::from_str(&cx.mask(&actual.to_string())).unwrap_or(actual);
-        let (scenario, repeated) = cx.with_report(|report| {
-            (
-                report.name.clone(),
-                report
-                    .bodies
-                    .insert(name.to_owned(), actual.clone())
-                    .is_some(),
-            )
-        });
-        if repeated {
+        let (scenario, is_new) =
+            cx.with_report(|report| (report.name.clone(), report.add_body(name, &actual)));
+        if !is_new {
             cx.suite_fault(format!("two snapshots are named {name}"));
         }
         cx.count_check(self.id);
@@ -288,7 +281,7 @@ impl Check<'_> {
         for difference in snapshot::differences(&expected["body"], &actual["body"]) {
             if difference.is_addition() && !self.cx.settings().strict {
                 let note = format!("{claim}: extra key {}", difference.pointer);
-                self.cx.with_report(|report| report.notes.push(note));
+                self.cx.with_report(|report| report.add_note(&note));
             } else if !self.wrong_status {
                 self.cx.record_failure(Failure {
                     snapshot: Some(name.to_owned()),
@@ -337,12 +330,12 @@ impl Check<'_> {
             pointer: pointer
                 .filter(|pointer| !pointer.is_empty())
                 .map(str::to_owned),
-            expected: shorten(&self.cx.mask(expected), 600),
-            actual: shorten(&self.cx.mask(actual), 600),
-            snapshot: None,
+            expected: expected.to_owned(),
+            actual: actual.to_owned(),
             exchanges: Vec::from_iter(
                 Some(self.reply.exchange.clone()).filter(|each| !each.request.is_empty()),
             ),
+            ..Failure::default()
         }
     }
 }

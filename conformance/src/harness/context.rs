@@ -10,15 +10,16 @@ use anyhow::Result;
 
 use super::http::EVENTUALLY;
 use super::process::Process;
-use super::{Edge, Session, Settings, Testbed, janitor, lock};
+use super::watch::{CHECKED_EVERYWHERE, Watch};
+use super::{Edge, Session, Settings, Testbed, janitor, lock, trouble};
 use crate::mode::Mode;
-use crate::report::{Blockage, Exchange, Failure, ScenarioReport};
+use crate::record::{Blockage, Exchange, Failure, MASKED, ScenarioReport};
 use crate::snapshot::Normaliser;
+use crate::text::shorten;
 
 const KEPT_EXCHANGES: usize = 4;
 const KEPT_LOG_LINES: usize = 10;
-/// Later failures of a requirement carry only their own exchange.
-const FAILURES_WITH_HISTORY: usize = 3;
+const KEPT_LAUNCHES: usize = 3;
 
 #[derive(Clone)]
 pub struct Context(Arc<Shared>);
@@ -40,6 +41,7 @@ struct Shared {
     edges: Mutex<Vec<Edge>>,
     normaliser: Mutex<Normaliser>,
     report: Mutex<ScenarioReport>,
+    watch: Watch,
 }
 
 impl Context {
@@ -66,6 +68,7 @@ impl Context {
             processes: Mutex::default(),
             edges: Mutex::default(),
             normaliser: Mutex::new(normaliser),
+            watch: Watch::default(),
             report: Mutex::new(ScenarioReport::new(name, declared)),
         }));
         context.keep_secret(&admin_secret);
@@ -79,7 +82,6 @@ impl Context {
         Ok(())
     }
 
-    #[allow(dead_code)]
     pub fn mode(&self) -> Mode {
         self.0.mode.get().map_or(Mode::PLAIN, |(mode, _)| *mode)
     }
@@ -132,13 +134,30 @@ impl Context {
             exchanges: Vec::from_iter(lock(&self.0.exchanges).back().cloned()),
         };
         self.confirm_declared(id);
-        self.with_report(|report| {
-            let is_same =
-                |each: &Blockage| each.requirement == id && each.reason == blockage.reason;
-            if !report.blocked.iter().any(is_same) {
-                report.blocked.push(blockage);
-            }
-        });
+        self.with_report(|report| report.add_blockage(blockage));
+        self.after_a_problem();
+    }
+
+    /// Records a crash, or a request without a reply. The first one blocks all that is declared.
+    pub fn record_breakdown(&self, reason: String) {
+        let _ = self.0.watch.breakdown.set(reason);
+    }
+
+    pub fn record_hang(&self, reason: String) {
+        self.with_report(|report| report.stalled = true);
+        self.record_breakdown(reason);
+    }
+
+    /// Records what kept the suite from working. Nothing that this scenario found then counts.
+    pub fn record_trouble(&self, trouble: Option<String>) {
+        let _ = trouble.map(|trouble| self.0.watch.trouble.set(trouble));
+    }
+
+    fn after_a_problem(&self) {
+        self.record_trouble(trouble::in_folder(self.testbed().folder()));
+        if let Some(hook) = self.testbed().on_problem.get() {
+            hook(self, self.with_report(|report| report.clone()));
+        }
     }
 
     /// The requirement of each failure so far, the earliest first.
@@ -149,7 +168,10 @@ impl Context {
 
     /// Records a mistake of the suite's own, which leaves the run without a verdict.
     pub fn suite_fault(&self, fault: String) {
-        self.with_report(|report| report.suite_faults.push(fault));
+        self.with_report(|report| {
+            let fault = format!("a fault of the suite in {}: {fault}", report.name);
+            report.suite_faults.push(fault);
+        });
     }
 
     /// Fails if an edge that the scenario left running no longer answers.
@@ -164,8 +186,15 @@ impl Context {
     /// Ends every process, removes the folder, and hands over the findings. `stopped` is why the
     /// scenario did not reach its end; that blocks all it declared.
     pub async fn finish(self, stopped: Option<String>) -> ScenarioReport {
+        if let Some(status) = lock(&self.0.processes).iter().find_map(|it| it.crash()) {
+            self.record_breakdown(format!("the edge crashed ({status})"));
+        }
+        let breakdown = self.0.watch.breakdown.get().map(|it| self.readable(it));
+        if let Some(reason) = breakdown.as_ref().or(stopped.as_ref()) {
+            self.0.declared.iter().for_each(|id| self.block(id, reason));
+        }
         lock(&self.0.edges).clear();
-        let log = self.last_log_lines();
+        let (launches, log) = (self.launches(), self.last_log_lines());
         let processes = std::mem::take(&mut *lock(&self.0.processes));
         futures_util::future::join_all(processes.iter().map(|process| process.kill())).await;
         let folder = self.0.folder.clone();
@@ -175,10 +204,14 @@ impl Context {
         })
         .await;
 
-        if let Some(reason) = &stopped {
-            self.0.declared.iter().for_each(|id| self.block(id, reason));
-        }
         let mut report = std::mem::take(&mut *lock(&self.0.report));
+        if let Some(trouble) = self.0.watch.trouble.get() {
+            return ScenarioReport {
+                suite_faults: vec![trouble.clone()],
+                ..ScenarioReport::new(&report.name, &[])
+            };
+        }
+        report.breakdown = breakdown;
         let left_out = std::mem::take(&mut *lock(&self.0.left_out));
         (report.checks).retain(|id, checks| *checks > 0 || !left_out.contains(id));
         for (id, checks) in &report.checks {
@@ -188,38 +221,80 @@ impl Context {
                     .iter()
                     .any(|blockage| blockage.requirement == *id)
             {
-                report
-                    .suite_faults
-                    .push(format!("{id} is declared and never checked"));
+                let fault = format!(
+                    "a fault of the suite in {}: {id} is declared and never checked",
+                    report.name
+                );
+                report.suite_faults.push(fault);
             }
         }
 
-        if !report.blocked.is_empty() || !report.failures.is_empty() {
-            report.log = log;
+        if report.has_problems() {
+            (report.launches, report.log) = (launches, log);
         }
         report
     }
 
+    /// The command lines of the last launches, each said once.
+    pub fn launches(&self) -> Vec<String> {
+        if let Some((_, launches, _)) = self.0.testbed.unstartable.get() {
+            return launches.clone();
+        }
+        let mut launches: Vec<_> = (self.last_processes().iter())
+            .map(|(_, process)| shorten(&self.readable(process.command_line()), 2000))
+            .collect();
+        launches.dedup();
+        launches
+    }
+
     pub fn last_log_lines(&self) -> Vec<String> {
-        if let Some((_, log)) = self.0.testbed.unstartable.get() {
+        if let Some((.., log)) = self.0.testbed.unstartable.get() {
             return log.clone();
         }
-        let processes = lock(&self.0.processes);
-        let mut log = Vec::new();
-        for (process, number) in processes.iter().zip(1..) {
-            let prefix = if processes.len() > 1 {
-                format!("[launch {number}] ")
-            } else {
-                String::new()
+        let (processes, mut log) = (self.last_processes(), Vec::new());
+        for (number, process) in &processes {
+            let prefix = match processes.len() {
+                1 => String::new(),
+                _ => format!("[launch {number}] "),
             };
             let output = process.output();
             let last = &output[output.len().saturating_sub(KEPT_LOG_LINES)..];
             log.extend(
                 last.iter()
-                    .map(|line| format!("{prefix}{}", self.mask(line))),
+                    .map(|line| format!("{prefix}{}", shorten(&self.mask(line), 300))),
             );
         }
         log
+    }
+
+    fn last_processes(&self) -> Vec<(usize, Arc<Process>)> {
+        let mut numbered: Vec<_> = (1..).zip(lock(&self.0.processes).iter().cloned()).collect();
+        numbered.split_off(numbered.len().saturating_sub(KEPT_LAUNCHES))
+    }
+
+    /// What a person needs to reach the edges and to start them again, with nothing masked.
+    pub fn ways_in(&self) -> Vec<(&'static str, String)> {
+        let mut ways = Vec::new();
+        for edge in lock(&self.0.edges)
+            .iter()
+            .filter(|it| !it.was_told_to_stop())
+        {
+            ways.push(("the edge", format!("http://{}", edge.address())));
+        }
+        ways.push(("admin token", self.admin_token().to_owned()));
+        ways.push(("MCP token", self.mcp_token().to_owned()));
+        ways.push(("its files", self.0.folder.display().to_string()));
+        let processes = self.last_processes().into_iter();
+        ways.extend(processes.map(|(_, it)| ("launched as", it.command_line().to_owned())));
+        ways
+    }
+
+    pub(super) fn watch(&self) -> &Watch {
+        &self.0.watch
+    }
+
+    pub(super) fn secrets(&self) -> Vec<String> {
+        lock(&self.0.secrets).clone()
     }
 
     pub(super) fn testbed(&self) -> &Testbed {
@@ -267,9 +342,9 @@ impl Context {
 
     pub(super) fn mask(&self, text: &str) -> String {
         let secrets = lock(&self.0.secrets);
-        secrets.iter().fold(text.to_owned(), |text, secret| {
-            text.replace(secret, "[masked]")
-        })
+        secrets
+            .iter()
+            .fold(text.to_owned(), |text, secret| text.replace(secret, MASKED))
     }
 
     /// Text for a message: no secrets, and short names for known ids.
@@ -290,38 +365,36 @@ impl Context {
 
     pub(super) fn count_check(&self, id: &str) {
         self.confirm_declared(id);
-        self.with_report(|report| report.checks.get_mut(id).map(|count| *count += 1));
+        self.with_report(|report| *report.checks.entry(id.to_owned()).or_default() += 1);
     }
 
     /// `failure.exchanges` holds the exchange at fault, if there is one.
     pub(super) fn record_failure(&self, mut failure: Failure) {
         self.count_check(&failure.requirement);
+        if self.with_report(|report| report.leaves_out_a_failure_of(&failure.requirement)) {
+            return;
+        }
         for text in [
             &mut failure.subject,
             &mut failure.claim,
             &mut failure.expected,
             &mut failure.actual,
-        ] {
+        ]
+        .into_iter()
+        .chain(&mut failure.pointer)
+        {
             *text = self.readable(text);
         }
         let recent: Vec<_> = lock(&self.0.exchanges).iter().cloned().collect();
-        self.with_report(|report| {
-            let earlier = report
-                .failures
-                .iter()
-                .filter(|each| each.requirement == failure.requirement);
-            let position = recent
-                .iter()
-                .rposition(|each| failure.exchanges.contains(each));
-            if let (true, Some(last)) = (earlier.count() < FAILURES_WITH_HISTORY, position) {
-                failure.exchanges = recent[..=last].to_vec();
-            }
-            report.failures.push(failure);
-        });
+        if let Some(last) = recent.iter().rposition(|it| failure.exchanges.contains(it)) {
+            failure.exchanges = recent[..=last].to_vec();
+        }
+        self.with_report(|report| report.add_failure(failure));
+        self.after_a_problem();
     }
 
     fn confirm_declared(&self, id: &str) {
-        if !self.0.declared.contains(&id) {
+        if !self.0.declared.contains(&id) && !CHECKED_EVERYWHERE.contains(&id) {
             self.suite_fault(format!("{id} is checked and not declared"));
         }
     }

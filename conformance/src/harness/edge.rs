@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitStatus;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -26,7 +25,6 @@ struct Running {
     address: SocketAddr,
     listened_at_once: bool,
     client: reqwest::Client,
-    told_to_stop: AtomicBool,
     /// The crash or hang after which nothing more is asked of it.
     lost: OnceLock<String>,
 }
@@ -41,6 +39,8 @@ impl Edge {
     ) -> reqwest::Result<Self> {
         let client = reqwest::Client::builder()
             .no_proxy()
+            // Sooner than any server closes an idle connection, which could cross with a request.
+            .pool_idle_timeout(Duration::from_millis(750))
             .redirect(reqwest::redirect::Policy::none())
             // An edge speaks plain HTTP, so the machine needs no root certificates.
             .tls_certs_only([])
@@ -52,7 +52,6 @@ impl Edge {
             address,
             listened_at_once,
             client,
-            told_to_stop: AtomicBool::new(false),
             lost: OnceLock::new(),
         }));
         edge.cx().adopt_edge(edge.clone());
@@ -83,7 +82,6 @@ impl Edge {
 
     /// Sends SIGTERM.
     pub fn terminate(&self) {
-        self.0.told_to_stop.store(true, Ordering::Relaxed);
         self.0.process.signal(Signal::TERM);
     }
 
@@ -134,9 +132,13 @@ impl Edge {
         let _ = self.0.lost.set(reason);
     }
 
+    pub(super) fn was_told_to_stop(&self) -> bool {
+        self.0.process.was_signalled()
+    }
+
     /// Its exit, if that was not asked for.
     pub(super) async fn crash(&self) -> Option<ExitStatus> {
-        if self.0.told_to_stop.load(Ordering::Relaxed) {
+        if self.was_told_to_stop() {
             return None;
         }
         self.exit_within(Duration::from_millis(500)).await
@@ -144,7 +146,7 @@ impl Edge {
 
     /// Shows that it outlived the scenario, unless the scenario stopped it.
     pub(super) async fn confirm_alive(&self) -> Result<()> {
-        if !self.0.told_to_stop.load(Ordering::Relaxed) {
+        if !self.was_told_to_stop() {
             self.admin(Endpoint::Health)
                 .authorization(None)
                 .send()

@@ -7,13 +7,13 @@ use reqwest::Method;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
-use super::{Edge, now_millis};
-use crate::report::{Exchange, shorten};
+use super::{Edge, now_millis, trouble};
+use crate::record::Exchange;
+use crate::text::{quoted, shorten};
 
 pub const REPLY_DEADLINE: Duration = Duration::from_secs(10);
 /// How long a state that is due may take to show.
 pub const EVENTUALLY: Duration = Duration::from_secs(5);
-const LARGEST_BODY: usize = 32 << 20;
 const RECORDED_BODY: usize = 4000;
 
 #[derive(Clone)]
@@ -26,7 +26,8 @@ pub struct Request {
     headers: Vec<(&'static str, String)>,
     body: Option<String>,
     remark: Option<String>,
-    deadline: Duration,
+    /// `None` if it is held open.
+    deadline: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -56,7 +57,7 @@ impl Edge {
             headers: Vec::new(),
             body: None,
             remark: None,
-            deadline: self.cx().scaled(REPLY_DEADLINE),
+            deadline: Some(self.cx().scaled(REPLY_DEADLINE)),
         }
     }
 }
@@ -110,7 +111,13 @@ impl Request {
     }
 
     pub fn deadline(mut self, deadline: Duration) -> Self {
-        self.deadline = deadline;
+        self.deadline = Some(deadline);
+        self
+    }
+
+    /// It has no deadline, and how its stream ends is for the scenario to judge.
+    pub fn held_open(mut self) -> Self {
+        self.deadline = None;
         self
     }
 
@@ -143,14 +150,26 @@ impl Request {
     ) -> Result<Reply> {
         self.edge.usable()?;
         let (label, sent_at) = (self.label(), now_millis());
-        let attempt = tokio::time::timeout(self.deadline, async {
+        let (cx, mut began) = (self.edge.cx(), false);
+        let attempt = tokio::time::timeout(self.deadline.unwrap_or(Duration::MAX), async {
             let response = self.build().send().await?;
+            began = true;
             let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            let input = format!(
+                "{} {}",
+                self.target(),
+                self.body.as_deref().unwrap_or_default()
+            );
+            let response = cx.tapped(response, &label, self.transcript(&Reply::default()), input);
             anyhow::Ok((Some(status), headers, read(response).await?))
         });
         let (status, headers, text) = match attempt.await {
             Ok(Ok(answer)) => answer,
-            Ok(Err(error)) => (None, HeaderMap::new(), self.explain_break(&error).await),
+            Ok(Err(error)) => (
+                None,
+                HeaderMap::new(),
+                self.explain_break(&error, began).await,
+            ),
             Err(_) => (None, HeaderMap::new(), self.explain_hang()),
         };
         let mut reply = Reply {
@@ -164,7 +183,8 @@ impl Request {
             sent_at,
         };
         reply.exchange = self.transcript(&reply);
-        self.edge.cx().record_exchange(reply.exchange.clone());
+        cx.record_exchange(reply.exchange.clone());
+        cx.hold_to_contract(self.method.as_str(), &self.path, &reply);
         Ok(reply)
     }
 
@@ -184,30 +204,54 @@ impl Request {
         }
     }
 
-    async fn explain_break(&self, error: &anyhow::Error) -> String {
-        let Some(status) = self.edge.crash().await else {
-            let broke = format!("the exchange broke off: {}", error.root_cause());
-            if error.downcast_ref().is_some_and(reqwest::Error::is_connect) {
-                self.edge.give_up(format!(
-                    "the edge no longer listens: {}",
-                    error.root_cause()
-                ));
-            }
-            return broke;
-        };
-        let crash = format!("the edge crashed ({status})");
-        self.edge
-            .give_up(format!("{crash} at or before {}", self.label()));
-        crash
+    async fn explain_break(&self, error: &anyhow::Error, reply_began: bool) -> String {
+        let (cx, label, cause) = (self.edge.cx(), self.label(), error.root_cause().to_string());
+        cx.record_trouble(trouble::behind(error));
+        if let Some(status) = self.edge.crash().await {
+            let crash = format!("the edge crashed ({status})");
+            cx.record_breakdown(format!("{crash} at or before {label}"));
+            self.edge.give_up(format!("{crash} at or before {label}"));
+            return crash;
+        }
+        if error.downcast_ref().is_some_and(reqwest::Error::is_connect) {
+            self.edge
+                .give_up(format!("the edge no longer listens: {cause}"));
+        }
+        let broke = format!("the exchange broke off: {}", shorten(&cause, 300));
+        if !self.edge.was_told_to_stop() && (self.deadline.is_some() || !reply_began) {
+            cx.record_breakdown(format!("{label} got no reply: {broke}"));
+        }
+        broke
     }
 
     fn explain_hang(&self) -> String {
-        let hang = format!(
-            "the edge hung: no complete answer within {:.0?}",
-            self.deadline
-        );
-        self.edge.give_up(format!("{hang} to {}", self.label()));
+        let deadline = self.deadline.unwrap_or_default();
+        let hang = format!("the edge hung: no complete answer within {deadline:.0?}");
+        let reason = format!("{hang} to {}", self.label());
+        if !self.edge.was_told_to_stop() {
+            self.edge.cx().record_hang(reason.clone());
+        }
+        self.edge.give_up(reason);
         hang
+    }
+
+    fn as_curl(&self) -> String {
+        let query = url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(&self.query)
+            .finish();
+        let url = format!("http://{}{}?{query}", self.edge.address(), self.path);
+        let mut command = format!(
+            "curl -i -X {} {}",
+            self.method,
+            quoted(url.trim_end_matches('?'))
+        );
+        for (name, value) in &self.headers {
+            command += &format!(" -H {}", quoted(&format!("{name}: {value}")));
+        }
+        if let Some(body) = &self.body {
+            command += &format!(" --data-raw {}", quoted(&shorten(body, RECORDED_BODY)));
+        }
+        command
     }
 
     fn target(&self) -> String {
@@ -255,6 +299,7 @@ impl Request {
         Exchange {
             request: shorten(&cx.mask(&request), RECORDED_BODY),
             response: shorten(&cx.mask(&response), RECORDED_BODY),
+            replay: self.as_curl(),
         }
     }
 }
@@ -264,19 +309,11 @@ pub(super) fn is_event_stream(response: &reqwest::Response) -> bool {
     content_type.is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream"))
 }
 
-pub(super) async fn read_body(mut response: reqwest::Response) -> Result<String> {
+pub(super) async fn read_body(response: reqwest::Response) -> Result<String> {
     if is_event_stream(&response) {
         return Ok("(an event stream)".to_owned());
     }
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
-        body.extend_from_slice(&chunk);
-        ensure!(
-            body.len() <= LARGEST_BODY,
-            "the body is over {LARGEST_BODY} bytes"
-        );
-    }
-    Ok(String::from_utf8_lossy(&body).into_owned())
+    Ok(String::from_utf8_lossy(&response.bytes().await?).into_owned())
 }
 
 impl Reply {

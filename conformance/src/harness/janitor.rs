@@ -1,46 +1,114 @@
-//! Finds and ends the processes that a run started, whichever process group they moved to.
+//! Finds and ends the processes that a run started, even after the suite itself was killed.
 //!
-//! Every launch carries a variable that names a path inside the run's own folder, and its
-//! descendants inherit it. The search reads `/proc`; elsewhere it finds nothing, and only the
-//! process group of each launch is ended.
+//! A process is known in any of three ways, as a wrapper can defeat each one: by the process group
+//! of its launch, by a variable that names a path in the run's folder, or as an edge or a mock child
+//! with such a path among its arguments. The last two need `/proc`.
 
-use std::fs;
-use std::io;
-use std::os::unix::ffi::OsStrExt;
+use std::collections::BTreeSet;
+use std::io::{self, BufRead, Write};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+
+use super::lock;
 
 pub const MARKER: &str = "CONFORMANCE_LAUNCH";
 
-/// The hidden `janitor` command. Its stdin closes when the suite ends, however it ends.
+/// A process that cleans up once its stdin closes, as that does however the suite ends.
+pub struct Janitor {
+    process: Child,
+    groups: Groups,
+}
+
+/// Tells the janitor which process groups are running: a line `+ID` or `-ID` for each change.
+#[derive(Clone)]
+pub struct Groups(Arc<Mutex<Option<std::process::ChildStdin>>>);
+
+impl Janitor {
+    pub fn start(suite: &Path, folder: &Path) -> io::Result<Self> {
+        let mut process = Command::new(suite)
+            .arg("janitor")
+            .arg(folder)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()?;
+        let groups = Groups(Arc::new(Mutex::new(process.stdin.take())));
+        Ok(Self { process, groups })
+    }
+
+    pub fn groups(&self) -> Groups {
+        self.groups.clone()
+    }
+}
+
+impl Drop for Janitor {
+    fn drop(&mut self) {
+        lock(&self.groups.0).take();
+        let _ = self.process.wait();
+    }
+}
+
+impl Groups {
+    pub fn started(&self, group: Pid) {
+        self.tell('+', group);
+    }
+
+    pub fn ended(&self, group: Pid) {
+        self.tell('-', group);
+    }
+
+    fn tell(&self, sign: char, group: Pid) {
+        if let Some(pipe) = &mut *lock(&self.0) {
+            // Without a janitor, each scenario still ends its own processes.
+            let _ = pipe.write_all(format!("{sign}{}\n", group.as_raw_pid()).as_bytes());
+        }
+    }
+}
+
+/// The hidden `janitor` command.
 pub fn outlive_the_suite(folder: &Path) -> io::Result<()> {
-    io::copy(&mut io::stdin(), &mut io::sink())?;
+    let mut groups = BTreeSet::new();
+    for line in io::stdin().lock().lines().map_while(Result::ok) {
+        match line.parse::<i32>() {
+            Ok(id @ 2..) => groups.insert(id),
+            Ok(id) => groups.remove(&id.saturating_neg()),
+            Err(_) => false,
+        };
+    }
+    for group in groups.into_iter().filter_map(Pid::from_raw) {
+        let _ = kill_process_group(group, Signal::KILL);
+    }
     end_processes(folder);
     fs::remove_dir_all(folder)
 }
 
-/// Kills every process whose marker lies at or under `path`, and waits until they are gone.
+/// Kills every process that belongs to `path` or a path under it, and waits until they are gone.
 pub fn end_processes(path: &Path) {
     let deadline = Instant::now() + Duration::from_secs(5);
     loop {
-        let marked = marked_processes(path);
-        if marked.is_empty() || Instant::now() > deadline {
+        let running = processes_of(path);
+        if running.is_empty() || Instant::now() > deadline {
             return;
         }
-        for pid in marked {
+        for pid in running {
             // It may have exited since the search.
             let _ = kill_process(pid, Signal::KILL);
         }
-        std::thread::sleep(Duration::from_millis(2));
+        thread::sleep(Duration::from_millis(2));
     }
 }
 
-/// A TCP port on which one of the marked processes listens.
+/// A TCP port on which one of the processes of `path` listens.
 pub fn listening_port(path: &Path) -> Option<u16> {
     const LISTEN: &str = "0A";
-    marked_processes(path).into_iter().find_map(|pid| {
+    processes_of(path).into_iter().find_map(|pid| {
         let process = Path::new("/proc").join(pid.as_raw_pid().to_string());
         let open_files: Vec<_> = fs::read_dir(process.join("fd"))
             .ok()?
@@ -57,21 +125,36 @@ pub fn listening_port(path: &Path) -> Option<u16> {
     })
 }
 
-fn marked_processes(path: &Path) -> Vec<Pid> {
-    let prefix = format!("{MARKER}=");
-    let is_marker = |variable: &[u8]| {
-        variable
-            .strip_prefix(prefix.as_bytes())
-            .is_some_and(|value| Path::new(std::ffi::OsStr::from_bytes(value)).starts_with(path))
+fn processes_of(path: &Path) -> Vec<Pid> {
+    let name = path.to_string_lossy();
+    let is_inside = |text: &str| Path::new(text).starts_with(&*name);
+    let is_marker = |variable: &str| {
+        let value = variable
+            .strip_prefix(MARKER)
+            .and_then(|it| it.strip_prefix('='));
+        value.is_some_and(is_inside)
     };
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries
         .filter_map(|entry| {
             let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-            let environment = fs::read(entry.path().join("environ")).ok()?;
-            environment
-                .split(|byte| *byte == 0)
-                .any(is_marker)
+            // The words of a file, unless it has no mention of the path at all.
+            let words = |file: &str| {
+                let bytes = fs::read(entry.path().join(file)).unwrap_or_default();
+                let text = String::from_utf8_lossy(&bytes);
+                let words = text
+                    .contains(&*name)
+                    .then(|| text.split('\0').map(str::to_owned));
+                Vec::from_iter(words.into_iter().flatten())
+            };
+            // A person's editor or pager may have such a path among its arguments too.
+            let is_ours = |arguments: Vec<String>| {
+                arguments
+                    .iter()
+                    .any(|it| it == "serve-http" || it == "mock-child")
+                    && arguments.iter().any(|it| is_inside(it))
+            };
+            (words("environ").iter().any(|it| is_marker(it)) || is_ours(words("cmdline")))
                 .then_some(pid)
         })
         .collect()

@@ -227,10 +227,17 @@ impl Launch {
     }
 
     pub async fn start(&self) -> Result<Edge, StartError> {
+        let turn = self.cx.testbed().starts.acquire().await;
         let (process, marker) = self.spawn(self.arguments()?)?;
         let deadline = self.cx.scaled(START_DEADLINE);
-        process.settle(deadline).await;
+        // One that is still not ready by then is more likely waiting than working.
+        process.settle(deadline / 5).await;
+        drop(turn);
+        process.settle(deadline - deadline / 5).await;
         let Some(line) = process.ready_line() else {
+            if process.exit_status().is_none() {
+                self.cx.with_report(|report| report.stalled = true);
+            }
             return Err(why_not_ready(&process, &marker, deadline).await);
         };
         let address = parse_ready_line(&line).ok_or(StartError::WrongReadyLine(line))?;
@@ -299,7 +306,7 @@ impl Launch {
     }
 
     fn spawn(&self, arguments: Vec<OsString>) -> Result<(Arc<Process>, PathBuf), StartError> {
-        if let Some((error, _)) = self.cx.testbed().unstartable.get() {
+        if let Some((error, ..)) = self.cx.testbed().unstartable.get() {
             return Err(error.clone());
         }
         let marker = self.cx.new_path("launch");
@@ -314,9 +321,13 @@ impl Launch {
             .envs(self.cx.settings().passed_env.iter().cloned())
             .envs(&self.env)
             .env(janitor::MARKER, &marker);
-        let process = Process::spawn(command).map(Arc::new).map_err(|error| {
-            StartError::NotExecutable(format!("{}: {error}", self.server.display()))
-        })?;
+        let groups = self.cx.testbed().janitor.groups();
+        let process = Process::spawn(command, groups)
+            .map(Arc::new)
+            .map_err(|error| {
+                self.cx.record_trouble(super::trouble::of(&error));
+                StartError::NotExecutable(format!("{}: {error}", self.server.display()))
+            })?;
         self.cx.adopt_process(process.clone());
         Ok((process, marker))
     }

@@ -17,8 +17,6 @@ use super::{Edge, Endpoint, Reply, Request};
 const PROTOCOL_VERSION: &str = "2025-11-25";
 /// Reading a stream to its end frees the connection, but an edge need not end it.
 const STREAM_END: Duration = Duration::from_millis(100);
-/// Longer than any scenario.
-const HELD_OPEN: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// An MCP client, before and after the edge has given it a session id.
 #[derive(Clone)]
@@ -161,7 +159,7 @@ impl Session {
     pub async fn start_waiting_call(&self) -> Result<AbortOnDropHandle<Result<Reply>>> {
         let session = self.clone();
         let call = AbortOnDropHandle::new(tokio::spawn(async move {
-            let request = session.request(Method::POST).deadline(HELD_OPEN);
+            let request = session.request(Method::POST).held_open();
             session.call_through(request, "wait", json!({})).await
         }));
         let arrived = || {
@@ -179,7 +177,7 @@ impl Session {
 
     /// Holds a GET stream open until the handle is dropped.
     pub fn open_stream(&self) -> AbortOnDropHandle<Result<Reply>> {
-        let request = self.request(Method::GET).deadline(HELD_OPEN);
+        let request = self.request(Method::GET).held_open();
         AbortOnDropHandle::new(tokio::spawn(async move {
             let hold = |mut response: reqwest::Response| async move {
                 if !is_event_stream(&response) {

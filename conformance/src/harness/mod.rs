@@ -11,7 +11,10 @@ pub mod janitor;
 mod launch;
 mod mcp;
 mod process;
+mod script;
 mod testbed;
+pub mod trouble;
+mod watch;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -26,6 +29,7 @@ pub use identity_provider::{BearerMode, IdentityProvider};
 pub use launch::{Ending, Launch, SERVER_ID, StartError, Store, Timing};
 pub use mcp::Session;
 pub use testbed::{Settings, Testbed};
+pub use watch::CHECKED_EVERYWHERE;
 
 /// reqwest needs one even for plain HTTP. A second installation changes nothing.
 pub fn install_tls_provider() {

@@ -1,10 +1,13 @@
 //! One launched process: its group, its output, its exit.
 
 use std::collections::VecDeque;
-use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use std::{env, io};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
@@ -12,28 +15,50 @@ use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::lock;
+use super::janitor::{Groups, MARKER};
+use super::{lock, script};
+use crate::text::quoted;
 
 pub const READY_PREFIX: &str = "remote MCP edge listening on ";
-const KEPT_LINES: usize = 2000;
+const KEPT_BYTES: usize = 512 << 10;
 const LONGEST_LINE: u64 = 8192;
 /// How long to wait for the last output when a descendant keeps the pipes open.
 const LAST_WORDS: Duration = Duration::from_millis(250);
+/// No way to stop, even when asked to.
+const CRASH_SIGNALS: [Signal; 5] = [
+    Signal::SEGV,
+    Signal::ABORT,
+    Signal::BUS,
+    Signal::ILL,
+    Signal::FPE,
+];
 
 pub struct Process {
     pid: Pid,
+    command_line: String,
     output: Arc<Output>,
-    exit: watch::Receiver<Option<ExitStatus>>,
+    signalled: Arc<AtomicBool>,
+    exit: watch::Receiver<Option<Exit>>,
+}
+
+#[derive(Clone, Copy)]
+struct Exit {
+    status: ExitStatus,
+    was_asked_for: bool,
 }
 
 #[derive(Default)]
 struct Output {
-    lines: Mutex<VecDeque<String>>,
+    /// The latest lines, and their size.
+    lines: Mutex<(VecDeque<String>, usize)>,
     ready_line: watch::Sender<Option<String>>,
 }
 
 impl Process {
-    pub fn spawn(mut command: Command) -> io::Result<Self> {
+    pub fn spawn(mut command: Command, groups: Groups) -> io::Result<Self> {
+        if let Some(flaw) = script::flaw(Path::new(command.as_std().get_program())) {
+            return Err(io::Error::other(flaw));
+        }
         let mut child = command
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
@@ -46,23 +71,55 @@ impl Process {
         else {
             return Err(io::Error::other("the process has no id or no pipes"));
         };
+        groups.started(pid);
         let output = Arc::new(Output::default());
         let readers = futures_util::future::join(
             tokio::spawn(output.clone().collect(stdout)),
             tokio::spawn(output.clone().collect(stderr)),
         );
         let (exited, exit) = watch::channel(None);
+        let process = Self {
+            pid,
+            command_line: command_line(command.as_std()),
+            output,
+            signalled: Arc::default(),
+            exit,
+        };
+        let signalled = process.signalled.clone();
         tokio::spawn(async move {
             let status = child.wait().await;
+            let was_asked_for = signalled.load(Ordering::Relaxed);
             let _ = kill_process_group(pid, Signal::KILL);
+            groups.ended(pid);
             let _ = timeout(LAST_WORDS, readers).await;
-            exited.send_replace(status.ok());
+            exited.send_replace(status.ok().map(|status| Exit {
+                status,
+                was_asked_for,
+            }));
         });
-        Ok(Self { pid, output, exit })
+        Ok(process)
+    }
+
+    /// What starts it again from a shell.
+    pub fn command_line(&self) -> &str {
+        &self.command_line
     }
 
     pub fn exit_status(&self) -> Option<ExitStatus> {
-        *self.exit.borrow()
+        self.exit.borrow().map(|exit| exit.status)
+    }
+
+    /// Its exit, if it was ready, and then stopped unasked or died of a fault of its own.
+    pub fn crash(&self) -> Option<ExitStatus> {
+        let exit = (*self.exit.borrow())?;
+        let is_fault = CRASH_SIGNALS
+            .iter()
+            .any(|it| exit.status.signal() == Some(it.as_raw()));
+        (self.ready_line().is_some() && (is_fault || !exit.was_asked_for)).then_some(exit.status)
+    }
+
+    pub fn was_signalled(&self) -> bool {
+        self.signalled.load(Ordering::Relaxed)
     }
 
     pub async fn exit_within(&self, deadline: Duration) -> Option<ExitStatus> {
@@ -85,22 +142,41 @@ impl Process {
 
     /// The latest lines of both streams.
     pub fn output(&self) -> Vec<String> {
-        lock(&self.output.lines).iter().cloned().collect()
+        lock(&self.output.lines).0.iter().cloned().collect()
     }
 
     /// Signals the process alone, as a supervisor would.
     pub fn signal(&self, signal: Signal) {
         if self.exit_status().is_none() {
+            self.signalled.store(true, Ordering::Relaxed);
             let _ = kill_process(self.pid, signal);
         }
     }
 
     pub async fn kill(&self) {
         if self.exit_status().is_none() {
+            self.signalled.store(true, Ordering::Relaxed);
             let _ = kill_process_group(self.pid, Signal::KILL);
             self.exit_within(Duration::from_secs(5)).await;
         }
     }
+}
+
+/// A variable that comes from the suite's own environment may be a secret, so it is only named.
+fn command_line(command: &std::process::Command) -> String {
+    let word = |text: &std::ffi::OsStr| quoted(&text.to_string_lossy());
+    let mut words = vec!["env -i".to_owned()];
+    for (name, value) in command.get_envs().filter(|(name, _)| *name != MARKER) {
+        words.push(match value {
+            Some(value) if env::var_os(name).as_deref() != Some(value) => {
+                format!("{}={}", word(name), word(value))
+            }
+            _ => format!("{0}=\"${0}\"", word(name)),
+        });
+    }
+    words.push(word(command.get_program()));
+    words.extend(command.get_args().map(word));
+    words.join(" ")
 }
 
 impl Output {
@@ -119,11 +195,21 @@ impl Output {
             {
                 self.ready_line.send_replace(Some(line[start..].to_owned()));
             }
-            let mut lines = lock(&self.lines);
-            if lines.len() == KEPT_LINES {
-                lines.pop_front();
-            }
-            lines.push_back(line);
+            self.keep(line);
+            // A server that logs without pause must not starve the requests on this thread.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    fn keep(&self, line: String) {
+        let size_of = |line: &String| line.len() + size_of::<String>();
+        let (lines, size) = &mut *lock(&self.lines);
+        *size += size_of(&line);
+        lines.push_back(line);
+        while *size > KEPT_BYTES
+            && let Some(oldest) = lines.pop_front()
+        {
+            *size -= size_of(&oldest);
         }
     }
 }

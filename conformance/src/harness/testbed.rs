@@ -3,14 +3,21 @@
 use std::ffi::OsString;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context as _, Result};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::sync::Semaphore;
 
-use super::StartError;
+use super::janitor::Janitor;
+use super::{Context, StartError};
+use crate::record::ScenarioReport;
+
+/// Enough for the most `--jobs`.
+const DESCRIPTORS: u64 = 16_384;
+
+type OnProblem = Box<dyn Fn(&Context, ScenarioReport) + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -31,15 +38,24 @@ pub struct Settings {
 pub struct Testbed {
     pub settings: Settings,
     /// Set when the server cannot be started, so that no scenario waits for it again. With the
-    /// error come the server's last lines.
-    pub unstartable: OnceLock<(StartError, Vec<String>)>,
+    /// error come the command lines and the server's last lines.
+    pub unstartable: OnceLock<(StartError, Vec<String>, Vec<String>)>,
+    /// Gets the findings so far at each failure or blockage, before the scenario goes on.
+    pub on_problem: OnceLock<OnProblem>,
+    /// Scenarios mostly wait, but a start keeps a core busy. Too many at once would all be late.
+    pub(super) starts: Semaphore,
+    pub(super) janitor: Janitor,
     folder: PathBuf,
-    janitor: Child,
 }
 
 impl Testbed {
     pub fn new(settings: Settings) -> Result<Arc<Self>> {
         super::install_tls_provider();
+        let mut limit = getrlimit(Resource::Nofile);
+        limit.current =
+            (limit.current).map(|it| it.max(DESCRIPTORS.min(limit.maximum.unwrap_or(u64::MAX))));
+        // If that is refused, a shortage is reported when it comes.
+        let _ = setrlimit(Resource::Nofile, limit);
         // An edge may refuse a state folder that others can write, or that lies behind a link.
         let temporary = tempfile::Builder::new()
             .prefix("chio-conformance-")
@@ -47,20 +63,15 @@ impl Testbed {
             .tempdir()
             .context("cannot create a temporary folder")?;
         let folder = temporary.path().canonicalize()?;
-        let janitor = Command::new(&settings.suite)
-            .arg("janitor")
-            .arg(&folder)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .process_group(0)
-            .spawn()
+        let janitor = Janitor::start(&settings.suite, &folder)
             .with_context(|| format!("cannot start {}", settings.suite.display()))?;
         // From here on, the janitor removes it.
         let _ = temporary.keep();
         Ok(Arc::new(Self {
             settings,
             unstartable: OnceLock::new(),
+            on_problem: OnceLock::new(),
+            starts: Semaphore::new(4 * std::thread::available_parallelism().map_or(1, usize::from)),
             folder,
             janitor,
         }))
@@ -68,12 +79,5 @@ impl Testbed {
 
     pub fn folder(&self) -> &Path {
         &self.folder
-    }
-}
-
-impl Drop for Testbed {
-    fn drop(&mut self) {
-        // Waiting closes its stdin first, which sets it to work.
-        let _ = self.janitor.wait();
     }
 }

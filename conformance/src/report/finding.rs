@@ -1,14 +1,22 @@
 //! One unmet requirement with its evidence: what every kind of report shows of it.
 
-use super::terminal::one_line;
-use super::{Blockage, Failure, Judged, Outcome, Report, ScenarioReport, shorten};
+use std::collections::BTreeSet;
+
+use super::{Judged, Outcome, Report};
+use crate::mode::Mode;
+use crate::record::{Blockage, Failure, ScenarioReport};
 use crate::requirements;
+use crate::text::{one_line, shorten};
 
 pub struct Finding<'a> {
     pub judged: &'a Judged,
     pub text: &'static str,
     pub failures: Vec<(&'a ScenarioReport, &'a Failure)>,
+    /// How many more failures there were than the report keeps.
+    pub left_out: usize,
     pub blockages: Vec<(&'a ScenarioReport, &'a Blockage)>,
+    /// The modes in which those same scenarios found nothing wrong with it.
+    pub holds_in: BTreeSet<Mode>,
     /// The command that repeats just this.
     pub rerun: String,
 }
@@ -16,59 +24,87 @@ pub struct Finding<'a> {
 impl Finding<'_> {
     /// Its first failure or blockage, in one line.
     pub fn summary(&self) -> String {
-        let failed = self.failures.first().map(|(_, failure)| {
-            format!(
-                "{}: {}: expected {}, got {}",
-                failure.subject,
-                failure.about(),
-                failure.expected,
-                failure.actual
+        let failed = self.failures.first().map(|(play, it)| {
+            let (subject, about, expected, actual) =
+                (&it.subject, it.about(), &it.expected, &it.actual);
+            (
+                play,
+                format!("{subject}: {about}: expected {expected}, got {actual}"),
             )
         });
-        let line = failed.or_else(|| Some(self.blockages.first()?.1.reason.clone()));
-        shorten(&one_line(&line.unwrap_or_default()), 200)
+        let blocked = || {
+            self.blockages
+                .first()
+                .map(|(play, it)| (play, it.reason.clone()))
+        };
+        (failed.or_else(blocked)).map_or(String::new(), |(play, line)| {
+            format!("{} (mode {})", shorten(&one_line(&line), 200), play.mode)
+        })
+    }
+
+    /// Where it falls short and where not. Empty if it was played in one mode only.
+    pub fn modes(&self) -> String {
+        let plays =
+            (self.failures.iter().map(|it| it.0)).chain(self.blockages.iter().map(|it| it.0));
+        let unmet: BTreeSet<_> = plays.map(|play| play.mode).collect();
+        let list =
+            |modes: &BTreeSet<Mode>| Vec::from_iter(modes.iter().map(Mode::to_string)).join(", ");
+        match (unmet.len(), &self.holds_in - &unmet) {
+            (_, holds) if !holds.is_empty() => {
+                format!("unmet in {}; met in {}", list(&unmet), list(&holds))
+            }
+            (2.., _) => format!("unmet in {}", list(&unmet)),
+            _ => String::new(),
+        }
     }
 }
 
 impl Report {
     /// The worst first.
     pub fn findings(&self) -> Vec<Finding<'_>> {
-        let unmet = self
-            .requirements
-            .iter()
-            .filter(|judged| judged.outcome < Outcome::Passed);
+        let unmet = (self.requirements.iter()).filter(|judged| judged.outcome < Outcome::Passed);
         let mut findings: Vec<_> = unmet.map(|judged| self.finding(judged)).collect();
         findings.sort_by_key(|finding| finding.judged.outcome);
         findings
     }
 
     fn finding<'a>(&'a self, judged: &'a Judged) -> Finding<'a> {
+        let id = &judged.id;
         let (mut failures, mut blockages) = (Vec::new(), Vec::new());
-        for scenario in &self.scenarios {
-            let failed = scenario
-                .failures
-                .iter()
-                .filter(|each| each.requirement == judged.id);
-            failures.extend(failed.map(|failure| (scenario, failure)));
-            let blocked = scenario
-                .blocked
-                .iter()
-                .filter(|each| each.requirement == judged.id);
-            blockages.extend(blocked.map(|blockage| (scenario, blockage)));
+        let mut plays: Vec<_> = self.scenarios.iter().collect();
+        plays.sort_by_key(|play| rank(play));
+        for play in plays {
+            failures.extend(play.failures_of(id).map(|it| (play, it)));
+            blockages.extend(play.blockages_of(id).map(|it| (play, it)));
         }
-        let first = failures
-            .first()
-            .map(|(scenario, _)| scenario)
-            .or(blockages.first().map(|(scenario, _)| scenario));
-        let scenario = first.map_or(String::new(), |scenario| {
-            format!(" --scenario {}", scenario.name)
+        if judged.outcome == Outcome::Blocked {
+            failures.clear();
+        }
+        let unmet = (failures.iter().map(|it| it.0)).chain(blockages.iter().map(|it| it.0));
+        let names: BTreeSet<_> = unmet.clone().map(|play| &play.name).collect();
+        let checked = (self.scenarios.iter()).filter(|play| {
+            names.contains(&play.name) && play.checks.get(id).is_some_and(|it| *it > 0)
+        });
+        let place = unmet.clone().next().map_or(String::new(), |play| {
+            format!(" --scenario {} --mode {}", play.name, play.mode)
         });
         Finding {
-            text: requirements::find(&judged.id).map_or("", |(_, requirement)| &requirement.text),
-            rerun: format!("{} --requirement {}{scenario}", self.command, judged.id),
+            text: requirements::find(id).map_or("", |(_, requirement)| &requirement.text),
+            rerun: format!("{} --requirement {id}{place}", self.command),
+            left_out: (self.scenarios.iter())
+                .filter_map(|it| it.failures_left_out.get(id))
+                .sum(),
+            holds_in: checked.map(|play| play.mode).collect(),
             judged,
             failures,
             blockages,
         }
     }
+}
+
+/// A crash or a hang comes first, as it may be what decides the outcome. What was not played
+/// comes last.
+pub(super) fn rank(play: &ScenarioReport) -> (bool, bool) {
+    let was_skipped = play.breakdown.is_some() && play.millis == 0;
+    (was_skipped, play.breakdown.is_none())
 }

@@ -4,12 +4,15 @@ use anyhow::Result;
 use askama::Template;
 use similar::{ChangeTag, TextDiff};
 
-use super::{Failure, Finding, Judged, Outcome, Report, ScenarioReport, tally};
+use super::{Finding, Judged, Outcome, Report, tally};
+use crate::record::{Failure, ScenarioReport};
 use crate::requirements::{self, Section};
 use crate::snapshot;
+use crate::text::{printable, shorten};
 
 /// Further failures of a requirement get one row each.
 const FAILURES_IN_FULL: usize = 2;
+const DIFF_LINES: usize = 120;
 
 #[derive(Template)]
 #[template(path = "page.html", config = "conformance/askama.toml")]
@@ -27,7 +30,7 @@ pub fn render(report: &Report) -> Result<String> {
         sections: report.sections(),
         findings: report.findings(),
     };
-    Ok(page.render()?)
+    Ok(printable(&page.render()?))
 }
 
 impl Page<'_> {
@@ -93,9 +96,17 @@ impl Page<'_> {
                     ChangeTag::Insert => "actual",
                     ChangeTag::Equal => "same",
                 };
-                (class, format!("{}{change}", change.tag()))
+                (
+                    class,
+                    format!(
+                        "{}{}\n",
+                        change.tag(),
+                        shorten(change.value().trim_end(), 200)
+                    ),
+                )
             }));
         }
+        lines.truncate(DIFF_LINES);
         lines
     }
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::{Finding, Judged, Outcome, Report, terminal};
+use crate::text::printable;
 
 pub fn render(report: &Report) -> Result<String> {
     let findings = report.findings();
@@ -28,8 +29,12 @@ pub fn render(report: &Report) -> Result<String> {
         ));
     }
     // Without these, a viewer would show green for a run that did not exit with 0.
+    let first_breakdown = report.scenarios.iter().find_map(|it| it.breakdown.clone());
+    let is_told = findings.iter().any(|it| it.judged.outcome.falls_short());
+    let breakdowns = Vec::from_iter(first_breakdown.filter(|_| !is_told));
     let problems = [
         ("verdict", &report.errors),
+        ("breakdown", &breakdowns),
         ("baseline", &report.baseline_problems),
     ];
     let problems = problems
@@ -56,7 +61,7 @@ pub fn render(report: &Report) -> Result<String> {
         suite.add_test_cases(cases);
         junit.add_test_suite(suite);
     }
-    Ok(junit.to_string()?)
+    Ok(printable(&junit.to_string()?))
 }
 
 fn case(judged: &Judged, finding: Option<&Finding<'_>>) -> TestCase {

@@ -4,10 +4,11 @@ use std::fmt::Write;
 
 use anyhow::Result;
 
-use super::{Outcome, Report, printable, shorten, tally, terminal, worst};
+use super::{Outcome, Report, tally, terminal, worst};
+use crate::text::{printable, shorten};
 
 /// With every requirement failing, the page still fits GitHub's limit of 1 MiB.
-const LONGEST_FINDING: usize = 6000;
+const LONGEST_FINDING: usize = 5000;
 
 pub fn render(report: &Report) -> Result<String> {
     let mut page = format!(
@@ -55,10 +56,14 @@ pub fn render(report: &Report) -> Result<String> {
             .reason
             .as_ref()
             .map_or(String::new(), |reason| format!("baseline: {reason}\n\n"));
-        let explanation = shorten(
-            &format!("{reason}{}", terminal::explain(&finding)),
-            LONGEST_FINDING,
-        );
+        let mut explanation = format!("{reason}{}", terminal::explain(&finding));
+        if explanation.len() > LONGEST_FINDING {
+            explanation = format!(
+                "{}\n\nrerun: {}",
+                shorten(&explanation, LONGEST_FINDING),
+                finding.rerun
+            );
+        }
         writeln!(
             page,
             "\n<details{open}><summary>{} ({}): {}</summary>\n",

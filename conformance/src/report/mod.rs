@@ -6,20 +6,24 @@ pub mod junit;
 pub mod markdown;
 pub mod terminal;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 pub use finding::Finding;
 
+use crate::record::ScenarioReport;
 use crate::requirements::{self, Level, Profile, Section};
-use crate::runner::Run;
 use crate::selection::Selection;
 use crate::snapshot;
+use crate::text::counted;
 
 pub const FORMAT_VERSION: u32 = 1;
+/// Of a requirement in its first scenario and mode. Each next one keeps half as many, down to one.
+const KEPT_FAILURES: usize = 32;
+/// For each requirement, the scenarios that keep their exchanges, command lines and log.
+const KEPT_EVIDENCE: usize = 3;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
@@ -82,52 +86,6 @@ pub enum Outcome {
     Inner,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct ScenarioReport {
-    pub name: String,
-    pub millis: u64,
-    /// How many claims were checked, for each declared requirement.
-    pub checks: BTreeMap<String, usize>,
-    pub failures: Vec<Failure>,
-    pub blocked: Vec<Blockage>,
-    /// Differences that fail only under `--strict`.
-    pub notes: Vec<String>,
-    pub suite_faults: Vec<String>,
-    /// The normalised bodies, by the names of their snapshots.
-    pub bodies: BTreeMap<String, Value>,
-
-    /// The server's last lines, kept only when something went wrong.
-    pub log: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Failure {
-    pub requirement: String,
-    /// The request, or the launch, that was judged.
-    pub subject: String,
-    pub claim: String,
-    pub pointer: Option<String>,
-    pub expected: String,
-    pub actual: String,
-    pub snapshot: Option<String>,
-    /// The exchange at fault comes last.
-    pub exchanges: Vec<Exchange>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Blockage {
-    pub requirement: String,
-    pub reason: String,
-    /// The last one before it, if there was any.
-    pub exchanges: Vec<Exchange>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Exchange {
-    pub request: String,
-    pub response: String,
-}
-
 /// How a run was asked for.
 pub struct Invocation {
     pub server: String,
@@ -137,18 +95,18 @@ pub struct Invocation {
 }
 
 impl Report {
-    pub fn new(invocation: Invocation, run: Run, millis: u64) -> Self {
-        let Run {
-            mut scenarios,
-            mut errors,
-        } = run;
+    /// `errors` say why there can be no verdict.
+    pub fn new(
+        invocation: Invocation,
+        mut scenarios: Vec<ScenarioReport>,
+        mut errors: Vec<String>,
+        millis: u64,
+    ) -> Self {
         for scenario in &mut scenarios {
             scenario.keep_only(|id| invocation.selection.judges(id));
-            let faults = scenario.suite_faults.iter();
-            errors.extend(
-                faults.map(|fault| format!("a fault of the suite in {}: {fault}", scenario.name)),
-            );
         }
+        let faults: BTreeSet<_> = scenarios.iter().flat_map(|it| &it.suite_faults).collect();
+        errors.extend(faults.into_iter().cloned());
         let requirements = requirements::all().map(|(section, requirement)| Judged {
             id: requirement.id.clone(),
             level: requirement.level,
@@ -194,6 +152,7 @@ impl Report {
             Verdict::None
         } else if selected().any(|each| each.outcome.falls_short())
             || !self.baseline_problems.is_empty()
+            || self.scenarios.iter().any(|it| it.breakdown.is_some())
         {
             Verdict::FallsShort
         } else if self.selection.is_filtered() || selected().any(incomplete) {
@@ -201,6 +160,43 @@ impl Report {
         } else {
             Verdict::Conforms
         };
+    }
+
+    /// Whether each selected requirement met all of its scenarios and modes.
+    pub fn played_everything(&self) -> bool {
+        let selection = &self.selection;
+        let broke_down = self.scenarios.iter().any(|it| it.breakdown.is_some());
+        selection.scenarios.is_empty() && selection.modes.is_empty() && !broke_down
+    }
+
+    /// Drops repeated evidence, so that a server which fails everywhere still gets a small report.
+    pub fn trim(&mut self) {
+        let mut counts: BTreeMap<String, (usize, usize)> = BTreeMap::new();
+        let mut plays: Vec<_> = self.scenarios.iter_mut().collect();
+        plays.sort_by_key(|play| finding::rank(play));
+        for play in plays {
+            let failed = play.failures.iter().map(|it| &it.requirement);
+            let unmet: BTreeSet<_> = failed
+                .chain(play.blocked.iter().map(|it| &it.requirement))
+                .cloned()
+                .collect();
+            let mut keeps_evidence = false;
+            for id in unmet {
+                let (failing_plays, blocked_plays) = counts.entry(id.clone()).or_default();
+                let room = (KEPT_FAILURES >> (*failing_plays).min(8)).max(1);
+                let count = if play.failures_of(&id).next().is_some() {
+                    failing_plays
+                } else {
+                    blocked_plays
+                };
+                *count += 1;
+                keeps_evidence |= *count <= KEPT_EVIDENCE;
+                play.trim(&id, room, *count <= KEPT_EVIDENCE);
+            }
+            if !keeps_evidence {
+                (play.launches, play.log) = (Vec::new(), Vec::new());
+            }
+        }
     }
 
     /// The verdict as a sentence.
@@ -218,13 +214,18 @@ impl Report {
         }
     }
 
-    /// Such as `117 scenarios in 9.1 s`.
+    /// Such as `117 scenarios (400 plays, 24 modes) in 9.1 s`.
     pub fn effort(&self) -> String {
-        let plural = if self.scenarios.len() == 1 { "" } else { "s" };
+        let names: BTreeSet<_> = self.scenarios.iter().map(|it| &it.name).collect();
+        let modes: BTreeSet<_> = self.scenarios.iter().map(|it| it.mode).collect();
+        let plays = match modes.len() {
+            ..2 => String::new(),
+            modes => format!(" ({} plays, {modes} modes)", self.scenarios.len()),
+        };
+        let seconds = self.millis as f64 / 1000.0;
         format!(
-            "{} scenario{plural} in {:.1} s",
-            self.scenarios.len(),
-            self.millis as f64 / 1000.0
+            "{}{plays} in {seconds:.1} s",
+            counted(names.len(), "scenario")
         )
     }
 
@@ -252,24 +253,24 @@ impl Report {
 }
 
 fn judge(id: &str, level: Level, strict: bool, scenarios: &[ScenarioReport]) -> Outcome {
-    let failed = scenarios
-        .iter()
-        .flat_map(|each| &each.failures)
-        .any(|each| each.requirement == id);
-    let blocked = scenarios
-        .iter()
-        .flat_map(|each| &each.blocked)
-        .any(|each| each.requirement == id);
-    let checked = scenarios
-        .iter()
-        .any(|each| each.checks.get(id).is_some_and(|count| *count > 0));
+    let in_one = |play: &ScenarioReport| {
+        let is_binding = level == Level::Must || strict || play.breakdown.is_some();
+        match play.failures_of(id).next() {
+            Some(_) if is_binding => Outcome::Failed,
+            // A scenario may be unable to go on just because the SHOULD was missed.
+            Some(_) => Outcome::Warned,
+            None if play.blockages_of(id).next().is_some() => Outcome::Blocked,
+            None if play.checks.get(id).is_some_and(|count| *count > 0) => Outcome::Passed,
+            None => Outcome::NotRun,
+        }
+    };
     match level {
         Level::Inner => Outcome::Inner,
-        _ if failed && (level == Level::Must || strict) => Outcome::Failed,
-        _ if failed => Outcome::Warned,
-        _ if blocked => Outcome::Blocked,
-        _ if checked => Outcome::Passed,
-        _ => Outcome::NotRun,
+        _ => scenarios
+            .iter()
+            .map(in_one)
+            .min()
+            .unwrap_or(Outcome::NotRun),
     }
 }
 
@@ -323,54 +324,4 @@ impl fmt::Display for Outcome {
             Self::Inner => "inner",
         })
     }
-}
-
-impl ScenarioReport {
-    pub fn new(name: &str, declared: &[&str]) -> Self {
-        let checks = declared.iter().map(|id| ((*id).to_owned(), 0)).collect();
-        Self {
-            name: name.to_owned(),
-            checks,
-            ..Self::default()
-        }
-    }
-
-    fn keep_only(&mut self, selected: impl Fn(&str) -> bool) {
-        self.checks.retain(|id, _| selected(id));
-        self.failures
-            .retain(|failure| selected(&failure.requirement));
-        self.blocked
-            .retain(|blockage| selected(&blockage.requirement));
-    }
-}
-
-impl Failure {
-    /// The claim, with its place in the body.
-    pub fn about(&self) -> String {
-        match &self.pointer {
-            Some(pointer) => format!("{} at {pointer}", self.claim),
-            None => self.claim.clone(),
-        }
-    }
-}
-
-/// Cuts a text to at most `limit` bytes, and says so.
-pub fn shorten(text: &str, limit: usize) -> String {
-    if text.len() <= limit {
-        return text.to_owned();
-    }
-    format!("{}… (cut)", &text[..text.floor_char_boundary(limit)])
-}
-
-/// A server's words must not steer a terminal, so control characters are spelled out.
-pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() && character != '\n' {
-            shown.extend(character.escape_default());
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
 }

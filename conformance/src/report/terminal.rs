@@ -1,19 +1,24 @@
 //! The run as text: progress on stderr, findings and verdicts on stdout.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
 
 use console::{Style, style};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{
-    Exchange, Failure, Finding, Outcome, Report, ScenarioReport, Verdict, printable, shorten,
-    tally, worst,
-};
+use super::{Finding, Outcome, Report, Verdict, tally, worst};
+use crate::record::{Exchange, Failure, ScenarioReport};
 use crate::selection::Selection;
+use crate::text::{one_line, printable, shorten};
 
 /// Further failures of a requirement are counted, and left to the report files.
 const FAILURES_SHOWN: usize = 6;
 const EXCHANGE_BYTES_SHOWN: usize = 900;
+
+/// Writes a line to stderr. If nobody reads that any more, the work goes on.
+pub fn remark(line: &str) {
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+}
 
 /// A bar on a terminal, and a plain line for each scenario anywhere else.
 pub struct Progress(ProgressBar);
@@ -41,7 +46,11 @@ impl Progress {
                 (false, true) => "blocked",
                 (false, false) => "ok",
             };
-            eprintln!("{word:<8}{} ({} ms)", scenario.name, scenario.millis);
+            remark(&format!(
+                "{word:<8}{} ({} ms)",
+                scenario.place(),
+                scenario.millis
+            ));
         }
     }
 
@@ -89,13 +98,11 @@ pub fn render(report: &Report) -> String {
         )
     });
     blocks.push(expected.collect::<Vec<_>>().join("\n"));
-    let notes = report
-        .scenarios
-        .iter()
-        .map(|scenario| scenario.notes.len())
-        .sum::<usize>();
-    if notes > 0 {
-        blocks.push(format!("note: bodies hold {notes} keys that their snapshots lack; --strict lists them, as failures"));
+    if report.scenarios.iter().any(|it| !it.notes.is_empty()) {
+        blocks.push(
+            "note: bodies hold keys that their snapshots lack; --strict lists them, as failures"
+                .to_owned(),
+        );
     }
 
     let sections = report.sections().into_iter().map(|(section, members)| {
@@ -141,35 +148,40 @@ fn closing(report: &Report) -> String {
 /// The requirement, its first failure in full, the others in brief, and how to see it again.
 pub fn explain(finding: &Finding<'_>) -> String {
     let mut parts = vec![finding.text.to_owned()];
-    if let Some((scenario, failure)) = finding.failures.first() {
-        parts.push(format!("in {}\n{}", scenario.name, describe(failure)));
-        parts.push(evidence(&failure.exchanges, &scenario.log));
-    } else if let Some((scenario, blockage)) = finding.blockages.first() {
+    if let Some((play, failure)) = finding.failures.first() {
+        parts.push(format!("in {}\n{}", play.place(), describe(failure)));
+        parts.push(evidence(&failure.exchanges, Some(play)));
+    } else if let Some((play, blockage)) = finding.blockages.first() {
         parts.push(format!(
             "in {}\nblocked: {}",
-            scenario.name,
+            play.place(),
             one_line(&blockage.reason)
         ));
-        parts.push(evidence(&blockage.exchanges, &scenario.log));
+        parts.push(evidence(&blockage.exchanges, Some(play)));
     }
-    let further = finding
-        .failures
-        .iter()
-        .take(FAILURES_SHOWN)
-        .skip(1)
-        .map(|(_, failure)| {
-            let brief = |text| shorten(&one_line(text), 100);
-            let (expected, actual) = (brief(&failure.expected), brief(&failure.actual));
-            format!(
-                "also {}: {}: expected {expected}, got {actual}",
-                one_line(&failure.subject),
-                one_line(&failure.about())
-            )
-        });
-    let mut further: Vec<_> = further.collect();
-    if let Some(hidden @ 1..) = finding.failures.len().checked_sub(FAILURES_SHOWN) {
-        further.push(format!("and {hidden} more, which --html and --json show"));
+    // What merely repeats in another mode is told by the line on modes.
+    let mut seen = BTreeSet::new();
+    let distinct =
+        (finding.failures.iter()).filter(|(_, it)| seen.insert((&it.subject, it.about())));
+    let mut further = Vec::new();
+    for (play, failure) in distinct.take(FAILURES_SHOWN).skip(1) {
+        let brief = |text: &str| shorten(&one_line(text), 100);
+        further.push(format!(
+            "also ({}) {}: {}: expected {}, got {}",
+            play.mode,
+            brief(&failure.subject),
+            brief(&failure.about()),
+            brief(&failure.expected),
+            brief(&failure.actual)
+        ));
     }
+    if let Some(hidden @ 1..) =
+        (finding.failures.len() + finding.left_out).checked_sub(further.len() + 1)
+    {
+        further.push(format!("and {hidden} more; see --html or --json"));
+    }
+    let modes = finding.modes();
+    further.extend((!modes.is_empty()).then(|| format!("modes: {modes}")));
     parts.push(further.join("\n"));
     parts.push(format!("rerun: {}", finding.rerun));
     parts.retain(|part| !part.is_empty());
@@ -187,8 +199,8 @@ fn blocked_by_reason<'a>(findings: impl Iterator<Item = &'a Finding<'a>>) -> Vec
             .collect();
         let (scenario, blockage) = findings[0].blockages[0];
         let mut parts = vec![
-            format!("by: {}", one_line(&reason)),
-            evidence(&blockage.exchanges, &scenario.log),
+            format!("in {}\nby: {}", scenario.place(), one_line(&reason)),
+            evidence(&blockage.exchanges, Some(scenario)),
             format!("rerun: {}", findings[0].rerun),
         ];
         parts.retain(|part| !part.is_empty());
@@ -207,7 +219,7 @@ pub fn scenario_problems(scenario: &ScenarioReport) -> String {
             "{}: {}\n{}",
             failure.requirement,
             describe(failure),
-            evidence(last, &[])
+            evidence(last, None)
         ));
     }
     let blocked = scenario
@@ -223,7 +235,7 @@ pub fn scenario_problems(scenario: &ScenarioReport) -> String {
             .blocked
             .last()
             .map_or(&[][..], |blockage| &blockage.exchanges);
-        parts.push(evidence(exchanges, &scenario.log));
+        parts.push(evidence(exchanges, Some(scenario)));
     }
     parts.join("\n")
 }
@@ -239,7 +251,7 @@ fn describe(failure: &Failure) -> String {
     format!("{subject}: {about}\n  expected: {expected}\n  actual:   {actual}")
 }
 
-fn evidence(exchanges: &[Exchange], log: &[String]) -> String {
+fn evidence(exchanges: &[Exchange], play: Option<&ScenarioReport>) -> String {
     let mut lines = Vec::new();
     if let Some((exchange, earlier)) = exchanges.split_last() {
         let first_line = |text: &str| one_line(text.lines().next().unwrap_or_default());
@@ -259,12 +271,12 @@ fn evidence(exchanges: &[Exchange], log: &[String]) -> String {
             );
         }
     }
-    if !log.is_empty() {
+    for launch in play.iter().flat_map(|it| &it.launches) {
+        lines.push(format!("launched as: {}", one_line(launch)));
+    }
+    if let Some(play) = play.filter(|it| !it.log.is_empty()) {
         lines.push("the server's last lines:".to_owned());
-        lines.extend(
-            log.iter()
-                .map(|line| format!("| {}", one_line(&shorten(line, 300)))),
-        );
+        lines.extend(play.log.iter().map(|line| format!("| {}", one_line(line))));
     }
     lines.join("\n")
 }
@@ -275,10 +287,6 @@ fn grouped<T>(pairs: Vec<(String, T)>) -> impl Iterator<Item = (String, Vec<T>)>
         groups.entry(key).or_default().push(member);
     }
     groups.into_iter()
-}
-
-pub fn one_line(text: &str) -> String {
-    printable(text).replace('\n', "\\n")
 }
 
 fn indent(text: &str) -> String {

@@ -9,7 +9,7 @@ use reqwest::redirect::Policy;
 use serde_json::Value;
 use url::{Host, Url};
 
-use crate::report::{shorten, terminal::one_line};
+use crate::text::{one_line, shorten};
 
 pub const TOKEN_VARIABLE: &str = "CHIO_ADMIN_TOKEN";
 /// Above the session list of an edge with tens of thousands of tombstones.
