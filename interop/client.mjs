@@ -1,7 +1,9 @@
 // client.mjs MAJOR URL ROOT: the official TypeScript client, 1.x or 2.x, driven by one JSON
 // command a line. A command with a `name` calls that tool; one without lists the tools.
-// It sends MCP_TOKEN, or signs in at MCP_ISSUER.
+// It sends MCP_TOKEN, signs in as a service at MCP_ISSUER, or under MCP_USER prints a URL for a user to visit.
+import { rejects } from "node:assert";
 import { createInterface } from "node:readline";
+import { prepareSignIn } from "./user.mjs";
 
 const [major, url, root] = process.argv.slice(2);
 
@@ -28,20 +30,22 @@ const sdks = {
 };
 const sdk = await sdks[major]();
 
-const { MCP_TOKEN: token, MCP_ISSUER: expectedIssuer } = process.env;
+const { MCP_TOKEN: token, MCP_ISSUER: expectedIssuer, MCP_USER } = process.env;
+const user = MCP_USER && (await prepareSignIn());
 const registration = { clientId: "interop", clientSecret: "secret", scope: "mcp:invoke", expectedIssuer };
 const credentials = token
   ? { requestInit: { headers: { Authorization: `Bearer ${token}` } } }
-  : { authProvider: new sdk.ClientCredentialsProvider(registration) };
+  : { authProvider: user?.authProvider ?? new sdk.ClientCredentialsProvider(registration) };
 
 const sent = [];
-const transport = new sdk.StreamableHTTPClientTransport(new URL(url), {
-  ...credentials,
-  fetch: (target, request) => {
-    if (String(target) === url && request.method === "POST") sent.push(JSON.parse(request.body).method);
-    return fetch(target, request);
-  },
-});
+const newTransport = () =>
+  new sdk.StreamableHTTPClientTransport(new URL(url), {
+    ...credentials,
+    fetch: (target, request) => {
+      if (String(target) === url && request.method === "POST") sent.push(JSON.parse(request.body).method);
+      return fetch(target, request);
+    },
+  });
 const capabilities = { roots: { listChanged: true }, sampling: {} };
 const client = new sdk.Client({ name: "interop", version: "1" }, { capabilities, ...sdk.options });
 client.setRequestHandler(sdk.roots, () => ({ roots: [{ uri: root }] }));
@@ -57,6 +61,13 @@ async function call(command) {
   return { isError: result.isError ?? false, text: result.content[0].text, progress };
 }
 
+if (user) {
+  const refused = newTransport();
+  await rejects(client.connect(refused));
+  const answer = await user.callback;
+  await refused.finishAuth(answer.get("code"), answer.get("iss"));
+}
+const transport = newTransport();
 await client.connect(transport);
 await client.sendRootsListChanged();
 console.log(JSON.stringify({ sent }));

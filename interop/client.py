@@ -1,7 +1,7 @@
 """client.py URL ROOT: the official Python client, driven by one JSON command a line.
 
 A command with a `name` calls that tool; one without lists the tools. `client.mjs` is its twin.
-It sends MCP_TOKEN, or signs in at MCP_ISSUER.
+It sends MCP_TOKEN, signs in as a service at MCP_ISSUER, or under MCP_USER prints a URL for a user to visit.
 """
 
 import json
@@ -11,7 +11,7 @@ import sys
 import anyio
 import httpx2
 from mcp import Client, types
-from mcp.client.oauth import ClientCredentialsAuth
+from mcp.client.oauth import BrowserAuth, ClientCredentialsAuth
 from mcp.client.streamable_http import streamable_http_client
 
 
@@ -21,6 +21,9 @@ async def main(url, root):
     async def note(request):
         if request.method == "POST":
             sent.append(json.loads(request.content).get("method"))
+
+    async def visit(address):
+        print(json.dumps({"visit": address}), flush=True)
 
     async def roots(_context):
         return types.ListRootsResult(roots=[types.Root(uri=root)])
@@ -43,6 +46,8 @@ async def main(url, root):
         http.auth = ClientCredentialsAuth(
             url, issuer=issuer, client_id="interop", client_secret="secret", scopes=["mcp:invoke"]
         )
+    elif "MCP_USER" in os.environ:
+        http.auth = BrowserAuth("interop", open_url=visit)
     else:
         http.headers["Authorization"] = f"Bearer {os.environ['MCP_TOKEN']}"
     transport = streamable_http_client(url, http_client=http)

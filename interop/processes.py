@@ -33,16 +33,11 @@ def environment(**variables):
 
 
 class Edge:
-    def __init__(self, folder, server, arguments, flags, provider):
+    def __init__(self, folder, server, arguments, flags=(), auth=("--auth-token", MCP_TOKEN), listen="127.0.0.1:0"):
         self.log = folder / "edge.log"
         script = PACKAGES / f"node_modules/@modelcontextprotocol/server-{server}/dist/index.js"
-        command = [os.environ["CHIO"], "mcp", "serve-http", "--listen", "127.0.0.1:0", *flags]
+        command = [os.environ["CHIO"], "mcp", "serve-http", "--listen", listen, *flags, *auth]
         command += ["--policy", HERE / "policy.yaml", "--server-id", server, "--state-dir", folder / "state"]
-        if provider:
-            command += ["--auth-introspection-url", f"{provider.url}/introspect"]
-            command += ["--auth-jwt-issuer", provider.url, "--auth-scope", "mcp:invoke"]
-        else:
-            command += ["--auth-token", MCP_TOKEN]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 [*command, "--", "node", script, *arguments],
@@ -74,10 +69,10 @@ class Edge:
 
 
 class Client:
-    def __init__(self, program, edge, root, provider):
+    def __init__(self, program, edge, root, **variables):
         self.process = subprocess.Popen(
             [*program, f"{edge.url()}/mcp", root.as_uri()],
-            env=environment(MCP_ISSUER=provider.url) if provider else environment(MCP_TOKEN=MCP_TOKEN),
+            env=environment(**variables or {"MCP_TOKEN": MCP_TOKEN}),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -1,56 +1,59 @@
-"""An authorization server on loopback: the client credentials grant, and introspection."""
+"""A real authorization server on loopback (`provider.mjs`), and a user who signs in there."""
 
 import json
-import secrets
-import threading
-import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl
+import re
+import subprocess
+import urllib.request
+from base64 import b64encode
+from pathlib import Path
+from urllib.parse import urlencode
+
+from processes import PACKAGES, PATIENCE_SECONDS, environment, eventually
+
+EDGE_SECRET = "a+secret/with%signs"
 
 
-class Provider(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        self.tokens = {}
-        threading.Thread(target=self.serve_forever).start()
-
-    def stop(self):
-        self.shutdown()
-        self.server_close()
+def browser() -> urllib.request.OpenerDirector:
+    """It keeps cookies, follows redirects and uses no proxy."""
+    return urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor())
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        url = self.server.url
-        self.reply(
-            issuer=url,
-            authorization_endpoint=f"{url}/authorize",
-            token_endpoint=f"{url}/token",
-            response_types_supported=["code"],
-            grant_types_supported=["client_credentials"],
-        )
+class Provider:
+    def __init__(self, folder: Path, *arguments: str) -> None:
+        self.output, log = folder / "provider.jsonl", folder / "provider.log"
+        with self.output.open("w") as stdout, log.open("w") as stderr:
+            command = ["node", str(PACKAGES / "provider.mjs"), *arguments]
+            self.process = subprocess.Popen(command, env=environment(), stdout=stdout, stderr=stderr)
 
-    def do_POST(self):
-        form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
-        if self.path == "/introspect":
-            return self.reply(**self.server.tokens.get(form["token"], {"active": False}))
-        # A token holds only what the client asked for, so the client must have learned it right.
-        token = secrets.token_hex(16)
-        self.server.tokens[token] = {
-            "active": True,
-            "client_id": "interop",
-            "aud": form.get("resource"),
-            "scope": form.get("scope"),
-            "exp": int(time.time()) + 3600,
-        }
-        self.reply(access_token=token, token_type="Bearer", expires_in=3600)
+        def issuer_line() -> str:
+            if self.process.poll() is not None:
+                raise RuntimeError(f"the provider exited:\n{log.read_text()}")
+            return self.output.read_text()
 
-    def reply(self, **document):
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps(document).encode())
+        self.url: str = json.loads(eventually("the provider", issuer_line))
 
-    def log_message(self, *_):
-        pass
+    def issued(self) -> list[dict[str, str]]:
+        """Each answer of the token endpoint so far."""
+        return [json.loads(line) for line in self.output.read_text().splitlines()[1:]]
+
+    def sign_in(self, url: str, user: str) -> None:
+        """Fills in the login form and the consent form, and follows the way back to the client."""
+        window = browser()
+        page = window.open(url, timeout=PATIENCE_SECONDS)
+        for prompt in ("login", "consent"):
+            with page:
+                [action] = re.findall(r'<form[^>]* action="([^"]+)"', page.read().decode())
+            form = urlencode({"prompt": prompt, "login": user, "password": "any"})
+            page = window.open(action, form.encode(), PATIENCE_SECONDS)
+        page.close()
+
+    def revoke(self, token: str) -> None:
+        """RFC 7009, for a token of the client `interop`."""
+        credentials = {"Authorization": f"Basic {b64encode(b'interop:secret').decode()}"}
+        form = urlencode({"token": token}).encode()
+        request = urllib.request.Request(f"{self.url}/token/revocation", form, credentials)
+        browser().open(request, timeout=PATIENCE_SECONDS).close()
+
+    def stop(self) -> None:
+        with self.process:
+            self.process.kill()

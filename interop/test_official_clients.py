@@ -5,7 +5,6 @@ import unittest
 from pathlib import Path
 
 from processes import PYTHON, TYPESCRIPT_1, TYPESCRIPT_2, Client, Edge, eventually
-from provider import Provider
 
 
 class Stories:
@@ -21,13 +20,12 @@ class Stories:
             folder.mkdir()
             (folder / "note.txt").write_text(f"a {folder.name} note")
 
-    def connect(self, server, *arguments, flags=(), provider=None):
-        edge = Edge(self.folder, server, arguments, flags, provider)
+    def connect(self, server, *arguments, flags=()):
+        edge = Edge(self.folder, server, arguments, flags)
         self.addCleanup(edge.stop)
-        client = Client(self.program, edge, self.private, provider)
+        client = Client(self.program, edge, self.private)
         self.addCleanup(client.stop)
-        # A client sends a request again once it has signed in.
-        sent = list(dict.fromkeys(client.answer()["sent"]))
+        sent = client.answer()["sent"]
         self.assertEqual(sent[: len(self.opening)], self.opening)
         return edge, client
 
@@ -81,19 +79,6 @@ class Stories:
 
         self.assertFalse(client.call("read_text_file", path=inside)["isError"])
         self.assert_revocation_denies(edge, client, "read_text_file", path=inside)
-
-    def test_it_signs_in_and_keeps_its_session_under_a_new_token(self):
-        provider = Provider()
-        self.addCleanup(provider.stop)
-        edge, client = self.connect("everything", "stdio", provider=provider)
-        self.assertEqual(client.call("echo", message="first")["text"], "Echo: first")
-
-        provider.tokens.clear()
-
-        self.assertEqual(client.call("echo", message="second")["text"], "Echo: second")
-        self.assertTrue(provider.tokens)
-        [session] = edge.admin("sessions")["activeSessions"]
-        self.assertEqual(session["authContext"]["method"]["principal"], f"oidc:{provider.url}#client:interop")
 
 
 class Python(Stories, unittest.TestCase):

@@ -1,0 +1,105 @@
+"""From the edge's 401 to a tool call: each official client, with a real provider. Run by `ci/interop`."""
+
+import socket
+import tempfile
+import unittest
+import urllib.request
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.error import HTTPError
+
+from processes import PATIENCE_SECONDS, PYTHON, TYPESCRIPT_1, TYPESCRIPT_2, Client, Edge
+from provider import EDGE_SECRET, Provider, browser
+
+JWT = ["--auth-jwt-provider-profile", "generic"]
+
+
+def introspection(provider: Provider) -> list[str]:
+    return [
+        *("--auth-introspection-url", f"{provider.url}/token/introspection"),
+        *("--auth-introspection-client-id", "edge"),
+        *("--auth-introspection-client-secret", EDGE_SECRET),
+    ]
+
+
+def free_address() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+class Python(unittest.TestCase):
+    program: Sequence[object] = PYTHON
+
+    def setUp(self) -> None:
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory())).resolve()
+
+    def start_provider(self, *arguments: str) -> Provider:
+        provider = Provider(self.folder, *arguments)
+        self.addCleanup(provider.stop)
+        return provider
+
+    def start_edge(self, provider: Provider, flags: list[str], listen: str = "127.0.0.1:0") -> Edge:
+        auth = ["--auth-jwt-issuer", provider.url, "--auth-scope", "mcp:invoke", *flags]
+        edge = Edge(self.folder, "everything", ["stdio"], auth=auth, listen=listen)
+        self.addCleanup(edge.stop)
+        return edge
+
+    def connect(self, edge: Edge, **variables: str) -> Client:
+        client = Client(self.program, edge, self.folder, **variables)
+        self.addCleanup(client.stop)
+        return client
+
+    def call_as_alice(self, provider: Provider, edge: Edge) -> None:
+        """The client knows only the edge's URL. It finds the provider, and registers there."""
+        client = self.connect(edge, MCP_USER="1")
+        provider.sign_in(client.answer()["visit"], "alice")
+        self.assertIn("initialize", client.answer()["sent"])
+        self.assertEqual(client.call("echo", message="hi")["text"], "Echo: hi")
+        self.assert_one_session_of(edge, f"oidc:{provider.url}#sub:alice")
+
+    def assert_one_session_of(self, edge: Edge, principal: str) -> None:
+        [session] = edge.admin("sessions")["activeSessions"]
+        self.assertEqual(session["authContext"]["method"]["principal"], principal)
+
+    def test_a_user_signs_in_for_a_jwt(self) -> None:
+        provider = self.start_provider("jwt")
+        self.call_as_alice(provider, self.start_edge(provider, JWT))
+
+    def test_a_user_signs_in_where_the_audience_is_no_url(self) -> None:
+        provider, address = self.start_provider("jwt", "api-client-id"), free_address()
+        flags = [*JWT, "--auth-jwt-audience", "api-client-id", "--auth-resource", f"http://{address}/mcp"]
+        self.call_as_alice(provider, self.start_edge(provider, flags, address))
+
+    def test_a_user_signs_in_for_an_opaque_token_and_the_refresh_token_opens_nothing(self) -> None:
+        provider = self.start_provider("opaque")
+        edge = self.start_edge(provider, introspection(provider))
+        self.call_as_alice(provider, edge)
+
+        [tokens] = provider.issued()
+        bearer = {"Authorization": f"Bearer {tokens['refresh_token']}"}
+        with self.assertRaises(HTTPError) as refusal:
+            browser().open(urllib.request.Request(f"{edge.url()}/mcp", headers=bearer), timeout=PATIENCE_SECONDS)
+        with refusal.exception as answer:
+            self.assertEqual(answer.code, 401)
+
+    def test_a_service_keeps_its_session_when_its_token_is_revoked(self) -> None:
+        provider = self.start_provider("opaque")
+        edge = self.start_edge(provider, introspection(provider))
+        client = self.connect(edge, MCP_ISSUER=provider.url)
+        self.assertIn("initialize", client.answer()["sent"])
+        self.assertEqual(client.call("echo", message="first")["text"], "Echo: first")
+
+        [tokens] = provider.issued()
+        provider.revoke(tokens["access_token"])
+
+        self.assertEqual(client.call("echo", message="second")["text"], "Echo: second")
+        self.assertGreater(len(provider.issued()), 1)
+        self.assert_one_session_of(edge, f"oidc:{provider.url}#client:interop")
+
+
+class TypeScript1(Python):
+    program = TYPESCRIPT_1
+
+
+class TypeScript2(Python):
+    program = TYPESCRIPT_2
