@@ -57,7 +57,7 @@ pub async fn serve(args: ServeArgs) -> Result<(), StartError> {
     listener::raise_descriptor_limit();
     let policy = load_policy(&args)?;
     let (socket, address) = listener::bind(args.listen)?;
-    let admin_socket = args.admin.admin_listen.map(listener::bind).transpose()?;
+    let admin_socket = args.admin_listen.map(listener::bind).transpose()?;
     let auth = Authenticator::start(&args.auth, address).await?;
     let edge = Arc::new(assemble(&args, policy, auth).await?);
     let mut signals = Signals::install()?;
@@ -73,7 +73,6 @@ pub async fn serve(args: ServeArgs) -> Result<(), StartError> {
         ));
     };
     let (mcp, admin) = (mcp::router(edge.clone()), admin::router(edge.clone()));
-    warn_of_shared_tokens(&edge);
     match admin_socket {
         None => {
             warn_if_exposed(address);
@@ -107,17 +106,12 @@ async fn assemble(
     policy: Policy,
     auth: Authenticator,
 ) -> Result<Edge, StartError> {
-    let config = args.validate(&auth)?;
+    let config = args.validate()?;
     policy.warn_if_meant_for_another_server(&config.server_id);
-    let presented = [args.trust.control_token(), args.auth.introspection_secret()];
-    let command = ChildCommand::new(&args.command, |value| {
-        let is_mcp_token = value.parse().is_ok_and(|token| auth.accepts_static(&token));
-        let is_presented = presented
-            .iter()
-            .flatten()
-            .any(|secret| secret.matches(value));
-        is_mcp_token || is_presented || config.admin_tokens.access(value).is_some()
-    })?;
+    let mut secrets = auth.secrets();
+    secrets.extend(args.trust.control_token().cloned());
+    let is_secret = |value: &str| secrets.iter().any(|secret| secret.matches(value));
+    let command = ChildCommand::new(&args.command, is_secret)?;
     let (trust, session_store) = trust::open(&args.trust, store_rules(&policy)).await?;
     let velocity = Arc::new(VelocityMeter::default());
     let meter = velocity.clone();
@@ -143,14 +137,6 @@ async fn assemble(
         policy: RwLock::new(Arc::new(policy)),
         config,
     })
-}
-
-fn warn_of_shared_tokens(edge: &Edge) {
-    if edge.config.admin_tokens.open_mcp_too(&edge.auth) {
-        tracing::warn!(
-            "an MCP token opens the admin routes too; give them an --admin-token of their own"
-        );
-    }
 }
 
 fn warn_if_exposed(admin_address: SocketAddr) {
@@ -188,9 +174,8 @@ fn reload(edge: &Edge, args: &ServeArgs) {
         Err(error) => tracing::error!(%error, "policy not reloaded; the one before still holds"),
     }
     if let Err(error) = edge.auth.reload() {
-        tracing::error!(%error, "tokens not reloaded; those before still hold");
+        tracing::error!(%error, "only the good lines of the token files hold");
     }
-    warn_of_shared_tokens(edge);
 }
 
 /// Lets calls in flight finish, then stops the children. Ready sessions stay resumable.

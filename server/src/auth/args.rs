@@ -7,6 +7,7 @@ use clap::builder::NonEmptyStringValueParser;
 use serde::Serialize;
 use url::Url;
 
+use super::operators::OperatorArgs;
 use super::{AuthConfigError, Network};
 use crate::types::secret::Secret;
 
@@ -97,6 +98,9 @@ pub struct AuthArgs {
     pub(super) network: Network,
 
     #[command(flatten)]
+    pub(super) operators: OperatorArgs,
+
+    #[command(flatten)]
     refused: RefusedArgs,
 }
 
@@ -142,7 +146,7 @@ pub enum AuthMode {
 
 impl AuthArgs {
     /// `--auth-token`, else `CHIO_AUTH_TOKEN`, else a non-empty `CHIO_MCP_AUTH_TOKEN`.
-    pub fn static_token(&self) -> Option<Secret> {
+    pub(super) fn static_token(&self) -> Option<Secret> {
         self.auth_token.clone().or_else(|| {
             let token =
                 std::env::var_os("CHIO_MCP_AUTH_TOKEN").filter(|token| !token.is_empty())?;
@@ -150,13 +154,13 @@ impl AuthArgs {
         })
     }
 
-    pub fn introspection_secret(&self) -> Option<&Secret> {
-        self.auth_introspection_client_secret.as_ref()
-    }
-
     /// The files that no tool call may name.
     pub fn secret_files(&self) -> Vec<PathBuf> {
-        let files = [&self.auth_tokens_file, &self.identity_federation_seed_file];
+        let files = [
+            &self.auth_tokens_file,
+            &self.operators.admin_tokens_file,
+            &self.identity_federation_seed_file,
+        ];
         files.into_iter().flatten().cloned().collect()
     }
 

@@ -33,6 +33,15 @@ pub enum AuthConfigError {
     NoIssuer,
     #[error("--auth-jwt-provider-profile requires --auth-jwt-issuer or --auth-jwt-discovery-url")]
     ProfileWithoutIssuer,
+    #[error("bearer-authenticated remote MCP edge requires --admin-token for admin APIs")]
+    NoAdminToken,
+    #[error(
+        "{0} requires an --admin-token that is no MCP token, since reads show a hash of each MCP \
+         token"
+    )]
+    ReadersWithoutAdminToken(&'static str),
+    #[error("--admin-read-token must differ from --admin-token and from every MCP token")]
+    ReadTokenReused,
     #[error("{flag} is not supported: {reason}")]
     Unsupported {
         flag: &'static str,
@@ -42,6 +51,8 @@ pub enum AuthConfigError {
     MalformedToken(#[from] MalformedToken),
     #[error(transparent)]
     TokenFile(#[from] TokenFileError),
+    #[error("{0}; {1}")]
+    BothTokenFiles(Box<TokenFileError>, Box<TokenFileError>),
     #[error("{0} {1:?} is not one OAuth scope: repeat the flag for each scope")]
     BadScope(&'static str, String),
     #[error("--auth-resource must be an absolute URL without a fragment")]
@@ -90,6 +101,15 @@ pub enum AuthConfigError {
     NoSigningKeys(Box<Url>),
     #[error("--identity-federation-seed-file: {0}")]
     FederationSeed(SeedFileError),
+}
+
+/// Why a request to the admin routes was not admitted. `Display` is the response body.
+#[derive(Debug, thiserror::Error)]
+pub enum NoOperator {
+    #[error("missing or invalid bearer token")]
+    NoBearer,
+    #[error("missing or invalid admin bearer token")]
+    WrongBearer,
 }
 
 /// Why a request to `/mcp` was not admitted. `Display` is the response body.

@@ -1,4 +1,4 @@
-//! Who is calling `/mcp`: the `Origin` check, and the static, JWT and introspection bearer modes.
+//! Who is calling: on `/mcp`, by a static, JWT or introspected bearer; on the admin routes, which operator.
 #![allow(
     dead_code,
     unused_imports,
@@ -18,6 +18,7 @@ mod metadata;
 mod method;
 mod network;
 mod oauth;
+mod operators;
 mod provider;
 mod refusal_log;
 mod static_tokens;
@@ -34,12 +35,14 @@ use serde::Serialize;
 pub use self::args::AuthArgs;
 use self::args::AuthMode;
 pub use self::credential::Credential;
-pub use self::error::{AuthConfigError, AuthError};
+pub use self::error::{AuthConfigError, AuthError, NoOperator};
 pub use self::headers::{bearer, check_origin};
 pub use self::metadata::{METADATA_PATH, NoMetadata};
 pub use self::method::AuthMethod;
 pub use self::network::Network;
 use self::oauth::ResourceServer;
+use self::operators::Operators;
+pub use self::operators::{Forbidden, Operator, Permission, Role};
 use self::refusal_log::RefusalLog;
 use self::static_tokens::StaticTokens;
 use crate::types::keys::{self, SeedFileError};
@@ -47,8 +50,11 @@ use crate::types::secret::Secret;
 
 pub struct Authenticator {
     bearers: Arc<Bearers>,
+    operators: Operators,
     network: Network,
-    refusals: RefusalLog,
+    // Apart, so that a flood at one door hides nothing at the other.
+    refused_callers: RefusalLog,
+    refused_operators: RefusalLog,
     introspection_secret: Option<Secret>,
     federation_seed_file: Option<PathBuf>,
     health: AuthHealth,
@@ -57,6 +63,12 @@ pub struct Authenticator {
 enum Bearers {
     Static(StaticTokens),
     OAuth(Box<ResourceServer>),
+}
+
+impl Bearers {
+    fn has_static(&self, token: &str) -> bool {
+        matches!(self, Self::Static(tokens) if tokens.find(token).is_some())
+    }
 }
 
 /// The answer to a request that was not admitted. `Display` is its body.
@@ -94,13 +106,17 @@ impl Authenticator {
                 Bearers::OAuth(Box::new(ResourceServer::start(args, &base_url).await?))
             }
         };
+        let opens_mcp = |token: &str| bearers.has_static(token);
+        let operators = Operators::load(&args.operators, args.static_token(), opens_mcp)?;
         if let Some(path) = &args.identity_federation_seed_file {
             keys::read_or_create_seed(path).map_err(AuthConfigError::FederationSeed)?;
         }
-        Ok(Self {
+        let authenticator = Self {
             bearers: Arc::new(bearers),
             network: args.network.clone(),
-            refusals: RefusalLog::default(),
+            operators,
+            refused_callers: RefusalLog::default(),
+            refused_operators: RefusalLog::default(),
             introspection_secret: args.auth_introspection_client_secret.clone(),
             federation_seed_file: args.identity_federation_seed_file.clone(),
             health: AuthHealth {
@@ -111,7 +127,9 @@ impl Authenticator {
                 identity_federation_configured: args.identity_federation_seed_file.is_some(),
                 protected_resource_metadata: mode != AuthMode::Static,
             },
-        })
+        };
+        authenticator.warn_of_shared_tokens();
+        Ok(authenticator)
     }
 
     pub fn network(&self) -> &Network {
@@ -129,9 +147,15 @@ impl Authenticator {
         let Some(token) = headers::mcp_bearer(headers) else {
             return Err(self.refusal(AuthError::NoBearer, server));
         };
-        let verdict = Credential::verify(&self.bearers, token, server.map(Arc::from)).await;
+        let verdict = match &*self.bearers {
+            // So it never reaches the provider, and no token of the provider's can approve a call.
+            Bearers::OAuth(_) if self.operators.find(token, false).is_some() => {
+                Err(AuthError::UnknownToken)
+            }
+            _ => Credential::verify(&self.bearers, token, server.map(Arc::from)).await,
+        };
         verdict.map_err(|error| {
-            self.refusals.note("/mcp", address, &error.for_log());
+            self.refused_callers.note("/mcp", address, &error.for_log());
             self.refusal(error, server)
         })
     }
@@ -178,17 +202,54 @@ impl Authenticator {
         self.metadata(METADATA_PATH).ok()
     }
 
-    /// Reads the tokens file again. Its good lines then hold and no others, even after an error.
-    pub fn reload(&self) -> Result<(), AuthConfigError> {
-        match &*self.bearers {
-            Bearers::Static(tokens) => Ok(tokens.reload()?),
-            Bearers::OAuth(_) => Ok(()),
+    /// Judges the bearer of a request from `address` to the admin routes.
+    pub fn operator(&self, headers: &HeaderMap, address: IpAddr) -> Result<Operator, NoOperator> {
+        let token = bearer(headers).ok_or(NoOperator::NoBearer)?;
+        let operator = self.operators.find(token, self.bearers.has_static(token));
+        operator.ok_or_else(|| {
+            (self.refused_operators).note("/admin", address, &"it is no operator's token");
+            NoOperator::WrongBearer
+        })
+    }
+
+    /// Whether some operator may do this.
+    pub fn anyone_may(&self, permission: Permission) -> bool {
+        (self.all_operators()).any(|operator| operator.may(permission).is_ok())
+    }
+
+    /// Whether some operator's token opens `/mcp` too.
+    pub fn shares_a_token(&self) -> bool {
+        self.all_operators().any(|operator| operator.is_caller)
+    }
+
+    fn all_operators(&self) -> impl Iterator<Item = Operator> {
+        self.operators.tokens().into_iter().filter_map(|token| {
+            (self.operators).find(token.expose(), self.bearers.has_static(token.expose()))
+        })
+    }
+
+    fn warn_of_shared_tokens(&self) {
+        if self.shares_a_token() {
+            tracing::warn!(
+                "an MCP token opens the admin routes too; give them an --admin-token of their own"
+            );
         }
     }
 
-    /// Whether `token` opens `/mcp` as a static token.
-    pub fn accepts_static(&self, token: &Secret) -> bool {
-        matches!(&*self.bearers, Bearers::Static(tokens) if tokens.find(token.expose()).is_some())
+    /// Reads both token files again. Their good lines then hold and no others, even after an error.
+    pub fn reload(&self) -> Result<(), AuthConfigError> {
+        let callers = match &*self.bearers {
+            Bearers::Static(tokens) => tokens.reload(),
+            Bearers::OAuth(_) => Ok(()),
+        };
+        let operators = self
+            .operators
+            .reload(|token| self.bearers.has_static(token));
+        self.warn_of_shared_tokens();
+        match (callers, operators) {
+            (Err(a), Err(b)) => Err(AuthConfigError::BothTokenFiles(a.into(), b.into())),
+            (callers, operators) => Ok(callers.and(operators)?),
+        }
     }
 
     /// Whether every caller is the same principal, as with a single static token.
@@ -196,12 +257,13 @@ impl Authenticator {
         matches!(&*self.bearers, Bearers::Static(tokens) if tokens.count() <= 1)
     }
 
-    /// The static tokens as they are now, or the introspection secret.
+    /// The static tokens and the operators' as they are now, and the introspection secret.
     pub fn secrets(&self) -> Vec<Secret> {
-        match &*self.bearers {
+        let of_callers = match &*self.bearers {
             Bearers::Static(tokens) => tokens.all(),
             Bearers::OAuth(_) => self.introspection_secret.iter().cloned().collect(),
-        }
+        };
+        [of_callers, self.operators.tokens()].concat()
     }
 
     pub fn health(&self) -> AuthHealth {

@@ -14,7 +14,7 @@ struct Command {
 }
 
 async fn start(flags: &str) -> Result<Authenticator, AuthConfigError> {
-    let line = format!("chio {flags}").replace("KEY", KEY);
+    let line = format!("chio --admin-token a {flags}").replace("KEY", KEY);
     let command = Command::try_parse_from(line.split_whitespace()).unwrap();
     Authenticator::start(&command.auth, "127.0.0.1:8931".parse().unwrap()).await
 }
@@ -88,6 +88,4 @@ async fn in_static_mode_the_oauth_flags_only_show_in_health() {
     assert!(health.issuer_configured && !health.audience_configured);
     assert!(!health.protected_resource_metadata && authenticator.resource_metadata().is_none());
     assert_eq!(authenticator.challenge(), "Bearer");
-    assert!(authenticator.accepts_static(&"t".parse().unwrap()));
-    assert!(!authenticator.accepts_static(&"u".parse().unwrap()));
 }

@@ -1,6 +1,5 @@
 //! The flags and variables of `chio mcp serve-http`, validated once.
 
-mod admin;
 mod limits;
 
 use std::ffi::OsString;
@@ -8,15 +7,12 @@ use std::net::SocketAddr;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 
-pub use admin::{Access, AdminTokens};
 pub use limits::Limits;
 
-use crate::auth::{AuthArgs, Authenticator};
+use crate::auth::AuthArgs;
 use crate::policy::PolicyArgs;
 use crate::session::Timings;
 use crate::trust::TrustArgs;
-use crate::types::secret::MalformedToken;
-use admin::AdminArgs;
 
 #[derive(clap::Args)]
 pub struct ServeArgs {
@@ -46,8 +42,9 @@ pub struct ServeArgs {
     /// The stdio MCP server and its arguments
     #[arg(last = true, required = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
-    #[command(flatten)]
-    pub admin: AdminArgs,
+    /// Serve the admin routes here, and not beside /mcp; port 0 picks a free one
+    #[arg(long, value_name = "IP:PORT", help_heading = "Admin routes")]
+    pub admin_listen: Option<SocketAddr>,
     #[command(flatten, next_help_heading = "Stores")]
     pub trust: TrustArgs,
     #[command(flatten, next_help_heading = "Authentication")]
@@ -68,17 +65,6 @@ pub enum EndedSessionStatus {
 pub enum ConfigError {
     #[error("--server-id must not be empty")]
     EmptyServerId,
-    #[error("bearer-authenticated remote MCP edge requires --admin-token for admin APIs")]
-    NoAdminToken,
-    #[error(
-        "--admin-read-token requires an --admin-token that is no MCP token, since reads show a hash \
-         of each MCP token"
-    )]
-    ReadTokenWithoutAdminToken,
-    #[error("--admin-read-token must differ from --admin-token and from every MCP token")]
-    ReadTokenReused,
-    #[error(transparent)]
-    Token(#[from] MalformedToken),
     #[error("{0} must be a whole number of milliseconds, 1 or more, not {1:?}")]
     Timing(&'static str, OsString),
 }
@@ -87,7 +73,6 @@ pub struct Config {
     pub server_id: String,
     pub server_name: String,
     pub server_version: String,
-    pub admin_tokens: AdminTokens,
     pub allow_client_roots: bool,
     pub ended_session_status: EndedSessionStatus,
     pub timings: Timings,
@@ -100,7 +85,7 @@ impl ServeArgs {
         [self.trust.files(), self.auth.secret_files()].concat()
     }
 
-    pub fn validate(&self, auth: &Authenticator) -> Result<Config, ConfigError> {
+    pub fn validate(&self) -> Result<Config, ConfigError> {
         if self.server_id.trim().is_empty() {
             return Err(ConfigError::EmptyServerId);
         }
@@ -108,7 +93,6 @@ impl ServeArgs {
             server_id: self.server_id.clone(),
             server_name: self.server_name.as_ref().unwrap_or(&self.server_id).clone(),
             server_version: self.server_version.clone(),
-            admin_tokens: self.admin.tokens(self.auth.static_token(), auth)?,
             allow_client_roots: self.allow_client_roots,
             ended_session_status: self.ended_session_status,
             timings: Timings {

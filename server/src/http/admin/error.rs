@@ -4,6 +4,7 @@ use axum::http::StatusCode;
 use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{IntoResponse, Response};
 
+use crate::auth::{Forbidden, NoOperator};
 use crate::trust::TrustError;
 use crate::types::ids::NoPrincipal;
 
@@ -11,12 +12,10 @@ use crate::types::ids::NoPrincipal;
 pub enum AdminError {
     #[error("origin not allowed")]
     Origin,
-    #[error("missing or invalid bearer token")]
-    NoBearer,
-    #[error("missing or invalid admin bearer token")]
-    WrongBearer,
-    #[error("the admin read token cannot write; use the admin token")]
-    ReadOnly,
+    #[error(transparent)]
+    NoOperator(#[from] NoOperator),
+    #[error(transparent)]
+    Forbidden(#[from] Forbidden),
     #[error(transparent)]
     NoPrincipal(NoPrincipal),
     #[error("unknown MCP session")]
@@ -39,11 +38,11 @@ impl IntoResponse for AdminError {
     fn into_response(self) -> Response {
         let message = self.to_string();
         let status = match self {
-            Self::NoBearer | Self::WrongBearer => {
+            Self::NoOperator(_) => {
                 let challenge = [(WWW_AUTHENTICATE, "Bearer")];
                 return (StatusCode::UNAUTHORIZED, challenge, message).into_response();
             }
-            Self::Origin | Self::ReadOnly => StatusCode::FORBIDDEN,
+            Self::Origin | Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::NoPrincipal(_) => StatusCode::BAD_REQUEST,
             Self::UnknownSession => StatusCode::NOT_FOUND,
             Self::TimedOut => StatusCode::REQUEST_TIMEOUT,

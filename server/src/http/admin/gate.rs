@@ -8,8 +8,8 @@ use axum::http::request::Parts;
 
 use super::error::AdminError;
 use crate::app::Edge;
-use crate::app::config::Access;
-use crate::auth;
+use crate::auth::{self, Permission};
+use crate::http::listener::Peer;
 
 /// The router's state. Only the gate can open it.
 #[derive(Clone)]
@@ -41,10 +41,11 @@ impl FromRequestParts<Guarded> for Gate {
 
 fn judge(request: &Parts, edge: &Edge) -> Result<(), AdminError> {
     auth::check_origin(&request.headers).map_err(|_| AdminError::Origin)?;
-    let token = auth::bearer(&request.headers).ok_or(AdminError::NoBearer)?;
-    match edge.config.admin_tokens.access(token) {
-        None => Err(AdminError::WrongBearer),
-        Some(Access::Read) if !request.method.is_safe() => Err(AdminError::ReadOnly),
-        Some(Access::Read | Access::Full) => Ok(()),
+    let peer = request.extensions.get::<Peer>();
+    let address = peer.map_or([0; 4].into(), |peer| peer.address);
+    let operator = edge.auth.operator(&request.headers, address)?;
+    if !request.method.is_safe() {
+        operator.may(Permission::Restrict)?;
     }
+    Ok(())
 }

@@ -69,7 +69,8 @@ async fn one_defect_is_enough_and_is_named() {
         "JWT bearer token has a cnf claim, and this edge cannot check sender constraints";
     #[rustfmt::skip]
     let cases = [
-        (ADMIN_TOKEN.to_owned(), "invalid JWT bearer token"),
+        (ADMIN_TOKEN.to_owned(), "missing or invalid bearer token"),
+        ("opaque".to_owned(), "invalid JWT bearer token"),
         (Key(2).sign(&claims(json!({}))), "invalid JWT bearer signature"),
         (token(json!({"exp": now()})), "JWT bearer token expired"),
         (token(json!({"exp": null})), "JWT bearer token has no expiry"),
