@@ -36,27 +36,35 @@ rules:
       # A shell can reach whatever its user can. Allow one only inside a sandbox.
       # - run_command
 
-  # HushSpec leaves this block off unless it says `enabled: true`.
+  # HushSpec needs `enabled` on this block.
   path_allowlist:
     enabled: true
     read: ["/workspace/**"]
     write: ["/workspace/**"]
 
-  # A list of your own takes the place of the built-in one.
+  # A list of your own takes the place of the built-in one, so this one repeats it.
   forbidden_paths:
-    patterns:
-      - "**/.env"
-      - "**/.env.*"
-      - "**/*.pem"
-      - "**/.ssh/**"
-      - "**/.aws/**"
-      - "**/.npmrc"
+    patterns: [
       # A hook or a setting written here runs at the next git command.
-      - "**/.git/**"
-    exceptions:
-      - "**/.env.example"
+      "**/.git/**",
+      "**/*.pem", "**/*.key", "**/*.p12", "**/*.pfx",
+      # The built-in list.
+      "**/.env", "**/.env.*", "**/.env-*", "**/.env_*", "**/.env~", "**/*.env", "**/.envrc", "**/.envrc.*",
+      "**/id_rsa*", "**/id_dsa*", "**/id_ecdsa*", "**/id_ed25519*", "**/.ssh/**", "**/.gnupg/**",
+      "**/.aws/**", "**/.kube/**", "**/.config/gcloud/**", "**/.azure/*oken*", "**/.docker/config.json",
+      "**/.password-store/**", "**/.1password/**", "**/.local/share/keyrings/**", "**/Library/Keychains/**",
+      "**/.git-credentials", "**/.gitconfig", "**/.config/git/credentials", "**/.config/gh/hosts.yml",
+      "**/.npmrc", "**/.pypirc", "**/.cargo/credentials*", "**/.gem/credentials", "**/.netrc", "**/.pgpass",
+      "**/.my.cnf", "**/.s3cfg", "**/.htpasswd", "**/.vault-token", "**/.terraformrc",
+      "**/credentials.tfrc.json", "**/*.tfstate", "**/*.tfstate.backup", "**/*.kdbx", "**/.*_history",
+    ]
+    exceptions: [
+      "**/.env*example", "**/.env*sample", "**/.env*template", "**/.env*.dist", "**/.env*.schema",
+      "**/*example.env", "**/*sample.env", "**/*template.env", "**/id_*.pub",
+    ]
 
-  # With no patterns of its own, this refuses the built-in shapes of keys and tokens.
+  # With no patterns of its own, this refuses the built-in shapes of keys and tokens, and masks
+  # them in results.
   secret_patterns:
     skip_paths: ["**/fixtures/**"]
 
@@ -68,6 +76,6 @@ rules:
   # These catch slips, not an agent that means harm.
   shell_commands:
     forbidden_patterns:
-      - 'rm\s+-\w*r\w*\s+[/~]/?(\s|$)'
+      - '\brm\s+(-\S+\s+)+(/|~|\$HOME)/?\*?(\s|;|$)'
       - 'git\s+push\s.*(--force|-f)(\s|$)'
       - '(curl|wget)\s.*\|\s*(sudo\s+)?(ba|z)?sh\b'

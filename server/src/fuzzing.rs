@@ -167,11 +167,16 @@ pub fn policy(input: &str) {
 
     let (tool, arguments) = call.split_once('\n').unwrap_or((call, "{}"));
     if let Ok(mut arguments @ Value::Object(_)) = serde_json::from_str(arguments) {
-        if let Err(denial) = policy.judge(tool, &arguments).without_approvals() {
+        if let Err(denial) = policy.judge(tool, &json(&arguments)).without_approvals() {
             assert!(denial.reason.contains(denial.guard.as_str()));
         }
         arguments["path"] = FILE.path().to_string_lossy().into();
-        assert!(policy.judge(tool, &arguments).without_approvals().is_err());
+        assert!(
+            policy
+                .judge(tool, &json(&arguments))
+                .without_approvals()
+                .is_err()
+        );
     }
 }
 

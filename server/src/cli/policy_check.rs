@@ -184,7 +184,11 @@ impl Check {
         let Some(grant) = self.grant(tool) else {
             return Some("tool is not authorized by the active capability set".to_owned());
         };
-        match self.policy.judge(tool, arguments).without_approvals() {
+        match self
+            .policy
+            .judge(tool, &json(arguments))
+            .without_approvals()
+        {
             Err(denial) => Some(denial.reason),
             Ok(()) => (grant.max_invocations == Some(0))
                 .then(|| "the grant has max_invocations: 0".to_owned()),

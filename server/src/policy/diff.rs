@@ -1,9 +1,11 @@
 //! The little that guards need to know of a diff, in the unified or the `*** Begin Patch` form.
 
+use std::borrow::Cow;
+
 pub enum Line<'a> {
     /// A header, with the path that it names.
-    File(&'a str),
-    Added(&'a str),
+    File(Cow<'a, str>),
+    Added,
     Removed,
     Other,
 }
@@ -17,6 +19,7 @@ const FILE_HEADERS: &[&str] = &[
     "rename to ",
     "copy from ",
     "copy to ",
+    "Index: ",
 ];
 
 pub fn lines(diff: &str) -> impl Iterator<Item = Line<'_>> {
@@ -25,23 +28,26 @@ pub fn lines(diff: &str) -> impl Iterator<Item = Line<'_>> {
         let line = lines.next()?;
         // A removed SQL comment also starts with `--- `, so only the pair makes that a header.
         let before_new_name = lines.peek().is_some_and(|next| next.starts_with("+++ "));
-        let git_names = line
-            .strip_prefix("diff --git ")
-            .and_then(|names| names.rsplit_once(" b/"));
+        let git_names = line.strip_prefix("diff --git ").and_then(|names| {
+            names
+                .rfind(" b/")
+                .or(names.rfind(" \"b/"))
+                .map(|space| &names[space + 1..])
+        });
         Some(
             if let Some(name) = line.strip_prefix("--- ").filter(|_| before_new_name) {
                 file(name, "a/")
             } else if let Some(name) = line.strip_prefix("+++ ") {
                 file(name, "b/")
-            } else if let Some((_, name)) = git_names {
-                Line::File(name)
+            } else if let Some(name) = git_names {
+                file(name, "b/")
             } else if let Some(path) = FILE_HEADERS
                 .iter()
                 .find_map(|header| line.strip_prefix(header))
             {
-                Line::File(path.trim())
-            } else if let Some(text) = line.strip_prefix('+') {
-                Line::Added(text)
+                Line::File(unquoted(path.trim()))
+            } else if line.starts_with('+') {
+                Line::Added
             } else if line.starts_with('-') {
                 Line::Removed
             } else {
@@ -52,14 +58,38 @@ pub fn lines(diff: &str) -> impl Iterator<Item = Line<'_>> {
 }
 
 fn file<'a>(header: &'a str, side: &str) -> Line<'a> {
-    let name = header
-        .split('\t')
-        .next()
-        .unwrap_or_default()
-        .trim()
-        .trim_matches('"');
-    match name {
-        "/dev/null" => Line::Other,
-        _ => Line::File(name.strip_prefix(side).unwrap_or(name)),
+    let name = unquoted(header.split('\t').next().unwrap_or_default().trim());
+    match name.strip_prefix(side) {
+        _ if name == "/dev/null" => Line::Other,
+        Some(path) => Line::File(path.to_owned().into()),
+        None => Line::File(name),
+    }
+}
+
+/// Git quotes an unusual name as C does: `"\056env"` is `.env`.
+fn unquoted(name: &str) -> Cow<'_, str> {
+    let Some(quoted) = name.strip_prefix('"') else {
+        return name.into();
+    };
+    let (mut bytes, mut rest) = (Vec::new(), quoted.as_bytes());
+    loop {
+        let byte;
+        (byte, rest) = match rest {
+            [] | [b'"', ..] => return String::from_utf8_lossy(&bytes).into_owned().into(),
+            [
+                b'\\',
+                high @ b'0'..=b'3',
+                middle @ b'0'..=b'7',
+                low @ b'0'..=b'7',
+                rest @ ..,
+            ] => (
+                (high - b'0') << 6 | (middle - b'0') << 3 | (low - b'0'),
+                rest,
+            ),
+            [b'\\', b't', rest @ ..] => (b'\t', rest),
+            [b'\\', b'n', rest @ ..] => (b'\n', rest),
+            [b'\\', byte, rest @ ..] | [byte, rest @ ..] => (*byte, rest),
+        };
+        bytes.push(byte);
     }
 }

@@ -1,8 +1,8 @@
-//! HushSpec 0.1.0, with the `velocity` block that Chio adds to it.
+//! HushSpec, with the `velocity` block that Chio adds to it.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -17,7 +17,7 @@ use super::source::{CANNOT_ENFORCE, PolicyError, Source, Unsupported, on};
 use super::{Kernel, PolicyOptions, Rules};
 use crate::types::scope::{CapabilityTemplate, Grants};
 
-const MAX_FILES: usize = 16;
+const MAX_FILES: usize = 33;
 const DEFAULT_WINDOW_SECONDS: NonZeroU32 = NonZeroU32::new(60).unwrap();
 
 #[derive(Default, Deserialize)]
@@ -132,10 +132,13 @@ pub fn read(
     let mut next = Some(first);
     let mut inherits = true;
     while let Some(source) = next.take() {
-        source.refuse_null_blocks("rules")?;
+        source.refuse_slips("rules")?;
         let document: Document = source.parse()?;
-        if document.hushspec != "0.1.0" {
-            return Err(source.invalid("hushspec", "the only supported version is \"0.1.0\""));
+        if !is_supported(&document.hushspec) {
+            return Err(source.invalid(
+                "hushspec",
+                "the supported versions are 0.1.x, 0.2.x and 1.0.x",
+            ));
         }
         if inherits {
             merged.inherit(&source, document.rules, folders)?;
@@ -150,7 +153,12 @@ pub fn read(
         }
         inherits &= document.merge_strategy != Some(MergeStrategy::Replace);
         if let Some(name) = &document.extends {
-            next = Some(read_parent(&source, name, &sources)?);
+            next = Some(read_parent(
+                &source,
+                name,
+                &sources,
+                options.policy_library.as_deref(),
+            )?);
         }
         sources.push(source);
     }
@@ -174,19 +182,62 @@ pub fn read(
     Ok((rules, sources))
 }
 
-fn read_parent(child: &Source, name: &str, earlier: &[Source]) -> Result<Source, PolicyError> {
-    let refuse = |problem: String| child.invalid("extends", problem);
-    if name.starts_with("builtin:") || name.contains("://") {
-        return Err(refuse(format!(
-            "only a file can be extended: save `{name}` beside this one, and name that file"
-        )));
+fn is_supported(version: &str) -> bool {
+    version.rsplit_once('.').is_some_and(|(minor, patch)| {
+        matches!(minor, "0.1" | "0.2" | "1.0") && patch.parse::<u32>().is_ok()
+    })
+}
+
+/// HushSpec leaves some blocks off unless they say otherwise, which their authors rarely mean.
+fn is_on(
+    source: &Source,
+    key: &str,
+    enabled: Option<bool>,
+    by_default: bool,
+) -> Result<bool, PolicyError> {
+    enabled.or(by_default.then_some(true)).ok_or_else(|| {
+        let problem = "HushSpec leaves this block off without the key: write `enabled: true` or `enabled: false`";
+        source.invalid(&format!("{key}.enabled"), problem)
+    })
+}
+
+fn parent_path(child: &Source, name: &str, library: Option<&Path>) -> Result<PathBuf, String> {
+    if name.contains("://") || name.contains("#sha256:") {
+        return Err(
+            "only a file or `builtin:NAME` can be extended, with no URL and no digest".to_owned(),
+        );
     }
+    let in_library = |name: &str| {
+        let stays_inside = Path::new(name)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_)));
+        library
+            .filter(|_| stays_inside)
+            .map(|library| library.join(format!("{name}.yaml")))
+    };
+    if let Some(name) = name.strip_prefix("builtin:") {
+        return in_library(name).ok_or_else(|| format!("`builtin:{name}` is the file `{name}.yaml` inside the folder of --policy-library: give that flag a folder of HushSpec's rulesets"));
+    }
+    let beside = child.path().parent().unwrap_or(Path::new("")).join(name);
+    // HushSpec lets a bare name stand for a built-in one.
+    Ok(in_library(name)
+        .filter(|path| path.exists() && !beside.exists())
+        .unwrap_or(beside))
+}
+
+fn read_parent(
+    child: &Source,
+    name: &str,
+    earlier: &[Source],
+    library: Option<&Path>,
+) -> Result<Source, PolicyError> {
+    let refuse = |problem: String| child.invalid("extends", problem);
     if earlier.len() + 1 >= MAX_FILES {
         return Err(refuse(format!(
             "a chain may hold at most {MAX_FILES} files"
         )));
     }
-    let path = child.path().parent().unwrap_or(Path::new("")).join(name);
+    let path = parent_path(child, name, library).map_err(refuse)?;
     let parent = Source::read(&path).map_err(|error| match error {
         PolicyError::Unreadable { .. } => refuse(error.to_string()),
         located => located,
@@ -222,21 +273,6 @@ impl Merged {
         Some(block)
     }
 
-    /// HushSpec leaves some blocks off unless they say otherwise, which is easily missed.
-    fn is_on(
-        &mut self,
-        source: &Source,
-        key: &str,
-        enabled: Option<bool>,
-        by_default: bool,
-    ) -> bool {
-        if enabled.is_none() && !by_default {
-            self.warnings
-                .push(source.remark(key, "the block has no effect without `enabled: true`"));
-        }
-        enabled.unwrap_or(by_default)
-    }
-
     fn unsupported(
         &mut self,
         source: &Source,
@@ -245,7 +281,7 @@ impl Merged {
         on_by_default: bool,
     ) -> Result<(), PolicyError> {
         match self.claim(key, block) {
-            Some(block) if self.is_on(source, key, block.enabled, on_by_default) => {
+            Some(block) if is_on(source, key, block.enabled, on_by_default)? => {
                 Err(source.invalid(key, CANNOT_ENFORCE))
             }
             _ => Ok(()),
@@ -295,7 +331,7 @@ impl Merged {
         }
         let key = "rules.path_allowlist";
         if let Some(block) = self.claim(key, blocks.path_allowlist)
-            && self.is_on(source, key, block.enabled, false)
+            && is_on(source, key, block.enabled, false)?
         {
             let guard = PathAllowlist::new(&block, folders);
             self.guards.path_allowlist = Some(guard.map_err(|error| source.invalid(key, error))?);
@@ -304,7 +340,7 @@ impl Merged {
         if let Some(block) = self.claim(key, blocks.shell_commands)
             && block.enabled
         {
-            if block.forbidden_patterns.0.is_empty() {
+            if block.forbidden_patterns.is_empty() {
                 self.warnings
                     .push(source.remark(key, "no forbidden_patterns, so no command is refused"));
             } else {
@@ -315,11 +351,10 @@ impl Merged {
             && block.enabled
         {
             let default = block.default.unwrap_or(DefaultAction::Block);
-            self.guards.egress = Some(Egress {
-                allow: block.allow,
-                block: block.block,
-                default,
-            });
+            self.guards.egress = Some(
+                Egress::new(block.allow, block.block, default)
+                    .map_err(|error| source.invalid("rules.egress", error))?,
+            );
             self.guards.internal_network = Some(InternalNetwork::implied());
         }
         if let Some(block) = self.claim("rules.secret_patterns", blocks.secret_patterns)
@@ -382,7 +417,7 @@ impl SecretsBlock {
             }
         }
         Secrets::new(self.patterns, &self.skip_paths, folders)
-            .map_err(|error| source.invalid("rules.secret_patterns.skip_paths", error))
+            .map_err(|error| source.invalid("rules.secret_patterns", error))
     }
 }
 

@@ -5,22 +5,53 @@ use std::borrow::Cow;
 use std::io::ErrorKind;
 use std::path::Path;
 
+use super::patterns::composed;
+use super::spellings::spellings;
+
 /// Linux's PATH_MAX.
 const PATH_MAX: usize = 4096;
-const MAX_LOOKUPS: usize = 256;
+const MAX_LOOKUPS_FOR_A_PATH: usize = 256;
+
+/// What is left of the work that the paths of one call may cause.
+pub struct Budget {
+    bytes: usize,
+    lookups: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum TooCostly {
+    #[error("the paths of the call come to more than 24 MiB in all their readings")]
+    Text,
+    #[error("the path has too many links or folders to follow")]
+    Links,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self {
+            bytes: 24 << 20,
+            lookups: 65_536,
+        }
+    }
+}
+
+impl Budget {
+    pub fn spend_bytes(&mut self, bytes: usize) -> Result<(), TooCostly> {
+        self.bytes = self.bytes.checked_sub(bytes).ok_or(TooCostly::Text)?;
+        Ok(())
+    }
+
+    fn spend_lookup(&mut self, path: &str) -> Result<(), TooCostly> {
+        self.lookups = self.lookups.checked_sub(1).ok_or(TooCostly::Links)?;
+        self.spend_bytes(path.len().min(PATH_MAX))
+    }
+}
 
 /// Where a server's paths start.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Folders {
     home: Option<String>,
     working: String,
-}
-
-pub struct Location {
-    /// The path with `.` and `..` folded, and then each other file that it may mean.
-    readings: Vec<String>,
-    /// False if its links go round in a circle, or too far to follow.
-    pub is_followed: bool,
 }
 
 impl Folders {
@@ -41,18 +72,79 @@ impl Folders {
     }
 
     /// `base` is the folder in which the call says that it works.
-    pub(super) fn locate(&self, path: &str, base: Option<&str>) -> Location {
-        let mut location = Location {
-            readings: Vec::new(),
-            is_followed: true,
-        };
-        // Some servers strip the quotes and spaces that a model leaves around a path.
-        let bare = path.trim().trim_matches(['"', '\'']);
-        location.add(bare, base, self);
-        if bare != path {
-            location.add(path, base, self);
+    pub(super) fn locate(
+        &self,
+        path: &str,
+        base: Option<&str>,
+        budget: &mut Budget,
+    ) -> Result<Location, TooCostly> {
+        let mut location = Location::default();
+        for spelling in spellings(path, self, budget)? {
+            let Some(base) = base.filter(|_| !spelling.text.starts_with('/')) else {
+                self.add_readings(&mut location, &spelling.text, spelling.is_likely, budget)?;
+                continue;
+            };
+            for base in spellings(base, self, budget)? {
+                let joined = format!("{}/{}", base.text, spelling.text);
+                self.add_readings(
+                    &mut location,
+                    &joined,
+                    spelling.is_likely && base.is_likely,
+                    budget,
+                )?;
+            }
         }
-        location
+        Ok(location)
+    }
+
+    /// The readings of a name that the operator wrote, which is taken to the letter.
+    pub(super) fn resolve(&self, path: &str) -> Vec<String> {
+        let mut location = Location::default();
+        // A circle of links leads to no file, and leaves the readings as written.
+        let _ = self.add_readings(&mut location, path, true, &mut Budget::default());
+        location.readings().map(str::to_owned).collect()
+    }
+
+    fn add_readings(
+        &self,
+        location: &mut Location,
+        path: &str,
+        is_likely: bool,
+        budget: &mut Budget,
+    ) -> Result<(), TooCostly> {
+        let mut absolute = Cow::Borrowed(path);
+        if !path.starts_with('/') {
+            budget.spend_bytes(path.len())?;
+            location.push(&fold(path), is_likely);
+            absolute = format!("{}/{path}", self.working).into();
+        }
+        budget.spend_bytes(absolute.len())?;
+        let folded = fold(&absolute);
+        location.push(&folded, is_likely);
+        if !is_free_of_links(&folded) {
+            location.push(&follow_links(&folded, budget)?, is_likely);
+        }
+        if absolute.contains("..") {
+            location.push(&follow_links(&absolute, budget)?, is_likely);
+        }
+        Ok(())
+    }
+
+    /// The two variables whose values the edge knows, anywhere in a path.
+    pub(super) fn expand_variables(&self, path: &str) -> String {
+        let mut path = path.to_owned();
+        // Nothing that is longer can be opened, and each expansion makes it grow.
+        if path.contains('$') && path.len() <= PATH_MAX {
+            for (names, value) in [
+                (["${HOME}", "$HOME"], self.home.as_ref()),
+                (["${PWD}", "$PWD"], Some(&self.working)),
+            ] {
+                for (name, value) in names.into_iter().zip(value.into_iter().cycle()) {
+                    path = path.replace(name, value);
+                }
+            }
+        }
+        path
     }
 
     /// `~`, `$HOME` and `~name` at the start of a path.
@@ -71,56 +163,64 @@ impl Folders {
     }
 }
 
-impl Location {
-    fn add(&mut self, path: &str, base: Option<&str>, folders: &Folders) {
-        let mut path = folders.expand_home(path);
-        if let Some(base) = base.filter(|_| !path.starts_with('/')) {
-            path = format!("{}/{path}", folders.expand_home(base)).into();
-        }
-        self.push(fold(&path));
-        if !path.starts_with('/') {
-            path = format!("{}/{path}", folders.working).into();
-        }
-        let folded = fold(&path);
-        let unfolded = path.contains("..").then_some(&*path);
-        for spelling in unfolded.into_iter().chain([folded.as_str()]) {
-            match follow_links(spelling) {
-                Some(target) => self.push(target),
-                None => self.is_followed = false,
-            }
-        }
-        self.push(folded);
-    }
+#[derive(Default)]
+pub struct Location {
+    readings: Vec<Reading>,
+}
 
-    fn push(&mut self, reading: String) {
-        if !self.readings.contains(&reading) {
-            self.readings.push(reading);
+struct Reading {
+    /// With `.` and `..` folded.
+    path: String,
+    is_likely: bool,
+}
+
+impl Location {
+    fn push(&mut self, path: &str, is_likely: bool) {
+        let path = composed(path);
+        match self.readings.iter_mut().find(|known| known.path == path) {
+            Some(known) => known.is_likely |= is_likely,
+            None => self.readings.push(Reading {
+                path: path.into(),
+                is_likely,
+            }),
         }
     }
 
     pub fn readings(&self) -> impl Iterator<Item = &str> {
-        self.readings.iter().map(String::as_str)
+        self.readings.iter().map(|reading| reading.path.as_str())
+    }
+
+    pub fn likely_readings(&self) -> impl Iterator<Item = &str> {
+        let likely = self.readings.iter().filter(|reading| reading.is_likely);
+        likely.map(|reading| reading.path.as_str())
     }
 
     pub fn is_relative(&self) -> bool {
-        self.readings().any(|path| !path.starts_with('/'))
+        self.likely_readings().any(|path| !path.starts_with('/'))
     }
 
-    /// `folders` holds the ancestors of each of its members, so any of them may be the start.
+    /// What a relative reading names below whichever folder a server starts it in, or climbs to.
+    /// It is empty for that folder itself.
+    pub fn tails(&self) -> impl Iterator<Item = &str> {
+        let relative = self
+            .readings()
+            .filter(|path| !path.starts_with('/') && path.len() <= PATH_MAX);
+        relative.map(|path| match path.trim_start_matches("../") {
+            "." | ".." => "",
+            tail => tail,
+        })
+    }
+
+    /// Whether it is one of `folders`, or could be if it started in a folder above that.
     pub fn may_be_one_of(&self, folders: &[String]) -> bool {
-        self.readings()
-            .any(|path| folders.iter().any(|folder| folder == path))
-            || self.guesses(folders).any(|path| folders.contains(&path))
-    }
-
-    /// What a relative path would mean to a server that started it in one of `folders`.
-    pub fn guesses<'a>(&'a self, folders: &'a [String]) -> impl Iterator<Item = String> + 'a {
-        let relative = |path: &&str| !path.starts_with('/') && path.len() <= PATH_MAX;
-        self.readings().filter(relative).flat_map(move |path| {
-            let path = path.trim_start_matches("../");
-            folders
-                .iter()
-                .map(move |folder| fold(&format!("{folder}/{path}")))
+        folders.iter().any(|folder| {
+            let ends_in = |tail: &str| {
+                tail.is_empty()
+                    || folder
+                        .strip_suffix(tail)
+                        .is_some_and(|start| start.ends_with('/'))
+            };
+            self.readings().any(|path| path == folder) || self.tails().any(ends_in)
         })
     }
 }
@@ -128,21 +228,46 @@ impl Location {
 /// Removes `.`, `..` and repeated slashes, without a look at the disk.
 pub fn fold(path: &str) -> String {
     let is_absolute = path.starts_with('/');
-    let mut kept: Vec<&str> = Vec::new();
+    let mut folded = String::with_capacity(path.len() + 1);
+    // The length of the `..` segments at the start of a relative path.
+    let mut climbed = 0;
     for segment in path.split('/') {
         match segment {
             "" | "." => {}
-            ".." if is_absolute || kept.last().is_some_and(|last| *last != "..") => {
-                kept.pop();
+            ".." if is_absolute || folded.len() > climbed => {
+                folded.truncate(folded.rfind('/').unwrap_or(0))
             }
-            _ => kept.push(segment),
+            _ => {
+                folded.extend(["/", segment]);
+                climbed = if segment == ".." {
+                    folded.len()
+                } else {
+                    climbed
+                };
+            }
         }
     }
-    match (is_absolute, kept.is_empty()) {
-        (true, _) => format!("/{}", kept.join("/")),
-        (false, true) => ".".to_owned(),
-        (false, false) => kept.join("/"),
+    match (is_absolute, folded.is_empty()) {
+        (true, true) => folded.push('/'),
+        (true, false) => {}
+        (false, true) => folded.push('.'),
+        (false, false) => drop(folded.remove(0)),
     }
+    folded
+}
+
+/// Asks the kernel once, in place of a look at each folder. False also if it cannot tell.
+#[cfg(target_os = "linux")]
+fn is_free_of_links(folded: &str) -> bool {
+    use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let opened = openat2(CWD, folded, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    matches!(opened, Ok(_) | Err(rustix::io::Errno::NOENT))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_free_of_links(_: &str) -> bool {
+    false
 }
 
 /// The folders above an absolute path, from the root down.
@@ -157,7 +282,7 @@ pub fn is_within(path: &str, folder: &str) -> bool {
 }
 
 /// Like `canonicalize`, but also for a file yet to be made, even through a dangling link.
-fn follow_links(absolute: &str) -> Option<String> {
+fn follow_links(absolute: &str, budget: &mut Budget) -> Result<String, TooCostly> {
     let mut reached = String::new();
     let mut ahead = Cow::Borrowed(absolute);
     let mut offset = 0;
@@ -178,28 +303,30 @@ fn follow_links(absolute: &str) -> Option<String> {
         }
         if reached == "/proc" {
             // Its links mean one thing to the edge and another to the child.
-            return Some(reached);
+            return Ok(reached);
         }
         if parent > missing_from {
             continue;
         }
         missing_from = usize::MAX;
         lookups += 1;
-        if lookups > MAX_LOOKUPS {
-            return None;
+        if lookups > MAX_LOOKUPS_FOR_A_PATH {
+            return Err(TooCostly::Links);
         }
+        budget.spend_lookup(&reached)?;
         match std::fs::read_link(&reached) {
             Ok(target) => {
                 reached.truncate(if target.is_absolute() { 0 } else { parent });
                 let rest = ahead.get(offset..).unwrap_or_default();
-                ahead = format!("{}/{rest}", target.to_str()?).into();
+                ahead = format!("{}/{rest}", target.to_str().ok_or(TooCostly::Links)?).into();
+                budget.spend_bytes(ahead.len())?;
                 offset = 0;
             }
             Err(error) if error.kind() == ErrorKind::InvalidInput && reached.len() < PATH_MAX => {}
             Err(_) => missing_from = parent,
         }
     }
-    Some(if reached.is_empty() {
+    Ok(if reached.is_empty() {
         "/".to_owned()
     } else {
         reached

@@ -5,14 +5,18 @@
 //! the disk during a call is to follow symbolic links.
 
 mod action;
+mod arguments;
+mod built_in;
 mod coverage;
 mod diff;
 mod guards;
 mod hushspec;
 mod location;
+mod mask;
 mod native;
 mod patterns;
 mod source;
+mod spellings;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
@@ -21,15 +25,19 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
+use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
+use crate::jsonrpc::json;
 use crate::types::clock::UnixMillis;
 use crate::types::guard::GuardName;
 use crate::types::scope::{CapabilityTemplate, Operation, Scope, ToolGrant};
 use action::Actions;
-use guards::{Guards, Protected};
+use arguments::Arguments;
+use guards::{Guards, Protected, ToolAccess};
 pub use guards::{MeteredCall, VelocityMeter};
 pub use location::Folders;
+pub use mask::Masked;
 pub use source::PolicyError;
 use source::Source;
 
@@ -49,6 +57,10 @@ pub struct PolicyOptions {
     /// How long the grants of a HushSpec policy last (a native policy names its own lifetimes)
     #[arg(long, value_name = "SECONDS", default_value_t = WEEK_SECONDS, value_parser = clap::value_parser!(u64).range(1..))]
     pub capability_ttl: u64,
+
+    /// The folder in which `extends: builtin:NAME` finds NAME.yaml
+    #[arg(long, value_name = "DIR")]
+    pub policy_library: Option<PathBuf>,
 }
 
 const WEEK_SECONDS: u64 = 7 * 24 * 60 * 60;
@@ -57,6 +69,7 @@ impl Default for PolicyOptions {
     fn default() -> Self {
         Self {
             capability_ttl: WEEK_SECONDS,
+            policy_library: None,
         }
     }
 }
@@ -118,6 +131,13 @@ impl Verdict {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ChangedLists {
+    pub tools: bool,
+    pub resources: bool,
+    pub prompts: bool,
+}
+
 /// What either format comes down to.
 struct Rules {
     kernel: Kernel,
@@ -128,6 +148,8 @@ struct Rules {
 
 pub struct Policy {
     hash: String,
+    /// The file, and those that it extends.
+    sources: Vec<Source>,
     rules: Rules,
     folders: Folders,
     protected: Protected,
@@ -166,11 +188,31 @@ impl Policy {
             folders: folders.clone(),
             protected: Protected::new(protected_files, sources.iter().map(Source::path)),
             rules,
+            sources,
         })
     }
 
     /// Readies a reloaded policy to take the place of `previous`, and logs each guard that it drops.
-    pub fn replacing(self, previous: &Self) -> Result<Self, PolicyError> {
+    pub fn replacing(mut self, previous: &Self) -> Result<Self, PolicyError> {
+        let is_cut = |source: &&Source| {
+            previous
+                .sources
+                .iter()
+                .any(|earlier| source.is_cut_from(earlier))
+        };
+        if let Some(source) = self.sources.iter().find(is_cut) {
+            let file = source.path().display();
+            return Err(PolicyError::Invalid(format!(
+                "{file} looks half-written: it stops in the middle of a line that it had; if that is meant, end it with a line break"
+            )));
+        }
+        // HushSpec allows everything under no rules, but an emptied file must allow nothing.
+        if self.has_no_rules() && (!previous.has_no_rules() || previous.capabilities().is_empty()) {
+            tracing::warn!(
+                "the reloaded policy has no `rules`, so every call will be denied; write `rules: {{}}` to allow them all"
+            );
+            self.rules.capabilities.clear();
+        }
         let kept = self.guard_names();
         for guard in previous.guard_names() {
             if !kept.contains(&guard) {
@@ -178,6 +220,12 @@ impl Policy {
             }
         }
         Ok(self)
+    }
+
+    fn has_no_rules(&self) -> bool {
+        self.sources
+            .iter()
+            .all(|source| source.has_key("hushspec") && !source.has_key("rules"))
     }
 
     /// SHA-256 of the file followed by the files that it extends.
@@ -218,6 +266,38 @@ impl Policy {
         self.scopes().any(|scope| scope.grants_prompt(name))
     }
 
+    /// The lists that a client may see change when this policy takes the place of `previous`.
+    #[allow(dead_code)]
+    pub fn changed_lists(&self, previous: &Self) -> ChangedLists {
+        let (now, before) = (|| self.scopes(), || previous.scopes());
+        let names = |policy| {
+            Self::tool_access(policy).map(|access| {
+                (
+                    &access.allow,
+                    &access.block,
+                    &access.require_confirmation,
+                    access.default,
+                )
+            })
+        };
+        ChangedLists {
+            tools: now()
+                .flat_map(|scope| &scope.grants)
+                .ne(before().flat_map(|scope| &scope.grants))
+                || names(self) != names(previous),
+            resources: now()
+                .flat_map(|scope| &scope.resource_grants)
+                .ne(before().flat_map(|scope| &scope.resource_grants)),
+            prompts: now()
+                .flat_map(|scope| &scope.prompt_grants)
+                .ne(before().flat_map(|scope| &scope.prompt_grants)),
+        }
+    }
+
+    fn tool_access(&self) -> Option<&ToolAccess> {
+        self.rules.guards.tool_access.as_ref()
+    }
+
     /// A misspelt `--server-id` would otherwise show only as an empty tool list.
     pub fn warn_if_meant_for_another_server(&self, server_id: &str) {
         let grants = self
@@ -236,8 +316,7 @@ impl Policy {
 
     /// False when tool access refuses the tool whatever its arguments.
     pub fn offers_tool(&self, tool: &str, has_approvals: bool) -> bool {
-        let access = self.rules.guards.tool_access.as_ref();
-        access.is_none_or(|access| {
+        self.tool_access().is_none_or(|access| {
             access.check_name(tool).is_ok() && (has_approvals || access.unconfirmed(tool).is_none())
         })
     }
@@ -249,27 +328,34 @@ impl Policy {
 
     /// The guards that would look into the arguments of a tool with this input schema.
     pub fn guards_that_see(&self, tool: &str, schema: &Value) -> Vec<GuardName> {
-        let arguments = coverage::sample_arguments(schema);
-        self.rules
-            .guards
-            .watching(&Actions::of_call(tool, &arguments))
+        let sample = Arguments::parse(&json(&coverage::sample_arguments(schema)));
+        let watching = |sample: Arguments| {
+            self.rules
+                .guards
+                .watching(&Actions::of_call(tool, sample.root()))
+        };
+        sample.map(watching).unwrap_or_default()
     }
 
     /// Applies every guard but velocity to a tool call. It uses nothing up, so a call that has
     /// waited can be judged again.
-    pub fn judge(&self, tool: &str, arguments: &Value) -> Verdict {
-        let guards = &self.rules.guards;
-        if let Err(refusal) = guards.check(tool, arguments, &self.folders, &self.protected) {
-            return Verdict::Deny(refusal.into_denial(!self.holds_secret(arguments)));
-        }
-        match guards
-            .tool_access
-            .as_ref()
-            .and_then(|access| access.unconfirmed(tool))
+    pub fn judge(&self, tool: &str, arguments: &RawValue) -> Verdict {
+        match self
+            .rules
+            .guards
+            .check(tool, arguments, &self.folders, &self.protected)
         {
-            Some(refusal) => Verdict::NeedsConfirmation(refusal.into_denial(false)),
-            None => Verdict::Allow,
+            Ok(None) => Verdict::Allow,
+            Ok(Some(refusal)) => Verdict::NeedsConfirmation(refusal.into_denial(false)),
+            Err(refusal) => Verdict::Deny(refusal.into_denial(!self.holds_secret(arguments))),
         }
+    }
+
+    /// The secret guard alone, for what a client sends outside a call's arguments.
+    #[allow(dead_code)]
+    pub fn check_secrets(&self, json: &RawValue) -> Result<(), Denial> {
+        let verdict = self.rules.guards.check_secrets(json);
+        verdict.map_err(|refusal| refusal.into_denial(false))
     }
 
     /// A `file:` URI meets the path guards as a read. Other URIs pass.
@@ -279,7 +365,9 @@ impl Policy {
             .rules
             .guards
             .check_paths(&actions, &self.folders, &self.protected);
-        verdict.map_err(|refusal| refusal.into_denial(!self.holds_secret(&uri.into())))
+        verdict
+            .map(drop)
+            .map_err(|refusal| refusal.into_denial(!self.is_secret("", uri)))
     }
 
     /// Counts the call against every velocity limit, or against none if one refuses it.
@@ -296,8 +384,22 @@ impl Policy {
         verdict.map_err(|refusal| refusal.into_denial(false))
     }
 
+    /// The JSON with the secret guard's shapes hidden. `None` if there is nothing to hide.
+    #[allow(dead_code)]
+    pub fn mask_secrets(&self, json: &RawValue) -> Option<Masked> {
+        mask::mask_json(self.rules.guards.secrets.as_ref()?, json)
+    }
+
+    /// Whether one string must be kept out of a receipt. `key` is the nearest above it.
+    pub fn is_secret(&self, key: &str, text: &str) -> bool {
+        guards::is_secret(key, text, self.rules.guards.secrets.as_ref())
+    }
+
     /// Whether the arguments hold a built-in secret shape or one of the policy's own.
-    pub fn holds_secret(&self, arguments: &Value) -> bool {
-        guards::holds_secret(arguments, self.rules.guards.secrets.as_ref())
+    pub fn holds_secret(&self, arguments: &RawValue) -> bool {
+        let secrets = self.rules.guards.secrets.as_ref();
+        Arguments::parse(arguments).map_or(true, |arguments| {
+            guards::holds_secret(arguments.root(), secrets)
+        })
     }
 }

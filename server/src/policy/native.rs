@@ -9,7 +9,7 @@ use super::guards::{
     PathAllowlist, SecretPatterns, Secrets, ShellCommands, ToolAccess,
 };
 use super::location::Folders;
-use super::patterns::{HostPatterns, Name, PathPatterns};
+use super::patterns::{Effect, HostPatterns, Hosts, Name, PathPatterns, check_plain_typing};
 use super::source::{CANNOT_ENFORCE, PolicyError, Source, Unsupported, on};
 use super::{Kernel, Rules};
 use crate::types::scope::{
@@ -103,11 +103,12 @@ struct PromptEntry {
 struct Prefix(String);
 
 impl TryFrom<String> for Prefix {
-    type Error = &'static str;
+    type Error = String;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
+        check_plain_typing(&text)?;
         if text.strip_suffix('*').unwrap_or(&text).contains('*') {
-            return Err("`*` may stand only once, at the end");
+            return Err("`*` may stand only once, at the end".to_owned());
         }
         Ok(Self(text))
     }
@@ -183,7 +184,7 @@ struct SecretsBlock {
 }
 
 pub fn read(source: &Source, folders: &Folders) -> Result<Rules, PolicyError> {
-    source.refuse_null_blocks("guards")?;
+    source.refuse_slips("guards")?;
     let Document {
         kernel,
         capabilities,
@@ -201,7 +202,7 @@ pub fn read(source: &Source, folders: &Folders) -> Result<Rules, PolicyError> {
     if guards
         .egress
         .as_ref()
-        .is_some_and(|egress| egress.allow.0.is_empty())
+        .is_some_and(|egress| egress.allow.is_empty())
     {
         warnings.push(source.remark(
             "guards.egress_allowlist",
@@ -283,9 +284,7 @@ impl GrantLists {
                 operations: entry.operations.unwrap_or(vec![Operation::Get]),
             });
         }
-        let granting = scopes
-            .into_iter()
-            .filter(|(_, scope)| *scope != Grants::default());
+        let granting = scopes.into_iter().filter(|(_, scope)| !scope.is_empty());
         Ok(granting
             .map(|(ttl_seconds, scope)| CapabilityTemplate {
                 ttl_seconds,
@@ -314,11 +313,15 @@ impl GuardBlocks {
         let egress = self
             .egress_allowlist
             .filter(|block| block.enabled)
-            .map(|block| Egress {
-                allow: block.allowed_domains,
-                block: block.blocked_domains,
-                default: DefaultAction::Block,
-            });
+            .map(|block| {
+                Egress::new(
+                    block.allowed_domains,
+                    block.blocked_domains,
+                    DefaultAction::Block,
+                )
+            })
+            .transpose()
+            .map_err(at("guards.egress_allowlist"))?;
         Ok(Guards {
             tool_access: self
                 .tool_access
@@ -356,7 +359,8 @@ impl GuardBlocks {
             internal_network: match self.internal_network {
                 None => egress.is_some().then(InternalNetwork::implied),
                 Some(block) => block.enabled.then_some(InternalNetwork {
-                    extra_blocked_hosts: block.extra_blocked_hosts,
+                    extra_blocked_hosts: Hosts::new(block.extra_blocked_hosts, Effect::Refuses)
+                        .map_err(at("guards.internal_network"))?,
                     dns_rebinding_detection: block.dns_rebinding_detection,
                     yields_to_egress: false,
                 }),

@@ -8,9 +8,11 @@ use std::path::{Path, PathBuf};
 
 use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter};
+use serde_saphyr::{MessageFormatter, Options, Spanned, UserMessageFormatter};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
+const NO_VALUE: &str =
+    "no value: give one (`[]` is an empty list, `{}` an empty block), or remove the key";
 
 #[derive(Debug, thiserror::Error)]
 pub enum PolicyError {
@@ -25,6 +27,7 @@ pub enum PolicyError {
 pub struct Source {
     path: PathBuf,
     bytes: Vec<u8>,
+    text: String,
     /// By key path, as in `rules.egress.allow[2]`.
     keys: BTreeMap<String, Entry>,
 }
@@ -32,6 +35,15 @@ pub struct Source {
 struct Entry {
     line: u64,
     is_null: bool,
+    /// For an item of a list that has a space and no quotes.
+    spaced: Option<Spaced>,
+}
+
+#[derive(Clone, Copy)]
+enum Spaced {
+    AfterDash,
+    InBrackets,
+    OverLines,
 }
 
 impl Source {
@@ -40,14 +52,25 @@ impl Source {
             file: path.to_owned(),
             cause,
         })?;
+        let (text, _, is_garbled) = encoding_rs::UTF_8.decode(&bytes);
         let mut source = Self {
             path: path.to_owned(),
+            text: text.into_owned(),
             bytes,
             keys: BTreeMap::new(),
         };
-        let outline: Outline = serde_saphyr::from_reader(source.bytes())
+        if is_garbled || source.text.contains('\0') {
+            let line = (1..)
+                .zip(source.text.lines())
+                .find(|(_, line)| line.contains(['\u{fffd}', '\0']));
+            let problem = "the file is not UTF-8: save it in that encoding";
+            return Err(PolicyError::Malformed(
+                source.place(line.map(|(number, _)| number), problem),
+            ));
+        }
+        let outline: Outline = serde_saphyr::from_str_with_options(&source.text, yaml_options())
             .map_err(|error| source.malformed("", &error))?;
-        outline.index("", &mut source.keys);
+        outline.index("", &source.text, &mut source.keys);
         Ok(source)
     }
 
@@ -59,35 +82,65 @@ impl Source {
         &self.bytes
     }
 
+    /// Whether this is the start of `earlier`, up to the middle of a line.
+    pub fn is_cut_from(&self, earlier: &Self) -> bool {
+        let rest = earlier
+            .text
+            .strip_prefix(&self.text)
+            .filter(|_| self.path == earlier.path);
+        let ends_a_line = |rest: &str| {
+            rest.is_empty() || rest.starts_with(['\r', '\n']) || self.text.ends_with('\n')
+        };
+        !self.text.is_empty() && rest.is_some_and(|rest| !ends_a_line(rest))
+    }
+
     pub fn has_key(&self, key: &str) -> bool {
         self.keys.contains_key(key)
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, PolicyError> {
         let mut track = serde_path_to_error::Track::new();
-        let parsed = serde_saphyr::with_deserializer_from_reader(self.bytes(), |yaml| {
-            T::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
-        });
+        let parsed = serde_saphyr::with_deserializer_from_str_with_options(
+            &self.text,
+            yaml_options(),
+            |yaml| T::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track)),
+        );
         parsed.map_err(|error| self.malformed(&track.path().to_string(), &error))
     }
 
-    /// A block with no value could mean "off" or "on, with the defaults", so it means neither.
-    pub fn refuse_null_blocks(&self, section: &str) -> Result<(), PolicyError> {
-        let is_block = |key: &str| {
-            key.rsplit_once('.')
-                .is_some_and(|(parent, _)| parent == section)
-        };
-        match self
-            .keys
-            .iter()
-            .find(|(key, entry)| entry.is_null && is_block(key))
-        {
-            Some((key, _)) => Err(self.invalid(
-                key,
-                "the block is empty: write `enabled: true` or `enabled: false` in it",
-            )),
-            None => Ok(()),
+    /// Refuses valid YAML that is rarely what its author meant, among the rules in `section`.
+    pub fn refuse_slips(&self, section: &str) -> Result<(), PolicyError> {
+        for (key, entry) in &self.keys {
+            let is_rule = key.split('.').next() == Some(section);
+            let list = key
+                .rsplit('.')
+                .next()
+                .and_then(|item| item.split('[').next());
+            let problem = match (entry.spaced, list.unwrap_or_default()) {
+                // It could mean "off" or "on, with the defaults".
+                _ if entry.is_null && is_rule && key.matches('.').count() == 1 => {
+                    "the block is empty: write `enabled: true` or `enabled: false` in it"
+                }
+                // As in a file that was cut short. No value would lift the limit.
+                (_, name)
+                    if entry.is_null
+                        && (is_rule || matches!(name, "extends" | "max_invocations")) =>
+                {
+                    NO_VALUE
+                }
+                _ if !is_rule => continue,
+                (Some(Spaced::OverLines), _) => {
+                    "the entry runs over several lines: add the missing comma or dash, or put it in quotes"
+                }
+                (None, _) | (_, "forbidden_patterns") => continue,
+                (Some(Spaced::InBrackets), _) | (_, "allow" | "block" | "require_confirmation") => {
+                    "the entry holds a space: add the missing comma, or put it in quotes"
+                }
+                _ => continue,
+            };
+            return Err(self.invalid(key, problem));
         }
+        Ok(())
     }
 
     pub fn invalid(&self, key: &str, problem: impl fmt::Display) -> PolicyError {
@@ -105,14 +158,14 @@ impl Source {
             "invalid u32" | "invalid u64" => {
                 "expected a whole number in range, without quotes".into()
             }
+            text if text.starts_with("invalid boolean") => {
+                "expected `true` or `false`, without quotes".into()
+            }
             _ => problem,
         };
         let is_null = self.keys.get(key).is_some_and(|entry| entry.is_null);
         PolicyError::Malformed(if is_null && !problem.starts_with("unknown field") {
-            self.remark(
-                key,
-                "no value: give one (`[]` is an empty list), or remove the key",
-            )
+            self.remark(key, NO_VALUE)
         } else if self.line_of(key).is_some() {
             self.remark(key, problem)
         } else {
@@ -137,13 +190,18 @@ impl Source {
     }
 }
 
+/// As in YAML 1.2, `n`, `no` and `off` are no booleans. A tag would swallow a pattern's `!`.
+fn yaml_options() -> Options {
+    serde_saphyr::options! { strict_booleans: true, reject_unsupported_tags: true }
+}
+
 fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?
         .take(MAX_FILE_BYTES + 1)
         .read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::other("a policy file may hold at most 1 MiB"));
+        return Err(io::Error::other("the file may hold at most 1 MiB"));
     }
     Ok(bytes)
 }
@@ -152,25 +210,35 @@ fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
 enum Outline {
     Null,
     Scalar,
+    /// A string with a space in it.
+    Words(String),
     List(Vec<Spanned<Outline>>),
     Map(Vec<(Spanned<String>, Outline)>),
 }
 
 impl Outline {
-    fn index(&self, key: &str, keys: &mut BTreeMap<String, Entry>) {
-        let mut add = |key: String, line: u64, value: &Outline| {
-            value.index(&key, keys);
+    fn index(&self, key: &str, text: &str, keys: &mut BTreeMap<String, Entry>) {
+        let mut add = |key: String, line: u64, value: &Outline, spaced| {
+            value.index(&key, text, keys);
             let is_null = matches!(value, Self::Null);
-            keys.insert(key, Entry { line, is_null });
+            keys.insert(
+                key,
+                Entry {
+                    line,
+                    is_null,
+                    spaced,
+                },
+            );
         };
         match self {
-            Self::Null | Self::Scalar => {}
+            Self::Null | Self::Scalar | Self::Words(_) => {}
             Self::List(items) => {
                 for (index, item) in items.iter().enumerate() {
                     add(
                         format!("{key}[{index}]"),
                         item.referenced.line(),
                         &item.value,
+                        spacing(item, text),
                     );
                 }
             }
@@ -179,10 +247,34 @@ impl Outline {
                 for (name, value) in entries {
                     // No real key is this long, and each key below it would repeat it.
                     let short: String = name.value.chars().take(64).collect();
-                    add(format!("{key}{dot}{short}"), name.referenced.line(), value);
+                    add(
+                        format!("{key}{dot}{short}"),
+                        name.referenced.line(),
+                        value,
+                        None,
+                    );
                 }
             }
         }
+    }
+}
+
+fn spacing(item: &Spanned<Outline>, text: &str) -> Option<Spaced> {
+    let Outline::Words(words) = &item.value else {
+        return None;
+    };
+    let (before, written) =
+        text.split_at_checked(item.defined.span().byte_offset()?.try_into().ok()?)?;
+    let before = before.trim_end();
+    let is_block_scalar = before.trim_end_matches(['-', '+']).ends_with(['|', '>']);
+    if written.starts_with(['"', '\'']) || is_block_scalar {
+        None
+    } else if !written.starts_with(words.as_str()) {
+        Some(Spaced::OverLines)
+    } else if before.ends_with('-') {
+        Some(Spaced::AfterDash)
+    } else {
+        Some(Spaced::InBrackets)
     }
 }
 
@@ -205,7 +297,15 @@ macro_rules! visit_scalars {
 impl<'de> Visitor<'de> for OutlineVisitor {
     type Value = Outline;
 
-    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64);
+
+    fn visit_str<E>(self, text: &str) -> Result<Outline, E> {
+        Ok(if text.contains(' ') {
+            Outline::Words(text.to_owned())
+        } else {
+            Outline::Scalar
+        })
+    }
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("a YAML value")

@@ -32,6 +32,9 @@ pub struct Tool {
     pub handles_files: bool,
     pub runs_commands: bool,
     pub uses_network: bool,
+    /// Whether it hands its arguments to somebody, or stores them.
+    pub sends: bool,
+    pub is_git: bool,
     /// Whether relative paths start in the folder that the call names. Servers ignore arguments
     /// that they do not know, so a `cwd` given to any other tool proves nothing.
     pub works_in_a_folder: bool,
@@ -46,6 +49,10 @@ const WRITES: &[&str] = &[
     "write", "edit", "create", "put", "save", "append", "insert", "replace", "update", "touch",
     "mkdir", "chmod", "delete", "remove", "rm", "rmdir", "unlink", "move", "mv", "rename",
     "download", "send", "post",
+];
+const SENDS: &[&str] = &[
+    "add", "set", "store", "remember", "commit", "push", "publish", "submit", "upload", "share",
+    "comment", "reply", "notify", "message", "mail", "email", "tweet",
 ];
 const COPIES: &[&str] = &["copy", "cp", "zip", "tar", "archive", "compress", "upload"];
 const TAKES_TREE: &[&str] = &[
@@ -104,13 +111,16 @@ impl Tool {
             Reach::Entry
         };
         let runs_commands = has(SHELLS) || is(SHELL_VERBS);
+        let is_git = has(&["git"]) || is(GIT_VERBS);
         Self {
+            sends: has(SENDS) && !has(READS),
+            is_git,
             access,
             reach,
             copies,
             handles_files: has(FILES) || is(FILE_VERBS) || is(&["read", "write", "edit", "cat"]),
             runs_commands,
-            works_in_a_folder: runs_commands || has(&["git"]) || is(GIT_VERBS),
+            works_in_a_folder: runs_commands || is_git,
             uses_network: has(NETWORK) || is(&["request"]),
         }
     }
@@ -150,6 +160,8 @@ pub enum Role {
     /// `source` or `target`: as often a branch, a language or some code as a path.
     MaybeSource,
     MaybeDestination,
+    /// `HEAD`, or a file as git has it: `HEAD:.env`.
+    Revision,
     Url,
     Host,
     Command,
@@ -180,6 +192,9 @@ impl Role {
             "repopath" | "repositorypath" => Self::Repository,
             "source" | "src" | "from" | "root" | "location" => Self::MaybeSource,
             "destination" | "dest" | "dst" | "target" | "to" | "output" => Self::MaybeDestination,
+            "revision" | "rev" | "ref" | "commit" | "object" | "treeish" | "pathspec" => {
+                Self::Revision
+            }
             "host" | "hostname" => Self::Host,
             "command" | "cmd" | "commandline" => Self::Command,
             "arg" | "argv" | "argument" => Self::CommandArguments,
@@ -219,10 +234,47 @@ const NOT_FILES: &[&str] = &[
 
 /// A key without case or punctuation. Going through upper case also folds `ſ` to `s`, as the
 /// JSON decoder of Go does.
-pub fn squashed(key: &str) -> String {
+fn squashed(key: &str) -> String {
+    if key.is_ascii() {
+        let mut key = key.to_ascii_lowercase();
+        key.retain(|letter| letter.is_ascii_alphanumeric());
+        return key;
+    }
     let letters = key.chars().filter(|letter| letter.is_alphanumeric());
     letters
         .flat_map(char::to_uppercase)
         .flat_map(char::to_lowercase)
         .collect()
+}
+
+pub fn names_a_credential(key: &str) -> bool {
+    const ENDINGS: &[&str] = &[
+        "password",
+        "passwd",
+        "pwd",
+        "passphrase",
+        "secret",
+        "token",
+        "apikey",
+        "accesskey",
+        "secretkey",
+        "privatekey",
+        "signingkey",
+        "authorization",
+        "credential",
+        "credentials",
+        "cookie",
+        "bearer",
+        "jwt",
+    ];
+    const CURSORS: &[&str] = &[
+        "pagetoken",
+        "nexttoken",
+        "continuationtoken",
+        "progresstoken",
+    ];
+    // A long list asks once for each of its items, so only the end of a long key is read.
+    let key = squashed(&key[key.floor_char_boundary(key.len().saturating_sub(32))..]);
+    let ends = |endings: &[&str]| endings.iter().any(|ending| key.ends_with(ending));
+    matches!(key.as_str(), "auth" | "pass") || ends(ENDINGS) && !ends(CURSORS)
 }

@@ -1,6 +1,7 @@
 //! What a capability grants, and which grant a request falls under.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::Hash;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
@@ -46,6 +47,12 @@ pub struct Grants {
     pub resource_grants: Vec<ResourceGrant>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub prompt_grants: Vec<PromptGrant>,
+}
+
+impl Grants {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// One capability that a policy gives to each new session.
@@ -109,6 +116,33 @@ impl Scope {
 
     pub fn grants_prompt(&self, name: &str) -> bool {
         self.index().prompts.cover(name)
+    }
+
+    /// The grants that `held` lacks. A tool's call limit does not make its grant another one.
+    #[allow(dead_code)]
+    pub fn without(&self, held: &Self) -> Self {
+        fn missing<'a, T: Clone, K: Eq + Hash>(
+            all: &'a [T],
+            held: &'a [T],
+            key: impl Fn(&'a T) -> K,
+        ) -> Vec<T> {
+            let held: HashSet<K> = held.iter().map(&key).collect();
+            all.iter()
+                .filter(|grant| !held.contains(&key(grant)))
+                .cloned()
+                .collect()
+        }
+        Self::from(Grants {
+            grants: missing(&self.grants, &held.grants, |grant| {
+                (&grant.server_id, &grant.tool_name, &grant.operations)
+            }),
+            resource_grants: missing(&self.resource_grants, &held.resource_grants, |grant| {
+                (&grant.uri_pattern, &grant.operations)
+            }),
+            prompt_grants: missing(&self.prompt_grants, &held.prompt_grants, |grant| {
+                (&grant.prompt_name, &grant.operations)
+            }),
+        })
     }
 
     fn index(&self) -> &Index {

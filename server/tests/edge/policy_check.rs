@@ -90,6 +90,18 @@ fn the_shipped_policies_do_what_their_comments_say() {
             Some("not authorized"),
         ),
         (
+            "coding-agent",
+            "read_text_file",
+            json!({"path": "/workspace/id_rsa"}),
+            Some("forbidden-path"),
+        ),
+        (
+            "coding-agent",
+            "git_show",
+            json!({"repo_path": "/workspace", "revision": "HEAD:.git-credentials"}),
+            Some("forbidden-path"),
+        ),
+        (
             "web-research",
             "fetch",
             json!({"url": "https://en.wikipedia.org/wiki/Rust"}),

@@ -46,7 +46,7 @@ pub async fn serve(exchange: &mut Exchange, params: Option<Json>) -> Outcome {
             return Outcome::error(INVALID_PARAMS, &reason);
         }
     };
-    call.holds_secret = policy.holds_secret(&call.arguments);
+    call.holds_secret = policy.holds_secret(&json(&call.arguments));
     let link = match vet(exchange, &policy, &mut call).await {
         Ok(link) => link,
         Err(denial) => return tool_error(&refuse(&edge, call, denial).await),
@@ -118,7 +118,7 @@ async fn vet(exchange: &mut Exchange, policy: &Policy, call: &mut Call) -> Resul
     };
     let started = Instant::now();
     let verdict = policy
-        .judge(&call.tool_name, &call.arguments)
+        .judge(&call.tool_name, &json(&call.arguments))
         .without_approvals()
         .and_then(|()| policy.check_velocity(&edge.velocity, &metered, UnixMillis::now()));
     edge.metrics.evaluated(verdict.is_ok(), started.elapsed());
@@ -134,7 +134,7 @@ async fn vet(exchange: &mut Exchange, policy: &Policy, call: &mut Call) -> Resul
     if current.hash() != policy.hash() {
         call.policy_hash = current.hash().to_owned();
         current
-            .judge(&call.tool_name, &call.arguments)
+            .judge(&call.tool_name, &json(&call.arguments))
             .without_approvals()?;
     }
     Ok(link)
@@ -151,7 +151,7 @@ async fn conclude(
         Ok(Outcome::Error(error)) => {
             // Errors quote arguments, and a receipt is kept for good.
             let mut error = describe_error(error);
-            if edge.policy().holds_secret(&error.as_str().into()) {
+            if edge.policy().is_secret("", &error) {
                 error = "whose text holds a secret".to_owned();
             }
             format!("tool server error: MCP server returned an error {error}")

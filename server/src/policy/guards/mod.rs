@@ -9,17 +9,19 @@ mod shell;
 mod tool_access;
 mod velocity;
 
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::Denial;
-use super::action::{Actions, MAX_PATHS, PathUse};
-use super::location::{Folders, Location};
+use super::action::{Actions, PathUse};
+use super::arguments::Arguments;
+use super::location::{Budget, Folders, Location, TooCostly};
+use super::vocabulary::Access;
 use crate::types::guard::GuardName;
 pub use network::{Egress, InternalNetwork};
 pub use patch::PatchIntegrity;
 pub use paths::{AllowlistBlock, ForbiddenPaths, PathAllowlist};
 pub use protected::Protected;
-pub use secrets::{SecretPatterns, Secrets, holds_secret};
+pub use secrets::{SecretPatterns, Secrets, holds_secret, is_secret};
 pub use shell::ShellCommands;
 pub use tool_access::{DefaultAction, ToolAccess};
 pub use velocity::{MeteredCall, Velocity, VelocityMeter};
@@ -37,9 +39,6 @@ pub struct Guards {
     pub patch: Option<PatchIntegrity>,
     pub velocity: Option<Velocity>,
 }
-
-/// A path of a call, with the files that it may mean.
-type Located<'a> = (&'a PathUse<'a>, Location);
 
 impl Guards {
     pub fn names(&self) -> Vec<GuardName> {
@@ -76,19 +75,23 @@ impl Guards {
         concerned
     }
 
+    /// `Ok` holds the refusal of a call that only needs confirmation.
     pub fn check(
         &self,
         tool: &str,
-        arguments: &Value,
+        json: &RawValue,
         folders: &Folders,
         protected: &Protected,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Option<Refusal>, Refusal> {
+        let mut unconfirmed = None;
         if let Some(access) = &self.tool_access {
             access.check_name(tool)?;
-            access.check_size(arguments)?;
+            access.check_size(json)?;
+            unconfirmed = access.unconfirmed(tool);
         }
-        let actions = Actions::of_call(tool, arguments);
-        let paths = self.admit_paths(&actions, folders, protected)?;
+        let arguments = parse(json)?;
+        let actions = Actions::of_call(tool, arguments.root());
+        let written = self.check_paths(&actions, folders, protected)?;
         if let Some(shell) = &self.shell {
             actions
                 .commands
@@ -102,63 +105,106 @@ impl Guards {
                 self.internal_network.as_ref(),
             )?;
         }
-        if let Some(secrets) = self.secrets.as_ref().filter(|_| actions.emits) {
-            secrets.check(arguments, &actions, &paths)?;
-        }
-        self.patch
+        let is_skipped = written == Written::OnlySkippedPaths
+            && actions.addresses.is_empty()
+            && actions.commands.is_empty();
+        if let Some(secrets) = self
+            .secrets
             .as_ref()
-            .map_or(Ok(()), |patch| patch.check(&actions))
+            .filter(|_| actions.emits && !is_skipped)
+        {
+            unconfirmed = unconfirmed.or(secrets.check(arguments.root(), &actions)?);
+        }
+        if let Some(patch) = &self.patch {
+            patch.check(&actions)?;
+        }
+        Ok(unconfirmed)
     }
 
+    pub fn check_secrets(&self, json: &RawValue) -> Result<(), Refusal> {
+        let Some(secrets) = &self.secrets else {
+            return Ok(());
+        };
+        secrets
+            .check(parse(json)?.root(), &Actions::default())?
+            .map_or(Ok(()), Err)
+    }
+
+    /// Judges one path after another, so that the readings of only one are held at a time.
     pub fn check_paths(
         &self,
         actions: &Actions<'_>,
         folders: &Folders,
         protected: &Protected,
-    ) -> Result<(), Refusal> {
-        self.admit_paths(actions, folders, protected).map(drop)
-    }
-
-    fn admit_paths<'a>(
-        &self,
-        actions: &'a Actions<'a>,
-        folders: &Folders,
-        protected: &Protected,
-    ) -> Result<Vec<Located<'a>>, Refusal> {
+    ) -> Result<Written, Refusal> {
         let refuse = |rule: &str| Refusal::new(GuardName::ForbiddenPath, rule);
-        if actions.paths.len() > MAX_PATHS {
-            return Err(refuse(&format!(
-                "a call may carry at most {MAX_PATHS} paths"
-            )));
+        if let Some(limit) = actions.exceeded_limit() {
+            return Err(refuse(&format!("a call may carry at most {limit}")));
         }
         if actions.has_unreadable_path
             && (self.forbidden_paths.is_some() || self.path_allowlist.is_some())
         {
             return Err(refuse("`path` must be a string"));
         }
-        let admit = |path: &'a PathUse<'a>| {
+        let mut budget = Budget::default();
+        let mut admit = |path: &PathUse<'_>| -> Result<Location, Refusal> {
+            let location = folders.locate(&path.path, path.base, &mut budget)?;
             // C would read such a path only up to the NUL.
-            if path.path.contains('\0') {
+            if path.path.contains('\0')
+                || location.likely_readings().any(|path| path.contains('\0'))
+            {
                 return Err(refuse("the path holds a NUL character"));
-            }
-            let location = folders.locate(&path.path, path.base);
-            if !location.is_followed {
-                return Err(refuse("the path has too many links or folders to follow"));
             }
             protected.check(&location, path.reach)?;
             if let Some(forbidden) = &self.forbidden_paths {
-                forbidden.check(&location, path.reach)?;
+                forbidden.check(&location, path.reach, &mut budget)?;
             }
             if let Some(allowlist) = &self.path_allowlist {
                 allowlist.check(&location, path.access)?;
             }
-            Ok((path, location))
+            Ok(location)
         };
-        let admitted = actions
-            .paths
-            .iter()
-            .map(|path| admit(path).map_err(|refusal| refusal.about(&path.path)));
-        admitted.collect()
+        let mut written = Written::Nothing;
+        for path in &actions.paths {
+            let location = admit(path).map_err(|refusal| refusal.about(&path.path))?;
+            if !matches!(path.access, Access::Read | Access::Mention)
+                && written != Written::Elsewhere
+            {
+                let is_skipped = self
+                    .secrets
+                    .as_ref()
+                    .is_some_and(|secrets| secrets.skips(&location));
+                written = if is_skipped {
+                    Written::OnlySkippedPaths
+                } else {
+                    Written::Elsewhere
+                };
+            }
+        }
+        Ok(written)
+    }
+}
+
+fn parse(json: &RawValue) -> Result<Arguments, Refusal> {
+    Arguments::parse(json).map_err(|error| {
+        Refusal::new(
+            GuardName::Kernel,
+            format!("the arguments cannot be read: {error}"),
+        )
+    })
+}
+
+/// Where a call writes, as the secret guard's `skip_paths` see it.
+#[derive(PartialEq, Eq)]
+pub enum Written {
+    Nothing,
+    OnlySkippedPaths,
+    Elsewhere,
+}
+
+impl From<TooCostly> for Refusal {
+    fn from(excess: TooCostly) -> Self {
+        Self::new(GuardName::ForbiddenPath, excess.to_string())
     }
 }
 

@@ -5,17 +5,20 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use url::{Host, Url};
 
 use super::{DefaultAction, Refusal};
-use crate::policy::patterns::HostPatterns;
+use crate::policy::patterns::{Effect, HostPatterns, Hosts};
 use crate::types::guard::GuardName;
 
+/// A host name has at most 253, and converting a long one from Unicode takes quadratic time.
+const MAX_AUTHORITY_BYTES: usize = 1024;
+
 pub struct Egress {
-    pub allow: HostPatterns,
-    pub block: HostPatterns,
+    pub allow: Hosts,
+    pub block: Hosts,
     pub default: DefaultAction,
 }
 
 pub struct InternalNetwork {
-    pub extra_blocked_hosts: HostPatterns,
+    pub extra_blocked_hosts: Hosts,
     pub dns_rebinding_detection: bool,
     /// Whether a host that the egress rule allows by its exact name may be internal.
     pub yields_to_egress: bool,
@@ -42,7 +45,9 @@ pub fn check(
             .map_err(|refusal| refusal.about(name))?;
     }
     egress.map_or(Ok(()), |egress| {
-        egress.check(name).map_err(|refusal| refusal.about(name))
+        egress
+            .check(&host, name)
+            .map_err(|refusal| refusal.about(name))
     })
 }
 
@@ -60,7 +65,10 @@ fn host_of(address: &str) -> Option<Host> {
         Some((scheme, rest)) if is_scheme(scheme) => rest,
         _ => address.strip_prefix("//").unwrap_or(address),
     };
-    let authority = rest.split(['/', '?', '#']).next()?;
+    let authority = rest
+        .split(['/', '?', '#'])
+        .next()
+        .filter(|authority| authority.len() <= MAX_AUTHORITY_BYTES)?;
     // URL parsers disagree about these, and so about the host.
     let is_ambiguous = authority
         .contains(|letter: char| letter == '\\' || letter.is_whitespace() || letter.is_control())
@@ -83,14 +91,26 @@ fn host_of(address: &str) -> Option<Host> {
 }
 
 impl Egress {
-    fn check(&self, host: &str) -> Result<(), Refusal> {
-        if let Some(pattern) = self.block.first_match(host) {
+    pub fn new(
+        allow: HostPatterns,
+        block: HostPatterns,
+        default: DefaultAction,
+    ) -> Result<Self, regex::Error> {
+        Ok(Self {
+            allow: Hosts::new(allow, Effect::Permits)?,
+            block: Hosts::new(block, Effect::Refuses)?,
+            default,
+        })
+    }
+
+    fn check(&self, host: &Host, name: &str) -> Result<(), Refusal> {
+        if let Some(pattern) = self.block.first_match(host, name) {
             return Err(Refusal::new(
                 GuardName::EgressAllowlist,
                 format!("the host matches the blocked pattern `{pattern}`"),
             ));
         }
-        if self.default == DefaultAction::Block && self.allow.first_match(host).is_none() {
+        if self.default == DefaultAction::Block && self.allow.first_match(host, name).is_none() {
             return Err(Refusal::new(
                 GuardName::EgressAllowlist,
                 "the host is not on the egress allow list",
@@ -106,6 +126,11 @@ const INTERNAL_DOMAINS: &[&str] = &[
     "internal",
     "local",
     "lan",
+    "home",
+    "corp",
+    "intranet",
+    "consul",
+    "metadata.goog",
     "home.arpa",
     "svc",
     "kubernetes.default",
@@ -118,6 +143,9 @@ const REBINDING_DOMAINS: &[&str] = &[
     "xip.io",
     "localtest.me",
     "lvh.me",
+    "vcap.me",
+    "traefik.me",
+    "localhost.direct",
     "rbndr.us",
     "1u.ms",
 ];
@@ -126,7 +154,7 @@ impl InternalNetwork {
     /// The guard as it comes with an egress rule.
     pub fn implied() -> Self {
         Self {
-            extra_blocked_hosts: HostPatterns::default(),
+            extra_blocked_hosts: Hosts::default(),
             dns_rebinding_detection: true,
             yields_to_egress: true,
         }
@@ -142,7 +170,7 @@ impl InternalNetwork {
                 .any(|start| start.is_empty() || start.ends_with('.'))
         };
         let rule = match host {
-            _ if self.extra_blocked_hosts.first_match(name).is_some() => {
+            _ if self.extra_blocked_hosts.first_match(host, name).is_some() => {
                 "the host is listed in internal_network.extra_blocked_hosts"
             }
             Host::Ipv4(address) if is_internal_v4(*address) => {

@@ -1,21 +1,18 @@
 //! Limits on a diff, or on the search-and-replace edits of one call.
 
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
 use serde::Deserialize;
 
 use super::Refusal;
 use crate::policy::action::Actions;
+use crate::policy::built_in::CHANGES;
 use crate::policy::diff::{self, Line};
 use crate::policy::patterns::Regexes;
 use crate::types::guard::GuardName;
 
-const BUILT_IN: &[&str] = &[
-    r"(?i-u)\bdisable[ _-]?(security|auth|ssl|tls)",
-    r"(?i-u)\bskip[ _-]?(verify|validation)",
-    r"(?i-u)\brm\s+-rf\s+/",
-    r"(?i-u)\bchmod\s+777",
-    r"(?i-u)\b(eval|exec)\s*\(",
-    r"(?i-u)\b(reverse|bind)[_-]?shell",
-];
+static BUILT_IN: LazyLock<Regexes> = LazyLock::new(|| Regexes::built_in(CHANGES));
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -26,6 +23,8 @@ pub struct PatchIntegrity {
     forbidden_patterns: Option<Regexes>,
     require_balance: bool,
     max_imbalance_ratio: Ratio,
+    #[serde(skip)]
+    has_built_ins: bool,
 }
 
 #[derive(Deserialize)]
@@ -36,10 +35,10 @@ impl TryFrom<f64> for Ratio {
     type Error = &'static str;
 
     fn try_from(ratio: f64) -> Result<Self, Self::Error> {
-        let is_valid = ratio.is_finite() && ratio >= 1.0;
+        let is_valid = ratio.is_finite() && ratio > 0.0;
         is_valid
             .then_some(Self(ratio))
-            .ok_or("the ratio must be 1 or more")
+            .ok_or("the ratio must be above 0")
     }
 }
 
@@ -52,6 +51,7 @@ impl Default for PatchIntegrity {
             forbidden_patterns: None,
             require_balance: false,
             max_imbalance_ratio: Ratio(10.0),
+            has_built_ins: false,
         }
     }
 }
@@ -59,30 +59,27 @@ impl Default for PatchIntegrity {
 impl PatchIntegrity {
     /// The native format has patterns of its own where the key is left out.
     pub fn with_built_ins(mut self) -> Self {
-        self.forbidden_patterns
-            .get_or_insert_with(|| Regexes::built_in(BUILT_IN));
+        self.has_built_ins = self.forbidden_patterns.is_none();
         self
     }
 
     pub fn check(&self, actions: &Actions<'_>) -> Result<(), Refusal> {
-        let count = |texts: &[&str]| texts.iter().map(|text| text.lines().count()).sum::<usize>();
-        let (mut additions, mut deletions) = (count(&actions.new_texts), count(&actions.old_texts));
-        actions
-            .new_texts
-            .iter()
-            .flat_map(|text| text.lines())
-            .try_for_each(|line| self.check_line(line))?;
-        for diff in &actions.diffs {
-            for (line, kind) in diff.lines().zip(diff::lines(diff)) {
-                self.check_line(line)?;
-                match kind {
-                    Line::Added(text) => {
-                        additions += 1;
-                        self.check_line(text)?;
-                    }
-                    Line::Removed => deletions += 1,
-                    Line::File(_) | Line::Other => {}
-                }
+        if let Some(pattern) = self
+            .own_match(actions)
+            .or_else(|| self.built_in_match(actions))
+        {
+            let rule = format!("the change matches the forbidden pattern `{pattern}`");
+            return Err(Refusal::new(GuardName::PatchIntegrity, rule));
+        }
+        let (mut additions, mut deletions) = (
+            lines_of(&actions.new_texts).count(),
+            lines_of(&actions.old_texts).count(),
+        );
+        for line in actions.diffs.iter().flat_map(|diff| diff::lines(diff)) {
+            match line {
+                Line::Added => additions += 1,
+                Line::Removed => deletions += 1,
+                Line::File(_) | Line::Other => {}
             }
         }
         let Ratio(ratio) = self.max_imbalance_ratio;
@@ -102,17 +99,43 @@ impl PatchIntegrity {
         Err(Refusal::new(GuardName::PatchIntegrity, rule))
     }
 
-    fn check_line(&self, line: &str) -> Result<(), Refusal> {
-        match self
+    /// HushSpec has a policy's patterns see every line of a diff, also one that it removes.
+    fn own_match(&self, actions: &Actions<'_>) -> Option<&str> {
+        let patterns = self
             .forbidden_patterns
             .as_ref()
-            .and_then(|patterns| patterns.first_match(line))
-        {
-            Some(pattern) => Err(Refusal::new(
-                GuardName::PatchIntegrity,
-                format!("the change matches the forbidden pattern `{pattern}`"),
-            )),
-            None => Ok(()),
-        }
+            .filter(|patterns| !patterns.is_empty())?;
+        let mut lines = lines_of(&actions.new_texts)
+            .chain(lines_of(&actions.diffs))
+            .chain(added_lines(actions));
+        lines.find_map(|line| patterns.first_match(line))
     }
+
+    /// The built-in patterns see only what is new.
+    fn built_in_match(&self, actions: &Actions<'_>) -> Option<&'static str> {
+        if !self.has_built_ins {
+            return None;
+        }
+        let mut kept: Option<HashSet<&str>> = None;
+        lines_of(&actions.new_texts)
+            .chain(added_lines(actions))
+            .find_map(|line| {
+                let pattern = BUILT_IN.first_match(line)?;
+                // An edit repeats the lines around the one that it changes.
+                let kept = kept.get_or_insert_with(|| {
+                    lines_of(&actions.old_texts)
+                        .filter(|old| BUILT_IN.may_match(old))
+                        .collect()
+                });
+                (!kept.contains(line)).then_some(pattern)
+            })
+    }
+}
+
+fn lines_of<'a>(texts: &[&'a str]) -> impl Iterator<Item = &'a str> {
+    texts.iter().flat_map(|text| text.lines())
+}
+
+fn added_lines<'a>(actions: &Actions<'a>) -> impl Iterator<Item = &'a str> {
+    lines_of(&actions.diffs).filter_map(|line| line.strip_prefix('+'))
 }

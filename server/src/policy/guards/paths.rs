@@ -3,73 +3,81 @@
 use serde::Deserialize;
 
 use super::Refusal;
-use crate::policy::location::{Folders, Location};
-use crate::policy::patterns::{Anchor, Globs, PathPatterns};
+use crate::policy::built_in::{FORBIDDEN_NAMES, FORBIDDEN_PLACES, HARMLESS_NAMES};
+use crate::policy::location::{Budget, Folders, Location};
+use crate::policy::patterns::{Effect, Globs, PathPatterns};
 use crate::policy::vocabulary::{Access, Reach};
 use crate::types::guard::GuardName;
-
-const BUILT_IN: &[&str] = &[
-    "**/.ssh/**",
-    "**/id_rsa*",
-    "**/id_ed25519*",
-    "**/id_ecdsa*",
-    "**/.aws/**",
-    "**/.env",
-    "**/.env.*",
-    "**/.git-credentials",
-    "**/.gitconfig",
-    "**/.gnupg/**",
-    "**/.kube/**",
-    "**/.docker/**",
-    "**/.npmrc",
-    "**/.password-store/**",
-    "**/pass/**",
-    "**/.1password/**",
-    "/etc/shadow",
-    "/etc/passwd",
-    "/etc/sudoers",
-];
 
 pub struct ForbiddenPaths {
     patterns: Globs,
     exceptions: Globs,
+    /// The built-in names, and the harmless ones among them, which excuse no other pattern.
+    built_in_names: Option<(Globs, Globs)>,
 }
 
 impl ForbiddenPaths {
-    /// The built-in list stands in for empty `patterns`.
+    /// The built-in lists stand in for empty `patterns`.
     pub fn new(
         mut patterns: PathPatterns,
         additional: PathPatterns,
         exceptions: &PathPatterns,
         folders: &Folders,
-    ) -> Result<Self, globset::Error> {
+    ) -> Result<Self, regex::Error> {
+        let mut built_in_names = None;
         if patterns.0.is_empty() {
-            patterns = PathPatterns::built_in(BUILT_IN);
+            let globs = |list, effect| Globs::new(&PathPatterns::built_in(list), effect, folders);
+            built_in_names = Some((
+                globs(FORBIDDEN_NAMES, Effect::Refuses)?,
+                globs(HARMLESS_NAMES, Effect::Permits)?,
+            ));
+            patterns = PathPatterns::built_in(FORBIDDEN_PLACES);
         }
         patterns.0.extend(additional.0);
         Ok(Self {
-            patterns: Globs::new(&patterns, Anchor::Anywhere, folders)?,
-            exceptions: Globs::new(exceptions, Anchor::WorkingDirectory, folders)?,
+            patterns: Globs::new(&patterns, Effect::Refuses, folders)?,
+            exceptions: Globs::new(exceptions, Effect::Permits, folders)?,
+            built_in_names,
         })
     }
 
-    pub fn check(&self, location: &Location, reach: Reach) -> Result<(), Refusal> {
+    fn forbidding(&self, path: &str) -> Option<&str> {
+        let pattern = self.patterns.first_match(path).or_else(|| {
+            let (names, harmless) = self.built_in_names.as_ref()?;
+            names.first_match(path).filter(|_| !harmless.is_match(path))
+        });
+        pattern.filter(|_| !self.exceptions.is_match(path))
+    }
+
+    pub fn check(
+        &self,
+        location: &Location,
+        reach: Reach,
+        budget: &mut Budget,
+    ) -> Result<(), Refusal> {
         let refuse = |rule: String| Err(Refusal::new(GuardName::ForbiddenPath, rule));
-        let forbidding = |path: &str| {
-            self.patterns
-                .first_match(path)
-                .filter(|_| !self.exceptions.is_match(path))
-        };
-        if let Some(pattern) = location.readings().find_map(forbidding) {
+        if let Some(pattern) = location.readings().find_map(|path| self.forbidding(path)) {
             return refuse(format!(
                 "the path matches the forbidden pattern `{pattern}`"
             ));
         }
         let folders = self.patterns.folders();
-        if let Some(pattern) = location.guesses(folders).find_map(|path| forbidding(&path)) {
-            return refuse(format!(
-                "the relative path could match the forbidden pattern `{pattern}` (give an absolute path)"
-            ));
+        let mut guess = String::new();
+        for tail in location.tails().filter(|tail| !tail.is_empty()) {
+            for folder in folders {
+                guess.clear();
+                guess.extend([folder.trim_end_matches('/'), "/", tail]);
+                budget.spend_bytes(guess.len())?;
+                if let Some(pattern) = self
+                    .patterns
+                    .first_match(&guess)
+                    .filter(|_| !self.exceptions.is_match(&guess))
+                {
+                    return refuse(format!(
+                        "the relative path could match the forbidden pattern `{pattern}` (give an absolute path)"
+                    ));
+                }
+            }
         }
         if reach == Reach::Tree && location.may_be_one_of(folders) {
             return refuse("the folder holds forbidden paths".to_owned());
@@ -95,8 +103,8 @@ pub struct PathAllowlist {
 }
 
 impl PathAllowlist {
-    pub fn new(block: &AllowlistBlock, folders: &Folders) -> Result<Self, globset::Error> {
-        let globs = |patterns| Globs::new(patterns, Anchor::WorkingDirectory, folders);
+    pub fn new(block: &AllowlistBlock, folders: &Folders) -> Result<Self, regex::Error> {
+        let globs = |patterns| Globs::new(patterns, Effect::Permits, folders);
         Ok(Self {
             read: globs(&block.read)?,
             write: globs(&block.write)?,

@@ -9,10 +9,12 @@ use crate::policy::vocabulary::Reach;
 use crate::types::guard::GuardName;
 
 /// The files that SQLite and the edge keep beside a store.
-const COMPANIONS: &[&str] = &["", "-wal", "-shm", "-journal", ".lock"];
+const COMPANIONS: &[&str] = &["", "-wal", "-shm", "-journal", ".lock", "-lock"];
 
 pub struct Protected {
     files: Vec<String>,
+    /// Each file as it is named from each folder above it.
+    tails: Vec<String>,
     /// Every folder above one of the files.
     folders: Vec<String>,
     /// Every folder above a store or a key. A search may read the policy, but not those.
@@ -29,6 +31,13 @@ impl Protected {
         files.extend(absolute_names(policy_files));
         Self {
             folders: folders_above(&files),
+            tails: files
+                .iter()
+                .flat_map(|file| {
+                    file.match_indices('/')
+                        .map(|(index, _)| file[index + 1..].to_owned())
+                })
+                .collect(),
             files,
             secret_folders,
         }
@@ -42,13 +51,15 @@ impl Protected {
             Reach::Tree => &self.folders,
         };
         // Source trees have folders named `proc`, so that guess must name a real file.
-        let is_likely =
-            |path: String| self.is_own(&path) || is_in_proc(&path) && Path::new(&path).exists();
+        let is_likely = |tail: &str| {
+            is_one_of(&self.tails, tail)
+                || location::is_within(tail, "proc") && Path::new("/").join(tail).exists()
+        };
         let rule = if location.readings().any(is_in_proc) {
             "/proc is always forbidden"
-        } else if location.readings().any(|path| self.is_own(path)) {
+        } else if location.readings().any(|path| is_one_of(&self.files, path)) {
             "the edge's own files are always forbidden"
-        } else if location.guesses(&self.folders).any(is_likely) {
+        } else if location.tails().any(is_likely) {
             "the relative path could lead to the edge's own files (give an absolute path)"
         } else if location.may_be_one_of(holders) {
             match location.is_relative() {
@@ -60,35 +71,26 @@ impl Protected {
         };
         Err(Refusal::new(GuardName::ForbiddenPath, rule))
     }
+}
 
-    fn is_own(&self, path: &str) -> bool {
-        self.files.iter().any(|file| {
-            // Without case, for the file systems that ignore it.
-            path.split_at_checked(file.len())
-                .is_some_and(|(start, rest)| {
-                    start.eq_ignore_ascii_case(file)
-                        && (rest.starts_with('/')
-                            || COMPANIONS
-                                .iter()
-                                .any(|name| rest.eq_ignore_ascii_case(name)))
-                })
-        })
-    }
+fn is_one_of(files: &[String], path: &str) -> bool {
+    files.iter().any(|file| {
+        // Without case, for the file systems that ignore it.
+        path.split_at_checked(file.len())
+            .is_some_and(|(start, rest)| {
+                start.eq_ignore_ascii_case(file)
+                    && (rest.starts_with('/')
+                        || COMPANIONS
+                            .iter()
+                            .any(|name| rest.eq_ignore_ascii_case(name)))
+            })
+    })
 }
 
 fn absolute_names<'a>(files: impl Iterator<Item = &'a Path>) -> Vec<String> {
-    let (mut names, edge) = (Vec::new(), Folders::of_this_process());
-    for file in files {
-        // With `./` before it, a leading `~` is the name that the edge itself opens.
-        let location = edge.locate(&Path::new(".").join(file).to_string_lossy(), None);
-        names.extend(
-            location
-                .readings()
-                .filter(|path| path.starts_with('/'))
-                .map(str::to_owned),
-        );
-    }
-    names
+    let edge = Folders::of_this_process();
+    let names = files.flat_map(|file| edge.resolve(&file.to_string_lossy()));
+    names.filter(|path| path.starts_with('/')).collect()
 }
 
 fn folders_above(files: &[String]) -> Vec<String> {

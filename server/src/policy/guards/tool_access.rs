@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::Refusal;
-use crate::policy::patterns::Name;
+use crate::policy::arguments::compact_size;
+use crate::policy::patterns::{Name, composed};
 use crate::types::guard::GuardName;
 use crate::types::scope::{Operation, ToolGrant};
 
@@ -25,6 +26,7 @@ pub struct ToolAccess {
     pub max_args_size: Option<usize>,
 }
 
+#[derive(PartialEq, Eq)]
 pub struct ToolNames {
     in_order: Vec<String>,
     set: HashSet<String>,
@@ -34,7 +36,7 @@ impl From<Vec<Name>> for ToolNames {
     fn from(names: Vec<Name>) -> Self {
         let in_order: Vec<String> = names.into_iter().map(|Name(name)| name).collect();
         Self {
-            set: in_order.iter().cloned().collect(),
+            set: in_order.iter().map(|name| composed(name).into()).collect(),
             in_order,
         }
     }
@@ -42,7 +44,7 @@ impl From<Vec<Name>> for ToolNames {
 
 impl ToolNames {
     fn lists(&self, tool: &str) -> bool {
-        self.set.contains(tool) || self.set.contains("*")
+        self.set.contains(&*composed(tool)) || self.set.contains("*")
     }
 }
 
@@ -69,11 +71,14 @@ impl ToolAccess {
             .then(|| Refusal::new(GuardName::McpTool, rule))
     }
 
-    pub fn check_size(&self, arguments: &Value) -> Result<(), Refusal> {
-        let Some(limit) = self.max_args_size else {
+    pub fn check_size(&self, arguments: &RawValue) -> Result<(), Refusal> {
+        let Some(limit) = self
+            .max_args_size
+            .filter(|limit| arguments.get().len() > *limit)
+        else {
             return Ok(());
         };
-        let size = arguments.to_string().len();
+        let size = compact_size(arguments);
         if size > limit {
             let rule = format!(
                 "the arguments take {size} bytes, over tool_access.max_args_size ({limit})"

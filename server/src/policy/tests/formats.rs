@@ -36,6 +36,7 @@ fn policies_become_capabilities() {
         ("guards: {tool_access: {default_action: block}}".into(), ""),
         ("guards: {tool_access: {enabled: false}, sql_query: {enabled: false, x: 1}}".into(), ""),
         ("hushspec: 0.1.0".into(), "777: *"),
+        ("hushspec: '1.0.7'".into(), "777: *"),
         (r#"{"name": "one line", "metadata": {"a": [1]}, "hushspec": "0.1.0"}"#.into(), "777: *"),
         (hushspec("tool_access: {block: [b]}"), "777: *"),
         (hushspec("tool_access: {default: block}"), ""),
@@ -130,8 +131,8 @@ fn a_mistake_is_named_by_file_line_and_key() {
             "line 2: guards.forbidden_path: the block is empty",
         ),
         (
-            "hushspec: '0.2.0'".into(),
-            "line 1: hushspec: the only supported version",
+            "hushspec: '0.3.0'".into(),
+            "line 1: hushspec: the supported versions",
         ),
         (
             "hushspec: '0.1.0'\nextensions:\n  posture:\n    initial: a".into(),
@@ -139,7 +140,7 @@ fn a_mistake_is_named_by_file_line_and_key() {
         ),
         (
             "hushspec: '0.1.0'\nextends: builtin:default".into(),
-            "line 2: extends: only a file",
+            "line 2: extends: failed to read",
         ),
         (
             "hushspec: '0.1.0'\nextends: gone.yaml".into(),
@@ -182,14 +183,6 @@ fn a_mistake_is_named_by_file_line_and_key() {
             "line 4: rules.shell_commands.forbidden_patterns: the list may hold at most 64",
         ),
         (
-            hushspec("forbidden_paths: {patterns: ['/a/[']}"),
-            "patterns[0]: invalid glob",
-        ),
-        (
-            hushspec("forbidden_paths: {patterns: ['**.pem']}"),
-            "patterns[0]: `**` must be a whole segment",
-        ),
-        (
             hushspec("egress: {block: ['https://example.com']}"),
             "block[0]: `https://example.com` is not a host",
         ),
@@ -222,14 +215,10 @@ fn a_mistake_is_named_by_file_line_and_key() {
 
 #[test]
 fn a_block_that_does_nothing_is_pointed_out() {
-    let text = hushspec("path_allowlist: {read: [/a]}\n  shell_commands: {enabled: true}");
+    let text = hushspec("shell_commands: {enabled: true}");
     let warnings = Folder::new().load(&text).unwrap().rules.warnings.join("\n");
     assert!(
-        warnings.contains("line 3: rules.path_allowlist: the block has no effect"),
-        "{warnings}"
-    );
-    assert!(
-        warnings.contains("line 4: rules.shell_commands: no forbidden_patterns"),
+        warnings.contains("line 3: rules.shell_commands: no forbidden_patterns"),
         "{warnings}"
     );
 }
@@ -279,4 +268,56 @@ fn a_block_replaces_its_parents_and_the_rest_is_inherited() {
 fn the_hash_is_that_of_the_file() {
     let expected = "44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a";
     assert_eq!(Folder::new().load("{}").unwrap().hash(), expected);
+}
+
+#[test]
+fn a_built_in_name_is_looked_up_in_the_library() {
+    let folder = Folder::new();
+    folder.write(
+        "library/strict.yaml",
+        &hushspec("tool_access: {allow: [a]}"),
+    );
+    folder.write(
+        "library/team/base.yaml",
+        "hushspec: '0.1.0'\nextends: builtin:strict",
+    );
+    let extending = |name: &str| format!("hushspec: '0.1.0'\nextends: '{name}'");
+    for name in ["builtin:strict", "strict", "builtin:team/base"] {
+        assert_eq!(grants(&folder.load(&extending(name)).unwrap()), "777: a");
+    }
+    assert!(
+        folder
+            .load(&extending("builtin:../library/strict"))
+            .is_err()
+    );
+
+    let file = folder.write("policy.yaml", &extending("builtin:strict"));
+    let error = Policy::load(
+        &file,
+        &PolicyOptions::default(),
+        &Surroundings::inherited(Vec::new()),
+    );
+    assert!(
+        error
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("--policy-library")
+    );
+}
+
+#[test]
+fn a_file_in_another_encoding_is_read_or_named() {
+    let folder = Folder::new();
+    let text = hushspec("tool_access: {allow: [é]}");
+    let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let load = |bytes: Vec<u8>| {
+        std::fs::write(folder.path("policy.yaml"), bytes).unwrap();
+        load(&folder.path("policy.yaml"), &[])
+            .map_or_else(|error| error.to_string(), |policy| grants(&policy))
+    };
+    assert_eq!(load([&[0xff, 0xfe], &*utf16].concat()), "777: é");
+    assert!(load(utf16).contains("not UTF-8"));
+    let latin1 = load(text.chars().map(|letter| letter as u8).collect());
+    assert!(latin1.contains("line 3: the file is not UTF-8"), "{latin1}");
 }

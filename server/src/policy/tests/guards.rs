@@ -4,9 +4,6 @@ use serde_json::json;
 
 use super::*;
 
-/// In two halves, so that no scanner takes this file for a leak.
-const KEY: &str = concat!("AKIA", "ABCDEFGHIJKLMNOP");
-
 #[test]
 fn tool_access_covers_every_tool() {
     let text = hushspec(
@@ -49,7 +46,7 @@ fn a_call_needs_confirmation_only_if_no_other_guard_refuses_it() {
     let rules =
         "tool_access: {require_confirmation: [write_file], default: block}\n  forbidden_paths: {}";
     let policy = Folder::new().load(&hushspec(rules)).unwrap();
-    let write = |path| policy.judge("write_file", &json!({"path": path}));
+    let write = |path| policy.judge("write_file", &raw(json!({"path": path})));
     assert!(matches!(write("/w/a"), Verdict::NeedsConfirmation(_)));
     assert!(matches!(write("/w/.env"), Verdict::Deny(_)));
     assert!(policy.offers_tool("write_file", true));
@@ -285,7 +282,9 @@ fn secrets_may_not_be_written_or_sent() {
         ],
     );
     let policy = folder.load(&own).unwrap();
-    assert!(policy.holds_secret(&json!(["T-1234"])) && policy.holds_secret(&json!([KEY])));
+    assert!(
+        policy.holds_secret(&raw(json!(["T-1234"]))) && policy.holds_secret(&raw(json!([KEY])))
+    );
 }
 
 #[test]
@@ -311,7 +310,7 @@ fn secret_shapes_are_told_from_code() {
     ];
     for start in starts {
         assert!(
-            policy.holds_secret(&json!({"a": [{"b": format!("see {start}{tail}")}]})),
+            policy.holds_secret(&raw(json!({"a": [{"b": format!("see {start}{tail}")}]}))),
             "{start}"
         );
     }
@@ -321,7 +320,7 @@ fn secret_shapes_are_told_from_code() {
         json!({"dbPassword": "a"}),
         json!({KEY: 1}),
     ] {
-        assert!(policy.holds_secret(&secret), "{secret}");
+        assert!(policy.holds_secret(&raw(secret.clone())), "{secret}");
     }
     for code in [
         "password = read_password()",
@@ -334,7 +333,7 @@ fn secret_shapes_are_told_from_code() {
         &tail,
     ] {
         assert!(
-            !policy.holds_secret(&json!({"text": code, "max_tokens": "9"})),
+            !policy.holds_secret(&raw(json!({"text": code, "max_tokens": "9"}))),
             "{code}"
         );
     }
@@ -345,7 +344,7 @@ fn a_denial_quotes_no_secret_and_no_control_character() {
     let policy = Folder::new().load("guards: {forbidden_path: {}}").unwrap();
     let reason = |path: String| {
         policy
-            .judge("read_file", &json!({"path": path}))
+            .judge("read_file", &raw(json!({"path": path})))
             .without_approvals()
             .unwrap_err()
             .reason

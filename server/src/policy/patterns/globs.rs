@@ -1,0 +1,229 @@
+//! Path globs, as HushSpec defines them: `*` and `?` stay inside one segment, `**` crosses
+//! segments, and every other character stands for itself.
+
+use std::sync::LazyLock;
+
+use regex::bytes::{Regex, RegexSet, RegexSetBuilder};
+use serde::Deserialize;
+
+use super::{Effect, MAX_COMPILED_BYTES, PathPatterns, RUN_TOGETHER, check_plain_typing, composed};
+use crate::policy::location::{self, Folders, Location};
+
+/// Habits from other kinds of pattern, which would match nothing here.
+static MISTAKES: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| {
+    [
+        (r"\\", "write a path with `/`; a backslash escapes nothing"),
+        (r"^[!^]|\$$", "this is a glob: it takes no `!`, `^` or `$`"),
+        (r"^[a-z]+://", "write a path, not a URL"),
+        (
+            r"\[[!^]?([a-z]-[a-z]|[A-Z]-[A-Z]|[0-9]-[0-9])+\]",
+            "brackets stand for themselves: use `?` or `*`",
+        ),
+        (
+            r"^\$\{?[A-Z_]+\}?/",
+            "only `~` and `$HOME` are expanded: write the folder out",
+        ),
+        (r#"[ ,;](/|~/|\*\*|["'])|^[^{]*[,;] ?[.*]"#, RUN_TOGETHER),
+    ]
+    .map(|(mistake, advice)| {
+        (
+            Regex::new(&format!("(?-u){mistake}")).expect("a valid regex"),
+            advice,
+        )
+    })
+});
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct PathPattern(String);
+
+impl TryFrom<String> for PathPattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        check_plain_typing(&text)?;
+        let rest = text.strip_prefix("$HOME").or(text.strip_prefix("${HOME}"));
+        let rest = rest.filter(|rest| rest.starts_with('/')).unwrap_or(&text);
+        match MISTAKES
+            .iter()
+            .find(|(mistake, _)| mistake.is_match(rest.as_bytes()))
+        {
+            Some((_, advice)) => Err((*advice).to_owned()),
+            None => Ok(Self(text)),
+        }
+    }
+}
+
+impl PathPatterns {
+    pub fn built_in(patterns: &[&str]) -> Self {
+        Self(
+            patterns
+                .iter()
+                .map(|text| PathPattern((*text).to_owned()))
+                .collect(),
+        )
+    }
+}
+
+/// Path patterns, ready to match.
+pub struct Globs {
+    set: RegexSet,
+    /// For each regex of the set, the pattern as the policy wrote it.
+    written: Vec<String>,
+    /// The folders that absolute patterns lie in, with all their ancestors.
+    folders: Vec<String>,
+}
+
+impl Globs {
+    /// A relative pattern that refuses applies in every folder, as in a `.gitignore`. One that
+    /// permits applies in the working folder.
+    pub fn new(
+        patterns: &PathPatterns,
+        effect: Effect,
+        start: &Folders,
+    ) -> Result<Self, regex::Error> {
+        let (mut regexes, mut written, mut folders) = (Vec::new(), Vec::new(), Vec::new());
+        for PathPattern(pattern) in &patterns.0 {
+            for (fixed, rest) in placements(pattern, effect, start) {
+                regexes.push(regex_of(&fixed, &rest, effect));
+                written.push(pattern.clone());
+                // The folder of `folder/**` is itself covered, so only its ancestors count.
+                let slash = if rest.is_empty() || rest == "**" {
+                    ""
+                } else {
+                    "/"
+                };
+                let entry = format!("{fixed}{slash}");
+                folders.extend(location::ancestors(&entry).map(str::to_owned));
+            }
+        }
+        folders.sort();
+        folders.dedup();
+        let set = RegexSetBuilder::new(regexes)
+            // The default file system of macOS opens `.ENV` as `.env`.
+            .case_insensitive(cfg!(target_os = "macos"))
+            .size_limit(MAX_COMPILED_BYTES)
+            .build()?;
+        Ok(Self {
+            set,
+            written,
+            folders,
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.written.is_empty()
+    }
+
+    pub fn folders(&self) -> &[String] {
+        &self.folders
+    }
+
+    pub fn first_match(&self, path: &str) -> Option<&str> {
+        let matches = self
+            .is_match(path)
+            .then(|| self.set.matches(path.as_bytes()))?;
+        Some(&self.written[matches.iter().next()?])
+    }
+
+    pub fn is_match(&self, path: &str) -> bool {
+        !self.is_empty() && self.set.is_match(path.as_bytes())
+    }
+
+    /// Whether the path matches in every likely reading.
+    pub fn covers(&self, location: &Location) -> bool {
+        location.likely_readings().all(|path| self.is_match(path))
+    }
+}
+
+/// Each place where a pattern applies, as a fixed start and the glob below it: as written, and
+/// where the links in that start lead.
+fn placements(pattern: &str, effect: Effect, start: &Folders) -> Vec<(String, String)> {
+    let below = if pattern.ends_with('/') { "/**" } else { "" };
+    let pattern = location::fold(&format!("{}{below}", start.expand_home(pattern)));
+    if pattern.starts_with("**") {
+        return vec![(String::new(), composed(&pattern).into())];
+    }
+    if effect == Effect::Refuses && !pattern.starts_with('/') && !pattern.starts_with("../") {
+        return vec![(String::new(), format!("**/{}", composed(&pattern)))];
+    }
+    let is_fixed = |segment: &&str| {
+        !segment.contains(['*', '?']) && (effect == Effect::Permits || choices(segment).is_none())
+    };
+    let fixed_length = pattern
+        .split_inclusive('/')
+        .take_while(is_fixed)
+        .map(str::len)
+        .sum();
+    let (fixed, rest) = pattern.split_at(fixed_length);
+    let starts = start.resolve(fixed).into_iter();
+    let starts = starts.map(|fixed| {
+        if fixed == "." && !rest.is_empty() {
+            String::new()
+        } else {
+            fixed
+        }
+    });
+    starts.map(|fixed| (fixed, composed(rest).into())).collect()
+}
+
+/// The first `{a,b}` in a glob: what comes before it, its choices, and what follows.
+fn choices(glob: &str) -> Option<(&str, &str, &str)> {
+    let (before, rest) = glob.split_once('{')?;
+    let (inside, after) = rest.split_once('}')?;
+    inside.contains(',').then_some((before, inside, after))
+}
+
+fn regex_of(fixed: &str, rest: &str, effect: Effect) -> String {
+    // `folder/**` covers the folder itself, so that it can be listed, or not moved.
+    const FOLDER_AND_BELOW: &str = "(?:/|$)";
+    let fixed = regex::escape(fixed);
+    let (start, rest) = match rest.strip_prefix("**/") {
+        _ if rest.is_empty() => return format!("^{fixed}$"),
+        // Open ends let the search stop early, and keep its automaton small.
+        Some(rest) if fixed.is_empty() => ("(?:^|/)".to_owned(), rest),
+        _ if fixed.is_empty() || fixed == "/" => (format!("^{fixed}"), rest),
+        _ if rest == "**" => return format!("^{fixed}{FOLDER_AND_BELOW}"),
+        _ => (format!("^{fixed}/"), rest),
+    };
+    match rest.strip_suffix("/**") {
+        Some(folder) => format!("{start}{}{FOLDER_AND_BELOW}", with_choices(folder, effect)),
+        None => format!("{start}{}$", with_choices(rest, effect)),
+    }
+}
+
+/// Braces stand for themselves. Who forbids `*.{pem,key}` means both endings, so a pattern that
+/// refuses takes them as a choice too.
+fn with_choices(mut glob: &str, effect: Effect) -> String {
+    let mut regex = String::new();
+    while let Some((before, inside, after)) = choices(glob).filter(|_| effect == Effect::Refuses) {
+        let each: Vec<String> = inside.split(',').map(wildcards).collect();
+        regex += &format!(
+            r"{}(?:\{{{}\}}|{})",
+            wildcards(before),
+            wildcards(inside),
+            each.join("|")
+        );
+        glob = after;
+    }
+    regex + &wildcards(glob)
+}
+
+fn wildcards(glob: &str) -> String {
+    let mut regex = String::new();
+    let mut rest = glob;
+    while let Some(letter) = rest.chars().next() {
+        let starts_segment =
+            rest.len() == glob.len() || glob[..glob.len() - rest.len()].ends_with('/');
+        let (part, length) = match letter {
+            '*' if starts_segment && rest.starts_with("**/") => ("(?s-u:.*/)?".to_owned(), 3),
+            '*' if rest.starts_with("**") => ("(?s-u:.*)".to_owned(), 2),
+            '*' => ("(?-u:[^/]*)".to_owned(), 1),
+            '?' => ("[^/]".to_owned(), 1),
+            _ => (regex::escape(&rest[..letter.len_utf8()]), letter.len_utf8()),
+        };
+        regex += &part;
+        rest = &rest[length..];
+    }
+    regex
+}

@@ -1,0 +1,102 @@
+//! Host patterns: `*` stays inside one label, `**` crosses labels, and `*` alone is every host.
+
+use std::collections::HashSet;
+use std::net::Ipv6Addr;
+
+use regex::bytes::{RegexSet, RegexSetBuilder};
+use serde::Deserialize;
+use url::Host;
+
+use super::{Effect, HostPatterns, MAX_COMPILED_BYTES, check_plain_typing};
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct HostPattern(String);
+
+impl TryFrom<String> for HostPattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        check_plain_typing(&text)?;
+        let bracketed = text
+            .parse::<Ipv6Addr>()
+            .map(|address| format!("[{address}]"));
+        let is_name = |name: &str| {
+            let is_usual = |letter: char| letter.is_ascii_alphanumeric() || "*_-".contains(letter);
+            let mut labels = name.trim_end_matches('.').split('.');
+            labels.all(|label| !label.is_empty() && label.chars().all(is_usual))
+        };
+        match Host::parse(bracketed.as_deref().unwrap_or(&text)) {
+            Ok(Host::Domain(name)) if is_name(&name) => {
+                Ok(Self(name.trim_end_matches('.').to_owned()))
+            }
+            Ok(Host::Ipv6(address)) => Ok(Self(
+                address
+                    .to_ipv4_mapped()
+                    .map_or(Host::<String>::Ipv6(address), Host::Ipv4)
+                    .to_string(),
+            )),
+            Ok(Host::Ipv4(address)) => Ok(Self(address.to_string())),
+            _ => Err(format!(
+                "`{text}` is not a host: write `example.com` or `*.example.com`, without scheme, port or path"
+            )),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Hosts {
+    exact: HashSet<String>,
+    wildcards: RegexSet,
+    /// For each regex of the set, its pattern.
+    written: Vec<String>,
+    /// HushSpec lets no wildcard match an address, or `10.0.*.*` would also permit `10.0.evil.example`.
+    wildcards_match_addresses: bool,
+}
+
+impl Hosts {
+    pub fn new(patterns: HostPatterns, effect: Effect) -> Result<Self, regex::Error> {
+        let patterns = patterns.0.into_iter().map(|HostPattern(text)| text);
+        let (written, exact): (Vec<String>, Vec<String>) =
+            patterns.partition(|text| text.contains('*'));
+        let (labels, label) = match effect {
+            Effect::Refuses => (".*", "[^.]*"),
+            Effect::Permits => (".+", "[^.]+"),
+        };
+        let regexes = written.iter().map(|text| {
+            let text = regex::escape(if text == "*" { "**" } else { text });
+            format!(
+                "(?-u)^{}$",
+                text.replace(r"\*\*", labels).replace(r"\*", label)
+            )
+        });
+        Ok(Self {
+            exact: exact.into_iter().collect(),
+            wildcards: RegexSetBuilder::new(regexes)
+                .size_limit(MAX_COMPILED_BYTES)
+                .build()?,
+            wildcards_match_addresses: effect == Effect::Refuses
+                || written.iter().any(|text| text == "*"),
+            written,
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.exact.is_empty() && self.written.is_empty()
+    }
+
+    /// `name` is the host as text.
+    pub fn first_match(&self, host: &Host, name: &str) -> Option<&str> {
+        if let Some(exact) = self.exact.get(name) {
+            return Some(exact);
+        }
+        let may_match = self.wildcards_match_addresses || matches!(host, Host::Domain(_));
+        let matches = may_match.then(|| self.wildcards.matches(name.as_bytes()))?;
+        Some(&self.written[matches.iter().next()?])
+    }
+
+    /// Whether the list gives this very host, not just a wildcard that covers it.
+    pub fn names(&self, host: &str) -> bool {
+        self.exact.contains(host)
+    }
+}

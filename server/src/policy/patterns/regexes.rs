@@ -1,0 +1,237 @@
+//! Regular expressions, searched for anywhere in a text. As in HushSpec, `\d`, `\w`, `\s` and
+//! `\b` know only ASCII.
+
+use std::ops::Range;
+use std::sync::{LazyLock, OnceLock};
+
+use regex::bytes::{Regex, RegexBuilder, RegexSet, RegexSetBuilder};
+use regex_syntax::ast::{self, AssertionKind, Ast, ClassPerl, ClassPerlKind, ClassSetItem, Span};
+use serde::Deserialize;
+
+use super::{List, MAX_COMPILED_BYTES, MAX_REGEXES, check_typing};
+
+const MAX_REGEX_BYTES: usize = 4 << 20;
+/// How far past the first place where a match can end it is followed. Without a bound, listing
+/// the matches of some patterns takes quadratic time.
+const MATCH_REACH: usize = 2048;
+
+/// A pattern that comes with the edge. A match that `unless` finds harmless does not count.
+pub struct BuiltIn {
+    pub name: &'static str,
+    pub pattern: &'static str,
+    pub unless: Option<&'static str>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct Pattern {
+    /// What a denial calls it.
+    pub name: String,
+    source: String,
+    unless: Option<String>,
+    /// Most built-in patterns never match, and so are never compiled on their own.
+    compiled: OnceLock<(Regex, Option<Regex>)>,
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        static DOUBLED: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?-u)(?:^|[^\\])\\\\(?:[sdwSDW][+*{]|b$)").expect("a valid regex")
+        });
+        check_typing(&text)?;
+        if DOUBLED.is_match(text.as_bytes()) {
+            return Err("outside double quotes, `\\\\` is a real backslash: write one".to_owned());
+        }
+        if text.contains(" –") || text.contains(" —") {
+            return Err(
+                "the entry has a typographic dash: type `-`, or `\\x{2013}` to mean it".to_owned(),
+            );
+        }
+        let parsed = ast::parse::Parser::new().parse(&text);
+        let parsed = parsed.map_err(|error| format!("invalid regex: {}", error.kind()))?;
+        let source = ast::visit(
+            &parsed,
+            AsciiClasses {
+                text: &text,
+                rewritten: String::new(),
+                copied: 0,
+            },
+        )?;
+        let regex = RegexBuilder::new(&source)
+            .size_limit(MAX_REGEX_BYTES)
+            .build()
+            .map_err(|error| {
+                // The lines before the last draw the pattern, with a caret under it.
+                let drawing = error.to_string();
+                let cause = drawing.lines().last().unwrap_or_default();
+                format!("invalid regex: {}", cause.trim_start_matches("error: "))
+            })?;
+        Ok(Self {
+            name: text,
+            source,
+            unless: None,
+            compiled: (regex, None).into(),
+        })
+    }
+}
+
+impl From<&BuiltIn> for Pattern {
+    fn from(built_in: &BuiltIn) -> Self {
+        Self {
+            name: built_in.name.to_owned(),
+            source: format!("(?-u){}", built_in.pattern),
+            unless: built_in.unless.map(str::to_owned),
+            compiled: OnceLock::new(),
+        }
+    }
+}
+
+impl Pattern {
+    fn compiled(&self) -> &(Regex, Option<Regex>) {
+        let compile =
+            |source: &str| Regex::new(&format!("(?-u){source}")).expect("a valid built-in");
+        self.compiled
+            .get_or_init(|| (compile(&self.source), self.unless.as_deref().map(compile)))
+    }
+
+    /// The next match from `start` on. Of one with a group named `secret`, only that group.
+    pub fn find_at(&self, text: &str, mut start: usize) -> Option<Range<usize>> {
+        let ((regex, unless), text) = (self.compiled(), text.as_bytes());
+        while start <= text.len() {
+            let first_end = regex.shortest_match_at(text, start)?;
+            let near = &text[..text.len().min(first_end + MATCH_REACH)];
+            let groups = regex.captures_at(near, start)?;
+            let whole = groups.get_match();
+            if !unless
+                .as_ref()
+                .is_some_and(|unless| unless.is_match(whole.as_bytes()))
+            {
+                return Some(groups.name("secret").unwrap_or(whole).range());
+            }
+            start = whole.end().max(start + 1);
+        }
+        None
+    }
+}
+
+/// Patterns that are searched for in one pass.
+#[derive(Default, Deserialize)]
+#[serde(try_from = "List<Pattern, MAX_REGEXES>")]
+pub struct Regexes {
+    patterns: Vec<Pattern>,
+    set: RegexSet,
+}
+
+impl TryFrom<List<Pattern, MAX_REGEXES>> for Regexes {
+    type Error = regex::Error;
+
+    fn try_from(List(patterns): List<Pattern, MAX_REGEXES>) -> Result<Self, regex::Error> {
+        let sources = patterns.iter().map(|pattern| &pattern.source);
+        let set = RegexSetBuilder::new(sources)
+            .size_limit(MAX_COMPILED_BYTES)
+            .build()?;
+        Ok(Self { patterns, set })
+    }
+}
+
+impl Regexes {
+    pub fn built_in<'a>(patterns: impl IntoIterator<Item = &'a BuiltIn>) -> Self {
+        Self::try_from(List(patterns.into_iter().map(Pattern::from).collect()))
+            .expect("valid built-ins")
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.patterns.is_empty()
+    }
+
+    /// False only if no pattern matches.
+    pub fn may_match(&self, text: &str) -> bool {
+        !self.is_empty() && self.set.is_match(text.as_bytes())
+    }
+
+    /// The patterns that match, in their order.
+    pub fn matching<'a>(&'a self, text: &str) -> impl Iterator<Item = &'a Pattern> {
+        let found = self
+            .may_match(text)
+            .then(|| self.set.matches(text.as_bytes()));
+        let found = found
+            .into_iter()
+            .flatten()
+            .map(|index| &self.patterns[index]);
+        found.filter(move |pattern| pattern.unless.is_none() || pattern.find_at(text, 0).is_some())
+    }
+
+    pub fn first_match(&self, text: &str) -> Option<&str> {
+        self.matching(text)
+            .next()
+            .map(|pattern| pattern.name.as_str())
+    }
+}
+
+/// Rewrites a pattern's classes, and refuses what HushSpec and Rust would read differently.
+struct AsciiClasses<'a> {
+    text: &'a str,
+    rewritten: String,
+    copied: usize,
+}
+
+impl AsciiClasses<'_> {
+    fn replace(&mut self, span: &Span, with: &str) {
+        self.rewritten += &self.text[self.copied..span.start.offset];
+        self.rewritten += with;
+        self.copied = span.end.offset;
+    }
+
+    fn replace_class(&mut self, class: &ClassPerl) {
+        let name = match class.kind {
+            ClassPerlKind::Digit => "digit",
+            ClassPerlKind::Space => "space",
+            ClassPerlKind::Word => "word",
+        };
+        let not = if class.negated { "^" } else { "" };
+        self.replace(&class.span, &format!("[{not}[:{name}:]]"));
+    }
+}
+
+impl ast::Visitor for AsciiClasses<'_> {
+    type Output = String;
+    type Err = &'static str;
+
+    fn finish(self) -> Result<String, Self::Err> {
+        Ok(self.rewritten + &self.text[self.copied..])
+    }
+
+    fn visit_pre(&mut self, node: &Ast) -> Result<(), Self::Err> {
+        match node {
+            Ast::ClassPerl(class) => self.replace_class(class),
+            Ast::Assertion(assertion) => match assertion.kind {
+                AssertionKind::WordBoundary => self.replace(&assertion.span, r"(?-u:\b)"),
+                AssertionKind::NotWordBoundary => self.replace(&assertion.span, r"(?-u:\B)"),
+                AssertionKind::WordBoundaryStartAngle | AssertionKind::WordBoundaryEndAngle => {
+                    return Err(
+                        "`\\<` and `\\>` are ambiguous: write `<` or `>` for the sign, `\\b` for a word's edge",
+                    );
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn visit_class_set_item_pre(&mut self, item: &ClassSetItem) -> Result<(), Self::Err> {
+        if let ClassSetItem::Perl(class) = item {
+            self.replace_class(class);
+        }
+        Ok(())
+    }
+
+    fn visit_class_set_binary_op_pre(
+        &mut self,
+        _: &ast::ClassSetBinaryOp,
+    ) -> Result<(), Self::Err> {
+        Err("`&&`, `--` and `~~` are ambiguous inside brackets: write the sign once")
+    }
+}

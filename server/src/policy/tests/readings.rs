@@ -1,0 +1,115 @@
+//! Every file that some server could take a string to mean is judged.
+
+use serde_json::json;
+
+use super::*;
+
+#[test]
+fn a_uri_is_judged_as_a_plain_path_too() {
+    let fetch = |url: &str, expected| ("fetch", json!({"url": url}), expected);
+    Folder::new().expect(
+        "{}",
+        &[
+            read("file:/../state/receipts.db", OWN),
+            read("file:state/receipts.db", OWN),
+            read("file://state/receipts.db", OWN),
+            read("file:///a/../../state/receipts.db", OWN),
+            read("file://host$DIR/state/receipts.db?a#b", OWN),
+            read("'file://$DIR/state/receipts.db'", OWN),
+            read("note:/../state/receipts.db", OWN),
+            read("$DIR/state/receipts%2Edb", OWN),
+            read("$DIR\\state\\receipts.db", OWN),
+            read("~/../state/receipts.db", OWN),
+            read("file:///w/a%00", Some("NUL")),
+            fetch("https://a.example/../../state/receipts.db", OWN),
+            fetch("view-source:fi\tle://$DIR/state/receipts.db", OWN),
+            ("query", json!({"uri": "sqlite:///state/receipts.db"}), OWN),
+            (
+                "bash",
+                json!({"command": "usql sqlite://$DIR/state/receipts.db"}),
+                OWN,
+            ),
+            ("upload", json!({"source": "state/receipts.db"}), OWN),
+            fetch("https://a.example/a/../state/receipts.db", None),
+            ("get", json!({"uri": "system://proc/1"}), None),
+        ],
+    );
+}
+
+#[test]
+fn an_allowlist_must_cover_the_likely_readings_only() {
+    Folder::new().expect(
+        &hushspec("path_allowlist: {enabled: true, read: [/w/**, '/my work/**', ~/w/**]}"),
+        &[
+            read("file:///w/a", None),
+            read("file:///w/a/../b", None),
+            read("file:///my%20work/a", None),
+            read("/w/100%25", None),
+            read("~/w/a", None),
+            read("$HOME/w/a", None),
+            read("/w/routes/$id.tsx", None),
+            read("file:/../w/a", NOT_READABLE),
+            read("/w/%2e%2e/a", NOT_READABLE),
+            read("/w/..\\a", NOT_READABLE),
+            read("/my%20work/a", NOT_READABLE),
+        ],
+    );
+}
+
+#[test]
+fn a_link_is_followed_in_each_unicode_form() {
+    let folder = Folder::new();
+    folder.link("cafe\u{301}", "state");
+    folder.expect("{}", &[read("$DIR/café/receipts.db", OWN)]);
+}
+
+#[test]
+fn git_names_files_in_revisions_and_diffs() {
+    let show = |revision: &str, expected| {
+        (
+            "git_show",
+            json!({"repo_path": "/w", "revision": revision}),
+            expected,
+        )
+    };
+    let apply = |diff: &str| {
+        (
+            "git_apply",
+            json!({"repo_path": "/w", "patch": diff}),
+            FORBIDDEN,
+        )
+    };
+    Folder::new().expect(
+        &hushspec("forbidden_paths: {patterns: ['**/.env', /w/vault/**]}"),
+        &[
+            show("HEAD:.env", FORBIDDEN),
+            show(":0:./.env", FORBIDDEN),
+            show("main@{2024-01-01 10:00:00}:vault/key", FORBIDDEN),
+            show("HEAD~2:src/main.rs", None),
+            show("origin/main", None),
+            (
+                "git_diff",
+                json!({"repo_path": "/w", "target": ".env"}),
+                FORBIDDEN,
+            ),
+            (
+                "git_diff",
+                json!({"repo_path": "/w", "target": "--output=vault/key"}),
+                FORBIDDEN,
+            ),
+            (
+                "git_add",
+                json!({"repo_path": "/w", "files": [":(top).env"]}),
+                FORBIDDEN,
+            ),
+            (
+                "git_commit",
+                json!({"repo_path": "/w", "message": "fix:.env"}),
+                None,
+            ),
+            ("bash", json!({"command": "git show HEAD:.env"}), FORBIDDEN),
+            apply("+++ \"b/\\056env\"\n+a"),
+            apply("+++ new/vault/key\n+a"),
+        ],
+    );
+}
