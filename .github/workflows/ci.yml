@@ -4,6 +4,7 @@ name: CI
 on:
   push:
     branches: [main]
+    tags: [v*]
   pull_request:
 
 permissions:
@@ -36,17 +37,33 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - run: ci/package
+      - run: tar --extract --file "$(ci/package)" --directory target --strip-components 1
       - uses: ./ci/action
         with:
-          server: target/release/chio
-          suite: target/release/chio-conformance
-          profiles: core format oauth forward slow
+          server: target/bin/chio
+          suite: target/bin/chio-conformance
+          profiles: core format oauth forward enforce crash slow
           strict: true
       - uses: actions/upload-artifact@v4
         with:
           name: tarball
           path: target/dist
+
+  # The action looks for its suite here.
+  release:
+    if: github.ref_type == 'tag'
+    needs: [test, conformance]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          name: tarball
+      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --verify-tag --notes '' ./*.tar.gz*
+        env:
+          GH_TOKEN: ${{ github.token }}
 
   install:
     if: github.event_name == 'push'

@@ -24,7 +24,9 @@ inputs:
     description: The name under which the reports are uploaded. Empty for no upload.
     default: chio-conformance
   suite:
-    description: An installed `chio-conformance`. By default it is built from this action's own commit, and cached.
+    description: >-
+      The `chio-conformance` to use. By default, one of this action's version: from PATH, else from the release of the
+      action's tag, else built from its commit and cached.
     default: ""
 
 outputs:
@@ -42,18 +44,21 @@ runs:
     - id: source
       if: inputs.suite == ''
       shell: bash
-      run: '"$GITHUB_ACTION_PATH/build" key >>"$GITHUB_OUTPUT"'
+      run: '"$GITHUB_ACTION_PATH/suite" find >>"$GITHUB_OUTPUT"'
+      env:
+        ACTION_REPOSITORY: ${{ github.action_repository }}
+        ACTION_REF: ${{ github.action_ref }}
     - id: cache
-      if: inputs.suite == ''
+      if: steps.source.outputs.key != ''
       uses: actions/cache/restore@v4
       with:
         path: ${{ steps.source.outputs.root }}
         key: ${{ steps.source.outputs.key }}
-    - if: inputs.suite == '' && steps.cache.outputs.cache-hit != 'true'
+    - if: steps.source.outputs.key != '' && steps.cache.outputs.cache-hit != 'true'
       shell: bash
-      run: '"$GITHUB_ACTION_PATH/build" install'
+      run: '"$GITHUB_ACTION_PATH/suite" build'
     # Saved now, as a job that fails saves nothing at its end.
-    - if: inputs.suite == '' && steps.cache.outputs.cache-hit != 'true'
+    - if: steps.source.outputs.key != '' && steps.cache.outputs.cache-hit != 'true'
       uses: actions/cache/save@v4
       with:
         path: ${{ steps.source.outputs.root }}
@@ -62,7 +67,7 @@ runs:
       shell: bash
       run: '"$GITHUB_ACTION_PATH/judge"'
       env:
-        INPUT_SUITE: ${{ inputs.suite || format('{0}/bin/chio-conformance', steps.source.outputs.root) }}
+        INPUT_SUITE: ${{ inputs.suite || steps.source.outputs.path }}
         INPUT_SERVER: ${{ inputs.server }}
         INPUT_BASELINE: ${{ inputs.baseline }}
         INPUT_PROFILES: ${{ inputs.profiles }}

@@ -6,10 +6,12 @@ use std::process::{self, Command};
 use std::time::Duration;
 use std::{env, thread};
 
+use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
+use futures_util::stream;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -61,7 +63,28 @@ fn admin_token() -> Option<String> {
 
 async fn answer(request: Request) -> Response {
     let path = request.uri().path();
-    if !path.starts_with("/admin/") {
+    let has_query = request.uri().query().is_some();
+    if mishap("silent") {
+        return std::future::pending().await;
+    } else if mishap("crash-on-a-query") && has_query {
+        process::exit(70);
+    } else if mishap("drop-a-query") && has_query {
+        return Body::from_stream(stream::iter([Err::<&str, _>("dropped")])).into_response();
+    } else if mishap("endless") {
+        let kind = if path == "/mcp" {
+            "text/event-stream"
+        } else {
+            "application/json"
+        };
+        let chunks = stream::repeat_with(|| Ok::<_, String>("data: more".repeat(5000)));
+        return ([("content-type", kind)], Body::from_stream(chunks)).into_response();
+    } else if mishap("noisy") {
+        let noise = "noise \u{ffff}\u{202e}".repeat(400);
+        (0..20).for_each(|_| eprintln!("{noise}"));
+        let mut body = health();
+        (0..500).for_each(|key| body[format!("key {key}")] = noise[..120].into());
+        return Json(body).into_response();
+    } else if !path.starts_with("/admin/") {
         return StatusCode::NOT_FOUND.into_response();
     }
     if request
@@ -101,6 +124,11 @@ async fn answer(request: Request) -> Response {
                 format!("\u{1b}[2J<script>alert(1)</script>]]>\n```\n{token}"),
             )
                 .into_response()
+        }
+        Some(token) if mishap("leak") => {
+            let mut body = health();
+            body["debug"] = token.into();
+            Json(body).into_response()
         }
         Some(_) => Json(health()).into_response(),
     }

@@ -9,6 +9,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::files::{self, Syntax};
+use crate::record::MASKED;
 use crate::report::{Outcome, Report};
 use crate::snapshot::differences;
 use crate::text::shorten;
@@ -17,6 +18,8 @@ const APPROVALS_VERSION: u32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
+    /// A reply now holds a secret.
+    Leak,
     Breaking,
     /// No client that worked before can tell.
     Additive,
@@ -31,7 +34,7 @@ pub struct Change {
     pub id: String,
 }
 
-/// The breaking ones first.
+/// The worst first.
 pub fn between(old: &Report, new: &Report) -> Vec<Change> {
     let mut groups = Groups::default();
     for (before, after) in old.requirements.iter().zip(&new.requirements) {
@@ -104,6 +107,11 @@ impl Groups {
 
     fn add_reply(&mut self, old: Option<&Value>, new: Option<&Value>, place: &str) {
         let show = |value: Option<&Value>| value.map_or("absent".to_owned(), Value::to_string);
+        let leaks =
+            |reply: Option<&Value>| reply.is_some_and(|it| it["body"].to_string().contains(MASKED));
+        if leaks(new) && !leaks(old) {
+            return self.add(Kind::Leak, "body", "no secret", "a secret", place);
+        }
         let (Some(old), Some(new)) = (old, new) else {
             return match old {
                 Some(_) => self.add(Kind::Breaking, "reply", "reached", "not reached", place),
@@ -120,7 +128,9 @@ impl Groups {
             );
         }
         for difference in differences(&old["body"], &new["body"]) {
-            let kind = if difference.is_addition() {
+            let kind = if show(difference.new.as_ref()).contains(MASKED) {
+                Kind::Leak
+            } else if difference.is_addition() {
                 Kind::Additive
             } else {
                 Kind::Breaking

@@ -86,7 +86,6 @@ impl Selection {
         for glob in &self.scenarios {
             named.extend(matching(glob)?.iter().map(|scenario| scenario.name));
         }
-        // So that the rerun line of such a failure finds its scenario.
         let names_a_common_check = !self.scenarios.is_empty()
             && (self.requirements.iter())
                 .any(|id| CHECKED_EVERYWHERE.contains(&&**id) && self.judges(id));

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::{Context, Edge, Endpoint, Launch, Reply, Session, Store};
 
@@ -27,15 +27,17 @@ pub async fn check(cx: &Context, old_server: &Path) -> Result<()> {
         let state = write_state(launch.clone().server(old_server))
             .await
             .context("on the old server")?;
-        match launch.start().await {
-            Ok(edge) => check_state(&edge, &state).await?,
-            Err(error) => cx.claim(
-                CLAIM,
-                "the new server",
-                false,
-                "it starts on the old state",
-                &error.to_string(),
-            ),
+        let kept = async {
+            let edge = launch.start().await?;
+            check_state(&edge, &state).await?;
+            cx.confirm_edges_alive().await
+        };
+        if let Err(error) = kept.await {
+            let (expected, actual) = (
+                "it starts on the old state, and answers",
+                format!("{error:#}"),
+            );
+            cx.claim(CLAIM, "the new server", false, expected, &actual);
         }
     }
     Ok(())
@@ -135,6 +137,20 @@ async fn check_state(edge: &Edge, state: &State) -> Result<()> {
 
 fn check_kept(cx: &Context, before: &Reply, after: &Reply, pointers: &[&str]) {
     for pointer in pointers {
-        cx.check(CLAIM, after).includes(pointer, before.at(pointer));
+        let [before, after] = [before, after].map(|reply| in_one_order(reply, pointer));
+        cx.check(CLAIM, &after)
+            .includes(pointer, before.at(pointer));
     }
+}
+
+/// The order of these lists is free, at least within one second.
+fn in_one_order(reply: &Reply, pointer: &str) -> Reply {
+    let mut reply = reply.clone();
+    if let Some(Value::Array(rows)) = reply.json.pointer_mut(pointer) {
+        rows.sort_by_cached_key(|row| match row {
+            Value::String(key) => key.clone(),
+            _ => json!([row["capabilityId"], row["grantIndex"]]).to_string(),
+        });
+    }
+    reply
 }

@@ -34,11 +34,17 @@ pub fn run(options: &Options) -> Result<u8> {
         .map(Approvals::read)
         .transpose()?
         .unwrap_or_default();
-    let changes = changes::between(&old, &new);
+    show(&old, &new, &approvals)
+}
+
+/// Prints the changes, and returns 1 if one of them stops a release.
+pub fn show(old: &Report, new: &Report, approvals: &Approvals) -> Result<u8> {
+    let changes = changes::between(old, new);
 
     let mut text = String::new();
     for change in &changes {
         let label = match (change.kind, approvals.reason_for(change)) {
+            (Kind::Leak, _) => style("LEAK".to_owned()).red().bold(),
             (Kind::Additive, _) => style("additive".to_owned()).green(),
             (Kind::Breaking, Some(reason)) => {
                 style(format!("breaking, approved ({})", one_line(reason))).yellow()
@@ -71,10 +77,11 @@ pub fn run(options: &Options) -> Result<u8> {
         .copied()
         .filter(|change| approvals.reason_for(change).is_none())
         .collect();
+    let leaks = changes.iter().filter(|it| it.kind == Kind::Leak).count();
     if changes.is_empty() {
         writeln!(text, "No outcome and no body changed.")?;
     } else {
-        let additive = changes.len() - breaking.len();
+        let additive = changes.len() - breaking.len() - leaks;
         writeln!(
             text,
             "\n{additive} additive, {} breaking, {} not approved",
@@ -82,11 +89,14 @@ pub fn run(options: &Options) -> Result<u8> {
             open.len()
         )?;
     }
+    if leaks > 0 {
+        text += "The new build shows a token or a seed, which nothing can approve.\n";
+    }
     if !open.is_empty() {
         text += &how_to_approve(&open);
     }
     print(&text)?;
-    Ok(u8::from(!open.is_empty()))
+    Ok(u8::from(!open.is_empty() || leaks > 0))
 }
 
 fn read_report(path: &Path) -> Result<Report> {

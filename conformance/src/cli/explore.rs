@@ -13,7 +13,6 @@ use crate::explore::{self, Case, Explorer, Sequence};
 use crate::harness::{Settings, Testbed};
 use crate::record::Failure;
 use crate::report::{Finding, Judged, Outcome, terminal};
-use crate::text::quoted;
 use crate::{requirements, runner};
 
 #[derive(clap::Args)]
@@ -85,10 +84,7 @@ pub fn run(options: &Options) -> Result<u8> {
 
 impl Options {
     fn command(&self, strict: bool) -> String {
-        let program = std::env::args_os().next().unwrap_or_default();
-        let strict = if strict { " --strict" } else { "" };
-        let (program, server) = (quoted(&program.to_string_lossy()), self.server.repeated());
-        format!("{program} explore{server}{strict}")
+        self.server.command("explore", strict)
     }
 
     fn replay(&self, sequence: &Sequence, strict: bool) -> String {

@@ -3,6 +3,7 @@
 mod catalogue;
 mod diff;
 mod explore;
+mod gate;
 mod keep;
 mod run;
 mod server;
@@ -33,8 +34,10 @@ enum Command {
     Run(Box<run::Options>),
     /// Launch a server and play random sequences of operations against a model
     Explore(explore::Options),
-    /// Check a live edge, with reads alone
+    /// Check a live edge, by default with reads alone
     Smoke(smoke::Options),
+    /// Check that a new server conforms, breaks nothing, and keeps an old one's state
+    Gate(Box<gate::Options>),
     /// Show what changed in behaviour between two JSON reports
     Diff(diff::Options),
     /// Check that a server starts on an earlier one's state, with everything still there
@@ -64,6 +67,7 @@ fn run() -> ExitCode {
         Command::Run(options) => run::run(*options),
         Command::Explore(options) => explore::run(&options),
         Command::Smoke(options) => smoke::run(&options),
+        Command::Gate(options) => gate::run(&options),
         Command::Diff(options) => diff::run(&options),
         Command::Upgrade(options) => upgrade::run(&options),
         Command::List(options) => catalogue::list(&options).map(|()| 0),

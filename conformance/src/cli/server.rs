@@ -14,7 +14,13 @@ const PATIENCE: std::ops::RangeInclusive<f64> = 0.1..=100.0;
 pub struct ServerOptions {
     /// The executable to judge [default: the `chio` beside this program, else on PATH]
     #[arg(long, value_name = "PATH")]
-    server: Option<PathBuf>,
+    pub server: Option<PathBuf>,
+    #[command(flatten)]
+    pub launch: LaunchOptions,
+}
+
+#[derive(Clone, clap::Args)]
+pub struct LaunchOptions {
     /// Multiply every deadline, for a slow server or a busy machine
     #[arg(long, value_name = "FACTOR", default_value_t = 1.0, value_parser = patience)]
     patience: f64,
@@ -33,36 +39,34 @@ impl ServerOptions {
             None => "chio".into(),
         };
         let passed = self
+            .launch
             .pass_env
             .iter()
             .filter_map(|name| Some((name.clone(), env::var_os(name)?)));
         Ok(Settings {
             server,
             suite,
-            patience: self.patience,
+            patience: self.launch.patience,
             passed_env: passed.collect(),
             strict: false,
             compare_snapshots: true,
         })
     }
 
-    pub fn given(&self) -> Option<&Path> {
-        self.server.as_deref()
-    }
-
-    /// These flags again, for a shell.
-    pub fn repeated(&self) -> String {
-        let mut flags = String::new();
+    /// A command line with these flags again, for a shell.
+    pub fn command(&self, subcommand: &str, strict: bool) -> String {
+        let program = env::args_os().next().unwrap_or_default();
+        let mut flags = format!("{} {subcommand}", quoted(&program.to_string_lossy()));
         if let Some(server) = &self.server {
             flags += &format!(" --server {}", quoted(&server.to_string_lossy()));
         }
-        if self.patience != 1.0 {
-            flags += &format!(" --patience {}", self.patience);
+        if self.launch.patience != 1.0 {
+            flags += &format!(" --patience {}", self.launch.patience);
         }
-        for name in &self.pass_env {
+        for name in &self.launch.pass_env {
             flags += &format!(" --pass-env {}", quoted(name));
         }
-        flags
+        flags + if strict { " --strict" } else { "" }
     }
 }
 

@@ -7,8 +7,9 @@ use console::style;
 
 use super::print;
 use super::server::patience;
+use crate::report::terminal::remark;
 use crate::runner;
-use crate::smoke::{self, Address, Checked, Client, Line, Token};
+use crate::smoke::{self, Address, Checked, Client, Line, Mcp, Token};
 
 /// Longer than an edge waits for a silent control plane, so that its own 500 arrives first.
 const REPLY_DEADLINE: Duration = Duration::from_secs(20);
@@ -19,19 +20,37 @@ pub struct Options {
     /// The edge, such as http://127.0.0.1:8931, with or without /mcp
     #[arg(long)]
     url: String,
+    /// Also open a session with the token in CHIO_AUTH_TOKEN, revoke it and end it
+    #[arg(long)]
+    exercise: bool,
+    /// Where to open it [default: /mcp under --url]
+    #[arg(long, value_name = "URL", requires = "exercise")]
+    mcp_url: Option<String>,
     /// Multiply the deadline of each request, which is 20 seconds
     #[arg(long, value_name = "FACTOR", default_value_t = 1.0, value_parser = patience)]
     patience: f64,
 }
 
 pub fn run(options: &Options) -> Result<u8> {
-    let (address, token) = (Address::parse(&options.url)?, Token::from_env()?);
-    if address.exposes_the_token() {
-        crate::report::terminal::remark(
-            "warning: the admin token goes to another machine over plain HTTP",
-        );
+    let address = Address::of_edge(&options.url)?;
+    let token = Token::from_env(smoke::TOKEN_VARIABLE, "the edge's admin token")?;
+    let mcp = options.exercise.then(|| {
+        let url = (options.mcp_url.clone()).unwrap_or_else(|| format!("{}/mcp", address.base()));
+        anyhow::Ok(Mcp {
+            url: Address::parse("--mcp-url", &url)?,
+            token: Token::from_env(smoke::MCP_TOKEN_VARIABLE, "a token that opens /mcp")?,
+        })
+    });
+    let mcp = mcp.transpose()?;
+    if address.exposes_the_token() || mcp.as_ref().is_some_and(|it| it.url.exposes_the_token()) {
+        remark("warning: a token goes to another machine over plain HTTP");
     }
-    let client = Client::new(address, token, REPLY_DEADLINE.mul_f64(options.patience))?;
+    let client = Client::new(
+        address,
+        token,
+        mcp,
+        REPLY_DEADLINE.mul_f64(options.patience),
+    )?;
     let (mut failures, mut printed) = (0, Ok(()));
     runner::runtime()?.block_on(smoke::check(&client, |line| {
         failures += usize::from(matches!(line.result, Checked::Failed(_)));

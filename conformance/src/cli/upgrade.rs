@@ -1,12 +1,13 @@
 //! `chio-conformance upgrade`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use tokio_util::sync::CancellationToken;
 
 use super::print;
 use super::server::{ServerOptions, locate};
-use crate::harness::Testbed;
+use crate::harness::{Context, Testbed};
 use crate::report::terminal;
 use crate::{runner, upgrade};
 
@@ -20,16 +21,20 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<u8> {
-    let old = locate(&options.from)?;
-    let testbed = Testbed::new(options.server.settings()?)?;
-    let interrupt = runner::watch_for_signals()?;
-    let found = runner::play(
-        &testbed,
-        "upgrade",
-        &[upgrade::CLAIM],
-        &interrupt,
-        async |cx| upgrade::check(cx, &old).await,
-    )?;
+    check(
+        &options.from,
+        &options.server,
+        &runner::watch_for_signals()?,
+    )
+}
+
+/// Prints what was lost, and returns 1 if anything was.
+pub fn check(old: &Path, new: &ServerOptions, interrupt: &CancellationToken) -> Result<u8> {
+    let (old, testbed) = (locate(old)?, Testbed::new(new.settings()?)?);
+    let script = async |cx: &Context| upgrade::check(cx, &old).await;
+    let mut found = runner::play(&testbed, "upgrade", &[upgrade::CLAIM], interrupt, script)?;
+    // The contract is for `run` to judge, and the old server need not meet it.
+    found.keep_only(|id| id == upgrade::CLAIM);
 
     let problems = terminal::scenario_problems(&found);
     ensure!(

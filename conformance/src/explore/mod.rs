@@ -9,7 +9,7 @@ mod shrink;
 mod step;
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail};
@@ -58,9 +58,8 @@ impl Case {
 impl Explorer {
     /// An error means no verdict: the server cannot be started, or a signal came.
     pub fn play(&self, sequence: &Sequence) -> Result<Case> {
-        static ANY_REQUIREMENT: LazyLock<Vec<&str>> =
-            LazyLock::new(|| Vec::from_iter(requirements::all().map(|(_, it)| it.id.as_str())));
-        let cx = Context::new(&self.testbed, "explore", &ANY_REQUIREMENT);
+        let cx = Context::new(&self.testbed, "explore", &[]);
+        cx.allow_any_check();
         runner::runtime()?.block_on(async {
             let played = self.play_in(&cx, sequence);
             let played = self.interrupt.run_until_cancelled(played).await;

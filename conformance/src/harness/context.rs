@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use super::http::EVENTUALLY;
 use super::process::Process;
-use super::watch::{CHECKED_EVERYWHERE, Watch};
+use super::watch::Watch;
 use super::{Edge, Session, Settings, Testbed, janitor, lock, trouble};
 use crate::mode::Mode;
 use crate::record::{Blockage, Exchange, Failure, MASKED, ScenarioReport};
@@ -394,7 +394,7 @@ impl Context {
     }
 
     fn confirm_declared(&self, id: &str) {
-        if !self.0.declared.contains(&id) && !CHECKED_EVERYWHERE.contains(&id) {
+        if !self.0.declared.contains(&id) && self.needs_declaring(id) {
             self.suite_fault(format!("{id} is checked and not declared"));
         }
     }

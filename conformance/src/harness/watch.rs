@@ -2,6 +2,7 @@
 //! back, and that a reply comes at all.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex, OnceLock};
 
 use anyhow::ensure;
@@ -35,6 +36,7 @@ pub struct Watch {
     /// The departures from the contract so far, as a scenario that polls meets each many times.
     reported: Mutex<HashSet<String>>,
     keys: Mutex<Keys>,
+    allows_any_check: AtomicBool,
 }
 
 /// The suite does not know a seed in a database. It knows one by the public key that it makes.
@@ -57,6 +59,15 @@ struct Tap {
 }
 
 impl Context {
+    /// For a script that cannot tell beforehand which requirements its steps will touch.
+    pub fn allow_any_check(&self) {
+        self.watch().allows_any_check.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn needs_declaring(&self, id: &str) -> bool {
+        !CHECKED_EVERYWHERE.contains(&id) && !self.watch().allows_any_check.load(Ordering::Relaxed)
+    }
+
     /// The same response, bounded in size and searched for secrets.
     pub(super) fn tapped(
         &self,

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::{Judged, Outcome, Report};
 use crate::mode::Mode;
 use crate::record::{Blockage, Failure, ScenarioReport};
-use crate::requirements;
 use crate::text::{one_line, shorten};
+use crate::{requirements, scenarios};
 
 pub struct Finding<'a> {
     pub judged: &'a Judged,
@@ -88,9 +88,16 @@ impl Report {
         let place = unmet.clone().next().map_or(String::new(), |play| {
             format!(" --scenario {} --mode {}", play.name, play.mode)
         });
+        // Naming a requirement selects only the scenarios that declare it.
+        let is_declared =
+            |play: &ScenarioReport| scenarios::checking(id).any(|it| it.name == play.name);
+        let requirement = match unmet.clone().next().is_none_or(is_declared) {
+            true => format!(" --requirement {id}"),
+            false => String::new(),
+        };
         Finding {
             text: requirements::find(id).map_or("", |(_, requirement)| &requirement.text),
-            rerun: format!("{} --requirement {id}{place}", self.command),
+            rerun: format!("{}{requirement}{place}", self.command),
             left_out: (self.scenarios.iter())
                 .filter_map(|it| it.failures_left_out.get(id))
                 .sum(),

@@ -5,7 +5,6 @@ use askama::Template;
 use similar::{ChangeTag, TextDiff};
 
 use super::{Finding, Judged, Outcome, Report, tally};
-use crate::record::{Failure, ScenarioReport};
 use crate::requirements::{self, Section};
 use crate::snapshot;
 use crate::text::{printable, shorten};
@@ -73,12 +72,12 @@ impl Page<'_> {
             .sum()
     }
 
-    /// The snapshot against the body, as lines with their classes. Empty if no snapshot differed.
-    fn diff(&self, scenario: &ScenarioReport, failure: &Failure) -> Vec<(&'static str, String)> {
-        let both = failure
-            .snapshot
-            .as_ref()
-            .and_then(|name| snapshot::stored(&scenario.name, name).zip(scenario.bodies.get(name)));
+    /// The first snapshot that differed, against the body, as lines with their classes.
+    fn diff(&self, finding: &Finding<'_>) -> Vec<(&'static str, String)> {
+        let both = finding.failures.iter().find_map(|(play, failure)| {
+            let name = failure.snapshot.as_ref()?;
+            snapshot::stored(&play.name, name).zip(play.bodies.get(name))
+        });
         let Some((expected, actual)) = both else {
             return Vec::new();
         };

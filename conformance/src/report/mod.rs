@@ -1,9 +1,9 @@
 //! What a run found. These types are the JSON report; the other modules render them.
 
 mod finding;
-pub mod html;
-pub mod junit;
-pub mod markdown;
+mod html;
+mod junit;
+mod markdown;
 pub mod terminal;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -84,6 +84,27 @@ pub enum Outcome {
     Passed,
     NotRun,
     Inner,
+}
+
+#[derive(Clone, Copy)]
+pub enum Format {
+    Json,
+    Junit,
+    Html,
+    Markdown,
+    Text,
+}
+
+impl Format {
+    pub fn render(self, report: &Report) -> anyhow::Result<String> {
+        match self {
+            Self::Json => Ok(serde_json::to_string_pretty(report)? + "\n"),
+            Self::Junit => junit::render(report),
+            Self::Html => html::render(report),
+            Self::Markdown => markdown::render(report),
+            Self::Text => Ok(console::strip_ansi_codes(&terminal::render(report)).into_owned()),
+        }
+    }
 }
 
 /// How a run was asked for.

@@ -20,13 +20,16 @@ pub fn remark(line: &str) {
     let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
-/// A bar on a terminal, and a plain line for each scenario anywhere else.
-pub struct Progress(ProgressBar);
+/// A bar on a terminal, and a line in a log for each play anywhere else.
+pub struct Progress(ProgressBar, fn(&str));
 
 impl Progress {
-    pub fn new(scenarios: usize) -> Self {
+    pub fn new(scenarios: usize, log: fn(&str)) -> Self {
         let look = ProgressStyle::with_template("{bar:30.cyan/dim} {pos}/{len} {wide_msg}");
-        Self(ProgressBar::new(scenarios as u64).with_style(look.expect("the template is valid")))
+        Self(
+            ProgressBar::new(scenarios as u64).with_style(look.expect("the template is valid")),
+            log,
+        )
     }
 
     pub fn finished(&self, scenario: &ScenarioReport, selection: &Selection) {
@@ -46,7 +49,7 @@ impl Progress {
                 (false, true) => "blocked",
                 (false, false) => "ok",
             };
-            remark(&format!(
+            self.1(&format!(
                 "{word:<8}{} ({} ms)",
                 scenario.place(),
                 scenario.millis

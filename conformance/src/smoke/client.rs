@@ -1,17 +1,27 @@
-//! Reads from an edge that is in use. It can send nothing but GET, and to no other address.
+//! Requests to an edge that is in use. They follow no redirect, and keep the tokens out of all output.
 
+use std::cell::Cell;
 use std::env::{self, VarError};
+use std::io;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue, ORIGIN};
+use futures_util::{StreamExt, TryStreamExt};
+use reqwest::Method;
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::redirect::Policy;
 use serde_json::Value;
+use sse_stream::SseByteStream;
 use url::{Host, Url};
 
+use crate::harness::Endpoint;
+use crate::record::MASKED;
 use crate::text::{one_line, shorten};
 
 pub const TOKEN_VARIABLE: &str = "CHIO_ADMIN_TOKEN";
+pub const MCP_TOKEN_VARIABLE: &str = "CHIO_AUTH_TOKEN";
+/// A shorter token could be a word that any reply holds.
+const SHORTEST_TELLING_TOKEN: usize = 12;
 /// Above the session list of an edge with tens of thousands of tombstones.
 const LARGEST_BODY: usize = 128 << 20;
 
@@ -20,11 +30,19 @@ pub struct Address(Url);
 
 pub struct Token(String);
 
+/// Where sessions are opened, and with what.
+pub struct Mcp {
+    pub url: Address,
+    pub token: Token,
+}
+
 pub struct Client {
     http: reqwest::Client,
     address: Address,
     token: Token,
+    mcp: Option<Box<Client>>,
     deadline: Duration,
+    has_seen_a_token: Cell<bool>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -33,14 +51,34 @@ pub enum Bearer {
     Admin,
     /// Shares nothing with the admin token, as a refused token may be logged.
     Wrong,
+    /// The request goes to the MCP URL, with the MCP token.
+    Mcp,
     None,
 }
 
 #[derive(Clone, Default)]
-pub struct Read {
+pub struct Call {
+    pub method: Method,
     pub path: String,
     pub bearer: Bearer,
-    pub origin: Option<&'static str>,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Option<Value>,
+}
+
+impl Call {
+    pub fn about_session(endpoint: Endpoint, id: &str) -> Self {
+        Self {
+            method: endpoint.method(),
+            path: endpoint.path(&encoded(id)),
+            ..Self::default()
+        }
+    }
+}
+
+/// An id is the edge's own text, and must stay one segment of a path or one value of a query.
+pub fn encoded(id: &str) -> String {
+    let encoded: String = url::form_urlencoded::byte_serialize(id.as_bytes()).collect();
+    encoded.replace('+', "%20")
 }
 
 pub struct Answer {
@@ -52,22 +90,30 @@ pub struct Answer {
 }
 
 impl Address {
-    /// No error repeats the text, which may hold a password.
-    pub fn parse(text: &str) -> Result<Self> {
-        let web = Url::parse(text).ok();
-        let web = web.filter(|url| matches!(url.scheme(), "http" | "https"));
-        let mut url = web.context("--url must be a URL that starts with http:// or https://")?;
-        ensure!(
-            url.username().is_empty() && url.password().is_none(),
-            "--url must hold no user name or password; the token comes from {TOKEN_VARIABLE}"
-        );
-        ensure!(
-            url.query().is_none() && url.fragment().is_none(),
-            "--url must hold no query and no fragment"
-        );
+    /// The edge's own URL, given with or without `/mcp`.
+    pub fn of_edge(text: &str) -> Result<Self> {
+        let Self(mut url) = Self::parse("--url", text)?;
         let path = url.path().trim_end_matches('/');
         let prefix = path.strip_suffix("/mcp").unwrap_or(path).to_owned();
         url.set_path(&prefix);
+        Ok(Self(url))
+    }
+
+    /// No error repeats the text, which may hold a password.
+    pub fn parse(flag: &str, text: &str) -> Result<Self> {
+        let web = Url::parse(text).ok();
+        let web = web.filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = web.with_context(|| {
+            format!("{flag} must be a URL that starts with http:// or https://")
+        })?;
+        ensure!(
+            url.username().is_empty() && url.password().is_none(),
+            "{flag} must hold no user name or password; tokens come from the environment"
+        );
+        ensure!(
+            url.query().is_none() && url.fragment().is_none(),
+            "{flag} must hold no query and no fragment"
+        );
         Ok(Self(url))
     }
 
@@ -94,24 +140,29 @@ impl Address {
 }
 
 impl Token {
-    pub fn from_env() -> Result<Self> {
-        let value = env::var(TOKEN_VARIABLE).map_err(|error| match error {
-            VarError::NotPresent => anyhow!("set {TOKEN_VARIABLE} to the edge's admin token"),
-            VarError::NotUnicode(_) => anyhow!("{TOKEN_VARIABLE} is not text"),
+    pub fn from_env(variable: &str, purpose: &str) -> Result<Self> {
+        let value = env::var(variable).map_err(|error| match error {
+            VarError::NotPresent => anyhow!("set {variable} to {purpose}"),
+            VarError::NotUnicode(_) => anyhow!("{variable} is not text"),
         })?;
         // No edge takes a padded token, so this only drops what a file added to it.
         let token = value.trim_start_matches('\u{feff}').trim();
-        ensure!(!token.is_empty(), "{TOKEN_VARIABLE} is empty");
+        ensure!(!token.is_empty(), "{variable} is empty");
         ensure!(
             token.bytes().all(|byte| matches!(byte, b' '..=b'~')),
-            "{TOKEN_VARIABLE} holds a control character, or one that is not ASCII"
+            "{variable} holds a control character, or one that is not ASCII"
         );
         Ok(Self(token.to_owned()))
     }
 }
 
 impl Client {
-    pub fn new(address: Address, token: Token, deadline: Duration) -> Result<Self> {
+    pub fn new(
+        address: Address,
+        token: Token,
+        mcp: Option<Mcp>,
+        deadline: Duration,
+    ) -> Result<Self> {
         crate::harness::install_tls_provider();
         let mut builder = reqwest::Client::builder()
             .redirect(Policy::none())
@@ -127,7 +178,11 @@ impl Client {
             http: builder.build().context("cannot set up an HTTP client")?,
             address,
             token,
+            mcp: mcp
+                .map(|it| Self::new(it.url, it.token, None, deadline).map(Box::new))
+                .transpose()?,
             deadline,
+            has_seen_a_token: Cell::new(false),
         })
     }
 
@@ -135,31 +190,56 @@ impl Client {
         &self.address
     }
 
-    /// Text from the edge, fit to print: one short line without the token.
+    pub fn may_open_a_session(&self) -> bool {
+        self.mcp.is_some()
+    }
+
+    /// Whether any reply so far held one of the tokens.
+    pub fn has_seen_a_token(&self) -> bool {
+        self.has_seen_a_token.get()
+    }
+
+    /// Each token, as it stands and as JSON would escape it.
+    fn spellings(&self) -> impl Iterator<Item = String> {
+        let tokens = std::iter::once(&self.token).chain(self.mcp.as_ref().map(|it| &it.token));
+        tokens.flat_map(|Token(token)| {
+            let in_json = Value::from(token.as_str()).to_string();
+            [in_json[1..in_json.len() - 1].to_owned(), token.clone()]
+        })
+    }
+
+    /// Text from the edge, fit to print: one short line without a token.
     pub fn shown(&self, text: &str) -> String {
-        let in_json = Value::from(self.token.0.as_str()).to_string();
-        let spellings = [&in_json[1..in_json.len() - 1], &self.token.0];
-        let masked = (spellings.iter()).fold(text.to_owned(), |text, spelling| {
-            text.replace(spelling, "[masked]")
-        });
+        let masked = (self.spellings()).fold(text.to_owned(), |text, it| text.replace(&it, MASKED));
         one_line(&shorten(masked.trim(), 400))
     }
 
     /// An error means that no whole answer came.
-    pub async fn get(&self, read: &Read) -> Result<Answer> {
-        match tokio::time::timeout(self.deadline, self.exchange(read)).await {
-            Ok(Ok(answer)) => Ok(answer),
+    pub async fn send(&self, call: &Call) -> Result<Answer> {
+        let side = match call.bearer {
+            Bearer::Mcp => self.mcp.as_deref().context("no MCP token")?,
+            _ => self,
+        };
+        let answer = match tokio::time::timeout(self.deadline, side.exchange(call)).await {
+            Ok(Ok(answer)) => answer,
             Ok(Err(error)) => bail!("{}", self.shown(&error.root_cause().to_string())),
             Err(_) => bail!("the deadline of {:.0?} passed", self.deadline),
+        };
+        let headers = format!("{:?}", answer.headers);
+        let mut telling = self
+            .spellings()
+            .filter(|it| it.len() >= SHORTEST_TELLING_TOKEN);
+        if telling.any(|it| answer.text.contains(&it) || headers.contains(&it)) {
+            self.has_seen_a_token.set(true);
         }
+        Ok(answer)
     }
 
-    async fn exchange(&self, read: &Read) -> Result<Answer> {
-        let mut request = self
-            .http
-            .get(format!("{}{}", self.address.base(), read.path));
-        let token = match read.bearer {
-            Bearer::Admin => Some(self.token.0.as_str()),
+    async fn exchange(&self, call: &Call) -> Result<Answer> {
+        let url = format!("{}{}", self.address.base(), call.path);
+        let mut request = self.http.request(call.method.clone(), url);
+        let token = match call.bearer {
+            Bearer::Admin | Bearer::Mcp => Some(self.token.0.as_str()),
             Bearer::Wrong => Some("chio-conformance-smoke-wrong-token"),
             Bearer::None => None,
         };
@@ -168,24 +248,47 @@ impl Client {
             value.set_sensitive(true);
             request = request.header(AUTHORIZATION, value);
         }
-        if let Some(origin) = read.origin {
-            request = request.header(ORIGIN, origin);
+        for (name, value) in &call.headers {
+            request = request.header(*name, value);
         }
-        let mut response = request.send().await?;
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await? {
-            body.extend_from_slice(&chunk);
-            ensure!(
-                body.len() <= LARGEST_BODY,
-                "the body is over {LARGEST_BODY} bytes"
-            );
+        if let Some(body) = &call.body {
+            request = request.json(body);
         }
-        Ok(Answer {
+        let response = request.send().await?;
+        let mut answer = Answer {
             status: response.status().as_u16(),
             headers: response.headers().clone(),
-            json: serde_json::from_slice(&body).unwrap_or_default(),
-            text: String::from_utf8_lossy(&body).into_owned(),
-        })
+            text: String::new(),
+            json: Value::Null,
+        };
+        let mut size = 0;
+        let chunks = response.bytes_stream().map(|chunk| {
+            let chunk = chunk.map_err(io::Error::other)?;
+            size += chunk.len();
+            let too_large = || io::Error::other(format!("the body is over {LARGEST_BODY} bytes"));
+            (size <= LARGEST_BODY)
+                .then_some(chunk)
+                .ok_or_else(too_large)
+        });
+        if answer
+            .header("content-type")
+            .starts_with("text/event-stream")
+        {
+            let mut events = Box::pin(SseByteStream::new(chunks));
+            while answer.json.get("id").is_none() || answer.json.get("method").is_some() {
+                let event = events
+                    .next()
+                    .await
+                    .context("the event stream ended without a response")?;
+                answer.text = event?.data.unwrap_or_default();
+                answer.json = serde_json::from_str(&answer.text).unwrap_or_default();
+            }
+        } else {
+            let body = chunks.map_ok(Vec::from).try_concat().await?;
+            answer.json = serde_json::from_slice(&body).unwrap_or_default();
+            answer.text = String::from_utf8_lossy(&body).into_owned();
+        }
+        Ok(answer)
     }
 }
 
@@ -210,7 +313,7 @@ mod tests {
             ("https://edge.test/notes/mcp", "https://edge.test/notes"),
             ("https://edge.test/my-mcp/", "https://edge.test/my-mcp"),
         ] {
-            assert_eq!(Address::parse(given).unwrap().base(), base);
+            assert_eq!(Address::of_edge(given).unwrap().base(), base);
         }
     }
 
@@ -224,7 +327,7 @@ mod tests {
             ("http://localhost.edge.test", true),
             ("http://192.0.2.1", true),
         ] {
-            let address = Address::parse(url).unwrap();
+            let address = Address::of_edge(url).unwrap();
             assert_eq!(address.exposes_the_token(), exposes, "{url}");
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
-use super::client::{Answer, Client, TOKEN_VARIABLE};
+use super::client::{Answer, Client, MCP_TOKEN_VARIABLE, TOKEN_VARIABLE};
 use crate::formats::prometheus;
 use crate::harness::Endpoint;
 
@@ -131,7 +131,34 @@ impl Judge<'_> {
         Ok(())
     }
 
-    fn status(&self, rule: &str, status: u16) -> Result<()> {
+    /// The answer to `initialize`.
+    pub fn opened(&self) -> Result<()> {
+        let cause = match self.answer.status {
+            200 if self.answer.json["result"].is_object() => return Ok(()),
+            200 => bail!(
+                "`initialize` got no result: {}",
+                self.client.shown(&self.answer.text)
+            ),
+            401 | 403 => &format!("the edge does not take the token in {MCP_TOKEN_VARIABLE}"),
+            404 | 405 => "no MCP endpoint is at this URL; --mcp-url can name it",
+            _ => "`initialize` failed",
+        };
+        bail!("{cause}; {}", self.got())
+    }
+
+    pub fn all_revoked(&self, rule: &str, revoked: bool) -> Result<()> {
+        self.field(
+            rule,
+            "/capabilities",
+            &format!("`revoked: {revoked}` in each row"),
+            |rows| {
+                (rows.as_array())
+                    .is_some_and(|rows| rows.iter().all(|row| row["revoked"] == revoked))
+            },
+        )
+    }
+
+    pub fn status(&self, rule: &str, status: u16) -> Result<()> {
         ensure!(
             self.answer.status == status,
             "expected {status} ({rule}); {}",
@@ -147,7 +174,7 @@ impl Judge<'_> {
         self.field(rule, count, &length.to_string(), |it| *it == length)
     }
 
-    fn field(
+    pub fn field(
         &self,
         rule: &str,
         pointer: &str,

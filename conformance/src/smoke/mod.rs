@@ -1,15 +1,16 @@
 //! The check of a live edge after an upgrade: the nine reads, and the refusals of each.
 
 mod client;
+mod exercise;
 mod judge;
 
 use anyhow::{Context as _, Result, anyhow};
 use serde_json::Value;
 
-pub use client::{Address, Client, Token};
+pub use client::{Address, Client, MCP_TOKEN_VARIABLE, Mcp, TOKEN_VARIABLE, Token};
 
 use crate::harness::{Endpoint, UNKNOWN_SESSION};
-use client::{Answer, Bearer, Read};
+use client::{Answer, Bearer, Call};
 use judge::{Judge, listed_sessions};
 
 /// How often a claim is tried that the edge's own traffic can upset.
@@ -79,7 +80,7 @@ struct Smoke<'a, F> {
 
 /// Reports each line as it is known. An error means that the edge never answered.
 pub async fn check(client: &Client, report: impl FnMut(Line)) -> Result<()> {
-    let health = client.get(&read(Endpoint::Health)).await;
+    let health = client.send(&read(Endpoint::Health)).await;
     let base = client.shown(client.address().base());
     let health = health.with_context(|| format!("no answer from {base}"))?;
     let mut smoke = Smoke { client, report };
@@ -91,20 +92,20 @@ pub async fn check(client: &Client, report: impl FnMut(Line)) -> Result<()> {
     Ok(())
 }
 
-fn read(pair: Endpoint) -> Read {
-    let query = if Endpoint::LISTS.contains(&pair) {
+fn read(endpoint: Endpoint) -> Call {
+    let query = if Endpoint::LISTS.contains(&endpoint) {
         "?limit=1"
     } else {
         ""
     };
-    Read {
-        path: pair.path(UNKNOWN_SESSION) + query,
-        ..Read::default()
+    Call {
+        path: endpoint.path(UNKNOWN_SESSION) + query,
+        ..Call::default()
     }
 }
 
-fn subject(pair: Endpoint) -> String {
-    format!("GET {}", pair.path("{id}"))
+fn subject(endpoint: Endpoint) -> String {
+    format!("GET {}", endpoint.path("{id}"))
 }
 
 impl From<Result<()>> for Checked {
@@ -132,7 +133,7 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
             return Ok(());
         }
         let sessions = self.sessions().await?;
-        let metrics = self.get(&read(Endpoint::Metrics)).await?;
+        let metrics = self.send(&read(Endpoint::Metrics)).await?;
         self.note(&subject(Endpoint::Metrics), self.judge(&metrics).metrics());
         if is_healthy {
             self.control_token(&health.json);
@@ -143,7 +144,21 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
             let skipped = Checked::Skipped("health failed");
             self.note("the authority, the four lists and trust", skipped);
         }
-        self.refusals().await
+        self.refusals().await?;
+        match (self.client.may_open_a_session(), is_healthy) {
+            (true, true) => self.exercise(&health.json).await,
+            (true, false) => self.note("a session of its own", Checked::Skipped("health failed")),
+            (false, _) => {}
+        }
+        let leak = self
+            .client
+            .has_seen_a_token()
+            .then(|| "one did (ENFORCE-7)".to_owned());
+        self.note(
+            "no reply holds a token",
+            leak.map_or(Checked::Passed, Checked::Failed),
+        );
+        Ok(())
     }
 
     /// The other half: harmless if the variable is set for another program, and so no failure.
@@ -156,11 +171,11 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
     }
 
     async fn sessions(&mut self) -> Result<Answer> {
-        let mut list = self.get(&read(Endpoint::Sessions)).await?;
+        let mut list = self.send(&read(Endpoint::Sessions)).await?;
         for _ in 1..ATTEMPTS {
             // A session may have ended while the two lists were drawn up.
             if list.status == 200 && self.judge(&list).sessions().is_err() {
-                list = self.get(&read(Endpoint::Sessions)).await?;
+                list = self.send(&read(Endpoint::Sessions)).await?;
             }
         }
         self.note(&subject(Endpoint::Sessions), self.judge(&list).sessions());
@@ -171,8 +186,8 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
         let mut judged = Ok(());
         // A rotation may come between the two reads.
         for _ in 0..ATTEMPTS {
-            let authority = self.get(&read(Endpoint::Authority)).await?;
-            let health = self.get(&read(Endpoint::Health)).await?;
+            let authority = self.send(&read(Endpoint::Authority)).await?;
+            let health = self.send(&read(Endpoint::Health)).await?;
             judged = self.judge(&authority).authority();
             if judged.is_err() || health.json["authority"] == authority.json {
                 break;
@@ -184,37 +199,29 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
     }
 
     async fn lists(&mut self, health: &Value) -> Result<()> {
-        for (pair, store) in LISTS {
-            let page = self.get(&read(pair)).await?;
+        for (endpoint, store) in LISTS {
+            let page = self.send(&read(endpoint)).await?;
             let checked = if page.status == 409 && lacks_store(health, store) {
                 Checked::Skipped("the edge has no such store")
             } else {
-                self.judge(&page).one_row(pair).into()
+                self.judge(&page).one_row(endpoint).into()
             };
-            self.note(&subject(pair), checked);
+            self.note(&subject(endpoint), checked);
         }
         Ok(())
     }
 
     async fn trust(&mut self, health: &Value, sessions: &Answer) -> Result<()> {
-        let unknown = self.get(&read(Endpoint::Trust)).await?;
+        let unknown = self.send(&read(Endpoint::Trust)).await?;
         let refusal = (self.judge(&unknown)).refusal("SESSION-7", 404, "unknown MCP session");
         self.note("an unknown session is a 404", refusal);
 
         let mut checked = Checked::Skipped("the edge has no session");
         let ids = listed_sessions(sessions).into_iter().flatten();
         for id in ids.take(ATTEMPTS) {
-            // The id is the edge's own text, and must stay one segment of the path.
-            let id: String = url::form_urlencoded::byte_serialize(id.as_bytes()).collect();
-            let path = Endpoint::Trust.path(&id);
-            let trust = self
-                .get(&Read {
-                    path,
-                    ..Read::default()
-                })
-                .await?;
+            let trust = self.send(&Call::about_session(Endpoint::Trust, id)).await?;
             checked = match trust.status {
-                404 if !self.still_lists(&id).await? => continue,
+                404 if !self.still_lists(id).await? => continue,
                 409 if lacks_store(health, "revocationsConfigured") => {
                     Checked::Skipped("the edge has no revocation store")
                 }
@@ -228,28 +235,31 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
 
     /// A tombstone may be purged at any moment.
     async fn still_lists(&self, id: &str) -> Result<bool> {
-        let list = self.get(&read(Endpoint::Sessions)).await?;
+        let list = self.send(&read(Endpoint::Sessions)).await?;
         Ok(listed_sessions(&list).contains(&Some(id)))
     }
 
     async fn refusals(&mut self) -> Result<()> {
         for refusal in REFUSALS {
             let mut passed = true;
-            for pair in Endpoint::ALL
+            for endpoint in Endpoint::ALL
                 .into_iter()
-                .filter(|pair| pair.method() == "GET")
+                .filter(|endpoint| endpoint.method() == "GET")
             {
-                let request = Read {
+                let request = Call {
                     bearer: refusal.bearer,
-                    origin: refusal.origin,
-                    ..read(pair)
+                    headers: Vec::from_iter(refusal.origin.map(|it| ("origin", it.to_owned()))),
+                    ..read(endpoint)
                 };
-                let answer = self.get(&request).await?;
+                let answer = self.send(&request).await?;
                 let judge = self.judge(&answer);
                 let judged = judge.refusal(refusal.rule, refusal.status, refusal.text);
                 if judged.is_err() {
                     passed = false;
-                    self.note(&format!("{} with {}", subject(pair), refusal.case), judged);
+                    self.note(
+                        &format!("{} with {}", subject(endpoint), refusal.case),
+                        judged,
+                    );
                 }
             }
             if passed {
@@ -260,9 +270,13 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
         Ok(())
     }
 
-    async fn get(&self, read: &Read) -> Result<Answer> {
-        let answer = self.client.get(read).await;
-        answer.with_context(|| format!("GET {}", self.client.shown(&read.path)))
+    async fn send(&self, call: &Call) -> Result<Answer> {
+        let path = match call.bearer {
+            Bearer::Mcp => "/mcp".to_owned(),
+            _ => self.client.shown(&call.path),
+        };
+        let answer = self.client.send(call).await;
+        answer.with_context(|| format!("{} {path}", call.method))
     }
 
     fn judge<'a>(&'a self, answer: &'a Answer) -> Judge<'a> {

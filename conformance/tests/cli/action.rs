@@ -78,3 +78,58 @@ fn a_bad_input_is_no_verdict() {
         assert_eq!(bench.read("outputs"), "exit-code=2\n");
     }
 }
+
+#[test]
+fn a_ready_suite_of_the_same_version_is_taken_before_one_is_built() {
+    let bench = Workbench::new();
+    let find = |first_on_path: &str, reference: &str| {
+        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/ci/action/suite"));
+        command.arg("find").env("RUNNER_TEMP", bench.path("tmp"));
+        command.env(
+            "PATH",
+            format!("{}:/usr/bin:/bin", bench.path(first_on_path).display()),
+        );
+        command.env(
+            "GITHUB_SERVER_URL",
+            format!("file://{}", bench.path("").display()),
+        );
+        command
+            .env("ACTION_REPOSITORY", "owner/name")
+            .env("ACTION_REF", reference);
+        command
+    };
+    let publish = r#"
+        mkdir -p other packed/bin owner/name/releases/download/v1 && top=$PWD
+        printf '#!/bin/sh\necho chio-conformance %s\n' 0.0.0 >other/chio-conformance
+        printf '#!/bin/sh\necho chio-conformance %s\n' "$0" >packed/bin/chio-conformance
+        chmod +x other/* packed/bin/* && cd owner/name/releases/download/v1
+        name=chio-$0-$(uname -m)-unknown-linux-gnu.tar.gz
+        tar -czf "$name" -C "$top" packed && sha256sum "$name" >"$name.sha256""#;
+    let shell = |script: &str| {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", script, env!("CARGO_PKG_VERSION")]);
+        expect(shell.current_dir(bench.path("")), 0, &[]);
+    };
+    shell(publish);
+
+    expect(&mut find("other", "main"), 0, &["key=chio-conformance-"]);
+    for (path, reference, found) in [
+        ("packed/bin", "main", "packed"),
+        ("other", "v1", "tmp/chio-conformance-suite"),
+    ] {
+        let outputs = expect(&mut find(path, reference), 0, &[]);
+        assert_eq!(
+            outputs,
+            format!(
+                "path={}/bin/chio-conformance\n",
+                bench.path(found).display()
+            )
+        );
+    }
+    shell("echo >>$(ls owner/name/releases/download/v1/*.gz)");
+    expect(
+        &mut find("other", "v1"),
+        2,
+        &["does not have its published SHA-256"],
+    );
+}

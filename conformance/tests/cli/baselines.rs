@@ -91,6 +91,72 @@ fn writing_a_baseline_again_keeps_its_reasons() {
 }
 
 #[test]
+fn a_narrow_run_leaves_the_other_entries_and_their_reasons() {
+    let bench = Workbench::new();
+    let write = |mishap: &str, flags: &str, code| {
+        let run = bench.run_skeleton(mishap, &format!("{flags} --write-baseline baseline.yaml"));
+        bench.finish(run, code);
+        bench.read("baseline.yaml")
+    };
+    bench.write(
+        "baseline.yaml",
+        "version: 1\nnot_built: [{section: LIFE, reason: next year}]",
+    );
+    let whole = write("other-mode", TWO, 1).replace("not explained yet", "as agreed");
+    assert!(
+        whole.contains("next year") && whole.contains("HEALTH-3"),
+        "{whole}"
+    );
+    bench.write("baseline.yaml", &whole);
+
+    assert_eq!(write("other-mode", "--requirement HEALTH-8", 1), whole);
+    assert_eq!(write("", "--requirement START-1 --mode plain", 0), whole);
+    let one_scenario = "--scenario health/a_fresh_edge_reports_its_defaults";
+    assert_eq!(
+        write("other-mode", &format!("{TWO} {one_scenario}"), 1),
+        whole
+    );
+    let mended = write("", "--requirement HEALTH-8", 0);
+    assert!(
+        !mended.contains("HEALTH-8") && mended.contains("as agreed"),
+        "{mended}"
+    );
+
+    bench.write("notes.txt", "not a baseline");
+    let mut mistaken = bench.run_skeleton("", "--write-baseline notes.txt");
+    mistaken
+        .assert()
+        .code(2)
+        .stderr(contains("cannot read the baseline"));
+    assert_eq!(bench.read("notes.txt"), "not a baseline");
+}
+
+#[test]
+fn an_entry_that_names_no_scenario_and_no_mode_holds_in_all() {
+    let bench = Workbench::new();
+    let flags = "--requirement HEALTH-8 --write-baseline written.yaml";
+    let run = bench.finish(bench.run_skeleton("other-mode", flags), 1);
+    let plays = run.report["scenarios"].as_array().unwrap().iter();
+    let failures = plays.flat_map(|play| play["failures"].as_array().unwrap());
+    let line = |it: &serde_json::Value| {
+        format!(
+            r#"{}: value at /auth/mode: got "other""#,
+            it["subject"].as_str().unwrap()
+        )
+    };
+    let fails = serde_json::json!(Vec::from_iter(failures.map(line)));
+    let entry = format!("{{requirement: HEALTH-8, reason: x, fails: {fails}}}");
+    bench.write(
+        "plain.yaml",
+        format!("version: 1\nknown_failures: [{entry}]"),
+    );
+    bench.finish(
+        bench.run_skeleton("other-mode", "--requirement HEALTH-8 --baseline plain.yaml"),
+        0,
+    );
+}
+
+#[test]
 fn an_untrue_entry_fails_the_run() {
     let bench = Workbench::new();
     for (entries, problem) in [

@@ -70,10 +70,10 @@ fn after_a_pass_a_failure_and_a_timeout() {
 
 /// Signals the suite while an edge and its child are running, and returns its exit code.
 fn interrupt(bench: &Workbench, signal: Signal) -> Option<i32> {
-    let mut run = marked(
-        bench,
-        bench.run_reference("--profile slow --json report.json"),
-    );
+    let mut run = marked(bench, bench.suite("run --profile slow --json report.json"));
+    // The wrapper takes away the suite's own mark, and the edge out of its process group.
+    let prefix = r#"setsid --wait env -i BENCH="$BENCH""#;
+    run.arg("--server").arg(bench.wrapper("", prefix));
     let mut suite = run
         .stdout(Stdio::null())
         .stderr(Stdio::null())
@@ -88,8 +88,8 @@ fn interrupt(bench: &Workbench, signal: Signal) -> Option<i32> {
 }
 
 #[test]
-fn after_ctrl_c_or_sigterm() {
-    for signal in [Signal::INT, Signal::TERM] {
+fn after_ctrl_c_sigterm_or_sighup() {
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
         let bench = Workbench::new();
         assert_eq!(interrupt(&bench, signal), Some(2));
         assert_eq!(leftovers(&bench), [""; 0]);

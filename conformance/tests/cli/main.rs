@@ -1,6 +1,7 @@
 //! The `chio-conformance` command, as its users run it.
 
 mod action;
+mod bad_days;
 mod baselines;
 mod cleanup;
 mod diagnoses;

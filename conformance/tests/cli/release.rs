@@ -1,4 +1,4 @@
-//! Reviewing a change and gating a release: `diff`, `upgrade` and `ci/release-gate`.
+//! Reviewing a change and gating a release: `diff`, `upgrade`, `gate` and `ci/release-gate`.
 
 use std::process::Command;
 
@@ -7,6 +7,7 @@ use predicates::prelude::*;
 use predicates::str::contains;
 use serde_json::{Value, json};
 
+use crate::printed::expect;
 use crate::support;
 use crate::workbench::{Workbench, skeleton};
 
@@ -49,6 +50,59 @@ fn a_new_key_is_additive_and_its_removal_a_break() {
         .assert()
         .code(1)
         .stdout(contains("null -> absent"));
+}
+
+#[test]
+fn a_new_key_that_holds_a_token_is_a_leak_that_nothing_approves() {
+    let bench = Workbench::new();
+    for (name, mishap) in [("old.json", ""), ("new.json", "leak")] {
+        let flags = format!("{HEALTH} --profile core --json {name}");
+        bench.run_skeleton(mishap, &flags).assert().success();
+    }
+    let printed = expect(
+        &mut bench.suite("diff old.json new.json"),
+        1,
+        &["LEAK [", "0 additive"],
+    );
+    let id = &printed["LEAK [".len()..][..12];
+    bench.write(
+        "accept.yaml",
+        format!("version: 1\naccepted: [{{change: '{id}', reason: x}}]"),
+    );
+    expect(
+        &mut bench.suite("diff old.json new.json --accept accept.yaml"),
+        1,
+        &["nothing can approve"],
+    );
+
+    let run = bench.finish(
+        bench.run_skeleton("leak", &format!("{HEALTH} --requirement ENFORCE-7")),
+        1,
+    );
+    run.has("failed", "ENFORCE-7")
+        .says(r#""debug":"Admin-[masked]-Token""#);
+}
+
+#[test]
+fn a_report_from_before_modes_is_read() {
+    let bench = two_reports("other-mode");
+    let mut report: Value = serde_json::from_str(&bench.read("old.json")).unwrap();
+    let remove = |object: &mut Value, keys: &[&str]| {
+        (object.as_object_mut().unwrap()).retain(|key, _| !keys.contains(&&**key));
+    };
+    remove(&mut report["selection"], &["modes", "all_modes"]);
+    for play in report["scenarios"].as_array_mut().unwrap() {
+        remove(
+            play,
+            &["mode", "failures_left_out", "breakdown", "launches"],
+        );
+    }
+    bench.write("old.json", report.to_string());
+    expect(
+        &mut bench.suite("diff old.json new.json"),
+        1,
+        &["2 breaking"],
+    );
 }
 
 #[test]
@@ -144,6 +198,42 @@ fn the_gate_stops_a_release_that_conforms_but_loses_receipts() {
         .assert()
         .code(1)
         .stdout(lost);
+}
+
+#[test]
+fn the_gate_needs_only_the_binary_and_names_each_step_that_failed() {
+    let bench = Workbench::new();
+    let gate = |old: &std::path::Path| {
+        let mut gate = bench.suite(&format!(
+            "gate {HEALTH} --patience 3 --out out --junit new.xml"
+        ));
+        gate.arg("--old").arg(old).arg("--new");
+        gate.arg(bench.wrapper("", "CHIO_MCP_SESSION_DRAIN_GRACE_MILLIS=77777 exec"));
+        gate.env("PATH", "");
+        gate
+    };
+    let words = [
+        "FAILED HEALTH-10",
+        "5000 -> 77777",
+        "everything is still there",
+        "FAILED (conformance changes)",
+    ];
+    expect(&mut gate(support::server()), 1, &words);
+    assert!(
+        bench.read("out/old.log").contains("Passed") && bench.read("new.xml").contains("77777")
+    );
+    expect(
+        &mut bench.suite("diff out/old.json out/new.json"),
+        1,
+        &["5000 -> 77777"],
+    );
+
+    expect(
+        &mut gate("./missing".as_ref()),
+        2,
+        &["no verdict: the old server could not be judged"],
+    );
+    assert!(!bench.path("out/new.html").exists());
 }
 
 #[test]

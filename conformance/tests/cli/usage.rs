@@ -26,6 +26,13 @@ fn a_mistake_is_exit_2_and_names_its_cause() {
             "nothing is selected",
         ),
         ("run --profile nope", "possible values"),
+        ("run --mode jwt", "names no mode"),
+        ("run --mode plain --all-modes", "cannot be used with"),
+        (
+            "run --profile core --mode forwarded",
+            "needs --profile forward",
+        ),
+        ("run --keep-edge", "--scenario"),
         ("run --jobs 0", "--jobs"),
         ("run --patience NaN", "from 0.1 to 100"),
         (
@@ -101,6 +108,16 @@ fn list_and_explain_need_no_server() {
         .assert()
         .success()
         .stdout(explained);
+}
+
+#[test]
+fn the_contract_is_the_document_in_the_docs() {
+    let document = include_str!("../../../docs/openapi.json");
+    Workbench::new()
+        .suite("contract")
+        .assert()
+        .success()
+        .stdout(document);
 }
 
 #[test]

@@ -43,6 +43,17 @@ impl Workbench {
         fs::write(self.path(name), text).expect("the file can be written");
     }
 
+    /// A script that does `first`, and then runs the reference server after the words of `prefix`.
+    pub fn wrapper(&self, first: &str, prefix: &str) -> PathBuf {
+        let server = support::server().display();
+        // Were this process to write it, another test's fork could hold it open, and so busy.
+        let mut write = Command::new("sh");
+        write.args(["-c", r#"printf %s "$1" >wrapper && chmod +x wrapper"#, "sh"]);
+        write.arg(format!("#!/bin/sh\n{first}\n{prefix} {server} \"$@\"\n"));
+        write.current_dir(self.0.path()).assert().success();
+        self.path("wrapper")
+    }
+
     /// `arguments` are split at spaces.
     pub fn suite(&self, arguments: &str) -> Command {
         let mut command = Command::new(support::suite());

@@ -1,5 +1,6 @@
 //! `smoke`, against the reference server.
 
+mod exercise;
 mod rig;
 
 use std::collections::BTreeSet;
@@ -129,6 +130,7 @@ fn each_check_can_fail() -> Result<()> {
         "GET /admin/sessions/0000",
         "missing or invalid bearer token",
     );
+    let leak: &str = format!("# {TOKEN}").leak();
     #[rustfmt::skip]
     let faults = [
         ("GET /admin/health", "\"ok\":true", "\"ok\":false", "at /ok (HEALTH-1); got false"),
@@ -147,6 +149,7 @@ fn each_check_can_fail() -> Result<()> {
         ("GET /admin/sessions/", "\"revoked\":false", "\"revoked\":null", "(SESSION-4)"),
         ("GET /admin/sessions/", "200 OK", "404 Not Found", "trust: expected 200"),
         (unknown, "unknown MCP", "no such", "(SESSION-7)"),
+        ("GET /admin/metrics", "# HELP", leak, "one did (ENFORCE-7)"),
         ("GET /admin/metrics", "version=0.0.4", "version=1", "content type"),
         ("GET /admin/metrics", " counter", " tally", "(METRICS-1)"),
         ("GET /admin/metrics", "401 Unauthorized", "200 OK", "metrics with no token: expected 401"),

@@ -86,6 +86,13 @@ impl Server {
         format!("http://{}", self.address)
     }
 
+    /// The whole answer to an admin read.
+    pub fn read(&self, path: &str) -> Result<String> {
+        let head =
+            format!("GET {path} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {TOKEN}\r\n");
+        Ok(exchange(&self.address, &head, "")?)
+    }
+
     pub fn open_session(&self) -> Result<()> {
         let body = r#"{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"test","version":"1"}}}"#;
         let head = format!(
@@ -165,9 +172,9 @@ impl Front {
             heads: Arc::default(),
         };
         let (heads, address) = (front.heads.clone(), edge.address.clone());
-        let mut answer = move |head: String| {
+        let mut answer = move |head: String, body: String| {
             heads.lock().expect("no panic").push(head.clone());
-            Ok(change(&head, exchange(&address, &head, "")?))
+            Ok(change(&head, exchange(&address, &head, &body)?))
         };
         thread::spawn(move || {
             for stream in listener.incoming().map_while(Result::ok) {
@@ -188,16 +195,22 @@ impl Front {
 
 fn serve(
     mut stream: impl Read + Write,
-    answer: &mut impl FnMut(String) -> io::Result<String>,
+    answer: &mut impl FnMut(String, String) -> io::Result<String>,
 ) -> io::Result<()> {
-    let mut head = String::new();
-    for line in BufReader::new(&mut stream).lines() {
-        match line?.as_str() {
-            "" => break,
-            line => head += &format!("{line}\r\n"),
+    let (mut reader, mut head, mut length) = (BufReader::new(&mut stream), String::new(), 0);
+    for line in reader.by_ref().lines() {
+        let line = line?;
+        if line.is_empty() {
+            break;
         }
+        length = (line
+            .strip_prefix("content-length: ")
+            .and_then(|it| it.parse().ok()))
+        .unwrap_or(length);
+        head += &format!("{line}\r\n");
     }
-    stream.write_all(answer(head)?.as_bytes())?;
+    let body = io::read_to_string(reader.take(length))?;
+    stream.write_all(answer(head, body)?.as_bytes())?;
     stream.flush()
 }
 

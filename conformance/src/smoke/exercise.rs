@@ -1,0 +1,189 @@
+//! `smoke --exercise`: the life of one session of its own. It calls no tool, since on an edge that
+//! ignored the revocation the call would run.
+
+use anyhow::{Context as _, Result, ensure};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::client::{Answer, Bearer, Call};
+use super::judge::listed_sessions;
+use super::{Checked, Line, Smoke, lacks_store, read};
+use crate::harness::Endpoint;
+
+const PROTOCOL_VERSION: &str = "2025-11-25";
+
+struct Session {
+    id: String,
+    /// The revision that the edge chose.
+    version: String,
+}
+
+impl Session {
+    fn admin(&self, endpoint: Endpoint) -> Call {
+        Call::about_session(endpoint, &self.id)
+    }
+
+    fn mcp(&self, method: Method, body: Option<Value>) -> Call {
+        let mut call = mcp(method, body);
+        call.headers.push(("mcp-session-id", self.id.clone()));
+        call.headers
+            .push(("mcp-protocol-version", self.version.clone()));
+        call
+    }
+
+    fn ping(&self, id: u64) -> Call {
+        self.mcp(
+            Method::POST,
+            Some(json!({"jsonrpc": "2.0", "id": id, "method": "ping"})),
+        )
+    }
+}
+
+fn mcp(method: Method, body: Option<Value>) -> Call {
+    Call {
+        method,
+        body,
+        bearer: Bearer::Mcp,
+        headers: vec![("accept", "application/json, text/event-stream".to_owned())],
+        ..Call::default()
+    }
+}
+
+fn entries<'a>(list: &'a Answer, key: &str) -> impl Iterator<Item = &'a Value> {
+    list.json[key].as_array().into_iter().flatten()
+}
+
+impl<F: FnMut(Line)> Smoke<'_, F> {
+    pub(super) async fn exercise(&mut self, health: &Value) {
+        let opened = self.open().await;
+        let Some(session) = self.step("a session of its own opens", opened) else {
+            return;
+        };
+        let (greeted, shown) = (self.greet(&session).await, self.shows_up(&session).await);
+        self.step("it answers a ping", greeted);
+        if self.step("it shows up as ready", shown).is_some() {
+            let subject = "its capabilities are revoked";
+            if lacks_store(health, "revocationsConfigured") {
+                self.note(
+                    subject,
+                    Checked::Skipped("the edge has no revocation store"),
+                );
+            } else {
+                let revoked = self.revoke(&session).await;
+                self.step(subject, revoked);
+            }
+        }
+        let ended = self.end(&session).await;
+        if self
+            .step("it is shut down, and stays ended", ended)
+            .is_none()
+        {
+            // The session must not be left behind just because the admin route failed.
+            let _ = self.send(&session.mcp(Method::DELETE, None)).await;
+        }
+    }
+
+    fn step<T>(&mut self, subject: &str, result: Result<T>) -> Option<T> {
+        let checked = match &result {
+            Ok(_) => Checked::Passed,
+            Err(error) => Checked::Failed(format!("{error:#}")),
+        };
+        self.note(subject, checked);
+        result.ok()
+    }
+
+    async fn open(&self) -> Result<Session> {
+        let before = self.send(&read(Endpoint::Sessions)).await?;
+        self.judge(&before).status("ROUTE-1", 200)?;
+        let client =
+            json!({"name": "chio-conformance smoke", "version": env!("CARGO_PKG_VERSION")});
+        let params =
+            json!({"protocolVersion": PROTOCOL_VERSION, "capabilities": {}, "clientInfo": client});
+        let body = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params});
+        let answer = self.send(&mcp(Method::POST, Some(body))).await?;
+        self.judge(&answer).opened()?;
+        let id = answer.header("mcp-session-id");
+        ensure!(!id.is_empty(), "the edge gave no MCP-Session-Id");
+        ensure!(
+            !listed_sessions(&before).contains(&Some(id)),
+            "the edge gave the id of a session that it already had, which is left alone"
+        );
+        let version = answer.json["result"]["protocolVersion"].as_str();
+        Ok(Session {
+            id: id.to_owned(),
+            version: version.unwrap_or(PROTOCOL_VERSION).to_owned(),
+        })
+    }
+
+    async fn greet(&self, session: &Session) -> Result<()> {
+        let initialized = json!({"jsonrpc": "2.0", "method": "notifications/initialized"});
+        self.send(&session.mcp(Method::POST, Some(initialized)))
+            .await?;
+        let answer = self.send(&session.ping(2)).await?;
+        self.judge(&answer).status("ROUTE-1", 200)
+    }
+
+    async fn shows_up(&self, session: &Session) -> Result<()> {
+        let list = self.send(&read(Endpoint::Sessions)).await?;
+        let (own, others): (Vec<_>, Vec<_>) =
+            entries(&list, "activeSessions").partition(|it| it["sessionId"] == *session.id);
+        let own = own
+            .first()
+            .context("it is not among the active sessions (SESSION-10)")?;
+        ensure!(
+            own["lifecycle"]["state"] == "ready",
+            "its state is not `ready` (SESSION-10)"
+        );
+        let ids = |entry: &Value| {
+            let capabilities = entry["capabilities"].as_array().into_iter().flatten();
+            Vec::from_iter(capabilities.map(|it| it["id"].clone()))
+        };
+        let own = ids(own);
+        ensure!(
+            !others.into_iter().flat_map(ids).any(|id| own.contains(&id)),
+            "it shares a capability with another session, so none is revoked"
+        );
+        Ok(())
+    }
+
+    async fn revoke(&self, session: &Session) -> Result<()> {
+        let before = self.send(&session.admin(Endpoint::Trust)).await?;
+        self.judge(&before).all_revoked("SESSION-4", false)?;
+        let count = entries(&before, "capabilities").count();
+        let revoked = self.send(&session.admin(Endpoint::RevokeTrust)).await?;
+        let is_count = |it: &Value| *it == count;
+        (self.judge(&revoked)).field(
+            "REVOKE-7",
+            "/newlyRevokedCount",
+            &count.to_string(),
+            is_count,
+        )?;
+        let after = self.send(&session.admin(Endpoint::Trust)).await?;
+        self.judge(&after).all_revoked("REVOKE-7", true)?;
+        for capability in entries(&before, "capabilities") {
+            let id = capability["capabilityId"].as_str().unwrap_or_default();
+            let mut filtered = read(Endpoint::Revocations);
+            filtered.path += &format!("&capability_id={}", super::client::encoded(id));
+            let listed = self.send(&filtered).await?;
+            (self.judge(&listed)).field("REVOKE-3", "/revoked", "true", |it| *it == true)?;
+        }
+        Ok(())
+    }
+
+    async fn end(&self, session: &Session) -> Result<()> {
+        let ended = self.send(&session.admin(Endpoint::Shutdown)).await?;
+        (self.judge(&ended)).field("LIFE-6", "/lifecycle/state", "`closed`", |it| {
+            it == "closed"
+        })?;
+        let next = self.send(&session.ping(3)).await?;
+        // Under a short retention, the tombstone may be gone already.
+        if next.status != 404 {
+            self.judge(&next).status("LIFE-6", 410)?;
+        }
+        let list = self.send(&read(Endpoint::Sessions)).await?;
+        self.judge(&list).status("ROUTE-1", 200)?;
+        let is_active = entries(&list, "activeSessions").any(|it| it["sessionId"] == *session.id);
+        ensure!(!is_active, "it is still among the active sessions (LIFE-7)");
+        Ok(())
+    }
+}
