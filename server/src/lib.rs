@@ -10,6 +10,8 @@ mod jsonrpc;
 mod metrics;
 mod policy;
 mod receipt;
+#[allow(dead_code)]
+mod servers_file;
 mod session;
 mod store;
 mod trust;

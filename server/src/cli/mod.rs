@@ -20,6 +20,7 @@ use crate::app;
 use crate::app::config::ServeArgs;
 use crate::cli::terminal::reader_left;
 use crate::http::plane::{self, PlaneArgs};
+use crate::upstream::sandbox;
 
 /// Governs a stdio MCP server: capabilities, policy, signed receipts and an admin API.
 #[derive(Parser)]
@@ -47,6 +48,8 @@ enum Command {
     Policy(PolicyCommand),
     /// Print a script that completes these commands in a shell
     Completions { shell: Shell },
+    #[command(name = sandbox::SUBCOMMAND, hide = true)]
+    Sandboxed(sandbox::SandboxArgs),
 }
 
 #[derive(Subcommand)]
@@ -57,7 +60,7 @@ enum ReceiptsCommand {
 
 #[derive(Subcommand)]
 enum PolicyCommand {
-    /// Validate a policy, and show what it grants, denies or cannot see
+    /// Validate a policy or a servers file, and show what it grants, denies or cannot see
     Check(CheckArgs),
 }
 
@@ -93,6 +96,7 @@ async fn dispatch(command: Command) -> Result<ExitCode, Box<dyn std::error::Erro
         Command::Trust(TrustCommand::Serve(args)) => plane::serve(*args).await?,
         Command::Admin(args) => admin::run(args).await?,
         Command::Receipts(ReceiptsCommand::Verify(args)) => receipts_verify::run(args)?,
+        Command::Sandboxed(args) => match sandbox::run(args)? {},
         Command::Completions { shell } => print_completions(shell)?,
         Command::Policy(PolicyCommand::Check(args)) => return Ok(policy_check::run(args).await?),
     }

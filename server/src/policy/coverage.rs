@@ -1,5 +1,7 @@
 //! Which guards would look at a tool's arguments, going by its input schema.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::vocabulary::Role;
@@ -8,9 +10,17 @@ use super::vocabulary::Role;
 const MAX_DEPTH: usize = 12;
 const MAX_NODES: usize = 10_000;
 
-/// Arguments that fill in every property of the schema, with values that say nothing themselves.
-pub fn sample_arguments(schema: &Value) -> Value {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fill {
+    Everything,
+    /// Only what no call can leave out.
+    Required,
+}
+
+/// Arguments that fill in the properties of the schema, with values that say nothing themselves.
+pub fn sample_arguments(schema: &Value, fill: Fill) -> Value {
     Sampler {
+        fill,
         root: schema,
         nodes_left: MAX_NODES,
     }
@@ -19,6 +29,7 @@ pub fn sample_arguments(schema: &Value) -> Value {
 
 struct Sampler<'a> {
     root: &'a Value,
+    fill: Fill,
     nodes_left: usize,
 }
 
@@ -38,7 +49,16 @@ impl Sampler<'_> {
         if let Some(inner) = referred.or(schema.get("items")) {
             self.sample(key, inner, depth + 1)
         } else if let Some(properties) = schema["properties"].as_object() {
-            let entries = properties.iter();
+            let required = schema["required"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_str);
+            let required: HashSet<&str> = required.collect();
+            let fills_all = self.fill == Fill::Everything;
+            let entries = properties
+                .iter()
+                .filter(|(key, _)| fills_all || required.contains(key.as_str()));
             entries
                 .map(|(key, inner)| (key.clone(), self.sample(key, inner, depth + 1)))
                 .collect()

@@ -34,12 +34,13 @@ use crate::types::guard::GuardName;
 use crate::types::scope::{CapabilityTemplate, Operation, Scope, ToolGrant};
 use action::Actions;
 use arguments::Arguments;
+use coverage::Fill;
 use guards::{Guards, Protected, ToolAccess};
 pub use guards::{MeteredCall, VelocityMeter};
 pub use location::Folders;
 pub use mask::Masked;
-pub use source::PolicyError;
-use source::Source;
+pub use patterns::check_plain_typing;
+pub use source::{PolicyError, Source};
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct PolicyArgs {
@@ -222,6 +223,19 @@ impl Policy {
         Ok(self)
     }
 
+    /// Its file, and those that it extends.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.sources.iter().map(Source::path)
+    }
+
+    /// Keeps calls from the files of the edge's other policies too.
+    pub fn protecting<'a>(self, policy_files: impl Iterator<Item = &'a Path>) -> Self {
+        Self {
+            protected: self.protected.with_policies(policy_files),
+            ..self
+        }
+    }
+
     fn has_no_rules(&self) -> bool {
         self.sources
             .iter()
@@ -328,13 +342,31 @@ impl Policy {
 
     /// The guards that would look into the arguments of a tool with this input schema.
     pub fn guards_that_see(&self, tool: &str, schema: &Value) -> Vec<GuardName> {
-        let sample = Arguments::parse(&json(&coverage::sample_arguments(schema)));
+        let sample = Arguments::parse(&json(&coverage::sample_arguments(schema, Fill::Everything)));
         let watching = |sample: Arguments| {
             self.rules
                 .guards
                 .watching(&Actions::of_call(tool, sample.root()))
         };
         sample.map(watching).unwrap_or_default()
+    }
+
+    /// The guard that denies every call of a tool with this input schema, if one does.
+    pub fn always_denies(&self, tool: &str, schema: &Value) -> Option<GuardName> {
+        let sample =
+            Arguments::parse(&json(&coverage::sample_arguments(schema, Fill::Required))).ok()?;
+        self.rules
+            .guards
+            .always_denying(tool, &Actions::of_call(tool, sample.root()))
+    }
+
+    /// The names that tool access lists, in any of its lists.
+    pub fn named_tools(&self) -> impl Iterator<Item = &str> {
+        let lists = self
+            .tool_access()
+            .into_iter()
+            .flat_map(|access| [&access.allow, &access.block, &access.require_confirmation]);
+        lists.flat_map(|names| names.iter())
     }
 
     /// Applies every guard but velocity to a tool call. It uses nothing up, so a call that has

@@ -143,6 +143,20 @@ impl Source {
         Ok(())
     }
 
+    /// For a file in which no key may be left without a value.
+    pub fn refuse_nulls(&self) -> Result<(), PolicyError> {
+        match self.keys.iter().find(|(_, entry)| entry.is_null) {
+            Some((key, _)) => Err(self.invalid(key, NO_VALUE)),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether an item of a list has no quotes, and could be two.
+    pub fn lacks_a_comma(&self, key: &str) -> bool {
+        let spaced = self.keys.get(key).and_then(|entry| entry.spaced);
+        matches!(spaced, Some(Spaced::InBrackets | Spaced::OverLines))
+    }
+
     pub fn invalid(&self, key: &str, problem: impl fmt::Display) -> PolicyError {
         PolicyError::Invalid(self.remark(key, problem))
     }
@@ -182,7 +196,7 @@ impl Source {
     }
 
     /// A key that was left out stands where its parent does.
-    fn line_of(&self, key: &str) -> Option<u64> {
+    pub fn line_of(&self, key: &str) -> Option<u64> {
         match self.keys.get(key) {
             Some(entry) => Some(entry.line),
             None => self.line_of(&key[..key.rfind(['.', '['])?]),
@@ -246,7 +260,13 @@ impl Outline {
                 let dot = if key.is_empty() { "" } else { "." };
                 for (name, value) in entries {
                     // No real key is this long, and each key below it would repeat it.
-                    let short: String = name.value.chars().take(64).collect();
+                    // What follows the `=` of a mistyped `NAME=value` may be a secret.
+                    let short: String = name
+                        .value
+                        .chars()
+                        .take(64)
+                        .take_while(|letter| *letter != '=')
+                        .collect();
                     add(
                         format!("{key}{dot}{short}"),
                         name.referenced.line(),

@@ -8,5 +8,6 @@ pub mod ids;
 pub mod keys;
 pub mod offload;
 pub mod protocol;
+pub mod sandbox;
 pub mod scope;
 pub mod secret;

@@ -16,6 +16,7 @@ mod policy;
 mod policy_check;
 mod questions;
 mod relay;
+mod sandbox;
 mod shared_child;
 mod start;
 mod stored_sample;

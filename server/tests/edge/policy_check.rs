@@ -213,3 +213,115 @@ fn each_failure_has_its_exit_code_and_names_its_cause() {
             .stderr(contains(cause));
     }
 }
+
+#[test]
+fn a_tool_that_is_always_denied_is_not_listed_as_granted() {
+    let policy = "
+capabilities:
+  default:
+    tools:
+      - {server: '*', tool: echo, max_invocations: 0}
+      - {server: '*', tool: halt}
+      - {server: '*', tool: '*'}
+guards:
+  tool_access: {block: [halt, wipe], require_confirmation: [hidden]}";
+    let setup = Setup::new().policy(policy);
+    check(setup.path("policy.yaml"), &[])
+        .success()
+        .stdout(contains(
+            "
+capability 1, for 300 s
+  tool * on server *: invoke
+not granted outright
+  echo: always denied by max_invocations: 0
+  halt: always denied by mcp-tool
+  hidden: needs confirmation (denied without --approval-timeout)
+  wipe: always denied by mcp-tool
+",
+        ));
+    let child: Vec<&str> = ["--"].into_iter().chain(setup.child_command()).collect();
+    check(setup.path("policy.yaml"), &child).success().stdout(
+        "\
+echo       always denied by max_invocations: 0
+hidden     needs confirmation (denied without --approval-timeout)
+read_file  granted but seen by no guard
+in the policy, but not offered by this server: halt, wipe
+",
+    );
+}
+
+#[test]
+fn an_empty_cursor_leads_to_the_next_page() {
+    let server = r#"
+        while read -r line; do
+          id=$(printf %s "$line" | sed -n 's/.*"id":\("[^"]*"\|[0-9]*\).*/\1/p')
+          case $line in
+            *'"initialize"'*) result='{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"a","version":"1"}}' ;;
+            *'"cursor":""'*) result='{"tools":[{"name":"fetch","inputSchema":{"properties":{"url":{}},"required":["url"]}}],"nextCursor":""}' ;;
+            *'"tools/list"'*) result='{"tools":[{"name":"first"}],"nextCursor":""}' ;;
+            *) continue ;;
+          esac
+          printf '{"jsonrpc":"2.0","id":%s,"result":%s}\n' "$id" "$result"
+        done"#;
+    let setup = Setup::new().policy("{hushspec: '0.1.0', rules: {egress: {}}}");
+    check(setup.path("policy.yaml"), &["--", "sh", "-c", server])
+        .success()
+        .stdout("first  granted but seen by no guard\nfetch  always denied by egress-allowlist\n");
+}
+
+#[test]
+fn a_servers_file_tells_what_a_caller_may_do_and_by_which_rule() {
+    let setup = Setup::new();
+    setup.write(
+        "strict.yaml",
+        "{hushspec: '0.1.0', rules: {tool_access: {allow: [echo]}}}",
+    );
+    setup.write(
+        "read.yaml",
+        "{hushspec: '0.1.0', extends: 'builtin:strict'}",
+    );
+    setup.write(
+        "servers.yaml",
+        "servers:
+  demo:
+    command: a
+    args: [s3cret]
+    access:
+      - {groups: [seniors], policy: policy.yaml}
+      - {groups: [interns], tenants: [acme], policy: read.yaml}
+  other: {command: b, shared: true, sandbox: {}, access: [{policy: read.yaml}]}",
+    );
+    let library = setup.path("").display().to_string();
+    let ask = |line: &str| {
+        let words: Vec<&str> = ["--policy-library", &library]
+            .into_iter()
+            .chain(line.split_whitespace())
+            .collect();
+        check(setup.path("servers.yaml"), &words)
+    };
+    ask("").success().stderr("").stdout(format!(
+        "valid servers file
+server demo: a, a child for each session, no sandbox
+  rule 1 (line 6), for groups seniors: {library}policy.yaml
+  rule 2 (line 7), for groups interns, and tenants acme: {library}read.yaml
+server other: b, one shared child, sandboxed, with no network
+  rule 1 (line 8), for everyone: {library}read.yaml
+"
+    ));
+    let intern = "--server demo --group interns --tenant acme";
+    ask(intern)
+        .success()
+        .stdout(contains("rule 2 (line 7)"))
+        .stdout(contains("tool echo on"));
+    ask(&format!("{intern} --tool read_file"))
+        .code(3)
+        .stdout(contains("not authorized"));
+    ask(&format!("{intern} --group seniors --tool read_file"))
+        .success()
+        .stdout(contains("rule 1"))
+        .stdout(ends_with("allow\n"));
+    ask("--server demo --group interns")
+        .code(3)
+        .stdout(contains("no rule fits"));
+    ask("--server demi").code(1).stderr(contains("demo, other"));
+}

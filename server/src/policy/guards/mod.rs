@@ -75,6 +75,44 @@ impl Guards {
         concerned
     }
 
+    /// The guard that leaves no values with which a call of these kinds of action could pass.
+    pub fn always_denying(&self, tool: &str, actions: &Actions<'_>) -> Option<GuardName> {
+        let has_no_room =
+            |access: &ToolAccess| access.max_args_size.is_some_and(|limit| limit < "{}".len());
+        let denying = names_where([
+            (
+                GuardName::McpTool,
+                self.tool_access
+                    .as_ref()
+                    .is_some_and(|access| access.check_name(tool).is_err() || has_no_room(access)),
+            ),
+            (
+                GuardName::PathAllowlist,
+                self.path_allowlist.as_ref().is_some_and(|list| {
+                    actions
+                        .paths
+                        .iter()
+                        .any(|path| list.admits_none(path.access))
+                }),
+            ),
+            (
+                GuardName::ShellCommand,
+                !actions.commands.is_empty()
+                    && self.shell.as_ref().is_some_and(ShellCommands::admits_none),
+            ),
+            (
+                GuardName::EgressAllowlist,
+                !actions.addresses.is_empty()
+                    && self.egress.as_ref().is_some_and(Egress::admits_none),
+            ),
+            (
+                GuardName::Velocity,
+                self.velocity.as_ref().is_some_and(Velocity::admits_none),
+            ),
+        ]);
+        denying.first().copied()
+    }
+
     /// `Ok` holds the refusal of a call that only needs confirmation.
     pub fn check(
         &self,

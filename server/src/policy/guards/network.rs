@@ -103,6 +103,10 @@ impl Egress {
         })
     }
 
+    pub fn admits_none(&self) -> bool {
+        self.default == DefaultAction::Block && self.allow.is_empty()
+    }
+
     fn check(&self, host: &Host, name: &str) -> Result<(), Refusal> {
         if let Some(pattern) = self.block.first_match(host, name) {
             return Err(Refusal::new(

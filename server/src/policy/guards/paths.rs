@@ -112,16 +112,28 @@ impl PathAllowlist {
         })
     }
 
-    pub fn check(&self, location: &Location, access: Access) -> Result<(), Refusal> {
-        let (read, write) = (("read", &self.read), ("write", &self.write));
-        let needed: &[(&str, &Globs)] = match access {
-            Access::Mention => &[],
-            Access::Read => &[read],
-            Access::Patch if !self.patch.is_empty() => &[("patch", &self.patch)],
-            Access::Write | Access::Patch => &[write],
-            Access::Unknown => &[read, write],
+    /// The lists that must cover a path, by their keys.
+    fn needed(&self, access: Access) -> impl Iterator<Item = (&'static str, &Globs)> {
+        let (read, write) = (Some(("read", &self.read)), Some(("write", &self.write)));
+        let lists = match access {
+            Access::Mention => [None, None],
+            Access::Read => [read, None],
+            Access::Patch if !self.patch.is_empty() => [Some(("patch", &self.patch)), None],
+            Access::Write | Access::Patch => [write, None],
+            Access::Unknown => [read, write],
         };
-        let Some((list, _)) = needed.iter().find(|(_, globs)| !globs.covers(location)) else {
+        lists.into_iter().flatten()
+    }
+
+    pub fn admits_none(&self, access: Access) -> bool {
+        self.needed(access).any(|(_, globs)| globs.is_empty())
+    }
+
+    pub fn check(&self, location: &Location, access: Access) -> Result<(), Refusal> {
+        let Some((list, _)) = self
+            .needed(access)
+            .find(|(_, globs)| !globs.covers(location))
+        else {
             return Ok(());
         };
         let hint = if location.is_relative() {

@@ -26,9 +26,26 @@ impl Protected {
         secret_files: &'a [PathBuf],
         policy_files: impl Iterator<Item = &'a Path>,
     ) -> Self {
-        let mut files = absolute_names(secret_files.iter().map(PathBuf::as_path));
+        let files = absolute_names(secret_files.iter().map(PathBuf::as_path));
         let secret_folders = folders_above(&files);
+        Self {
+            files,
+            tails: Vec::new(),
+            folders: Vec::new(),
+            secret_folders,
+        }
+        .with_policies(policy_files)
+    }
+
+    pub fn with_policies<'a>(self, policy_files: impl Iterator<Item = &'a Path>) -> Self {
+        let Self {
+            mut files,
+            secret_folders,
+            ..
+        } = self;
         files.extend(absolute_names(policy_files));
+        files.sort();
+        files.dedup();
         Self {
             folders: folders_above(&files),
             tails: files

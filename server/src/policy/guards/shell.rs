@@ -36,6 +36,13 @@ impl ShellCommands {
         self
     }
 
+    /// A pattern such as `.*` matches the empty command, and any other.
+    pub fn admits_none(&self) -> bool {
+        ["", "a"]
+            .iter()
+            .all(|command| self.forbidden_patterns.may_match(command))
+    }
+
     fn first_match(&self, command: &str) -> Option<&str> {
         self.forbidden_patterns
             .first_match(command)

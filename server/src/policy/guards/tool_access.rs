@@ -43,6 +43,10 @@ impl From<Vec<Name>> for ToolNames {
 }
 
 impl ToolNames {
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.in_order.iter().map(String::as_str)
+    }
+
     fn lists(&self, tool: &str) -> bool {
         self.set.contains(&*composed(tool)) || self.set.contains("*")
     }

@@ -60,6 +60,10 @@ struct Bucket {
 }
 
 impl Velocity {
+    pub fn admits_none(&self) -> bool {
+        [self.per_grant, self.per_session, self.per_principal].contains(&Some(0))
+    }
+
     fn spent(&self, bucket: Bucket, limit: Option<u32>, now: UnixMillis) -> f64 {
         let Some(limit) = limit else { return 0.0 };
         let elapsed = now.0.saturating_sub(bucket.at_millis) as f64;

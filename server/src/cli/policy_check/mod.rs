@@ -1,0 +1,206 @@
+//! `chio policy check`: what a policy grants, and what it makes of one call or of a server's tools.
+
+mod report;
+mod servers;
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use self::report::{Call, Check, Question};
+use self::servers::CallerArgs;
+use crate::jsonrpc::{Outcome, describe_error, json, unambiguous_value};
+use crate::policy::{Policy, PolicyError, PolicyOptions, Surroundings};
+use crate::servers_file::{ServersError, ServersFile};
+use crate::types::protocol;
+use crate::upstream::child::{
+    ChildCommand, ChildError, ChildLimits, Launcher, MissingCommand, RelayId, Started, Unprompted,
+};
+
+const DENIED: u8 = 3;
+const MAX_PAGES: usize = 1000;
+const CHILD_LIMITS: ChildLimits = ChildLimits {
+    line_bytes: 16 << 20,
+    backlog_bytes: 1 << 20,
+    // `npx` may have to download the server first.
+    start_timeout: Duration::from_secs(120),
+};
+
+#[derive(clap::Args)]
+pub struct CheckArgs {
+    /// A policy, or a file for --servers
+    file: PathBuf,
+
+    #[command(flatten)]
+    options: PolicyOptions,
+
+    /// Print the verdict on a call of this tool; exit with 3 if it is denied
+    #[arg(long, value_name = "NAME")]
+    tool: Option<String>,
+
+    /// The arguments of that call
+    #[arg(long, value_name = "JSON", requires = "tool", value_parser = json_object)]
+    arguments: Option<Value>,
+
+    /// Only this server: its grants in a policy, or its entry in a servers file
+    #[arg(long, visible_alias = "server", value_name = "ID")]
+    server_id: Option<String>,
+
+    /// An MCP server to start, to list its tools as granted, hidden, or seen by no guard
+    #[arg(last = true, value_name = "CHILD", conflicts_with = "tool")]
+    child: Vec<OsString>,
+
+    #[command(flatten)]
+    caller: CallerArgs,
+}
+
+/// As strict as the edge is with a call's arguments.
+fn json_object(text: &str) -> Result<Value, serde_json::Error> {
+    let value = unambiguous_value(serde_json::from_str(text)?)?;
+    Map::deserialize(value).map(Value::Object)
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CheckError {
+    #[error(transparent)]
+    Policy(#[from] PolicyError),
+    #[error(transparent)]
+    Servers(#[from] ServersError),
+    #[error("name one of the file's servers with --server: {0}")]
+    NoSuchServer(String),
+    #[error(
+        "a policy is the same for every caller; --principal, --group and the like need a servers file"
+    )]
+    CallerWithoutRules,
+    #[error(transparent)]
+    MissingCommand(#[from] MissingCommand),
+    #[error(transparent)]
+    Child(#[from] ChildError),
+    #[error("the MCP server did not list its tools: {0}")]
+    NoTools(String),
+    #[error("cannot write the report: {0}")]
+    Output(#[from] io::Error),
+}
+
+pub async fn run(args: CheckArgs) -> Result<ExitCode, CheckError> {
+    let call = args.tool.as_deref().map(|tool| Call {
+        tool,
+        arguments: json(&args.arguments.clone().unwrap_or(Value::Object(Map::new()))),
+    });
+    let offered = match args.child.is_empty() {
+        true => None,
+        false => Some(tools_of(&args.child).await?),
+    };
+    let question = match (&call, &offered) {
+        (Some(call), _) => Question::Call(call),
+        (None, Some(tools)) => Question::Tools(tools),
+        (None, None) => Question::Summary,
+    };
+    let answer = if ServersFile::is_one(&args.file) {
+        let file = ServersFile::load(&args.file, &args.options, &[], &|name| {
+            std::env::var(name).ok()
+        })?;
+        servers::answer(&file, args.server_id.as_deref(), &args.caller, question)?
+    } else if args.caller.is_given() {
+        return Err(CheckError::CallerWithoutRules);
+    } else {
+        let policy = Policy::load(
+            &args.file,
+            &args.options,
+            &Surroundings::inherited(Vec::new()),
+        )?;
+        Check {
+            policy: &policy,
+            server_id: args.server_id.as_deref(),
+        }
+        .answer(question)
+    };
+    for line in answer.lines {
+        // Names come from a file or a server, and must not drive the terminal.
+        writeln!(
+            io::stdout(),
+            "{}",
+            line.replace(char::is_control, "\u{fffd}")
+        )?;
+    }
+    Ok(if answer.is_denial {
+        DENIED.into()
+    } else {
+        ExitCode::SUCCESS
+    })
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Tool {
+    name: String,
+    #[serde(default)]
+    input_schema: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page {
+    tools: Vec<Tool>,
+    next_cursor: Option<String>,
+}
+
+async fn tools_of(command: &[OsString]) -> Result<Vec<Tool>, CheckError> {
+    let launcher = Launcher::new(ChildCommand::new(command, |_| false)?, CHILD_LIMITS);
+    let listing = tokio::time::timeout(CHILD_LIMITS.start_timeout, list_tools(&launcher));
+    let tools = tokio::select! {
+        tools = listing => tools.unwrap_or_else(|_| Err(CheckError::NoTools(format!("no answer within {:?}", CHILD_LIMITS.start_timeout)))),
+        // The child has a process group of its own, which the terminal does not signal.
+        _ = tokio::signal::ctrl_c() => Err(CheckError::NoTools("interrupted".to_owned())),
+    };
+    launcher.stop_all().await;
+    tools
+}
+
+async fn list_tools(launcher: &Launcher) -> Result<Vec<Tool>, CheckError> {
+    let Started {
+        child, mut output, ..
+    } = launcher.start(&protocol::own_initialize()).await?;
+    child.finish_handshake()?;
+    let responder = child.clone();
+    tokio::spawn(async move {
+        while let Some(message) = output.next().await {
+            if let Unprompted::Request(request) = message {
+                responder.respond(&request.id, &Outcome::method_not_found());
+            }
+        }
+    });
+    let (mut tools, mut params) = (Vec::new(), Map::new());
+    let (mut names, mut cursors) = (HashSet::new(), HashSet::new());
+    for _ in 0..MAX_PAGES {
+        let mut reply = child.request(RelayId::fresh(), "tools/list", Some(&json(&params)))?;
+        let page: Page = match reply.wait().await? {
+            Outcome::Result(result) => serde_json::from_str(result.get())
+                .map_err(|error| CheckError::NoTools(error.to_string()))?,
+            Outcome::Error(error) => {
+                return Err(CheckError::NoTools(
+                    describe_error(&error).escape_debug().to_string(),
+                ));
+            }
+        };
+        tools.extend(
+            page.tools
+                .into_iter()
+                .filter(|tool| names.insert(tool.name.clone())),
+        );
+        match page.next_cursor {
+            // An empty cursor is a cursor too. A server that ends with one starts over when given it.
+            Some(cursor) if cursors.insert(cursor.clone()) => {
+                params.insert("cursor".to_owned(), cursor.into())
+            }
+            _ => return Ok(tools),
+        };
+    }
+    Err(CheckError::NoTools(format!("more than {MAX_PAGES} pages")))
+}

@@ -1,0 +1,137 @@
+//! What a caller may do on the servers of a file, and by which rule.
+
+use std::collections::BTreeSet;
+
+use super::CheckError;
+use super::report::{Answer, Check, Question};
+use crate::servers_file::{AccessRule, Caller, ServerEntry, ServersFile};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The caller, for a servers file")]
+pub struct CallerArgs {
+    /// Its principal, such as static-bearer:NAME
+    #[arg(long, value_name = "PRINCIPAL")]
+    principal: Option<String>,
+
+    /// A group that it is in (repeatable)
+    #[arg(long, alias = "groups", value_name = "NAME", value_delimiter = ',')]
+    group: Vec<String>,
+
+    /// A role that it has (repeatable)
+    #[arg(long, value_name = "NAME")]
+    role: Vec<String>,
+
+    /// A scope of its token (repeatable)
+    #[arg(long, value_name = "NAME")]
+    scope: Vec<String>,
+
+    /// Its tenant
+    #[arg(long, value_name = "ID")]
+    tenant: Option<String>,
+}
+
+impl CallerArgs {
+    pub fn is_given(&self) -> bool {
+        self.principal.is_some()
+            || self.tenant.is_some()
+            || [&self.group, &self.role, &self.scope]
+                .iter()
+                .any(|values| !values.is_empty())
+    }
+
+    fn rule_in<'a>(&self, server: &'a ServerEntry) -> Option<&'a AccessRule> {
+        let set = |values: &[String]| BTreeSet::from_iter(values.iter().cloned());
+        server.rule_for(&Caller {
+            principal: self.principal.as_deref().unwrap_or_default(),
+            groups: &set(&self.group),
+            roles: &set(&self.role),
+            scopes: &set(&self.scope),
+            tenant: self.tenant.as_deref(),
+        })
+    }
+}
+
+pub fn answer(
+    file: &ServersFile,
+    only: Option<&str>,
+    caller: &CallerArgs,
+    question: Question<'_>,
+) -> Result<Answer, CheckError> {
+    let chosen = file
+        .servers
+        .iter()
+        .filter(|(name, _)| only.is_none_or(|only| only == *name));
+    let chosen: Vec<(&String, &ServerEntry)> = chosen.collect();
+    let is_summary = matches!(question, Question::Summary);
+    if chosen.len() != 1 && (only.is_some() || !is_summary) {
+        let names: Vec<&str> = file.servers.keys().map(String::as_str).collect();
+        return Err(CheckError::NoSuchServer(names.join(", ")));
+    }
+    let mut answer = Answer::default();
+    if is_summary && !caller.is_given() {
+        answer.lines.push("valid servers file".to_owned());
+        for (name, server) in chosen {
+            answer
+                .lines
+                .push(format!("server {name}: {}", launch_of(server)));
+            answer.lines.extend(
+                server
+                    .access
+                    .iter()
+                    .map(|rule| format!("  {}", described(rule))),
+            );
+        }
+        return Ok(answer);
+    }
+    answer.is_denial = true;
+    for (name, server) in chosen {
+        let Some(rule) = caller.rule_in(server) else {
+            answer.lines.extend([
+                format!("server {name}: no rule fits"),
+                "deny: the caller gets a 403".to_owned(),
+            ]);
+            continue;
+        };
+        let of_policy = Check {
+            policy: &rule.policy,
+            server_id: Some(name),
+        }
+        .answer(question);
+        answer
+            .lines
+            .push(format!("server {name}: {}", described(rule)));
+        answer.lines.extend(of_policy.lines);
+        answer.is_denial &= of_policy.is_denial;
+    }
+    Ok(answer)
+}
+
+fn described(
+    AccessRule {
+        number,
+        line,
+        condition,
+        policy_file,
+        ..
+    }: &AccessRule,
+) -> String {
+    format!(
+        "rule {number} (line {line}), for {condition}: {}",
+        policy_file.display()
+    )
+}
+
+/// Without the arguments and variables, which may hold secrets.
+fn launch_of(ServerEntry { launch, .. }: &ServerEntry) -> String {
+    let children = if launch.shared {
+        "one shared child"
+    } else {
+        "a child for each session"
+    };
+    let sandbox = match &launch.sandbox {
+        None => "no sandbox",
+        Some(sandbox) if sandbox.network => "sandboxed",
+        Some(_) => "sandboxed, with no network",
+    };
+    format!("{}, {children}, {sandbox}", launch.words[0].display())
+}

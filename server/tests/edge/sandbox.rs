@@ -1,0 +1,110 @@
+//! The sandbox, around a shell. `interop/` puts the real file and git servers in it.
+
+use std::net::{TcpListener, UdpSocket};
+use std::os::unix::fs::symlink;
+
+use crate::support::{Setup, chio};
+
+/// Whether a line of bash succeeds in the sandbox of these flags. Their paths are in the set-up's folder.
+fn succeeds(setup: &Setup, flags: &[(&str, &str)], line: &str) -> bool {
+    let mut command = chio();
+    command.current_dir(setup.path("")).arg("run-sandboxed");
+    for (flag, name) in flags {
+        command
+            .arg(flag)
+            .args((!name.is_empty()).then(|| setup.path(name)));
+    }
+    let output = command
+        .args(["--", "bash", "-c", &format!("echo started; {line}")])
+        .output()
+        .unwrap();
+    assert!(output.stdout.starts_with(b"started"), "{output:?}");
+    output.status.success()
+}
+
+fn with_files(names: &[&str]) -> Setup {
+    let setup = Setup::new();
+    for name in names {
+        std::fs::create_dir_all(setup.path(name).parent().unwrap()).unwrap();
+        setup.write(name, "text");
+    }
+    setup
+}
+
+#[test]
+fn a_child_reaches_only_what_is_listed() {
+    let setup = with_files(&["docs/a", "work/a", "private/a"]);
+    symlink("../private", setup.path("work/out")).unwrap();
+    for (line, expected) in [
+        ("cat docs/a work/a >/dev/null", true),
+        (
+            "mkdir work/b && cp docs/a work/b && mv work/b/a work/c && rm -r work/b",
+            true,
+        ),
+        ("echo >docs/a", false),
+        ("truncate -s 0 docs/a", false),
+        ("cat private/a", false),
+        ("ls private", false),
+        ("cat work/out/a", false),
+        ("ln private/a work/d", false),
+        ("cat /proc/$PPID/cmdline", false),
+    ] {
+        assert_eq!(
+            succeeds(&setup, &[("--read", "docs"), ("--write", "work")], line),
+            expected,
+            "{line}"
+        );
+    }
+}
+
+#[test]
+fn the_edges_files_stay_closed_in_a_listed_folder() {
+    let setup = with_files(&[
+        "work/src/a",
+        "work/a",
+        "work/state/a.db",
+        "work/state/a.db-wal",
+        "real/policy.yaml",
+        "private/a",
+    ]);
+    std::fs::create_dir(setup.path("work/links")).unwrap();
+    symlink("../../real", setup.path("work/links/current")).unwrap();
+    symlink("../private", setup.path("work/out")).unwrap();
+    std::fs::hard_link(setup.path("work/state/a.db"), setup.path("work/copy")).unwrap();
+    let flags = [
+        ("--write", "work"),
+        ("--protected", "work/state/a.db"),
+        ("--protected", "work/links/current/policy.yaml"),
+    ];
+    for (line, expected) in [
+        ("ls work && echo >work/a && echo >work/src/b", true),
+        ("cat work/state/a.db", false),
+        ("cat work/state/a.db-wal", false),
+        ("echo >work/state/a.db-shm", false),
+        ("rm work/state/a.db", false),
+        ("mv work/state work/src", false),
+        ("ln work/state/a.db work/src/c", false),
+        ("cat work/copy", false),
+        ("cat work/out/a", false),
+        ("rm work/links/current", false),
+    ] {
+        assert_eq!(succeeds(&setup, &flags, line), expected, "{line}");
+    }
+}
+
+#[test]
+fn a_child_has_a_network_only_if_it_is_given_one() {
+    let setup = Setup::new();
+    let (tcp, udp) = (
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+        UdpSocket::bind("127.0.0.1:0").unwrap(),
+    );
+    for (protocol, address) in [("tcp", tcp.local_addr()), ("udp", udp.local_addr())] {
+        let line = format!(
+            "echo a >/dev/{protocol}/127.0.0.1/{}",
+            address.unwrap().port()
+        );
+        assert!(succeeds(&setup, &[("--network", "")], &line), "{line}");
+        assert!(!succeeds(&setup, &[], &line), "{line}");
+    }
+}
