@@ -214,7 +214,7 @@ fn add_files_of_word(word: &str, files: &mut BTreeSet<String>) {
 fn looks_like_a_file(word: &str) -> bool {
     // The standard streams are links into `/proc`.
     let is_stream = matches!(word, "/dev/stdin" | "/dev/stdout" | "/dev/stderr");
-    !is_stream && (word.contains(['/', '.']) || word.contains("id_"))
+    !is_stream && (word.contains('/') || word.contains('.') || word.contains("id_"))
 }
 
 fn looks_like_a_path(text: &str) -> bool {

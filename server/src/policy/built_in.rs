@@ -206,9 +206,9 @@ pub const CHANGES: &[BuiltIn] = &[
     ),
     rule_unless(
         "run a string as code",
-        r#"(?:\b(?:fn|def|func|function|sub|void|int|pub)\s+|^|[^\w.:>$`-]|\b(?:window|globalThis|builtins|child_process)\.)(?:eval|exec) ?\(\s*(?:[^\s)\d&]|$)"#,
-        // A function of that name is being defined.
-        r"^(?:fn|def|func|function|sub|void|int|pub)\s",
+        r#"(?:^\s*(?://|#\s|\*\s).*|\b(?:fn|def|func|function|sub|void|int|pub)\s+|^|[^\w.:>$`-]|\b(?:window|globalThis|builtins|child_process)\.)(?:eval|exec) ?\(\s*(?:[^\s)\d&]|$)"#,
+        // A comment, or the definition of a function of that name.
+        r"^\s*(?://|#\s|\*\s)|^(?:fn|def|func|function|sub|void|int|pub)\s",
     ),
     rule(
         "reverse shell",
@@ -229,10 +229,11 @@ pub const SECRETS: &[BuiltIn] = &[
         "aws_secret_key",
         r#"(?i:secret_?access_?key)["']?\s*[:=]\s*["']?(?<secret>[A-Za-z0-9/+]{40})"#,
     ),
-    // Code that reads keys quotes the first line, with no key after it.
-    rule(
+    // Code and manuals quote the first line, with no key after it.
+    rule_unless(
         "private_key",
-        r#"(?<secret>-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----)(?:$|[^"'`]|["'`](?:\W|\\[nr]){1,24}[A-Za-z0-9+/]{40})"#,
+        r#"(?<secret>-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----)(?:[\s/!]*```|$|[^"'`]|["'`](?:\W|\\[nr]){1,24}[A-Za-z0-9+/]{40})"#,
+        "```$",
     ),
     rule("age_key", r"AGE-SECRET-KEY-1[0-9A-Z]{58}"),
     rule(

@@ -54,7 +54,10 @@ pub fn spellings<'a>(
                 if text.is_ascii() {
                     Vec::new()
                 } else {
-                    vec![text.nfc().collect(), text.nfd().collect()]
+                    vec![
+                        text.stream_safe().nfc().collect(),
+                        text.stream_safe().nfd().collect(),
+                    ]
                 },
                 false,
             )

@@ -63,7 +63,10 @@ impl ForbiddenPaths {
         }
         let folders = self.patterns.folders();
         let mut guess = String::new();
-        for tail in location.tails().filter(|tail| !tail.is_empty()) {
+        for tail in location
+            .tails()
+            .filter(|tail| self.patterns.may_match_below_a_folder(tail))
+        {
             for folder in folders {
                 guess.clear();
                 guess.extend([folder.trim_end_matches('/'), "/", tail]);

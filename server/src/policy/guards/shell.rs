@@ -52,12 +52,13 @@ impl ShellCommands {
     pub fn check(&self, command: &str) -> Result<(), Refusal> {
         // To a shell, `r"m" -rf '/'` is `rm -rf /`.
         let unquoted = || {
-            let is_quoted = ['"', '\'', '\\']
-                .iter()
-                .any(|quote| command.contains(*quote));
-            let unquoted =
-                is_quoted.then(|| command.replace("\\\n", "").replace(['"', '\'', '\\'], ""))?;
-            self.first_match(&unquoted)
+            let removed = ["\\\n", "\\", "\"", "'"]
+                .into_iter()
+                .filter(|sign| command.contains(sign));
+            let unquoted = removed.fold(None, |text: Option<String>, sign| {
+                Some(text.as_deref().unwrap_or(command).replace(sign, ""))
+            });
+            self.first_match(&unquoted?)
         };
         match self.first_match(command).or_else(unquoted) {
             Some(pattern) => Err(Refusal::new(

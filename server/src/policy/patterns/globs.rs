@@ -1,6 +1,7 @@
 //! Path globs, as HushSpec defines them: `*` and `?` stay inside one segment, `**` crosses
 //! segments, and every other character stands for itself.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::bytes::{Regex, RegexSet, RegexSetBuilder};
@@ -72,6 +73,8 @@ pub struct Globs {
     written: Vec<String>,
     /// The folders that absolute patterns lie in, with all their ancestors.
     folders: Vec<String>,
+    /// What is left of each absolute pattern that refuses, below each of those folders.
+    tails: RegexSet,
 }
 
 impl Globs {
@@ -83,31 +86,35 @@ impl Globs {
         start: &Folders,
     ) -> Result<Self, regex::Error> {
         let (mut regexes, mut written, mut folders) = (Vec::new(), Vec::new(), Vec::new());
+        let mut tails = BTreeSet::new();
         for PathPattern(pattern) in &patterns.0 {
             for (fixed, rest) in placements(pattern, effect, start) {
                 regexes.push(regex_of(&fixed, &rest, effect));
                 written.push(pattern.clone());
                 // The folder of `folder/**` is itself covered, so only its ancestors count.
-                let slash = if rest.is_empty() || rest == "**" {
+                let slash = if fixed.is_empty() || rest.is_empty() || rest == "**" {
                     ""
                 } else {
                     "/"
                 };
                 let entry = format!("{fixed}{slash}");
-                folders.extend(location::ancestors(&entry).map(str::to_owned));
+                for folder in location::ancestors(&entry).filter(|_| effect == Effect::Refuses) {
+                    tails.insert(regex_of(
+                        fixed[folder.len()..].trim_start_matches('/'),
+                        &rest,
+                        effect,
+                    ));
+                    folders.push(folder.to_owned());
+                }
             }
         }
         folders.sort();
         folders.dedup();
-        let set = RegexSetBuilder::new(regexes)
-            // The default file system of macOS opens `.ENV` as `.env`.
-            .case_insensitive(cfg!(target_os = "macos"))
-            .size_limit(MAX_COMPILED_BYTES)
-            .build()?;
         Ok(Self {
-            set,
+            set: compile(regexes)?,
             written,
             folders,
+            tails: compile(tails)?,
         })
     }
 
@@ -117,6 +124,11 @@ impl Globs {
 
     pub fn folders(&self) -> &[String] {
         &self.folders
+    }
+
+    /// False only if the path matches no absolute pattern, in whichever of the folders it starts.
+    pub fn may_match_below_a_folder(&self, tail: &str) -> bool {
+        !tail.is_empty() && self.tails.is_match(tail.as_bytes())
     }
 
     pub fn first_match(&self, path: &str) -> Option<&str> {
@@ -134,6 +146,14 @@ impl Globs {
     pub fn covers(&self, location: &Location) -> bool {
         location.likely_readings().all(|path| self.is_match(path))
     }
+}
+
+fn compile(regexes: impl IntoIterator<Item = String>) -> Result<RegexSet, regex::Error> {
+    RegexSetBuilder::new(regexes)
+        // The default file system of macOS opens `.ENV` as `.env`.
+        .case_insensitive(cfg!(target_os = "macos"))
+        .size_limit(MAX_COMPILED_BYTES)
+        .build()
 }
 
 /// Each place where a pattern applies, as a fixed start and the glob below it: as written, and

@@ -53,11 +53,12 @@ pub enum Effect {
 }
 
 /// HushSpec compares paths and tool names in Unicode's composed form.
+/// The stream-safe form bounds the memory that a long run of accents takes.
 pub fn composed(text: &str) -> Cow<'_, str> {
     if text.is_ascii() {
         text.into()
     } else {
-        text.nfc().collect::<String>().into()
+        text.stream_safe().nfc().collect::<String>().into()
     }
 }
 

@@ -112,6 +112,7 @@ fn changes() {
         +fn eval(node: Node) {
         +Expr::eval(node)
         +see exec(3)
+        +  // Never eval(input) here.
         +RUN rm -rf /var/lib/apt/lists/*
         +disable_author_links = true
         +skip_verify = false";
@@ -143,6 +144,7 @@ fn secrets() {
         API_KEY=your-api-key-goes-here
         password = "changeme"
         const HEADER: &str = "-----BEGIN PRIVATE KEY-----";
+        ``` -----BEGIN PRIVATE KEY----- ```
         QUJDAIzaTAIL"#;
     let call = |text: &str| {
         (

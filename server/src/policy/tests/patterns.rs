@@ -39,6 +39,21 @@ fn a_glob_matches_as_hushspec_says() {
 }
 
 #[test]
+fn a_relative_path_may_start_in_any_folder_above_a_pattern() {
+    let guessed = Some("relative path could match");
+    Folder::new().expect(
+        &hushspec("forbidden_paths: {patterns: [/srv/app/*.key, /*/vault, /opt/**/a]}"),
+        &[
+            read("a.key", guessed),
+            read("app/a.key", guessed),
+            read("b/a.key", None),
+            read("b/vault", guessed),
+            read("b/c/a", guessed),
+        ],
+    );
+}
+
+#[test]
 fn braces_are_a_choice_only_where_that_refuses_more() {
     let rules = "forbidden_paths: {patterns: ['*.{pem,key}']}\n  path_allowlist: {enabled: true, read: ['/{a,b}/**']}";
     Folder::new().expect(
