@@ -124,7 +124,9 @@ impl Source {
                 // As in a file that was cut short. No value would lift the limit.
                 (_, name)
                     if entry.is_null
-                        && (is_rule || matches!(name, "extends" | "max_invocations")) =>
+                        && (is_rule
+                            || key == "extends"
+                            || key.starts_with("capabilities.") && name == "max_invocations") =>
                 {
                     NO_VALUE
                 }
@@ -143,9 +145,13 @@ impl Source {
         Ok(())
     }
 
-    /// For a file in which no key may be left without a value.
-    pub fn refuse_nulls(&self) -> Result<(), PolicyError> {
-        match self.keys.iter().find(|(_, entry)| entry.is_null) {
+    /// Refuses a key with no value, unless it `may_be_null`.
+    pub fn refuse_nulls(&self, may_be_null: impl Fn(&str) -> bool) -> Result<(), PolicyError> {
+        match self
+            .keys
+            .iter()
+            .find(|(key, entry)| entry.is_null && !may_be_null(key))
+        {
             Some((key, _)) => Err(self.invalid(key, NO_VALUE)),
             None => Ok(()),
         }

@@ -32,8 +32,8 @@ const INHERITED: &[&str] = &[
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Entry {
     command: Option<String>,
-    args: Vec<String>,
-    env: BTreeMap<String, String>,
+    args: Option<Vec<String>>,
+    env: Option<BTreeMap<String, String>>,
     cwd: Option<String>,
     shared: bool,
     sandbox: Option<SandboxEntry>,
@@ -94,14 +94,14 @@ impl Entry {
             name if !name.contains('/') => name.into(),
             _ => reader.path("command", command)?.into(),
         }];
-        for (index, word) in self.args.iter().enumerate() {
+        for (index, word) in self.args.iter().flatten().enumerate() {
             words.push(reader.text(&format!("args[{index}]"), word)?.into());
         }
         let inherited = INHERITED
             .iter()
             .filter_map(|name| Some(((*name).to_owned(), (reader.environment)(name)?)));
         let mut env: BTreeMap<String, String> = inherited.collect();
-        for (name, value) in &self.env {
+        for (name, value) in self.env.iter().flatten() {
             if name.is_empty() || name.contains(['=', '\0']) {
                 return Err(reader.invalid(
                     "env",

@@ -122,7 +122,12 @@ impl ServersFile {
                 )
                 .into());
         };
-        source.refuse_nulls()?;
+        // Some clients write these keys out as null. Elsewhere, no value would lift a limit.
+        source.refuse_nulls(|key| {
+            [".args", ".env", ".cwd", ".description"]
+                .iter()
+                .any(|ending| key.ends_with(ending))
+        })?;
         let Document { servers } = source.parse()?;
         if servers.len() > MAX_SERVERS {
             return Err(source

@@ -95,7 +95,7 @@ servers:
 fn a_clients_configuration_can_be_pasted() {
     let folder = Folder::new();
     let pasted = json!({"mcpServers": {
-        "files": {"type": "stdio", "command": "npx", "args": ["-y", "a"], "env": {}, "disabled": false, "autoApprove": ["b"], "timeout": 60, "tools": ["*"]},
+        "files": {"type": "stdio", "command": "npx", "args": ["-y", "a"], "env": null, "disabled": false, "autoApprove": ["b"], "timeout": 60, "tools": ["*"]},
         "off": {"disabled": true, "url": "${UNSET}", "headers": {}},
     }});
     let text = format!("\u{feff}{pasted:#}")

@@ -70,7 +70,7 @@ impl Secrets {
         Ok(Self {
             own: List(own).try_into()?,
             warnings,
-            skip_paths: Globs::new(skip_paths, Effect::Permits, folders)?,
+            skip_paths: Globs::new(&skip_paths.below_folders(), Effect::Permits, folders)?,
         })
     }
 

@@ -56,6 +56,18 @@ impl TryFrom<String> for PathPattern {
 }
 
 impl PathPatterns {
+    /// With each `folder/**` standing only for what is in the folder, not for a file of its name.
+    pub fn below_folders(&self) -> Self {
+        let narrowed = |PathPattern(text): &PathPattern| {
+            PathPattern(if text.ends_with("/**") {
+                format!("{text}/*")
+            } else {
+                text.clone()
+            })
+        };
+        Self(self.0.iter().map(narrowed).collect())
+    }
+
     pub fn built_in(patterns: &[&str]) -> Self {
         Self(
             patterns

@@ -77,6 +77,7 @@ fn a_relative_pattern_permits_only_in_the_servers_own_folder() {
         ("/w/[a]*/tests/a", true),
         ("a.md", true),
         ("/w/[a]b/tests/a", false),
+        ("tests", false),
         ("src/tests/a", false),
         ("/etc/tests/a", false),
         ("../a.md", false),
