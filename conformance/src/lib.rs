@@ -11,6 +11,7 @@ mod changes;
 mod cli;
 mod contract;
 mod explore;
+mod explorer;
 mod files;
 mod formats;
 #[cfg(fuzzing)]

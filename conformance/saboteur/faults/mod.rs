@@ -9,6 +9,7 @@ mod health;
 mod life;
 mod limit;
 mod oauth;
+mod overlap;
 mod receipt;
 mod revoke;
 mod route;
@@ -46,6 +47,7 @@ pub fn all() -> Vec<Fault> {
         oauth::faults(),
         forward::faults(),
         format::faults(),
+        overlap::faults(),
         explore::faults(),
     ];
     tables.into_iter().flatten().collect()

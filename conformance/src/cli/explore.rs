@@ -9,7 +9,9 @@ use indicatif::ProgressBar;
 
 use super::print;
 use super::server::ServerOptions;
-use crate::explore::{self, Case, Explorer, Sequence};
+use crate::explore::{self, Sequence};
+use crate::explorer::{Case, Explorer};
+use crate::mode::Mode;
 use crate::harness::{Settings, Testbed};
 use crate::record::Failure;
 use crate::report::{Finding, Judged, Outcome, terminal};
@@ -25,8 +27,14 @@ pub struct Options {
     /// Sequences to play, each on a fresh edge
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
     cases: u64,
-    /// Play just this sequence, such as 'open a, revoke a1, restart, call a echo'
-    #[arg(long, value_name = "STEPS", conflicts_with_all = ["seed", "cases"])]
+    /// The most clients that take their steps at once; with 1, no requests overlap
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..=16))]
+    clients: u8,
+    /// How to launch the edge, such as shared or jwt-key+forwarded
+    #[arg(long, value_name = "NAME", default_value_t)]
+    mode: Mode,
+    /// Play just this sequence, such as 'open a, revoke a1 | call a echo, restart'
+    #[arg(long, value_name = "STEPS", conflicts_with_all = ["seed", "cases", "clients"])]
     steps: Option<Sequence>,
     /// Fail on a missed SHOULD
     #[arg(long)]
@@ -49,12 +57,13 @@ pub fn run(options: &Options) -> Result<u8> {
             strict: options.strict,
             ..options.server.settings()?
         })?,
+        mode: options.mode,
         interrupt: runner::watch_for_signals()?,
     };
     let (started, mut tally) = (Instant::now(), Tally::default());
     if let Some(steps) = &options.steps {
-        let case = explorer.play(steps)?;
-        if case.disagreement.is_some() {
+        let case = explorer.play_until(steps, |case| case.played.disagreement.is_some())?;
+        if case.played.disagreement.is_some() {
             print(&options.describe(&case)?)?;
             return Ok(1);
         }
@@ -67,8 +76,8 @@ pub fn run(options: &Options) -> Result<u8> {
         ));
         let progress = ProgressBar::new(options.cases);
         for seed in (0..options.cases).map(|case| first.wrapping_add(case)) {
-            let case = explorer.play(&explore::sequence(seed))?;
-            if case.disagreement.is_some() {
+            let case = explorer.play(&explore::sequence(seed, options.clients.into()))?;
+            if case.played.disagreement.is_some() {
                 progress.finish_and_clear();
                 print(&options.shrink_and_describe(&explorer, case, seed)?)?;
                 return Ok(1);
@@ -84,18 +93,22 @@ pub fn run(options: &Options) -> Result<u8> {
 
 impl Options {
     fn command(&self, strict: bool) -> String {
-        self.server.command("explore", strict)
+        let command = self.server.command("explore", strict);
+        match self.mode {
+            Mode::PLAIN => command,
+            mode => format!("{command} --mode {mode}"),
+        }
     }
 
     fn replay(&self, sequence: &Sequence, strict: bool) -> String {
-        match sequence.steps() {
+        match sequence.turns() {
             [] => format!("{} --cases 1", self.command(strict)),
             _ => format!("{} --steps '{sequence}'", self.command(strict)),
         }
     }
 
     fn shrink_and_describe(&self, explorer: &Explorer, case: Case, seed: u64) -> Result<String> {
-        let length = case.taken.steps().len();
+        let length = case.played.taken.turns().len();
         terminal::remark(&format!(
             "seed {seed} disagrees with the model at step {length}; shrinking"
         ));
@@ -105,14 +118,15 @@ impl Options {
             false => " (shrinking was cut short, so a shorter sequence may exist)",
         };
         Ok(format!(
-            "{}found at step {length} of: {} --seed {seed} --cases 1{cut_short}\n",
+            "{}found at step {length} of: {} --clients {} --seed {seed} --cases 1{cut_short}\n",
             self.describe(&shrunk.case)?,
-            self.command(self.strict)
+            self.command(self.strict),
+            self.clients
         ))
     }
 
     fn describe(&self, case: &Case) -> Result<String> {
-        let id = case.disagreement.as_ref().context("no disagreement")?;
+        let id = case.played.disagreement.as_ref().context("no disagreement")?;
         let (section, requirement) = requirements::find(id)?;
         let report = &case.report;
         // What follows the first wrong answer is its echo.
@@ -137,10 +151,10 @@ impl Options {
             blockages: Vec::from_iter(report.blocked.iter().map(|blockage| (report, blockage))),
             left_out: 0,
             holds_in: BTreeSet::new(),
-            rerun: self.replay(&case.taken, self.strict),
+            rerun: self.replay(&case.played.taken, self.strict),
         };
         let outcome = judged.outcome.to_string().to_uppercase();
-        let steps = case.taken.steps();
+        let steps = case.played.taken.turns();
         let heading = format!("{outcome} {id} ({}) at step {}", judged.level, steps.len());
         let mut text = format!("{}\n", style(heading).red().bold());
         for (step, number) in steps.iter().zip(1..) {
@@ -153,21 +167,22 @@ impl Options {
 impl Tally {
     fn add(&mut self, case: &Case) {
         self.sequences += 1;
-        self.steps += case.taken.steps().len();
+        self.steps += case.played.taken.steps().len();
         let checked = case.report.checks.iter().filter(|(_, count)| **count > 0);
         self.checked.extend(checked.map(|(id, _)| id.clone()));
         for id in case.missed() {
-            self.warnings.entry(id).or_insert(case.taken.clone());
+            self.warnings.entry(id).or_insert(case.played.taken.clone());
         }
     }
 
     fn describe(&self, options: &Options, started: Instant) -> Result<String> {
         let mut text = String::new();
         for (id, sequence) in &self.warnings {
+            let (_, requirement) = requirements::find(id)?;
             text += &format!(
                 "{}\n  {}\n  rerun: {}\n\n",
-                style(format!("WARNED {id} (SHOULD)")).yellow().bold(),
-                requirements::find(id)?.1.text,
+                style(format!("WARNED {id} ({})", requirement.level)).yellow().bold(),
+                requirement.text,
                 options.replay(sequence, true)
             );
         }

@@ -1,6 +1,6 @@
-//! Reads the whole state of the edge back after a step.
+//! Reads the whole state of the edge back after a turn.
 //!
-//! The audit before that step found nothing, so the step says which requirement is missed.
+//! The audit before that turn found nothing, so its steps say which requirement is missed.
 
 use std::collections::BTreeMap;
 
@@ -10,27 +10,35 @@ use serde_json::{Value, json};
 use super::play::Player;
 use super::step::{Capability, SessionName, Step, Tool};
 use crate::harness::{Endpoint, Reply};
+use crate::mode::State;
+use crate::requirements::ids::*;
 
 impl Player {
-    /// `rule` is the requirement of the step itself.
-    pub(super) async fn audit(&self, step: Step, rule: &'static str) -> Result<()> {
-        let revocation_rule = match step {
-            Step::Restart => "REVOKE-8",
-            Step::Rotate => "AUTHORITY-8",
-            Step::RevokeSession(_) => rule,
-            Step::Revoke(_) => "REVOKE-3",
-            _ => "REVOKE-1",
-        };
-        self.audit_each_session(step, revocation_rule).await?;
+    /// With each step comes its own requirement.
+    pub(super) async fn audit(&self, steps: &[(Step, Id)]) -> Result<()> {
+        let revocation_rule = steps.iter().filter_map(|&(step, rule)| match step {
+            Step::RevokeSession(_) => Some((0, rule)),
+            Step::Revoke(_) => Some((1, REVOKE_3)),
+            Step::Restart => Some((2, REVOKE_8)),
+            Step::Rotate => Some((3, AUTHORITY_8)),
+            _ => None,
+        });
+        let revocation_rule = revocation_rule.min_by_key(|it| it.0).map_or(REVOKE_1, |it| it.1);
+        let steps: Vec<_> = steps.iter().map(|(step, _)| *step).collect();
+        self.audit_each_session(&steps, revocation_rule).await?;
         self.audit_session_list().await?;
         self.audit_revocations(revocation_rule).await?;
-        self.audit_receipts(step).await?;
-        self.audit_budgets().await
+        self.audit_receipts(&steps).await?;
+        // Only the default admission mode must count calls.
+        if self.cx().mode().state == State::SessionDb {
+            self.audit_budgets().await?;
+        }
+        Ok(())
     }
 
     /// One page that holds every row.
-    pub(super) async fn whole_list(&self, pair: Endpoint) -> Result<Reply> {
-        self.edge.admin(pair).query("limit", 200).send().await
+    pub(super) async fn whole_list(&self, endpoint: Endpoint) -> Result<Reply> {
+        self.edge.admin(endpoint).query("limit", 200).send().await
     }
 
     /// The ids and issuers among these capabilities, and those that the session was opened with.
@@ -49,20 +57,20 @@ impl Player {
         )
     }
 
-    async fn audit_each_session(&self, step: Step, revocation_rule: &'static str) -> Result<()> {
+    async fn audit_each_session(&self, steps: &[Step], revocation_rule: Id) -> Result<()> {
         let cx = self.cx();
-        for (name, standing) in &self.model.sessions {
-            let Some(state) = standing.state.name() else {
+        for (name, session) in &self.model.sessions {
+            let Some(state) = session.state.name() else {
                 continue;
             };
             let request = self.session(*name).admin(Endpoint::Trust);
             let trust = request.remark(format!("session {name}")).send().await?;
-            cx.check(standing.rule, &trust)
+            cx.check(session.rule, &trust)
                 .field("/lifecycle/state", state);
-            let capability_rule = match step {
-                Step::Rotate => "AUTHORITY-7",
-                Step::Restart => standing.rule,
-                _ => "SESSION-4",
+            let capability_rule = match steps {
+                [Step::Restart] => session.rule,
+                _ if steps.contains(&Step::Rotate) => AUTHORITY_7,
+                _ => SESSION_4,
             };
             let (held, issued) =
                 self.held_and_issued(*name, trust.at("/capabilities"), "capabilityId");
@@ -90,10 +98,10 @@ impl Player {
         let list = self.edge.send(Endpoint::Sessions).await?;
         let [active, terminal] = ["/activeSessions", "/terminalSessions"].map(|at| list.rows(at));
         let (mut actives, mut terminals, mut unspecified) = (Vec::new(), Vec::new(), Vec::new());
-        for (name, standing) in &self.model.sessions {
+        for (name, session) in &self.model.sessions {
             let id = self.opened[name].session.id();
-            match standing.state.name() {
-                Some(state) if standing.state.is_active() => actives.push(json!([id, state])),
+            match session.state.name() {
+                Some(state) if session.state.is_active() => actives.push(json!([id, state])),
                 Some(state) => terminals.push(json!([id, state])),
                 None => unspecified.push(json!(id)),
             }
@@ -103,29 +111,29 @@ impl Player {
             let rows = rows.filter(|row| !unspecified.contains(&row["sessionId"]));
             sorted(rows.map(|row| json!([row["sessionId"], row["lifecycle"]["state"]])))
         };
-        cx.check("SESSION-10", &list)
+        cx.check(SESSION_10, &list)
             .field("/activeCount", active.len())
             .field("/terminalCount", terminal.len())
             .equal("activeSessions", shown(active), sorted(actives))
             .equal("terminalSessions", shown(terminal), sorted(terminals));
 
         let authority = self.edge.send(Endpoint::Authority).await?;
-        cx.check("AUTHORITY-5", &authority)
+        cx.check(AUTHORITY_5, &authority)
             .field("/publicKey", self.keys.last())
             .field("/generation", self.generation());
         let health = self.edge.send(Endpoint::Health).await?;
-        cx.check("HEALTH-12", &health)
+        cx.check(HEALTH_12, &health)
             .field("/authority", &authority.json);
         // An edge may move an unspecified session between the two reads.
         if unspecified.is_empty() {
-            cx.check("HEALTH-9", &health)
+            cx.check(HEALTH_9, &health)
                 .field("/sessions/activeCount", active.len())
                 .field("/sessions/terminalCount", terminal.len());
         }
         Ok(())
     }
 
-    async fn audit_revocations(&self, rule: &'static str) -> Result<()> {
+    async fn audit_revocations(&self, rule: Id) -> Result<()> {
         let list = self.whole_list(Endpoint::Revocations).await?;
         let modelled = self.model.revoked.iter();
         self.cx().check(rule, &list).status(200).equal(
@@ -137,11 +145,11 @@ impl Player {
     }
 
     /// Only allowed calls count: the requirements leave open which refusals get a receipt.
-    async fn audit_receipts(&self, step: Step) -> Result<()> {
+    async fn audit_receipts(&self, steps: &[Step]) -> Result<()> {
         let cx = self.cx();
-        let (tool_rule, child_rule) = match step {
-            Step::Call(..) => ("RECEIPT-1", "RECEIPT-2"),
-            _ => ("RECEIPT-8", "RECEIPT-8"),
+        let (tool_rule, child_rule) = match steps.iter().any(|it| matches!(it, Step::Call(..))) {
+            true => (RECEIPT_1, RECEIPT_2),
+            false => (RECEIPT_8, RECEIPT_8),
         };
         let calls = &self.model.allowed_calls;
         let modelled: Vec<_> = (calls.iter().rev())
@@ -153,11 +161,11 @@ impl Player {
             .map(|row| json!([row["capability_id"], row["tool_name"]]))
             .collect();
         cx.check(tool_rule, &tools).status(200).equal(
-            "the allowed calls",
-            sorted(shown.clone()),
-            sorted(modelled.clone()),
+            "capability, tool and number of the allowed calls",
+            tallied(&shown),
+            tallied(&modelled),
         );
-        cx.check("RECEIPT-6", &tools)
+        cx.check(RECEIPT_6, &tools)
             .equal("the allowed calls, newest first", shown, modelled);
 
         let children = self.whole_list(Endpoint::ChildReceipts).await?;
@@ -184,7 +192,7 @@ impl Player {
                     row["invocationCount"]
                 ])
             });
-        self.cx().check("BUDGET-1", &list).status(200).equal(
+        self.cx().check(BUDGET_1, &list).status(200).equal(
             "capability, grant and count of the rows",
             sorted(shown),
             sorted(modelled),
@@ -198,4 +206,11 @@ pub(super) fn sorted(values: impl IntoIterator<Item = Value>) -> Vec<Value> {
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_by_cached_key(Value::to_string);
     values
+}
+
+/// Each distinct row, with how often it occurs as its last element.
+fn tallied(rows: &[Value]) -> Vec<Value> {
+    let rows = sorted(rows.to_vec());
+    let tally = |same: &[Value]| json!([same[0][0], same[0][1], same.len()]);
+    rows.chunk_by(Value::eq).map(tally).collect()
 }

@@ -7,9 +7,11 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use super::model::Model;
-use super::step::{List, Sequence, Step};
+use super::sequence::{MOST_STEPS, Sequence, Turn};
+use super::step::{List, SESSIONS, Step};
 
-const LENGTHS: std::ops::RangeInclusive<usize> = 12..=36;
+const TURNS: std::ops::RangeInclusive<usize> = 12..=36;
+const MOST_STEPS_OF_A_CLIENT: usize = 3;
 
 /// The kind of a step, and how common that kind is.
 fn kind(step: Step) -> (&'static str, u32) {
@@ -30,45 +32,115 @@ fn kind(step: Step) -> (&'static str, u32) {
     }
 }
 
-pub fn sequence(seed: u64) -> Sequence {
-    // Unlike `StdRng`, this generator is the same on every platform and in every release.
-    let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
-    let mut kinds: BTreeMap<_, Vec<Step>> = BTreeMap::new();
-    for step in Step::all() {
-        kinds.entry(kind(step)).or_default().push(step);
-    }
+/// Single steps and, with more than one client, races of up to so many.
+pub fn sequence(seed: u64, clients: usize) -> Sequence {
     // Each sequence leans on some kinds and lacks others. An even mix would end most sessions
     // before they had a history.
-    let kinds: Vec<_> = kinds
-        .into_iter()
-        .map(|((name, weight), steps)| {
-            let least = u32::from(name == "open");
-            (weight * rng.random_range(least..=3), steps)
-        })
-        .collect();
-
-    let (mut sequence, mut model, mut latest) = (Sequence::default(), Model::default(), None);
-    for _ in 0..rng.random_range(LENGTHS) {
-        // Mostly it stays with one session, as faults lie in what follows what.
-        let focus = latest.filter(|_| rng.random_ratio(2, 3));
-        let suits = |step: &Step| {
-            let strays = focus.is_some() && step.session().is_some_and(|it| Some(it) != focus);
-            (matches!(step, Step::Open(_)) || !strays)
-                && sequence.may_go_on_with(*step)
-                && model.specifies(*step)
-        };
-        let possible = kinds.iter().filter_map(|(weight, steps)| {
-            let steps: Vec<_> = steps.iter().copied().filter(suits).collect();
-            Some((*weight, *steps.choose(&mut rng)?))
-        });
-        let possible: Vec<_> = possible.collect();
-        if let Ok(&(_, step)) = possible.choose_weighted(&mut rng, |(weight, _)| *weight) {
-            sequence = Sequence::of(sequence.steps().iter().copied().chain([step]));
-            model.apply(step);
-            latest = step.session().or(latest);
+    let mut generator = Generator::new(seed, |rng, name| rng.random_range(u32::from(name == "open")..=3));
+    for _ in 0..generator.rng.random_range(TURNS) {
+        if clients > 1 && generator.rng.random_ratio(1, 5) {
+            let clients = generator.rng.random_range(2..=clients);
+            generator.add_race(clients);
+        } else {
+            generator.add_step();
         }
     }
-    sequence
+    generator.sequence
+}
+
+/// Four sessions that open at once, and then nothing but races of the named kinds of step.
+pub fn races(seed: u64, clients: usize, kinds: &[&str]) -> Sequence {
+    let mut generator = Generator::new(seed, |_, name| kinds.contains(&name).into());
+    generator.add(Turn::of(SESSIONS.map(|name| vec![Step::Open(name)]).into()));
+    for session in SESSIONS.into_iter().cycle().take(*TURNS.end()) {
+        generator.latest = Some(Step::Open(session));
+        generator.add_race(clients);
+    }
+    generator.sequence
+}
+
+struct Generator {
+    rng: Xoshiro256PlusPlus,
+    /// The steps of each kind, with its weight.
+    kinds: Vec<(u32, Vec<Step>)>,
+    sequence: Sequence,
+    model: Model,
+    /// The last step that named a session.
+    latest: Option<Step>,
+}
+
+impl Generator {
+    fn new(seed: u64, factor: impl Fn(&mut Xoshiro256PlusPlus, &str) -> u32) -> Self {
+        // Unlike `StdRng`, this generator is the same on every platform and in every release.
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let mut kinds: BTreeMap<_, Vec<Step>> = BTreeMap::new();
+        for step in Step::all() {
+            kinds.entry(kind(step)).or_default().push(step);
+        }
+        let weighted = |((name, weight), steps)| (weight * factor(&mut rng, name), steps);
+        let mut kinds: Vec<_> = kinds.into_iter().map(weighted).collect();
+        kinds.retain(|(weight, _)| *weight > 0);
+        Self {
+            rng,
+            kinds,
+            sequence: Sequence::default(),
+            model: Model::default(),
+            latest: None,
+        }
+    }
+
+    /// Mostly it stays with one session, as faults lie in what follows what.
+    fn choose(&mut self, race: Option<&[Step]>) -> Option<Step> {
+        let stays = self.rng.random_ratio(if race.is_some() { 5 } else { 4 }, 6);
+        let focus = self.latest.and_then(Step::session).filter(|_| stays);
+        let suits = |step: &Step| {
+            let is_elsewhere = focus.is_some() && step.session().is_some_and(|it| Some(it) != focus);
+            (step.opens() || !is_elsewhere)
+                && race.is_none_or(|others| step.may_race_with(others))
+                && self.sequence.may_go_on_with(*step)
+                && match race {
+                    Some(_) => self.model.specifies_in_a_race(*step),
+                    None => self.model.specifies(*step),
+                }
+        };
+        let possible = self.kinds.iter().filter_map(|(weight, steps)| {
+            let steps: Vec<_> = steps.iter().copied().filter(suits).collect();
+            Some((*weight, *steps.choose(&mut self.rng)?))
+        });
+        let possible: Vec<_> = possible.collect();
+        Some(possible.choose_weighted(&mut self.rng, |(weight, _)| *weight).ok()?.1)
+    }
+
+    fn add_step(&mut self) {
+        let step = self.choose(None);
+        self.add(Vec::from_iter(step.map(Turn::Alone)));
+    }
+
+    /// Most clients begin with the same step, as that is what races collide on.
+    fn add_race(&mut self, count: usize) {
+        let mut clients: Vec<Vec<Step>> = Vec::new();
+        for _ in 0..count {
+            let (mut all, mut own) = (clients.concat(), Vec::new());
+            for _ in 0..self.rng.random_range(0..=MOST_STEPS_OF_A_CLIENT).max(1) {
+                let same = all.first().copied().filter(|it| own.is_empty() && it.may_race_with(&all));
+                let same = same.filter(|_| self.rng.random_ratio(2, 3));
+                let step = same.or_else(|| self.choose(Some(&all)));
+                all.extend(step);
+                own.extend(step);
+            }
+            clients.push(own);
+        }
+        self.add(Turn::of(clients));
+    }
+
+    fn add(&mut self, turns: Vec<Turn>) {
+        let steps: Vec<_> = turns.iter().flat_map(Turn::steps).collect();
+        if self.sequence.steps().len() + steps.len() <= MOST_STEPS {
+            self.sequence = Sequence::of(self.sequence.turns().iter().cloned().chain(turns));
+            steps.iter().for_each(|step| self.model.apply(*step));
+            self.latest = steps.into_iter().rfind(|it| it.session().is_some()).or(self.latest);
+        }
+    }
 }
 
 #[cfg(test)]
@@ -80,10 +152,13 @@ mod tests {
     #[test]
     fn a_seed_gives_one_sequence_that_can_be_read_back() {
         for seed in [0, 1, u64::MAX] {
-            let text = sequence(seed).to_string();
-            assert_eq!(text.parse::<Sequence>().unwrap(), sequence(seed));
+            for made in [sequence(seed, 1), sequence(seed, 4), races(seed, 4, &["call", "delete"])] {
+                assert_eq!(made.to_string().parse::<Sequence>().unwrap(), made);
+            }
+            assert_eq!(sequence(seed, 4), sequence(seed, 4));
+            assert!(!sequence(seed, 1).has_a_race());
         }
-        assert_ne!(sequence(0), sequence(1));
+        assert_ne!(sequence(0, 1), sequence(1, 1));
     }
 
     #[test]
@@ -92,7 +167,7 @@ mod tests {
             let mut met = BTreeSet::new();
             for seed in first..first + 50 {
                 let mut model = Model::default();
-                for &step in sequence(seed).steps() {
+                for step in sequence(seed, 4).steps() {
                     for (name, session) in &model.sessions {
                         if step.session().is_none_or(|named| named == *name) {
                             met.insert((kind(step).0, session.state.name()));

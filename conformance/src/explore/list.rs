@@ -7,6 +7,8 @@ use super::audit::sorted;
 use super::play::Player;
 use super::step::{Capability, List, SessionName, Tool};
 use crate::harness::{Endpoint, Reply};
+use crate::mode::State;
+use crate::requirements::ids::*;
 
 const DEFAULT_LIMIT: usize = 50;
 
@@ -15,19 +17,19 @@ type Filter = (&'static str, &'static str, Option<String>);
 
 impl Player {
     pub(super) async fn list(&self, list: List, limit: Option<u8>) -> Result<()> {
-        let (pair, rule) = match list {
-            List::Tools { .. } => (Endpoint::ToolReceipts, "RECEIPT-3"),
-            List::Children(_) => (Endpoint::ChildReceipts, "RECEIPT-4"),
-            List::Budgets(_) => (Endpoint::Budgets, "BUDGET-3"),
-            List::Revocations(None) => (Endpoint::Revocations, "REVOKE-4"),
+        let (endpoint, rule) = match list {
+            List::Tools { .. } => (Endpoint::ToolReceipts, RECEIPT_3),
+            List::Children(_) => (Endpoint::ChildReceipts, RECEIPT_4),
+            List::Budgets(_) => (Endpoint::Budgets, BUDGET_3),
+            List::Revocations(None) => (Endpoint::Revocations, REVOKE_4),
             List::Revocations(Some(each)) if self.model.revoked.contains(&each) => {
-                (Endpoint::Revocations, "REVOKE-3")
+                (Endpoint::Revocations, REVOKE_3)
             }
-            List::Revocations(Some(_)) => (Endpoint::Revocations, "REVOKE-1"),
+            List::Revocations(Some(_)) => (Endpoint::Revocations, REVOKE_1),
         };
-        let whole = self.whole_list(pair).await?.require(200)?;
-        let mut matching = whole.rows(pair.rows()).to_vec();
-        let mut request = self.edge.admin(pair);
+        let whole = self.whole_list(endpoint).await?.require(200)?;
+        let mut matching = whole.rows(endpoint.rows()).to_vec();
+        let mut request = self.edge.admin(endpoint);
         for (key, pointer, value) in self.filters(list, &whole) {
             if let Some(value) = value {
                 matching.retain(|row| row.pointer(pointer).is_some_and(|held| *held == *value));
@@ -39,37 +41,39 @@ impl Player {
         let filtered = request.send().await?;
         if matching.len() <= DEFAULT_LIMIT {
             cx.check(rule, &filtered)
-                .rows(pair.rows(), matching.len())
+                .rows(endpoint.rows(), matching.len())
                 .equal(
                     "the rows",
-                    sorted(filtered.rows(pair.rows()).to_vec()),
+                    sorted(filtered.rows(endpoint.rows()).to_vec()),
                     sorted(matching.clone()),
                 );
         }
-        if let List::Revocations(capability) = list {
+        // Forwarded and unfiltered, the list has no such key.
+        if let List::Revocations(capability) = list
+            && (capability.is_some() || cx.mode().state != State::Forwarded) {
             let revoked = capability.map(|each| self.model.revoked.contains(&each));
             cx.check(rule, &filtered).field("/revoked", revoked);
         }
 
         let (page, size, rule) = match limit {
-            None => (filtered, DEFAULT_LIMIT, "LIMIT-1"),
-            Some(0) => (request.query("limit", 0).send().await?, 1, "LIMIT-2"),
+            None => (filtered, DEFAULT_LIMIT, LIMIT_1),
+            Some(0) => (request.query("limit", 0).send().await?, 1, LIMIT_2),
             Some(size) => {
                 let page = request.query("limit", size).send().await?;
-                (page, usize::from(size), "LIMIT-4")
+                (page, usize::from(size), LIMIT_4)
             }
         };
-        let (rows, size) = (page.rows(pair.rows()), size.min(matching.len()));
+        let (rows, size) = (page.rows(endpoint.rows()), size.min(matching.len()));
         let strangers: Vec<_> = rows.iter().filter(|row| !matching.contains(row)).collect();
-        cx.check(rule, &page).rows(pair.rows(), size).equal(
+        cx.check(rule, &page).rows(endpoint.rows(), size).equal(
             "rows that the filters should have kept out",
             strangers,
             [0; 0],
         );
-        cx.check("LIMIT-4", &page).field("/count", rows.len());
+        cx.check(LIMIT_4, &page).field("/count", rows.len());
         if matches!(list, List::Tools { .. } | List::Children(_)) {
             let ids = |rows: &[Value]| Vec::from_iter(rows.iter().map(|row| row["id"].clone()));
-            let check = cx.check("RECEIPT-6", &page);
+            let check = cx.check(RECEIPT_6, &page);
             check.equal("the receipts", ids(rows), ids(&matching[..size]));
         }
         Ok(())

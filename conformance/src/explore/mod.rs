@@ -2,134 +2,76 @@
 
 mod audit;
 mod generate;
+mod history;
 mod list;
 mod model;
 mod play;
+mod race;
+mod sequence;
 mod shrink;
 mod step;
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use anyhow::Result;
 
-use anyhow::{Context as _, Result, bail};
-use tokio_util::sync::CancellationToken;
+pub use generate::{races, sequence};
+pub use sequence::Sequence;
+pub use shrink::shrink;
 
-pub use generate::sequence;
-pub use step::Sequence;
-
-use crate::harness::{Context, Testbed};
-use crate::record::ScenarioReport;
+use crate::harness::Context;
+use crate::requirements::ids::*;
 use crate::requirements::{self, Level};
-use crate::runner;
 use play::Player;
 
-/// A hang costs a whole deadline each time that it is played, so shrinking needs an end.
-const SHRINKING_DEADLINE: Duration = Duration::from_secs(120);
-
-pub struct Explorer {
-    pub testbed: Arc<Testbed>,
-    pub interrupt: CancellationToken,
-}
-
 /// How one sequence went.
-pub struct Case {
-    /// The steps that were taken. After a disagreement, the last is the one that showed it.
+#[derive(Default)]
+pub struct Played {
+    /// The turns that were taken. After a disagreement, the last is the one that showed it.
     pub taken: Sequence,
     /// The requirement that the edge fell short of.
     pub disagreement: Option<String>,
-    pub report: ScenarioReport,
 }
 
-pub struct Shrunk {
-    pub case: Case,
-    /// False if time ran out or a signal came.
-    pub finished: bool,
-}
-
-impl Case {
-    /// The requirements that were missed, whatever their level.
-    pub fn missed(&self) -> BTreeSet<String> {
-        let failures = self.report.failures.iter();
-        failures.map(|each| each.requirement.clone()).collect()
-    }
-}
-
-impl Explorer {
-    /// An error means no verdict: the server cannot be started, or a signal came.
-    pub fn play(&self, sequence: &Sequence) -> Result<Case> {
-        let cx = Context::new(&self.testbed, "explore", &[]);
-        cx.allow_any_check();
-        runner::runtime()?.block_on(async {
-            let played = self.play_in(&cx, sequence);
-            let played = self.interrupt.run_until_cancelled(played).await;
-            let report = cx.clone().finish(None).await;
-            let (taken, disagreement) = played.context("the run was interrupted")??;
-            Ok(Case {
-                taken,
-                disagreement,
-                report,
-            })
-        })
-    }
-
-    /// Looks for a shorter sequence that falls short of the same requirement.
-    pub fn shrink(&self, mut case: Case) -> Shrunk {
-        let deadline = Instant::now() + SHRINKING_DEADLINE.mul_f64(self.testbed.settings.patience);
-        let search = shrink::shrink(&case.taken.clone(), |candidate| {
-            if Instant::now() > deadline {
-                bail!("out of time");
-            }
-            let played = self.play(candidate)?;
-            let fails = played.disagreement == case.disagreement;
-            if fails {
-                case = played;
-            }
-            Ok(fails)
-        });
-        Shrunk {
-            case,
-            finished: search.is_ok(),
+/// Plays a sequence on a fresh edge, up to the first disagreement. An error means that the edge
+/// did not start.
+pub async fn play(cx: &Context, sequence: &Sequence, strict: bool) -> Result<Played> {
+    cx.allow_any_check();
+    let earlier = cx.missed().len();
+    let blocked = |id: Id, error: anyhow::Error| {
+        cx.block(id, format!("{error:#}"));
+        id.name().to_owned()
+    };
+    let mut player = match Player::new(play::start(cx).await?).await {
+        Ok(player) => player,
+        Err(error) => {
+            return Ok(Played {
+                disagreement: Some(blocked(AUTHORITY_1, error)),
+                ..Played::default()
+            });
         }
-    }
-
-    async fn play_in(
-        &self,
-        cx: &Context,
-        sequence: &Sequence,
-    ) -> Result<(Sequence, Option<String>)> {
-        let edge = match play::start(cx).await {
-            Ok(edge) => edge,
-            Err(error) => bail!("{}", cx.readable(&error.to_string())),
-        };
-        let blocked = |id: &str, error: anyhow::Error| {
-            cx.block(id, format!("{error:#}"));
-            id.to_owned()
-        };
-        let mut player = match Player::new(edge).await {
-            Ok(player) => player,
-            Err(error) => return Ok((Sequence::default(), Some(blocked("AUTHORITY-1", error)))),
-        };
-        let (mut taken, mut disagreement) = (Vec::new(), None);
-        for &step in sequence.steps() {
-            if !player.model().specifies(step) {
-                continue;
-            }
-            taken.push(step);
-            let rule = player.model().rule(step);
-            let ending = player.take(step).await;
+    };
+    let (mut taken, mut disagreement) = (Vec::new(), None);
+    'sequence: for turn in sequence.turns() {
+        for turn in player.model().specified_part(turn) {
+            let rule = player.model().rule(turn.steps()[0]);
+            let ending = player.take(&turn).await;
+            taken.push(turn);
             let goes_on = ending.as_ref().is_ok_and(|flow| flow.is_continue());
-            disagreement = (cx.missed().into_iter().find(|id| self.is_binding(id)))
+            let mut missed = cx.missed().into_iter().skip(earlier);
+            disagreement = (missed.find(|id| strict || is_binding(id)))
                 .or_else(|| ending.err().map(|error| blocked(rule, error)));
             if disagreement.is_some() || !goes_on {
-                break;
+                break 'sequence;
             }
         }
-        Ok((Sequence::of(taken), disagreement))
     }
+    Ok(Played {
+        taken: Sequence::of(taken),
+        disagreement,
+    })
+}
 
-    fn is_binding(&self, id: &str) -> bool {
-        let is_should = requirements::find(id).is_ok_and(|(_, it)| it.level == Level::Should);
-        self.testbed.settings.strict || !is_should
-    }
+/// The model needs no more of a body's format than the `core` profile does.
+fn is_binding(id: &str) -> bool {
+    let is_should = requirements::find(id).is_ok_and(|(_, it)| it.level == Level::Should);
+    !is_should && id != FORMAT_1.name() && id != FORMAT_2.name()
 }

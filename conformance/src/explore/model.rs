@@ -4,11 +4,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::sequence::Turn;
 use super::step::{Capability, SessionName, Step, Tool};
+use crate::requirements::ids::*;
 
 #[derive(Clone, Default)]
 pub struct Model {
-    pub sessions: BTreeMap<SessionName, Standing>,
+    pub sessions: BTreeMap<SessionName, SessionModel>,
     pub revoked: BTreeSet<Capability>,
     /// The oldest first.
     pub allowed_calls: Vec<(SessionName, Tool)>,
@@ -16,10 +18,10 @@ pub struct Model {
 }
 
 #[derive(Clone, Copy)]
-pub struct Standing {
+pub struct SessionModel {
     pub state: State,
     /// The requirement that puts it, or keeps it, in this state.
-    pub rule: &'static str,
+    pub rule: Id,
     restarted: bool,
     rotations_before: u64,
 }
@@ -79,58 +81,83 @@ impl Model {
         }
     }
 
+    /// In a race, it takes a session whose state is known.
+    pub fn specifies_in_a_race(&self, step: Step) -> bool {
+        let is_known = |name| self.sessions[&name].state.name().is_some();
+        step.opens() || (self.specifies(step) && step.session().is_none_or(is_known))
+    }
+
+    pub fn specified_part(&self, turn: &Turn) -> Vec<Turn> {
+        turn.filter_map(|step| match turn {
+            Turn::Alone(_) => self.specifies(step).then_some(step),
+            Turn::Race(_) => self.specifies_in_a_race(step).then_some(step),
+        })
+    }
+
+    /// Whether it changes what another step of a race would be told.
+    pub fn is_changed_by(&self, step: Step) -> bool {
+        let state = |name| self.sessions[&name].state;
+        match step {
+            Step::Revoke(capability) => !self.revoked.contains(&capability),
+            Step::Drain(name) => state(name) == State::Ready,
+            Step::Delete(name) | Step::Shutdown(name) => state(name).is_active(),
+            Step::RevokeSession(_) | Step::Rotate | Step::Restart => true,
+            Step::Open(_) | Step::Call(..) | Step::List(..) => false,
+        }
+    }
+
     /// With the answer comes the requirement that demands it.
-    pub fn answer(&self, name: SessionName, tool: Tool) -> (Answer, &'static str) {
+    pub fn answer(&self, name: SessionName, tool: Tool) -> (Answer, Id) {
         let session = self.sessions[&name];
         match session.state {
-            State::Draining => (Answer::Refused(&[409]), "LIFE-2"),
-            State::Interrupted | State::Lost => (Answer::Refused(&[404, 410]), "LIFE-4"),
+            State::Draining => (Answer::Refused(&[409]), LIFE_2),
+            State::Interrupted | State::Lost => (Answer::Refused(&[404, 410]), LIFE_4),
             State::Deleted | State::Closed if session.restarted => {
-                (Answer::Refused(&[404, 410]), "SESSION-9")
+                (Answer::Refused(&[404, 410]), SESSION_9)
             }
-            State::Deleted => (Answer::Refused(&[410]), "LIFE-5"),
-            State::Closed => (Answer::Refused(&[410]), "LIFE-6"),
+            State::Deleted => (Answer::Refused(&[410]), LIFE_5),
+            State::Closed => (Answer::Refused(&[410]), LIFE_6),
             State::Ready if self.revoked.contains(&tool.grant(name).0) => {
-                (Answer::Revoked, "REVOKE-6")
+                (Answer::Revoked, REVOKE_6)
             }
             State::Ready if session.restarted => (Answer::Allowed, session.rule),
             State::Ready if session.rotations_before < self.rotations => {
-                (Answer::Allowed, "AUTHORITY-8")
+                (Answer::Allowed, AUTHORITY_8)
             }
-            State::Ready if !self.revoked.is_empty() => (Answer::Allowed, "REVOKE-6"),
-            State::Ready => (Answer::Allowed, "RECEIPT-1"),
+            State::Ready if !self.revoked.is_empty() => (Answer::Allowed, REVOKE_6),
+            State::Ready => (Answer::Allowed, RECEIPT_1),
         }
     }
 
     /// The requirement that this step, taken next, must meet.
-    pub fn rule(&self, step: Step) -> &'static str {
+    pub fn rule(&self, step: Step) -> Id {
         let has_ended = |name| self.sessions[&name].state.has_ended();
         match step {
-            Step::Open(_) => "SESSION-10",
+            Step::Open(_) => SESSION_10,
             Step::Call(name, tool) => self.answer(name, tool).1,
             Step::Revoke(Capability { session: name, .. }) | Step::RevokeSession(name)
                 if has_ended(name) =>
             {
-                "REVOKE-9"
+                REVOKE_9
             }
-            Step::Revoke(_) => "REVOKE-2",
-            Step::RevokeSession(_) => "REVOKE-7",
-            Step::Rotate => "AUTHORITY-5",
-            Step::Drain(name) | Step::Shutdown(name) if has_ended(name) => "SESSION-8",
-            Step::Drain(_) => "LIFE-1",
-            Step::Delete(_) => "LIFE-5",
-            Step::Shutdown(_) => "LIFE-6",
-            Step::Restart => "START-1",
-            Step::List(..) => "ROUTE-1",
+            Step::Revoke(_) => REVOKE_2,
+            Step::RevokeSession(_) => REVOKE_7,
+            Step::Rotate => AUTHORITY_5,
+            Step::Drain(name) | Step::Shutdown(name) if has_ended(name) => SESSION_8,
+            Step::Drain(_) => LIFE_1,
+            Step::Delete(_) => LIFE_5,
+            Step::Shutdown(_) => LIFE_6,
+            Step::Restart => START_1,
+            Step::List(..) => ROUTE_1,
         }
     }
 
     pub fn apply(&mut self, step: Step) {
         match step {
             Step::Open(name) => {
-                let opened = Standing {
+                let opened = SessionModel {
                     state: State::Ready,
-                    rule: "SESSION-10",
+                    rule: SESSION_10,
                     restarted: false,
                     rotations_before: self.rotations,
                 };
@@ -142,22 +169,22 @@ impl Model {
             Step::Revoke(capability) => self.revoked.extend([capability]),
             Step::RevokeSession(name) => self.revoked.extend(name.capabilities()),
             Step::Rotate => self.rotations += 1,
-            Step::Drain(name) => self.move_on(name, State::Draining, "LIFE-2"),
-            Step::Delete(name) => self.move_on(name, State::Deleted, "LIFE-5"),
-            Step::Shutdown(name) => self.move_on(name, State::Closed, "LIFE-6"),
+            Step::Drain(name) => self.move_on(name, State::Draining, LIFE_2),
+            Step::Delete(name) => self.move_on(name, State::Deleted, LIFE_5),
+            Step::Shutdown(name) => self.move_on(name, State::Closed, LIFE_6),
             Step::Restart => self.restart(),
             Step::Call(..) | Step::List(..) => {}
         }
     }
 
     pub fn lose(&mut self, name: SessionName) {
-        self.move_on(name, State::Lost, "FORMAT-7");
+        self.move_on(name, State::Lost, FORMAT_7);
     }
 
-    fn move_on(&mut self, name: SessionName, state: State, rule: &'static str) {
+    fn move_on(&mut self, name: SessionName, state: State, rule: Id) {
         self.sessions.entry(name).and_modify(|session| {
             if session.state.has_ended() {
-                session.rule = "SESSION-8";
+                session.rule = SESSION_8;
             } else {
                 (session.state, session.rule, session.restarted) = (state, rule, false);
             }
@@ -168,10 +195,10 @@ impl Model {
         for session in self.sessions.values_mut() {
             session.restarted = true;
             match session.state {
-                State::Ready if self.rotations > 0 => session.rule = "FORMAT-7",
-                State::Ready => session.rule = "FORMAT-6",
+                State::Ready if self.rotations > 0 => session.rule = FORMAT_7,
+                State::Ready => session.rule = FORMAT_6,
                 State::Draining => session.state = State::Interrupted,
-                State::Deleted | State::Closed => session.rule = "SESSION-9",
+                State::Deleted | State::Closed => session.rule = SESSION_9,
                 State::Interrupted | State::Lost => {}
             }
         }
@@ -181,26 +208,27 @@ impl Model {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::explore::step::{SESSIONS, Sequence};
+    use crate::explore::Sequence;
+    use crate::explore::step::SESSIONS;
 
     #[test]
     fn a_call_is_judged_by_the_requirement_that_its_history_calls_for() {
         use Answer::{Allowed, Refused, Revoked};
         for (history, answer, rule) in [
-            ("open a", Allowed, "RECEIPT-1"),
-            ("open a, revoke a1", Revoked, "REVOKE-6"),
-            ("open a, revoke a2", Allowed, "REVOKE-6"),
-            ("open a, rotate", Allowed, "AUTHORITY-8"),
-            ("open a, restart, rotate", Allowed, "FORMAT-6"),
-            ("open a, rotate, restart", Allowed, "FORMAT-7"),
-            ("open a, revoke a1, drain a", Refused(&[409]), "LIFE-2"),
-            ("open a, drain a, restart", Refused(&[404, 410]), "LIFE-4"),
-            ("open a, restart, delete a", Refused(&[410]), "LIFE-5"),
-            ("open a, shutdown a, drain a", Refused(&[410]), "LIFE-6"),
+            ("open a", Allowed, RECEIPT_1),
+            ("open a, revoke a1", Revoked, REVOKE_6),
+            ("open a, revoke a2", Allowed, REVOKE_6),
+            ("open a, rotate", Allowed, AUTHORITY_8),
+            ("open a, restart, rotate", Allowed, FORMAT_6),
+            ("open a, rotate, restart", Allowed, FORMAT_7),
+            ("open a, revoke a1, drain a", Refused(&[409]), LIFE_2),
+            ("open a, drain a, restart", Refused(&[404, 410]), LIFE_4),
+            ("open a, restart, delete a", Refused(&[410]), LIFE_5),
+            ("open a, shutdown a, drain a", Refused(&[410]), LIFE_6),
         ] {
             let mut model = Model::default();
             for step in history.parse::<Sequence>().unwrap().steps() {
-                model.apply(*step);
+                model.apply(step);
             }
             let actual = model.answer(SESSIONS[0], Tool::Echo);
             assert_eq!(actual, (answer, rule), "{history}");

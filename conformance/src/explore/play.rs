@@ -1,5 +1,6 @@
 //! Takes each step on a real edge, and holds the answer against the model.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
@@ -7,8 +8,10 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::model::{Answer, Model, State};
+use super::sequence::Turn;
 use super::step::{Capability, SessionName, Step, Tool};
 use crate::harness::{Context, Edge, Endpoint, Reply, Session, StartError, Timing};
+use crate::requirements::ids::*;
 
 const POLICY: &str = include_str!("../../../fixtures/policies/disjoint-grants.yaml");
 /// As a timing, longer than any sequence.
@@ -22,7 +25,7 @@ pub struct Player {
     /// Every authority key so far. The last is the current one.
     pub(super) keys: Vec<Value>,
     pub(super) first_generation: u64,
-    calls_sent: usize,
+    calls_sent: Cell<usize>,
 }
 
 pub(super) struct Opened {
@@ -46,7 +49,7 @@ impl Player {
             first_generation: authority.number("/generation")?,
             model: Model::default(),
             opened: BTreeMap::new(),
-            calls_sent: 0,
+            calls_sent: Cell::new(0),
             edge,
         })
     }
@@ -67,14 +70,29 @@ impl Player {
         &self.opened[&capability.session].capabilities[capability.index]
     }
 
-    /// Takes one step, then reads back all that the model knows. Breaks when the model can no
+    /// Takes one turn, then reads back all that the model knows. Breaks when the model can no
     /// longer tell what the edge holds.
-    pub async fn take(&mut self, step: Step) -> Result<ControlFlow<()>> {
+    pub async fn take(&mut self, turn: &Turn) -> Result<ControlFlow<()>> {
+        let steps = Vec::from_iter(turn.steps().into_iter().map(|it| (it, self.model.rule(it))));
+        let flow = match turn {
+            Turn::Alone(step) => self.take_alone(*step).await?,
+            Turn::Race(clients) => self.race(clients).await?,
+        };
+        if flow.is_continue() {
+            self.audit(&steps).await?;
+        }
+        Ok(flow)
+    }
+
+    async fn take_alone(&mut self, step: Step) -> Result<ControlFlow<()>> {
         let before = self.model.clone();
         let rule = before.rule(step);
         self.model.apply(step);
         match step {
-            Step::Open(name) => self.open(name).await?,
+            Step::Open(name) => {
+ let opened = self.open().await?;
+ self.opened.insert(name, opened);
+}
             Step::Call(name, tool) => {
                 // A wrongly answered call may or may not have left a receipt and a charge.
                 if !self.call(name, tool, &before).await? {
@@ -102,32 +120,35 @@ impl Player {
             Step::Restart => self.restart().await?,
             Step::List(list, limit) => self.list(list, limit).await?,
         }
-        self.audit(step, rule).await?;
         Ok(ControlFlow::Continue(()))
     }
 
-    async fn open(&mut self, name: SessionName) -> Result<()> {
+    pub(super) async fn open(&self) -> Result<Opened> {
         let session = self.edge.open_session().await?;
         let capabilities = session.capabilities().await?;
         let trust = session.send(Endpoint::Trust).await?;
         let issuer = self.keys.last().cloned().unwrap_or_default();
         self.cx()
-            .check("AUTHORITY-6", &trust)
+            .check(AUTHORITY_6, &trust)
             .field("/capabilities/0/issuerPublicKey", &issuer)
             .field("/capabilities/1/issuerPublicKey", &issuer);
-        let opened = Opened {
-            session,
-            capabilities,
-            issuer,
-        };
-        self.opened.insert(name, opened);
-        Ok(())
+        Ok(Opened { session, capabilities, issuer })
+    }
+
+    /// No two calls have the same.
+    pub(super) fn new_arguments(&self) -> Value {
+        self.calls_sent.update(|count| count + 1);
+        json!({"message": format!("call {}", self.calls_sent.get())})
+    }
+
+    pub(super) fn child_saw(&self, arguments: &Value) -> bool {
+        let calls = self.edge.calls_seen_by_children();
+        calls.iter().any(|call| call["arguments"] == *arguments)
     }
 
     /// Whether the answer was the one that the model gives.
-    async fn call(&mut self, name: SessionName, tool: Tool, before: &Model) -> Result<bool> {
-        self.calls_sent += 1;
-        let arguments = json!({"message": format!("call {}", self.calls_sent)});
+    async fn call(&self, name: SessionName, tool: Tool, before: &Model) -> Result<bool> {
+        let arguments = self.new_arguments();
         let session = self.session(name);
         let reply = session.call(tool.name(), arguments.clone()).await?;
         let (answer, rule) = before.answer(name, tool);
@@ -146,8 +167,7 @@ impl Player {
                 (holds, named.join(" or "))
             }
         };
-        let seen = self.edge.calls_seen_by_children();
-        let seen = seen.iter().any(|call| call["arguments"] == arguments);
+        let seen = self.child_saw(&arguments);
         self.cx()
             .check(rule, &reply)
             .that("the call", holds, &expected, &reply.summary())
@@ -155,7 +175,7 @@ impl Player {
         reply.answered().map(|_| holds)
     }
 
-    async fn rotate(&mut self, rule: &'static str) -> Result<()> {
+    async fn rotate(&mut self, rule: Id) -> Result<()> {
         let reply = self.edge.send(Endpoint::Rotate).await?;
         let is_new = |key: &Value| key.is_string() && !self.keys.contains(key);
         self.cx()
@@ -173,10 +193,10 @@ impl Player {
     async fn change_state(
         &self,
         name: SessionName,
-        pair: Endpoint,
-        rule: &'static str,
+        endpoint: Endpoint,
+        rule: Id,
     ) -> Result<()> {
-        let reply = self.session(name).send(pair).await?;
+        let reply = self.session(name).send(endpoint).await?;
         let state = self.model.sessions[&name].state.name();
         let check = self.cx().check(rule, &reply);
         check.field("/lifecycle/state", state);
@@ -186,12 +206,12 @@ impl Player {
     /// After a rotation, resuming is only a SHOULD: the model gives up a session that the edge did.
     async fn restart(&mut self) -> Result<()> {
         self.edge = self.edge.restart().await?;
-        for (name, standing) in self.model.sessions.clone() {
-            if standing.state == State::Ready && self.model.rotations > 0 {
+        for (name, session) in self.model.sessions.clone() {
+            if session.state == State::Ready && self.model.rotations > 0 {
                 let trust = self.session(name).send(Endpoint::Trust).await?.answered()?;
                 let resumed = self.is_resumed(name, &trust);
                 let expected = "ready, with the capabilities that it had";
-                let check = self.cx().check(standing.rule, &trust);
+                let check = self.cx().check(session.rule, &trust);
                 check.that("the session", resumed, expected, &trust.summary());
                 if !resumed {
                     self.model.lose(name);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::step::{Sequence, Step};
+use super::sequence::{Sequence, Turn};
 
 /// Up to this length, every way to leave steps out is tried.
 const EXHAUSTIVE: usize = 6;
@@ -16,7 +16,7 @@ pub fn shrink<E>(
     let mut tried = BTreeSet::from([Sequence::default()]);
     let mut shortest = failing.clone();
     'search: loop {
-        for candidate in candidates(shortest.steps()) {
+        for candidate in candidates(&shortest) {
             if tried.insert(candidate.clone()) && fails(&candidate)? {
                 shortest = candidate;
                 continue 'search;
@@ -27,11 +27,9 @@ pub fn shrink<E>(
 }
 
 /// The shortest first: they are the quickest to play, and the most to gain.
-fn candidates(steps: &[Step]) -> Vec<Sequence> {
-    let keeping = |keep: &dyn Fn(usize) -> bool| {
-        let kept = (0..steps.len()).filter(|index| keep(*index));
-        Sequence::of(kept.map(|index| steps[index]))
-    };
+fn candidates(sequence: &Sequence) -> Vec<Sequence> {
+    let steps = sequence.steps();
+    let keeping = |keep: &dyn Fn(usize) -> bool| sequence.filter_map(|index, step| keep(index).then_some(step));
     let mut candidates = Vec::new();
     if steps.len() <= EXHAUSTIVE {
         let subsets = 0..(1_u32 << steps.len()) - 1;
@@ -44,13 +42,13 @@ fn candidates(steps: &[Step]) -> Vec<Sequence> {
     }
     for (index, step) in steps.iter().enumerate() {
         for simpler in step.simpler() {
-            let mut steps = steps.to_vec();
-            steps[index] = simpler;
-            candidates.push(Sequence::of(steps));
+            candidates.push(sequence.filter_map(|at, step| Some(if at == index { simpler } else { step })));
         }
     }
+    // A fault that needs no race is shown without one.
+    let alone = sequence.has_a_race().then(|| Sequence::of(steps.iter().copied().map(Turn::Alone)));
     candidates.sort_by_key(|candidate| candidate.steps().len());
-    candidates
+    alone.into_iter().chain(candidates).collect()
 }
 
 #[cfg(test)]
@@ -72,6 +70,15 @@ mod tests {
                        list budgets, shutdown c, revoke b1, rotate";
         let fails = |text: &str| text.contains("drain b") && text.contains("revoke b1");
         assert_eq!(shrunk(failing, fails), "open b, drain b, revoke b1");
+    }
+
+    #[test]
+    fn a_race_is_kept_only_as_far_as_it_matters() {
+        let failing = "open a | open b, rotate; revoke a1 | drain b | revoke a1; call a echo, restart";
+        let both = |text: &str| text.matches("revoke a1").count() == 2;
+        assert_eq!(shrunk(failing, both), "open a, revoke a1, revoke a1");
+        let racing = |text: &str| text.split(',').any(|turn| turn.contains('|') && both(turn));
+        assert_eq!(shrunk(failing, racing), "open a, revoke a1 | revoke a1");
     }
 
     #[test]

@@ -1,12 +1,7 @@
 //! The operations of a sequence, and the words in which they are printed and read back.
 
 use std::fmt;
-use std::str::FromStr;
 
-use anyhow::{Context as _, Result, ensure};
-
-/// Keeps every list under one page of 200 rows, and `/mcp` under its 600 requests a minute.
-pub const MOST_STEPS: usize = 64;
 pub const SESSIONS: [SessionName; 4] = [
     SessionName('a'),
     SessionName('b'),
@@ -15,24 +10,24 @@ pub const SESSIONS: [SessionName; 4] = [
 ];
 const LIMITS: [u8; 3] = [0, 1, 2];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SessionName(char);
 
 /// One of the two capabilities of a session.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Capability {
     pub session: SessionName,
     pub index: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Tool {
     Echo,
     Greet,
     Sample,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Step {
     Open(SessionName),
     Call(SessionName, Tool),
@@ -47,7 +42,7 @@ pub enum Step {
 }
 
 /// A list with its filters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum List {
     Tools {
         capability: Option<Capability>,
@@ -58,10 +53,6 @@ pub enum List {
     Budgets(Option<Capability>),
     Revocations(Option<Capability>),
 }
-
-/// Steps in which each session is opened once, before any other step names it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Sequence(Vec<Step>);
 
 impl SessionName {
     pub fn capabilities(self) -> [Capability; 2] {
@@ -127,6 +118,10 @@ impl Step {
         steps
     }
 
+    pub fn opens(self) -> bool {
+        matches!(self, Self::Open(_))
+    }
+
     pub fn session(self) -> Option<SessionName> {
         match self {
             Self::Rotate | Self::Restart => None,
@@ -153,6 +148,9 @@ impl Step {
             step.to_string().split(' ').map(str::to_owned).collect()
         };
         let own = words(self);
+        if !matches!(self, Self::List(..)) {
+            return Vec::new();
+        }
         let has_one_word_less = |other: &Self| {
             let other = words(*other);
             other.len() + 1 == own.len() && other.iter().all(|word| own.contains(word))
@@ -163,63 +161,6 @@ impl Step {
 
 fn or_none<T>(values: impl IntoIterator<Item = T>) -> impl Iterator<Item = Option<T>> {
     std::iter::once(None).chain(values.into_iter().map(Some))
-}
-
-impl Sequence {
-    /// Leaves out the steps that cannot stand where they do.
-    pub fn of(steps: impl IntoIterator<Item = Step>) -> Self {
-        let mut sequence = Self::default();
-        for step in steps {
-            if sequence.may_go_on_with(step) {
-                sequence.0.push(step);
-            }
-        }
-        sequence
-    }
-
-    pub fn may_go_on_with(&self, step: Step) -> bool {
-        step.session().is_none_or(|session| {
-            let open = Step::Open(session);
-            self.0.contains(&open) != (step == open)
-        })
-    }
-
-    pub fn steps(&self) -> &[Step] {
-        &self.0
-    }
-}
-
-impl FromStr for Sequence {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let known = Step::all();
-        let mut sequence = Self::default();
-        for part in text.split(',') {
-            let words = part.split_whitespace().collect::<Vec<_>>().join(" ");
-            let step = known.iter().find(|step| step.to_string() == words);
-            let step = *step.with_context(|| {
-                format!("{words:?} is not a step; a sequence reads like 'open a, call a echo, revoke a1, restart'")
-            })?;
-            ensure!(
-                sequence.may_go_on_with(step),
-                "{words:?} is out of place: a session is opened once, before other steps name it"
-            );
-            ensure!(
-                sequence.0.len() < MOST_STEPS,
-                "a sequence may have {MOST_STEPS} steps"
-            );
-            sequence.0.push(step);
-        }
-        Ok(sequence)
-    }
-}
-
-impl fmt::Display for Sequence {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let steps: Vec<_> = self.0.iter().map(Step::to_string).collect();
-        f.write_str(&steps.join(", "))
-    }
 }
 
 impl fmt::Display for SessionName {
@@ -288,31 +229,5 @@ mod tests {
     fn no_two_steps_read_alike() {
         let words: BTreeSet<_> = Step::all().iter().map(Step::to_string).collect();
         assert_eq!(words.len(), Step::all().len());
-    }
-
-    #[test]
-    fn a_sequence_is_read_back_whatever_its_spacing() {
-        let sequence: Sequence = " open  b,revoke b2 ,\r\nlist tools capability=b1 limit=0"
-            .parse()
-            .unwrap();
-        assert_eq!(
-            sequence.to_string(),
-            "open b, revoke b2, list tools capability=b1 limit=0"
-        );
-    }
-
-    #[test]
-    fn a_bad_sequence_is_refused_with_its_cause() {
-        let too_long = ["rotate"; MOST_STEPS + 1].join(",");
-        for (text, cause) in [
-            ("", "\"\" is not a step"),
-            ("open e", "\"open e\" is not a step"),
-            ("drain a", "\"drain a\" is out of place"),
-            ("open a, open a", "\"open a\" is out of place"),
-            (&too_long, "a sequence may have 64 steps"),
-        ] {
-            let error = text.parse::<Sequence>().unwrap_err().to_string();
-            assert!(error.starts_with(cause), "{error}");
-        }
     }
 }

@@ -42,6 +42,7 @@ mod limit;
 mod metrics;
 mod oauth;
 mod origin;
+mod overlap;
 mod rate_limit;
 mod reaper;
 mod receipt;
@@ -77,6 +78,7 @@ const MODULES: &[&[Scenario]] = &[
     forward::data::SCENARIOS,
     forward::trust::SCENARIOS,
     forward::failure::SCENARIOS,
+    overlap::SCENARIOS,
     format::SCENARIOS,
     slow::SCENARIOS,
 ];

@@ -35,7 +35,7 @@ fn the_reference_server_agrees_with_the_model() {
 fn a_fault_that_needs_three_steps_is_shrunk_to_them_and_replayed() {
     let fault = "explore/a_draining_session_keeps_its_trust";
     let printed = expect(
-        &mut sabotaged(fault, &["--seed", "0", "--cases", "20"]),
+        &mut sabotaged(fault, &["--clients", "1", "--seed", "0", "--cases", "20"]),
         1,
         &[
             "FAILED REVOKE-7 (MUST) at step 3",
@@ -60,6 +60,34 @@ fn a_fault_that_needs_three_steps_is_shrunk_to_them_and_replayed() {
         shell.args(["-c", &captured(command)]);
         expect(shell.env("SABOTEUR_FAULT", fault), 1, &[&steps]);
     }
+}
+
+#[test]
+fn a_race_is_found_and_shrunk_to_the_steps_that_collide() {
+    let mut command = sabotaged("REVOKE-2/racing_revocations_are_all_new", &["--seed", "0", "--cases", "50"]);
+    let printed = expect(&mut command, 1, &["FAILED REVOKE-2 (MUST) at step 2", "fits some order of"]);
+    let race = Regex::new(r"--steps 'open ., revoke(-session .| ..) \| revoke(-session .| ..)'").unwrap();
+    assert!(race.is_match(&printed), "{printed}");
+}
+
+#[test]
+fn a_racing_fault_is_right_for_one_client_at_a_time() {
+    for fault in ["REVOKE-7/racing_posts_count_the_same_capabilities", "BUDGET-1/racing_calls_lose_a_count"] {
+        let steps = "open a, call a echo, call a echo, revoke-session a, revoke-session a";
+        expect(&mut sabotaged(fault, &["--steps", steps]), 0, &[]);
+    }
+}
+
+#[test]
+fn a_slow_edge_that_runs_one_request_at_a_time_raises_no_alarm() {
+    let fault = "explore/one_request_at_a_time";
+    let flags = ["--strict", "--clients", "6", "--seed", "0", "--cases", "5"];
+    expect(&mut sabotaged(fault, &flags), 0, &["no disagreement"]);
+
+    let mut run = Command::new(suite());
+    run.args("run --strict --scenario overlap/* --patience 4 --pass-env SABOTEUR_FAULT --server".split(' '));
+    run.arg(server().with_file_name("examples/saboteur"));
+    expect(run.env("SABOTEUR_FAULT", fault), 0, &[]);
 }
 
 #[test]
