@@ -56,7 +56,11 @@ impl Explorer {
             let played = self.interrupt.run_until_cancelled(script).await;
             (played, cx.clone().finish(None).await)
         });
-        ensure!(report.suite_faults.is_empty(), "{}", report.suite_faults.join("; "));
+        ensure!(
+            report.suite_faults.is_empty(),
+            "{}",
+            report.suite_faults.join("; ")
+        );
         let mut played = played.context(runner::INTERRUPTED)??;
         report.mode = self.mode;
         // A crash, or a request without a reply, is a disagreement even under a SHOULD.
@@ -68,7 +72,11 @@ impl Explorer {
     }
 
     /// Plays it until `is_wanted`, but only once unless it has a race.
-    pub fn play_until(&self, sequence: &Sequence, is_wanted: impl Fn(&Case) -> bool) -> Result<Case> {
+    pub fn play_until(
+        &self,
+        sequence: &Sequence,
+        is_wanted: impl Fn(&Case) -> bool,
+    ) -> Result<Case> {
         let mut case = self.play(sequence)?;
         for _ in 1..ATTEMPTS_AT_A_RACE {
             if sequence.has_a_race() && !is_wanted(&case) {

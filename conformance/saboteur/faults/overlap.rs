@@ -27,10 +27,17 @@ pub fn faults() -> Vec<Fault> {
             let earlier = x.ask(Trust);
             let capabilities = elements(&earlier["capabilities"]).iter();
             x.resend();
-            x.set("/newlyRevokedCount", capabilities.filter(|it| it["revoked"] == false).count());
+            x.set(
+                "/newlyRevokedCount",
+                capabilities.filter(|it| it["revoked"] == false).count(),
+            );
             x.text = x.json.to_string();
         }),
-        noting_overlaps(racing("REVOKE-6/a_busy_session_goes_by_an_old_answer"), Call).after(Call, |x| {
+        noting_overlaps(
+            racing("REVOKE-6/a_busy_session_goes_by_an_old_answer"),
+            Call,
+        )
+        .after(Call, |x| {
             if x.recall("overlapped") == true && x.text.contains("revoked") {
                 x.answer_call("done", false);
             }
@@ -45,18 +52,24 @@ pub fn faults() -> Vec<Fault> {
                 x.rows(|rows| drop(rows.pop()));
             }
         }),
-        noting_overlaps(racing("SESSION-10/racing_opens_lose_a_session"), Initialize).ok(Sessions, |x| {
-            if x.recall("overlapped") == true {
-                x.list("/activeSessions", |rows| drop(rows.pop()));
-                x.number("/activeCount", |count| count - 1);
-            }
-        }),
-        racing("AUTHORITY-11/racing_rotations_on_one_edge_share_a_generation").before(Rotate, |x| {
-            let earlier = x.ask(Authority)["generation"].as_u64().unwrap_or(0);
-            x.resend();
-            x.set("/generation", earlier + 1);
-            x.text = x.json.to_string();
-        }),
+        noting_overlaps(racing("SESSION-10/racing_opens_lose_a_session"), Initialize).ok(
+            Sessions,
+            |x| {
+                if x.recall("overlapped") == true {
+                    x.list("/activeSessions", |rows| drop(rows.pop()));
+                    x.number("/activeCount", |count| count - 1);
+                }
+            },
+        ),
+        racing("AUTHORITY-11/racing_rotations_on_one_edge_share_a_generation").before(
+            Rotate,
+            |x| {
+                let earlier = x.ask(Authority)["generation"].as_u64().unwrap_or(0);
+                x.resend();
+                x.set("/generation", earlier + 1);
+                x.text = x.json.to_string();
+            },
+        ),
         racing("LIFE-6/a_racing_drain_undoes_a_shutdown")
             .before(Drain, |x| {
                 let earlier = x.state();
@@ -72,6 +85,8 @@ pub fn faults() -> Vec<Fault> {
                 }
             }),
         one_request_at_a_time(),
+        fault("explore/capabilities_in_another_order")
+            .ok(Trust, |x| x.list("/capabilities", |it| it.reverse())),
     ]
 }
 
@@ -93,7 +108,13 @@ fn one_request_at_a_time() -> Fault {
     let writes = [Revoke, RevokeTrust, Rotate, Drain, Shutdown];
     fault("explore/one_request_at_a_time")
         .before([Call, Delete], move |x| {
-            let session = Arc::clone(sessions.lock().expect("no panic").entry(x.session()).or_default());
+            let session = Arc::clone(
+                sessions
+                    .lock()
+                    .expect("no panic")
+                    .entry(x.session())
+                    .or_default(),
+            );
             let _turn = session.lock();
             dawdle(x);
             x.resend();

@@ -11,8 +11,8 @@ use super::print;
 use super::server::ServerOptions;
 use crate::explore::{self, Sequence};
 use crate::explorer::{Case, Explorer};
-use crate::mode::Mode;
 use crate::harness::{Settings, Testbed};
+use crate::mode::Mode;
 use crate::record::Failure;
 use crate::report::{Finding, Judged, Outcome, terminal};
 use crate::{requirements, runner};
@@ -25,7 +25,7 @@ pub struct Options {
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// Sequences to play, each on a fresh edge
-    #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
+    #[arg(long, value_name = "N", default_value_t = 80, value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
     cases: u64,
     /// The most clients that take their steps at once; with 1, no requests overlap
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..=16))]
@@ -126,7 +126,11 @@ impl Options {
     }
 
     fn describe(&self, case: &Case) -> Result<String> {
-        let id = case.played.disagreement.as_ref().context("no disagreement")?;
+        let id = case
+            .played
+            .disagreement
+            .as_ref()
+            .context("no disagreement")?;
         let (section, requirement) = requirements::find(id)?;
         let report = &case.report;
         // What follows the first wrong answer is its echo.
@@ -181,7 +185,9 @@ impl Tally {
             let (_, requirement) = requirements::find(id)?;
             text += &format!(
                 "{}\n  {}\n  rerun: {}\n\n",
-                style(format!("WARNED {id} ({})", requirement.level)).yellow().bold(),
+                style(format!("WARNED {id} ({})", requirement.level))
+                    .yellow()
+                    .bold(),
                 requirement.text,
                 options.replay(sequence, true)
             );

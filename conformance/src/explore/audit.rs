@@ -23,7 +23,9 @@ impl Player {
             Step::Rotate => Some((3, AUTHORITY_8)),
             _ => None,
         });
-        let revocation_rule = revocation_rule.min_by_key(|it| it.0).map_or(REVOKE_1, |it| it.1);
+        let revocation_rule = revocation_rule
+            .min_by_key(|it| it.0)
+            .map_or(REVOKE_1, |it| it.1);
         let steps: Vec<_> = steps.iter().map(|(step, _)| *step).collect();
         self.audit_each_session(&steps, revocation_rule).await?;
         self.audit_session_list().await?;

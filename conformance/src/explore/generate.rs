@@ -36,7 +36,9 @@ fn kind(step: Step) -> (&'static str, u32) {
 pub fn sequence(seed: u64, clients: usize) -> Sequence {
     // Each sequence leans on some kinds and lacks others. An even mix would end most sessions
     // before they had a history.
-    let mut generator = Generator::new(seed, |rng, name| rng.random_range(u32::from(name == "open")..=3));
+    let mut generator = Generator::new(seed, |rng, name| {
+        rng.random_range(u32::from(name == "open")..=3)
+    });
     for _ in 0..generator.rng.random_range(TURNS) {
         if clients > 1 && generator.rng.random_ratio(1, 5) {
             let clients = generator.rng.random_range(2..=clients);
@@ -51,6 +53,7 @@ pub fn sequence(seed: u64, clients: usize) -> Sequence {
 /// Four sessions that open at once, and then nothing but races of the named kinds of step.
 pub fn races(seed: u64, clients: usize, kinds: &[&str]) -> Sequence {
     let mut generator = Generator::new(seed, |_, name| kinds.contains(&name).into());
+    generator.kinds.retain(|(weight, _)| *weight > 0);
     generator.add(Turn::of(SESSIONS.map(|name| vec![Step::Open(name)]).into()));
     for session in SESSIONS.into_iter().cycle().take(*TURNS.end()) {
         generator.latest = Some(Step::Open(session));
@@ -78,8 +81,7 @@ impl Generator {
             kinds.entry(kind(step)).or_default().push(step);
         }
         let weighted = |((name, weight), steps)| (weight * factor(&mut rng, name), steps);
-        let mut kinds: Vec<_> = kinds.into_iter().map(weighted).collect();
-        kinds.retain(|(weight, _)| *weight > 0);
+        let kinds: Vec<_> = kinds.into_iter().map(weighted).collect();
         Self {
             rng,
             kinds,
@@ -91,10 +93,14 @@ impl Generator {
 
     /// Mostly it stays with one session, as faults lie in what follows what.
     fn choose(&mut self, race: Option<&[Step]>) -> Option<Step> {
-        let stays = self.rng.random_ratio(if race.is_some() { 5 } else { 4 }, 6);
-        let focus = self.latest.and_then(Step::session).filter(|_| stays);
+        let (stays, of) = if race.is_some() { (5, 6) } else { (2, 3) };
+        let focus = self
+            .latest
+            .and_then(Step::session)
+            .filter(|_| self.rng.random_ratio(stays, of));
         let suits = |step: &Step| {
-            let is_elsewhere = focus.is_some() && step.session().is_some_and(|it| Some(it) != focus);
+            let is_elsewhere =
+                focus.is_some() && step.session().is_some_and(|it| Some(it) != focus);
             (step.opens() || !is_elsewhere)
                 && race.is_none_or(|others| step.may_race_with(others))
                 && self.sequence.may_go_on_with(*step)
@@ -108,7 +114,12 @@ impl Generator {
             Some((*weight, *steps.choose(&mut self.rng)?))
         });
         let possible: Vec<_> = possible.collect();
-        Some(possible.choose_weighted(&mut self.rng, |(weight, _)| *weight).ok()?.1)
+        Some(
+            possible
+                .choose_weighted(&mut self.rng, |(weight, _)| *weight)
+                .ok()?
+                .1,
+        )
     }
 
     fn add_step(&mut self) {
@@ -122,7 +133,10 @@ impl Generator {
         for _ in 0..count {
             let (mut all, mut own) = (clients.concat(), Vec::new());
             for _ in 0..self.rng.random_range(0..=MOST_STEPS_OF_A_CLIENT).max(1) {
-                let same = all.first().copied().filter(|it| own.is_empty() && it.may_race_with(&all));
+                let same = all
+                    .first()
+                    .copied()
+                    .filter(|it| own.is_empty() && it.may_race_with(&all));
                 let same = same.filter(|_| self.rng.random_ratio(2, 3));
                 let step = same.or_else(|| self.choose(Some(&all)));
                 all.extend(step);
@@ -135,10 +149,14 @@ impl Generator {
 
     fn add(&mut self, turns: Vec<Turn>) {
         let steps: Vec<_> = turns.iter().flat_map(Turn::steps).collect();
-        if self.sequence.steps().len() + steps.len() <= MOST_STEPS {
+        // Playing it may put in one call for each session.
+        if self.sequence.steps().len() + steps.len() <= MOST_STEPS - SESSIONS.len() {
             self.sequence = Sequence::of(self.sequence.turns().iter().cloned().chain(turns));
             steps.iter().for_each(|step| self.model.apply(*step));
-            self.latest = steps.into_iter().rfind(|it| it.session().is_some()).or(self.latest);
+            self.latest = steps
+                .into_iter()
+                .rfind(|it| it.session().is_some())
+                .or(self.latest);
         }
     }
 }
@@ -152,7 +170,11 @@ mod tests {
     #[test]
     fn a_seed_gives_one_sequence_that_can_be_read_back() {
         for seed in [0, 1, u64::MAX] {
-            for made in [sequence(seed, 1), sequence(seed, 4), races(seed, 4, &["call", "delete"])] {
+            for made in [
+                sequence(seed, 1),
+                sequence(seed, 4),
+                races(seed, 4, &["call", "delete"]),
+            ] {
                 assert_eq!(made.to_string().parse::<Sequence>().unwrap(), made);
             }
             assert_eq!(sequence(seed, 4), sequence(seed, 4));
@@ -165,7 +187,7 @@ mod tests {
     fn a_run_of_the_default_size_takes_every_step_in_every_state() {
         for first in [0, 1000, 2000] {
             let mut met = BTreeSet::new();
-            for seed in first..first + 50 {
+            for seed in first..first + 80 {
                 let mut model = Model::default();
                 for step in sequence(seed, 4).steps() {
                     for (name, session) in &model.sessions {

@@ -42,7 +42,9 @@ pub fn first_violation(before: &Model, events: &[Event]) -> Option<(usize, Id)> 
     let is_read = |step| matches!(step, Step::Call(..) | Step::List(..));
     order.sort_by_key(|&it| (is_read(events[it].step), events[it].received));
     let mut known = events.to_vec();
-    known.iter_mut().for_each(|event| event.seen = Seen::Nothing);
+    known
+        .iter_mut()
+        .for_each(|event| event.seen = Seen::Nothing);
     let culprit = order.into_iter().find(|&index| {
         known[index].seen = events[index].seen.clone();
         !is_linearizable(before, &known)
@@ -61,7 +63,9 @@ fn broken_by(culprit: &Event, before: &Model, events: &[Event]) -> Id {
     // A refusal is judged by what had surely happened, and an allowed call by all that may have.
     let mut model = before.clone();
     for event in events {
-        if event.received < culprit.sent || (culprit.seen == Seen::Allowed && event.sent < culprit.received) {
+        if event.received < culprit.sent
+            || (culprit.seen == Seen::Allowed && event.sent < culprit.received)
+        {
             model.apply(event.step);
         }
     }
@@ -84,8 +88,15 @@ pub fn racing_rule(before: &Model, step: Step) -> Id {
 /// The trust POST is one step for each capability. Its reply says how many were new, not which.
 fn is_linearizable(before: &Model, events: &[Event]) -> bool {
     // Three that each say "one was new" cannot all be right, which also bounds the choices below.
-    let claims_one = |it: &&Event| matches!(it.step, Step::RevokeSession(_)) && it.seen == Seen::NewlyRevoked(1);
-    let claims = |event: &Event| events.iter().filter(claims_one).filter(|it| it.step == event.step).count();
+    let claims_one =
+        |it: &&Event| matches!(it.step, Step::RevokeSession(_)) && it.seen == Seen::NewlyRevoked(1);
+    let claims = |event: &Event| {
+        events
+            .iter()
+            .filter(claims_one)
+            .filter(|it| it.step == event.step)
+            .count()
+    };
     if events.iter().any(|event| claims(event) > 2) {
         return false;
     }
@@ -96,8 +107,13 @@ fn is_linearizable(before: &Model, events: &[Event]) -> bool {
             continue;
         };
         let splits = match event.seen {
-            Seen::NewlyRevoked(1) => vec![[0, 1].map(Seen::NewlyRevoked), [1, 0].map(Seen::NewlyRevoked)],
-            Seen::NewlyRevoked(count) => vec![[count / 2, count - count / 2].map(Seen::NewlyRevoked)],
+            Seen::NewlyRevoked(1) => vec![
+                [0, 1].map(Seen::NewlyRevoked),
+                [1, 0].map(Seen::NewlyRevoked),
+            ],
+            Seen::NewlyRevoked(count) => {
+                vec![[count / 2, count - count / 2].map(Seen::NewlyRevoked)]
+            }
             _ => vec![[Seen::Nothing, Seen::Nothing]],
         };
         let part = |(capability, seen): (Capability, &Seen)| Event {
@@ -106,7 +122,10 @@ fn is_linearizable(before: &Model, events: &[Event]) -> bool {
             ..*event
         };
         let mut extended = Vec::new();
-        for (choice, split) in choices.iter().flat_map(|it| splits.iter().map(move |split| (it, split))) {
+        for (choice, split) in choices
+            .iter()
+            .flat_map(|it| splits.iter().map(move |split| (it, split)))
+        {
             let parts = name.capabilities().into_iter().zip(split).map(part);
             extended.push(choice.iter().cloned().chain(parts).collect());
         }
@@ -127,10 +146,15 @@ fn is_linearizable(before: &Model, events: &[Event]) -> bool {
 fn search(model: Model, mut rest: Vec<&Event>, failed: &mut HashSet<Vec<(usize, Step)>>) -> bool {
     let candidates = |rest: &[&Event]| {
         let first_reply = rest.iter().map(|it| it.received).min().unwrap_or(0);
-        Vec::from_iter((0..rest.len()).filter(|&it| rest[it].sent < first_reply && explains(&model, rest[it])))
+        Vec::from_iter(
+            (0..rest.len()).filter(|&it| rest[it].sent < first_reply && explains(&model, rest[it])),
+        )
     };
     // A step that fits and changes nothing can only help by going first.
-    while let Some(index) = candidates(&rest).into_iter().find(|&it| !model.is_changed_by(rest[it].step)) {
+    while let Some(index) = candidates(&rest)
+        .into_iter()
+        .find(|&it| !model.is_changed_by(rest[it].step))
+    {
         rest.remove(index);
     }
     if rest.is_empty() {
@@ -158,7 +182,9 @@ fn explains(model: &Model, event: &Event) -> bool {
     match (&event.seen, event.step) {
         (Seen::Nothing, _) => true,
         (Seen::NewlyRevoked(count), step) => *count == u64::from(model.is_changed_by(step)),
-        (Seen::IsRevoked(flag), Step::List(List::Revocations(Some(it)), _)) => *flag == model.revoked.contains(&it),
+        (Seen::IsRevoked(flag), Step::List(List::Revocations(Some(it)), _)) => {
+            *flag == model.revoked.contains(&it)
+        }
         (Seen::Rotations(count), _) => *count == model.rotations + 1,
         (Seen::State(state), step @ (Step::Drain(name) | Step::Shutdown(name))) => {
             let mut after = model.clone();
@@ -166,7 +192,9 @@ fn explains(model: &Model, event: &Event) -> bool {
             after.sessions[&name].state.name() == Some(state)
         }
         // An edge may let a call in, queue it, and only then look at the revocations.
-        (Seen::RefusedAsRevoked, Step::Call(name, tool)) => model.revoked.contains(&tool.grant(name).0),
+        (Seen::RefusedAsRevoked, Step::Call(name, tool)) => {
+            model.revoked.contains(&tool.grant(name).0)
+        }
         (seen, Step::Call(name, tool)) => match (seen, model.answer(name, tool).0) {
             (Seen::Status(status), Answer::Refused(statuses)) => statuses.contains(status),
             (seen, answer) => *seen == Seen::Allowed && answer == Answer::Allowed,
@@ -198,16 +226,31 @@ mod tests {
     use crate::explore::Sequence;
 
     fn violation(history: &[(usize, usize, &str, Seen)]) -> Option<(usize, Id)> {
-        let steps = |text: &str| format!("open a, {text}").parse::<Sequence>().unwrap().steps();
+        let steps = |text: &str| {
+            format!("open a, {text}")
+                .parse::<Sequence>()
+                .unwrap()
+                .steps()
+        };
         let mut model = Model::default();
         model.apply(steps("rotate")[0]);
-        let event = |(sent, received, text, seen): (usize, usize, &str, Seen)| Event { step: steps(text)[1], sent, received, seen };
+        let event = |(sent, received, text, seen): (usize, usize, &str, Seen)| Event {
+            step: steps(text)[1],
+            sent,
+            received,
+            seen,
+        };
         first_violation(&model, &Vec::from_iter(history.iter().cloned().map(event)))
     }
 
     #[test]
     fn of_racing_revocations_exactly_one_is_new() {
-        let race = |a, b| violation(&[(0, 3, "revoke a1", NewlyRevoked(a)), (1, 2, "revoke a1", NewlyRevoked(b))]);
+        let race = |a, b| {
+            violation(&[
+                (0, 3, "revoke a1", NewlyRevoked(a)),
+                (1, 2, "revoke a1", NewlyRevoked(b)),
+            ])
+        };
         assert_eq!([race(0, 1), race(1, 0)], [None, None]);
         assert_eq!([race(1, 1), race(0, 0)], [Some((0, REVOKE_2)); 2]);
     }
@@ -215,14 +258,23 @@ mod tests {
     #[test]
     fn two_trust_posts_may_share_the_capabilities_between_them() {
         let post = "revoke-session a";
-        let race = |a, b| violation(&[(0, 2, post, NewlyRevoked(a)), (1, 3, post, NewlyRevoked(b))]);
+        let race =
+            |a, b| violation(&[(0, 2, post, NewlyRevoked(a)), (1, 3, post, NewlyRevoked(b))]);
         assert_eq!([race(1, 1), race(2, 0), race(0, 2)], [None; 3]);
-        assert_eq!([race(2, 1), race(1, 0), race(2, 2)], [Some((1, REVOKE_7)); 3]);
+        assert_eq!(
+            [race(2, 1), race(1, 0), race(2, 2)],
+            [Some((1, REVOKE_7)); 3]
+        );
     }
 
     #[test]
     fn a_call_may_pass_a_revocation_only_while_that_is_unanswered() {
-        let call_at = |sent| violation(&[(0, 4, "revoke a1", NewlyRevoked(1)), (sent, 9, "call a echo", Allowed)]);
+        let call_at = |sent| {
+            violation(&[
+                (0, 4, "revoke a1", NewlyRevoked(1)),
+                (sent, 9, "call a echo", Allowed),
+            ])
+        };
         assert_eq!([call_at(3), call_at(5)], [None, Some((1, REVOKE_6))]);
     }
 
@@ -246,13 +298,23 @@ mod tests {
                 (3, 4, "revoke a1", NewlyRevoked(1)),
             ])
         };
-        assert_eq!([Allowed, RefusedAsRevoked, Status(409)].map(queued), [None; 3]);
+        assert_eq!(
+            [Allowed, RefusedAsRevoked, Status(409)].map(queued),
+            [None; 3]
+        );
         assert!(queued(Status(410)).is_some());
     }
 
     #[test]
     fn the_widest_race_is_judged_without_trying_every_order() {
-        let rotation = |it: usize| (it, 100 + it, "rotate", Rotations(63_u64.min(64 - it as u64)));
+        let rotation = |it: usize| {
+            (
+                it,
+                100 + it,
+                "rotate",
+                Rotations(63_u64.min(64 - it as u64)),
+            )
+        };
         let history = Vec::from_iter((0..64).map(rotation));
         assert_eq!(violation(&history), Some((1, AUTHORITY_11)));
     }

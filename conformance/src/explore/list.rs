@@ -50,7 +50,8 @@ impl Player {
         }
         // Forwarded and unfiltered, the list has no such key.
         if let List::Revocations(capability) = list
-            && (capability.is_some() || cx.mode().state != State::Forwarded) {
+            && (capability.is_some() || cx.mode().state != State::Forwarded)
+        {
             let revoked = capability.map(|each| self.model.revoked.contains(&each));
             cx.check(rule, &filtered).field("/revoked", revoked);
         }

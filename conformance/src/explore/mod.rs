@@ -50,8 +50,13 @@ pub async fn play(cx: &Context, sequence: &Sequence, strict: bool) -> Result<Pla
         }
     };
     let (mut taken, mut disagreement) = (Vec::new(), None);
-    'sequence: for turn in sequence.turns() {
-        for turn in player.model().specified_part(turn) {
+    'sequence: for (index, turn) in sequence.turns().iter().enumerate() {
+        let model = player.model();
+        let turns = [
+            model.calls_needed_before(&sequence.turns()[index..]),
+            model.specified_part(turn),
+        ];
+        for turn in turns.concat() {
             let rule = player.model().rule(turn.steps()[0]);
             let ending = player.take(&turn).await;
             taken.push(turn);

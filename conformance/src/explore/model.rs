@@ -94,6 +94,26 @@ impl Model {
         })
     }
 
+    /// The order of a session's capabilities is free, so only a receipt tells them apart. That must
+    /// be known before the first of these turns revokes just one, if a call is still to come.
+    pub fn calls_needed_before(&self, turns: &[Turn]) -> Vec<Turn> {
+        let steps: Vec<_> = turns.iter().flat_map(Turn::steps).collect();
+        let next = turns.first().map(Turn::steps).unwrap_or_default();
+        let is_needed = |name: &&SessionName| {
+            next.iter()
+                .any(|it| matches!(it, Step::Revoke(one) if one.session == **name))
+                && steps
+                    .iter()
+                    .any(|it| matches!(it, Step::Call(called, _) if called == *name))
+                && self.allowed_calls.iter().all(|(called, _)| called != *name)
+                && self.answer(**name, Tool::Echo).0 == Answer::Allowed
+        };
+        let needing = self.sessions.keys().filter(is_needed);
+        needing
+            .map(|name| Turn::Alone(Step::Call(*name, Tool::Echo)))
+            .collect()
+    }
+
     /// Whether it changes what another step of a race would be told.
     pub fn is_changed_by(&self, step: Step) -> bool {
         let state = |name| self.sessions[&name].state;

@@ -74,14 +74,39 @@ impl Player {
     /// longer tell what the edge holds.
     pub async fn take(&mut self, turn: &Turn) -> Result<ControlFlow<()>> {
         let steps = Vec::from_iter(turn.steps().into_iter().map(|it| (it, self.model.rule(it))));
+        let earlier_calls = self.model.allowed_calls.len();
         let flow = match turn {
             Turn::Alone(step) => self.take_alone(*step).await?,
             Turn::Race(clients) => self.race(clients).await?,
         };
         if flow.is_continue() {
+            self.tell_capabilities_apart(earlier_calls).await?;
             self.audit(&steps).await?;
         }
         Ok(flow)
+    }
+
+    /// After a session's first allowed call, puts the capability that covers `echo` first.
+    async fn tell_capabilities_apart(&mut self, earlier_calls: usize) -> Result<()> {
+        let (earlier, new) = self.model.allowed_calls.split_at(earlier_calls);
+        let mut first_calls = new.to_vec();
+        first_calls.retain(|(name, _)| earlier.iter().all(|(called, _)| called != name));
+        if first_calls.is_empty() {
+            return Ok(());
+        }
+        let receipts = self.whole_list(Endpoint::ToolReceipts).await?;
+        for (name, tool) in first_calls {
+            let (covering, _) = tool.grant(name);
+            let other = &self.opened[&name].capabilities[1 - covering.index];
+            let is_under_other =
+                |row: &Value| row["tool_name"] == tool.name() && row["capability_id"] == **other;
+            if receipts.rows("/receipts").iter().any(is_under_other) {
+                self.opened
+                    .entry(name)
+                    .and_modify(|it| it.capabilities.reverse());
+            }
+        }
+        Ok(())
     }
 
     async fn take_alone(&mut self, step: Step) -> Result<ControlFlow<()>> {
@@ -90,9 +115,9 @@ impl Player {
         self.model.apply(step);
         match step {
             Step::Open(name) => {
- let opened = self.open().await?;
- self.opened.insert(name, opened);
-}
+                let opened = self.open().await?;
+                self.opened.insert(name, opened);
+            }
             Step::Call(name, tool) => {
                 // A wrongly answered call may or may not have left a receipt and a charge.
                 if !self.call(name, tool, &before).await? {
@@ -132,7 +157,11 @@ impl Player {
             .check(AUTHORITY_6, &trust)
             .field("/capabilities/0/issuerPublicKey", &issuer)
             .field("/capabilities/1/issuerPublicKey", &issuer);
-        Ok(Opened { session, capabilities, issuer })
+        Ok(Opened {
+            session,
+            capabilities,
+            issuer,
+        })
     }
 
     /// No two calls have the same.
@@ -190,12 +219,7 @@ impl Player {
         self.first_generation.saturating_add(self.model.rotations)
     }
 
-    async fn change_state(
-        &self,
-        name: SessionName,
-        endpoint: Endpoint,
-        rule: Id,
-    ) -> Result<()> {
+    async fn change_state(&self, name: SessionName, endpoint: Endpoint, rule: Id) -> Result<()> {
         let reply = self.session(name).send(endpoint).await?;
         let state = self.model.sessions[&name].state.name();
         let check = self.cx().check(rule, &reply);

@@ -36,7 +36,11 @@ impl Player {
             }
             anyhow::Ok(taken)
         };
-        let mut taken: Vec<_> = try_join_all(clients.iter().map(client)).await?.into_iter().flatten().collect();
+        let mut taken: Vec<_> = try_join_all(clients.iter().map(client))
+            .await?
+            .into_iter()
+            .flatten()
+            .collect();
         taken.sort_by_key(|it| it.event.sent);
         let events: Vec<_> = taken.iter().map(|it| it.event.clone()).collect();
 
@@ -46,11 +50,21 @@ impl Player {
         }
         if let Some((index, rule)) = history::first_violation(&self.model, &events) {
             let culprit = &events[index];
-            let related = events.iter().filter(|it| it.step.session() == culprit.step.session());
-            let expected = format!("an answer that fits some order of (sent..answered) {}", joined(related, "; "));
+            let related = events
+                .iter()
+                .filter(|it| it.step.session() == culprit.step.session());
+            let expected = format!(
+                "an answer that fits some order of (sent..answered) {}",
+                joined(related, "; ")
+            );
             let actual = culprit.to_string();
             let (_, actual) = actual.split_once(' ').unwrap_or_default();
-            (self.cx().check(rule, &taken[index].reply)).that("in a race", false, &expected, actual);
+            (self.cx().check(rule, &taken[index].reply)).that(
+                "in a race",
+                false,
+                &expected,
+                actual,
+            );
             is_known = false;
         }
         if !is_known {
@@ -70,7 +84,9 @@ impl Player {
             }
             Step::Call(name, tool) => {
                 arguments = self.new_arguments();
-                self.session(name).call(tool.name(), arguments.clone()).await?
+                self.session(name)
+                    .call(tool.name(), arguments.clone())
+                    .await?
             }
             Step::Revoke(capability) => self.edge.revoke(self.id(capability)).send().await?,
             Step::RevokeSession(name) => self.session(name).send(Endpoint::RevokeTrust).await?,
@@ -78,7 +94,9 @@ impl Player {
             Step::Drain(name) => self.session(name).send(Endpoint::Drain).await?,
             Step::Shutdown(name) => self.session(name).send(Endpoint::Shutdown).await?,
             Step::Delete(name) => self.session(name).delete().await?,
-            Step::List(List::Revocations(Some(it)), _) => self.edge.revocation_of(self.id(it)).send().await?,
+            Step::List(List::Revocations(Some(it)), _) => {
+                self.edge.revocation_of(self.id(it)).send().await?
+            }
             Step::Restart | Step::List(..) => anyhow::bail!("`{step}` cannot race"),
         };
         let event = Event {
@@ -87,18 +105,33 @@ impl Player {
             step,
             sent,
         };
-        Ok(Taken { event, reply, arguments, opened })
+        Ok(Taken {
+            event,
+            reply,
+            arguments,
+            opened,
+        })
     }
 
     fn seen(&self, step: Step, reply: &Reply) -> Option<Seen> {
         Some(match step {
             Step::Call(..) if reply.is_tool_success() => Seen::Allowed,
-            Step::Call(..) if reply.is(200) => reply.tool_error()?.contains("revoked").then_some(Seen::RefusedAsRevoked)?,
+            Step::Call(..) if reply.is(200) => reply
+                .tool_error()?
+                .contains("revoked")
+                .then_some(Seen::RefusedAsRevoked)?,
             Step::Call(..) => Seen::Status(reply.status?),
             Step::Revoke(_) => Seen::NewlyRevoked(reply.at("/newlyRevoked").as_bool()?.into()),
             Step::RevokeSession(_) => Seen::NewlyRevoked(reply.at("/newlyRevokedCount").as_u64()?),
-            Step::Rotate => Seen::Rotations(reply.at("/generation").as_u64()?.saturating_sub(self.first_generation)),
-            Step::Drain(_) | Step::Shutdown(_) => Seen::State(reply.at("/lifecycle/state").as_str()?.to_owned()),
+            Step::Rotate => Seen::Rotations(
+                reply
+                    .at("/generation")
+                    .as_u64()?
+                    .saturating_sub(self.first_generation),
+            ),
+            Step::Drain(_) | Step::Shutdown(_) => {
+                Seen::State(reply.at("/lifecycle/state").as_str()?.to_owned())
+            }
             Step::List(..) => Seen::IsRevoked(reply.at("/revoked").as_bool()?),
             Step::Open(_) | Step::Delete(_) | Step::Restart => return None,
         })
@@ -115,17 +148,39 @@ impl Player {
         match event.step {
             Step::Delete(_) => check.status(204),
             // An edge that has queued it may turn it down in words of its own.
-            Step::Call(name, _) if !is_understood && reply.is(200) && events.iter().any(|it| it.step == Step::Drain(name)) => {
+            Step::Call(name, _)
+                if !is_understood
+                    && reply.is(200)
+                    && events.iter().any(|it| it.step == Step::Drain(name)) =>
+            {
                 return false;
             }
             Step::Call(..) => check
-                .that("the call, in a race", is_understood, "a result or a refusal", &reply.summary())
-                .equal("whether the child saw it", self.child_saw(&taken.arguments), event.seen == Seen::Allowed),
-            _ => check.status(200).that("in a race", is_understood, "its usual body", &reply.summary()),
+                .that(
+                    "the call, in a race",
+                    is_understood,
+                    "a result or a refusal",
+                    &reply.summary(),
+                )
+                .equal(
+                    "whether the child saw it",
+                    self.child_saw(&taken.arguments),
+                    event.seen == Seen::Allowed,
+                ),
+            _ => check.status(200).that(
+                "in a race",
+                is_understood,
+                "its usual body",
+                &reply.summary(),
+            ),
         };
         if matches!(event.step, Step::RevokeSession(_)) && is_understood {
             let flags = reply.column("/capabilities", "revoked");
-            (self.cx().check(REVOKE_7, reply)).equal("whether each is revoked, in a race", flags, [true, true]);
+            (self.cx().check(REVOKE_7, reply)).equal(
+                "whether each is revoked, in a race",
+                flags,
+                [true, true],
+            );
         }
         is_understood || reply.is(204)
     }
@@ -142,7 +197,13 @@ impl Player {
             Seen::Rotations(count) => (count, Reverse(None)),
             _ => (0, Reverse(age(it))),
         });
-        for Taken { event, reply, opened, .. } in taken {
+        for Taken {
+            event,
+            reply,
+            opened,
+            ..
+        } in taken
+        {
             match event.step {
                 Step::Call(name, tool) => {
                     let allowed = (event.seen == Seen::Allowed).then_some((name, tool));

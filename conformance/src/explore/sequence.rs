@@ -29,7 +29,9 @@ impl Step {
         use Step::*;
         let clashes = |one: Step, other: Step| match (one, other) {
             (Open(_), Rotate) => true,
-            (Open(_), _) | (Call(..) | Delete(_), Delete(_) | Shutdown(_)) => one.session() == other.session(),
+            (Open(_), _) | (Call(..) | Delete(_), Delete(_) | Shutdown(_)) => {
+                one.session() == other.session()
+            }
             _ => false,
         };
         let can_race = match self {
@@ -37,7 +39,8 @@ impl Step {
             List(list, limit) => matches!((list, limit), (self::List::Revocations(Some(_)), None)),
             _ => true,
         };
-        can_race && (others.into_iter()).all(|&other| !clashes(self, other) && !clashes(other, self))
+        can_race
+            && (others.into_iter()).all(|&other| !clashes(self, other) && !clashes(other, self))
     }
 }
 
@@ -60,7 +63,8 @@ impl Turn {
 
     /// With each step changed, or left out.
     pub fn filter_map(&self, mut change: impl FnMut(Step) -> Option<Step>) -> Vec<Self> {
-        let mut client = |steps: &[Step]| Vec::from_iter(steps.iter().copied().filter_map(&mut change));
+        let mut client =
+            |steps: &[Step]| Vec::from_iter(steps.iter().copied().filter_map(&mut change));
         Self::of(match self {
             Self::Alone(step) => vec![client(&[*step])],
             Self::Race(clients) => clients.iter().map(|steps| client(steps)).collect(),
@@ -106,7 +110,9 @@ impl Sequence {
     pub fn filter_map(&self, change: impl Fn(usize, Step) -> Option<Step>) -> Self {
         let mut places = 0..;
         let mut change = |step| change(places.next()?, step);
-        Self::of(Vec::from_iter(self.0.iter().flat_map(|turn| turn.filter_map(&mut change))))
+        Self::of(Vec::from_iter(
+            self.0.iter().flat_map(|turn| turn.filter_map(&mut change)),
+        ))
     }
 }
 
@@ -127,7 +133,8 @@ impl FromStr for Sequence {
                         format!("{words:?} is not a step; a sequence reads like 'open a, call a echo | revoke a1, restart'")
                     })?;
                     ensure!(
-                        sequence.may_go_on_with(step) && !(step.opens() && clients.concat().contains(&step)),
+                        sequence.may_go_on_with(step)
+                            && !(step.opens() && clients.concat().contains(&step)),
                         "{words:?} is out of place: a session is opened once, and a comma comes before other steps name it"
                     );
                     ensure!(
@@ -135,8 +142,14 @@ impl FromStr for Sequence {
                         "{words:?} cannot be in this race: the requirements do not say what it would do"
                     );
                     count += 1;
-                    ensure!(count <= MOST_STEPS, "a sequence may have {MOST_STEPS} steps");
-                    clients.last_mut().into_iter().for_each(|steps| steps.push(step));
+                    ensure!(
+                        count <= MOST_STEPS,
+                        "a sequence may have {MOST_STEPS} steps"
+                    );
+                    clients
+                        .last_mut()
+                        .into_iter()
+                        .for_each(|steps| steps.push(step));
                 }
             }
             sequence.0.extend(Turn::of(clients));
@@ -155,7 +168,9 @@ impl fmt::Display for Turn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Alone(step) => step.fmt(f),
-            Self::Race(clients) => f.write_str(&joined(clients.iter().map(|it| joined(it, "; ")), " | ")),
+            Self::Race(clients) => {
+                f.write_str(&joined(clients.iter().map(|it| joined(it, "; ")), " | "))
+            }
         }
     }
 }
@@ -188,7 +203,10 @@ mod tests {
             ("open a | open a", "\"open a\" is out of place"),
             ("open a | drain a", "\"drain a\" is out of place"),
             ("rotate | restart", "\"restart\" cannot be in this race"),
-            ("open a, delete a | call a echo", "\"call a echo\" cannot be"),
+            (
+                "open a, delete a | call a echo",
+                "\"call a echo\" cannot be",
+            ),
             (&too_long, "a sequence may have 64 steps"),
         ] {
             let error = text.parse::<Sequence>().unwrap_err().to_string();

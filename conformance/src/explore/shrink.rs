@@ -29,7 +29,9 @@ pub fn shrink<E>(
 /// The shortest first: they are the quickest to play, and the most to gain.
 fn candidates(sequence: &Sequence) -> Vec<Sequence> {
     let steps = sequence.steps();
-    let keeping = |keep: &dyn Fn(usize) -> bool| sequence.filter_map(|index, step| keep(index).then_some(step));
+    let keeping = |keep: &dyn Fn(usize) -> bool| {
+        sequence.filter_map(|index, step| keep(index).then_some(step))
+    };
     let mut candidates = Vec::new();
     if steps.len() <= EXHAUSTIVE {
         let subsets = 0..(1_u32 << steps.len()) - 1;
@@ -42,11 +44,15 @@ fn candidates(sequence: &Sequence) -> Vec<Sequence> {
     }
     for (index, step) in steps.iter().enumerate() {
         for simpler in step.simpler() {
-            candidates.push(sequence.filter_map(|at, step| Some(if at == index { simpler } else { step })));
+            candidates.push(
+                sequence.filter_map(|at, step| Some(if at == index { simpler } else { step })),
+            );
         }
     }
     // A fault that needs no race is shown without one.
-    let alone = sequence.has_a_race().then(|| Sequence::of(steps.iter().copied().map(Turn::Alone)));
+    let alone = sequence
+        .has_a_race()
+        .then(|| Sequence::of(steps.iter().copied().map(Turn::Alone)));
     candidates.sort_by_key(|candidate| candidate.steps().len());
     alone.into_iter().chain(candidates).collect()
 }
@@ -74,7 +80,8 @@ mod tests {
 
     #[test]
     fn a_race_is_kept_only_as_far_as_it_matters() {
-        let failing = "open a | open b, rotate; revoke a1 | drain b | revoke a1; call a echo, restart";
+        let failing =
+            "open a | open b, rotate; revoke a1 | drain b | revoke a1; call a echo, restart";
         let both = |text: &str| text.matches("revoke a1").count() == 2;
         assert_eq!(shrunk(failing, both), "open a, revoke a1, revoke a1");
         let racing = |text: &str| text.split(',').any(|turn| turn.contains('|') && both(turn));

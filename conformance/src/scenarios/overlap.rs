@@ -23,14 +23,20 @@ const CLIENTS: usize = 4;
 async fn of_racing_revocations_one_is_new(cx: &Context) -> Result<()> {
     let edge = cx.edge().start().await?;
     for round in 0..20 {
-        let request = edge.revoke(&format!("raced-{round}")).remark("one of six at once");
+        let request = edge
+            .revoke(&format!("raced-{round}"))
+            .remark("one of six at once");
         let replies = try_join_all((0..6).map(|_| request.send())).await?;
         for reply in &replies {
             cx.check(REVOKE_2, reply).status(200);
         }
-        let new = replies.iter().filter(|it| it.at("/newlyRevoked") == true).count();
+        let new = replies
+            .iter()
+            .filter(|it| it.at("/newlyRevoked") == true)
+            .count();
         let actual = if new == 0 { "none" } else { "several" };
-        cx.check(REVOKE_2, &replies[0]).that("how many are new", new == 1, "one", actual);
+        cx.check(REVOKE_2, &replies[0])
+            .that("how many are new", new == 1, "one", actual);
     }
     Ok(())
 }
@@ -41,7 +47,11 @@ async fn racing_revocations_and_calls_fit_one_order(cx: &Context) -> Result<()> 
         revoke b1 | revoke b1 | revoke-session b | revoke b2, \
         call c echo; call c echo; call c echo | call c greet; call c greet | revoke c1; call c echo; call c greet, \
         revoke-session d; call d greet | call d echo; call d greet | list revocations capability=d2; call d greet";
-    let seeded = explore::races(1, CLIENTS, &["call", "revoke", "revoke-session", "revocations"]);
+    let seeded = explore::races(
+        1,
+        CLIENTS,
+        &["call", "revoke", "revoke-session", "revocations"],
+    );
     play(cx, &[written.parse()?, seeded]).await
 }
 

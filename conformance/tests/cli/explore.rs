@@ -64,15 +64,26 @@ fn a_fault_that_needs_three_steps_is_shrunk_to_them_and_replayed() {
 
 #[test]
 fn a_race_is_found_and_shrunk_to_the_steps_that_collide() {
-    let mut command = sabotaged("REVOKE-2/racing_revocations_are_all_new", &["--seed", "0", "--cases", "50"]);
-    let printed = expect(&mut command, 1, &["FAILED REVOKE-2 (MUST) at step 2", "fits some order of"]);
-    let race = Regex::new(r"--steps 'open ., revoke(-session .| ..) \| revoke(-session .| ..)'").unwrap();
+    let mut command = sabotaged(
+        "REVOKE-2/racing_revocations_are_all_new",
+        &["--seed", "0", "--cases", "50"],
+    );
+    let printed = expect(
+        &mut command,
+        1,
+        &["FAILED REVOKE-2 (MUST) at step 2", "fits some order of"],
+    );
+    let race =
+        Regex::new(r"--steps 'open ., revoke(-session .| ..) \| revoke(-session .| ..)'").unwrap();
     assert!(race.is_match(&printed), "{printed}");
 }
 
 #[test]
 fn a_racing_fault_is_right_for_one_client_at_a_time() {
-    for fault in ["REVOKE-7/racing_posts_count_the_same_capabilities", "BUDGET-1/racing_calls_lose_a_count"] {
+    for fault in [
+        "REVOKE-7/racing_posts_count_the_same_capabilities",
+        "BUDGET-1/racing_calls_lose_a_count",
+    ] {
         let steps = "open a, call a echo, call a echo, revoke-session a, revoke-session a";
         expect(&mut sabotaged(fault, &["--steps", steps]), 0, &[]);
     }
@@ -85,9 +96,19 @@ fn a_slow_edge_that_runs_one_request_at_a_time_raises_no_alarm() {
     expect(&mut sabotaged(fault, &flags), 0, &["no disagreement"]);
 
     let mut run = Command::new(suite());
-    run.args("run --strict --scenario overlap/* --patience 4 --pass-env SABOTEUR_FAULT --server".split(' '));
+    run.args(
+        "run --strict --scenario overlap/* --patience 4 --pass-env SABOTEUR_FAULT --server"
+            .split(' '),
+    );
     run.arg(server().with_file_name("examples/saboteur"));
     expect(run.env("SABOTEUR_FAULT", fault), 0, &[]);
+}
+
+#[test]
+fn the_order_of_a_session_s_capabilities_is_free() {
+    let steps = "open a | open b, revoke a1, call a greet, call a echo, call b greet | call b echo, revoke b2 | call b echo";
+    let mut command = sabotaged("explore/capabilities_in_another_order", &["--steps", steps]);
+    expect(&mut command, 0, &["steps: 10,"]);
 }
 
 #[test]
@@ -150,7 +171,7 @@ fn a_disagreement_names_the_requirement_that_was_broken() {
         ("REVOKE-2/new_again_after_a_restart", "open a, revoke a1, restart, revoke a1"),
         ("REVOKE-3/false_for_true", "open a, revoke a1, list revocations capability=a1"),
         ("REVOKE-4/true_when_there_are_rows", "open a, revoke a1, list revocations"),
-        ("REVOKE-6/the_child_sees_it", "open a, revoke a1, call a echo"),
+        ("REVOKE-6/the_child_sees_it", "open a, call a greet, revoke a1, call a echo"),
         ("REVOKE-7/all_count_as_new", "open a, revoke a1, revoke-session a"),
         ("REVOKE-8/the_list_forgets", "open a, revoke a1, restart"),
         ("REVOKE-9/not_when_closed", "open a, shutdown a, revoke-session a"),
