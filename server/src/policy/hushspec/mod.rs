@@ -1,12 +1,14 @@
 //! HushSpec, with the `velocity` block that Chio adds to it.
 
+mod extends;
+
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
-use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use self::extends::read_parent;
 use super::guards::{
     AllowlistBlock, DefaultAction, Egress, ForbiddenPaths, Guards, InternalNetwork, PatchIntegrity,
     PathAllowlist, SecretPatterns, Secrets, ShellCommands, ToolAccess, Velocity,
@@ -17,7 +19,6 @@ use super::source::{CANNOT_ENFORCE, PolicyError, Source, Unsupported, on};
 use super::{Kernel, PolicyOptions, Rules};
 use crate::types::scope::{CapabilityTemplate, Grants};
 
-const MAX_FILES: usize = 33;
 const DEFAULT_WINDOW_SECONDS: NonZeroU32 = NonZeroU32::new(60).unwrap();
 
 #[derive(Default, Deserialize)]
@@ -199,61 +200,6 @@ fn is_on(
         let problem = "HushSpec leaves this block off without the key: write `enabled: true` or `enabled: false`";
         source.invalid(&format!("{key}.enabled"), problem)
     })
-}
-
-fn parent_path(child: &Source, name: &str, library: Option<&Path>) -> Result<PathBuf, String> {
-    if name.contains("://") || name.contains("#sha256:") {
-        return Err(
-            "only a file or `builtin:NAME` can be extended, with no URL and no digest".to_owned(),
-        );
-    }
-    let in_library = |name: &str| {
-        let stays_inside = Path::new(name)
-            .components()
-            .all(|part| matches!(part, Component::Normal(_)));
-        library
-            .filter(|_| stays_inside)
-            .map(|library| library.join(format!("{name}.yaml")))
-    };
-    if let Some(name) = name.strip_prefix("builtin:") {
-        return in_library(name).ok_or_else(|| format!("`builtin:{name}` is the file `{name}.yaml` inside the folder of --policy-library: give that flag a folder of HushSpec's rulesets"));
-    }
-    let beside = child.path().parent().unwrap_or(Path::new("")).join(name);
-    // HushSpec lets a bare name stand for a built-in one.
-    Ok(in_library(name)
-        .filter(|path| path.exists() && !beside.exists())
-        .unwrap_or(beside))
-}
-
-fn read_parent(
-    child: &Source,
-    name: &str,
-    earlier: &[Source],
-    library: Option<&Path>,
-) -> Result<Source, PolicyError> {
-    let refuse = |problem: String| child.invalid("extends", problem);
-    if earlier.len() + 1 >= MAX_FILES {
-        return Err(refuse(format!(
-            "a chain may hold at most {MAX_FILES} files"
-        )));
-    }
-    let path = parent_path(child, name, library).map_err(refuse)?;
-    let parent = Source::read(&path).map_err(|error| match error {
-        PolicyError::Unreadable { .. } => refuse(error.to_string()),
-        located => located,
-    })?;
-    let real = |source: &Source| source.path().canonicalize().ok();
-    if earlier
-        .iter()
-        .chain([child])
-        .any(|source| real(source) == real(&parent))
-    {
-        return Err(refuse(format!("`{name}` leads back to this file")));
-    }
-    if !parent.has_key("hushspec") {
-        return Err(refuse(format!("`{name}` is not a HushSpec policy")));
-    }
-    Ok(parent)
 }
 
 /// The rules so far, from a file and those that extend it.
