@@ -1,21 +1,22 @@
 //! `chio-conformance mock-child`: the stdio MCP server that every edge under test wraps.
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::ffi::OsString;
+use std::fs::{self, File};
 use std::io::{self, BufRead, Write};
-use std::path::PathBuf;
-use std::thread;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
+use std::{env, process, thread};
 
 use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Append every message received to this file, one a line
+    /// Append every message received to this file, one a line, and keep a record of this process beside it
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
-    /// The `wait` tool answers once this file exists
+    /// The `wait` tool answers once this file exists, or this file with `-` and the call's message added
     #[arg(long, value_name = "FILE")]
     release: Option<PathBuf>,
     /// Also offer this many tools, `tool_0` and up, that each act as `sample`
@@ -27,17 +28,38 @@ pub fn numbered_tool(number: u16) -> String {
     format!("tool_{number}")
 }
 
+/// The file that lets one call of `wait` finish, beside `all`, which lets all of them.
+pub fn release_file(all: &Path, message: &str) -> PathBuf {
+    let mut path = all.as_os_str().to_owned();
+    path.push(format!("-{message}"));
+    path.into()
+}
+
+/// Holds a file for each child: a line with its environment, and then the messages that it got.
+pub fn records_folder(log: &Path) -> PathBuf {
+    log.with_extension("children")
+}
+
+/// The shared log, and this child's own record, which it keeps locked while it runs.
+fn open_logs(log: &Path) -> io::Result<Vec<File>> {
+    let shared = File::options().create(true).append(true).open(log)?;
+    fs::create_dir_all(records_folder(log))?;
+    let name = format!("{}-{}", process::id(), rand::random::<u32>());
+    let mut own = File::create(records_folder(log).join(name))?;
+    own.lock()?;
+    let lossy = |text: OsString| text.to_string_lossy().into_owned();
+    let environment: Value = env::vars_os()
+        .map(|(name, value)| (lossy(name), lossy(value)))
+        .collect();
+    own.write_all(format!("{environment}\n").as_bytes())?;
+    Ok(vec![shared, own])
+}
+
 /// Serves until stdin closes.
 pub fn serve(options: &Options) -> Result<()> {
-    let mut log = match &options.log {
-        Some(path) => Some(
-            File::options()
-                .create(true)
-                .append(true)
-                .open(path)
-                .with_context(|| format!("cannot open {}", path.display()))?,
-        ),
-        None => None,
+    let mut logs = match &options.log {
+        Some(path) => open_logs(path).with_context(|| format!("cannot open {}", path.display()))?,
+        None => Vec::new(),
     };
     let mut tools: Vec<Value> =
         serde_json::from_str(include_str!("../../fixtures/mock-tools.json"))?;
@@ -52,7 +74,7 @@ pub fn serve(options: &Options) -> Result<()> {
     };
     for line in io::stdin().lock().lines() {
         let line = line?;
-        if let Some(log) = &mut log {
+        for log in &mut logs {
             // One write, as the children of several sessions share the file.
             log.write_all(format!("{line}\n").as_bytes())?;
         }
@@ -100,37 +122,58 @@ impl MockChild {
         if !self.tools.iter().any(|tool| tool["name"] == *name) {
             return refuse(id, -32602, "unknown tool");
         }
+        let message = arguments["message"].as_str();
         match name.as_str() {
-            Some("echo") => answer_text(id, arguments["message"].as_str().unwrap_or(""), false),
+            Some("echo") => {
+                let mut result = text_result(message.unwrap_or(""), false);
+                if let Some(structured) = arguments.get("structured") {
+                    result["structuredContent"] = structured.clone();
+                    result["_meta"] = json!({"from": "mock"});
+                }
+                answer(id, result)
+            }
             Some("greet") => answer_text(id, "hello", false),
+            Some("fail") if arguments["exit"] == true => process::exit(1),
             Some("fail") => answer_text(id, "failed", true),
             Some("wait") => {
-                self.wait(id.clone(), arguments["millis"].as_u64());
+                self.wait(
+                    id.clone(),
+                    arguments["millis"].as_u64(),
+                    message.unwrap_or(""),
+                );
                 Ok(())
             }
-            _ => self.start_sampling(id),
+            _ => self.ask_the_client(id, arguments["ask"].as_str(), message.unwrap_or("hi")),
         }
     }
 
-    fn wait(&self, id: Value, millis: Option<u64>) {
-        let (release, started) = (self.release.clone(), Instant::now());
+    fn wait(&self, id: Value, millis: Option<u64>, message: &str) {
+        let files = self
+            .release
+            .iter()
+            .flat_map(|all| [all.clone(), release_file(all, message)]);
+        let (files, started): (Vec<_>, _) = (files.collect(), Instant::now());
         let limit = millis.map_or(Duration::MAX, Duration::from_millis);
         thread::spawn(move || {
-            while started.elapsed() < limit && !release.as_ref().is_some_and(|file| file.exists()) {
-                thread::sleep(Duration::from_millis(5));
+            while started.elapsed() < limit && !files.iter().any(|file| file.exists()) {
+                thread::sleep(Duration::from_millis(10));
             }
             answer_text(&id, "released", false)
         });
     }
 
-    fn start_sampling(&mut self, call: &Value) -> io::Result<()> {
+    /// Asks for a sample, unless `method` names another request.
+    fn ask_the_client(&mut self, call: &Value, method: Option<&str>, text: &str) -> io::Result<()> {
         self.samples_asked += 1;
         let id = format!("sample-{}", self.samples_asked);
         self.sampling.insert(id.clone(), call.clone());
-        send(&json!({
-            "jsonrpc": "2.0", "id": id, "method": "sampling/createMessage",
-            "params": {"maxTokens": 8, "messages": [{"role": "user", "content": {"type": "text", "text": "hi"}}]},
-        }))
+        send(&match method {
+            Some(method) => json!({"jsonrpc": "2.0", "id": id, "method": method, "params": {}}),
+            None => json!({
+                "jsonrpc": "2.0", "id": id, "method": "sampling/createMessage",
+                "params": {"maxTokens": 8, "messages": [{"role": "user", "content": {"type": "text", "text": text}}]},
+            }),
+        })
     }
 
     fn finish_sampling(&mut self, id: &Value, response: &Value) -> io::Result<()> {
@@ -144,11 +187,12 @@ impl MockChild {
     }
 }
 
+fn text_result(text: &str, is_error: bool) -> Value {
+    json!({"content": [{"type": "text", "text": text}], "isError": is_error})
+}
+
 fn answer_text(id: &Value, text: &str, is_error: bool) -> io::Result<()> {
-    answer(
-        id,
-        json!({"content": [{"type": "text", "text": text}], "isError": is_error}),
-    )
+    answer(id, text_result(text, is_error))
 }
 
 fn answer(id: &Value, result: Value) -> io::Result<()> {

@@ -61,7 +61,7 @@ async fn write_state(launch: Launch) -> Result<State> {
         session.use_tool("echo").await?;
         session.use_tool("sample").await?;
     }
-    edge.revoke(&ready.capabilities().await?[0])
+    edge.revoke(&ready.capabilities().await?.echo)
         .set_up()
         .await?;
     ready.echo("refused").await?.require(200)?;

@@ -150,7 +150,7 @@ impl Player {
 
     pub(super) async fn open(&self) -> Result<Opened> {
         let session = self.edge.open_session().await?;
-        let capabilities = session.capabilities().await?;
+        let capabilities = session.capability_ids().await?;
         let trust = session.send(Endpoint::Trust).await?;
         let issuer = self.keys.last().cloned().unwrap_or_default();
         self.cx()

@@ -50,7 +50,7 @@ fn without(receipt: &Value, keys: &[&str]) -> Value {
         .collect()
 }
 
-fn hash(value: &Value) -> String {
+pub fn hash(value: &Value) -> String {
     hex::encode(Sha256::digest(canonical(value)))
 }
 

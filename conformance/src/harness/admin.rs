@@ -1,4 +1,4 @@
-//! The fourteen method-and-path pairs, and valid requests to them.
+//! The fourteen endpoints, which the requirements call "the pairs", and valid requests to them.
 
 use anyhow::Result;
 use reqwest::Method;
@@ -107,6 +107,16 @@ impl Endpoint {
             Self::Revocations => "/revocations",
             _ => "/receipts",
         }
+    }
+}
+
+impl Request {
+    pub fn anonymous(self) -> Self {
+        self.authorization(None).remark("no token")
+    }
+
+    pub fn wrong_token(self) -> Self {
+        self.bearer("wrong").remark("a wrong token")
     }
 }
 

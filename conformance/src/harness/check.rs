@@ -1,11 +1,13 @@
 //! Claims about replies. A wrong answer is recorded, and the scenario goes on.
 
+use std::ops::RangeInclusive;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Context, Reply};
 use crate::record::Failure;
-use crate::requirements::ids::{FORMAT_1, Id};
+use crate::requirements::Id;
 use crate::snapshot;
 
 #[derive(Clone, Copy)]
@@ -42,10 +44,10 @@ impl Shape {
 /// Claims of one requirement about one reply. After a wrong status the rest are left out, and a
 /// claim about the JSON body implies a 200.
 pub struct Check<'a> {
-    cx: &'a Context,
-    id: &'a str,
-    reply: &'a Reply,
-    wrong_status: bool,
+    pub(super) cx: &'a Context,
+    pub(super) id: &'a str,
+    pub(super) reply: &'a Reply,
+    pub(super) wrong_status: bool,
 }
 
 impl Context {
@@ -80,21 +82,6 @@ impl Context {
             actual: actual.to_owned(),
             ..Failure::default()
         });
-    }
-
-    /// Pins what several replies said, told as one value.
-    pub fn snapshot_summary(&self, id: Id, name: &str, subject: &str, summary: Value) {
-        let reply = Reply {
-            label: subject.to_owned(),
-            ..Reply::default()
-        };
-        self.check(id, &reply)
-            .pin(name, json!("[several]"), summary);
-    }
-
-    /// Pins a success body. The scenario declares FORMAT-1.
-    pub fn snapshot(&self, name: &str, reply: &Reply) {
-        self.check(FORMAT_1, reply).snapshot(name);
     }
 }
 
@@ -217,83 +204,35 @@ impl Check<'_> {
         self.that("the call", holds, "a result that is no error", &actual)
     }
 
-    /// Pins the status and the body.
-    pub fn snapshot(self, name: &str) -> Self {
-        let body = match &self.reply.json {
-            Value::Object(_) => self.reply.json.clone(),
-            _ => json!(self.reply.text),
-        };
-        self.snapshot_of(name, body)
+    /// A time, which lies in `window`.
+    pub fn time(self, pointer: &str, meaning: &str, window: RangeInclusive<u64>) -> Self {
+        let expected = format!("{meaning}: {} to {}", window.start(), window.end());
+        self.field_that(pointer, &expected, |time| {
+            time.and_then(Value::as_u64)
+                .is_some_and(|it| window.contains(&it))
+        })
     }
 
-    /// Pins a refusal whose wording is free.
-    pub fn snapshot_status(self, name: &str) -> Self {
-        self.snapshot_of(name, json!(snapshot::ANY))
+    /// No row at `pointer` has a later time under `key` than the row before it.
+    pub fn newest_first(self, pointer: &str, key: &str) -> Self {
+        let times = self.reply.column(pointer, key);
+        let holds = times.is_sorted_by(|a, b| a.as_u64() >= b.as_u64());
+        self.succeeded().that(
+            &format!("the order by {key}"),
+            holds,
+            "newest first",
+            "another",
+        )
     }
 
-    /// Pins a refusal that may be any 4xx, with any wording.
-    pub fn snapshot_client_error(self, name: &str) -> Self {
-        let status = match self.reply.status {
-            Some(400..500) => json!("[4xx]"),
-            other => json!(other),
-        };
-        self.pin(name, status, json!(snapshot::ANY))
-    }
-
-    /// Pins the status, and something worked out from the body in its place.
-    pub fn snapshot_of(self, name: &str, body: Value) -> Self {
-        let status = json!(self.reply.status);
-        self.pin(name, status, body)
-    }
-
-    fn pin(self, name: &str, status: Value, body: Value) -> Self {
-        let cx = self.cx;
-        if !cx.takes_snapshots() {
-            cx.leave_out(self.id);
-            return self;
-        }
-        let actual = cx.with_normaliser(|normaliser| {
-            let body = normaliser.normalise(body);
-            json!({"body": body, "request": normaliser.replace_known(&self.reply.label), "status": status})
-        });
-        let actual: Value = serde_json::from_str(&cx.mask(&actual.to_string())).unwrap_or(actual);
-        let (scenario, is_new) =
-            cx.with_report(|report| (report.name.clone(), report.add_body(name, &actual)));
-        if !is_new {
-            cx.suite_fault(format!("two snapshots are named {name}"));
-        }
-        cx.count_check(self.id);
-        if cx.settings().compare_snapshots {
-            match snapshot::stored(&scenario, name) {
-                Some(expected) => self.compare(name, expected, &actual),
-                None => cx.suite_fault(format!("the snapshot {name} is missing")),
-            }
-        }
-        self
-    }
-
-    fn compare(&self, name: &str, expected: &Value, actual: &Value) {
-        let claim = format!("snapshot {name}");
-        if expected["status"] != actual["status"] {
-            let status = expected["status"].to_string();
-            return self.record(&claim, None, false, &status, || self.reply.summary());
-        }
-        for difference in snapshot::differences(&expected["body"], &actual["body"]) {
-            if difference.is_addition() && !self.cx.settings().strict {
-                let note = format!("{claim}: extra key {}", difference.pointer);
-                self.cx.with_report(|report| report.add_note(&note));
-            } else if !self.wrong_status {
-                self.cx.record_failure(Failure {
-                    snapshot: Some(name.to_owned()),
-                    ..self.failure(
-                        &claim,
-                        Some(&difference.pointer),
-                        &show(difference.old.as_ref()),
-                        &show(difference.new.as_ref()),
-                    )
-                });
-            }
-        }
+    /// `changes` are those of an [`AdminState`](super::AdminState) since before the request.
+    pub fn no_changes(self, changes: &[String]) -> Self {
+        self.that(
+            "what it changed",
+            changes.is_empty(),
+            "nothing else",
+            &changes.join("; "),
+        )
     }
 
     fn succeeded(self) -> Self {
@@ -304,7 +243,7 @@ impl Check<'_> {
         }
     }
 
-    fn record(
+    pub(super) fn record(
         &self,
         claim: &str,
         pointer: Option<&str>,
@@ -322,7 +261,13 @@ impl Check<'_> {
         }
     }
 
-    fn failure(&self, claim: &str, pointer: Option<&str>, expected: &str, actual: &str) -> Failure {
+    pub(super) fn failure(
+        &self,
+        claim: &str,
+        pointer: Option<&str>,
+        expected: &str,
+        actual: &str,
+    ) -> Failure {
         Failure {
             requirement: self.id.to_owned(),
             subject: self.reply.label.clone(),
@@ -340,6 +285,6 @@ impl Check<'_> {
     }
 }
 
-fn show(value: Option<&Value>) -> String {
+pub(super) fn show(value: Option<&Value>) -> String {
     value.map_or("no such key".to_owned(), Value::to_string)
 }

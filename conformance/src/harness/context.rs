@@ -6,13 +6,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
+use serde_json::{Value, json};
 
 use super::http::EVENTUALLY;
 use super::process::Process;
 use super::watch::Watch;
-use super::{Edge, Session, Settings, Testbed, janitor, lock, trouble};
-use crate::mode::Mode;
+use super::{Edge, IdentityProvider, Session, Settings, Testbed, janitor, lock, trouble};
+use crate::mode::{Bearer, Mode};
 use crate::record::{Blockage, Exchange, Failure, MASKED, ScenarioReport};
 use crate::snapshot::Normaliser;
 use crate::text::shorten;
@@ -31,6 +32,11 @@ struct Shared {
     mode: OnceLock<(Mode, bool)>,
     /// Declared ids that have no claim in this mode.
     left_out: Mutex<Vec<String>>,
+    /// The label of the steps that the scenario is at.
+    step: Mutex<String>,
+    /// In a mode with an OAuth bearer: the provider, and the token that clients bear.
+    provider: Mutex<Option<Arc<IdentityProvider>>>,
+    oauth_token: OnceLock<String>,
     folder: PathBuf,
     paths_given: AtomicUsize,
     admin_token: String,
@@ -59,6 +65,9 @@ impl Context {
             declared,
             mode: OnceLock::new(),
             left_out: Mutex::default(),
+            step: Mutex::default(),
+            provider: Mutex::default(),
+            oauth_token: OnceLock::new(),
             folder: testbed.folder().join(&random()[..12]),
             paths_given: AtomicUsize::new(0),
             admin_token,
@@ -79,7 +88,35 @@ impl Context {
     /// Has every launch follow `mode`. It comes before the first launch; without it, all is plain.
     pub async fn enter(&self, mode: Mode, takes_snapshots: bool) -> Result<()> {
         let _ = self.0.mode.set((mode, takes_snapshots));
+        if mode.bearer != Bearer::Static {
+            let provider = IdentityProvider::start(self).await?;
+            let _ = self.0.oauth_token.set(provider.token("alice", json!({})));
+            *lock(&self.0.provider) = Some(Arc::new(provider));
+        }
         Ok(())
+    }
+
+    pub fn provider(&self) -> Result<Arc<IdentityProvider>> {
+        let provider = lock(&self.0.provider).clone();
+        provider.context("a static bearer has no identity provider")
+    }
+
+    /// Labels the steps from here on. A failure or a blockage among them begins with the label.
+    pub fn step(&self, label: impl Into<String>) {
+        *lock(&self.0.step) = label.into();
+    }
+
+    fn at_this_step(&self, text: &str) -> String {
+        match lock(&self.0.step).as_str() {
+            "" => text.to_owned(),
+            label => format!("{label}: {text}"),
+        }
+    }
+
+    /// Says in the report what a scenario had to do without.
+    pub fn note(&self, note: String) {
+        let note = self.readable(&note);
+        self.with_report(|report| report.add_note(&note));
     }
 
     pub fn mode(&self) -> Mode {
@@ -99,13 +136,18 @@ impl Context {
         &self.0.admin_token
     }
 
+    /// The bearer that opens `/mcp` in this mode. An OAuth token is alice's.
     pub fn mcp_token(&self) -> &str {
-        &self.0.mcp_token
+        self.0.oauth_token.get().unwrap_or(&self.0.mcp_token)
     }
 
     /// Masks this text in everything that is reported.
     pub fn keep_secret(&self, secret: &str) {
         lock(&self.0.secrets).extend([secret.to_owned(), secret.to_uppercase()]);
+    }
+
+    pub fn holds_a_secret(&self, text: &str) -> bool {
+        self.mask(text) != text
     }
 
     /// A deadline, stretched by `--patience`.
@@ -130,7 +172,7 @@ impl Context {
         let id = id.as_ref();
         let blockage = Blockage {
             requirement: id.to_owned(),
-            reason: self.readable(reason.as_ref()),
+            reason: self.readable(&self.at_this_step(reason.as_ref())),
             exchanges: Vec::from_iter(lock(&self.0.exchanges).back().cloned()),
         };
         self.confirm_declared(id);
@@ -194,6 +236,7 @@ impl Context {
             self.0.declared.iter().for_each(|id| self.block(id, reason));
         }
         lock(&self.0.edges).clear();
+        lock(&self.0.provider).take();
         let (launches, log) = (self.launches(), self.last_log_lines());
         let processes = std::mem::take(&mut *lock(&self.0.processes));
         futures_util::future::join_all(processes.iter().map(|process| process.kill())).await;
@@ -324,6 +367,11 @@ impl Context {
         self.with_normaliser(|normaliser| normaliser.name_session(id));
     }
 
+    /// Numbers an authority key now, so that a list of keys may come in any order.
+    pub fn name_key(&self, key: &Value) {
+        self.with_normaliser(|normaliser| normaliser.normalise(json!({"publicKey": key})));
+    }
+
     /// Forgets all other sessions, and numbers these from 1.
     pub fn renumber_sessions(&self, sessions: &[Session]) {
         self.with_normaliser(Normaliser::forget_sessions);
@@ -374,6 +422,7 @@ impl Context {
         if self.with_report(|report| report.leaves_out_a_failure_of(&failure.requirement)) {
             return;
         }
+        failure.subject = self.at_this_step(&failure.subject);
         for text in [
             &mut failure.subject,
             &mut failure.claim,

@@ -1,6 +1,6 @@
 //! A running edge: reaching it, stopping it, and noticing that it is gone.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::{Arc, OnceLock};
@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use rustix::process::Signal;
-use serde_json::Value;
 
 use super::process::Process;
 use super::{Context, Endpoint, Launch, janitor};
@@ -16,7 +15,7 @@ use super::{Context, Endpoint, Launch, janitor};
 const STOP_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
-pub struct Edge(Arc<Running>);
+pub struct Edge(Arc<Running>, reqwest::Client);
 
 struct Running {
     launch: Launch,
@@ -24,7 +23,6 @@ struct Running {
     marker: PathBuf,
     address: SocketAddr,
     listened_at_once: bool,
-    client: reqwest::Client,
     /// The crash or hang after which nothing more is asked of it.
     lost: OnceLock<String>,
 }
@@ -37,23 +35,15 @@ impl Edge {
         address: SocketAddr,
         listened_at_once: bool,
     ) -> reqwest::Result<Self> {
-        let client = reqwest::Client::builder()
-            .no_proxy()
-            // Sooner than any server closes an idle connection, which could cross with a request.
-            .pool_idle_timeout(Duration::from_millis(750))
-            .redirect(reqwest::redirect::Policy::none())
-            // An edge speaks plain HTTP, so the machine needs no root certificates.
-            .tls_certs_only([])
-            .build()?;
-        let edge = Self(Arc::new(Running {
+        let running = Running {
             launch,
             process,
             marker,
             address,
             listened_at_once,
-            client,
             lost: OnceLock::new(),
-        }));
+        };
+        let edge = Self(Arc::new(running), client_at(Ipv4Addr::LOCALHOST)?);
         edge.cx().adopt_edge(edge.clone());
         Ok(edge)
     }
@@ -77,7 +67,12 @@ impl Edge {
     }
 
     pub(super) fn client(&self) -> &reqwest::Client {
-        &self.0.client
+        &self.1
+    }
+
+    /// The same edge, over new connections from this address of the loopback interface.
+    pub fn reached_from(&self, source: Ipv4Addr) -> Result<Self> {
+        Ok(Self(self.0.clone(), client_at(source)?))
     }
 
     /// Sends SIGTERM.
@@ -94,6 +89,11 @@ impl Edge {
         self.usable()?;
         self.terminate();
         self.exit_within(self.cx().scaled(STOP_DEADLINE)).await;
+        self.kill().await
+    }
+
+    /// Sends SIGKILL to it and to all that it has started.
+    pub async fn kill(&self) -> Result<()> {
         self.0.process.kill().await;
         let marker = self.0.marker.clone();
         Ok(tokio::task::spawn_blocking(move || janitor::end_processes(&marker)).await?)
@@ -105,19 +105,11 @@ impl Edge {
         Ok(self.0.launch.start().await?)
     }
 
-    /// The `params` of every `tools/call` that reached a child of this edge.
-    pub fn calls_seen_by_children(&self) -> Vec<Value> {
-        let log = std::fs::read_to_string(self.0.launch.child_log()).unwrap_or_default();
-        log.lines()
-            .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-            .filter(|message| message["method"] == "tools/call")
-            .map(|mut message| message["params"].take())
-            .collect()
-    }
-
-    /// Lets every call of the `wait` tool finish.
-    pub fn release_waiting_calls(&self) -> Result<()> {
-        Ok(std::fs::write(self.0.launch.release_file(), "")?)
+    /// Kills it, and starts the same command line on the same files.
+    pub async fn crash_and_restart(&self) -> Result<Edge> {
+        self.usable()?;
+        self.kill().await?;
+        Ok(self.0.launch.start().await?)
     }
 
     /// Fails after a crash or a hang, so that it counts against one check and blocks the rest.
@@ -155,4 +147,18 @@ impl Edge {
         }
         Ok(())
     }
+}
+
+fn client_at(source: Ipv4Addr) -> reqwest::Result<reqwest::Client> {
+    // Binding before each connection would use up the machine's ports sooner.
+    let source = Some(IpAddr::from(source)).filter(|it| *it != Ipv4Addr::LOCALHOST);
+    reqwest::Client::builder()
+        .no_proxy()
+        .local_address(source)
+        // Sooner than any server closes an idle connection, which could cross with a request.
+        .pool_idle_timeout(Duration::from_millis(750))
+        .redirect(reqwest::redirect::Policy::none())
+        // An edge speaks plain HTTP, so the machine needs no root certificates.
+        .tls_certs_only([])
+        .build()
 }

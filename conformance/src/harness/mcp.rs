@@ -1,7 +1,7 @@
 //! Just enough of an MCP client. It takes a reply as plain JSON or as an event stream.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -9,12 +9,15 @@ use futures_util::StreamExt;
 use reqwest::Method;
 use serde_json::{Value, json};
 use sse_stream::SseByteStream;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::http::{is_event_stream, read_body};
-use super::{Edge, Endpoint, Reply, Request};
+use super::{Context, Edge, Endpoint, Reply, Request};
 
 const PROTOCOL_VERSION: &str = "2025-11-25";
+/// The client answers a sampling request that has this text with an error.
+pub const DECLINED: &str = "declined";
+/// More pages than any list of the suite's tools can have.
+const MOST_PAGES: usize = 200;
 /// Reading a stream to its end frees the connection, but an edge need not end it.
 const STREAM_END: Duration = Duration::from_millis(100);
 
@@ -25,7 +28,23 @@ pub struct Session {
     id: Option<String>,
     token: String,
     origin: Option<String>,
-    last_request_id: Arc<AtomicU64>,
+    progress: Arc<Progress>,
+}
+
+/// What all clones of a client share.
+#[derive(Default)]
+struct Progress {
+    last_request_id: AtomicU64,
+    last_call_id: AtomicU64,
+    was_asked_to_sample: AtomicBool,
+}
+
+/// The client's answer to a sampling request with this text.
+pub fn sample_for(text: &str) -> Value {
+    json!({
+        "role": "assistant", "model": "mock", "stopReason": "endTurn",
+        "content": {"type": "text", "text": format!("sampled {text}")},
+    })
 }
 
 impl Edge {
@@ -36,7 +55,7 @@ impl Edge {
             id: None,
             token: self.cx().mcp_token().to_owned(),
             origin: None,
-            last_request_id: Arc::default(),
+            progress: Arc::default(),
         }
     }
 
@@ -68,22 +87,20 @@ impl Session {
         &self.edge
     }
 
+    pub fn cx(&self) -> &Context {
+        self.edge.cx()
+    }
+
     pub fn id(&self) -> &str {
         self.id.as_deref().unwrap_or_default()
     }
 
+    pub fn initialize_request(&self) -> Request {
+        self.message("initialize", initialize_params())
+    }
+
     pub async fn send_initialize(&self) -> Result<Reply> {
-        let params = json!({
-            "protocolVersion": PROTOCOL_VERSION,
-            "capabilities": {"sampling": {}},
-            "clientInfo": {"name": "chio-conformance", "version": env!("CARGO_PKG_VERSION")},
-        });
-        self.rpc(
-            self.request(Method::POST).remark("initialize"),
-            "initialize",
-            params,
-        )
-        .await
+        self.rpc("initialize", initialize_params()).await
     }
 
     /// Sends `initialize` alone. Under a short idle expiry a second request could come too late.
@@ -133,6 +150,48 @@ impl Session {
             )
     }
 
+    /// A JSON-RPC request that is meant to be refused. Sending it does not read an event stream.
+    pub fn message(&self, method: &str, params: Value) -> Request {
+        let message =
+            json!({"jsonrpc": "2.0", "id": self.next_id(), "method": method, "params": params});
+        self.request(Method::POST).body(message).remark(method)
+    }
+
+    /// The notification that cancels this client's latest call.
+    pub fn cancel_last_request(&self) -> Request {
+        let params = json!({"requestId": self.progress.last_call_id.load(Ordering::Relaxed), "reason": "stop"});
+        let message =
+            json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params});
+        self.request(Method::POST)
+            .body(message)
+            .remark("notifications/cancelled")
+    }
+
+    /// Sends a JSON-RPC request. The reply's `json` is the response.
+    pub async fn rpc(&self, method: &str, params: Value) -> Result<Reply> {
+        let request = self.request(Method::POST).remark(method);
+        self.exchange(request, self.next_id(), method, params).await
+    }
+
+    pub async fn ping(&self) -> Result<Reply> {
+        self.rpc("ping", json!({})).await
+    }
+
+    /// The names on every page of `tools/list`.
+    pub async fn list_tools(&self) -> Result<Vec<String>> {
+        let (mut names, mut params) = (Vec::new(), json!({}));
+        for _ in 0..MOST_PAGES {
+            let page = self.rpc("tools/list", params).await?.require(200)?;
+            let listed = page.rows("/result/tools").iter();
+            names.extend(listed.filter_map(|tool| tool["name"].as_str().map(str::to_owned)));
+            match page.at("/result/nextCursor").as_str() {
+                Some(cursor) => params = json!({"cursor": cursor}),
+                None => return Ok(names),
+            }
+        }
+        bail!("tools/list has no last page")
+    }
+
     /// Calls a tool. The reply's `json` is the JSON-RPC response.
     pub async fn call(&self, tool: &str, arguments: Value) -> Result<Reply> {
         self.call_through(self.request(Method::POST), tool, arguments)
@@ -155,39 +214,14 @@ impl Session {
         Ok(())
     }
 
-    /// Calls `wait`, and returns once the child has the call. See [`Edge::release_waiting_calls`].
-    pub async fn start_waiting_call(&self) -> Result<AbortOnDropHandle<Result<Reply>>> {
-        let session = self.clone();
-        let call = AbortOnDropHandle::new(tokio::spawn(async move {
-            let request = session.request(Method::POST).held_open();
-            session.call_through(request, "wait", json!({})).await
-        }));
-        let arrived = || {
-            self.edge
-                .calls_seen_by_children()
-                .iter()
-                .any(|call| call["name"] == "wait")
-        };
-        ensure!(
-            self.edge.cx().eventually(arrived).await,
-            "a call of `wait` never reached the child"
-        );
-        Ok(call)
+    pub fn was_asked_to_sample(&self) -> bool {
+        self.progress.was_asked_to_sample.load(Ordering::Relaxed)
     }
 
-    /// Holds a GET stream open until the handle is dropped.
-    pub fn open_stream(&self) -> AbortOnDropHandle<Result<Reply>> {
-        let request = self.request(Method::GET).held_open();
-        AbortOnDropHandle::new(tokio::spawn(async move {
-            let hold = |mut response: reqwest::Response| async move {
-                if !is_event_stream(&response) {
-                    return read_body(response).await;
-                }
-                while response.chunk().await?.is_some() {}
-                Ok("(an event stream, which the edge ended)".to_owned())
-            };
-            request.send_and_read(hold).await
-        }))
+    pub(super) fn note_sampling_request(&self) {
+        self.progress
+            .was_asked_to_sample
+            .store(true, Ordering::Relaxed);
     }
 
     pub async fn delete(&self) -> Result<Reply> {
@@ -207,51 +241,35 @@ impl Session {
         self.admin(endpoint).set_up().await
     }
 
-    /// The trust read, once the edge has let go of the last request. It may answer first.
-    pub async fn trust_at_rest(&self) -> Result<Reply> {
-        self.admin(Endpoint::Trust)
-            .poll(|reply| reply.at("/ownership/requestStreamActive") != true)
-            .await
+    fn next_id(&self) -> u64 {
+        self.progress
+            .last_request_id
+            .fetch_add(1, Ordering::Relaxed)
+            + 1
     }
 
-    /// The two capability ids that the suite's policies give. The first covers `echo`.
-    pub async fn capabilities(&self) -> Result<[String; 2]> {
-        let trust = self.set_up(Endpoint::Trust).await?;
-        let id = |index: usize| trust.string(&format!("/capabilities/{index}/capabilityId"));
-        let ids = [id(0)?, id(1)?];
-        ids.iter().for_each(|id| {
-            self.edge
-                .cx()
-                .with_normaliser(|normaliser| normaliser.name_capability(id))
-        });
-        Ok(ids)
+    pub(super) async fn call_through(
+        &self,
+        request: Request,
+        tool: &str,
+        arguments: Value,
+    ) -> Result<Reply> {
+        let (id, params) = (
+            self.next_id(),
+            json!({"name": tool, "arguments": arguments}),
+        );
+        self.progress.last_call_id.store(id, Ordering::Relaxed);
+        let request = request.remark(format!("call of {}", tool.escape_debug()));
+        self.exchange(request, id, "tools/call", params).await
     }
 
-    /// Where a reply of `GET /admin/sessions` lists this session, as a JSON pointer.
-    pub fn entry_in(&self, list: &Reply) -> Result<String> {
-        let position = |pointer: &str| {
-            let index = list
-                .rows(pointer)
-                .iter()
-                .position(|row| row["sessionId"] == self.id())?;
-            Some(format!("{pointer}/{index}"))
-        };
-        let entry = position("/activeSessions").or_else(|| position("/terminalSessions"));
-        entry.with_context(|| format!("{} does not list a session that was opened", list.label))
-    }
-
-    async fn call_through(&self, request: Request, tool: &str, arguments: Value) -> Result<Reply> {
-        let params = json!({"name": tool, "arguments": arguments});
-        self.rpc(
-            request.remark(format!("call of {tool}")),
-            "tools/call",
-            params,
-        )
-        .await
-    }
-
-    async fn rpc(&self, request: Request, method: &str, params: Value) -> Result<Reply> {
-        let id = self.last_request_id.fetch_add(1, Ordering::Relaxed) + 1;
+    async fn exchange(
+        &self,
+        request: Request,
+        id: u64,
+        method: &str,
+        params: Value,
+    ) -> Result<Reply> {
         let message = json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params});
         request
             .body(message)
@@ -271,7 +289,7 @@ impl Session {
             };
             let message: Value = serde_json::from_str(&data)?;
             match (message.get("method"), message.get("id")) {
-                (Some(method), Some(asked)) => self.answer_the_edge(method, asked).await?,
+                (Some(_), Some(_)) => self.answer_the_edge(&message).await?,
                 (None, Some(answered)) if *answered == id => {
                     let _ = tokio::time::timeout(STREAM_END, events.count()).await;
                     return Ok(data);
@@ -282,13 +300,21 @@ impl Session {
         bail!("the event stream ended without a response")
     }
 
-    async fn answer_the_edge(&self, method: &Value, id: &Value) -> Result<()> {
-        let sample = json!({
-            "role": "assistant", "model": "mock", "stopReason": "endTurn",
-            "content": {"type": "text", "text": "sampled"},
-        });
+    async fn answer_the_edge(&self, asked: &Value) -> Result<()> {
+        let (method, id) = (&asked["method"], &asked["id"]);
         let response = match method.as_str() {
-            Some("sampling/createMessage") => json!({"jsonrpc": "2.0", "id": id, "result": sample}),
+            Some("sampling/createMessage") => {
+                self.note_sampling_request();
+                match asked["params"]["messages"][0]["content"]["text"]
+                    .as_str()
+                    .unwrap_or_default()
+                {
+                    DECLINED => {
+                        json!({"jsonrpc": "2.0", "id": id, "error": {"code": -1, "message": DECLINED}})
+                    }
+                    text => json!({"jsonrpc": "2.0", "id": id, "result": sample_for(text)}),
+                }
+            }
             Some("ping") => json!({"jsonrpc": "2.0", "id": id, "result": {}}),
             _ => {
                 json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "method not found"}})
@@ -306,6 +332,14 @@ impl Session {
         );
         Ok(())
     }
+}
+
+fn initialize_params() -> Value {
+    json!({
+        "protocolVersion": PROTOCOL_VERSION,
+        "capabilities": {"sampling": {}},
+        "clientInfo": {"name": "chio-conformance", "version": env!("CARGO_PKG_VERSION")},
+    })
 }
 
 impl Reply {

@@ -1,34 +1,46 @@
 //! What a scenario works with: a process, HTTP, and a place to record checks.
 
 mod admin;
+mod admin_state;
 mod check;
+mod children;
 mod context;
 mod control_plane;
 mod edge;
+mod held_open;
 mod http;
 mod identity_provider;
 pub mod janitor;
 mod launch;
 mod mcp;
+mod pin;
+mod policy;
 mod process;
 mod script;
+mod start;
 mod testbed;
 pub mod trouble;
+mod views;
 mod watch;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use admin::{Endpoint, UNKNOWN_SESSION};
+pub use admin_state::AdminState;
 pub use check::Shape;
 pub use context::Context;
 pub use control_plane::{Behaviour, ControlPlane, RevokeFailure};
 pub use edge::Edge;
+pub use held_open::{Stream, WaitingCall};
 pub use http::{Reply, Request};
-pub use identity_provider::{BearerMode, IdentityProvider};
-pub use launch::{Ending, Launch, SERVER_ID, StartError, Store, Timing};
-pub use mcp::Session;
+pub use identity_provider::{IdentityProvider, SCOPE};
+pub use launch::{Launch, SERVER_ID, Store, Timing};
+pub use mcp::{DECLINED, Session, sample_for};
+pub use policy::Policy;
+pub use start::StartError;
 pub use testbed::{Settings, Testbed};
+pub use views::SessionState;
 pub use watch::CHECKED_EVERYWHERE;
 
 /// reqwest needs one even for plain HTTP. A second installation changes nothing.

@@ -2,354 +2,289 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
-use serde_json::Value;
 
-use super::steps::{SEED_PUBLIC_KEY, with_seed};
-use crate::harness::{Context, Edge, Endpoint, Reply, Session, Shape, Store};
-use crate::requirements::ids::*;
+use super::health::check_authority_block;
+use super::prelude::*;
 
 scenarios! {
     "authority",
-    the_database_backend_counts_generations: [AUTHORITY_1, AUTHORITY_4, AUTHORITY_5, FORMAT_1],
-    the_seed_file_backend_has_no_generation: [AUTHORITY_2, AUTHORITY_4, AUTHORITY_5, FORMAT_1],
-    the_database_comes_before_the_seed_file: [AUTHORITY_3],
-    rotation_affects_only_future_sessions: [AUTHORITY_6, AUTHORITY_7, AUTHORITY_8, FORMAT_1],
-    rotating_a_seed_file_affects_only_future_sessions: [AUTHORITY_6, AUTHORITY_7, AUTHORITY_8],
-    rotation_on_one_node_is_seen_on_another: [AUTHORITY_9, FORMAT_1],
-    without_a_backend_nothing_rotates: [AUTHORITY_4, AUTHORITY_10, FORMAT_1, FORMAT_2],
-    simultaneous_rotations_each_get_a_generation: [AUTHORITY_11],
+    the_database_backend_counts_generations in LOCAL: [AUTHORITY_1, AUTHORITY_4, AUTHORITY_5, FORMAT_1],
+    the_seed_file_backend_has_no_generation in LOCAL: [AUTHORITY_2, AUTHORITY_4, AUTHORITY_5, FORMAT_1],
+    the_database_comes_before_the_seed_file in LOCAL: [AUTHORITY_3],
+    rotation_on_one_node_is_seen_on_another in LOCAL: [AUTHORITY_9, HEALTH_12, FORMAT_1],
+    without_a_backend_nothing_rotates in LOCAL: [AUTHORITY_4, AUTHORITY_10, FORMAT_1, FORMAT_2],
+    simultaneous_rotations_each_get_a_generation in LOCAL: [AUTHORITY_11],
+    only_a_rotation_moves_the_time_of_the_key in LOCAL: [AUTHORITY_12],
 }
 
-/// Reads, rotates twice with a read after each, and reads after a restart. Returns the replies in
-/// that order.
-async fn rotate_twice(edge: &Edge) -> Result<Vec<Reply>> {
-    let cx = edge.cx();
-    let first = edge.set_up(Endpoint::Authority).await?;
-    let first_generation = first.at("/generation").as_u64();
+/// Rotates twelve times, with a restart in the middle and one at the end. `check_body` sees every
+/// reply.
+async fn check_rotations(mut edge: Edge, check_body: impl Fn(&Reply)) -> Result<()> {
+    let cx = &edge.cx().clone();
+    let first = edge.send(Authority).await?;
+    check_body(&first);
+    cx.snapshot("1_read", &first);
     let mut keys = vec![first.at("/publicKey").clone()];
-    let mut replies = vec![first];
     let check_current = |reply: &Reply, keys: &[Value]| {
+        check_body(reply);
+        cx.check(AUTHORITY_4, reply)
+            .field("/appliesToFutureSessionsOnly", true);
         let check = cx
             .check(AUTHORITY_5, reply)
             .field("/publicKey", keys.last());
-        if let (Some(first), true) = (first_generation, reply.at("/backend") == "sqlite") {
-            check.field("/generation", first + keys.len() as u64 - 1);
+        if let Some(generation) = first.at("/generation").as_u64() {
+            check.field("/generation", generation + keys.len() as u64 - 1);
         }
     };
-    for _ in 0..2 {
-        let rotation = edge.send(Endpoint::Rotate).await?;
+    check_current(&first, &keys);
+
+    for number in 1..=12 {
+        cx.step(format!("rotation {number}"));
+        let rotation = edge.send(Rotate).await?;
         let is_new =
-            |key: Option<&Value>| key.is_some_and(|key| key.is_string() && !keys.contains(key));
-        cx.check(AUTHORITY_5, &rotation).field_that(
-            "/publicKey",
-            "a key that was not in use before",
-            is_new,
-        );
-        let rotation = rotation.require(200)?;
+            |key: Option<&Value>| key.is_some_and(|it| it.is_string() && !keys.contains(it));
+        cx.check(AUTHORITY_5, &rotation)
+            .field_that("/publicKey", "a key not used before", is_new);
         keys.push(rotation.at("/publicKey").clone());
-        let read = edge
-            .admin(Endpoint::Authority)
-            .remark("after a rotation")
-            .set_up()
-            .await?;
+        let read = edge.send(Authority).await?;
         check_current(&rotation, &keys);
         check_current(&read, &keys);
-        replies.extend([rotation, read]);
+        match number {
+            1 => {
+                cx.snapshot("2_rotate", &rotation);
+                cx.snapshot("3_read_again", &read);
+            }
+            6 | 12 => {
+                cx.step(format!("rotation {number}, then a restart"));
+                edge = edge.restart().await?;
+                check_current(&edge.send(Authority).await?, &keys);
+            }
+            _ => {}
+        }
+        cx.name_key(rotation.at("/publicKey"));
     }
-    let read = edge
-        .restart()
-        .await?
-        .admin(Endpoint::Authority)
-        .remark("after a restart")
-        .set_up()
-        .await?;
-    check_current(&read, &keys);
-    replies.push(read);
-
-    for reply in &replies {
-        cx.check(AUTHORITY_4, reply)
-            .field("/appliesToFutureSessionsOnly", true);
-    }
-    for (name, reply) in ["1_read", "2_rotate", "3_read_again"].iter().zip(&replies) {
-        cx.snapshot(name, reply);
-    }
-    cx.snapshot("4_after_two_rotations", &replies[4]);
-    Ok(replies)
+    cx.snapshot("4_after_twelve_rotations", &edge.send(Authority).await?);
+    Ok(())
 }
 
 async fn the_database_backend_counts_generations(cx: &Context) -> Result<()> {
-    let edge = cx
-        .edge_without_stores()
-        .store(Store::Authority)
-        .start()
-        .await?;
+    let keys = [
+        ("publicKey", Shape::Text),
+        ("generation", Shape::Number),
+        ("rotatedAt", Shape::Number),
+    ];
     let check_body = |reply: &Reply| {
         let has_the_key = reply
             .rows("/trustedPublicKeys")
             .contains(reply.at("/publicKey"));
         cx.check(AUTHORITY_1, reply)
             .field("/backend", "sqlite")
-            .keys(
-                "",
-                &[
-                    ("publicKey", Shape::Text),
-                    ("generation", Shape::Number),
-                    ("rotatedAt", Shape::Number),
-                ],
-            )
+            .keys("", &keys)
             .field_that("/trustedPublicKeys", "a list that holds publicKey", |_| {
                 has_the_key
             });
     };
-    check_body(&edge.send(Endpoint::Authority).await?);
-    rotate_twice(&edge).await?[1..].iter().for_each(check_body);
-    Ok(())
+    check_rotations(cx.edge().start().await?, check_body).await
 }
 
 async fn the_seed_file_backend_has_no_generation(cx: &Context) -> Result<()> {
-    let edge = with_seed(cx.edge_without_stores())?.start().await?;
     let check_body = |reply: &Reply| {
         cx.check(AUTHORITY_2, reply)
             .field("/backend", "seed_file")
             .absent("/generation");
     };
-    check_body(&edge.send(Endpoint::Authority).await?);
-    rotate_twice(&edge).await?[1..].iter().for_each(check_body);
+    let edge = with_seed(cx.edge_without_authority())?.start().await?;
+    check_rotations(edge, check_body).await?;
 
-    let edge = cx.edge_without_stores().store(Store::Seed).start().await?;
-    let missing = edge
-        .admin(Endpoint::Authority)
-        .remark("the seed file is not made yet")
-        .send()
+    cx.step("the seed file is not made yet");
+    let edge = cx
+        .edge_without_authority()
+        .store(Store::Seed)
+        .start()
         .await?;
+    let missing = edge.send(Authority).await?;
     check_body(&missing);
     cx.check(AUTHORITY_4, &missing)
         .field("/appliesToFutureSessionsOnly", true);
     cx.snapshot("file_not_made_yet", &missing);
+
+    cx.step("a rotation makes the seed file");
+    let rotation = edge.send(Rotate).await?;
+    cx.check(AUTHORITY_5, &rotation)
+        .shape("/publicKey", Shape::Text);
+    let read = edge.restart().await?.send(Authority).await?;
+    cx.check(AUTHORITY_5, &read)
+        .field("/publicKey", rotation.at("/publicKey"));
     Ok(())
 }
 
 async fn the_database_comes_before_the_seed_file(cx: &Context) -> Result<()> {
-    let seed_only = with_seed(cx.edge_without_stores())?.start().await?;
-    let read = seed_only
-        .admin(Endpoint::Authority)
-        .remark("a seed file alone")
-        .send()
-        .await?;
-    cx.check(AUTHORITY_3, &read)
+    cx.step("a seed file alone");
+    let edge = with_seed(cx.edge_without_authority())?.start().await?;
+    cx.check(AUTHORITY_3, &edge.send(Authority).await?)
         .field("/publicKey", SEED_PUBLIC_KEY);
 
-    let database = cx.edge_without_stores().store(Store::Authority);
-    let edge = database.start().await?;
-    let alone = edge.set_up(Endpoint::Authority).await?;
+    cx.step("a new database and a seed file");
+    let edge = with_seed(cx.edge())?.start().await?;
+    cx.check(AUTHORITY_3, &edge.send(Authority).await?)
+        .field("/backend", "sqlite");
+
+    cx.step("a used database and a seed file");
+    let edge = cx.edge().start().await?;
+    let alone = edge.set_up(Authority).await?;
     edge.stop().await?;
-    let edge = with_seed(database)?.start().await?;
-    let both = edge
-        .admin(Endpoint::Authority)
-        .remark("a database and a seed file")
-        .send()
-        .await?;
-    cx.check(AUTHORITY_3, &both)
+    let edge = with_seed(edge.launch())?.start().await?;
+    cx.check(AUTHORITY_3, &edge.send(Authority).await?)
         .field("/backend", "sqlite")
         .field("/publicKey", alone.at("/publicKey"));
     Ok(())
 }
 
-/// Claims that both views of a session show these issuers, and returns the trust route's.
-pub(super) async fn check_issuers(
-    cx: &Context,
-    id: Id,
-    session: &Session,
-    expected: &[Value],
-) -> Result<Reply> {
-    let trust = session.trust_at_rest().await?.require(200)?;
-    cx.check(id, &trust).equal(
-        "the issuer keys",
-        trust.column("/capabilities", "issuerPublicKey"),
-        expected,
-    );
-    let list = session.set_up(Endpoint::Sessions).await?;
-    let listed = list.column(
-        &format!("{}/capabilities", session.entry_in(&list)?),
-        "issuerPublicKey",
-    );
-    cx.check(id, &list)
-        .equal("the issuer keys", listed, expected);
-    Ok(trust)
-}
-
-/// Returns the old session, the rotation, the new session and the old one again.
-async fn rotate_between_two_sessions(edge: &Edge) -> Result<[Reply; 4]> {
-    let cx = edge.cx();
-    let old = edge.open_session().await?;
-    old.use_tool("echo").await?;
-    let before = old.trust_at_rest().await?.require(200)?;
-    let old_issuers = before.column("/capabilities", "issuerPublicKey");
-    ensure!(
-        !old_issuers.is_empty(),
-        "{} shows no capability",
-        before.label
-    );
-
-    let rotate_and_open = async || {
-        let rotation = edge.set_up(Endpoint::Rotate).await?;
-        let new_issuers = vec![Value::from(rotation.string("/publicKey")?); old_issuers.len()];
-        let new = check_issuers(cx, AUTHORITY_6, &edge.open_session().await?, &new_issuers).await?;
-
-        for tool in ["echo", "greet"] {
-            cx.check(AUTHORITY_8, &old.call(tool, serde_json::json!({})).await?)
-                .tool_success();
-        }
-        let after = check_issuers(cx, AUTHORITY_7, &old, &old_issuers).await?;
-        let any_revoked = after
-            .column("/capabilities", "revoked")
-            .contains(&true.into());
-        cx.check(AUTHORITY_8, &after)
-            .equal("whether a capability is revoked", any_revoked, false);
-        anyhow::Ok([before.clone(), rotation, new, after])
-    };
-    let first = rotate_and_open().await?;
-    // An edge might remember just one key back.
-    rotate_and_open().await?;
-    Ok(first)
-}
-
-async fn rotation_affects_only_future_sessions(cx: &Context) -> Result<()> {
-    let replies = rotate_between_two_sessions(&cx.edge().start().await?).await?;
-    let story = [
-        "1_a_session_has_the_old_key",
-        "2_rotate",
-        "3_a_new_session_has_the_new_key",
-        "4_the_first_keeps_the_old_key",
-    ];
-    for (name, reply) in story.iter().zip(&replies) {
-        cx.snapshot(name, reply);
+/// Claims that both views of a session show two capabilities from this issuer.
+pub(super) async fn check_issuer(id: Id, session: &Session, key: &Value) -> Result<()> {
+    for view in session.views().await? {
+        let issuers = view.column("/capabilities", "issuerPublicKey");
+        let check = session.cx().check(id, &view).status(200);
+        check.equal("the issuer keys", issuers, [key, key]);
     }
     Ok(())
-}
-
-async fn rotating_a_seed_file_affects_only_future_sessions(cx: &Context) -> Result<()> {
-    rotate_between_two_sessions(&with_seed(cx.edge_without_authority())?.start().await?)
-        .await
-        .map(drop)
 }
 
 /// Two edges on one authority database, which the first has made by the time the second starts.
 async fn two_nodes(cx: &Context) -> Result<[Edge; 2]> {
     let first = cx.edge().start().await?;
-    first.set_up(Endpoint::Authority).await?;
+    first.set_up(Authority).await?;
     let shared = first.launch().path(Store::Authority);
-    Ok([
-        first,
-        cx.edge_without_authority()
-            .flag(Store::Authority.flag(), shared)
-            .start()
-            .await?,
-    ])
+    let second = cx.edge().flag(Store::Authority.flag(), shared);
+    Ok([first, second.start().await?])
 }
 
 async fn rotation_on_one_node_is_seen_on_another(cx: &Context) -> Result<()> {
     let [a, b] = two_nodes(cx).await?;
-    cx.snapshot(
-        "1_node_b_has_the_first_key",
-        &b.set_up(Endpoint::Authority).await?,
-    );
+    let check_reports = async |node: &Edge, rotation: &Reply| {
+        let read = node.send(Authority).await?;
+        cx.check(AUTHORITY_9, &read)
+            .field("/publicKey", rotation.at("/publicKey"))
+            .field("/generation", rotation.number("/generation")?);
+        anyhow::Ok(read)
+    };
+    let check_issues = async |node: &Edge, rotation: &Reply| {
+        let session = node.open_session().await?;
+        check_issuer(AUTHORITY_9, &session, rotation.at("/publicKey")).await?;
+        anyhow::Ok(session)
+    };
+    cx.snapshot("1_node_b_has_the_first_key", &b.set_up(Authority).await?);
     b.open_session().await?;
 
-    // Reading must not be what makes a node issue under the new key, nor the other way round.
-    for (round, (rotating, other, reads_first)) in [
-        (&a, &b, true),
-        (&b, &a, true),
-        (&a, &b, false),
-        (&b, &a, false),
-    ]
-    .into_iter()
-    .enumerate()
-    {
-        let rotation = rotating.set_up(Endpoint::Rotate).await?;
-        let key = Value::from(rotation.string("/publicKey")?);
-        let opened_first = if reads_first {
-            None
-        } else {
-            Some(other.open_session().await?)
-        };
-        let read = other
-            .admin(Endpoint::Authority)
-            .remark("on the other node")
-            .send()
-            .await?;
-        cx.check(AUTHORITY_9, &read)
-            .field("/publicKey", &key)
-            .field("/generation", rotation.number("/generation")?);
-        let session = match opened_first {
-            Some(session) => session,
-            None => other.open_session().await?,
-        };
-        let trust = check_issuers(cx, AUTHORITY_9, &session, &[key.clone(), key]).await?;
-        if round == 0 {
-            cx.snapshot("2_node_a_rotates", &rotation);
-            cx.snapshot("3_node_b_reports_the_new_key", &read);
-            cx.snapshot("4_node_b_issues_under_it", &trust);
-        }
+    cx.step("on the other node");
+    let rotation = a.set_up(Rotate).await?;
+    cx.snapshot("2_node_a_rotates", &rotation);
+    cx.snapshot(
+        "3_node_b_reports_the_new_key",
+        &check_reports(&b, &rotation).await?,
+    );
+    let session = check_issues(&b, &rotation).await?;
+    cx.snapshot("4_node_b_issues_under_it", &session.trust_at_rest().await?);
+    cx.check(AUTHORITY_9, &session.echo("hi").await?)
+        .tool_success();
+
+    // No one of these may be what brings the others up to date.
+    for (rotating, other) in [(&b, &a), (&a, &b)] {
+        check_reports(other, &rotating.set_up(Rotate).await?).await?;
+        let session = check_issues(other, &rotating.set_up(Rotate).await?).await?;
+        cx.check(AUTHORITY_9, &session.echo("hi").await?)
+            .tool_success();
+        rotating.set_up(Rotate).await?;
+        check_authority_block(other).await?;
+        let generation = rotating.set_up(Rotate).await?.number("/generation")?;
+        cx.check(AUTHORITY_9, &other.send(Rotate).await?)
+            .field("/generation", generation + 1);
     }
     Ok(())
 }
 
 async fn without_a_backend_nothing_rotates(cx: &Context) -> Result<()> {
-    for (launch, pinned) in [
-        (cx.edge_without_stores(), true),
-        (cx.edge_without_authority(), false),
-    ] {
-        let edge = launch.start().await?;
-        let read = edge.send(Endpoint::Authority).await?;
-        let rotation = edge.send(Endpoint::Rotate).await?;
-        let after = edge
-            .admin(Endpoint::Authority)
-            .remark("after the refused rotation")
-            .send()
-            .await?;
+    let check = async |edge: &Edge| {
+        let (read, rotation) = (edge.send(Authority).await?, edge.send(Rotate).await?);
         cx.check(AUTHORITY_4, &read)
             .field("/appliesToFutureSessionsOnly", true);
         cx.check(AUTHORITY_10, &read).field("/configured", false);
         cx.check(AUTHORITY_10, &rotation).status(409);
-        cx.check(AUTHORITY_10, &after).field("/configured", false);
-        if pinned {
-            cx.snapshot("read", &read);
-            cx.check(FORMAT_2, &rotation).snapshot("rotate");
-        }
-    }
-    Ok(())
+        cx.check(AUTHORITY_10, &edge.send(Authority).await?)
+            .field("/configured", false);
+        anyhow::Ok((read, rotation))
+    };
+    let (read, rotation) = check(&cx.edge_without_stores().start().await?).await?;
+    cx.snapshot("read", &read);
+    cx.check(FORMAT_2, &rotation).snapshot("rotate");
+
+    cx.step("beside other stores");
+    let edge = cx.edge_without_authority().start().await?;
+    check(&edge).await?;
+    cx.step("once a session has got capabilities");
+    edge.open_session().await?.use_tool("echo").await?;
+    check(&edge).await?;
+    cx.step("after a restart");
+    check(&edge.restart().await?).await.map(drop)
 }
 
 async fn simultaneous_rotations_each_get_a_generation(cx: &Context) -> Result<()> {
     let nodes = two_nodes(cx).await?;
-    let rotations: Vec<_> = nodes
-        .iter()
-        .cycle()
-        .take(10)
-        .map(|node| node.admin(Endpoint::Rotate))
-        .collect();
+    let ten = nodes.iter().cycle().take(10);
+    let rotations: Vec<_> = ten.map(|node| node.admin(Rotate)).collect();
     let mut generations = BTreeSet::new();
     for _round in 0..25 {
-        for reply in try_join_all(rotations.iter().map(|rotation| rotation.send())).await? {
-            let is_own = reply.is(200)
-                && reply
-                    .at("/generation")
-                    .as_u64()
-                    .is_some_and(|number| generations.insert(number));
+        for reply in try_join_all(rotations.iter().map(Request::send)).await? {
+            let generation = reply.at("/generation").as_u64();
+            let is_own = reply.is(200) && generation.is_some_and(|it| generations.insert(it));
             // One wording for every way to lose the race, so that a baseline can name it.
-            cx.check(AUTHORITY_11, &reply).that(
-                "generation",
-                is_own,
-                "one of its own",
-                "none, or that of another rotation",
-            );
+            let lost = "none, or that of another rotation";
+            cx.check(AUTHORITY_11, &reply)
+                .that("generation", is_own, "one of its own", lost);
             if !is_own {
                 return Ok(());
             }
         }
     }
     Ok(())
+}
+
+async fn only_a_rotation_moves_the_time_of_the_key(cx: &Context) -> Result<()> {
+    let check_time = async |edge: &Edge, time: u64| {
+        cx.check(AUTHORITY_12, &edge.send(Authority).await?)
+            .field("/rotatedAt", time);
+        cx.check(AUTHORITY_12, &edge.send(Health).await?)
+            .field("/authority/rotatedAt", time);
+        anyhow::Ok(())
+    };
+    let launched = now_millis();
+    let [edge, other_node] = two_nodes(cx).await?;
+    let first = edge.set_up(Authority).await?;
+    let making = seconds_between(launched, first.received_at);
+    cx.check(AUTHORITY_12, &first)
+        .time("/rotatedAt", "the second of the key's making", making);
+    let made = first.number("/rotatedAt")?;
+
+    cx.step("a second later, after a session, a revocation and a restart");
+    let_pass(OVER_A_SECOND).await;
+    let session = edge.open_session().await?;
+    session.use_tool("echo").await?;
+    session.set_up(RevokeTrust).await?;
+    check_time(&edge, made).await?;
+    let edge = edge.restart().await?;
+    check_time(&edge, made).await?;
+
+    cx.step("after a rotation");
+    let rotation = edge.set_up(Rotate).await?;
+    let now = (made + 1).max(*seconds_of(&rotation).start())..=*seconds_of(&rotation).end();
+    cx.check(AUTHORITY_12, &rotation)
+        .time("/rotatedAt", "the second of the rotation", now);
+    let rotated = rotation.number("/rotatedAt")?;
+    check_time(&edge, rotated).await?;
+
+    cx.step("a second after the rotation, on another node and after a restart");
+    let_pass(OVER_A_SECOND).await;
+    check_time(&other_node, rotated).await?;
+    check_time(&edge.restart().await?, rotated).await
 }

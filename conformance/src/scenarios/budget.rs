@@ -1,17 +1,14 @@
 //! BUDGET: how often each grant was used.
 
-use anyhow::{Result, ensure};
-use serde_json::{Value, json};
-
-use super::steps::{THREE_GRANTS_POLICY, open_sessions, sorted};
-use crate::harness::{Context, Endpoint, Reply, Shape, Store};
-use crate::requirements::ids::*;
+use super::prelude::*;
 
 scenarios! {
     "budget",
-    each_grant_counts_its_own_calls: [BUDGET_1, BUDGET_2, FORMAT_1],
-    capability_id_narrows_the_list: [BUDGET_3, FORMAT_1],
-    the_route_needs_a_budget_store: [BUDGET_4, FORMAT_1, FORMAT_2],
+    each_grant_counts_its_own_calls in SESSION_DB: [BUDGET_1, BUDGET_2, FORMAT_1],
+    counts_outlast_their_sessions in SESSION_DB: [BUDGET_1],
+    capability_id_narrows_the_list in SESSION_DB: [BUDGET_3, FORMAT_1],
+    the_route_needs_a_budget_store in OWN_STORES: [BUDGET_4, FORMAT_1, FORMAT_2],
+    the_grant_that_was_used_last_comes_first in SESSION_DB: [BUDGET_5],
 }
 
 const KEYS: [(&str, Shape); 4] = [
@@ -21,7 +18,8 @@ const KEYS: [(&str, Shape); 4] = [
     ("updatedAt", Shape::Number),
 ];
 
-fn counts(reply: &Reply) -> Vec<Value> {
+/// Each row as its capability, its grant and its count.
+fn counts(list: &Reply) -> Vec<Value> {
     let count = |row: &Value| {
         json!([
             row["capabilityId"],
@@ -29,20 +27,55 @@ fn counts(reply: &Reply) -> Vec<Value> {
             row["invocationCount"]
         ])
     };
-    sorted(reply.rows("/usages").iter().map(count))
+    sorted(list.rows("/usages").iter().map(count))
+}
+
+/// Claims the rows of the whole list, and of each capability's own.
+pub(super) async fn check_usages(
+    id: Id,
+    edge: &Edge,
+    expected: &[(&String, u32, u32)],
+) -> Result<()> {
+    let claim = "capabilityId, grantIndex and invocationCount of the rows";
+    let capabilities = expected.iter().map(|(capability, ..)| Some(*capability));
+    for filter in [None].into_iter().chain(capabilities) {
+        let request =
+            (filter.iter()).fold(edge.admin(Budgets), |it, id| it.query("capability_id", id));
+        let list = request.send().await?;
+        let rows = expected
+            .iter()
+            .filter(|row| filter.is_none_or(|id| id == row.0));
+        let rows = sorted(rows.map(|row| json!(row)));
+        edge.cx()
+            .check(id, &list)
+            .status(200)
+            .equal(claim, counts(&list), rows);
+    }
+    Ok(())
+}
+
+fn check_rows(cx: &Context, list: &Reply) -> Result<()> {
+    let rows = list.each_row("/usages");
+    ensure!(!rows.is_empty(), "{} is empty after calls", list.label);
+    for row in &rows {
+        cx.check(BUDGET_1, row).keys("", &KEYS);
+        let keys = row.json.as_object().into_iter().flat_map(|row| row.keys());
+        let further: Vec<_> = keys
+            .filter(|key| KEYS.iter().all(|(known, _)| known != key))
+            .collect();
+        cx.check(BUDGET_2, row)
+            .equal("further keys", further, json!([]));
+    }
+    Ok(())
 }
 
 async fn each_grant_counts_its_own_calls(cx: &Context) -> Result<()> {
-    let edge = cx
-        .edge_without_authority()
-        .policy(THREE_GRANTS_POLICY)
-        .start()
-        .await?;
+    let edge = cx.edge().policy(three_grants()).start().await?;
     let [session, other] = open_sessions(&edge).await?;
-    let ([first, second], [others, _]) =
-        (session.capabilities().await?, other.capabilities().await?);
-    session.use_tool("echo").await?;
-    cx.snapshot("one_call", &edge.send(Endpoint::Budgets).await?);
+    session.ping().await?;
+    session.list_tools().await?;
+    let own = session.capabilities().await?;
+    cx.snapshot("one_call", &edge.send(Budgets).await?);
 
     // `greet` and `fail` share the third grant. A call counts though its tool reports an error.
     for tool in [
@@ -50,155 +83,235 @@ async fn each_grant_counts_its_own_calls(cx: &Context) -> Result<()> {
     ] {
         session.call(tool, json!({})).await?.require(200)?;
     }
-    other.use_tool("echo").await?;
-    let expected = sorted([
-        json!([first, 0, 4]),
-        json!([first, 1, 2]),
-        json!([second, 0, 3]),
-        json!([others, 0, 1]),
-    ]);
-    let claim = "capabilityId, grantIndex and invocationCount of the rows";
-    let list = edge.send(Endpoint::Budgets).await?;
-    cx.check(BUDGET_1, &list)
-        .status(200)
-        .equal(claim, counts(&list), &expected);
+    let others = other.capabilities().await?;
+    let mut expected = [
+        (&own.echo, 0, 4),
+        (&own.echo, 1, 2),
+        (&own.rest, 0, 3),
+        (&others.echo, 0, 1),
+    ];
+    check_usages(BUDGET_1, &edge, &expected).await?;
 
-    let filtered = edge
-        .admin(Endpoint::Budgets)
-        .query("capability_id", &first)
-        .set_up()
-        .await?;
-    ensure!(
-        !list.rows("/usages").is_empty(),
-        "{} is empty after ten calls",
-        list.label
-    );
-    for reply in [&list, &filtered] {
-        for (index, row) in reply.rows("/usages").iter().enumerate() {
-            cx.check(BUDGET_1, reply)
-                .keys(&format!("/usages/{index}"), &KEYS);
-            let keys = row.as_object().into_iter().flat_map(|row| row.keys());
-            let further: Vec<_> = keys
-                .filter(|key| KEYS.iter().all(|(known, _)| known != key))
-                .collect();
-            cx.check(BUDGET_2, reply)
-                .equal("further keys of a row", further, json!([]));
-        }
+    cx.step("after a rotation, and calls of two sessions at once");
+    edge.set_up(Rotate).await?;
+    for _ in 0..6 {
+        tokio::try_join!(
+            session.use_tool("echo"),
+            session.use_tool("echo"),
+            other.use_tool("echo")
+        )?;
     }
+    (expected[0].2, expected[3].2) = (16, 7);
+    check_usages(BUDGET_1, &edge, &expected).await?;
+    check_rows(cx, &edge.set_up(Budgets).await?)?;
+    check_rows(
+        cx,
+        &edge
+            .admin(Budgets)
+            .query("capability_id", &own.echo)
+            .set_up()
+            .await?,
+    )?;
 
-    edge.revoke(&first).set_up().await?;
-    if !session.echo("hi").await?.require(200)?.is_tool_success() {
-        let list = edge
-            .admin(Endpoint::Budgets)
-            .remark("after a refused call")
-            .send()
-            .await?;
-        cx.check(BUDGET_1, &list)
-            .status(200)
-            .equal(claim, counts(&list), &expected);
+    cx.step("after a restart");
+    let edge = edge.restart().await?;
+    check_usages(BUDGET_1, &edge, &expected).await?;
+    check_rows(cx, &edge.set_up(Budgets).await?)
+}
+
+async fn counts_outlast_their_sessions(cx: &Context) -> Result<()> {
+    let edge = cx.edge().timing(DrainGrace, SHORT_GRACE).start().await?;
+    let sessions = open_sessions::<4>(&edge).await?;
+    let mut capabilities = Vec::new();
+    for session in &sessions {
+        capabilities.push(session.capabilities().await?);
     }
-    Ok(())
+    let mut expected: Vec<_> = capabilities.iter().map(|own| (&own.echo, 0, 1)).collect();
+
+    cx.step("a drain during a call");
+    let call = sessions[2].start_waiting_call().await?;
+    sessions[2].set_up(Drain).await?;
+    sessions[2].echo(REFUSED).await?;
+    call.finish().await?;
+    expected.push((&capabilities[2].rest, 0, 1));
+    let has_it = |list: &Reply| list.rows("/usages").len() == expected.len();
+    edge.admin(Budgets).poll(has_it).await?;
+    check_usages(BUDGET_1, &edge, &expected).await?;
+
+    for (ending, session) in Ending::ON_REQUEST.into_iter().zip(&sessions) {
+        cx.step(format!(
+            "a session is {}, and refuses a call",
+            ending.name()
+        ));
+        ending.end(session).await?;
+        session.echo(REFUSED).await?;
+        check_usages(BUDGET_1, &edge, &expected).await?;
+    }
+    cx.step("a session is revoked, and refuses a call");
+    sessions[3].set_up(RevokeTrust).await?;
+    sessions[3].echo(REFUSED).await?;
+    check_usages(BUDGET_1, &edge, &expected).await?;
+
+    cx.step("after a restart, with every session expired and purged");
+    edge.stop().await?;
+    let launch = edge.launch().timing(IdleExpiry, 1);
+    let edge = launch.timing(TombstoneRetention, 1).start().await?;
+    let_pass(SLACK).await;
+    edge.set_up(Sessions).await?;
+    check_usages(BUDGET_1, &edge, &expected).await
 }
 
 async fn capability_id_narrows_the_list(cx: &Context) -> Result<()> {
-    let edge = cx
-        .edge_without_authority()
-        .policy(THREE_GRANTS_POLICY)
-        .start()
-        .await?;
+    let edge = cx.edge().policy(three_grants()).start().await?;
     let [session, other] = open_sessions(&edge).await?;
+    let own = session.capabilities().await?;
+    session.use_tool("sample").await?;
+    session.use_tool("greet").await?;
+    let others = other.capabilities().await?;
+    let all = counts(&edge.set_up(Budgets).await?);
+    ensure!(
+        all.len() > 1,
+        "the budgets hold too few rows for the calls made"
+    );
+
+    let mut filters = vec![own.echo.clone(), own.rest.clone(), others.echo, others.rest];
+    filters.extend(near_misses(&own.echo));
+    let check_filters = async |edge: &Edge| {
+        for capability in &filters {
+            let request = edge.admin(Budgets).query("capability_id", capability);
+            let expected: Vec<_> = all.iter().filter(|row| row[0] == *capability).collect();
+            let reply = request.send().await?;
+            cx.check(BUDGET_3, &reply)
+                .status(200)
+                .equal("rows", counts(&reply), &expected);
+
+            let reply = request.query("limit", 1).send().await?;
+            let capabilities = reply.column("/usages", "capabilityId");
+            let one = vec![capability; expected.len().min(1)];
+            cx.check(BUDGET_3, &reply).status(200).equal(
+                "the rows' capabilities",
+                capabilities,
+                one,
+            );
+        }
+        anyhow::Ok(())
+    };
+    check_filters(&edge).await?;
+    let request = edge.admin(Budgets).query("capability_id", &own.rest);
+    cx.snapshot("one_capability", &request.send().await?);
+
+    cx.step("after a revocation, a shutdown and a restart");
+    session.set_up(RevokeTrust).await?;
+    session.set_up(Shutdown).await?;
+    check_filters(&edge.restart().await?).await
+}
+
+async fn the_route_needs_a_budget_store(cx: &Context) -> Result<()> {
+    let check = async |launch: Launch, status: u16| {
+        let edge = launch.start().await?;
+        let fresh = edge.send(Budgets).await?;
+        edge.open_session().await?.use_tool("echo").await?;
+        let filtered = edge.admin(Budgets).query("capability_id", "any");
+        for reply in [&fresh, &edge.send(Budgets).await?, &filtered.send().await?] {
+            cx.check(BUDGET_4, reply).status(status);
+        }
+        anyhow::Ok(fresh)
+    };
+    cx.step("--session-db");
+    cx.snapshot(
+        "session_db",
+        &check(cx.edge_without_authority(), 200).await?,
+    );
+    cx.step("--budget-db");
+    cx.snapshot(
+        "budget_db",
+        &check(cx.edge_without_stores().store(Store::Budgets), 200).await?,
+    );
+    cx.step("no store");
+    cx.check(FORMAT_2, &check(cx.edge_without_stores(), 409).await?)
+        .snapshot("no_store");
+    cx.step("other stores only");
+    let others = [Store::Revocations, Store::Receipts, Store::Authority];
+    check(with_stores(cx.edge_without_stores(), &others), 409)
+        .await
+        .map(drop)
+}
+
+async fn the_grant_that_was_used_last_comes_first(cx: &Context) -> Result<()> {
+    let edge = cx.edge().policy(three_grants()).start().await?;
+    let [session, other] = open_sessions(&edge).await?;
+    let_pass(OVER_A_SECOND).await;
+    let began = now_millis();
+    let own = session.capabilities().await?;
     for (session, tool) in [
-        (&session, "echo"),
         (&session, "sample"),
         (&session, "greet"),
+        (&other, "echo"),
+        (&other, "echo"),
         (&other, "echo"),
     ] {
         session.use_tool(tool).await?;
     }
-    let ([first, second], [others, unused]) =
-        (session.capabilities().await?, other.capabilities().await?);
-    let all = edge.set_up(Endpoint::Budgets).await?;
-    ensure!(
-        all.rows("/usages").len() > 1,
-        "{} holds too few rows for the calls made",
-        all.label
-    );
-
-    let prefix = first.get(..first.len() - 1).unwrap_or("x");
-    for capability in [
-        &first,
-        &second,
-        &others,
-        &unused,
-        "never-issued",
-        prefix,
-        &first.to_uppercase(),
-        "%",
-    ] {
-        let request = edge
-            .admin(Endpoint::Budgets)
-            .query("capability_id", capability);
-        let expected: Vec<_> = counts(&all)
-            .into_iter()
-            .filter(|row| row[0] == capability)
-            .collect();
-        let reply = request.send().await?;
-        cx.check(BUDGET_3, &reply)
-            .status(200)
-            .equal("rows", counts(&reply), &expected);
-        // A filter that is applied after the limit misses all but the first row.
-        if expected.len() == 1 {
-            let reply = request.query("limit", 1).send().await?;
-            cx.check(BUDGET_3, &reply)
-                .status(200)
-                .equal("rows", counts(&reply), &expected);
-        }
-        if capability == second {
-            cx.snapshot("one_capability", &reply);
-        }
+    let before = edge.set_up(Budgets).await?;
+    for row in before.each_row("/usages") {
+        let use_ = seconds_between(began, before.sent_at);
+        cx.check(BUDGET_5, &row)
+            .time("/updatedAt", "the second of its last use", use_);
     }
-    Ok(())
-}
+    let time_before = |row: &Reply| {
+        let is_same = |old: &&Value| {
+            ["capabilityId", "grantIndex"]
+                .iter()
+                .all(|key| old[key] == row.json[key])
+        };
+        before
+            .rows("/usages")
+            .iter()
+            .find(is_same)
+            .and_then(|old| old["updatedAt"].as_u64())
+    };
 
-async fn the_route_needs_a_budget_store(cx: &Context) -> Result<()> {
-    for (name, launch) in [
-        ("session_db", cx.edge_without_authority()),
-        ("budget_db", cx.edge_without_stores().store(Store::Budgets)),
-    ] {
-        let remark = format!("--{}", name.replace('_', "-"));
-        let reply = launch
-            .start()
-            .await?
-            .admin(Endpoint::Budgets)
-            .remark(remark)
-            .send()
-            .await?;
-        cx.check(BUDGET_4, &reply).status(200);
-        cx.snapshot(name, &reply);
-    }
-    let reply = cx
-        .edge_without_stores()
-        .start()
-        .await?
-        .admin(Endpoint::Budgets)
-        .remark("no store")
-        .send()
-        .await?;
-    cx.check(BUDGET_4, &reply).status(409);
-    cx.check(FORMAT_2, &reply).snapshot("no_store");
-
-    let edge = cx
-        .edge_without_stores()
-        .store(Store::Revocations)
-        .store(Store::Receipts)
-        .start()
-        .await?;
-    let reply = edge
-        .admin(Endpoint::Budgets)
-        .query("capability_id", "any")
-        .remark("other stores only")
-        .send()
-        .await?;
-    cx.check(BUDGET_4, &reply).status(409);
-    Ok(())
+    // That grant is neither the first nor the last by id, by first use or by count.
+    cx.step("a second later, one grant is used again and another is refused");
+    let_pass(OVER_A_SECOND).await;
+    let call = session.call("sample", json!({})).await?.require(200)?;
+    other.set_up(RevokeTrust).await?;
+    other.echo(REFUSED).await?;
+    let check = async |edge: &Edge| {
+        let all = || edge.admin(Budgets);
+        let filtered = || all().query("capability_id", &own.echo);
+        for request in [
+            all(),
+            filtered(),
+            all().query("limit", 1),
+            filtered().query("limit", 1),
+        ] {
+            let list = request.send().await?;
+            cx.check(BUDGET_5, &list)
+                .field("/usages/0/capabilityId", &own.echo)
+                .field("/usages/0/grantIndex", 1)
+                .newest_first("/usages", "updatedAt");
+            for row in list.each_row("/usages") {
+                let (old, check) = (
+                    time_before(&row).unwrap_or_default(),
+                    cx.check(BUDGET_5, &row),
+                );
+                if *row.at("/capabilityId") == own.echo && row.at("/grantIndex") == 1 {
+                    let now = seconds_of(&call);
+                    check.time(
+                        "/updatedAt",
+                        "the second of its last use",
+                        (old + 1).max(*now.start())..=*now.end(),
+                    );
+                } else {
+                    check.field("/updatedAt", old);
+                }
+            }
+        }
+        anyhow::Ok(())
+    };
+    check(&edge).await?;
+    cx.step("after a shutdown and a restart");
+    session.set_up(Shutdown).await?;
+    check(&edge.restart().await?).await
 }

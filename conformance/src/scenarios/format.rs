@@ -1,44 +1,84 @@
 //! FORMAT: what existing clients rely on. Most of FORMAT-1 and FORMAT-2 is checked along the way,
 //! by the snapshots of the other sections.
 
-use anyhow::{Result, ensure};
-use reqwest::Method;
-use serde_json::{Value, json};
-
-use super::steps::{NEVER, THREE_GRANTS_POLICY, child_saw, ended_sessions, open_sessions};
+use super::prelude::*;
 use crate::formats::receipt;
-use crate::harness::{Context, Edge, Endpoint, Session, Timing};
-use crate::requirements::ids::*;
+use crate::harness::sample_for;
 
 scenarios! {
     "format",
-    mcp_says_why_a_session_is_gone: [FORMAT_2],
-    receipts_verify: [FORMAT_5],
-    a_ready_session_outlives_a_restart: [FORMAT_6],
-    a_ready_session_outlives_a_rotation_and_a_restart: [FORMAT_7],
-    a_new_policy_does_not_undo_a_revocation: [FORMAT_8],
+    mcp_says_why_a_session_is_gone in EVERY_MODE: [FORMAT_2],
+    receipts_verify in EVERY_MODE: [FORMAT_5],
+    a_receipt_holds_the_hash_of_what_was_answered in EVERY_MODE: [FORMAT_9],
+    all_receipts_carry_one_kernel_key in SESSION_DB: [FORMAT_10],
 }
 
 async fn mcp_says_why_a_session_is_gone(cx: &Context) -> Result<()> {
-    let draining = cx
-        .edge_without_stores()
-        .timing(Timing::DrainGrace, NEVER)
-        .start()
-        .await?
-        .open_session()
-        .await?;
-    draining.set_up(Endpoint::Drain).await?;
-    let mut cases = vec![(draining, "draining", &[Method::GET][..])];
-    let ended = ended_sessions(cx).await?.into_iter();
-    cases.extend(ended.map(|ended| (ended.session, ended.how, &[Method::GET, Method::DELETE][..])));
+    let check_alike = async |session: &Session, first: &Reply, methods: &[Method]| {
+        let mut replies = vec![session.echo(REFUSED).await?, session.ping().await?];
+        for method in methods {
+            replies.push(session.request(method.clone()).send().await?);
+        }
+        // Which status each gets is a matter of LIFE.
+        for reply in replies
+            .iter()
+            .filter(|it| matches!(it.status, Some(409 | 410)))
+        {
+            cx.check(FORMAT_2, reply).text(&first.text);
+        }
+        anyhow::Ok(())
+    };
+    let draining = start_with_endless_grace(cx).await?.open_session().await?;
+    draining.set_up(Drain).await?;
+    let refusal = draining.echo(REFUSED).await?;
+    cx.check(FORMAT_2, &refusal).snapshot("draining");
+    check_alike(&draining, &refusal, &[Method::GET]).await?;
 
-    for (session, name, other_methods) in cases {
-        let call = session.echo("hi").await?;
-        cx.check(FORMAT_2, &call).snapshot(name);
-        for method in other_methods {
-            let reply = session.request(method.clone()).remark(name).send().await?;
-            if matches!(reply.status, Some(409 | 410)) {
-                cx.check(FORMAT_2, &reply).text(&call.text);
+    let (ended, mut refusals) = (ended_sessions(cx).await?, Vec::new());
+    for (ending, session) in &ended {
+        let refusal = session.echo(REFUSED).await?;
+        cx.check(FORMAT_2, &refusal).snapshot(ending.name());
+        check_alike(session, &refusal, &[Method::GET, Method::DELETE]).await?;
+        refusals.push(refusal);
+    }
+    cx.step("after a restart");
+    for ((_, session), refusal) in after_a_restart(&ended).await?.iter().zip(&refusals) {
+        check_alike(session, refusal, &[Method::GET, Method::DELETE]).await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn check_receipts_verify(edge: &Edge) -> Result<()> {
+    type Verify = fn(&Value) -> Result<(), receipt::Flaw>;
+    for (list, verify, (key, value)) in [
+        (
+            ToolReceipts,
+            receipt::verify_tool as Verify,
+            ("tool_server", SERVER_ID),
+        ),
+        (
+            ChildReceipts,
+            receipt::verify_child,
+            ("operation_kind", "create_message"),
+        ),
+    ] {
+        for request in [edge.admin(list), edge.admin(list).query(key, value)] {
+            let page = request.set_up().await?;
+            let rows = page.each_row("/receipts");
+            ensure!(
+                !rows.is_empty(),
+                "{} is empty after a call that sampled",
+                page.label
+            );
+            for row in &rows {
+                let flaw = verify(&row.json).err().map(|flaw| flaw.to_string());
+                let check = edge.cx().check(FORMAT_5, row);
+                check.that(
+                    "the receipt",
+                    flaw.is_none(),
+                    "it verifies",
+                    &flaw.unwrap_or_default(),
+                );
             }
         }
     }
@@ -48,111 +88,148 @@ async fn mcp_says_why_a_session_is_gone(cx: &Context) -> Result<()> {
 async fn receipts_verify(cx: &Context) -> Result<()> {
     let edge = cx.edge().start().await?;
     let session = edge.open_session().await?;
-    session.use_tool("sample").await?;
     // Numbers, escapes and a key order in which canonical JSON differs from the usual kinds.
     let awkward = json!({
         "f": 1.5, "g": 1.0, "h": 1e21, "i": 1e-7, "k": {"\u{fb33}": 1, "😀": 2}, "s": "é€😀\u{2028}\n",
+        "list": [null, true, {"b": 1, "a": []}], "long": "word ".repeat(1000),
     });
-    session.call("greet", awkward).await?.require(200)?;
-    edge.set_up(Endpoint::Rotate).await?;
-    session.use_tool("echo").await?;
-    session.set_up(Endpoint::RevokeTrust).await?;
-    session.echo("refused").await?.require(200)?;
+    for arguments in [awkward, json!({}), json!({"message": "hi"})] {
+        session
+            .call("greet", arguments.clone())
+            .await?
+            .require(200)?;
+        let newest = edge.set_up(ToolReceipts).await?.part("/receipts/0");
+        let holds = *newest.at("/action/parameter_hash") == receipt::hash(&arguments);
+        cx.check(FORMAT_5, &newest).that(
+            "parameter_hash",
+            holds,
+            "the hash of the call's arguments",
+            "another",
+        );
+    }
+    session.use_tool("sample").await?;
+    session
+        .call("sample", json!({"message": crate::harness::DECLINED}))
+        .await?;
+    session.call("fail", json!({})).await?;
+    edge.set_up(Rotate).await?;
+    session.use_tool("sample").await?;
+    session.set_up(RevokeTrust).await?;
+    session.echo(REFUSED).await?.require(200)?;
+    check_receipts_verify(&edge).await?;
+
+    cx.step("after a shutdown, a restart and a further call");
+    session.set_up(Shutdown).await?;
+    let edge = edge.restart().await?;
+    edge.open_session().await?.use_tool("sample").await?;
     check_receipts_verify(&edge).await
 }
 
-pub(super) async fn check_receipts_verify(edge: &Edge) -> Result<()> {
-    type Verify = fn(&Value) -> Result<(), receipt::Flaw>;
-    for (list, verify) in [
-        (Endpoint::ToolReceipts, receipt::verify_tool as Verify),
-        (Endpoint::ChildReceipts, receipt::verify_child),
-    ] {
-        let reply = edge.set_up(list).await?;
-        ensure!(
-            !reply.rows("/receipts").is_empty(),
-            "{} is empty after a call that sampled",
-            reply.label
+/// Makes a call, and claims the hashes in the receipts that it leaves.
+pub(super) async fn check_hashes(session: &Session, tool: &str, arguments: Value) -> Result<()> {
+    let (cx, message) = (
+        session.cx(),
+        arguments["message"].as_str().unwrap_or("hi").to_owned(),
+    );
+    let call = session.call(tool, arguments).await?.require(200)?;
+    let mut claims = vec![(
+        ToolReceipts,
+        "/content_hash",
+        call.at("/result").clone(),
+        "the result that the client got",
+    )];
+    if tool == "sample" {
+        let outcome = json!({"outcome": "result", "result": sample_for(&message)});
+        claims.push((
+            ChildReceipts,
+            "/outcome_hash",
+            outcome,
+            "the client's answer",
+        ));
+    }
+    for (list, pointer, hashed, what) in claims {
+        let request = session
+            .admin(list)
+            .remark(format!("after a call of {tool}"));
+        let newest = request.set_up().await?.part("/receipts/0");
+        let holds = *newest.at(pointer) == receipt::hash(&hashed);
+        cx.check(FORMAT_9, &newest).that(
+            &pointer[1..],
+            holds,
+            &format!("the hash of {what}"),
+            "another",
         );
-        for (index, row) in reply.rows("/receipts").iter().enumerate() {
-            let flaw = verify(row).err().map(|flaw| flaw.to_string());
-            edge.cx().check(FORMAT_5, &reply).that(
-                &format!("receipt {index}"),
-                flaw.is_none(),
-                "it verifies",
-                &flaw.unwrap_or_default(),
-            );
+    }
+    Ok(())
+}
+
+async fn a_receipt_holds_the_hash_of_what_was_answered(cx: &Context) -> Result<()> {
+    let edge = cx.edge().start().await?;
+    // Only plain words, since an edge may mask what looks like a secret.
+    let structured = json!({"b": [1.5, null], "a": "é"});
+    for session in open_sessions::<2>(&edge).await? {
+        for (tool, arguments) in [
+            ("echo", json!({"message": "one"})),
+            ("echo", json!({"message": "two é€😀 \"quoted\"\n"})),
+            ("echo", json!({"message": "word ".repeat(2000)})),
+            (
+                "echo",
+                json!({"message": "three", "structured": structured}),
+            ),
+            ("fail", json!({})),
+            ("sample", json!({"message": "four"})),
+            ("sample", json!({"message": "five é"})),
+        ] {
+            check_hashes(&session, tool, arguments).await?;
         }
     }
     Ok(())
 }
 
-/// Restarts the edge, and claims that the session goes on with the capabilities that it had.
-async fn check_resumes(id: Id, edge: &Edge, sessions: &[Session]) -> Result<()> {
-    let mut before = Vec::new();
-    for session in sessions {
-        before.push(session.set_up(Endpoint::Trust).await?);
-    }
-    let edge = edge.restart().await?;
-    for (session, before) in sessions.iter().zip(before) {
-        let session = session.on(&edge);
-        for tool in ["echo", "sample"] {
-            edge.cx()
-                .check(id, &session.call(tool, json!({})).await?)
-                .tool_success();
-        }
-        let after = session
-            .admin(Endpoint::Trust)
-            .remark("after a restart")
-            .send()
-            .await?;
-        edge.cx()
-            .check(id, &after)
-            .field("/lifecycle/state", "ready")
-            .includes("/capabilities", before.at("/capabilities"));
-    }
-    Ok(())
-}
-
-async fn used_sessions(edge: &Edge) -> Result<[Session; 2]> {
-    let sessions = open_sessions::<2>(edge).await?;
-    for session in &sessions {
-        session.use_tool("echo").await?;
-    }
-    Ok(sessions)
-}
-
-async fn a_ready_session_outlives_a_restart(cx: &Context) -> Result<()> {
-    let edge = cx.edge().start().await?;
-    check_resumes(FORMAT_6, &edge, &used_sessions(&edge).await?).await
-}
-
-async fn a_ready_session_outlives_a_rotation_and_a_restart(cx: &Context) -> Result<()> {
-    let edge = cx.edge().start().await?;
-    let sessions = used_sessions(&edge).await?;
-    edge.set_up(Endpoint::Rotate).await?;
-    check_resumes(FORMAT_7, &edge, &sessions).await
-}
-
-async fn a_new_policy_does_not_undo_a_revocation(cx: &Context) -> Result<()> {
-    let edge = cx.edge().start().await?;
-    let session = edge.open_session().await?;
-    session.use_tool("echo").await?;
-    session.set_up(Endpoint::RevokeTrust).await?;
-    edge.stop().await?;
-
-    let edge = edge.launch().policy(THREE_GRANTS_POLICY).start().await?;
-    for tool in ["echo", "greet"] {
-        let call = session
-            .on(&edge)
-            .call(tool, json!({"message": "refused"}))
-            .await?;
-        cx.check(FORMAT_8, &call)
-            .equal("whether the call is allowed", call.is_tool_success(), false)
-            .equal(
-                "whether the child saw the call",
-                child_saw(&edge, "refused"),
-                false,
-            );
+async fn all_receipts_carry_one_kernel_key(cx: &Context) -> Result<()> {
+    let call_and_check = async |edge: &Edge| {
+        let session = edge.open_session().await?;
+        session.use_tool("sample").await?;
+        session.set_up(RevokeTrust).await?;
+        session.echo(REFUSED).await?;
+        let (tools, children) = (
+            edge.set_up(ToolReceipts).await?,
+            edge.set_up(ChildReceipts).await?,
+        );
+        let keys = [&tools, &children].map(|list| list.column("/receipts", "kernel_key"));
+        let mut keys = sorted(keys.concat());
+        keys.dedup();
+        cx.check(FORMAT_10, &tools).equal(
+            "distinct values of kernel_key in both lists",
+            keys.len(),
+            1,
+        );
+        tools.string("/receipts/0/kernel_key")
+    };
+    for (backend, launch) in [
+        ("--authority-db", cx.edge()),
+        ("a seed file", with_seed(cx.edge_without_authority())?),
+    ] {
+        let edge = launch.start().await?;
+        cx.step(format!("{backend}, two sessions"));
+        let first = call_and_check(&edge).await?;
+        call_and_check(&edge).await?;
+        cx.step(format!("{backend}, after a rotation"));
+        edge.set_up(Rotate).await?;
+        call_and_check(&edge).await?;
+        cx.step(format!("{backend}, after a restart"));
+        let edge = edge.restart().await?;
+        call_and_check(&edge).await?;
+        cx.step(format!("{backend}, after a rotation, SIGKILL and a start"));
+        edge.set_up(Rotate).await?;
+        let last = call_and_check(&edge.crash_and_restart().await?).await?;
+        cx.claim(
+            FORMAT_10,
+            "kernel_key",
+            last == first,
+            "that of the first receipt",
+            "another",
+        );
     }
     Ok(())
 }

@@ -1,185 +1,195 @@
 //! HEALTH: the edge's report of its own configuration.
 
-use anyhow::Result;
-use serde_json::Value;
-
-use super::steps::{Ended, NEVER, ended_sessions, open_sessions, with_seed};
-use crate::harness::{Context, Edge, Endpoint, SERVER_ID, Shape, Store, Timing, wait_until};
-use crate::requirements::ids::*;
+use super::prelude::*;
 
 scenarios! {
     "health",
-    a_fresh_edge_reports_its_defaults: [HEALTH_1, HEALTH_2, HEALTH_7, HEALTH_8, HEALTH_10, FORMAT_1],
-    a_lone_auth_token_counts_as_an_admin_token: [HEALTH_7, HEALTH_8],
-    the_server_block_follows_its_flags: [HEALTH_2],
-    a_shared_owner_reports_its_stats: [HEALTH_2, FORMAT_1],
-    each_store_flag_shows: [HEALTH_3, HEALTH_4],
-    a_broken_receipt_file_does_not_show: [HEALTH_5],
-    a_broken_authority_fails_the_whole_route: [HEALTH_6],
-    sessions_are_counted: [HEALTH_9],
-    every_way_to_end_is_counted: [HEALTH_9],
-    each_timing_variable_is_reported: [HEALTH_11],
-    the_timing_variables_take_effect: [HEALTH_11],
-    a_slowed_reaper_leaves_a_deadline_alone: [HEALTH_11],
-    the_authority_block_is_the_authority_route: [HEALTH_12],
+    a_fresh_edge_reports_its_defaults in OWN_STORES: [HEALTH_1, HEALTH_2, HEALTH_7, FORMAT_1],
+    use_and_a_restart_change_no_configuration in EVERY_MODE: [HEALTH_1, HEALTH_2, HEALTH_3, HEALTH_4, HEALTH_7],
+    a_static_token_is_reported in STATIC: [HEALTH_7, HEALTH_8],
+    the_server_block_follows_its_flags in EVERY_MODE: [HEALTH_2],
+    a_shared_owner_reports_its_stats in SHARED: [HEALTH_2, FORMAT_1],
+    each_store_flag_shows in PLAIN: [HEALTH_3, HEALTH_4],
+    a_broken_receipt_file_does_not_show in LOCAL: [HEALTH_5],
+    a_broken_authority_fails_the_whole_route in LOCAL: [HEALTH_6],
+    sessions_are_counted in EVERY_MODE: [HEALTH_9],
+    every_way_to_end_is_counted in EVERY_MODE: [HEALTH_9],
+    the_authority_block_is_the_authority_route in EVERY_MODE: [HEALTH_12],
+    the_authority_block_follows_every_backend in OWN_STORES: [HEALTH_12],
 }
 
-/// Each timing with its key and its default.
-const TIMINGS: [(Timing, &str, u64); 4] = [
-    (Timing::IdleExpiry, "/sessions/idleExpiryMillis", 900_000),
-    (Timing::DrainGrace, "/sessions/drainGraceMillis", 5000),
-    (
-        Timing::ReaperInterval,
-        "/sessions/reaperIntervalMillis",
-        250,
-    ),
-    (
-        Timing::TombstoneRetention,
-        "/sessions/tombstoneRetentionMillis",
-        1_800_000,
-    ),
+/// Each store with the requirement that covers its key in `stores`.
+const STORES: [(Store, Id, &str); 6] = [
+    (Store::Receipts, HEALTH_3, "receiptsConfigured"),
+    (Store::Authority, HEALTH_3, "authorityDbConfigured"),
+    (Store::Seed, HEALTH_3, "authoritySeedConfigured"),
+    (Store::Sessions, HEALTH_3, "sessionTombstonesConfigured"),
+    (Store::Revocations, HEALTH_4, "revocationsConfigured"),
+    (Store::Budgets, HEALTH_4, "budgetsConfigured"),
 ];
+
+fn check_defaults(cx: &Context, health: &Reply) {
+    let blocks = [
+        "server",
+        "auth",
+        "controlPlane",
+        "stores",
+        "sessions",
+        "authority",
+        "federation",
+        "oauth",
+    ];
+    cx.check(HEALTH_1, health)
+        .field("/ok", true)
+        .keys("", &blocks.map(|key| (key, Shape::Object)));
+    let is_shared = cx.mode().child == Child::Shared;
+    let check = cx
+        .check(HEALTH_2, health)
+        .field("/server/serverId", SERVER_ID)
+        .field("/server/serverName", SERVER_ID)
+        .shape("/server/serverVersion", Shape::Text)
+        .field("/server/sharedHostedOwner", is_shared);
+    if !is_shared {
+        check.field("/server/sharedHostedOwnerStats", Value::Null);
+    }
+    cx.check(HEALTH_7, health)
+        .field("/auth/adminTokenConfigured", true);
+}
 
 async fn a_fresh_edge_reports_its_defaults(cx: &Context) -> Result<()> {
     for (name, launch) in [
         ("every_store", cx.edge()),
         ("no_store", cx.edge_without_stores()),
     ] {
-        let health = launch
-            .start()
-            .await?
-            .admin(Endpoint::Health)
-            .remark(name.replace('_', " "))
-            .send()
-            .await?;
-        let blocks = [
-            "server",
-            "auth",
-            "controlPlane",
-            "stores",
-            "sessions",
-            "authority",
-            "federation",
-            "oauth",
-        ];
-        cx.check(HEALTH_1, &health)
-            .field("/ok", true)
-            .keys("", &blocks.map(|key| (key, Shape::Object)));
-        let health = health.require(200)?;
-        cx.check(HEALTH_2, &health)
-            .field("/server/serverId", SERVER_ID)
-            .field("/server/serverName", SERVER_ID)
-            .shape("/server/serverVersion", Shape::Text)
-            .field("/server/sharedHostedOwner", false)
-            .field("/server/sharedHostedOwnerStats", Value::Null);
-        cx.check(HEALTH_7, &health)
-            .field("/auth/adminTokenConfigured", true);
-        cx.check(HEALTH_8, &health)
-            .field("/auth/mode", "static_bearer");
-        for (_, pointer, default) in TIMINGS {
-            cx.check(HEALTH_10, &health).field(pointer, default);
-        }
+        let request = launch.start().await?.admin(Health);
+        let health = request.remark(name.replace('_', " ")).send().await?;
+        check_defaults(cx, &health);
         cx.snapshot(name, &health);
     }
     Ok(())
 }
 
-async fn a_lone_auth_token_counts_as_an_admin_token(cx: &Context) -> Result<()> {
-    let edge = cx
-        .edge_without_stores()
-        .without("--admin-token")
-        .start()
-        .await?;
-    let health = edge
-        .admin(Endpoint::Health)
-        .bearer(cx.mcp_token())
-        .remark("--auth-token alone")
-        .set_up()
-        .await?;
-    cx.check(HEALTH_7, &health)
-        .field("/auth/adminTokenConfigured", true);
-    cx.check(HEALTH_8, &health)
-        .field("/auth/mode", "static_bearer");
+async fn use_and_a_restart_change_no_configuration(cx: &Context) -> Result<()> {
+    let check = async |edge: &Edge| {
+        let health = edge.send(Health).await?;
+        check_defaults(cx, &health);
+        for (store, id, key) in STORES {
+            // In every mode, something holds the revocations and the budgets.
+            let is_given = id == HEALTH_4 || edge.launch().value_of(store.flag()).is_some();
+            cx.check(id, &health)
+                .field(&format!("/stores/{key}"), is_given);
+        }
+        anyhow::Ok(())
+    };
+    let edge = start_with_endless_grace(cx).await?;
+    check(&edge).await?;
+
+    let revoked = edge.open_session().await?;
+    revoked.use_tool("sample").await?;
+    revoked.set_up(RevokeTrust).await?;
+    revoked.echo(REFUSED).await?;
+    edge.set_up(Rotate).await?;
+    for situation in Situation::ALL {
+        let held = situation.open(&edge).await?;
+        check(&edge).await?;
+        held.release().await?;
+    }
+
+    cx.step("after a restart");
+    check(&edge.restart().await?).await
+}
+
+async fn a_static_token_is_reported(cx: &Context) -> Result<()> {
+    let alone = || cx.edge().without("--admin-token");
+    let variable = alone()
+        .without("--auth-token")
+        .env("CHIO_AUTH_TOKEN", cx.mcp_token());
+    let unused_flags = cx
+        .edge()
+        .flag("--auth-jwt-issuer", "https://issuer.example")
+        .flag("--auth-scope", "mcp:invoke");
+    let admin_variable = alone().env("CHIO_ADMIN_TOKEN", cx.admin_token());
+    for (label, launch, token) in [
+        ("both tokens", cx.edge(), cx.admin_token()),
+        ("--auth-token alone", alone(), cx.mcp_token()),
+        ("CHIO_AUTH_TOKEN alone", variable, cx.mcp_token()),
+        ("CHIO_ADMIN_TOKEN", admin_variable, cx.admin_token()),
+        (
+            "an issuer and a scope beside the token",
+            unused_flags,
+            cx.admin_token(),
+        ),
+    ] {
+        cx.step(label);
+        let health = launch
+            .start()
+            .await?
+            .admin(Health)
+            .bearer(token)
+            .set_up()
+            .await?;
+        cx.check(HEALTH_7, &health)
+            .field("/auth/adminTokenConfigured", true);
+        cx.check(HEALTH_8, &health)
+            .field("/auth/mode", "static_bearer");
+    }
     Ok(())
 }
 
 async fn the_server_block_follows_its_flags(cx: &Context) -> Result<()> {
-    let renamed = cx.edge_without_stores().flag("--server-id", "another-id");
-    let health = renamed
-        .start()
-        .await?
-        .admin(Endpoint::Health)
-        .remark("--server-id another-id")
-        .set_up()
-        .await?;
-    cx.check(HEALTH_2, &health)
-        .field("/server/serverId", "another-id")
-        .field("/server/serverName", "another-id");
-
-    let named = cx
-        .edge_without_stores()
-        .flag("--server-name", "A Name")
-        .flag("--server-version", "9.8.7");
-    let health = named
-        .start()
-        .await?
-        .admin(Endpoint::Health)
-        .remark("with a name and a version")
-        .set_up()
-        .await?;
-    cx.check(HEALTH_2, &health)
+    cx.step("with a name and a version");
+    let launch = cx.edge();
+    let named = launch.clone().flag("--server-name", "A Name");
+    let edge = named.flag("--server-version", "9.8.7").start().await?;
+    cx.check(HEALTH_2, &edge.send(Health).await?)
         .field("/server/serverId", SERVER_ID)
         .field("/server/serverName", "A Name")
         .field("/server/serverVersion", "9.8.7");
+
+    cx.step("restarted with only --server-id another-id");
+    edge.stop().await?;
+    let edge = launch.flag("--server-id", "another-id").start().await?;
+    cx.check(HEALTH_2, &edge.send(Health).await?)
+        .field("/server/serverId", "another-id")
+        .field("/server/serverName", "another-id");
     Ok(())
 }
 
 async fn a_shared_owner_reports_its_stats(cx: &Context) -> Result<()> {
-    let edge = cx.edge().switch("--shared-hosted-owner").start().await?;
-    let request = edge.admin(Endpoint::Health).remark("--shared-hosted-owner");
-    cx.check(HEALTH_2, &request.set_up().await?)
-        .field("/server/sharedHostedOwner", true);
-
+    let edge = cx.edge().start().await?;
+    let check_stats = async || {
+        let health = edge.send(Health).await?;
+        cx.check(HEALTH_2, &health)
+            .field("/server/sharedHostedOwner", true)
+            .shape("/server/sharedHostedOwnerStats", Shape::Object);
+        anyhow::Ok(health)
+    };
+    cx.step("one session");
     let session = edge.open_session().await?;
-    let health = request.remark("one session").set_up().await?;
-    cx.check(HEALTH_2, &health)
-        .shape("/server/sharedHostedOwnerStats", Shape::Object);
-    cx.snapshot("health", &health);
+    cx.snapshot("health", &check_stats().await?);
     cx.snapshot("trust", &session.trust_at_rest().await?);
-    Ok(())
+
+    cx.step("a second session, once the first has ended");
+    session.set_up(Shutdown).await?;
+    edge.open_session().await?.use_tool("echo").await?;
+    check_stats().await.map(drop)
 }
 
 async fn each_store_flag_shows(cx: &Context) -> Result<()> {
-    let keys = [
-        (Store::Receipts, HEALTH_3, "receiptsConfigured"),
-        (Store::Authority, HEALTH_3, "authorityDbConfigured"),
-        (Store::Seed, HEALTH_3, "authoritySeedConfigured"),
-        (Store::Sessions, HEALTH_3, "sessionTombstonesConfigured"),
-        (Store::Revocations, HEALTH_4, "revocationsConfigured"),
-        (Store::Budgets, HEALTH_4, "budgetsConfigured"),
-    ];
     let mut sets = vec![
         vec![],
         vec![Store::Authority, Store::Seed],
         vec![Store::Revocations, Store::Budgets],
     ];
-    sets.extend(keys.map(|(store, ..)| vec![store]));
+    sets.extend(STORES.map(|(store, ..)| vec![store]));
     for given in sets {
-        let launch = given
-            .iter()
-            .fold(cx.edge_without_stores(), |launch, store| {
-                launch.store(*store)
-            });
         let flags: Vec<_> = given.iter().map(|store| store.flag()).collect();
-        let remark = format!("admission off, store flags: [{}]", flags.join(" "));
-        let health = launch
+        cx.step(format!("admission off, store flags: [{}]", flags.join(" ")));
+        let edge = with_stores(cx.edge_without_stores(), &given)
             .start()
-            .await?
-            .admin(Endpoint::Health)
-            .remark(remark)
-            .set_up()
             .await?;
-        for (store, id, key) in keys {
+        let health = edge.set_up(Health).await?;
+        for (store, id, key) in STORES {
             // What `--session-db` holds with admission off is left open.
             if id == HEALTH_3 || !given.contains(&Store::Sessions) {
                 cx.check(id, &health)
@@ -188,19 +198,13 @@ async fn each_store_flag_shows(cx: &Context) -> Result<()> {
         }
     }
 
-    let health = cx
-        .edge_without_authority()
-        .start()
-        .await?
-        .admin(Endpoint::Health)
-        .remark("--session-db --receipt-db")
-        .set_up()
-        .await?;
-    for (store, id, key) in keys {
-        cx.check(id, &health).field(
-            &format!("/stores/{key}"),
-            !matches!(store, Store::Authority | Store::Seed),
-        );
+    cx.step("--session-db --receipt-db");
+    let edge = cx.edge_without_authority().start().await?;
+    let health = edge.set_up(Health).await?;
+    for (store, id, key) in STORES {
+        let is_configured = !matches!(store, Store::Authority | Store::Seed);
+        cx.check(id, &health)
+            .field(&format!("/stores/{key}"), is_configured);
     }
     Ok(())
 }
@@ -213,241 +217,148 @@ fn overwrite_with_junk(edge: &Edge, store: Store) -> Result<()> {
 
 async fn a_broken_receipt_file_does_not_show(cx: &Context) -> Result<()> {
     let edge = cx.edge().start().await?;
-    let before = edge.set_up(Endpoint::Health).await?;
+    let before = edge.set_up(Health).await?;
     overwrite_with_junk(&edge, Store::Receipts)?;
-    let after = edge
-        .admin(Endpoint::Health)
-        .remark("junk in the receipt file")
-        .send()
-        .await?;
-    cx.check(HEALTH_5, &after)
-        .shape("/stores", Shape::Object)
-        .field("/stores", before.at("/stores"));
+    for label in ["junk in the receipt file", "and a read of it"] {
+        cx.step(label);
+        let after = edge.send(Health).await?;
+        for (.., key) in STORES {
+            let pointer = format!("/stores/{key}");
+            cx.check(HEALTH_5, &after)
+                .field(&pointer, before.at(&pointer));
+        }
+        edge.send(ToolReceipts).await?;
+    }
     Ok(())
 }
 
 async fn a_broken_authority_fails_the_whole_route(cx: &Context) -> Result<()> {
-    let edge = with_seed(cx.edge_without_stores())?.start().await?;
-    edge.set_up(Endpoint::Health).await?;
+    let edge = with_seed(cx.edge_without_authority())?.start().await?;
+    edge.set_up(Health).await?;
+    cx.step("junk in the seed file");
     overwrite_with_junk(&edge, Store::Seed)?;
-    let health = edge
-        .admin(Endpoint::Health)
-        .remark("junk in the seed file")
-        .send()
-        .await?;
-    cx.check(HEALTH_6, &health)
+    cx.check(HEALTH_6, &edge.send(Health).await?)
         .status(500)
         .snapshot_status("refusal");
+    cx.check(HEALTH_6, &edge.send(Health).await?).status(500);
+
+    cx.step("the seed file is put back");
+    with_seed(edge.launch())?;
+    cx.check(HEALTH_6, &edge.send(Health).await?).status(200);
+
+    cx.step("junk in the seed file, after a session and a rotation");
+    edge.open_session().await?;
+    edge.set_up(Rotate).await?;
+    overwrite_with_junk(&edge, Store::Seed)?;
+    cx.check(HEALTH_6, &edge.send(Health).await?).status(500);
+    Ok(())
+}
+
+async fn check_health_counts(edge: &Edge, active: usize, terminal: usize) -> Result<()> {
+    edge.cx()
+        .check(HEALTH_9, &edge.send(Health).await?)
+        .field("/sessions/activeCount", active)
+        .field("/sessions/terminalCount", terminal);
     Ok(())
 }
 
 async fn sessions_are_counted(cx: &Context) -> Result<()> {
-    let edge = cx
-        .edge_without_authority()
-        .timing(Timing::DrainGrace, NEVER)
-        .start()
+    let edge = start_with_endless_grace(cx).await?;
+    cx.step("after a refused initialize");
+    edge.mcp_client()
+        .with_token("wrong")
+        .send_initialize()
         .await?;
-    let check_counts = async |when: &str, active: u64, terminal: u64| {
-        let health = edge.admin(Endpoint::Health).remark(when).set_up().await?;
-        cx.check(HEALTH_9, &health)
-            .field("/sessions/activeCount", active)
-            .field("/sessions/terminalCount", terminal);
-        anyhow::Ok(())
-    };
-    check_counts("no session yet", 0, 0).await?;
-    let [deleted, drained, closed] = open_sessions(&edge).await?;
-    check_counts("three opened", 3, 0).await?;
-    deleted.delete().await?.require(204)?;
-    check_counts("then one deleted", 2, 1).await?;
-    drained.set_up(Endpoint::Drain).await?;
-    check_counts("then one draining", 2, 1).await?;
-    closed.set_up(Endpoint::Shutdown).await?;
-    check_counts("then one shut down", 1, 2).await
+    check_health_counts(&edge, 0, 0).await?;
+
+    cx.step("a session that has sent only initialize");
+    edge.mcp_client().initialize().await?;
+    check_health_counts(&edge, 1, 0).await?;
+
+    let mut ended = 0;
+    for situation in Situation::ALL {
+        for ending in Ending::AT_ONCE {
+            let held = situation.open(&edge).await?;
+            held.session.set_up(RevokeTrust).await?;
+            check_health_counts(&edge, 2, ended).await?;
+            ending.end(&held.session).await?;
+            ended += 1;
+            check_health_counts(&edge, 1, ended).await?;
+            // A session ends only once.
+            held.session.set_up(Shutdown).await?;
+            held.release().await?;
+            check_health_counts(&edge, 1, ended).await?;
+        }
+    }
+    Ok(())
 }
 
 async fn every_way_to_end_is_counted(cx: &Context) -> Result<()> {
-    let ended = ended_sessions(cx).await?;
-    for on_one_edge in ended.chunk_by(Ended::shares_an_edge_with) {
-        let ways: Vec<_> = on_one_edge.iter().map(|ended| ended.how).collect();
-        let request = on_one_edge[0].session.admin(Endpoint::Health);
-        cx.check(HEALTH_9, &request.remark(ways.join(", ")).send().await?)
-            .field("/sessions/activeCount", 0)
-            .field("/sessions/terminalCount", ways.len());
-    }
-    Ok(())
-}
-
-async fn each_timing_variable_is_reported(cx: &Context) -> Result<()> {
-    let unset = cx
-        .edge_without_stores()
-        .start()
-        .await?
-        .set_up(Endpoint::Health)
-        .await?;
-    for (set, ..) in TIMINGS {
-        let edge = cx
-            .edge_without_stores()
-            .timing(set, 123_457)
-            .start()
-            .await?;
-        let health = edge
-            .admin(Endpoint::Health)
-            .remark(format!("{}=123457", set.variable()))
-            .set_up()
-            .await?;
-        for (timing, pointer, _) in TIMINGS {
-            let expected = if timing == set {
-                &Value::from(123_457)
-            } else {
-                unset.at(pointer)
-            };
-            cx.check(HEALTH_11, &health).field(pointer, expected);
+    let check = async |ended: &[(Ending, Session)]| {
+        for (ending, session) in ended {
+            let on_its_edge = if *ending == Ending::IdleExpiry { 1 } else { 3 };
+            check_health_counts(session.edge(), 0, on_its_edge).await?;
         }
-    }
-    Ok(())
+        anyhow::Ok(())
+    };
+    let ended = ended_sessions(cx).await?;
+    check(&ended).await?;
+    cx.step("after a restart");
+    check(&after_a_restart(&ended).await?).await
 }
 
-async fn the_timing_variables_take_effect(cx: &Context) -> Result<()> {
-    let short = |timing| cx.edge_without_authority().timing(timing, 100);
-    let idle = short(Timing::IdleExpiry)
-        .start()
-        .await?
-        .mcp_client()
-        .initialize()
-        .await?;
-    let drained = short(Timing::DrainGrace)
-        .start()
-        .await?
-        .open_session()
-        .await?;
-    drained.set_up(Endpoint::Drain).await?;
-    let closed = short(Timing::TombstoneRetention)
-        .start()
-        .await?
-        .open_session()
-        .await?;
-    closed.set_up(Endpoint::Shutdown).await?;
-
-    for (session, timing, count) in [
-        (idle, Timing::IdleExpiry, "/sessions/activeCount"),
-        (drained, Timing::DrainGrace, "/sessions/activeCount"),
-        (
-            closed,
-            Timing::TombstoneRetention,
-            "/sessions/terminalCount",
-        ),
+/// Health is read first, since a read of the route might bring it up to date.
+pub(super) async fn check_authority_block(edge: &Edge) -> Result<()> {
+    let (health, route) = (edge.send(Health).await?, edge.set_up(Authority).await?);
+    let block = health.part("/authority");
+    let mut check = edge.cx().check(HEALTH_12, &block).shape("", Shape::Object);
+    for key in [
+        "/configured",
+        "/backend",
+        "/publicKey",
+        "/generation",
+        "/rotatedAt",
+        "/materialized",
+        "/rotated",
+        "/appliesToFutureSessionsOnly",
     ] {
-        let request = session
-            .admin(Endpoint::Health)
-            .remark(format!("{}=100, well after that time", timing.variable()));
-        cx.check(
-            HEALTH_11,
-            &request.poll(|health| health.at(count) == 0).await?,
-        )
-        .field(count, 0);
-    }
-
-    // Waiting shows that a timing is short, not that it is right.
-    let launch = cx
-        .edge_without_authority()
-        .timing(Timing::DrainGrace, NEVER)
-        .timing(Timing::IdleExpiry, NEVER / 2);
-    let session = launch.start().await?.open_session().await?;
-    for (endpoint, deadline, millis) in [
-        (Endpoint::Trust, "/lifecycle/idleExpiresAt", NEVER / 2),
-        (Endpoint::Drain, "/lifecycle/drainDeadlineAt", NEVER),
-    ] {
-        let reply = session.set_up(endpoint).await?;
-        let set = reply.number("/lifecycle/lastSeenAt")? + millis;
-        let is_near = |at: Option<&Value>| {
-            at.and_then(Value::as_u64)
-                .is_some_and(|at| at.abs_diff(set) < 60_000)
+        check = match route.json.pointer(key) {
+            Some(value) => check.field(key, value),
+            None => check.absent(key),
         };
-        cx.check(HEALTH_11, &reply).field_that(
-            deadline,
-            &format!("about {millis} after lastSeenAt, as set"),
-            is_near,
-        );
     }
+    let keys = |reply: &Reply| {
+        let keys = reply.at("/trustedPublicKeys").as_array();
+        keys.map(|keys| sorted(keys.clone()))
+    };
+    check.equal("trustedPublicKeys", keys(&block), keys(&route));
     Ok(())
 }
 
-/// A tombstone's `lastSeenAt` tells when its session ended: at the deadline itself, or when a read
-/// noticed. Any moment between the two was the reaper's.
-async fn a_slowed_reaper_leaves_a_deadline_alone(cx: &Context) -> Result<()> {
-    let launch = cx
-        .edge_without_authority()
-        .timing(Timing::DrainGrace, 200)
-        .timing(Timing::ReaperInterval, NEVER);
+async fn check_block_through_rotations(launch: Launch) -> Result<()> {
     let edge = launch.start().await?;
-    // On a busy machine, a reaper can slip past one round unseen.
-    for _round in 0..2 {
-        let session = edge.open_session().await?;
-        let drain = session.set_up(Endpoint::Drain).await?;
-        let deadline = drain
-            .number("/lifecycle/drainDeadlineAt")?
-            .max(drain.received_at);
-        wait_until(deadline.min(drain.received_at + 200) + 400).await;
-        let list = edge
-            .admin(Endpoint::Sessions)
-            .remark(format!("{}={NEVER}", Timing::ReaperInterval.variable()))
-            .set_up()
-            .await?;
-        let pointer = format!("{}/lifecycle/lastSeenAt", session.entry_in(&list)?);
-        let ended = list.number(&pointer)?;
-        let by_the_reaper = deadline < ended && ended + 2 < list.sent_at;
-        cx.check(HEALTH_11, &list).field_that(
-            &pointer,
-            "not a moment at which only a reaper ran",
-            |_| !by_the_reaper,
-        );
+    edge.set_up(Authority).await?;
+    check_authority_block(&edge).await?;
+    edge.open_session().await?;
+    check_authority_block(&edge).await?;
+    for _ in 0..3 {
+        edge.send(Rotate).await?;
+        check_authority_block(&edge).await?;
     }
-    Ok(())
+    check_authority_block(&edge.restart().await?).await
 }
-
-/// The keys that only some authority bodies have.
-const AUTHORITY_KEYS: [&str; 5] = [
-    "generation",
-    "rotatedAt",
-    "trustedPublicKeys",
-    "materialized",
-    "rotated",
-];
 
 async fn the_authority_block_is_the_authority_route(cx: &Context) -> Result<()> {
-    for (backend, launch, rotations) in [
-        (
-            "--authority-db",
-            cx.edge_without_stores().store(Store::Authority),
-            1,
-        ),
-        (
-            "--authority-seed-file",
-            with_seed(cx.edge_without_stores())?,
-            1,
-        ),
-        ("no backend", cx.edge_without_stores(), 0),
-    ] {
-        let edge = launch.start().await?;
-        for rotated in 0..=rotations {
-            if rotated > 0 {
-                edge.set_up(Endpoint::Rotate).await?;
-            }
-            let health = edge
-                .admin(Endpoint::Health)
-                .remark(format!("{backend}, {rotated} rotations"))
-                .set_up()
-                .await?;
-            let authority = edge.set_up(Endpoint::Authority).await?;
-            cx.check(HEALTH_12, &health)
-                .includes("/authority", &authority.json)
-                .field_that("/authority", "no key that the route lacks", |block| {
-                    AUTHORITY_KEYS.iter().all(|key| {
-                        block.and_then(|block| block.get(key)).is_none()
-                            || authority.json.get(key).is_some()
-                    })
-                });
-        }
-    }
-    Ok(())
+    check_block_through_rotations(cx.edge()).await
+}
+
+async fn the_authority_block_follows_every_backend(cx: &Context) -> Result<()> {
+    cx.step("--authority-seed-file");
+    check_block_through_rotations(cx.edge_without_authority().store(Store::Seed)).await?;
+    cx.step("no backend");
+    check_block_through_rotations(cx.edge_without_stores()).await?;
+    cx.step("a database and a seed file");
+    let edge = with_seed(cx.edge())?.start().await?;
+    edge.set_up(Authority).await?;
+    check_authority_block(&edge).await
 }

@@ -1,283 +1,334 @@
-//! LIFE: the ways in which a session ends, and what time does to it.
-//!
-//! The edge acts between a request's sending and its answer, so those two moments bound every
-//! deadline. A reply that came too late to show anything is never held against the edge.
+//! LIFE: the ways in which a session is ended.
 
-use anyhow::{Result, bail};
-use serde_json::Value;
-
-use super::steps::{NEVER, child_saw, let_pass, open_sessions, stretched};
-use crate::harness::{Context, Edge, Endpoint, Reply, Session, Timing, wait_until};
-use crate::requirements::ids::*;
+use super::prelude::*;
 
 scenarios! {
     "life",
-    drain_delete_and_shutdown_end_in_distinct_states:
+    drain_delete_and_shutdown_end_in_distinct_states in EVERY_MODE:
         [LIFE_1, LIFE_2, LIFE_3, LIFE_5, LIFE_6, LIFE_7, FORMAT_1, FORMAT_2],
-    a_draining_session_waits_for_its_deadline: [LIFE_1, LIFE_2, FORMAT_1],
-    a_draining_session_is_not_resumed: [LIFE_4],
-    delete_and_shutdown_end_one_session_at_once: [LIFE_5, LIFE_6],
+    a_draining_session_waits_for_its_deadline in EVERY_MODE: [LIFE_1, LIFE_2, LIFE_13, LIFE_14, FORMAT_1],
+    the_grace_is_kept_to_its_end in EVERY_MODE: [LIFE_2, LIFE_3, LIFE_13],
+    nothing_holds_off_the_deadline in EVERY_MODE: [LIFE_3, LIFE_14],
+    a_draining_session_does_not_idle_out in EVERY_MODE: [LIFE_2],
+    a_draining_session_is_not_resumed in EVERY_MODE: [LIFE_4],
+    delete_and_shutdown_end_a_session_at_once in EVERY_MODE: [LIFE_5, LIFE_6, LIFE_7, LIFE_14],
+    an_ended_session_gives_no_stream in EVERY_MODE: [LIFE_14],
 }
 
-pub(super) const QUICK_REAPER: u64 = 20;
-/// Two clocks may round a moment differently.
-pub(super) const ROUNDING: u64 = 2;
-/// After a deadline, time for a quick reaper to come round.
-pub(super) const MARGIN: u64 = 250;
-
-fn check_drain(cx: &Context, reply: &Reply, grace: u64) {
-    let window = reply.sent_at + grace - ROUNDING..=reply.received_at + grace + ROUNDING;
-    let in_window = |deadline: Option<&Value>| {
-        deadline
-            .and_then(Value::as_u64)
-            .is_some_and(|at| window.contains(&at))
-    };
-    let expected = format!(
-        "one drain grace from now: {} to {}",
-        window.start(),
-        window.end()
-    );
-    cx.check(LIFE_1, reply)
-        .field("/lifecycle/state", "draining")
-        .field_that("/lifecycle/drainDeadlineAt", &expected, in_window);
-}
-
-fn check_still_active(cx: &Context, list: &Reply, session: &Session) {
-    let is_in = |rows| {
-        list.column(rows, "sessionId")
-            .contains(&session.id().into())
-    };
-    cx.check(LIFE_2, list)
-        .status(200)
-        .equal(
-            "whether activeSessions holds it",
-            is_in("/activeSessions"),
-            true,
-        )
-        .equal(
-            "whether terminalSessions holds it",
-            is_in("/terminalSessions"),
-            false,
+/// Drains a session, and claims the reply and that both views agree with it.
+pub(super) async fn check_drain(session: &Session, grace: u64) -> Result<Reply> {
+    let drain = session.send(Drain).await?;
+    for reply in session.views().await?.iter().chain([&drain]) {
+        let deadline = millis_after(&drain, grace);
+        (session
+            .cx()
+            .check(LIFE_1, reply)
+            .field("/lifecycle/state", Draining))
+        .time(
+            "/lifecycle/drainDeadlineAt",
+            "one drain grace from the drain",
+            deadline,
         );
+    }
+    Ok(drain)
 }
 
-/// What a session showed between its drain and its deadline.
-struct Draining {
-    edge: Edge,
-    grace: u64,
-    sessions: [Session; 3],
-    drain: Reply,
+/// What a session shows while it is draining.
+struct WhileDraining {
     call: Reply,
     list: Reply,
 }
 
-/// A short grace keeps the run short. If the machine is too busy for it, a longer one is tried.
-async fn drain_one_of_three(cx: &Context) -> Result<Draining> {
-    for grace in [700, 3000, 12_000] {
-        let launch = cx
-            .edge()
-            .timing(Timing::DrainGrace, grace)
-            .timing(Timing::ReaperInterval, QUICK_REAPER);
-        let edge = launch.start().await?;
-        let sessions = open_sessions::<3>(&edge).await?;
-        let session = &sessions[0];
-        session.trust_at_rest().await?;
-        let drain = session.send(Endpoint::Drain).await?;
-        let call = session.echo("hi").await?;
-        wait_until(drain.sent_at + grace * 2 / 3).await;
-        let list = edge
-            .admin(Endpoint::Sessions)
-            .remark("well into the grace")
-            .send()
-            .await?;
-        if list.received_at + ROUNDING < drain.sent_at + grace {
-            return Ok(Draining {
-                edge,
-                grace,
-                sessions,
-                drain,
-                call,
-                list,
-            });
-        }
+impl WhileDraining {
+    async fn read(session: &Session) -> Result<Self> {
+        let call = session.echo(REFUSED).await?;
+        let list = session.send(Sessions).await?;
+        Ok(Self { call, list })
     }
-    bail!("three requests did not fit into a drain grace of 12 s")
+
+    fn check(&self, session: &Session) {
+        let cx = session.cx();
+        cx.check(LIFE_2, &self.call).status(409);
+        check_child_saw_no_refused_call(LIFE_2, session.edge());
+        let holds = |rows| {
+            self.list
+                .column(rows, "sessionId")
+                .contains(&session.id().into())
+        };
+        cx.check(LIFE_2, &self.list)
+            .status(200)
+            .equal(
+                "whether activeSessions holds it",
+                holds("/activeSessions"),
+                true,
+            )
+            .equal(
+                "whether terminalSessions holds it",
+                holds("/terminalSessions"),
+                false,
+            );
+        cx.check(LIFE_2, &session.entry_in(&self.list))
+            .field("/lifecycle/state", Draining);
+    }
 }
 
-async fn drain_delete_and_shutdown_end_in_distinct_states(cx: &Context) -> Result<()> {
-    let Draining {
-        edge,
-        grace,
-        sessions,
-        drain,
-        call,
-        list,
-    } = drain_one_of_three(cx).await?;
-    let [drained, deleted, closed] = &sessions;
-    // Earlier attempts must not shift the numbers in the snapshots.
-    cx.renumber_sessions(&sessions);
+pub(super) async fn check_is_draining(session: &Session) -> Result<()> {
+    WhileDraining::read(session).await?.check(session);
+    check_no_stream(session, 409).await
+}
 
-    check_drain(cx, &drain, grace);
-    cx.snapshot("1_drain_gives_draining", &drain);
-    cx.check(LIFE_2, &call).status(409);
-    cx.check(FORMAT_2, &call)
-        .snapshot("2_a_call_while_draining_is_409");
-    check_still_active(cx, &list, drained);
-
-    wait_until(drain.received_at + grace + stretched(cx, MARGIN)).await;
-    let trust = drained
-        .admin(Endpoint::Trust)
-        .remark("past the deadline")
-        .send()
-        .await?;
-    cx.check(LIFE_3, &trust)
-        .field("/lifecycle/state", "deleted")
-        .field("/lifecycle/reconnect/resumable", false);
-    cx.snapshot("3_past_the_deadline_it_is_deleted", &trust);
-    let list = edge.set_up(Endpoint::Sessions).await?;
-    if let Ok(entry) = drained.entry_in(&list) {
-        cx.check(LIFE_3, &list)
-            .field(&format!("{entry}/lifecycle/state"), "deleted")
-            .field(&format!("{entry}/lifecycle/reconnect/resumable"), false);
+async fn check_no_stream(session: &Session, status: u16) -> Result<()> {
+    let resumed = format!("{}-1", session.id());
+    for last_event in [None, Some(&*resumed)] {
+        let request = session
+            .request(Method::GET)
+            .header("last-event-id", last_event);
+        session
+            .cx()
+            .check(LIFE_14, &request.send().await?)
+            .status(status);
     }
-    let call = drained.echo("hi").await?;
-    cx.check(LIFE_3, &call).status(410);
-    cx.check(FORMAT_2, &call).snapshot("4_a_call_is_then_410");
-
-    cx.check(LIFE_5, &deleted.delete().await?)
-        .status(204)
-        .snapshot("5_delete_is_204");
-    let trust = deleted
-        .admin(Endpoint::Trust)
-        .remark("after DELETE")
-        .send()
-        .await?;
-    cx.check(LIFE_5, &trust)
-        .field("/lifecycle/state", "deleted");
-    cx.snapshot("6_and_gives_deleted", &trust);
-
-    let shutdown = closed.send(Endpoint::Shutdown).await?;
-    cx.check(LIFE_6, &shutdown)
-        .field("/lifecycle/state", "closed");
-    cx.snapshot("7_shutdown_gives_closed", &shutdown);
-    let call = closed.echo("hi").await?;
-    cx.check(LIFE_6, &call).status(410);
-    cx.check(FORMAT_2, &call).snapshot("8_a_call_is_then_410");
-
-    let list = edge
-        .admin(Endpoint::Sessions)
-        .remark("all three have ended")
-        .send()
-        .await?;
-    cx.check(LIFE_7, &list)
-        .field("/terminalCount", 3)
-        .field("/activeCount", 0);
-    let health = edge
-        .admin(Endpoint::Health)
-        .remark("all three have ended")
-        .send()
-        .await?;
-    cx.check(LIFE_7, &health)
-        .field("/sessions/terminalCount", 3)
-        .field("/sessions/activeCount", 0);
-    let states: Vec<_> = sessions
-        .iter()
-        .map(|session| {
-            session
-                .entry_in(&list)
-                .ok()
-                .map(|entry| list.at(&format!("{entry}/lifecycle/state")))
-        })
-        .collect();
-    let summary = serde_json::json!({"activeCount": list.at("/activeCount"), "terminalCount": list.at("/terminalCount"), "states": states});
-    cx.check(FORMAT_1, &list)
-        .snapshot_of("9_all_three_are_terminal", summary);
     Ok(())
 }
 
-async fn a_draining_session_waits_for_its_deadline(cx: &Context) -> Result<()> {
-    let edge = cx
-        .edge_without_authority()
-        .timing(Timing::DrainGrace, NEVER)
-        .start()
-        .await?;
-    let [session, bystander] = open_sessions(&edge).await?;
-    for remark in ["the first time", "again"] {
-        // The deadline counts from now: not from the opening, the last call or an earlier drain.
-        let_pass(50).await;
-        check_drain(
-            cx,
-            &session.admin(Endpoint::Drain).remark(remark).send().await?,
-            NEVER,
-        );
-        let call = session.echo("refused").await?;
-        cx.check(LIFE_2, &bystander.echo("hi").await?)
-            .tool_success();
-        cx.check(LIFE_2, &call).status(409).equal(
-            "whether the child saw the call",
-            child_saw(&edge, "refused"),
-            false,
-        );
-        let list = edge
-            .admin(Endpoint::Sessions)
-            .remark("one of two is draining")
-            .send()
-            .await?;
-        check_still_active(cx, &list, &session);
-        cx.check(LIFE_2, &list).field("/activeCount", 2);
+/// Claims that calls get a 410, and that both views show this state. Returns the refusal.
+async fn check_has_ended(id: Id, session: &Session, state: SessionState) -> Result<Reply> {
+    let (cx, call) = (session.cx(), session.echo(REFUSED).await?);
+    cx.check(id, &call).status(410);
+    check_child_saw_no_refused_call(id, session.edge());
+    for view in session.views().await? {
+        cx.check(id, &view)
+            .field("/lifecycle/state", state)
+            .field("/lifecycle/reconnect/resumable", false);
     }
-    cx.snapshot("trust", &session.trust_at_rest().await?);
+    Ok(call)
+}
+
+async fn drain_delete_and_shutdown_end_in_distinct_states(cx: &Context) -> Result<()> {
+    let (grace, sessions, drain, shown) = with_growing_span(700, async |grace| {
+        let edge = cx.edge().timing(DrainGrace, grace).start().await?;
+        let sessions = open_sessions::<3>(&edge).await?;
+        sessions[0].trust_at_rest().await?;
+        let drain = sessions[0].send(Drain).await?;
+        let shown = WhileDraining::read(&sessions[0]).await?;
+        Ok(came_within(&shown.list, &drain, grace).then_some((grace, sessions, drain, shown)))
+    })
+    .await?;
+    // Earlier attempts must not shift the numbers in the snapshots.
+    cx.renumber_sessions(&sessions);
+    let [drained, deleted, closed] = &sessions;
+
+    cx.step("a drain");
+    cx.check(LIFE_1, &drain)
+        .field("/lifecycle/state", Draining)
+        .time(
+            "/lifecycle/drainDeadlineAt",
+            "one drain grace from now",
+            millis_after(&drain, grace),
+        );
+    cx.snapshot("1_drain_gives_draining", &drain);
+    shown.check(drained);
+    cx.check(FORMAT_2, &shown.call)
+        .snapshot("2_a_call_while_draining_is_409");
+
+    cx.step("past the deadline");
+    wait_out(&drain, grace).await;
+    cx.snapshot(
+        "3_past_the_deadline_it_is_deleted",
+        &drained.send(Trust).await?,
+    );
+    let call = check_has_ended(LIFE_3, drained, Deleted).await?;
+    cx.check(FORMAT_2, &call).snapshot("4_a_call_is_then_410");
+
+    cx.step("a DELETE");
+    cx.check(LIFE_5, &deleted.delete().await?)
+        .status(204)
+        .snapshot("5_delete_is_204");
+    check_has_ended(LIFE_5, deleted, Deleted).await?;
+    cx.snapshot("6_and_gives_deleted", &deleted.send(Trust).await?);
+
+    cx.step("a shutdown");
+    let shutdown = closed.send(Shutdown).await?;
+    cx.check(LIFE_6, &shutdown)
+        .field("/lifecycle/state", Closed);
+    cx.snapshot("7_shutdown_gives_closed", &shutdown);
+    let call = check_has_ended(LIFE_6, closed, Closed).await?;
+    cx.check(FORMAT_2, &call).snapshot("8_a_call_is_then_410");
+
+    cx.step("all three have ended");
+    check_counts(LIFE_7, closed.edge(), 0, 3).await?;
+    cx.step("all three have ended, after a restart");
+    check_counts(LIFE_7, &closed.edge().restart().await?, 0, 3).await
+}
+
+async fn a_draining_session_waits_for_its_deadline(cx: &Context) -> Result<()> {
+    let edge = start_with_endless_grace(cx).await?;
+    let [idle, streaming, busy, bystander] = open_sessions(&edge).await?;
+    let _stream = streaming.open_stream().await?;
+    let call = busy.start_waiting_call().await?;
+    for time in ["the first drain", "a second drain"] {
+        // The deadline counts from now: not from the opening, the last call or an earlier drain.
+        let_pass(NOTICEABLE).await;
+        for (label, session) in [("idle", &idle), ("streaming", &streaming), ("busy", &busy)] {
+            cx.step(format!("{time} of a session that is {label}"));
+            check_drain(session, NEVER).await?;
+            check_is_draining(session).await?;
+        }
+        check_counts(LIFE_2, &edge, 4, 0).await?;
+    }
+
+    cx.step("once the call in flight has ended");
+    cx.check(LIFE_13, &call.finish().await?).tool_success();
+    cx.check(LIFE_2, &bystander.echo("hi").await?)
+        .tool_success();
+    check_is_draining(&busy).await?;
+    cx.snapshot("trust", &idle.trust_at_rest().await?);
+    Ok(())
+}
+
+async fn the_grace_is_kept_to_its_end(cx: &Context) -> Result<()> {
+    with_growing_span(1800, async |grace| {
+        let edge = cx.edge().timing(DrainGrace, grace).start().await?;
+        let [busy, drained_twice] = open_sessions(&edge).await?;
+        let call = busy.start_waiting_call().await?;
+        drained_twice.set_up(Drain).await?;
+        let drain = busy.set_up(Drain).await?;
+
+        wait_until(drain.sent_at + grace * 3 / 5).await;
+        let second_drain = drained_twice.set_up(Drain).await?;
+        let answer = call.finish().await?;
+        let late = WhileDraining::read(&busy).await?;
+        if !came_within(&late.list, &drain, grace) {
+            return Ok(None);
+        }
+        wait_out(&drain, grace).await;
+        let renewed = WhileDraining::read(&drained_twice).await?;
+        if !came_within(&renewed.list, &second_drain, grace) {
+            return Ok(None);
+        }
+
+        cx.step("well into the grace");
+        cx.check(LIFE_13, &answer).tool_success();
+        late.check(&busy);
+        cx.step("past the first deadline of a session that was drained again");
+        renewed.check(&drained_twice);
+        cx.step("past the deadline, though a call was refused before it");
+        check_has_ended(LIFE_3, &busy, Deleted).await.map(Some)
+    })
+    .await
+    .map(drop)
+}
+
+async fn nothing_holds_off_the_deadline(cx: &Context) -> Result<()> {
+    let edge = cx.edge().timing(DrainGrace, SHORT_GRACE).start().await?;
+    for situation in [Situation::Streaming, Situation::Busy] {
+        let held = situation.open(&edge).await?;
+        wait_out(&held.session.set_up(Drain).await?, SHORT_GRACE).await;
+        check_state(LIFE_3, &held.session, Deleted).await?;
+        check_has_ended(LIFE_3, &held.session, Deleted).await?;
+        check_no_stream(&held.session, 410).await?;
+        held.release().await?;
+    }
+    Ok(())
+}
+
+async fn a_draining_session_does_not_idle_out(cx: &Context) -> Result<()> {
+    let session = with_growing_span(300, async |idle_expiry| {
+        let launch = cx.edge().timing(DrainGrace, NEVER);
+        let edge = launch.timing(IdleExpiry, idle_expiry).start().await?;
+        let session = edge.mcp_client().initialize().await?;
+        let drain = session.set_up(Drain).await?;
+        if drain.at("/lifecycle/state") != "draining" {
+            return Ok(None);
+        }
+        wait_out(&drain, idle_expiry).await;
+        Ok(Some(session))
+    })
+    .await?;
+    cx.step("past its idle expiry, within the grace");
+    WhileDraining::read(&session).await?.check(&session);
     Ok(())
 }
 
 async fn a_draining_session_is_not_resumed(cx: &Context) -> Result<()> {
-    let edge = cx.edge().timing(Timing::DrainGrace, NEVER).start().await?;
-    let session = edge.open_session().await?;
-    session.use_tool("echo").await?;
-    session.set_up(Endpoint::Drain).await?;
-    let call = session.on(&edge.restart().await?).echo("hi").await?;
-    cx.check(LIFE_4, &call)
-        .status_that("404 or 410", |status| matches!(status, 404 | 410))
+    let check = async |session: &Session| {
+        let call = session.echo(REFUSED).await?;
+        cx.check(LIFE_4, &call)
+            .status_that("404 or 410", |status| matches!(status, 404 | 410));
+        anyhow::Ok(call)
+    };
+    let edge = start_with_endless_grace(cx).await?;
+    let [used, was_busy] = open_sessions(&edge).await?;
+    used.use_tool("echo").await?;
+    used.set_up(Drain).await?;
+    let call = was_busy.start_waiting_call().await?;
+    was_busy.set_up(Drain).await?;
+    call.finish().await?;
+
+    cx.step("after a restart");
+    let edge = edge.restart().await?;
+    cx.check(LIFE_4, &check(&used.on(&edge)).await?)
         .snapshot_client_error("refusal");
+    check(&was_busy.on(&edge)).await?;
+
+    cx.step("after SIGKILL and a start");
+    let last = edge.open_session().await?;
+    last.set_up(Drain).await?;
+    let edge = edge.crash_and_restart().await?;
+    for session in [last, used] {
+        check(&session.on(&edge)).await?;
+    }
     Ok(())
 }
 
+/// Ends a session by `DELETE` or a shutdown, and claims that it has ended at once.
+pub(super) async fn check_ends_at_once(ending: Ending, session: &Session) -> Result<()> {
+    let cx = session.cx();
+    if ending == Ending::Delete {
+        cx.check(LIFE_5, &session.delete().await?).status(204);
+        check_has_ended(LIFE_5, session, Deleted).await?;
+    } else {
+        cx.check(LIFE_6, &session.send(Shutdown).await?)
+            .field("/lifecycle/state", Closed);
+        check_has_ended(LIFE_6, session, Closed).await?;
+    }
+    check_no_stream(session, 410).await
+}
+
 /// With the reaper stopped and an endless grace, "at once" cannot be mistaken for "soon".
-async fn delete_and_shutdown_end_one_session_at_once(cx: &Context) -> Result<()> {
-    let edge = cx
-        .edge_without_authority()
-        .timing(Timing::DrainGrace, NEVER)
-        .timing(Timing::ReaperInterval, NEVER)
-        .start()
-        .await?;
-    let bystander = edge.open_session().await?;
-    for was in ["ready", "draining"] {
-        let [deleted, closed] = open_sessions(&edge).await?;
-        if was == "draining" {
-            deleted.set_up(Endpoint::Drain).await?;
-            closed.set_up(Endpoint::Drain).await?;
+async fn delete_and_shutdown_end_a_session_at_once(cx: &Context) -> Result<()> {
+    let launch = cx.edge().timing(DrainGrace, NEVER);
+    let edge = launch.timing(ReaperInterval, NEVER).start().await?;
+    let mut ended = 0;
+    for ending in Ending::AT_ONCE {
+        for situation in Situation::ALL {
+            let held = situation.open(&edge).await?;
+            check_ends_at_once(ending, &held.session).await?;
+            ended += 1;
+            check_counts(LIFE_7, &edge, 0, ended).await?;
+            held.release().await?;
         }
-        let check_ended = async |id: Id, session: &Session, state: &str| {
-            let call = session.echo("refused").await?;
-            let trust = session
-                .admin(Endpoint::Trust)
-                .remark(format!("it was {was}"))
-                .send()
-                .await?;
-            cx.check(id, &trust).field("/lifecycle/state", state);
-            cx.check(id, &bystander.echo("hi").await?).tool_success();
-            cx.check(id, &call).status(410).equal(
-                "whether the child saw the call",
-                child_saw(&edge, "refused"),
-                false,
-            );
-            anyhow::Ok(())
-        };
-        cx.check(LIFE_5, &deleted.delete().await?).status(204);
-        check_ended(LIFE_5, &deleted, "deleted").await?;
-        cx.check(LIFE_6, &closed.send(Endpoint::Shutdown).await?)
-            .field("/lifecycle/state", "closed");
-        check_ended(LIFE_6, &closed, "closed").await?;
+        cx.step("a revoked session that has sent only initialize");
+        let session = edge.mcp_client().initialize().await?;
+        session.set_up(RevokeTrust).await?;
+        check_ends_at_once(ending, &session).await?;
+        ended += 1;
+    }
+    Ok(())
+}
+
+async fn an_ended_session_gives_no_stream(cx: &Context) -> Result<()> {
+    let ended = ended_sessions(cx).await?;
+    for (ending, session) in &ended {
+        cx.step(format!("a session that is {}", ending.name()));
+        check_no_stream(session, 410).await?;
+    }
+    for (ending, session) in after_a_restart(&ended).await? {
+        cx.step(format!(
+            "a session that is {}, after a restart",
+            ending.name()
+        ));
+        check_no_stream(&session, 410).await?;
     }
     Ok(())
 }

@@ -1,50 +1,68 @@
-//! LIMIT: the size of a page, on all four lists, each holding more rows than a page can.
+//! LIMIT: the size of a page. With it goes all else that needs more rows than a page can hold,
+//! since those take long to make.
 
 use std::time::Duration;
 
-use anyhow::Result;
-use serde_json::{Map, Value, json};
+use serde_json::Map;
 
-use crate::harness::{Context, Edge, Endpoint, Reply, Request, SERVER_ID, Session};
+use super::prelude::*;
+use super::receipt_filters::{CHILD_FILTERS, TOOL_FILTERS};
+use super::revoke::{check_flags, check_revoked};
+use super::revoked_calls::check_call_is_revoked;
 use crate::mock_child::numbered_tool;
-use crate::requirements::ids::*;
 
 scenarios! {
     "limit",
-    all_four_lists_clamp_their_limit: [LIMIT_1, LIMIT_2, LIMIT_3, LIMIT_4, LIMIT_5, RECEIPT_6],
+    all_four_lists_clamp_their_limit in LOCAL: [
+        LIMIT_1, LIMIT_2, LIMIT_3, LIMIT_4, RECEIPT_3, RECEIPT_4, RECEIPT_6, BUDGET_3, BUDGET_5,
+        REVOKE_2, REVOKE_3, REVOKE_6, REVOKE_7, REVOKE_8, REVOKE_11, SESSION_4,
+    ],
+    a_short_list_is_given_whole in EVERY_MODE: [LIMIT_1, LIMIT_2, LIMIT_3, LIMIT_4, LIMIT_5],
 }
 
 const ROWS: u16 = 205;
-const FEW_ROWS: u16 = 3;
+/// So many rows of each list are made a second later than the others.
+const NEWEST: u16 = 3;
 /// An edge may verify each of the 200 receipts on a page, and no requirement says how fast.
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 
-/// A grant for each numbered tool, so that each call makes a budget row of its own.
-fn policy() -> String {
-    let head = "kernel:\n  allow_sampling: true\n  checkpoint_batch_size: 100000\ncapabilities:\n  default:\n    tools:\n";
-    let grant = |number| {
-        format!(
-            "      - server: \"*\"\n        tool: {}\n        ttl: 3600\n",
-            numbered_tool(number)
-        )
-    };
-    (0..ROWS)
-        .map(grant)
-        .fold(head.to_owned(), |policy, grant| policy + &grant)
+/// Each numbered tool has a grant of its own, so that each call makes a budget row.
+fn launch(cx: &Context, tools: u16) -> Launch {
+    let policy = Policy::with_sampling()
+        .without_checkpoints()
+        .grant("echo", 3000);
+    let policy = (0..tools).fold(policy, |it, number| it.grant(&numbered_tool(number), 3600));
+    cx.edge().policy(policy).numbered_tools(tools)
+}
+
+/// With admission off, calls need not leave budget rows.
+fn lists(cx: &Context) -> Vec<Endpoint> {
+    let mut lists = Endpoint::LISTS.to_vec();
+    lists.retain(|list| *list != Budgets || cx.mode().state == State::SessionDb);
+    lists
+}
+
+fn revoked_id(number: u16) -> String {
+    format!("capability-{number}")
 }
 
 /// Each number adds one row to each of the four lists.
-async fn add_rows(edge: &Edge, session: &Session, numbers: std::ops::Range<u16>) -> Result<()> {
+async fn add_rows(session: &Session, numbers: impl Iterator<Item = u16>) -> Result<()> {
     for number in numbers {
         session.use_tool(&numbered_tool(number)).await?;
-        edge.revoke(&format!("capability-{number}"))
-            .set_up()
-            .await?;
+        session.edge().revoke(&revoked_id(number)).set_up().await?;
     }
     Ok(())
 }
 
-async fn check_page(
+fn page(edge: &Edge, list: Endpoint, limit: Option<u64>) -> Request {
+    let request = edge.admin(list).deadline(edge.cx().scaled(PAGE_DEADLINE));
+    limit
+        .into_iter()
+        .fold(request, |it, limit| it.query("limit", limit))
+}
+
+async fn check_size(
     cx: &Context,
     id: Id,
     list: Endpoint,
@@ -60,56 +78,121 @@ async fn check_page(
     Ok(reply)
 }
 
-fn page_of(edge: &Edge, list: Endpoint, limit: Option<u64>) -> Request {
-    let request = edge.admin(list).deadline(edge.cx().scaled(PAGE_DEADLINE));
-    limit
-        .into_iter()
-        .fold(request, |request, limit| request.query("limit", limit))
+async fn a_short_list_is_given_whole(cx: &Context) -> Result<()> {
+    let edge = launch(cx, 3).start().await?;
+    for list in lists(cx) {
+        cx.step("no rows");
+        check_size(cx, LIMIT_2, list, page(&edge, list, Some(0)), 0).await?;
+    }
+    add_rows(&edge.open_session().await?, 0..3).await?;
+
+    cx.step("three rows");
+    for list in lists(cx) {
+        for (id, limit, rows) in [
+            (LIMIT_1, None, 3),
+            (LIMIT_2, Some(0), 1),
+            (LIMIT_3, Some(201), 3),
+            (LIMIT_4, Some(2), 2),
+            (LIMIT_4, Some(3), 3),
+            (LIMIT_4, Some(10), 3),
+        ] {
+            check_size(cx, id, list, page(&edge, list, limit), rows).await?;
+        }
+        check_no_paging(&edge, list).await?;
+    }
+    Ok(())
+}
+
+async fn check_no_paging(edge: &Edge, list: Endpoint) -> Result<()> {
+    // Rows of one second may come in any order.
+    let rows = |page: &Reply| {
+        let name = |row: &Value| {
+            json!([
+                row["request_id"],
+                row["tool_name"],
+                row["capabilityId"],
+                row["grantIndex"]
+            ])
+        };
+        sorted(page.rows(list.rows()).iter().map(name))
+    };
+    let whole = rows(&edge.set_up(list).await?);
+    for (key, value) in [
+        ("offset", "1"),
+        ("offset", "201"),
+        ("offset", "next"),
+        ("cursor", "1"),
+        ("cursor", "2"),
+        ("cursor", "next"),
+    ] {
+        for limit in [None, Some(3)] {
+            let reply = page(edge, list, limit).query(key, value).send().await?;
+            let (holds, expected) = (rows(&reply) == whole, format!("those without {key}"));
+            edge.cx()
+                .check(LIMIT_5, &reply)
+                .status(200)
+                .that("rows", holds, &expected, "others");
+        }
+    }
+    Ok(())
 }
 
 async fn all_four_lists_clamp_their_limit(cx: &Context) -> Result<()> {
-    let edge = cx
-        .edge_without_authority()
-        .policy(policy())
-        .numbered_tools(ROWS)
-        .start()
-        .await?;
+    let edge = launch(cx, ROWS).start().await?;
+    let oldest = Oldest::make(&edge).await?;
     let session = edge.open_session().await?;
+    // The newest rows have names from the middle, so that no order by name puts them first.
+    let newest = 100..100 + NEWEST;
+    add_rows(&session, (0..ROWS).filter(|it| !newest.contains(it))).await?;
+    let_pass(OVER_A_SECOND).await;
+    add_rows(&session, newest.clone()).await?;
 
-    add_rows(&edge, &session, 0..FEW_ROWS).await?;
-    for list in Endpoint::LISTS {
-        for (id, limit) in [(LIMIT_1, None), (LIMIT_4, Some(10))] {
-            check_page(
-                cx,
-                id,
-                list,
-                page_of(&edge, list, limit).remark("three rows"),
-                FEW_ROWS.into(),
-            )
-            .await?;
-        }
+    check_limits(&edge).await?;
+    check_newest_come_first(&edge, newest.collect()).await?;
+
+    cx.step("behind 205 newer rows");
+    oldest.check_is_found(&edge).await?;
+    check_call_is_revoked(REVOKE_6, &oldest.session, "echo").await?;
+    check_flags(
+        SESSION_4,
+        cx,
+        &oldest.session.send(Trust).await?,
+        &[&oldest.revoked],
+    );
+    cx.check(REVOKE_7, &oldest.session.send(RevokeTrust).await?)
+        .field("/newlyRevokedCount", 1);
+
+    cx.step("behind 205 newer rows, after a restart");
+    let edge = edge.restart().await?;
+    check_revoked(REVOKE_8, &edge, &oldest.revoked).await?;
+    oldest.check_is_found(&edge).await?;
+    for list in lists(cx) {
+        check_size(cx, LIMIT_1, list, page(&edge, list, None), 50).await?;
+        check_size(cx, LIMIT_3, list, page(&edge, list, Some(201)), 200).await?;
     }
-    let oldest_child = edge
-        .set_up(Endpoint::ChildReceipts)
-        .await?
-        .rows("/receipts")
-        .to_vec();
-    add_rows(&edge, &session, FEW_ROWS..ROWS).await?;
+    if !lists(cx).contains(&Budgets) {
+        cx.leave_out(BUDGET_3);
+        cx.leave_out(BUDGET_5);
+    }
+    Ok(())
+}
 
-    let capability = edge
-        .set_up(Endpoint::Budgets)
+async fn check_limits(edge: &Edge) -> Result<()> {
+    let cx = edge.cx();
+    let busiest = edge
+        .set_up(ToolReceipts)
         .await?
-        .string("/usages/0/capabilityId")?;
-    let filters = [
-        Some(("tool_server", SERVER_ID)),
-        Some(("operation_kind", "create_message")),
-        Some(("capability_id", capability.as_str())),
-        None,
-    ];
-    let taken_as_is =
-        [1, 2, 7, 49, 50, 51, 100, 101, 199, 200].map(|limit| (Some(limit), limit as usize));
+        .string("/receipts/0/capability_id")?;
+    // A filter that most rows fit takes another path through most stores.
+    let filter_of = |list| match list {
+        ToolReceipts => Some(("decision", "allow")),
+        ChildReceipts => Some(("operation_kind", "create_message")),
+        Budgets => Some(("capability_id", busiest.as_str())),
+        _ => None,
+    };
+    let taken_as_is = [100, 1, 7, 49, 50, 51, 101, 199, 200].map(|it| (Some(it), it as usize));
     // The larger ones wrap round to 1 in a narrow integer.
-    let too_large = [201, 257, 65_537, 100_000, (1 << 32) + 1].map(|limit| (Some(limit), 200));
+    let too_large = [201, 257, 65_537, 100_000, (1 << 32) + 1].map(|it| (Some(it), 200));
     for (id, name, cases) in [
         (LIMIT_1, "1_no_limit_gives_50", &[(None, 50)][..]),
         (LIMIT_2, "2_zero_gives_one", &[(Some(0), 1)]),
@@ -117,19 +200,17 @@ async fn all_four_lists_clamp_their_limit(cx: &Context) -> Result<()> {
         (LIMIT_3, "4_more_gives_200", &too_large),
     ] {
         let mut sizes = Map::new();
-        for (list, filter) in Endpoint::LISTS.into_iter().zip(filters) {
+        for list in lists(cx) {
             for (limit, rows) in cases {
-                let reply = check_page(cx, id, list, page_of(&edge, list, *limit), *rows).await?;
+                let reply = check_size(cx, id, list, page(edge, list, *limit), *rows).await?;
                 sizes.insert(reply.label.clone(), reply.rows(list.rows()).len().into());
             }
-            // A filter that every row fits takes another path through most stores.
-            if let Some((key, value)) = filter {
-                let (limit, rows) = cases[0];
-                check_page(
+            if let (Some((key, value)), (limit, rows)) = (filter_of(list), cases[0]) {
+                check_size(
                     cx,
                     id,
                     list,
-                    page_of(&edge, list, limit).query(key, value),
+                    page(edge, list, limit).query(key, value),
                     rows,
                 )
                 .await?;
@@ -138,67 +219,138 @@ async fn all_four_lists_clamp_their_limit(cx: &Context) -> Result<()> {
         cx.snapshot_summary(
             id,
             name,
-            "the rows on a page, with 205 in each list",
+            "the rows on a page, with over 200 in each list",
             sizes.into(),
         );
     }
-
-    check_no_paging(&edge).await?;
-    check_full_pages_are_the_newest(&edge, &oldest_child).await
+    Ok(())
 }
 
-async fn check_no_paging(edge: &Edge) -> Result<()> {
-    for list in Endpoint::LISTS {
-        let page = edge.admin(list).query("limit", 5);
-        let first = page.set_up().await?;
-        for (key, value) in [
-            ("offset", "1"),
-            ("offset", "201"),
-            ("cursor", "1"),
-            ("cursor", "100"),
-            ("cursor", "next"),
-        ] {
-            let reply = page.clone().query(key, value).send().await?;
-            let same = reply.rows(list.rows()) == first.rows(list.rows());
-            edge.cx().check(LIMIT_5, &reply).status(200).that(
-                "rows",
-                same,
-                &format!("those without {key}"),
-                "others",
-            );
+async fn check_newest_come_first(edge: &Edge, newest: Vec<u16>) -> Result<()> {
+    let cx = edge.cx();
+    let older = (0..ROWS).rev().filter(|number| !newest.contains(number));
+    let calls: Vec<_> = newest
+        .iter()
+        .copied()
+        .rev()
+        .chain(older)
+        .map(numbered_tool)
+        .collect();
+    let first_children = page(edge, ChildReceipts, Some(10)).set_up().await?;
+    for limit in [None, Some(200)] {
+        let tools = page(edge, ToolReceipts, limit).set_up().await?;
+        let names = tools.column("/receipts", "tool_name");
+        let expected = &calls[..names.len().min(calls.len())];
+        cx.check(RECEIPT_6, &tools)
+            .equal("tool names", names, expected);
+
+        let children = page(edge, ChildReceipts, limit).set_up().await?;
+        let holds = children
+            .rows("/receipts")
+            .starts_with(first_children.rows("/receipts"));
+        cx.check(RECEIPT_6, &children).that(
+            "its start",
+            holds,
+            "the page of limit=10",
+            "other rows",
+        );
+
+        let leading =
+            |page: &Reply, rows, key| sorted(page.column(rows, key).into_iter().take(newest.len()));
+        let revocations = page(edge, Revocations, limit).set_up().await?;
+        let expected: Vec<_> = newest.iter().copied().map(revoked_id).collect();
+        cx.check(REVOKE_11, &revocations)
+            .equal(
+                "the first ids",
+                leading(&revocations, "/revocations", "capabilityId"),
+                expected,
+            )
+            .newest_first("/revocations", "revokedAt");
+        if lists(cx).contains(&Budgets) {
+            let budgets = page(edge, Budgets, limit).set_up().await?;
+            cx.check(BUDGET_5, &budgets)
+                .equal(
+                    "the first grants",
+                    leading(&budgets, "/usages", "grantIndex"),
+                    &newest,
+                )
+                .newest_first("/usages", "updatedAt");
         }
     }
     Ok(())
 }
 
-async fn check_full_pages_are_the_newest(edge: &Edge, oldest_children: &[Value]) -> Result<()> {
-    for limit in [None, Some(200)] {
-        let tools = page_of(edge, Endpoint::ToolReceipts, limit)
-            .set_up()
-            .await?;
-        let names = tools.column("/receipts", "tool_name");
-        let newest: Vec<_> = (0..ROWS)
-            .rev()
-            .take(names.len())
-            .map(|number| json!(numbered_tool(number)))
-            .collect();
-        edge.cx()
-            .check(RECEIPT_6, &tools)
-            .equal("tool names", names, newest);
+/// A session whose rows are the oldest of each list, and so on no unfiltered page.
+struct Oldest {
+    session: Session,
+    /// The capability of `echo`.
+    revoked: String,
+    denial: Reply,
+    child_receipt: Reply,
+}
 
-        let children = page_of(edge, Endpoint::ChildReceipts, limit)
-            .set_up()
-            .await?;
-        let has_oldest = children
-            .rows("/receipts")
-            .iter()
-            .take(200)
-            .any(|row| oldest_children.contains(row));
-        edge.cx().check(RECEIPT_6, &children).equal(
-            "whether it holds one of the three oldest",
-            has_oldest,
-            false,
-        );
+impl Oldest {
+    async fn make(edge: &Edge) -> Result<Self> {
+        let session = edge.open_session().await?;
+        let revoked = session.capabilities().await?.echo;
+        session.use_tool(&numbered_tool(0)).await?;
+        edge.revoke(&revoked).set_up().await?;
+        session.echo(REFUSED).await?.require(200)?;
+        let denials = edge.admin(ToolReceipts).query("decision", "deny");
+        let oldest = Self {
+            denial: denials.set_up().await?.part("/receipts/0"),
+            child_receipt: edge.set_up(ChildReceipts).await?.part("/receipts/0"),
+            session,
+            revoked,
+        };
+        // Rows of one second may come in any order, so these must have a second of their own.
+        let_pass(OVER_A_SECOND).await;
+        Ok(oldest)
     }
-    Ok(())
+
+    async fn check_is_found(&self, edge: &Edge) -> Result<()> {
+        let cx = edge.cx();
+        // Left out are the filters that the newer rows fit too.
+        for (id, list, receipt, own, all) in [
+            (
+                RECEIPT_3,
+                ToolReceipts,
+                &self.denial,
+                [0, 2, 3],
+                &TOOL_FILTERS[..],
+            ),
+            (
+                RECEIPT_4,
+                ChildReceipts,
+                &self.child_receipt,
+                [0, 1, 2],
+                &CHILD_FILTERS,
+            ),
+        ] {
+            let alone = own.map(|index| &all[index..=index]);
+            for filters in alone.into_iter().chain([all]) {
+                let mut request = page(edge, list, Some(200));
+                for filter in filters {
+                    request = request.query(filter.key, receipt.string(filter.pointer)?);
+                }
+                let reply = request.send().await?;
+                let holds = reply.rows("/receipts").contains(&receipt.json);
+                cx.check(id, &reply).status(200).that(
+                    "rows",
+                    holds,
+                    "the oldest receipt",
+                    "it is missing",
+                );
+            }
+        }
+        if lists(cx).contains(&Budgets) {
+            let request = edge.admin(Budgets).query("capability_id", &self.revoked);
+            cx.check(BUDGET_3, &request.send().await?)
+                .rows("/usages", 1);
+        }
+        check_revoked(REVOKE_3, edge, &self.revoked).await?;
+        let again = edge.revoke(&self.revoked).send().await?;
+        cx.check(REVOKE_2, &again).field("/newlyRevoked", false);
+        Ok(())
+    }
 }

@@ -1,85 +1,108 @@
-//! The scenarios, one module for each section of the requirements.
+//! The scenarios, by the sections of the requirements.
 //!
-//! A scenario sees a process and HTTP, nothing else. `Err` means that it could not go on, which
-//! blocks what it declared; a wrong answer is a recorded check, so one run shows all of them.
+//! A scenario sees a process and HTTP, nothing else. It tells set-up from claim by two verbs:
+//! `set_up` needs a 200, and otherwise ends the scenario with `Err`, which blocks what it declared;
+//! `send` takes any reply, for `cx.check` to judge. A wrong answer is recorded, and the scenario goes
+//! on, so one run shows all of them. `cx.step` labels what follows.
 
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 
 use crate::harness::Context;
-use crate::mode::{Bearer, Child, Mode, Modes, State};
+use crate::mode::{Mode, Modes};
 use crate::requirements::Profile;
 
-const PLAIN: Modes = Modes {
-    bearers: &[Bearer::Static],
-    children: &[Child::Dedicated],
-    states: &[State::SessionDb],
-};
-
-/// Lists a module's scenarios, each with the requirement ids that it checks.
+/// Lists a module's scenarios, each with the modes that it holds in and the requirements that it checks.
 macro_rules! scenarios {
-    ($section:literal, $($function:ident: [$($id:ident),+ $(,)?]),+ $(,)?) => {
+    ($section:literal, $($function:ident in $modes:ident: [$($id:ident),+ $(,)?]),+ $(,)?) => {
         pub(in crate::scenarios) const SCENARIOS: &[crate::scenarios::Scenario] = &[$(
             crate::scenarios::Scenario {
                 name: concat!($section, "/", stringify!($function)),
                 requirements: &[$($id.name()),+],
-                modes: crate::scenarios::PLAIN,
+                modes: $modes,
                 run: |cx| Box::pin($function(cx)),
             }
         ),+];
     };
 }
 
+mod activity;
 mod authority;
 mod budget;
+mod clock;
+mod crash;
+mod enforce_access;
+mod enforce_policy;
 mod format;
 mod forward;
 mod gate;
-mod gate_state;
+mod gate_situations;
 mod health;
 mod life;
+mod life_effects;
 mod limit;
 mod metrics;
+mod modes;
 mod oauth;
+mod oauth_tokens;
 mod origin;
 mod overlap;
+mod prelude;
 mod rate_limit;
 mod reaper;
 mod receipt;
 mod receipt_filters;
-mod restart;
+mod receipt_lists;
+mod resumed;
 mod revoke;
+mod revoked_calls;
+mod rotation;
 mod route;
 mod session;
+mod session_views;
+mod situations;
 mod slow;
 mod start;
 mod steps;
+mod timings;
 
 const MODULES: &[&[Scenario]] = &[
     route::SCENARIOS,
     gate::SCENARIOS,
-    gate_state::SCENARIOS,
+    gate_situations::SCENARIOS,
     origin::SCENARIOS,
     rate_limit::SCENARIOS,
     start::SCENARIOS,
     health::SCENARIOS,
+    timings::SCENARIOS,
     authority::SCENARIOS,
+    rotation::SCENARIOS,
     receipt::SCENARIOS,
+    receipt_lists::SCENARIOS,
     receipt_filters::SCENARIOS,
     limit::SCENARIOS,
     budget::SCENARIOS,
     revoke::SCENARIOS,
+    revoked_calls::SCENARIOS,
     session::SCENARIOS,
+    session_views::SCENARIOS,
     life::SCENARIOS,
+    life_effects::SCENARIOS,
+    activity::SCENARIOS,
     reaper::SCENARIOS,
-    restart::SCENARIOS,
     metrics::SCENARIOS,
     oauth::SCENARIOS,
+    oauth_tokens::SCENARIOS,
     forward::data::SCENARIOS,
+    forward::queries::SCENARIOS,
     forward::trust::SCENARIOS,
     forward::failure::SCENARIOS,
     overlap::SCENARIOS,
     format::SCENARIOS,
+    resumed::SCENARIOS,
+    enforce_access::SCENARIOS,
+    enforce_policy::SCENARIOS,
+    crash::SCENARIOS,
     slow::SCENARIOS,
 ];
 
@@ -116,6 +139,7 @@ impl Scenario {
         match self.parts().0 {
             "oauth" => Some(Profile::Oauth),
             "forward" => Some(Profile::Forward),
+            "resumed" => Some(Profile::Format),
             "slow" => Some(Profile::Slow),
             _ => None,
         }
@@ -123,7 +147,10 @@ impl Scenario {
 
     /// These start first, so that a run does not end with one of them alone.
     pub fn is_lengthy(&self) -> bool {
-        matches!(self.parts().0, "slow" | "limit" | "life")
+        matches!(
+            self.parts().0,
+            "slow" | "limit" | "life" | "resumed" | "enforce"
+        )
     }
 }
 
@@ -146,7 +173,6 @@ mod tests {
     }
 
     #[test]
-    #[ignore]
     fn every_requirement_that_shows_from_outside_has_a_scenario() {
         for (_, requirement) in requirements::all() {
             if requirement.level != Level::Inner {

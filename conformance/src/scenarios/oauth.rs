@@ -1,129 +1,115 @@
 //! OAUTH: the admin routes of an edge whose `/mcp` takes a JWT or an introspected token.
-//!
-//! Every scenario runs under a fixed key, under OIDC discovery and under introspection.
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, anyhow};
-use reqwest::Method;
-use serde_json::{Value, json};
+use super::enforce_access::requests_of;
+use super::prelude::*;
+use super::start::{check_refusal, working_launch};
+use crate::mode::Modes;
 
-use super::start::check_refusal;
-use super::steps::{admin_state, provoked};
-use crate::harness::{
-    BearerMode, Context, Edge, Endpoint, IdentityProvider, Launch, Reply, Request, Session, Shape,
+const DISCOVERY: Modes = Modes {
+    bearers: &[Bearer::JwtDiscovery],
+    ..PLAIN
 };
-use crate::requirements::ids::*;
 
 scenarios! {
     "oauth",
-    health_names_the_bearer_mode: [OAUTH_1, FORMAT_1],
-    no_admin_token_stops_the_start: [OAUTH_2],
-    only_the_challenge_of_mcp_points_to_metadata: [OAUTH_3],
-    a_token_that_opens_a_session_opens_no_pair: [OAUTH_4],
-    only_the_two_identity_objects_are_camel_case: [OAUTH_5, FORMAT_1],
-    receipts_of_every_principal_and_tenant_are_listed: [OAUTH_6],
+    health_names_the_bearer_mode in OAUTH: [OAUTH_1, FORMAT_1],
+    health_under_discovery in DISCOVERY: [OAUTH_1, FORMAT_1],
+    health_under_introspection in INTROSPECTION: [OAUTH_1, FORMAT_1],
+    no_admin_token_stops_the_start in OAUTH: [OAUTH_2],
+    only_the_challenge_of_mcp_points_to_metadata in OAUTH: [OAUTH_3],
+    a_token_that_opens_a_session_opens_no_pair in OAUTH: [OAUTH_4],
+    only_the_two_identity_objects_are_camel_case in OAUTH: [OAUTH_5, FORMAT_1],
+    an_introspected_identity_is_spelled_alike in INTROSPECTION: [OAUTH_5, FORMAT_1],
+    receipts_of_every_principal_and_tenant_are_listed in OAUTH: [OAUTH_6],
 }
 
-/// An edge, and the provider that it trusts.
-struct Deployment {
-    mode: BearerMode,
-    provider: IdentityProvider,
-    edge: Edge,
-}
+// The same scenarios once more, for the snapshots of another bearer.
+use health_names_the_bearer_mode as health_under_discovery;
+use health_names_the_bearer_mode as health_under_introspection;
+use only_the_two_identity_objects_are_camel_case as an_introspected_identity_is_spelled_alike;
 
-impl Deployment {
-    async fn start(cx: &Context, mode: BearerMode, launch: Launch) -> Result<Self> {
-        let provider = IdentityProvider::start(cx, mode).await?;
-        let started = provider.trusted_by(launch).start().await;
-        let edge = started.map_err(|error| anyhow!("under {}: {error}", mode.name()))?;
-        Ok(Self {
-            mode,
-            provider,
-            edge,
-        })
-    }
-
-    async fn open(&self, token: &str) -> Result<Session> {
-        let opened = self.edge.mcp_client().with_token(token).open().await;
-        opened.map_err(|error| anyhow!("under {}: {error:#}", self.mode.name()))
-    }
-
-    async fn send(&self, request: Request) -> Result<Reply> {
-        request.remark(self.mode.name()).send().await
-    }
+/// Opens a session for this subject, whose token has these further claims.
+pub(super) async fn open_as(edge: &Edge, subject: &str, claims: Value) -> Result<Session> {
+    let token = edge.cx().provider()?.token(subject, claims);
+    edge.mcp_client().with_token(&token).open().await
 }
 
 async fn health_names_the_bearer_mode(cx: &Context) -> Result<()> {
-    for mode in BearerMode::ALL {
-        let deployment = Deployment::start(cx, mode, cx.edge()).await?;
-        let health = deployment
-            .send(deployment.edge.admin(Endpoint::Health))
-            .await?;
-        let expected = match mode {
-            BearerMode::FixedKey | BearerMode::Discovery => "jwt_bearer",
-            BearerMode::Introspection => "introspection_bearer",
-        };
-        cx.check(OAUTH_1, &health).field("/auth/mode", expected);
-        cx.snapshot(mode.name(), &health);
-    }
+    let expected = match cx.mode().bearer {
+        Bearer::Introspection => "introspection_bearer",
+        _ => "jwt_bearer",
+    };
+    let edge = cx.edge().start().await?;
+    let health = edge.send(Health).await?;
+    cx.check(OAUTH_1, &health).field("/auth/mode", expected);
+    cx.snapshot("health", &health);
+
+    cx.step("after a session and a restart");
+    edge.open_session().await?;
+    cx.check(OAUTH_1, &edge.restart().await?.send(Health).await?)
+        .field("/auth/mode", expected);
     Ok(())
 }
 
 async fn no_admin_token_stops_the_start(cx: &Context) -> Result<()> {
     let message = "bearer-authenticated remote MCP edge requires --admin-token for admin APIs";
-    for mode in BearerMode::ALL {
-        let working = Deployment::start(cx, mode, cx.edge_without_stores()).await?;
-        working.edge.stop().await?;
-        let launch = working.edge.launch().without("--admin-token");
-        let subject = format!("no --admin-token ({})", mode.name());
-        check_refusal(cx, OAUTH_2, &subject, &launch, message).await?;
+    let used = working_launch(cx).await?;
+    for (subject, launch) in [("a first start", cx.edge()), ("a restart", used)] {
+        let subject = format!("{subject} with no --admin-token");
+        check_refusal(OAUTH_2, &subject, &launch.without("--admin-token"), message).await?;
     }
     Ok(())
 }
 
 async fn only_the_challenge_of_mcp_points_to_metadata(cx: &Context) -> Result<()> {
+    let edge = cx.edge().start().await?;
+    let session = edge.open_session().await?;
+    let expired = cx.provider()?.expired_token("alice");
     let spoiled = |request: Request| {
+        let with = |token, remark| request.clone().bearer(token).remark(remark);
         [
-            request.clone().authorization(None).remark("no token"),
-            request.bearer("wrong").remark("a wrong token"),
+            request.clone().anonymous(),
+            request.clone().wrong_token(),
+            with(&expired, "an expired token"),
         ]
     };
-    for mode in BearerMode::ALL {
-        let deployment = Deployment::start(cx, mode, cx.edge_without_stores()).await?;
-        let token = deployment.provider.token("alice", json!({}));
-        let session = deployment.open(&token).await?;
 
-        for request in Endpoint::ALL.map(|endpoint| session.admin(endpoint)) {
-            let as_alice = request.clone().bearer(&token).remark("the session's token");
-            for request in spoiled(request).into_iter().chain([as_alice]) {
-                let reply = deployment.send(request).await?;
-                if provoked(cx, OAUTH_3, &reply, 401) {
-                    cx.check(OAUTH_3, &reply)
-                        .header("www-authenticate", "Bearer");
-                }
+    for request in Endpoint::ALL.map(|endpoint| session.admin(endpoint)) {
+        let own = request
+            .clone()
+            .bearer(cx.mcp_token())
+            .remark("the session's token");
+        for request in spoiled(request).into_iter().chain([own]) {
+            let reply = request.send().await?;
+            if has_status_or_blocks(cx, OAUTH_3, &reply, 401) {
+                cx.check(OAUTH_3, &reply)
+                    .header("www-authenticate", "Bearer");
             }
         }
+    }
 
-        let ping = json!({"jsonrpc": "2.0", "id": 1, "method": "ping"});
-        let newcomer = deployment.edge.mcp_client().request(Method::POST);
-        let initialize = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {}});
-        let to_mcp = [
-            newcomer.body(initialize).remark("initialize"),
-            session.request(Method::POST).body(ping),
-            session.request(Method::GET),
-            session.request(Method::DELETE),
-        ];
-        for request in to_mcp.into_iter().flat_map(spoiled) {
-            let reply = deployment.send(request).await?;
-            let challenge = reply.header("www-authenticate").unwrap_or_default();
-            cx.check(OAUTH_3, &reply).status(401).that(
-                "header www-authenticate",
-                points_to_metadata(&challenge),
-                r#"Bearer resource_metadata="URL""#,
-                &format!("{challenge:?}"),
-            );
+    let to_mcp = requests_of(&session)
+        .into_iter()
+        .chain([edge.mcp_client().initialize_request()]);
+    for request in to_mcp.flat_map(spoiled) {
+        let reply = request.send().await?;
+        // Whether an expired token gets 401 or 403 is free.
+        if reply.label.contains("an expired token") && reply.is(403) {
+            continue;
         }
+        let challenge = reply.header("www-authenticate").unwrap_or_default();
+        let (holds, expected) = (
+            points_to_metadata(&challenge),
+            r#"Bearer resource_metadata="URL""#,
+        );
+        cx.check(OAUTH_3, &reply).status(401).that(
+            "header www-authenticate",
+            holds,
+            expected,
+            &format!("{challenge:?}"),
+        );
     }
     Ok(())
 }
@@ -140,151 +126,159 @@ fn points_to_metadata(challenge: &str) -> bool {
 
 async fn a_token_that_opens_a_session_opens_no_pair(cx: &Context) -> Result<()> {
     // No claim makes an administrator.
-    let lofty = json!({"roles": ["admin"], "groups": ["admin"], "scp": ["admin"]});
-    for mode in BearerMode::ALL {
-        let deployment = Deployment::start(cx, mode, cx.edge()).await?;
-        let edge = &deployment.edge;
-        for (subject, claims) in [("alice", json!({})), ("admin", lofty.clone())] {
-            let token = deployment.provider.token(subject, claims);
-            let session = deployment.open(&token).await?;
-            let [capability, _] = session.capabilities().await?;
-            let mut before = admin_state(edge).await?;
-            for endpoint in Endpoint::ALL {
-                let request = match endpoint {
-                    Endpoint::Revoke => edge.revoke(&capability),
-                    _ => session.admin(endpoint),
-                };
-                let request = request.bearer(&token).remark(format!("{subject}'s token"));
-                let reply = deployment.send(request).await?;
-                let mut check = cx.check(OAUTH_4, &reply).status(401);
-                if endpoint.method() == Method::POST {
-                    let after = admin_state(edge).await?;
-                    check = check.equal("the state after it", &after, &before);
-                    before = after;
-                }
-                if (endpoint, subject) == (Endpoint::Health, "alice") {
-                    check.snapshot(mode.name());
-                }
+    let lofty = json!({
+        "roles": ["admin"], "groups": ["admin"], "admin": true,
+        "scope": "mcp:invoke admin mcp:admin chio:admin",
+    });
+    let edge = cx.edge().start().await?;
+    for (subject, claims) in [("alice", json!({})), ("admin", lofty)] {
+        let token = cx.provider()?.token(subject, claims);
+        let session = edge.mcp_client().with_token(&token).open().await?;
+        session.use_tool("echo").await?;
+        let [capability, _] = session.capability_ids().await?;
+        let mut state = AdminState::of(&edge).await?;
+        for endpoint in Endpoint::ALL {
+            let request = match endpoint {
+                Revoke => edge.revoke(&capability),
+                _ => session.admin(endpoint),
+            };
+            let request = request
+                .bearer(&token)
+                .header("mcp-session-id", Some(session.id()));
+            let reply = request.remark(format!("{subject}'s token")).send().await?;
+            let mut check = cx.check(OAUTH_4, &reply).status(401);
+            if endpoint.method() == Method::POST {
+                check = check.no_changes(&state.changes().await?);
+            }
+            if (endpoint, subject) == (Health, "alice") {
+                check.snapshot("refusal");
             }
         }
     }
     Ok(())
+}
+
+pub(super) fn every_claim() -> Value {
+    json!({
+        "client_id": "app", "oid": "o1", "tid": "t1", "org_id": "g1",
+        "groups": ["a", "b"], "roles": ["reader"],
+    })
+}
+
+/// Claims the spelling of `authContext.method`, for alice's session with [`every_claim`].
+pub(super) fn check_method(cx: &Context, view: &Reply) {
+    let method = view.part("/authContext/method");
+    let mut check = cx
+        .check(OAUTH_5, &method)
+        .absent("/tokenFingerprint")
+        .absent("/federated_claims")
+        .absent("/enterprise_identity")
+        .field("/subject", "alice")
+        .field("/federatedClaims/tenantId", "t1")
+        .shape("/enterpriseIdentity/attributeSources", Shape::Object);
+    // On a shared child, a session need not be bound to one token.
+    if cx.mode().child == Child::Dedicated {
+        check = check.shape("/token_fingerprint", Shape::Text);
+    }
+    let claims =
+        ["clientId", "objectId", "tenantId", "organizationId"].map(|key| (key, Shape::Text));
+    let identity = [
+        "providerId",
+        "providerKind",
+        "federationMethod",
+        "sourceSubject",
+        "subjectKey",
+    ];
+    check
+        .keys("/federatedClaims", &claims)
+        .keys("/enterpriseIdentity", &claims)
+        .keys(
+            "/enterpriseIdentity",
+            &identity.map(|key| (key, Shape::Text)),
+        );
 }
 
 async fn only_the_two_identity_objects_are_camel_case(cx: &Context) -> Result<()> {
-    let claims = json!({
-        "client_id": "app", "oid": "o1", "tid": "t1", "org_id": "g1",
-        "groups": ["a", "b"], "roles": ["reader"],
-    });
-    for mode in BearerMode::ALL {
-        let deployment = Deployment::start(cx, mode, cx.edge()).await?;
-        let token = deployment.provider.token("alice", claims.clone());
-        let session = deployment.open(&token).await?;
-        // A discovered issuer holds a port, and so does all that is derived from it.
-        if mode != BearerMode::Discovery {
-            cx.snapshot(mode.name(), &session.trust_at_rest().await?);
+    let edge = start_with_endless_grace(cx).await?;
+    let session = open_as(&edge, "alice", every_claim()).await?;
+    cx.snapshot("trust", &session.trust_at_rest().await?);
+    open_as(&edge, "bob", json!({"tid": "t2"})).await?;
+    let check_every_route = async |session: &Session| {
+        let posted = session.send(RevokeTrust).await?;
+        for view in session.views().await?.iter().chain([&posted]) {
+            check_method(cx, view);
         }
-        check_method_on_every_route(cx, &deployment, &session, "ready").await?;
-        session.set_up(Endpoint::Shutdown).await?;
-        check_method_on_every_route(cx, &deployment, &session, "closed").await?;
-        let session = session.on(&deployment.edge.restart().await?);
-        check_method_on_every_route(cx, &deployment, &session, "stored").await?;
+        anyhow::Ok(())
+    };
+    check_every_route(&session).await?;
+    for (label, write) in [("draining", Drain), ("closed", Shutdown)] {
+        cx.step(label);
+        session.set_up(write).await?;
+        check_every_route(&session).await?;
     }
-    Ok(())
-}
-
-async fn check_method_on_every_route(
-    cx: &Context,
-    deployment: &Deployment,
-    session: &Session,
-    state: &str,
-) -> Result<()> {
-    for endpoint in [Endpoint::Sessions, Endpoint::Trust, Endpoint::RevokeTrust] {
-        let request = session.admin(endpoint).remark(format!("a {state} session"));
-        let reply = deployment.send(request).await?.require(200)?;
-        let entry = match endpoint {
-            Endpoint::Sessions => session.entry_in(&reply)?,
-            _ => String::new(),
-        };
-        let method = format!("{entry}/authContext/method");
-        let mut check = cx.check(OAUTH_5, &reply);
-        for (key, misspelling, shape) in [
-            ("token_fingerprint", "tokenFingerprint", Shape::Text),
-            ("federatedClaims", "federated_claims", Shape::Object),
-            ("enterpriseIdentity", "enterprise_identity", Shape::Object),
-        ] {
-            check = check
-                .shape(&format!("{method}/{key}"), shape)
-                .absent(&format!("{method}/{misspelling}"));
-        }
-        let texts = |keys: &[&'static str]| -> Vec<_> {
-            keys.iter().map(|key| (*key, Shape::Text)).collect()
-        };
-        let claims = texts(&["clientId", "objectId", "tenantId", "organizationId"]);
-        let identity = texts(&[
-            "providerId",
-            "providerKind",
-            "federationMethod",
-            "sourceSubject",
-            "subjectKey",
-        ]);
-        check
-            .keys(&format!("{method}/federatedClaims"), &claims)
-            .keys(&format!("{method}/enterpriseIdentity"), &claims)
-            .keys(&format!("{method}/enterpriseIdentity"), &identity)
-            .shape(
-                &format!("{method}/enterpriseIdentity/attributeSources"),
-                Shape::Object,
-            );
-    }
-    Ok(())
+    cx.step("closed, after a restart");
+    check_every_route(&session.on(&edge.restart().await?)).await
 }
 
 async fn receipts_of_every_principal_and_tenant_are_listed(cx: &Context) -> Result<()> {
-    let callers = [
+    let edge = cx.edge().start().await?;
+    let mut sessions = Vec::new();
+    for (subject, claims) in [
         ("alice", json!({"tid": "north"})),
         ("bob", json!({"tid": "north"})),
         ("carol", json!({})),
-        ("dave", json!({"tid": "south"})),
-    ];
-    for mode in BearerMode::ALL {
-        let deployment = Deployment::start(cx, mode, cx.edge_without_authority()).await?;
-        let mut used = Vec::new();
-        for (subject, claims) in &callers {
-            let token = deployment.provider.token(subject, claims.clone());
-            let session = deployment.open(&token).await?;
-            session.use_tool("sample").await?;
-            let [_, capability] = session.capabilities().await?;
-            used.push((subject, capability));
-        }
-
-        let tools = deployment.edge.admin(Endpoint::ToolReceipts);
-        let all = deployment.send(tools.clone()).await?;
-        for (subject, capability) in &used {
-            let narrowed = tools.clone().query("capability_id", capability);
-            for list in [&all, &deployment.send(narrowed).await?] {
+        ("alice", json!({"tid": "south"})),
+    ] {
+        let session = open_as(&edge, subject, claims).await?;
+        session.use_tool("sample").await?;
+        sessions.push((subject, session.capability_ids().await?, session));
+    }
+    let check_all_are_listed = async |edge: &Edge| {
+        let tools = || edge.admin(ToolReceipts);
+        for (subject, own, _) in &sessions {
+            let mut narrowed = Vec::new();
+            for capability in own {
+                let list = tools().query("capability_id", capability).send().await?;
+                narrowed.push(list.rows("/receipts").len());
+            }
+            let claim = format!("receipts of {subject}'s call");
+            cx.claim(
+                OAUTH_6,
+                &claim,
+                narrowed.iter().sum::<usize>() == 1,
+                "one under its capability",
+                "none, or more",
+            );
+            for request in [tools(), tools().query("tool_name", "sample")] {
+                let list = request.send().await?;
                 let listed = list.column("/receipts", "capability_id");
-                let own = listed.iter().filter(|each| *each == capability).count();
-                let claim = format!("receipts of {subject}'s call");
-                cx.check(OAUTH_6, list).status(200).equal(&claim, own, 1);
+                let found = listed.iter().filter(|id| own.iter().any(|own| *id == own));
+                cx.check(OAUTH_6, &list)
+                    .status(200)
+                    .equal(&claim, found.count(), 1);
             }
         }
-
-        let children = deployment.edge.admin(Endpoint::ChildReceipts);
-        let narrowed = children.clone().query("operation_kind", "create_message");
-        for request in [children, narrowed] {
-            let list = deployment.send(request).await?;
+        let children = || edge.admin(ChildReceipts);
+        for request in [
+            children(),
+            children().query("operation_kind", "create_message"),
+        ] {
+            let list = request.send().await?;
             // A child receipt need not carry the real session id, only one of each session's own.
-            let sessions = list.column("/receipts", "session_id");
-            let sessions: BTreeSet<_> = sessions.iter().map(Value::to_string).collect();
+            let owners = list.column("/receipts", "session_id");
+            let owners: BTreeSet<_> = owners.iter().map(Value::to_string).collect();
             cx.check(OAUTH_6, &list).status(200).equal(
                 "distinct values of session_id",
+                owners.len(),
                 sessions.len(),
-                callers.len(),
             );
         }
-    }
-    Ok(())
+        anyhow::Ok(())
+    };
+    check_all_are_listed(&edge).await?;
+    cx.step("after a shutdown and a restart");
+    sessions[1].2.set_up(Shutdown).await?;
+    check_all_are_listed(&edge.restart().await?).await
 }
 
 #[cfg(test)]

@@ -1,142 +1,142 @@
 //! GATE: the origin check, on every pair.
 
-use anyhow::Result;
-use serde_json::{Map, json};
+use serde_json::Map;
 
 use super::gate::valid_requests;
-use super::steps::{FOREIGN_ORIGIN, ORIGIN_NOT_ALLOWED, passes_the_gate};
-use crate::harness::{Context, Endpoint};
-use crate::requirements::ids::*;
+use super::prelude::*;
 
 scenarios! {
     "gate",
-    the_admin_token_opens_every_pair_from_no_origin_or_a_local_one: [GATE_5, GATE_6, GATE_9],
-    a_foreign_origin_is_403: [GATE_7],
-    the_403_comes_before_the_401: [GATE_8],
-    an_origin_that_is_no_url_is_403: [GATE_15, GATE_16],
-    a_foreign_origin_that_is_not_ascii_is_403: [GATE_17],
+    the_admin_token_opens_every_pair_from_no_origin_or_a_local_one in EVERY_MODE: [GATE_5, GATE_6, GATE_9],
+    a_foreign_origin_is_403 in EVERY_MODE: [GATE_7],
+    the_403_comes_before_the_401 in EVERY_MODE: [GATE_8],
+    an_origin_that_is_no_url_is_403 in EVERY_MODE: [GATE_15, GATE_16],
+    a_foreign_origin_that_is_not_ascii_is_403 in EVERY_MODE: [GATE_17],
 }
+
+const LOCAL_ORIGINS: [&str; 11] = [
+    "http://localhost",
+    "http://localhost:3000",
+    "https://localhost:8443",
+    "http://127.0.0.1",
+    "http://127.0.0.1:1",
+    "https://127.0.0.1:65535",
+    "http://[::1]",
+    "http://[::1]:9",
+    // The same three hosts, once the URL is normalised.
+    "HTTP://LOCALHOST",
+    "http://127.1",
+    "http://[0:0:0:0:0:0:0:1]",
+];
+
+pub(super) const FOREIGN_ORIGINS: [&str; 26] = [
+    FOREIGN_ORIGIN,
+    "http://example.test:3000",
+    "https://issuer.example",
+    "http://localhost.example.test",
+    "http://localhost.localdomain",
+    "http://localhost.",
+    "http://a.localhost",
+    "http://notlocalhost",
+    "http://localhostx",
+    "http://localhost@example.test",
+    "http://localhost:80@example.test",
+    "http://example.test/localhost",
+    "http://example.test/#@localhost",
+    "http://example.test?://localhost",
+    "http://127.0.0.1.example.test",
+    "http://127a0b0c1",
+    "http://127.0.0.2",
+    "http://127.0.0.10",
+    "http://0.0.0.0",
+    "http://192.168.0.1",
+    "http://10.0.0.1",
+    "http://[::]",
+    "http://[::2]",
+    "http://[1::1]",
+    "http://[::ffff:127.0.0.1]",
+    "app://example.test",
+];
 
 async fn the_admin_token_opens_every_pair_from_no_origin_or_a_local_one(
     cx: &Context,
 ) -> Result<()> {
-    let local_origins = [
-        "http://localhost",
-        "http://localhost:3000",
-        "https://localhost:8443",
-        "http://127.0.0.1",
-        "http://127.0.0.1:1",
-        "https://127.0.0.1:65535",
-        "http://[::1]",
-        "http://[::1]:9",
-        // The same three hosts, once the URL is normalised.
-        "HTTP://LOCALHOST",
-        "http://127.1",
-        "http://[0:0:0:0:0:0:0:1]",
-    ];
-    for request in valid_requests(cx).await? {
+    for request in valid_requests(&cx.edge().start().await?).await {
         // Without a token, a request that passes the origin check gets a 401. That keeps a token
         // that opens too little from being blamed on the origin.
-        let anonymous = request
-            .clone()
-            .authorization(None)
-            .remark("no token")
-            .send()
-            .await?;
+        let anonymous = request.clone().anonymous().send().await?;
         let plain = request.send().await?;
-        if plain.status == anonymous.status
-            && passes_the_gate(plain.status.unwrap_or(401))
-            && !plain.is(200)
-        {
+        let is_unserved = plain.status.is_some_and(passes_the_gate) && !plain.is(200);
+        if is_unserved && plain.status == anonymous.status {
+            let (label, answer) = (&plain.label, plain.summary());
             for id in [GATE_5, GATE_6, GATE_9] {
                 cx.block(
                     id,
-                    format!(
-                        "{} is not served: it gives {} with any token",
-                        plain.label,
-                        plain.summary()
-                    ),
+                    format!("{label} is not served: it gives {answer} with any token"),
                 );
             }
             continue;
         }
-        cx.check(GATE_5, &anonymous)
-            .status_that("anything but 403", |status| status != 403);
-        if plain.is(403) && plain.text == ORIGIN_NOT_ALLOWED {
-            cx.check(GATE_5, &plain)
-                .status_that("anything but 403", |_| false);
+
+        let linked = request.clone().header("referer", Some(FOREIGN_ORIGIN));
+        let linked = linked.remark("a foreign Referer").send().await?;
+        for reply in [&anonymous, &plain, &linked] {
+            let passes = |status| status != 403 || reply.text != ORIGIN_NOT_ALLOWED;
+            cx.check(GATE_5, reply)
+                .status_that("no refusal of the origin", passes);
         }
-        let mut opened = vec![plain];
-        for origin in local_origins {
+
+        let needs_an_origin = anonymous.is(403);
+        let mut admitted = plain.clone();
+        for origin in LOCAL_ORIGINS {
             let reply = request.clone().origin(origin).send().await?;
-            let as_without = |status| {
-                if anonymous.is(403) {
-                    status != 403
-                } else {
-                    opened[0].is(status)
-                }
-            };
+            let passes = |status| plain.is(status) || (needs_an_origin && status != 403);
             cx.check(GATE_6, &reply)
-                .status_that("the answer that no Origin gets", as_without);
-            opened.push(reply);
+                .status_that("the answer that no Origin gets", passes);
+            if needs_an_origin {
+                admitted = reply;
+            }
         }
-        let judged = if anonymous.is(403) {
-            &opened[1]
-        } else {
-            &opened[0]
-        };
-        cx.check(GATE_9, judged)
+        cx.check(GATE_9, &admitted)
             .status_that("neither 401 nor 403", passes_the_gate);
     }
     Ok(())
 }
 
-async fn a_foreign_origin_is_403(cx: &Context) -> Result<()> {
-    let origins = [
-        FOREIGN_ORIGIN,
-        "http://example.test:3000",
-        "http://localhost.example.test",
-        "http://localhost.",
-        "http://a.localhost",
-        "http://notlocalhost",
-        "http://localhostx",
-        "http://localhost@example.test",
-        "http://localhost:80@example.test",
-        "http://example.test/localhost",
-        "http://example.test/#@localhost",
-        "http://127.0.0.1.example.test",
-        "http://127.0.0.2",
-        "http://127.0.0.10",
-        "http://0.0.0.0",
-        "http://192.168.0.1",
-        "http://10.0.0.1",
-        "http://[::]",
-        "http://[::2]",
-        "http://[1::1]",
-        "http://[::ffff:127.0.0.1]",
-        "app://example.test",
-    ];
-    let requests = valid_requests(cx).await?;
+/// Sends each pair each origin, and hands every reply to `check`. Returns the first.
+async fn send_origins(cx: &Context, origins: &[&str], check: impl Fn(&Reply)) -> Result<Reply> {
+    let requests = valid_requests(&cx.edge().start().await?).await;
     for request in &requests {
         for origin in origins {
-            let reply = request.clone().origin(origin).send().await?;
-            cx.check(GATE_7, &reply)
-                .status(403)
-                .text(ORIGIN_NOT_ALLOWED);
+            check(&request.clone().origin(origin).send().await?);
         }
     }
-    cx.check(
-        GATE_7,
-        &requests[0].clone().origin(FOREIGN_ORIGIN).send().await?,
-    )
-    .snapshot("refusal");
+    requests[0].clone().origin(origins[0]).send().await
+}
+
+async fn a_foreign_origin_is_403(cx: &Context) -> Result<()> {
+    let check = |reply: &Reply| {
+        cx.check(GATE_7, reply).status(403).text(ORIGIN_NOT_ALLOWED);
+    };
+    let first = send_origins(cx, &FOREIGN_ORIGINS, check).await?;
+    cx.check(GATE_7, &first).snapshot("refusal");
+
+    // An edge may refuse such a Host too, in a way of its own.
+    cx.step("the Host header names the origin too, as after a DNS rebinding");
+    let edge = cx.edge().start().await?;
+    for endpoint in Endpoint::ALL {
+        let request = edge.admin(endpoint).header("host", Some("example.test"));
+        let reply = request.origin("http://example.test").send().await?;
+        let is_refusal = |status| matches!(status, 400 | 403 | 421);
+        cx.check(GATE_7, &reply).status_that("403", is_refusal);
+    }
     Ok(())
 }
 
 async fn the_403_comes_before_the_401(cx: &Context) -> Result<()> {
-    let requests = valid_requests(cx).await?;
+    let requests = valid_requests(&cx.edge().start().await?).await;
     let right = format!("Bearer {}", cx.admin_token());
-    for (name, remark, authorization) in [
+    for (name, bearing, authorization) in [
         ("1_with_no_token", "no token", None),
         (
             "2_with_a_malformed_header",
@@ -148,32 +148,22 @@ async fn the_403_comes_before_the_401(cx: &Context) -> Result<()> {
             "a wrong token",
             Some("Bearer wrong"),
         ),
-        (
-            "4_with_the_right_token",
-            "the right token",
-            Some(right.as_str()),
-        ),
+        ("4_with_the_right_token", "the right token", Some(&*right)),
     ] {
         let mut statuses = Map::new();
         for (index, request) in requests.iter().enumerate() {
-            let request = request.clone().authorization(authorization).remark(remark);
-            cx.check(GATE_8, &request.clone().origin("null").send().await?)
-                .status(403);
-            let reply = request.origin(FOREIGN_ORIGIN).send().await?;
-            cx.check(GATE_8, &reply).status(403);
+            let request = request.clone().authorization(authorization).remark(bearing);
+            let no_url = request.clone().origin("null").send().await?;
+            let foreign = request.origin(FOREIGN_ORIGIN).send().await?;
+            cx.check(GATE_8, &no_url).status(403);
+            cx.check(GATE_8, &foreign).status(403);
             if let Some(endpoint) = Endpoint::ALL.get(index) {
-                statuses.insert(
-                    format!("{} {}", endpoint.method(), endpoint.path("{id}")),
-                    json!(reply.status),
-                );
+                let pair = format!("{} {}", endpoint.method(), endpoint.path("{id}"));
+                statuses.insert(pair, json!(foreign.status));
             }
         }
-        cx.snapshot_summary(
-            GATE_8,
-            name,
-            &format!("every pair, from a foreign origin, with {remark}"),
-            statuses.into(),
-        );
+        let subject = format!("every pair, from a foreign origin, with {bearing}");
+        cx.snapshot_summary(GATE_8, name, &subject, statuses.into());
     }
     Ok(())
 }
@@ -184,39 +174,35 @@ async fn an_origin_that_is_no_url_is_403(cx: &Context) -> Result<()> {
         "localhost:3000",
         "localhost",
         "127.0.0.1",
+        "//localhost",
+        "*",
         "",
         "file:///x",
+        "http://",
         "http://localhost:99999",
         "http://::1",
     ];
-    let requests = valid_requests(cx).await?;
-    for request in &requests {
-        for origin in origins {
-            let reply = request.clone().origin(origin).send().await?;
-            cx.check(GATE_15, &reply).status(403);
-            cx.check(GATE_16, &reply).text(ORIGIN_NOT_ALLOWED);
-        }
-    }
-    let reply = requests[0].clone().origin("null").send().await?;
-    cx.check(GATE_15, &reply).snapshot_status("status");
-    cx.check(GATE_16, &reply).snapshot("refusal");
+    let check = |reply: &Reply| {
+        cx.check(GATE_15, reply).status(403);
+        cx.check(GATE_16, reply).text(ORIGIN_NOT_ALLOWED);
+    };
+    let first = send_origins(cx, &origins, check).await?;
+    cx.check(GATE_15, &first).snapshot_status("status");
+    cx.check(GATE_16, &first).snapshot("refusal");
     Ok(())
 }
 
 async fn a_foreign_origin_that_is_not_ascii_is_403(cx: &Context) -> Result<()> {
-    // The second has a Cyrillic letter in it.
-    let origins = ["http://é.example.test", "http://l\u{43e}calhost"];
-    let requests = valid_requests(cx).await?;
-    for request in &requests {
-        for origin in origins {
-            cx.check(GATE_17, &request.clone().origin(origin).send().await?)
-                .status(403);
-        }
-    }
-    cx.check(
-        GATE_17,
-        &requests[0].clone().origin(origins[0]).send().await?,
-    )
-    .snapshot_status("refusal");
+    // The second has a Cyrillic letter in it, and the third is local without its last letter.
+    let origins = [
+        "http://é.example.test",
+        "http://l\u{43e}calhost",
+        "http://localhosté",
+    ];
+    let check = |reply: &Reply| {
+        cx.check(GATE_17, reply).status(403);
+    };
+    let first = send_origins(cx, &origins, check).await?;
+    cx.check(GATE_17, &first).snapshot_status("refusal");
     Ok(())
 }

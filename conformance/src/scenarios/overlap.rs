@@ -3,18 +3,19 @@
 use anyhow::{Result, bail};
 use futures_util::future::try_join_all;
 
+use super::modes::*;
 use crate::explore::{self, Sequence};
 use crate::harness::Context;
 use crate::requirements::ids::*;
 
 scenarios! {
     "overlap",
-    of_racing_revocations_one_is_new: [REVOKE_2],
-    racing_revocations_and_calls_fit_one_order: [REVOKE_2, REVOKE_3, REVOKE_6, REVOKE_7],
-    racing_calls_lose_no_receipt: [RECEIPT_1],
-    racing_calls_lose_no_count: [BUDGET_1],
-    racing_drains_and_shutdowns_fit_one_order: [LIFE_1, LIFE_6, SESSION_10],
-    racing_rotations_each_get_a_generation: [AUTHORITY_11],
+    of_racing_revocations_one_is_new in EVERY_MODE: [REVOKE_2],
+    racing_revocations_and_calls_fit_one_order in EVERY_MODE: [REVOKE_2, REVOKE_3, REVOKE_6, REVOKE_7],
+    racing_calls_lose_no_receipt in EVERY_MODE: [RECEIPT_1],
+    racing_calls_lose_no_count in SESSION_DB: [BUDGET_1],
+    racing_drains_and_shutdowns_fit_one_order in EVERY_MODE: [LIFE_1, LIFE_6, SESSION_10],
+    racing_rotations_each_get_a_generation in PLAIN: [AUTHORITY_11],
 }
 
 const CLIENTS: usize = 4;

@@ -1,45 +1,47 @@
 //! GATE: the rate limit covers `/mcp` and nothing else.
 
-use std::time::{Duration, Instant};
+use std::net::Ipv4Addr;
 
-use anyhow::Result;
 use futures_util::future::try_join_all;
-use reqwest::Method;
-use serde_json::json;
 
-use crate::harness::{Context, Edge, Endpoint, Reply, now_millis, wait_until};
-use crate::requirements::ids::*;
+use super::prelude::*;
 
 scenarios! {
     "gate",
-    mcp_allows_600_requests_a_minute: [GATE_12],
-    the_pairs_are_outside_the_rate_limit: [GATE_11],
-    no_pair_has_a_limit_of_its_own: [GATE_11],
+    mcp_allows_600_requests_a_minute in EVERY_MODE: [GATE_12, GATE_20],
+    requests_inside_a_session_count in EVERY_MODE: [GATE_20],
+    the_pairs_are_outside_the_rate_limit in EVERY_MODE: [GATE_11],
+    no_pair_has_a_limit_of_its_own in PLAIN: [GATE_11],
 }
 
 const ALLOWANCE: usize = 600;
 /// A window that is the clock minute may start afresh in the middle of a burst.
 const TWO_WINDOWS: usize = 2 * ALLOWANCE + 1;
+const MINUTE: u64 = 60_000;
+/// All of 127.0.0.0/8 is this machine.
+const SECOND_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 
 /// The cheapest request there is: it names no session, so no child hears of it.
-async fn knock(edge: &Edge) -> Result<Reply> {
-    let ping = json!({"jsonrpc": "2.0", "id": 1, "method": "ping"});
-    edge.mcp_client()
-        .request(Method::POST)
-        .body(ping)
-        .send()
-        .await?
-        .answered()
+pub(super) fn knock(edge: &Edge) -> Request {
+    edge.mcp_client().message("ping", json!({}))
 }
 
-/// Knocks until the first 429. Returns how many requests passed, and the last reply.
-async fn exhaust(edge: &Edge) -> Result<(usize, Reply)> {
-    let mut passed = 0;
+pub(super) struct Burst {
+    /// The requests before the first 429.
+    passed: usize,
+    pub last: Reply,
+}
+
+/// Repeats a request until the first 429, or for as long as one may take.
+pub(super) async fn exhaust(request: &Request) -> Result<Burst> {
+    let (mut passed, started) = (0, now_millis());
     loop {
-        let reply = knock(edge).await?;
-        passed += usize::from(!reply.is(429));
-        if reply.is(429) || passed == TWO_WINDOWS {
-            return Ok((passed, reply));
+        let last = request.send().await?.answered()?;
+        passed += usize::from(!last.is(429));
+        if last.is(429) || passed == TWO_WINDOWS {
+            let in_time = last.is(429) || last.received_at < started + MINUTE;
+            ensure!(in_time, "1,201 requests could not be sent within a minute");
+            return Ok(Burst { passed, last });
         }
     }
 }
@@ -47,29 +49,103 @@ async fn exhaust(edge: &Edge) -> Result<(usize, Reply)> {
 /// A new minute during the burst would hide an allowance that is a little short.
 async fn avoid_the_turn_of_the_minute() {
     let now = now_millis();
-    if now % 60_000 > 58_000 {
-        wait_until(now.next_multiple_of(60_000)).await;
+    if now % MINUTE > MINUTE - 2000 {
+        wait_until(now.next_multiple_of(MINUTE)).await;
     }
 }
 
-async fn mcp_allows_600_requests_a_minute(cx: &Context) -> Result<()> {
-    let edge = cx.edge_without_stores().start().await?;
-    avoid_the_turn_of_the_minute().await;
-    let started = Instant::now();
-    let (passed, last) = exhaust(&edge).await?;
-    if !last.is(429) && started.elapsed() > Duration::from_secs(60) {
-        cx.block(GATE_12, "1,201 requests could not be sent within a minute");
-        return Ok(());
-    }
-    cx.check(GATE_12, &last)
+fn check_allowance(cx: &Context, id: Id, burst: &Burst) {
+    let (holds, passed) = (burst.passed >= ALLOWANCE, burst.passed.to_string());
+    cx.check(id, &burst.last)
         .status_that("a 429 within 1,201 requests", |status| status == 429)
         .that(
             "requests before the first 429",
-            passed >= ALLOWANCE,
+            holds,
             "at least 600",
-            &passed.to_string(),
-        )
-        .snapshot_status("refusal");
+            &passed,
+        );
+}
+
+/// Claims that a request is refused while its address has no allowance left. An allowance may come
+/// back bit by bit, so one 429 in several tries will do.
+async fn check_limited(edge: &Edge, request: Request) -> Result<()> {
+    let mut reply = Reply::default();
+    for _attempt in 0..8 {
+        exhaust(&knock(edge)).await?.last.require(429)?;
+        reply = request.send().await?;
+        if reply.is(429) {
+            break;
+        }
+    }
+    edge.cx().check(GATE_20, &reply).status(429);
+    Ok(())
+}
+
+async fn mcp_allows_600_requests_a_minute(cx: &Context) -> Result<()> {
+    let edge = cx.edge().start().await?;
+    avoid_the_turn_of_the_minute().await;
+    let burst = exhaust(&knock(&edge)).await?;
+    check_allowance(cx, GATE_12, &burst);
+    cx.check(GATE_12, &burst.last).snapshot_status("refusal");
+    if !has_status_or_blocks(cx, GATE_20, &burst.last, 429) {
+        return Ok(());
+    }
+
+    cx.step("the same address, in another guise");
+    let reconnected = edge.reached_from(Ipv4Addr::LOCALHOST)?;
+    for request in [
+        knock(&reconnected).remark("a new connection"),
+        knock(&edge).origin(LOCAL_ORIGIN),
+        knock(&edge).wrong_token(),
+        knock(&edge).anonymous(),
+    ] {
+        check_limited(&edge, request).await?;
+    }
+    let disguised = knock(&edge)
+        .header("x-forwarded-for", Some("192.0.2.1"))
+        .header("x-real-ip", Some("192.0.2.1"))
+        .header("forwarded", Some("for=192.0.2.1"));
+    check_limited(&edge, disguised.remark("headers that name another address")).await?;
+
+    cx.step("a second address, once the first has none left");
+    let second = edge.reached_from(SECOND_ADDRESS)?;
+    let first_request = knock(&second).send().await?;
+    cx.check(GATE_20, &first_request)
+        .status_that("no 429", |status| status != 429);
+    let mut burst = exhaust(&knock(&second).anonymous()).await?;
+    burst.passed += 1;
+    check_allowance(cx, GATE_20, &burst);
+    Ok(())
+}
+
+async fn requests_inside_a_session_count(cx: &Context) -> Result<()> {
+    const ROUNDS: usize = 60;
+    let edge = cx.edge().start().await?;
+    let whole = exhaust(&knock(&edge.reached_from(SECOND_ADDRESS)?)).await?;
+    whole.last.require(429)?;
+
+    let started = now_millis();
+    let session = edge.open_session().await?;
+    for _ in 0..ROUNDS {
+        session.use_tool("echo").await?;
+        session.ping().await?.require(200)?;
+    }
+    let left = exhaust(&knock(&edge)).await?;
+    // What may have come back meanwhile: a window that began anew, or ten requests a second.
+    let ended = left.last.received_at;
+    let regained = (ended / MINUTE - started / MINUTE) * ALLOWANCE as u64 + (ended - started) / 100;
+    let most = whole.passed + regained as usize - 2 * ROUNDS;
+    let (holds, claim) = (
+        left.passed <= most,
+        "requests allowed after 120 in a session",
+    );
+    cx.check(GATE_20, &left.last)
+        .that(claim, holds, "120 fewer", "more than that");
+
+    cx.step("once the allowance is used up");
+    for request in super::enforce_access::requests_of(&session) {
+        check_limited(&edge, request).await?;
+    }
     Ok(())
 }
 
@@ -80,65 +156,49 @@ async fn the_pairs_are_outside_the_rate_limit(cx: &Context) -> Result<()> {
     for endpoint in Endpoint::ALL {
         usual.push((endpoint, edge.send(endpoint).await?.answered()?.status));
     }
-    let check_answers = |reply: &Reply, usual: Option<u16>| {
+    let check_answers = async |endpoint: Endpoint, usual: Option<u16>| {
         let answers = |status| status != 429 && Some(status) == usual;
-        cx.check(GATE_11, reply)
-            .status_that("the status that it gave at first, and no 429", answers);
+        let expected = "the status that it gave at first, and no 429";
+        cx.check(GATE_11, &edge.send(endpoint).await?)
+            .status_that(expected, answers);
+        anyhow::Ok(())
     };
 
+    cx.step("in a burst");
     for (endpoint, status) in usual.iter().cycle().take(TWO_WINDOWS) {
-        check_answers(
-            &edge.admin(*endpoint).remark("in a burst").send().await?,
-            *status,
-        );
+        check_answers(*endpoint, *status).await?;
     }
 
+    cx.step("after admin traffic");
     avoid_the_turn_of_the_minute().await;
     for endpoint in Endpoint::ALL {
         edge.send(endpoint).await?;
-        edge.admin(endpoint).authorization(None).send().await?;
+        edge.admin(endpoint).anonymous().send().await?;
+        edge.admin(endpoint).wrong_token().send().await?;
+        edge.admin(endpoint).origin(FOREIGN_ORIGIN).send().await?;
     }
-    let (passed, last) = exhaust(&edge).await?;
-    if !last.is(429) {
-        cx.block(GATE_11, "/mcp gave no 429 in 1,201 requests");
-        return Ok(());
-    }
+    let Burst { passed, last } = exhaust(&knock(&edge)).await?;
+    let last = last.require(429)?;
     // An allowance that is short on a fresh edge too is a miss of GATE-12.
-    let fresh = if passed < ALLOWANCE {
-        exhaust(&cx.edge_without_stores().start().await?).await?.0
-    } else {
-        ALLOWANCE
-    };
+    let holds =
+        passed >= ALLOWANCE || passed >= exhaust(&knock(&cx.edge().start().await?)).await?.passed;
     let expected = "as many as on a fresh edge";
-    cx.check(GATE_11, &last).that(
-        "requests allowed after admin traffic",
-        passed >= fresh,
-        expected,
-        "fewer",
-    );
+    cx.check(GATE_11, &last)
+        .that("requests allowed", holds, expected, "fewer");
 
-    'pairs: for (endpoint, status) in usual {
-        for _attempt in 0..3 {
-            exhaust(&edge).await?;
-            check_answers(
-                &edge
-                    .admin(endpoint)
-                    .remark("between two 429s")
-                    .send()
-                    .await?,
-                status,
-            );
-            if knock(&edge).await?.is(429) {
-                continue 'pairs;
+    cx.step("between two 429s");
+    for (endpoint, status) in usual {
+        let mut is_still_limited = false;
+        for _attempt in 0..8 {
+            exhaust(&knock(&edge)).await?;
+            check_answers(endpoint, status).await?;
+            is_still_limited = knock(&edge).send().await?.is(429);
+            if is_still_limited {
+                break;
             }
         }
-        cx.block(
-            GATE_11,
-            format!(
-                "/mcp never gave a second 429 after {}",
-                endpoint.path("{id}")
-            ),
-        );
+        let subject = format!("/mcp after {} {}", endpoint.method(), endpoint.path("{id}"));
+        cx.claim(GATE_11, &subject, is_still_limited, "a second 429", "none");
     }
     Ok(())
 }
@@ -146,8 +206,7 @@ async fn the_pairs_are_outside_the_rate_limit(cx: &Context) -> Result<()> {
 /// Without stores, no pair has work to do.
 async fn no_pair_has_a_limit_of_its_own(cx: &Context) -> Result<()> {
     let edge = cx.edge_without_stores().start().await?;
-    let burst = async |endpoint| {
-        let request = edge.admin(endpoint).remark("one of 601 in a row");
+    let check_burst = async |request: Request| {
         let mut reply = request.send().await?.answered()?;
         for _ in 0..ALLOWANCE {
             if !reply.is(429) {
@@ -158,6 +217,12 @@ async fn no_pair_has_a_limit_of_its_own(cx: &Context) -> Result<()> {
             .status_that("no 429", |status| status != 429);
         anyhow::Ok(())
     };
+    cx.step("one of 601 in a row");
     avoid_the_turn_of_the_minute().await;
-    try_join_all(Endpoint::ALL.map(burst)).await.map(drop)
+    try_join_all(Endpoint::ALL.map(|endpoint| check_burst(edge.admin(endpoint)))).await?;
+    check_burst(edge.admin(Health).wrong_token()).await?;
+
+    cx.step("after 601 wrong tokens");
+    cx.check(GATE_11, &edge.send(Health).await?).status(200);
+    Ok(())
 }

@@ -1,20 +1,21 @@
 //! LIFE: what comes due with time, whether the reaper or a request finds it.
 
-use anyhow::{Result, bail};
-use futures_util::future::try_join3;
-use serde_json::Value;
+use futures_util::future::try_join_all;
 
-use super::life::{MARGIN, QUICK_REAPER, ROUNDING};
-use super::steps::{NEVER, let_pass, open_sessions, stretched};
-use crate::harness::{Context, Edge, Endpoint, Session, Timing, now_millis, wait_until};
-use crate::requirements::ids::*;
+use super::prelude::*;
 
 scenarios! {
     "life",
-    the_reaper_works_unasked: [LIFE_8],
-    each_read_does_the_work_of_the_reaper: [LIFE_9],
-    a_tombstone_lasts_for_its_retention: [LIFE_10],
+    the_reaper_works_unasked in EVERY_MODE: [LIFE_8],
+    each_read_does_the_work_of_the_reaper in EVERY_MODE: [LIFE_9],
+    a_tombstone_lasts_for_its_retention in EVERY_MODE: [LIFE_10],
+    every_kind_of_tombstone_is_purged in EVERY_MODE: [LIFE_10, SESSION_7, HEALTH_9],
+    the_retention_runs_on_across_a_restart in EVERY_MODE: [LIFE_9, LIFE_10],
 }
+
+pub(super) const QUICK_REAPER: u64 = 20;
+/// A timing that only has to be short.
+const SHORT: u64 = 100;
 
 /// What comes due for a session once one timing has run out.
 #[derive(Clone, Copy)]
@@ -27,17 +28,17 @@ enum Due {
 impl Due {
     fn timing(self) -> Timing {
         match self {
-            Self::Expiry => Timing::IdleExpiry,
-            Self::Deletion => Timing::DrainGrace,
-            Self::Purge => Timing::TombstoneRetention,
+            Self::Expiry => IdleExpiry,
+            Self::Deletion => DrainGrace,
+            Self::Purge => TombstoneRetention,
         }
     }
 
     /// `None` once nothing is left of the session.
-    fn state(self) -> Option<&'static str> {
+    fn state(self) -> Option<SessionState> {
         match self {
-            Self::Expiry => Some("expired"),
-            Self::Deletion => Some("deleted"),
+            Self::Expiry => Some(Expired),
+            Self::Deletion => Some(Deleted),
             Self::Purge => None,
         }
     }
@@ -50,86 +51,106 @@ impl Due {
         }
     }
 
-    /// Opens a session and starts its timer. Returns it with a moment before that start.
-    async fn set_off(self, edge: &Edge) -> Result<(Session, u64)> {
-        let before_opening = now_millis();
+    /// Opens a session, and starts its timer.
+    async fn set_off(self, edge: &Edge) -> Result<Session> {
         let session = edge.mcp_client().initialize().await?;
-        let not_before = match self {
-            Self::Expiry => before_opening,
-            Self::Deletion => session.set_up(Endpoint::Drain).await?.sent_at,
-            Self::Purge => session.set_up(Endpoint::Shutdown).await?.sent_at,
-        };
-        Ok((session, not_before))
+        match self {
+            Self::Expiry => {}
+            Self::Deletion => drop(session.set_up(Drain).await?),
+            Self::Purge => drop(session.set_up(Shutdown).await?),
+        }
+        Ok(session)
     }
+}
+
+/// Claims that a session ended unasked, `timing` after `set_off` at the earliest.
+pub(super) fn check_reaped(
+    cx: &Context,
+    trust: &Reply,
+    state: SessionState,
+    set_off: u64,
+    timing: u64,
+) {
+    let unasked = set_off + timing - SLACK..=trust.sent_at - SLACK;
+    cx.check(LIFE_8, trust)
+        .field("/lifecycle/state", state)
+        .time(
+            "/lifecycle/lastSeenAt",
+            "after the deadline and before this request",
+            unasked,
+        );
+}
+
+/// Whether a tombstone says that its session ended before this read.
+pub(super) fn ended_before(trust: &Reply) -> bool {
+    let ended = trust.at("/lifecycle/lastSeenAt").as_u64();
+    ended.is_some_and(|ended| ended + SLACK <= trust.sent_at)
 }
 
 async fn the_reaper_works_unasked(cx: &Context) -> Result<()> {
-    const TIMING: u64 = 200;
-    let mut waiting = Vec::new();
-    for due in [Due::Expiry, Due::Deletion] {
-        let edge = cx
-            .edge_without_authority()
-            .timing(due.timing(), TIMING)
-            .timing(Timing::ReaperInterval, QUICK_REAPER)
-            .start()
-            .await?;
-        waiting.push((due, due.set_off(&edge).await?));
-    }
-    let_pass(TIMING + stretched(cx, 1000)).await;
-
-    for (due, (session, not_before)) in waiting {
-        let trust = session
-            .admin(Endpoint::Trust)
-            .remark(due.remark())
-            .send()
-            .await?;
-        let window = not_before + TIMING - ROUNDING..trust.sent_at - ROUNDING;
-        let in_window = |at: Option<&Value>| {
-            at.and_then(Value::as_u64)
-                .is_some_and(|at| window.contains(&at))
-        };
-        let expected = format!(
-            "after the deadline and before this request: {} to {}",
-            window.start, window.end
-        );
-        cx.check(LIFE_8, &trust)
-            .field("/lifecycle/state", due.state())
-            .field_that("/lifecycle/lastSeenAt", &expected, in_window);
-    }
-    Ok(())
+    let check = async |due: Due, state: SessionState| {
+        let launch = cx.edge().timing(due.timing(), SHORT);
+        let edge = launch.timing(ReaperInterval, QUICK_REAPER).start().await?;
+        // The reaper must come round more than once, and take more than one session each time.
+        for _round in 0..2 {
+            let mut reads = Vec::new();
+            // On a busy machine it may need longer.
+            for pause in [NOTICEABLE, 5 * NOTICEABLE] {
+                let set_off = now_millis();
+                let sessions = [due.set_off(&edge).await?, due.set_off(&edge).await?];
+                let_pass(SHORT + pause).await;
+                reads.clear();
+                for session in sessions {
+                    reads.push((
+                        set_off,
+                        session.admin(Trust).remark(due.remark()).send().await?,
+                    ));
+                }
+                // The first read may have done the work for the second.
+                reads[1].1.sent_at = reads[0].1.sent_at;
+                if reads.iter().all(|(_, trust)| ended_before(trust)) {
+                    break;
+                }
+            }
+            for (set_off, trust) in reads {
+                check_reaped(cx, &trust, state, set_off, SHORT);
+            }
+        }
+        anyhow::Ok(())
+    };
+    tokio::try_join!(check(Due::Expiry, Expired), check(Due::Deletion, Deleted)).map(drop)
 }
 
 async fn each_read_does_the_work_of_the_reaper(cx: &Context) -> Result<()> {
-    let check = |due| check_each_route_is_up_to_date(cx, due);
-    try_join3(check(Due::Expiry), check(Due::Deletion), check(Due::Purge))
+    let all = [Due::Expiry, Due::Deletion, Due::Purge];
+    try_join_all(all.map(|due| check_each_route_is_up_to_date(cx, due)))
         .await
         .map(drop)
 }
 
-/// Each route gets a session of its own, and is the first to be asked once its time has come.
+/// Each route gets sessions of its own, and is the first to be asked once their time has come.
 async fn check_each_route_is_up_to_date(cx: &Context, due: Due) -> Result<()> {
-    const TIMING: u64 = 100;
-    let edge = cx
-        .edge_without_authority()
-        .timing(due.timing(), TIMING)
-        .timing(Timing::ReaperInterval, NEVER)
-        .start()
-        .await?;
-    for endpoint in [Endpoint::Health, Endpoint::Sessions]
-        .into_iter()
-        .chain(Endpoint::PER_SESSION)
-    {
-        let (session, _) = due.set_off(&edge).await?;
-        let_pass(TIMING + stretched(cx, 60)).await;
+    let launch = cx.edge().timing(due.timing(), SHORT);
+    let edge = launch.timing(ReaperInterval, NEVER).start().await?;
+    for endpoint in [Health, Sessions].into_iter().chain(Endpoint::PER_SESSION) {
+        // An edge might do only some of what is due.
+        if !Endpoint::PER_SESSION.contains(&endpoint) {
+            due.set_off(&edge).await?;
+        }
+        let session = due.set_off(&edge).await?;
+        let_pass(SHORT + SLACK).await;
         let reply = session.admin(endpoint).remark(due.remark()).send().await?;
         let check = cx.check(LIFE_9, &reply);
         match (endpoint, due.state()) {
-            (Endpoint::Health, Some(_)) => check.field("/sessions/activeCount", 0),
-            (Endpoint::Health, None) => check.field("/sessions/terminalCount", 0),
-            (Endpoint::Sessions, Some(_)) => {
-                check.field("/activeCount", 0).rows("/activeSessions", 0)
-            }
-            (Endpoint::Sessions, None) => check
+            (Health, Some(_)) => check
+                .field("/sessions/activeCount", 0)
+                .field("/sessions/terminalCount", 2),
+            (Health, None) => check.field("/sessions/terminalCount", 0),
+            (Sessions, Some(_)) => check
+                .field("/activeCount", 0)
+                .rows("/activeSessions", 0)
+                .rows("/terminalSessions", 4),
+            (Sessions, None) => check
                 .field("/terminalCount", 0)
                 .rows("/terminalSessions", 0),
             (_, Some(state)) => check.field("/lifecycle/state", state),
@@ -139,77 +160,139 @@ async fn check_each_route_is_up_to_date(cx: &Context, due: Due) -> Result<()> {
     Ok(())
 }
 
-/// Ends two sessions of three, claims that they are known well into the retention, and waits it
-/// out. If the machine is too busy for a short retention, a longer one is tried.
-async fn outwait_two_tombstones(cx: &Context) -> Result<[Session; 3]> {
-    for retention in [700, 3000, 12_000] {
-        let launch = cx
-            .edge_without_authority()
-            .timing(Timing::TombstoneRetention, retention)
-            .timing(Timing::ReaperInterval, QUICK_REAPER);
-        let [closed, deleted, bystander] = open_sessions(&launch.start().await?).await?;
-        // The retention counts from a session's end, not from its opening.
-        let_pass(retention / 2).await;
-        let first_end = closed.set_up(Endpoint::Shutdown).await?.sent_at;
-        let last_end = deleted.delete().await?.require(204)?.received_at;
-
-        wait_until(last_end + retention * 2 / 3).await;
-        let ask = |session: &Session| {
-            session
-                .admin(Endpoint::Trust)
-                .remark("within the retention")
-        };
-        let replies = [ask(&closed).send().await?, ask(&deleted).send().await?];
-        if replies[1].received_at + ROUNDING < first_end + retention {
-            for reply in &replies {
-                cx.check(LIFE_10, reply).status(200);
-            }
-            wait_until(last_end + retention + stretched(cx, MARGIN)).await;
-            return Ok([closed, deleted, bystander]);
-        }
+async fn check_is_gone(session: &Session) -> Result<()> {
+    for endpoint in Endpoint::PER_SESSION {
+        session
+            .cx()
+            .check(LIFE_10, &session.send(endpoint).await?)
+            .status(404);
     }
-    bail!("four requests did not fit into a retention of 12 s")
+    session
+        .cx()
+        .check(LIFE_10, &session.echo(REFUSED).await?)
+        .status(404);
+    let list = session.send(Sessions).await?;
+    let is_listed = !session.entry_in(&list).json.is_null();
+    session
+        .cx()
+        .check(LIFE_10, &list)
+        .equal("whether it is listed", is_listed, false);
+    Ok(())
 }
 
 async fn a_tombstone_lasts_for_its_retention(cx: &Context) -> Result<()> {
-    let [closed, deleted, bystander] = outwait_two_tombstones(cx).await?;
-    let edge = bystander.edge();
-    for session in [&closed, &deleted] {
-        for endpoint in Endpoint::PER_SESSION {
-            cx.check(
-                LIFE_10,
-                &session
-                    .admin(endpoint)
-                    .remark("after the retention")
-                    .send()
-                    .await?,
-            )
-            .status(404);
-        }
-        cx.check(LIFE_10, &session.echo("hi").await?).status(404);
-    }
-    let list = edge
-        .admin(Endpoint::Sessions)
-        .remark("after the retention")
-        .send()
-        .await?;
-    cx.check(LIFE_10, &list).rows("/terminalSessions", 0);
-    cx.check(
-        LIFE_10,
-        &bystander
-            .admin(Endpoint::Trust)
-            .remark("a session that has not ended")
-            .send()
-            .await?,
-    )
-    .status(200);
+    with_growing_span(1400, async |retention| {
+        let edge = cx
+            .edge()
+            .timing(TombstoneRetention, retention)
+            .start()
+            .await?;
+        let [closed, deleted, later, live] = open_sessions(&edge).await?;
+        // The retention counts from a session's end, not from its opening.
+        let_pass(retention / 2).await;
+        let first_end = Ending::Shutdown.end(&closed).await?;
+        let last_end = Ending::Delete.end(&deleted).await?;
 
-    let trust = closed
-        .on(&edge.restart().await?)
-        .admin(Endpoint::Trust)
-        .remark("after a restart")
-        .send()
-        .await?;
-    cx.check(LIFE_10, &trust).status(404);
+        // Nor does it count from the last request that names the session.
+        wait_until(first_end.sent_at + retention * 3 / 5).await;
+        let later_end = Ending::Shutdown.end(&later).await?;
+        let early = [closed.send(Shutdown).await?, deleted.send(Trust).await?];
+        deleted.echo(REFUSED).await?;
+        if !came_within(&early[1], &first_end, retention) {
+            return Ok(None);
+        }
+        wait_out(&last_end, retention).await;
+        let younger = later.send(Trust).await?;
+        if !came_within(&younger, &later_end, retention) {
+            return Ok(None);
+        }
+
+        cx.step("within the retention");
+        for reply in early.iter().chain([&younger, &live.send(Trust).await?]) {
+            cx.check(LIFE_10, reply).status(200);
+        }
+        cx.step("after the retention");
+        check_is_gone(&closed).await?;
+        check_is_gone(&deleted).await.map(Some)
+    })
+    .await
+}
+
+async fn every_kind_of_tombstone_is_purged(cx: &Context) -> Result<()> {
+    let launch = cx.edge().timing(TombstoneRetention, SHORT);
+    let impatient = launch.timing(IdleExpiry, SHORT).start().await?;
+    let expired = impatient.mcp_client().initialize().await?;
+    let launch = cx.edge().timing(TombstoneRetention, SHORT);
+    let edge = launch.timing(DrainGrace, SHORT_GRACE).start().await?;
+    let [drained, revoked, streaming, busy] = open_sessions(&edge).await?;
+    drained.set_up(Drain).await?;
+    revoked.use_tool("sample").await?;
+    revoked.set_up(RevokeTrust).await?;
+    revoked.set_up(Shutdown).await?;
+    let held = [
+        Situation::Streaming.hold(streaming.clone()).await?,
+        Situation::Busy.hold(busy.clone()).await?,
+    ];
+    Ending::Delete.end(&streaming).await?;
+    Ending::Shutdown.end(&busy).await?;
+
+    // The retention of an expiry or a deadline may count from when it is noticed.
+    for _ in 0..2 {
+        let_pass(SHORT + SLACK).await;
+        impatient.set_up(Sessions).await?;
+        edge.set_up(Sessions).await?;
+    }
+    for (label, session) in [
+        ("an expired session", &expired),
+        ("a drained session", &drained),
+        ("a revoked session", &revoked),
+        ("a session that was deleted with an open stream", &streaming),
+        ("a session that was closed during a call", &busy),
+    ] {
+        cx.step(format!("{label}, after the retention"));
+        check_is_gone(session).await?;
+        cx.check(SESSION_7, &session.send(Trust).await?)
+            .status(404)
+            .text(UNKNOWN_MCP_SESSION);
+        check_counts(HEALTH_9, session.edge(), 0, 0).await?;
+    }
+
+    cx.step("once the call has ended too, and after a restart");
+    for held in held {
+        held.release().await?;
+    }
+    check_is_gone(&busy).await?;
+    let edge = edge.restart().await?;
+    for session in [drained, revoked, streaming, busy] {
+        check_is_gone(&session.on(&edge)).await?;
+    }
     Ok(())
+}
+
+async fn the_retention_runs_on_across_a_restart(cx: &Context) -> Result<()> {
+    const RETENTION: u64 = 800;
+    // The first run keeps its tombstones, however long it takes to stop.
+    let check = async |id: Id, reaper: u64| {
+        let edge = cx.edge().start().await?;
+        let [old, young] = open_sessions(&edge).await?;
+        wait_out(&Ending::Delete.end(&old).await?, RETENTION).await;
+        let young_end = Ending::Shutdown.end(&young).await?;
+        edge.stop().await?;
+        let launch = edge.launch().timing(TombstoneRetention, RETENTION);
+        let edge = launch.timing(ReaperInterval, reaper).start().await?;
+
+        let request = old
+            .on(&edge)
+            .admin(Trust)
+            .remark("its retention ran out before the restart");
+        cx.check(id, &request.send().await?).status(404);
+        wait_out(&young_end, RETENTION).await;
+        let request = young
+            .on(&edge)
+            .admin(Trust)
+            .remark("its retention ran out after the restart");
+        cx.check(id, &request.send().await?).status(404);
+        check_counts(id, &edge, 0, 0).await
+    };
+    tokio::try_join!(check(LIFE_10, QUICK_REAPER), check(LIFE_9, NEVER)).map(drop)
 }

@@ -1,324 +1,343 @@
-//! RECEIPT: what calls leave behind, and how the two lists show it.
+//! RECEIPT: what calls leave behind.
 
-use anyhow::{Result, ensure};
-use serde_json::{Value, json};
-
-use super::steps::{NEVER, open_sessions, sorted};
-use crate::harness::{Context, Edge, Endpoint, Shape, Store, Timing, now_millis, wait_until};
-use crate::mock_child::numbered_tool;
-use crate::requirements::ids::*;
+use super::prelude::*;
+use crate::harness::DECLINED;
 
 scenarios! {
     "receipt",
-    a_call_leaves_one_tool_receipt: [RECEIPT_1, FORMAT_1],
-    sampling_leaves_one_child_receipt: [RECEIPT_2, FORMAT_1],
-    every_row_of_a_page_is_whole: [FORMAT_1],
-    the_newest_come_first: [RECEIPT_6],
-    envelopes_are_camel_case_and_receipts_snake_case: [RECEIPT_7],
-    ended_sessions_keep_their_receipts: [RECEIPT_8],
-    without_a_store_the_lists_are_409: [RECEIPT_9, FORMAT_2],
+    a_call_leaves_one_tool_receipt in EVERY_MODE: [RECEIPT_1, FORMAT_1],
+    a_call_leaves_its_receipt_whatever_becomes_of_its_session in EVERY_MODE: [RECEIPT_1, RECEIPT_8],
+    sampling_leaves_one_child_receipt in EVERY_MODE: [RECEIPT_2, FORMAT_1],
+    a_revoked_call_leaves_one_denial_and_no_count in EVERY_MODE: [RECEIPT_10],
+    a_child_receipt_names_its_parent in EVERY_MODE: [RECEIPT_11],
+    ended_sessions_keep_their_receipts in EVERY_MODE: [RECEIPT_8],
+    without_a_store_the_lists_are_409 in OWN_STORES: [RECEIPT_9, FORMAT_2],
 }
 
-const LISTS: [Endpoint; 2] = [Endpoint::ToolReceipts, Endpoint::ChildReceipts];
+/// Makes a call, and returns the list afterwards with the rows that it has gained.
+async fn call_and_list(
+    session: &Session,
+    tool: &str,
+    message: &str,
+    list: Endpoint,
+) -> Result<(Reply, Vec<Reply>)> {
+    let before = session.set_up(list).await?;
+    session
+        .call(tool, json!({"message": message}))
+        .await?
+        .require(200)?;
+    let mut after = session.send(list).await?;
+    after.label += &format!(" (after a call of {tool})");
+    let mut gained = after.each_row("/receipts");
+    for old in before.rows("/receipts") {
+        if let Some(place) = gained.iter().rposition(|row| row.json == *old) {
+            gained.remove(place);
+        }
+    }
+    Ok((after, gained))
+}
+
+/// Claims that a call adds one receipt, with this verdict, that says what was called.
+async fn check_tool_receipt(id: Id, session: &Session, tool: &str, verdict: &str) -> Result<Reply> {
+    let cx = session.cx();
+    let message = if verdict == "allow" { "hi" } else { REFUSED };
+    let own = session.all_capability_ids().await?;
+    let (list, gained) = call_and_list(session, tool, message, ToolReceipts).await?;
+    cx.check(id, &list)
+        .status(200)
+        .equal("new receipts", gained.len(), 1);
+    for receipt in &gained {
+        let is_own = |id: Option<&Value>| id.is_some_and(|id| own.iter().any(|own| id == own));
+        cx.check(id, receipt)
+            .field("/decision/verdict", verdict)
+            .field("/tool_name", tool)
+            .field("/tool_server", SERVER_ID)
+            .field_that("/capability_id", "one of the session's", is_own);
+    }
+    Ok(list)
+}
+
+pub(super) async fn check_allowed_call(session: &Session, tool: &str) -> Result<Reply> {
+    let list = check_tool_receipt(RECEIPT_1, session, tool, "allow").await?;
+    if session.cx().mode().state != State::Forwarded {
+        session
+            .cx()
+            .check(RECEIPT_1, &list)
+            .field("/backend", "sqlite");
+    }
+    Ok(list)
+}
 
 async fn a_call_leaves_one_tool_receipt(cx: &Context) -> Result<()> {
-    let edge = cx.edge_without_authority().start().await?;
-    let session = edge.open_session().await?;
+    let edge = cx.edge().flag("--server-name", "A Name").start().await?;
+    let [session, other] = open_sessions(&edge).await?;
+    session.ping().await?;
+    session.list_tools().await?;
     let empty = edge
-        .admin(Endpoint::ToolReceipts)
+        .admin(ToolReceipts)
         .remark("before any call")
         .send()
         .await?;
-    cx.check(RECEIPT_1, &empty)
-        .field("/backend", "sqlite")
-        .rows("/receipts", 0);
+    cx.check(RECEIPT_1, &empty).rows("/receipts", 0);
     cx.snapshot("1_empty", &empty);
 
+    cx.snapshot(
+        "2_one_allowed_call",
+        &check_allowed_call(&session, "echo").await?,
+    );
     // The same call twice is two calls, and a tool that reports an error was still allowed.
-    let mut called = Vec::new();
-    for tool in ["echo", "echo", "greet", "sample", "fail"] {
-        session
-            .call(tool, json!({"message": "hi"}))
-            .await?
-            .require(200)?;
-        called.push(json!([tool, "allow"]));
-        let list = edge
-            .admin(Endpoint::ToolReceipts)
-            .remark(format!("after call {}", called.len()))
-            .send()
-            .await?;
-        let listed = list
-            .rows("/receipts")
-            .iter()
-            .map(|row| json!([row["tool_name"], row["decision"]["verdict"]]));
-        cx.check(RECEIPT_1, &list)
-            .field("/backend", "sqlite")
-            .equal("tools and verdicts", sorted(listed), sorted(called.clone()));
-        if called.len() == 1 {
-            cx.snapshot("2_one_allowed_call", &list);
-        }
+    for tool in ["echo", "greet", "sample", "fail"] {
+        check_allowed_call(&session, tool).await?;
     }
 
-    session.set_up(Endpoint::RevokeTrust).await?;
-    if !session.echo("hi").await?.require(200)?.is_tool_success() {
-        let list = edge
-            .admin(Endpoint::ToolReceipts)
-            .remark("after a refused call")
-            .send()
-            .await?;
-        let allowed = list
-            .rows("/receipts")
-            .iter()
-            .filter(|row| row["decision"]["verdict"] == "allow")
-            .count();
-        cx.check(RECEIPT_1, &list)
-            .rows("/receipts", called.len() + 1)
-            .equal("receipts that say allow", allowed, called.len());
+    cx.step("another session, with an open stream, after a rotation");
+    let _stream = other.open_stream().await?;
+    edge.set_up(Rotate).await?;
+    check_allowed_call(&other, "echo").await?;
+    check_allowed_call(&other, "sample").await.map(drop)
+}
+
+async fn a_call_leaves_its_receipt_whatever_becomes_of_its_session(cx: &Context) -> Result<()> {
+    let edge = start_with_endless_grace(cx).await?;
+    let mut calls = 0;
+    let mut check_one_more = async || {
+        calls += 1;
+        let has_come = |list: &Reply| list.rows("/receipts").len() >= calls;
+        let list = edge.admin(ToolReceipts).poll(has_come).await?;
+        cx.check(RECEIPT_1, &list).rows("/receipts", calls);
+        anyhow::Ok(())
+    };
+    for write in [RevokeTrust, Drain, Shutdown] {
+        let held = Situation::Busy.open(&edge).await?;
+        cx.step(format!("a {} during the call", write.name()));
+        held.session.set_up(write).await?;
+        held.release().await?;
+        check_one_more().await?;
     }
+
+    let held = Situation::Busy.open(&edge).await?;
+    cx.step("a DELETE during the call");
+    Ending::Delete.end(&held.session).await?;
+    held.release().await?;
+    check_one_more().await?;
+
+    cx.step("the client hangs up during the call");
+    let call = edge.open_session().await?.start_waiting_call().await?;
+    call.hang_up().await?;
+    check_one_more().await?;
+
+    cx.step("the edge is stopped during the call, and started again");
+    let call = edge.open_session().await?.start_waiting_call().await?;
+    edge.terminate();
+    let_pass(SLACK).await;
+    call.finish().await?;
+    let list = edge.restart().await?.send(ToolReceipts).await?;
+    cx.check(RECEIPT_8, &list).rows("/receipts", calls + 1);
     Ok(())
 }
 
+pub(super) async fn check_child_receipt(session: &Session, message: &str) -> Result<Reply> {
+    let cx = session.cx();
+    let (list, gained) = call_and_list(session, "sample", message, ChildReceipts).await?;
+    cx.check(RECEIPT_2, &list)
+        .status(200)
+        .equal("new receipts", gained.len(), 1);
+    for receipt in &gained {
+        cx.check(RECEIPT_2, receipt)
+            .field("/operation_kind", "create_message")
+            .shape("/parent_request_id", Shape::Text);
+    }
+    Ok(list)
+}
+
 async fn sampling_leaves_one_child_receipt(cx: &Context) -> Result<()> {
-    let edge = cx.edge_without_authority().start().await?;
-    let session = edge.open_session().await?;
+    let edge = cx.edge().start().await?;
+    let [session, other] = open_sessions(&edge).await?;
     session.use_tool("echo").await?;
     let empty = edge
-        .admin(Endpoint::ChildReceipts)
+        .admin(ChildReceipts)
         .remark("after a call that does not sample")
         .send()
         .await?;
     cx.check(RECEIPT_2, &empty).rows("/receipts", 0);
     cx.snapshot("1_empty", &empty);
 
-    for calls in 1..=2 {
-        session.use_tool("sample").await?;
-        let list = edge
-            .admin(Endpoint::ChildReceipts)
-            .remark(format!("after sampling call {calls}"))
-            .send()
-            .await?;
-        cx.check(RECEIPT_2, &list).rows("/receipts", calls);
-        for index in 0..list.rows("/receipts").len() {
-            cx.check(RECEIPT_2, &list)
-                .field(
-                    &format!("/receipts/{index}/operation_kind"),
-                    "create_message",
-                )
-                .shape(&format!("/receipts/{index}/parent_request_id"), Shape::Text);
-        }
-        if calls == 1 {
-            cx.snapshot("2_one_sampling", &list);
-        }
-    }
+    cx.snapshot(
+        "2_one_sampling",
+        &check_child_receipt(&session, "hi").await?,
+    );
+    check_child_receipt(&session, "hi").await?;
+    cx.step("the client declines to sample");
+    check_child_receipt(&session, DECLINED).await?;
+    cx.step("another session, with an open stream");
+    let _stream = other.open_stream().await?;
+    check_child_receipt(&other, "hi").await.map(drop)
+}
+
+/// Claims RECEIPT-10 of a call under a revoked capability.
+pub(super) async fn check_denial(session: &Session, tool: &str) -> Result<()> {
+    let mut state = AdminState::of(session.edge()).await?;
+    let list = check_tool_receipt(RECEIPT_10, session, tool, "deny").await?;
+    let mut changes = state.changes().await?;
+    changes.retain(|change| change.starts_with("/usages") || change.starts_with("/childReceipts"));
+    session.cx().check(RECEIPT_10, &list).no_changes(&changes);
     Ok(())
 }
 
-async fn every_row_of_a_page_is_whole(cx: &Context) -> Result<()> {
-    let edge = cx.edge_without_authority().start().await?;
-    let session = edge.open_session().await?;
-    for _ in 0..3 {
-        session.use_tool("sample").await?;
-    }
-    let filters = [
-        ("tool_name", "sample"),
-        ("operation_kind", "create_message"),
-    ];
-    for (list, (key, value)) in LISTS.into_iter().zip(filters) {
-        let page = edge.admin(list).query(key, value).query("limit", 2);
-        cx.snapshot(list.name(), &page.send().await?);
-    }
+async fn a_revoked_call_leaves_one_denial_and_no_count(cx: &Context) -> Result<()> {
+    let edge = cx.edge().start().await?;
+    let [used, unused] = open_sessions(&edge).await?;
+    let revoked = used.capabilities().await?.echo;
+    edge.revoke(&revoked).set_up().await?;
+    unused.set_up(RevokeTrust).await?;
+
+    cx.step("a grant that was used before");
+    check_denial(&used, "echo").await?;
+    check_denial(&used, "echo").await?;
+    let list = edge.set_up(ToolReceipts).await?;
+    let named = list.column("/receipts", "capability_id");
+    cx.check(RECEIPT_10, &list)
+        .equal("the capabilities named", named, [&revoked; 3]);
+
+    cx.step("a grant that was never used");
+    check_denial(&unused, "sample").await?;
+
+    cx.step("after a restart");
+    let list = edge.restart().await?.send(ToolReceipts).await?;
+    let verdicts = list
+        .rows("/receipts")
+        .iter()
+        .map(|row| row["decision"]["verdict"].clone());
+    let expected = ["allow", "deny", "deny", "deny"];
+    cx.check(RECEIPT_10, &list)
+        .equal("the verdicts", sorted(verdicts), expected);
     Ok(())
 }
 
-async fn the_newest_come_first(cx: &Context) -> Result<()> {
-    let edge = cx
-        .edge_without_authority()
-        .numbered_tools(8)
-        .start()
-        .await?;
-    let sessions = open_sessions::<2>(&edge).await?;
-    // Each list's rows in the order in which they turned up, which no name or id gives away.
-    let mut arrivals: [Vec<Value>; 2] = Default::default();
-    for (number, session) in [3, 0, 7, 1, 6, 2, 5]
-        .into_iter()
-        .zip(sessions.iter().cycle())
-    {
-        if number == 1 {
-            // A receipt's time is in seconds. Some must share one, and some must not.
-            wait_until(now_millis().next_multiple_of(1000)).await;
-        }
-        session.use_tool(&numbered_tool(number)).await?;
-        for (list, seen) in LISTS.into_iter().zip(&mut arrivals) {
-            let reply = edge.set_up(list).await?;
-            let new: Vec<_> = reply
-                .rows("/receipts")
-                .iter()
-                .filter(|row| !seen.contains(row))
-                .cloned()
-                .collect();
-            ensure!(
-                new.len() == 1,
-                "{} gained {} rows from one call",
-                reply.label,
-                new.len()
-            );
-            seen.extend(new);
-        }
-    }
-
-    let filters = [("decision", "allow"), ("operation_kind", "create_message")];
-    for ((list, arrived), (key, value)) in LISTS.into_iter().zip(arrivals).zip(filters) {
-        let (all, filtered) = (edge.admin(list), edge.admin(list).query(key, value));
-        for request in [
-            all.clone(),
-            all.query("limit", 3),
-            filtered.clone(),
-            filtered.query("limit", 1),
-        ] {
-            let reply = request.set_up().await?;
-            let calls: Vec<_> = reply
-                .rows("/receipts")
-                .iter()
-                .map(|row| arrived.iter().position(|each| each == row))
-                .collect();
-            let newest: Vec<_> = (0..arrived.len()).rev().take(calls.len().max(1)).collect();
-            cx.check(RECEIPT_6, &reply).equal(
-                "the calls behind the rows, counted from 0",
-                calls,
-                newest,
-            );
-        }
-    }
+pub(super) async fn check_parent(session: &Session) -> Result<()> {
+    let (_, gained) = call_and_list(session, "sample", "hi", ChildReceipts).await?;
+    let child = gained
+        .first()
+        .context("a call that sampled left no child receipt")?;
+    let parent = session.set_up(ToolReceipts).await?.part("/receipts/0");
+    let pointer = "/metadata/receipt_context/request_id";
+    let cx = session.cx();
+    cx.check(RECEIPT_11, &parent).shape(pointer, Shape::Text);
+    cx.check(RECEIPT_11, child)
+        .field("/parent_request_id", parent.at(pointer));
     Ok(())
 }
 
-fn camel_case(snake: &str) -> String {
-    let mut words = snake.split('_');
-    let first = words.next().unwrap_or_default().to_owned();
-    words.fold(first, |camel, word| {
-        format!("{camel}{}{}", word[..1].to_uppercase(), &word[1..])
-    })
-}
-
-async fn envelopes_are_camel_case_and_receipts_snake_case(cx: &Context) -> Result<()> {
-    let edge = cx.edge_without_authority().start().await?;
-    edge.open_session().await?.use_tool("sample").await?;
-    let tool_keys = ["capability_id", "tool_server", "tool_name"];
-    let child_keys = [
-        "session_id",
-        "parent_request_id",
-        "request_id",
-        "operation_kind",
-        "terminal_state",
-    ];
-    let further_keys = [
-        "content_hash",
-        "policy_hash",
-        "outcome_hash",
-        "kernel_key",
-        "receipt_kind",
-        "boundary_class",
-        "tool_origin",
-        "redaction_mode",
-        "trust_level",
-    ];
-
-    for (list, keys) in LISTS.into_iter().zip([&tool_keys[..], &child_keys]) {
-        let reply = edge.set_up(list).await?;
-        let check = || cx.check(RECEIPT_7, &reply);
-        check().keys(
-            "",
-            &[
-                ("backend", Shape::Text),
-                ("count", Shape::Number),
-                ("receipts", Shape::List),
-            ],
-        );
-        ensure!(
-            !reply.rows("/receipts").is_empty(),
-            "{} is empty after a call that sampled",
-            reply.label
-        );
-        for key in keys {
-            check()
-                .absent(&format!("/{key}"))
-                .absent(&format!("/filters/{key}"))
-                .field_that(&format!("/receipts/0/{key}"), "this key", |value| {
-                    value.is_some()
-                });
-        }
-        for key in keys.iter().chain(&further_keys) {
-            check().absent(&format!("/receipts/0/{}", camel_case(key)));
-        }
-        check().absent("/receipts/0/action/parameterHash");
+async fn a_child_receipt_names_its_parent(cx: &Context) -> Result<()> {
+    let edge = cx.edge().start().await?;
+    let [first, second] = open_sessions(&edge).await?;
+    for session in [&first, &second, &first] {
+        check_parent(session).await?;
+        session.use_tool("echo").await?;
     }
+
+    cx.step("two sessions sample at once, and the edge is restarted");
+    tokio::try_join!(first.use_tool("sample"), second.use_tool("sample"))?;
+    let edge = edge.restart().await?;
+    let (tools, children) = (
+        edge.set_up(ToolReceipts).await?,
+        edge.send(ChildReceipts).await?,
+    );
+    let sampled = tools
+        .rows("/receipts")
+        .iter()
+        .filter(|row| row["tool_name"] == "sample");
+    let requests =
+        sorted(sampled.map(|row| row["metadata"]["receipt_context"]["request_id"].clone()));
+    let holds = sorted(children.column("/receipts", "parent_request_id")) == requests;
+    cx.check(RECEIPT_11, &children)
+        .that("the parents", holds, "each call that sampled", "others");
     Ok(())
 }
 
 async fn ended_sessions_keep_their_receipts(cx: &Context) -> Result<()> {
-    let launch = cx
-        .edge_without_authority()
-        .timing(Timing::DrainGrace, NEVER)
-        .timing(Timing::TombstoneRetention, 300);
+    let launch = cx.edge().timing(DrainGrace, SHORT_GRACE);
     let edge = launch.start().await?;
     let sessions = open_sessions::<4>(&edge).await?;
     for session in &sessions {
         session.use_tool("sample").await?;
     }
-    let check_lists = async |edge: &Edge, when: &str| {
-        for (list, owner) in LISTS.into_iter().zip(["capability_id", "session_id"]) {
-            let reply = edge.admin(list).remark(when).send().await?;
-            let mut owners = sorted(reply.column("/receipts", owner));
-            owners.dedup();
-            cx.check(RECEIPT_8, &reply).status(200).equal(
-                &format!("distinct values of {owner}"),
-                owners.len(),
-                sessions.len(),
-            );
+    let mut lists = Vec::new();
+    for (list, owner) in RECEIPT_LISTS
+        .into_iter()
+        .zip(["capability_id", "session_id"])
+    {
+        let reply = edge.send(list).await?;
+        let mut owners = sorted(reply.column("/receipts", owner));
+        owners.dedup();
+        let claim = format!("distinct values of {owner}");
+        cx.check(RECEIPT_8, &reply)
+            .status(200)
+            .equal(&claim, owners.len(), sessions.len());
+        lists.push((list, owner, owners));
+    }
+    let check_all_are_there = async |edge: &Edge| {
+        for (list, owner, owners) in &lists {
+            cx.check(RECEIPT_8, &edge.send(*list).await?)
+                .rows("/receipts", sessions.len());
+            for value in owners.iter().filter_map(Value::as_str) {
+                let reply = edge.admin(*list).query(owner, value).send().await?;
+                cx.check(RECEIPT_8, &reply).rows("/receipts", 1);
+            }
         }
         anyhow::Ok(())
     };
-    check_lists(&edge, "four sessions have each made a call").await?;
 
-    let [deleted, closed, draining, _ready] = &sessions;
-    deleted.delete().await?.require(204)?;
-    closed.set_up(Endpoint::Shutdown).await?;
-    draining.set_up(Endpoint::Drain).await?;
-    check_lists(&edge, "one deleted, one closed, one draining").await?;
-    closed
-        .admin(Endpoint::Trust)
-        .poll(|reply| !reply.is(200))
-        .await?;
-    check_lists(&edge, "the tombstones are purged").await?;
-    let edge = edge.restart().await?;
-    check_lists(&edge, "after a restart").await?;
+    for (ending, session) in Ending::ON_REQUEST.into_iter().zip(&sessions) {
+        cx.step(format!("one session is {}", ending.name()));
+        ending.end(session).await?;
+        check_all_are_there(&edge).await?;
+    }
+    cx.step("after the revocation of two sessions, and a rotation");
+    sessions[0].set_up(RevokeTrust).await?;
+    sessions[3].set_up(RevokeTrust).await?;
+    edge.set_up(Rotate).await?;
+    check_all_are_there(&edge).await?;
 
-    edge.stop().await?;
-    let impatient = launch
-        .timing(Timing::IdleExpiry, 1)
-        .timing(Timing::TombstoneRetention, NEVER);
-    check_lists(&impatient.start().await?, "the last one has idled out").await
+    let mut edge = edge;
+    for (label, timing, millis) in [
+        ("after a restart", IdleExpiry, NEVER),
+        ("the last session has idled out", IdleExpiry, 1),
+        ("the tombstones are purged", TombstoneRetention, 1),
+    ] {
+        cx.step(label);
+        edge.stop().await?;
+        edge = edge.launch().timing(timing, millis).start().await?;
+        edge.set_up(Sessions).await?;
+        check_all_are_there(&edge).await?;
+    }
+    Ok(())
 }
 
 async fn without_a_store_the_lists_are_409(cx: &Context) -> Result<()> {
-    let bare = cx.edge_without_stores().start().await?;
-    let other_stores = cx
-        .edge_without_stores()
-        .store(Store::Sessions)
-        .store(Store::Authority)
-        .start()
-        .await?;
-    for list in LISTS {
-        let reply = bare.send(list).await?;
+    let edge = cx.edge_without_stores().start().await?;
+    for list in RECEIPT_LISTS {
+        let reply = edge.send(list).await?;
         cx.check(RECEIPT_9, &reply).status(409);
         cx.check(FORMAT_2, &reply).snapshot(list.name());
-        let reply = other_stores
-            .admin(list)
-            .query("limit", 1)
-            .remark("other stores only")
-            .send()
-            .await?;
-        cx.check(RECEIPT_9, &reply).status(409);
+    }
+
+    cx.step("other stores only, after a call");
+    let others = [
+        Store::Sessions,
+        Store::Authority,
+        Store::Revocations,
+        Store::Budgets,
+    ];
+    let edge = with_stores(cx.edge_without_stores(), &others)
+        .start()
+        .await?;
+    edge.open_session().await?.use_tool("sample").await?;
+    for (list, filter) in RECEIPT_LISTS.into_iter().zip(["tool_name", "session_id"]) {
+        let all = || edge.admin(list);
+        for request in [all(), all().query("limit", 1), all().query(filter, "x")] {
+            cx.check(RECEIPT_9, &request.send().await?).status(409);
+        }
     }
     Ok(())
 }

@@ -1,264 +1,211 @@
 //! RECEIPT: the filters. The unfiltered list says what each filtered one must hold.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context as _, Result, ensure};
-use serde_json::Value;
-
-use super::steps::open_sessions;
-use crate::harness::{Context, Edge, Endpoint, Reply, Request, SERVER_ID};
-use crate::requirements::ids::*;
+use super::prelude::*;
 
 scenarios! {
     "receipt",
-    each_tool_filter_narrows_alone_and_together: [RECEIPT_3, FORMAT_1],
-    each_child_filter_narrows_alone_and_together: [RECEIPT_4, FORMAT_1],
-    an_unknown_query_key_is_ignored: [RECEIPT_5],
+    each_tool_filter_narrows_alone_and_together in EVERY_MODE: [RECEIPT_3, FORMAT_1],
+    each_child_filter_narrows_alone_and_together in EVERY_MODE: [RECEIPT_4, FORMAT_1],
 }
 
-struct Filter {
-    key: &'static str,
+pub(super) struct Filter {
+    pub key: &'static str,
     /// Where a receipt holds the value.
-    pointer: &'static str,
-    /// A sound value that no receipt of these scenarios has.
-    unused: &'static str,
+    pub pointer: &'static str,
+    /// Sound values that a receipt of these scenarios may lack.
+    others: &'static [&'static str],
 }
 
-const TOOL_FILTERS: [Filter; 4] = [
+const fn filter(
+    key: &'static str,
+    pointer: &'static str,
+    others: &'static [&'static str],
+) -> Filter {
     Filter {
-        key: "capability_id",
-        pointer: "/capability_id",
-        unused: "never-issued",
-    },
-    Filter {
-        key: "tool_server",
-        pointer: "/tool_server",
-        unused: "another-server",
-    },
-    Filter {
-        key: "tool_name",
-        pointer: "/tool_name",
-        unused: "wait",
-    },
-    Filter {
-        key: "decision",
-        pointer: "/decision/verdict",
-        unused: "cancelled",
-    },
+        key,
+        pointer,
+        others,
+    }
+}
+
+pub(super) const TOOL_FILTERS: [Filter; 4] = [
+    filter("capability_id", "/capability_id", &["never-issued"]),
+    filter("tool_server", "/tool_server", &["another-server", "A Name"]),
+    filter("tool_name", "/tool_name", &["never-called"]),
+    filter(
+        "decision",
+        "/decision/verdict",
+        &["cancelled", "incomplete"],
+    ),
 ];
 
-const CHILD_FILTERS: [Filter; 5] = [
-    Filter {
-        key: "session_id",
-        pointer: "/session_id",
-        unused: "never-opened",
-    },
-    Filter {
-        key: "parent_request_id",
-        pointer: "/parent_request_id",
-        unused: "never-sent",
-    },
-    Filter {
-        key: "request_id",
-        pointer: "/request_id",
-        unused: "never-sent",
-    },
-    Filter {
-        key: "operation_kind",
-        pointer: "/operation_kind",
-        unused: "list_roots",
-    },
-    Filter {
-        key: "terminal_state",
-        pointer: "/terminal_state/state",
-        unused: "cancelled",
-    },
+pub(super) const CHILD_FILTERS: [Filter; 5] = [
+    filter("session_id", "/session_id", &["never-opened"]),
+    filter("parent_request_id", "/parent_request_id", &["never-sent"]),
+    filter("request_id", "/request_id", &["never-sent"]),
+    filter(
+        "operation_kind",
+        "/operation_kind",
+        &["list_roots", "create_elicitation"],
+    ),
+    filter(
+        "terminal_state",
+        "/terminal_state/state",
+        &["cancelled", "incomplete"],
+    ),
 ];
 
-/// A value, or none, for each filter.
-type Query = Vec<Option<String>>;
+/// Values by their filter's key.
+type Query = BTreeMap<&'static str, String>;
 
-/// Every subset of the filters with each row's values; each of those with one value unused; every
+/// Every subset of the filters with each row's values; all of a row's values but for one; every
 /// two filters with the values of two rows; and values that are nearly right.
-fn queries(filters: &[Filter], rows: &[Vec<String>]) -> BTreeSet<Query> {
-    let only = |chosen: &[(usize, &str)]| -> Query {
-        let value = |index| {
-            chosen
-                .iter()
-                .find(|(each, _)| *each == index)
-                .map(|(_, value)| (*value).to_owned())
-        };
-        (0..filters.len()).map(value).collect()
-    };
+fn queries(filters: &[Filter], rows: &[Query]) -> BTreeSet<Query> {
     let mut queries = BTreeSet::new();
     for row in rows {
         for subset in 1..1_u32 << filters.len() {
             let chosen = row
                 .iter()
-                .enumerate()
-                .map(|(index, value)| (subset >> index & 1 == 1).then(|| value.clone()));
-            queries.insert(chosen.collect());
+                .zip(0..)
+                .filter(|(_, bit)| subset >> bit & 1 == 1);
+            queries.insert(
+                chosen
+                    .map(|((key, value), _)| (*key, value.clone()))
+                    .collect(),
+            );
         }
     }
     let (newest, oldest) = (&rows[0], &rows[rows.len() - 1]);
-    for (index, filter) in filters.iter().enumerate() {
-        let mut all_but_one: Query = newest.iter().cloned().map(Some).collect();
-        all_but_one[index] = Some(filter.unused.to_owned());
-        queries.insert(all_but_one);
-        for other in (0..filters.len()).filter(|other| *other != index) {
-            queries.insert(only(&[(index, filter.unused), (other, &newest[other])]));
-            queries.insert(only(&[(index, &oldest[index]), (other, &newest[other])]));
+    for Filter { key, others, .. } in filters {
+        let others = others.iter().map(|value| value.to_string());
+        for value in others.chain([oldest[key].clone()]) {
+            let one = (*key, value);
+            queries.insert(Query::from([one.clone()]));
+            queries.insert(newest.clone().into_iter().chain([one.clone()]).collect());
+            for beside in newest.clone() {
+                queries.insert(Query::from([beside, one.clone()]));
+            }
         }
-        let value = &newest[index];
-        let (prefix, suffix) = (value.get(..value.len().saturating_sub(1)), value.get(1..));
-        let near = [
-            filter.unused,
-            &format!("{value}x"),
-            &value.to_uppercase(),
-            "%",
-        ]
-        .map(str::to_owned);
-        for near in near
-            .iter()
-            .map(String::as_str)
-            .chain(prefix)
-            .chain(suffix)
-            .filter(|near| !near.is_empty())
-        {
-            queries.insert(only(&[(index, near)]));
-        }
+        let near = near_misses(&newest[key]).into_iter();
+        queries.extend(near.map(|value| Query::from([(*key, value)])));
     }
     queries
 }
 
-/// The values that a reply's rows have for these filters.
-fn filter_values(filters: &[Filter], reply: &Reply) -> Result<Vec<Vec<String>>> {
-    let values = |row: &Value| {
-        let value = |filter: &Filter| {
-            let text = row
-                .pointer(filter.pointer)
-                .and_then(Value::as_str)
-                .map(str::to_owned);
-            text.with_context(|| {
-                format!(
-                    "a receipt of {} has no string at {}",
-                    reply.label, filter.pointer
-                )
-            })
-        };
-        filters.iter().map(value).collect()
-    };
-    reply.rows("/receipts").iter().map(values).collect()
-}
-
 async fn check_filters(id: Id, edge: &Edge, list: Endpoint, filters: &[Filter]) -> Result<()> {
     let all = edge.set_up(list).await?;
-    let rows = filter_values(filters, &all)?;
+    let mut rows = Vec::new();
+    for row in all.each_row("/receipts") {
+        let value = |filter: &Filter| Ok((filter.key, row.string(filter.pointer)?));
+        rows.push(filters.iter().map(value).collect::<Result<Query>>()?);
+    }
     ensure!(
         rows.len() >= 4,
-        "{} holds {} rows, too few for the calls made",
-        all.label,
-        rows.len()
+        "{} holds too few rows for the calls made",
+        all.label
     );
-    let positions = |reply: &Reply| {
-        let position = |row| all.rows("/receipts").iter().position(|each| each == row);
-        let mut positions: Vec<_> = reply.rows("/receipts").iter().map(position).collect();
-        positions.sort();
-        positions
+    // The order is another requirement's, but a limit must leave rows that fit.
+    let places = |reply: &Reply| {
+        let place = |row| all.rows("/receipts").iter().position(|each| each == row);
+        let mut places: Vec<_> = reply.rows("/receipts").iter().map(place).collect();
+        places.sort();
+        places
     };
 
+    let claim = "the rows, by their places in the unfiltered list";
     for query in queries(filters, &rows) {
-        let given = || {
-            filters
-                .iter()
-                .zip(&query)
-                .filter_map(|(filter, value)| Some((filter.key, value.as_ref()?)))
-        };
-        let request = given().fold(edge.admin(list), |request, (key, value)| {
-            request.query(key, value)
-        });
-        let fits = |row: &Vec<String>| {
-            query
-                .iter()
-                .zip(row)
-                .all(|(wanted, value)| wanted.as_ref().is_none_or(|wanted| wanted == value))
-        };
-        let expected: Vec<_> = (0..rows.len())
-            .filter(|index| fits(&rows[*index]))
-            .map(Some)
-            .collect();
-
+        let fits = |place: &usize| query.iter().all(|(key, value)| rows[*place][key] == *value);
+        let expected: Vec<_> = (0..rows.len()).filter(fits).map(Some).collect();
+        let request =
+            (query.iter()).fold(edge.admin(list), |it, (key, value)| it.query(key, value));
         let reply = request.send().await?;
-        let claim = "the rows, by their places in the unfiltered list";
         edge.cx()
             .check(id, &reply)
             .status(200)
-            .equal(claim, positions(&reply), &expected);
-        // A filter that is applied after the limit misses all but the newest rows.
-        if given().count() == 1 && !expected.is_empty() {
+            .equal(claim, places(&reply), &expected);
+
+        if query.len() <= 2 && !expected.is_empty() {
             let reply = request.query("limit", 1).send().await?;
-            let found = positions(&reply);
-            let holds =
-                !found.is_empty() && found.iter().all(|position| expected.contains(position));
-            edge.cx().check(id, &reply).status(200).that(
+            let found = places(&reply);
+            let holds = matches!(found[..], [place] if expected.contains(&place));
+            let check = edge.cx().check(id, &reply).status(200);
+            check.that(
                 claim,
                 holds,
                 "one that fits the filter",
-                &format!("{found:?}"),
+                &json!(found).to_string(),
             );
         }
     }
     Ok(())
 }
 
-async fn each_tool_filter_narrows_alone_and_together(cx: &Context) -> Result<()> {
-    let edge = cx.edge_without_authority().start().await?;
-    let [first, second] = open_sessions(&edge).await?;
-    for (session, tool) in [
-        (&second, "greet"),
-        (&second, "echo"),
-        (&first, "echo"),
-        (&first, "greet"),
-        (&first, "sample"),
-    ] {
-        session.use_tool(tool).await?;
-    }
-    let [revoked, _] = first.capabilities().await?;
-    edge.revoke(&revoked).set_up().await?;
-    first.echo("hi").await?.require(200)?;
-    check_filters(RECEIPT_3, &edge, Endpoint::ToolReceipts, &TOOL_FILTERS).await?;
+/// Adds a call that its client cancels, and one during which the child exits. Which receipts those
+/// leave is free; on most edges they bring the two verdicts beside `allow` and `deny`.
+async fn add_unfinished_calls(session: &Session) -> Result<()> {
+    let count = async || anyhow::Ok(session.set_up(ToolReceipts).await?.rows("/receipts").len());
+    let await_receipt = async |before: usize| {
+        let has_come = |list: &Reply| list.rows("/receipts").len() > before;
+        session.admin(ToolReceipts).poll(has_come).await
+    };
+    let before = count().await?;
+    let call = session.start_waiting_call().await?;
+    session.cancel_last_request().send().await?;
+    let_pass(SLACK).await;
+    call.hang_up().await?;
+    await_receipt(before).await?;
 
-    let all = edge.set_up(Endpoint::ToolReceipts).await?;
-    let has_denial = all
-        .rows("/receipts")
-        .iter()
-        .any(|row| row["decision"]["verdict"] == "deny");
-    ensure!(has_denial, "{} has no `deny` for a revoked call", all.label);
+    let before = count().await?;
+    let _call = session.send_in_the_background("fail", json!({"exit": true}));
+    await_receipt(before).await.map(drop)
+}
+
+async fn each_tool_filter_narrows_alone_and_together(cx: &Context) -> Result<()> {
+    let edge = cx.edge().flag("--server-name", "A Name").start().await?;
+    let [first, second] = open_sessions(&edge).await?;
+    second.use_tool("greet").await?;
+    second.use_tool("echo").await?;
+    let revoked = first.capabilities().await?.echo;
+    first.use_tool("greet").await?;
+    edge.revoke(&revoked).set_up().await?;
+    first.echo(REFUSED).await?.require(200)?;
+    first.use_tool("sample").await?;
+    add_unfinished_calls(&second).await?;
+    check_filters(RECEIPT_3, &edge, ToolReceipts, &TOOL_FILTERS).await?;
+
     let values = [revoked.as_str(), SERVER_ID, "echo", "deny"];
-    let denied = with_filters(edge.admin(Endpoint::ToolReceipts), &TOOL_FILTERS, &values)
+    let denied = with_filters(edge.admin(ToolReceipts), &TOOL_FILTERS, &values)
         .send()
         .await?;
     cx.check(RECEIPT_3, &denied).rows("/receipts", 1);
     cx.snapshot("the_denied_call", &denied);
-    Ok(())
+
+    cx.step("after a restart under another server id, and a call");
+    edge.stop().await?;
+    let edge = edge.launch().flag("--server-id", "renamed").start().await?;
+    edge.open_session().await?.use_tool("echo").await?;
+    check_filters(RECEIPT_3, &edge, ToolReceipts, &TOOL_FILTERS).await
 }
 
 fn with_filters(request: Request, filters: &[Filter], values: &[&str]) -> Request {
-    filters
-        .iter()
-        .zip(values)
-        .fold(request, |request, (filter, value)| {
-            request.query(filter.key, value)
-        })
+    let given = filters.iter().zip(values);
+    given.fold(request, |request, (filter, value)| {
+        request.query(filter.key, value)
+    })
 }
 
 async fn each_child_filter_narrows_alone_and_together(cx: &Context) -> Result<()> {
-    let edge = cx.edge_without_authority().start().await?;
-    let sessions = open_sessions::<2>(&edge).await?;
-    for session in sessions.iter().cycle().take(4) {
-        session.use_tool("sample").await?;
-    }
-    check_filters(RECEIPT_4, &edge, Endpoint::ChildReceipts, &CHILD_FILTERS).await?;
+    let edge = cx.edge().start().await?;
+    let [first, second] = open_sessions(&edge).await?;
+    first.use_tool("sample").await?;
+    second.use_tool("sample").await?;
+    // The edge refuses this request of the child, and may record it as another kind of operation.
+    first.call("sample", json!({"ask": "roots/list"})).await?;
+    first.use_tool("sample").await?;
+    second.use_tool("sample").await?;
+    check_filters(RECEIPT_4, &edge, ChildReceipts, &CHILD_FILTERS).await?;
 
     let values = [
         "a-session",
@@ -267,44 +214,16 @@ async fn each_child_filter_narrows_alone_and_together(cx: &Context) -> Result<()
         "list_roots",
         "cancelled",
     ];
-    cx.snapshot(
-        "no_match",
-        &with_filters(edge.admin(Endpoint::ChildReceipts), &CHILD_FILTERS, &values)
-            .send()
-            .await?,
-    );
-    Ok(())
-}
+    let request = with_filters(edge.admin(ChildReceipts), &CHILD_FILTERS, &values);
+    cx.snapshot("no_match", &request.send().await?);
 
-async fn an_unknown_query_key_is_ignored(cx: &Context) -> Result<()> {
-    let edge = cx.edge_without_authority().start().await?;
-    let session = edge.open_session().await?;
-    session.use_tool("sample").await?;
-    session.use_tool("sample").await?;
-    let tool_keys = ["toolName", "toolServer", "capabilityId", "nonsense"];
-    let child_keys = [
-        "sessionId",
-        "parentRequestId",
-        "requestId",
-        "operationKind",
-        "terminalState",
-        "nonsense",
-    ];
-    for (list, keys) in [
-        (Endpoint::ToolReceipts, &tool_keys[..]),
-        (Endpoint::ChildReceipts, &child_keys),
-    ] {
-        let all = edge.set_up(list).await?;
-        ensure!(
-            !all.rows("/receipts").is_empty(),
-            "{} is empty after calls that sampled",
-            all.label
-        );
-        for key in keys {
-            let reply = edge.admin(list).query(key, "unused").send().await?;
-            cx.check(RECEIPT_5, &reply)
-                .rows("/receipts", all.rows("/receipts").len());
-        }
-    }
-    Ok(())
+    cx.step("after a shutdown and a restart");
+    first.set_up(Shutdown).await?;
+    check_filters(
+        RECEIPT_4,
+        &edge.restart().await?,
+        ChildReceipts,
+        &CHILD_FILTERS,
+    )
+    .await
 }

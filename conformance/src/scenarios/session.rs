@@ -1,384 +1,203 @@
-//! SESSION: the list of sessions, and the routes for one of them.
+//! SESSION: the list of sessions, and which ids the routes for one of them know.
 
-use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
-use serde_json::{Value, json};
 
-use super::steps::{
-    Ended, NEVER, UNKNOWN_MCP_SESSION, admin_state, ended_sessions, open_sessions, sorted,
-};
-use crate::harness::{Context, Endpoint, Reply, Session, Shape, Timing, UNKNOWN_SESSION};
-use crate::requirements::ids::*;
+use super::prelude::*;
+use crate::harness::UNKNOWN_SESSION;
 
 scenarios! {
     "session",
-    a_fresh_edge_lists_none: [SESSION_1, SESSION_2, FORMAT_1],
-    both_views_show_the_same_capabilities: [SESSION_3, SESSION_4],
-    the_auth_context_says_who_opened_it: [SESSION_5, FORMAT_1],
-    ownership_follows_the_streams: [SESSION_6, FORMAT_1],
-    an_unknown_id_is_404: [SESSION_7],
-    an_ended_session_stays_as_it_is: [SESSION_8, FORMAT_1],
-    an_ended_session_is_known_after_a_restart: [SESSION_9],
-    each_session_is_listed_once: [SESSION_10, FORMAT_1],
-    sessions_opened_at_once_are_each_listed: [SESSION_10],
-    the_list_has_no_page_size: [SESSION_10],
+    a_fresh_edge_lists_none in EVERY_MODE: [SESSION_1, SESSION_2, FORMAT_1],
+    an_unknown_id_is_404 in EVERY_MODE: [SESSION_7],
+    an_ended_session_stays_as_it_is in EVERY_MODE: [SESSION_8, FORMAT_1],
+    an_ended_session_is_known_after_a_restart in EVERY_MODE: [SESSION_8, SESSION_9],
+    a_session_that_ended_during_a_call_stays_ended in EVERY_MODE: [SESSION_8, SESSION_9],
+    each_session_is_listed_once in EVERY_MODE: [SESSION_10, HEALTH_9, FORMAT_1],
+    sessions_opened_at_once_are_each_listed in EVERY_MODE: [SESSION_10],
+    the_list_has_no_page_size in SHARED: [SESSION_9, SESSION_10, HEALTH_9],
 }
 
 async fn a_fresh_edge_lists_none(cx: &Context) -> Result<()> {
-    let durable = cx
-        .edge_without_authority()
-        .start()
-        .await?
-        .send(Endpoint::Sessions)
-        .await?;
-    cx.snapshot("list", &durable);
-    let timed = cx
-        .edge_without_stores()
-        .timing(Timing::IdleExpiry, 70_001)
-        .timing(Timing::DrainGrace, 7002)
-        .timing(Timing::ReaperInterval, 703);
-    let bare = timed
-        .start()
-        .await?
-        .admin(Endpoint::Sessions)
-        .remark("no store, other timings")
-        .send()
-        .await?;
-
-    for (list, timings) in [(durable, [900_000, 5000, 250]), (bare, [70_001, 7002, 703])] {
+    let check = async |launch: Launch| {
+        let list = launch.start().await?.send(Sessions).await?;
         cx.check(SESSION_1, &list)
             .field("/configured", true)
             .field("/activeCount", 0)
             .field("/terminalCount", 0)
             .field("/activeSessions", json!([]))
             .field("/terminalSessions", json!([]));
-        for (key, millis) in [
-            "/idleExpiryMillis",
-            "/drainGraceMillis",
-            "/reaperIntervalMillis",
-        ]
-        .into_iter()
-        .zip(timings)
-        {
-            cx.check(SESSION_2, &list).field(key, millis);
-        }
-    }
-    Ok(())
-}
-
-/// The list and the trust read, each with the pointer to this session in it.
-async fn both_views(session: &Session, remark: &str) -> Result<[(Reply, String); 2]> {
-    let list = session
-        .admin(Endpoint::Sessions)
-        .remark(remark)
-        .set_up()
-        .await?;
-    let entry = session.entry_in(&list)?;
-    Ok([
-        (list, entry),
-        (
-            session
-                .admin(Endpoint::Trust)
-                .remark(remark)
-                .set_up()
-                .await?,
-            String::new(),
-        ),
-    ])
-}
-
-async fn both_views_show_the_same_capabilities(cx: &Context) -> Result<()> {
-    let edge = cx.edge().start().await?;
-    let [ready, closed] = open_sessions(&edge).await?;
-    closed.set_up(Endpoint::Shutdown).await?;
-    let keys = |id| {
-        [
-            (id, Shape::Text),
-            ("issuerPublicKey", Shape::Text),
-            ("subjectPublicKey", Shape::Text),
-        ]
+        cx.check(SESSION_2, &list)
+            .field("/idleExpiryMillis", 900_000)
+            .field("/drainGraceMillis", 5000)
+            .field("/reaperIntervalMillis", 250);
+        anyhow::Ok(list)
     };
-    let triples = |reply: &Reply, pointer: &str, id: &'static str| {
-        sorted(
-            reply
-                .rows(pointer)
-                .iter()
-                .map(|row| keys(id).iter().map(|(key, _)| row[key].clone()).collect()),
-        )
-    };
-
-    for (session, state, revoked) in [(ready, "ready", 0), (closed, "closed", 1)] {
-        let [(list, entry), (trust, _)] = both_views(&session, state).await?;
-        let listed = format!("{entry}/capabilities");
-        cx.check(SESSION_3, &list).rows(&listed, 2);
-        let posted = async {
-            let capability = trust.string(&format!("/capabilities/{revoked}/capabilityId"))?;
-            edge.revoke(&capability).set_up().await?;
-            let reread = session
-                .admin(Endpoint::Trust)
-                .remark(format!("{state}, one revoked"))
-                .set_up()
-                .await?;
-            anyhow::Ok([reread, session.set_up(Endpoint::RevokeTrust).await?])
-        };
-        let mut views = vec![trust.clone()];
-        let later = posted.await.map(|replies| views.extend(replies));
-
-        for index in 0..2 {
-            let pointer = format!("{listed}/{index}");
-            cx.check(SESSION_3, &list)
-                .keys(&pointer, &keys("id"))
-                .absent(&format!("{pointer}/capabilityId"))
-                .absent(&format!("{pointer}/revoked"));
-            let pointer = format!("/capabilities/{index}");
-            for (view, flag) in views
-                .iter()
-                .zip([Some(false), Some(index == revoked), None])
-            {
-                let check = cx
-                    .check(SESSION_4, view)
-                    .keys(&pointer, &keys("capabilityId"))
-                    .absent(&format!("{pointer}/id"));
-                match flag {
-                    Some(flag) => check.field(&format!("{pointer}/revoked"), flag),
-                    None => check.shape(&format!("{pointer}/revoked"), Shape::Flag),
-                };
-            }
-        }
-        later?;
-        let expected = triples(&list, &listed, "id");
-        ensure!(
-            !json!(expected).to_string().contains("null"),
-            "{} lacks a key of a capability",
-            list.label
-        );
-        for view in &views {
-            cx.check(SESSION_4, view).equal(
-                "ids and keys, against the list's",
-                triples(view, "/capabilities", "capabilityId"),
-                &expected,
-            );
-        }
-    }
-    Ok(())
-}
-
-async fn the_auth_context_says_who_opened_it(cx: &Context) -> Result<()> {
-    let edge = cx.edge().start().await?;
-    for (name, origin) in [
-        ("with_an_origin", Some("http://localhost:3000")),
-        ("without_an_origin", None),
-    ] {
-        let session = origin
-            .into_iter()
-            .fold(edge.mcp_client(), Session::with_origin)
-            .open()
-            .await?;
-        cx.snapshot(name, &session.trust_at_rest().await?);
-
-        let mut views = Vec::from(both_views(&session, "ready").await?);
-        views.push((session.set_up(Endpoint::RevokeTrust).await?, String::new()));
-        session.set_up(Endpoint::Shutdown).await?;
-        views.extend(both_views(&session, "closed").await?);
-        for (reply, entry) in views {
-            let at = |key: &str| format!("{entry}/authContext/{key}");
-            let check = cx
-                .check(SESSION_5, &reply)
-                .shape(&at("transport"), Shape::Text)
-                .field(&at("method/kind"), "static_bearer")
-                .shape(&at("method/token_fingerprint"), Shape::Text)
-                .absent(&at("method/tokenFingerprint"));
-            match origin {
-                Some(origin) => check.field(&at("origin"), origin),
-                None => check.absent(&at("origin")),
-            };
-        }
-    }
-    Ok(())
-}
-
-const OWNERSHIP: [(&str, Shape); 8] = [
-    ("hostedIsolation", Shape::Text),
-    ("hostedIdentityProfile", Shape::Text),
-    ("requestStreamOwner", Shape::Text),
-    ("notificationStreamOwner", Shape::Text),
-    ("notificationDelivery", Shape::Text),
-    ("requestStreamActive", Shape::Flag),
-    ("notificationStreamAttached", Shape::Flag),
-    ("requestOwnership", Shape::Object),
-];
-
-/// Waits for the two flags to be as given, claims them in both views, and returns the trust read.
-async fn check_streams(
-    session: &Session,
-    when: &str,
-    request: bool,
-    notification: bool,
-) -> Result<Reply> {
-    let settled = |trust: &Reply| {
-        trust.at("/ownership/requestStreamActive") == request
-            && trust.at("/ownership/notificationStreamAttached") == notification
-    };
-    session.admin(Endpoint::Trust).poll(settled).await?;
-    let views = both_views(session, when).await?;
-    for (reply, entry) in &views {
-        session
-            .edge()
-            .cx()
-            .check(SESSION_6, reply)
-            .field(&format!("{entry}/ownership/requestStreamActive"), request)
-            .field(
-                &format!("{entry}/ownership/notificationStreamAttached"),
-                notification,
-            );
-    }
-    let [_, (trust, _)] = views;
-    Ok(trust)
-}
-
-async fn ownership_follows_the_streams(cx: &Context) -> Result<()> {
-    let edge = cx.edge().timing(Timing::DrainGrace, NEVER).start().await?;
-    let [session, bystander] = open_sessions(&edge).await?;
-    check_streams(&session, "at rest", false, false).await?;
-
-    let stream = session.open_stream();
-    cx.snapshot(
-        "1_a_stream_is_open",
-        &check_streams(&session, "a GET stream is open", false, true).await?,
-    );
-    check_streams(&bystander, "another session has a stream", false, false).await?;
-    drop(stream);
-    check_streams(&session, "the stream was closed", false, false).await?;
-
-    let call = session.start_waiting_call().await?;
-    cx.snapshot(
-        "2_a_call_is_in_flight",
-        &check_streams(&session, "a call is in flight", true, false).await?,
-    );
-    check_streams(&bystander, "another session has a call", false, false).await?;
-    edge.release_waiting_calls()?;
-    check_streams(&session, "the call was answered", false, false).await?;
-    drop(call);
-
-    let mut views = Vec::from(both_views(&session, "ready").await?);
-    for endpoint in [Endpoint::RevokeTrust, Endpoint::Drain, Endpoint::Shutdown] {
-        views.push((session.set_up(endpoint).await?, String::new()));
-    }
-    views.extend(both_views(&session, "closed").await?);
-    for (reply, entry) in views {
-        cx.check(SESSION_6, &reply)
-            .keys(&format!("{entry}/ownership"), &OWNERSHIP);
-    }
-    Ok(())
+    cx.snapshot("list", &check(cx.edge()).await?);
+    cx.step("no store");
+    check(cx.edge_without_stores()).await.map(drop)
 }
 
 async fn an_unknown_id_is_404(cx: &Context) -> Result<()> {
     let edge = cx.edge().start().await?;
     for endpoint in Endpoint::PER_SESSION {
-        cx.check(SESSION_7, &edge.send(endpoint).await?)
+        let reply = edge.send(endpoint).await?;
+        cx.check(SESSION_7, &reply)
             .status(404)
             .text(UNKNOWN_MCP_SESSION)
             .snapshot(endpoint.name());
     }
-    let session = edge.open_session().await?;
-    let before = admin_state(&edge).await?;
-    let id = session.id();
-    for unknown in [
-        UNKNOWN_SESSION,
-        "nope",
-        id.get(..id.len().saturating_sub(1)).unwrap_or("x"),
-        &format!("{id}0"),
-    ] {
+
+    cx.step("beside a live and an ended session");
+    let [live, closed] = open_sessions(&edge).await?;
+    closed.set_up(Shutdown).await?;
+    let [capability, _] = live.capability_ids().await?;
+    let mut unknown = vec![UNKNOWN_SESSION.to_owned(), "nope".to_owned(), capability];
+    unknown.extend([live.id(), closed.id()].into_iter().flat_map(near_misses));
+    unknown.retain(|id| !id.contains(['%', '/']));
+    let mut state = AdminState::of(&edge).await?;
+    for id in &unknown {
+        let mut last = Reply::default();
         for endpoint in Endpoint::PER_SESSION {
-            let reply = edge
-                .admin_for(endpoint, unknown)
-                .remark("beside a live session")
-                .send()
-                .await?;
-            let after = admin_state(&edge).await?;
-            cx.check(SESSION_7, &reply)
+            // Only the path names the session.
+            let request = edge
+                .admin_for(endpoint, id)
+                .header("mcp-session-id", Some(live.id()));
+            last = request.send().await?;
+            cx.check(SESSION_7, &last)
                 .status(404)
-                .text(UNKNOWN_MCP_SESSION)
-                .equal("the state afterwards", after, &before);
+                .text(UNKNOWN_MCP_SESSION);
         }
+        cx.check(SESSION_7, &last)
+            .no_changes(&state.changes().await?);
     }
     Ok(())
 }
 
-async fn an_ended_session_stays_as_it_is(cx: &Context) -> Result<()> {
-    for ended in ended_sessions(cx).await? {
-        let session = &ended.session;
-        for endpoint in Endpoint::PER_SESSION {
-            let reply = session.admin(endpoint).remark(ended.how).send().await?;
-            let list = session.set_up(Endpoint::Sessions).await?;
-            let tombstone = list
-                .rows("/terminalSessions")
-                .iter()
-                .find(|row| row["sessionId"] == session.id());
-            let state = tombstone.map(|row| &row["lifecycle"]["state"]);
-            cx.check(SESSION_8, &reply)
-                .field("/lifecycle/state", ended.state)
-                .equal("its tombstone's state afterwards", state, ended.state);
-            if endpoint == Endpoint::Trust || ended.how == "deleted" {
-                cx.snapshot(&format!("{}_{}", ended.how, endpoint.name()), &reply);
+/// Claims that the four routes accept an ended session, and leave its tombstone as it was.
+async fn check_stays_ended(ending: Ending, session: &Session) -> Result<Vec<(Endpoint, Reply)>> {
+    let (cx, mut replies) = (session.cx(), Vec::new());
+    let before = session.entry_in(&session.set_up(Sessions).await?);
+    for endpoint in Endpoint::PER_SESSION {
+        let reply = session.send(endpoint).await?;
+        cx.check(SESSION_8, &reply)
+            .field("/lifecycle/state", ending.state());
+        for view in session.views().await? {
+            cx.check(SESSION_8, &view)
+                .field("/lifecycle/state", ending.state());
+            for key in ["lastSeenAt", "drainDeadlineAt", "reconnect/resumable"] {
+                let pointer = format!("/lifecycle/{key}");
+                cx.check(SESSION_8, &view)
+                    .field(&pointer, before.at(&pointer));
             }
         }
-        let again = session
-            .admin(Endpoint::Trust)
-            .remark("after all four routes");
-        cx.check(SESSION_8, &again.send().await?)
-            .field("/lifecycle/state", ended.state);
+        replies.push((endpoint, reply));
+    }
+    Ok(replies)
+}
+
+async fn an_ended_session_stays_as_it_is(cx: &Context) -> Result<()> {
+    let ended = ended_sessions(cx).await?;
+    let_pass(SLACK).await;
+    for (ending, session) in &ended {
+        cx.step(format!("a session that is {}", ending.name()));
+        for (endpoint, reply) in check_stays_ended(*ending, session).await? {
+            if endpoint == Trust || *ending == Ending::Delete {
+                cx.snapshot(&format!("{}_{}", ending.name(), endpoint.name()), &reply);
+            }
+        }
+    }
+
+    cx.step("once the grace of that drain is over, and after a DELETE");
+    let_pass(SHORT_GRACE + SLACK).await;
+    for (ending, session) in &ended {
+        session.delete().await?;
+        check_state(SESSION_8, session, ending.state()).await?;
+        cx.check(SESSION_8, &session.echo(REFUSED).await?)
+            .status(410);
+    }
+    Ok(())
+}
+
+/// Claims that both views show the session as `before`, its trust read of an earlier run, did.
+pub(super) async fn check_shows_as_before(id: Id, session: &Session, before: &Reply) -> Result<()> {
+    for view in session.views().await? {
+        let mut check = session.cx().check(id, &view);
+        for pointer in [
+            "/lifecycle/state",
+            "/lifecycle/createdAt",
+            "/lifecycle/reconnect/resumable",
+        ] {
+            check = check.field(pointer, before.at(pointer));
+        }
+        let holds = view.capabilities() == before.capabilities();
+        check.includes("/authContext", &before.auth_context()).that(
+            "capabilities",
+            holds,
+            "the same ids and keys",
+            "others",
+        );
     }
     Ok(())
 }
 
 async fn an_ended_session_is_known_after_a_restart(cx: &Context) -> Result<()> {
-    let ended = ended_sessions(cx).await?;
-    for on_one_edge in ended.chunk_by(Ended::shares_an_edge_with) {
-        let edge = on_one_edge[0].session.edge();
-        edge.stop().await?;
-        // Or a session whose expiry was never stored would expire again, and look the same.
-        let patient = edge.launch().timing(Timing::IdleExpiry, NEVER);
-        let edge = patient.start().await?;
-        for ended in on_one_edge {
-            let remark = format!("{}, then a restart", ended.how);
-            let trust = ended
-                .session
-                .on(&edge)
-                .admin(Endpoint::Trust)
-                .remark(&remark)
-                .send()
-                .await?;
-            cx.check(SESSION_9, &trust)
-                .field("/lifecycle/state", ended.state)
-                .rows("/capabilities", 2);
-            let list = edge
-                .admin(Endpoint::Sessions)
-                .remark(remark)
-                .set_up()
-                .await?;
-            let is_listed = list
-                .column("/terminalSessions", "sessionId")
-                .contains(&ended.session.id().into());
-            cx.check(SESSION_9, &list)
-                .equal("whether terminalSessions holds it", is_listed, true);
+    let mut ended = ended_sessions(cx).await?;
+    // The list, since a trust read of its own might be what stores a tombstone.
+    let mut before = Vec::new();
+    for (_, session) in &ended {
+        before.push(session.entry_in(&session.set_up(Sessions).await?));
+    }
+    for restart in ["a restart", "a second restart"] {
+        ended = after_a_restart(&ended).await?;
+        for ((ending, session), before) in ended.iter().zip(&before) {
+            cx.step(format!(
+                "a session that is {}, after {restart}",
+                ending.name()
+            ));
+            cx.check(SESSION_9, &session.echo(REFUSED).await?)
+                .status(410);
+            check_shows_as_before(SESSION_9, session, before).await?;
+            for (_, reply) in check_stays_ended(*ending, session).await? {
+                cx.check(SESSION_9, &reply).status(200);
+            }
         }
     }
     Ok(())
 }
 
-async fn each_session_is_listed_once(cx: &Context) -> Result<()> {
-    let edge = cx.edge().timing(Timing::DrainGrace, NEVER).start().await?;
-    let [ready, used, draining, deleted, closed] = open_sessions(&edge).await?;
-    used.use_tool("echo").await?;
-    draining.set_up(Endpoint::Drain).await?;
-    deleted.delete().await?.require(204)?;
-    closed.set_up(Endpoint::Shutdown).await?;
-    for session in [&ready, &used, &draining] {
-        session.trust_at_rest().await?;
+async fn a_session_that_ended_during_a_call_stays_ended(cx: &Context) -> Result<()> {
+    let edge = cx.edge().timing(DrainGrace, SHORT_GRACE).start().await?;
+    let mut ended = Vec::new();
+    for ending in Ending::ON_REQUEST {
+        for situation in [Situation::Busy, Situation::Streaming] {
+            let held = situation.open(&edge).await?;
+            let session = held.session.clone();
+            ending.end(&session).await?;
+            check_stays_ended(ending, &session).await?;
+            held.release().await?;
+            ended.push((ending, session));
+        }
+    }
+    cx.step("once the call or the stream has ended too");
+    let_pass(SLACK).await;
+    for (ending, session) in &ended {
+        check_state(SESSION_8, session, ending.state()).await?;
     }
 
-    let list = edge.send(Endpoint::Sessions).await?;
+    cx.step("after a restart");
+    for (ending, session) in after_a_restart(&ended).await? {
+        check_state(SESSION_9, &session, ending.state()).await?;
+    }
+    Ok(())
+}
+
+/// Claims that the list holds these sessions, each once and whole, and that both routes count them.
+pub(super) async fn check_listed(
+    edge: &Edge,
+    active: &[&Session],
+    terminal: &[&Session],
+) -> Result<Reply> {
+    let (cx, list) = (edge.cx(), edge.send(Sessions).await?);
     let keys = [
         ("sessionId", Shape::Text),
         ("authContext", Shape::Object),
@@ -386,77 +205,112 @@ async fn each_session_is_listed_once(cx: &Context) -> Result<()> {
         ("ownership", Shape::Object),
         ("capabilities", Shape::List),
     ];
-    let mut listed = Vec::new();
-    for (rows, count) in [
-        ("/activeSessions", "/activeCount"),
-        ("/terminalSessions", "/terminalCount"),
-    ] {
+    for (kind, sessions) in [("active", active), ("terminal", terminal)] {
+        let rows = format!("/{kind}Sessions");
+        let listed = sorted(list.column(&rows, "sessionId"));
+        let holds = listed == sorted(sessions.iter().map(|session| json!(session.id())));
+        let expected = format!("each of the {} such sessions, once", sessions.len());
         cx.check(SESSION_10, &list)
-            .shape(rows, Shape::List)
-            .field(count, list.rows(rows).len());
-        for index in 0..list.rows(rows).len() {
-            cx.check(SESSION_10, &list)
-                .keys(&format!("{rows}/{index}"), &keys);
+            .shape(&rows, Shape::List)
+            .field(&format!("/{kind}Count"), listed.len())
+            .that(
+                &rows[1..],
+                holds,
+                &expected,
+                &format!("{} rows", listed.len()),
+            );
+        for row in list.each_row(&rows) {
+            cx.check(SESSION_10, &row).keys("", &keys);
         }
-        listed.extend(list.column(rows, "sessionId"));
     }
-    let opened = [ready, used, draining, deleted, closed].map(|session| Value::from(session.id()));
-    let times_listed = opened
-        .each_ref()
-        .map(|id| listed.iter().filter(|each| *each == id).count());
-    cx.check(SESSION_10, &list)
-        .equal(
-            "how often the ready, used, draining, deleted and closed session are listed",
-            times_listed,
-            [1; 5],
-        )
-        .equal("sessions listed", listed.len(), opened.len());
-    cx.snapshot("list", &list);
-    Ok(())
+    Ok(list)
+}
+
+pub(super) async fn check_listed_and_counted(
+    edge: &Edge,
+    active: &[&Session],
+    terminal: &[&Session],
+) -> Result<Reply> {
+    edge.cx()
+        .check(HEALTH_9, &edge.send(Health).await?)
+        .field("/sessions/activeCount", active.len())
+        .field("/sessions/terminalCount", terminal.len());
+    check_listed(edge, active, terminal).await
+}
+
+async fn each_session_is_listed_once(cx: &Context) -> Result<()> {
+    let edge = start_with_endless_grace(cx).await?;
+    let [ready, used, draining, deleted, closed] = open_sessions(&edge).await?;
+    used.use_tool("echo").await?;
+    draining.set_up(Drain).await?;
+    Ending::Delete.end(&deleted).await?;
+    Ending::Shutdown.end(&closed).await?;
+    let (active, terminal) = ([&ready, &used, &draining], [&deleted, &closed]);
+    for session in active {
+        session.trust_at_rest().await?;
+    }
+    cx.snapshot(
+        "list",
+        &check_listed_and_counted(&edge, &active, &terminal).await?,
+    );
+
+    let streaming = Situation::Streaming.hold(ready.clone()).await?;
+    let busy = Situation::Busy.hold(used.clone()).await?;
+    ready.set_up(RevokeTrust).await?;
+    check_listed_and_counted(&edge, &active, &terminal).await?;
+
+    cx.step("the others are shut down too, some of them twice");
+    let all = [&ready, &used, &draining, &deleted, &closed];
+    for session in all {
+        session.set_up(Shutdown).await?;
+    }
+    check_listed_and_counted(&edge, &[], &all).await?;
+    streaming.release().await?;
+    busy.release().await?;
+
+    cx.step("after a restart, and a new session");
+    let edge = edge.restart().await?;
+    check_listed_and_counted(&edge, &[&edge.open_session().await?], &all)
+        .await
+        .map(drop)
 }
 
 async fn sessions_opened_at_once_are_each_listed(cx: &Context) -> Result<()> {
-    let edge = cx.edge_without_stores().start().await?;
-    let sessions = try_join_all((0..8).map(|_| edge.open_session())).await?;
-    let opened = sorted(sessions.iter().map(|session| json!(session.id())));
-    let list = edge.send(Endpoint::Sessions).await?;
-    cx.check(SESSION_10, &list)
-        .field("/activeCount", opened.len())
-        .that(
-            "activeSessions",
-            sorted(list.column("/activeSessions", "sessionId")) == opened,
-            "each of the sessions that were opened, once",
-            &format!("{} sessions", list.rows("/activeSessions").len()),
-        );
-    Ok(())
+    let edge = cx.edge().start().await?;
+    let opened = try_join_all((0..8).map(|_| edge.open_session())).await?;
+    let sessions: Vec<_> = opened.iter().collect();
+    check_listed(&edge, &sessions, &[]).await?;
+
+    cx.step("each is deleted and shut down at once");
+    let end = async |session: &Session| tokio::try_join!(session.delete(), session.send(Shutdown));
+    try_join_all(opened.iter().map(end)).await?;
+    check_listed(&edge, &[], &sessions).await.map(drop)
 }
 
-/// More sessions than the other lists put on a page.
+/// More sessions than the other lists put on their largest page. They share a child, to be quick.
 async fn the_list_has_no_page_size(cx: &Context) -> Result<()> {
-    const SESSIONS: usize = 51;
-    let edge = cx.edge_without_stores().start().await?;
-    let mut sessions = Vec::new();
-    for _ in 0..SESSIONS {
-        sessions.push(edge.mcp_client().initialize().await?);
+    let edge = cx.edge().start().await?;
+    let mut opened = Vec::new();
+    for _ in 0..201 {
+        opened.push(edge.mcp_client().initialize().await?);
     }
-    let list = edge
-        .admin(Endpoint::Sessions)
-        .remark("51 are open")
-        .send()
-        .await?;
-    cx.check(SESSION_10, &list)
-        .rows("/activeSessions", SESSIONS)
-        .field("/activeCount", SESSIONS);
+    let sessions: Vec<_> = opened.iter().collect();
+    cx.step("201 are open");
+    check_listed_and_counted(&edge, &sessions, &[]).await?;
+
+    cx.step("201 are shut down");
     for session in &sessions {
-        session.set_up(Endpoint::Shutdown).await?;
+        session.set_up(Shutdown).await?;
     }
-    let list = edge
-        .admin(Endpoint::Sessions)
-        .remark("51 are shut down")
-        .send()
-        .await?;
-    cx.check(SESSION_10, &list)
-        .rows("/terminalSessions", SESSIONS)
-        .field("/terminalCount", SESSIONS);
-    Ok(())
+    check_listed_and_counted(&edge, &[], &sessions).await?;
+
+    cx.step("201 are shut down, and the edge is restarted");
+    let edge = edge.restart().await?;
+    for session in [sessions[0], sessions[200]] {
+        cx.check(SESSION_9, &session.on(&edge).send(Trust).await?)
+            .field("/lifecycle/state", Closed);
+    }
+    check_listed_and_counted(&edge, &[], &sessions)
+        .await
+        .map(drop)
 }

@@ -2,28 +2,28 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-
-use super::steps::{must_start, passes_the_gate};
-use crate::harness::{Context, Edge, Ending, Endpoint, Launch, Store};
-use crate::requirements::ids::*;
+use super::prelude::*;
 
 scenarios! {
     "start",
-    the_ready_line_names_the_bound_port: [START_1],
-    each_token_opens_only_its_own_side: [START_2],
-    a_lone_auth_token_is_the_admin_token_too: [START_3],
-    no_token_stops_the_start: [START_4],
-    a_malformed_token_stops_the_start: [START_5],
-    a_variable_stands_in_for_the_admin_token: [START_6],
-    help_keeps_the_admin_token_secret: [START_7],
-    the_session_store_excludes_other_revocation_and_budget_stores: [START_8],
-    sigterm_lets_a_call_finish: [START_9],
-    a_variable_stands_in_for_the_auth_token: [START_10],
+    the_ready_line_names_the_bound_port in EVERY_MODE: [START_1],
+    each_token_opens_only_its_own_side in EVERY_MODE: [START_2],
+    a_lone_auth_token_is_the_admin_token_too in STATIC: [START_3],
+    no_token_stops_the_start in STATIC: [START_4],
+    a_malformed_token_stops_the_start in EVERY_MODE: [START_5],
+    a_variable_stands_in_for_the_admin_token in EVERY_MODE: [START_6],
+    help_keeps_the_admin_token_secret in PLAIN: [START_7],
+    the_session_store_excludes_other_revocation_and_budget_stores in SESSION_DB: [START_8],
+    sigterm_lets_a_call_finish in EVERY_MODE: [START_9],
+    a_variable_stands_in_for_the_auth_token in STATIC: [START_10],
+    a_flag_wins_over_its_variable in EVERY_MODE: [START_11],
+    sigterm_ends_an_idle_edge_with_0 in EVERY_MODE: [START_12],
 }
 
+const EXIT_DEADLINE: Duration = Duration::from_secs(10);
+
 async fn the_ready_line_names_the_bound_port(cx: &Context) -> Result<()> {
-    let edge = match cx.edge_without_stores().start().await {
+    let edge = match cx.edge().start().await {
         Err(error) if error.is_about_the_ready_line() => {
             let expected = "remote MCP edge listening on http://127.0.0.1:PORT/mcp";
             cx.claim(
@@ -37,33 +37,30 @@ async fn the_ready_line_names_the_bound_port(cx: &Context) -> Result<()> {
         }
         other => other?,
     };
-    cx.claim(
-        START_1,
-        "the port in the ready line",
-        edge.listened_at_once(),
-        "open at once",
-        "open only later",
-    );
-    let reply = edge
-        .admin(Endpoint::Health)
-        .remark("at once, to the port in the ready line")
-        .send()
-        .await?;
-    cx.check(START_1, &reply)
-        .status_that("an answer from an edge that is ready", |status| {
-            status != 503
-        });
+    let (port, is_open) = ("the port in the ready line", edge.listened_at_once());
+    cx.claim(START_1, port, is_open, "open at once", "open only later");
+
+    cx.step("right after the ready line");
+    let (health, client) = (edge.admin(Health), edge.mcp_client());
+    for reply in <[Reply; 2]>::from(tokio::try_join!(health.send(), client.send_initialize())?) {
+        let expected = "an answer from an edge that is ready";
+        cx.check(START_1, &reply)
+            .status_that(expected, |status| status != 503);
+    }
     Ok(())
 }
 
-/// Claims that `token` opens every pair, or none.
-async fn check_admin_side(
-    id: Id,
-    edge: &Edge,
-    whose: &str,
-    token: &str,
-    opens: bool,
-) -> Result<()> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Opens {
+    Admin,
+    Mcp,
+    Both,
+    Nothing,
+}
+
+/// Claims which of the two sides a token opens: every pair, and `/mcp`.
+async fn check_opens(id: Id, edge: &Edge, whose: &str, token: &str, opens: Opens) -> Result<()> {
+    let cx = edge.cx();
     for endpoint in Endpoint::ALL {
         let reply = edge
             .admin(endpoint)
@@ -71,79 +68,92 @@ async fn check_admin_side(
             .remark(whose)
             .send()
             .await?;
-        let check = edge.cx().check(id, &reply);
-        if opens {
-            check.status_that("neither 401 nor 403", passes_the_gate);
-        } else {
-            check.status(401);
-        }
+        match opens {
+            Opens::Admin | Opens::Both => cx
+                .check(id, &reply)
+                .status_that("neither 401 nor 403", passes_the_gate),
+            Opens::Mcp | Opens::Nothing => cx.check(id, &reply).status(401),
+        };
     }
-    Ok(())
-}
-
-async fn check_mcp_side(id: Id, edge: &Edge, token: &str, status: u16) -> Result<()> {
-    let reply = edge
+    let mut reply = edge
         .mcp_client()
         .with_token(token)
         .send_initialize()
         .await?;
-    edge.cx().check(id, &reply).status(status);
+    reply.label += &format!(" with {whose}");
+    let opens_mcp = matches!(opens, Opens::Mcp | Opens::Both);
+    cx.check(id, &reply)
+        .status(if opens_mcp { 200 } else { 401 });
     Ok(())
 }
 
+async fn check_each_opens_its_own(id: Id, edge: &Edge) -> Result<()> {
+    let cx = edge.cx();
+    check_opens(id, edge, "the admin token", cx.admin_token(), Opens::Admin).await?;
+    check_opens(id, edge, "the MCP token", cx.mcp_token(), Opens::Mcp).await
+}
+
+async fn check_the_mcp_token_opens_both(id: Id, edge: &Edge) -> Result<()> {
+    check_opens(
+        id,
+        edge,
+        "the MCP token",
+        edge.cx().mcp_token(),
+        Opens::Both,
+    )
+    .await?;
+    check_opens(id, edge, "another token", "wrong", Opens::Nothing).await
+}
+
 async fn each_token_opens_only_its_own_side(cx: &Context) -> Result<()> {
-    let edge = cx.edge_without_stores().start().await?;
-    check_admin_side(START_2, &edge, "the admin token", cx.admin_token(), true).await?;
-    check_admin_side(START_2, &edge, "the MCP token", cx.mcp_token(), false).await?;
-    check_mcp_side(START_2, &edge, cx.mcp_token(), 200).await?;
-    let refused = edge
-        .mcp_client()
-        .with_token(cx.admin_token())
-        .send_initialize()
-        .await?;
-    cx.check(START_2, &refused)
+    let edge = cx.edge().start().await?;
+    check_each_opens_its_own(START_2, &edge).await?;
+    let newcomer = edge.mcp_client().with_token(cx.admin_token());
+    cx.check(START_2, &newcomer.send_initialize().await?)
         .status(401)
         .snapshot_status("admin_token_on_mcp");
 
-    let intruder = edge.open_session().await?.with_token(cx.admin_token());
-    cx.check(START_2, &intruder.echo("hi").await?).status(401);
-    cx.check(START_2, &intruder.delete().await?).status(401);
+    cx.step("on an open session");
+    let session = edge.open_session().await?;
+    for request in super::enforce_access::requests_of(&session) {
+        let reply = request.bearer(cx.admin_token()).send().await?;
+        cx.check(START_2, &reply).status(401);
+    }
+    for endpoint in Endpoint::PER_SESSION {
+        let reply = session
+            .admin(endpoint)
+            .bearer(cx.mcp_token())
+            .send()
+            .await?;
+        cx.check(START_2, &reply).status(401);
+    }
     Ok(())
 }
 
 async fn a_lone_auth_token_is_the_admin_token_too(cx: &Context) -> Result<()> {
-    let launch = cx.edge_without_stores().without("--admin-token");
-    if let Some(edge) = must_start(cx, START_3, "--auth-token alone", &launch).await? {
-        check_admin_side(START_3, &edge, "the MCP token", cx.mcp_token(), true).await?;
-        check_admin_side(START_3, &edge, "another token", "wrong", false).await?;
-        check_mcp_side(START_3, &edge, cx.mcp_token(), 200).await?;
+    cx.step("--auth-token alone");
+    if let Some(edge) = check_starts(START_3, &cx.edge().without("--admin-token")).await? {
+        check_the_mcp_token_opens_both(START_3, &edge).await?;
     }
     Ok(())
 }
 
 /// Claims that a launch ends by itself, unready and in failure, with `message` in its output.
 pub(super) async fn check_refusal(
-    cx: &Context,
     id: Id,
     subject: &str,
     launch: &Launch,
     message: &str,
 ) -> Result<()> {
-    let Ending {
-        status,
-        printed_ready_line,
-        output,
-    } = launch.refusal().await?;
-    let actual = match status {
-        _ if printed_ready_line => "the ready line".to_owned(),
+    let (cx, ending) = (launch.cx(), launch.refusal().await?);
+    let actual = match ending.status {
+        _ if ending.printed_ready_line => "the ready line".to_owned(),
         Some(status) => status.to_string(),
         None => "no exit and no ready line".to_owned(),
     };
     // Death by a signal is a crash, not a refusal.
-    let refused = !printed_ready_line
-        && status
-            .and_then(|status| status.code())
-            .is_some_and(|code| code != 0);
+    let code = ending.status.and_then(|status| status.code());
+    let refused = !ending.printed_ready_line && code.is_some_and(|code| code != 0);
     cx.claim(
         id,
         subject,
@@ -152,143 +162,181 @@ pub(super) async fn check_refusal(
         &actual,
     );
     if refused && !message.is_empty() {
+        let expected = format!("a message that holds {message:?}");
         cx.claim(
             id,
             subject,
-            output.contains(message),
-            &format!("a message that holds {message:?}"),
-            &output,
+            ending.output.contains(message),
+            &expected,
+            &ending.output,
         );
     }
     Ok(())
 }
 
+/// A launch that has been seen to start, so that a refusal is due to what is changed in it.
+pub(super) async fn working_launch(cx: &Context) -> Result<Launch> {
+    let launch = cx.edge();
+    launch.start().await?.stop().await?;
+    Ok(launch)
+}
+
 async fn no_token_stops_the_start(cx: &Context) -> Result<()> {
-    let working = cx.edge_without_stores();
-    working.start().await?.stop().await?;
-    let launch = working.without("--admin-token").without("--auth-token");
-    check_refusal(cx, START_4, "neither token", &launch, "").await
+    let launch = working_launch(cx).await?.without("--admin-token");
+    check_refusal(
+        START_4,
+        "neither token",
+        &launch.without("--auth-token"),
+        "",
+    )
+    .await
 }
 
 async fn a_malformed_token_stops_the_start(cx: &Context) -> Result<()> {
-    let working = cx.edge_without_stores();
-    working.start().await?.stop().await?;
-    let tokens = [
+    let malformed = [
         "",
         " ",
         " token",
         "token ",
         "\ttoken",
         "token\n",
+        "token\r",
         "to\tken",
         "to\nken",
         "to\u{1}ken",
         "to\u{7f}ken",
     ];
-    for (flag, variable) in [
-        ("--admin-token", "CHIO_ADMIN_TOKEN"),
-        ("--auth-token", "CHIO_AUTH_TOKEN"),
-    ] {
-        for token in tokens {
-            let launch = working.clone().flag(flag, token);
-            check_refusal(cx, START_5, &format!("{flag} {token:?}"), &launch, flag).await?;
-        }
-        let launch = working.clone().without(flag).env(variable, "token ");
+    let working = working_launch(cx).await?;
+    let mut sources = vec![("--admin-token", "CHIO_ADMIN_TOKEN")];
+    if cx.mode().bearer == Bearer::Static {
+        sources.push(("--auth-token", "CHIO_AUTH_TOKEN"));
+        let alone = working.clone().without("--admin-token");
+        let alone = alone.flag("--auth-token", "token ");
         check_refusal(
-            cx,
             START_5,
-            &format!("{variable}=\"token \""),
-            &launch,
-            flag,
+            "--auth-token \"token \" alone",
+            &alone,
+            "--auth-token",
         )
         .await?;
     }
-    let empty = working
-        .clone()
-        .without("--admin-token")
-        .env("CHIO_ADMIN_TOKEN", "");
-    check_refusal(
-        cx,
-        START_5,
-        "CHIO_ADMIN_TOKEN=\"\"",
-        &empty,
-        "--admin-token",
-    )
-    .await?;
-    let alone = working
-        .without("--admin-token")
-        .flag("--auth-token", "token ");
-    check_refusal(
-        cx,
-        START_5,
-        "--auth-token \"token \" alone",
-        &alone,
-        "--auth-token",
-    )
-    .await
+    for (flag, variable) in sources {
+        for token in malformed {
+            let launch = working.clone().flag(flag, token);
+            check_refusal(START_5, &format!("{flag} {token:?}"), &launch, flag).await?;
+        }
+        for token in ["", "token ", "token\n", "to\u{1}ken"] {
+            // An empty CHIO_AUTH_TOKEN may count as unset, which stops the start too.
+            let named = if token.is_empty() && flag == "--auth-token" {
+                ""
+            } else {
+                flag
+            };
+            let launch = working.clone().without(flag).env(variable, token);
+            check_refusal(START_5, &format!("{variable}={token:?}"), &launch, named).await?;
+        }
+    }
+    Ok(())
 }
 
 async fn a_variable_stands_in_for_the_admin_token(cx: &Context) -> Result<()> {
-    let launch = cx
-        .edge_without_stores()
-        .without("--admin-token")
-        .env("CHIO_ADMIN_TOKEN", cx.admin_token());
-    if let Some(edge) = must_start(cx, START_6, "CHIO_ADMIN_TOKEN", &launch).await? {
-        check_admin_side(
-            START_6,
-            &edge,
-            "the token in CHIO_ADMIN_TOKEN",
-            cx.admin_token(),
-            true,
-        )
-        .await?;
-        check_admin_side(START_6, &edge, "the MCP token", cx.mcp_token(), false).await?;
+    cx.step("CHIO_ADMIN_TOKEN");
+    let launch = cx.edge().without("--admin-token");
+    let launch = launch.env("CHIO_ADMIN_TOKEN", cx.admin_token());
+    if let Some(edge) = check_starts(START_6, &launch).await? {
+        check_each_opens_its_own(START_6, &edge).await?;
     }
     Ok(())
 }
 
 async fn a_variable_stands_in_for_the_auth_token(cx: &Context) -> Result<()> {
-    let launch = cx
-        .edge_without_stores()
-        .without("--auth-token")
-        .env("CHIO_AUTH_TOKEN", cx.mcp_token());
-    if let Some(edge) = must_start(cx, START_10, "CHIO_AUTH_TOKEN", &launch).await? {
-        check_mcp_side(START_10, &edge, cx.mcp_token(), 200).await?;
-        check_mcp_side(START_10, &edge, "wrong", 401).await?;
+    let launch = || {
+        cx.edge()
+            .without("--auth-token")
+            .env("CHIO_AUTH_TOKEN", cx.mcp_token())
+    };
+    cx.step("CHIO_AUTH_TOKEN");
+    if let Some(edge) = check_starts(START_10, &launch()).await? {
+        check_each_opens_its_own(START_10, &edge).await?;
+        check_opens(START_10, &edge, "another token", "wrong", Opens::Nothing).await?;
     }
-    let alone = launch.without("--admin-token");
-    if let Some(edge) = must_start(cx, START_10, "CHIO_AUTH_TOKEN alone", &alone).await? {
-        check_admin_side(
-            START_10,
-            &edge,
-            "the token in CHIO_AUTH_TOKEN",
-            cx.mcp_token(),
-            true,
-        )
-        .await?;
+
+    cx.step("CHIO_AUTH_TOKEN alone");
+    let alone = launch().without("--admin-token");
+    if let Some(edge) = check_starts(START_10, &alone).await? {
+        check_the_mcp_token_opens_both(START_10, &edge).await?;
+    }
+
+    cx.step("CHIO_AUTH_TOKEN and CHIO_ADMIN_TOKEN");
+    let both = launch().without("--admin-token");
+    if let Some(edge) =
+        check_starts(START_10, &both.env("CHIO_ADMIN_TOKEN", cx.admin_token())).await?
+    {
+        check_each_opens_its_own(START_10, &edge).await?;
     }
     Ok(())
 }
 
+async fn a_flag_wins_over_its_variable(cx: &Context) -> Result<()> {
+    let check_opens_nothing = async |edge: &Edge, variable: &str| {
+        check_opens(
+            START_11,
+            edge,
+            variable,
+            &value_in(variable),
+            Opens::Nothing,
+        )
+        .await
+    };
+    let variables = [
+        ("--admin-token", "CHIO_ADMIN_TOKEN"),
+        ("--auth-token", "CHIO_AUTH_TOKEN"),
+        ("--control-token", "CHIO_CONTROL_TOKEN"),
+    ];
+    let mut launch = cx.edge();
+    for (flag, variable) in variables {
+        if launch.value_of(flag).is_some() {
+            launch = launch.env(variable, value_in(variable));
+        }
+    }
+    cx.step("each token as a flag and as a variable");
+    if let Some(edge) = check_starts(START_11, &launch).await? {
+        check_each_opens_its_own(START_11, &edge).await?;
+        for (_, variable) in variables {
+            check_opens_nothing(&edge, variable).await?;
+        }
+    }
+
+    if cx.mode().bearer == Bearer::Static {
+        cx.step("--auth-token and CHIO_AUTH_TOKEN, with no admin token");
+        let launch = cx.edge().without("--admin-token");
+        let launch = launch.env("CHIO_AUTH_TOKEN", value_in("CHIO_AUTH_TOKEN"));
+        if let Some(edge) = check_starts(START_11, &launch).await? {
+            check_the_mcp_token_opens_both(START_11, &edge).await?;
+            check_opens_nothing(&edge, "CHIO_AUTH_TOKEN").await?;
+        }
+    }
+    Ok(())
+}
+
+fn value_in(variable: &str) -> String {
+    format!("value-of-{variable}")
+}
+
 async fn help_keeps_the_admin_token_secret(cx: &Context) -> Result<()> {
-    let help = cx
-        .edge_without_stores()
-        .env("CHIO_ADMIN_TOKEN", cx.admin_token())
-        .help()
-        .await?;
-    let leak = help
-        .output
-        .lines()
-        .find(|line| line.contains(cx.admin_token()));
+    let launch = cx.edge().env("CHIO_ADMIN_TOKEN", cx.admin_token());
+    let help = launch.help().await?;
+    // Help is wrapped to a width, which may break a token in two.
+    let text: String = help.output.split_whitespace().collect();
+    let holds = !text.contains(cx.admin_token());
     cx.claim(
         START_7,
         "--help",
-        leak.is_none(),
+        holds,
         "no token in the text",
-        leak.unwrap_or_default().trim(),
+        "the admin token",
     );
-    let helped =
-        help.status.is_some_and(|status| status.success()) && !help.output.trim().is_empty();
+    let helped = help.status.is_some_and(|status| status.success()) && !text.is_empty();
     ensure!(
         helped,
         "`mcp serve-http --help` did not print a text and exit with 0"
@@ -298,66 +346,80 @@ async fn help_keeps_the_admin_token_secret(cx: &Context) -> Result<()> {
 
 async fn the_session_store_excludes_other_revocation_and_budget_stores(cx: &Context) -> Result<()> {
     const MESSAGE: &str = "the durable admission authority owns revocation and budget state";
-    cx.edge_without_authority().start().await?.stop().await?;
-    for (subject, launch) in [
-        (
-            "--session-db with --revocation-db",
-            cx.edge_without_authority().store(Store::Revocations),
-        ),
-        (
-            "--session-db with --budget-db",
-            cx.edge_without_authority().store(Store::Budgets),
-        ),
-        (
-            "--session-db with both",
-            cx.edge_without_authority()
-                .store(Store::Revocations)
-                .store(Store::Budgets),
-        ),
+    let used = working_launch(cx).await?;
+    for stores in [
+        &[Store::Revocations][..],
+        &[Store::Budgets],
+        &[Store::Revocations, Store::Budgets],
     ] {
-        check_refusal(cx, START_8, subject, &launch, MESSAGE).await?;
+        let flags: Vec<_> = stores.iter().map(|store| store.flag()).collect();
+        for (age, launch) in [("a new", cx.edge()), ("a used", used.clone())] {
+            let subject = format!("{age} --session-db with {}", flags.join(" and "));
+            check_refusal(START_8, &subject, &with_stores(launch, stores), MESSAGE).await?;
+        }
     }
     Ok(())
 }
 
 async fn sigterm_lets_a_call_finish(cx: &Context) -> Result<()> {
-    let edge = cx.edge_without_authority().start().await?;
-    let call = edge.open_session().await?.start_waiting_call().await?;
-
-    edge.terminate();
-    let early = edge.exit_within(Duration::from_millis(1200)).await;
-    let actual = early.map_or(String::new(), |status| {
-        format!("it left at once ({status})")
-    });
-    cx.claim(
-        START_9,
-        "SIGTERM during a call",
-        early.is_none(),
-        "the edge waits for the call",
-        &actual,
-    );
-
-    edge.release_waiting_calls()?;
-    let deadline = cx.scaled(Duration::from_secs(10));
-    match tokio::time::timeout(deadline, call).await {
-        Ok(reply) => {
-            cx.check(START_9, &reply??).tool_success();
-        }
-        Err(_) => cx.claim(
-            START_9,
-            "the call in flight",
-            false,
-            "an answer",
-            "none in time",
-        ),
+    // The stop has a deadline of its own, which is none of a session's.
+    let edge = cx.edge().timing(DrainGrace, SHORT_GRACE).start().await?;
+    let [_idle, first, second] = open_sessions(&edge).await?;
+    let mut calls = vec![first.start_waiting_call().await?];
+    if cx.mode().child == Child::Dedicated {
+        calls.push(second.start_waiting_call().await?);
     }
-    let exited = edge.exit_within(deadline).await.is_some();
+
+    cx.step("SIGTERM during a call");
+    edge.terminate();
+    let wait = Duration::from_millis(1500) / calls.len() as u32;
+    for call in calls {
+        let early = edge.exit_within(wait).await;
+        cx.claim(
+            START_9,
+            "the edge",
+            early.is_none(),
+            "it waits for the call",
+            "it left",
+        );
+        cx.check(START_9, &call.finish().await?).tool_success();
+    }
+    let exited = edge.exit_within(cx.scaled(EXIT_DEADLINE)).await.is_some();
     cx.claim(
         START_9,
-        "SIGTERM, once the call has ended",
+        "the edge",
         exited,
-        "the edge exits",
+        "an exit after the call",
         "it keeps running",
     );
     Ok(())
+}
+
+async fn sigterm_ends_an_idle_edge_with_0(cx: &Context) -> Result<()> {
+    let check_exit = async |edge: Edge| {
+        edge.terminate();
+        let status = edge.exit_within(cx.scaled(EXIT_DEADLINE)).await;
+        let actual = status.map_or("it keeps running".to_owned(), |it| it.to_string());
+        let holds = status.is_some_and(|status| status.success());
+        cx.claim(START_12, "SIGTERM", holds, "exit code 0", &actual);
+        edge.kill().await
+    };
+    let launch = cx.edge().timing(DrainGrace, NEVER);
+    cx.step("a fresh edge");
+    let edge = launch.start().await?;
+    edge.set_up(Health).await?;
+    check_exit(edge).await?;
+
+    cx.step("a ready, a draining and an ended session");
+    let edge = launch.start().await?;
+    let [ready, draining, closed] = open_sessions(&edge).await?;
+    ready.use_tool("sample").await?;
+    draining.set_up(Drain).await?;
+    closed.set_up(Shutdown).await?;
+    check_exit(edge).await?;
+
+    cx.step("after a restart");
+    let edge = launch.start().await?;
+    edge.set_up(Health).await?;
+    check_exit(edge).await
 }

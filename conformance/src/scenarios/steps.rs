@@ -1,59 +1,58 @@
 //! Set-up and claims that several sections share.
 
-use std::time::Duration;
+use super::prelude::*;
+use crate::harness::StartError;
 
-use anyhow::{Result, ensure};
-use serde_json::{Value, json};
-
-use crate::harness::{
-    Context, Edge, Endpoint, Launch, Reply, Session, StartError, Store, Timing, now_millis,
-    wait_until,
-};
-use crate::requirements::Id;
-
-/// As a timing, longer than any scenario.
-pub const NEVER: u64 = 3_600_000;
-pub const THREE_GRANTS_POLICY: &str = include_str!("../../../fixtures/policies/three-grants.yaml");
 /// The first Ed25519 test vector of RFC 8032.
-const SEED: &str = "9d61b19deffd5a60ba844af492ec2cc44449c5697b326919703bac031cae7f60\n";
+pub const SEED: &str = "9d61b19deffd5a60ba844af492ec2cc44449c5697b326919703bac031cae7f60";
 pub const SEED_PUBLIC_KEY: &str =
     "d75a980182b10ab7d54bfed3c964073a0ee172f3daa62325af021a68f707511a";
 
+pub const LOCAL_ORIGIN: &str = "http://localhost:3000";
 pub const FOREIGN_ORIGIN: &str = "https://example.test";
 pub const NO_BEARER: &str = "missing or invalid bearer token";
 pub const WRONG_BEARER: &str = "missing or invalid admin bearer token";
 pub const ORIGIN_NOT_ALLOWED: &str = "origin not allowed";
 pub const UNKNOWN_MCP_SESSION: &str = "unknown MCP session";
+pub const RECEIPT_LISTS: [Endpoint; 2] = [ToolReceipts, ChildReceipts];
 
-/// Adds `--authority-seed-file`, with a known seed in it.
+/// The message of every call that must not reach the child.
+pub const REFUSED: &str = "refused";
+
+/// Takes the authority from a seed file, with a known seed in it.
 pub fn with_seed(launch: Launch) -> Result<Launch> {
-    launch.write(launch.path(Store::Seed), SEED)?;
+    launch.write(launch.path(Store::Seed), &format!("{SEED}\n"))?;
+    launch.cx().keep_secret(SEED);
     Ok(launch.store(Store::Seed))
 }
 
-/// A span of time in a scenario, stretched by `--patience` and never shrunk.
-pub fn stretched(cx: &Context, millis: u64) -> u64 {
-    millis.max(cx.scaled(Duration::from_millis(millis)).as_millis() as u64)
+pub fn with_stores(launch: Launch, stores: &[Store]) -> Launch {
+    stores.iter().copied().fold(launch, Launch::store)
 }
 
-/// Lets the clock move on, so that two moments that the edge records can be told apart.
-pub async fn let_pass(millis: u64) {
-    wait_until(now_millis() + millis).await;
+/// The first capability holds two grants, so that budget rows differ in `grantIndex`.
+pub fn three_grants() -> Policy {
+    let policy = Policy::with_sampling().grant("echo", 3000);
+    policy.grant("sample", 3000).grant("*", 3600)
+}
+
+pub async fn open_sessions<const N: usize>(edge: &Edge) -> Result<[Session; N]> {
+    let mut sessions = std::array::from_fn(|_| edge.mcp_client());
+    for session in &mut sessions {
+        *session = edge.open_session().await?;
+    }
+    Ok(sessions)
 }
 
 /// Starts an edge where starting is itself the claim. `None` means that the claim has failed.
-pub async fn must_start(
-    cx: &Context,
-    id: Id,
-    subject: &str,
-    launch: &Launch,
-) -> Result<Option<Edge>> {
+pub async fn check_starts(id: Id, launch: &Launch) -> Result<Option<Edge>> {
+    let cx = launch.cx();
     match launch.start().await {
         Ok(edge) => Ok(Some(edge)),
         Err(error @ StartError::Exited { .. }) => {
             // Only an edge that starts on other flags is at fault for these.
-            cx.edge_without_stores().start().await?;
-            cx.claim(id, subject, false, "the ready line", &error.to_string());
+            cx.edge().start().await?;
+            cx.claim(id, "the start", false, "the ready line", &error.to_string());
             Ok(None)
         }
         Err(error) => Err(error.into()),
@@ -61,14 +60,49 @@ pub async fn must_start(
 }
 
 /// Whether a request got the status that a claim takes for granted. If not, `id` is blocked.
-pub fn provoked(cx: &Context, id: Id, reply: &Reply, status: u16) -> bool {
+pub fn has_status_or_blocks(cx: &Context, id: Id, reply: &Reply, status: u16) -> bool {
     if !reply.is(status) {
-        cx.block(
-            id,
-            format!("{} gave {}, not {status}", reply.label, reply.summary()),
-        );
+        let reason = format!("{} gave {}, not {status}", reply.label, reply.summary());
+        cx.block(id, reason);
     }
     reply.is(status)
+}
+
+/// Claims that the list of sessions and the trust read both show this state.
+pub async fn check_state(id: Id, session: &Session, state: SessionState) -> Result<()> {
+    for view in session.views().await? {
+        let cx = session.cx();
+        cx.check(id, &view).field("/lifecycle/state", state);
+    }
+    Ok(())
+}
+
+/// Claims that the list of sessions and health both count so many.
+pub async fn check_counts(id: Id, edge: &Edge, active: usize, terminal: usize) -> Result<()> {
+    let cx = edge.cx();
+    cx.check(id, &edge.send(Health).await?)
+        .field("/sessions/activeCount", active)
+        .field("/sessions/terminalCount", terminal);
+    cx.check(id, &edge.send(Sessions).await?)
+        .field("/activeCount", active)
+        .field("/terminalCount", terminal);
+    Ok(())
+}
+
+/// Claims that no call with the message [`REFUSED`] has reached a child.
+pub fn check_child_saw_no_refused_call(id: Id, edge: &Edge) {
+    let (holds, cx) = (!edge.child_saw(REFUSED), edge.cx());
+    cx.claim(id, "the child", holds, "no refused call", "it got one");
+}
+
+/// Claims that a call fails in whatever way, and never reaches the child.
+pub async fn check_call_fails(id: Id, session: &Session, tool: &str) -> Result<()> {
+    let reply = session.call(tool, json!({"message": REFUSED})).await?;
+    let holds = !reply.is_tool_success();
+    let check = session.cx().check(id, &reply);
+    check.that("the call", holds, "a refusal", &reply.summary());
+    check_child_saw_no_refused_call(id, session.edge());
+    Ok(())
 }
 
 pub fn passes_the_gate(status: u16) -> bool {
@@ -80,26 +114,21 @@ pub fn is_bad_input(status: u16) -> bool {
     (400..500).contains(&status) && !matches!(status, 401 | 403 | 404 | 405)
 }
 
-/// All that an admin write can change, as the reads show it.
-pub async fn admin_state(edge: &Edge) -> Result<Value> {
-    let authority = edge.set_up(Endpoint::Authority).await?;
-    let listed = edge.set_up(Endpoint::Sessions).await?;
-    let sessions = listed
-        .rows("/activeSessions")
-        .iter()
-        .chain(listed.rows("/terminalSessions"));
-    let states =
-        sessions.map(|session| json!([session["sessionId"], session["lifecycle"]["state"]]));
-    let revoked = edge
-        .set_up(Endpoint::Revocations)
-        .await?
-        .column("/revocations", "capabilityId");
-    Ok(json!({
-        "key": authority.at("/publicKey"),
-        "generation": authority.at("/generation"),
-        "sessions": sorted(states),
-        "revoked": sorted(revoked),
-    }))
+/// Ids that are not this one, though a loose comparison takes them for it.
+pub fn near_misses(id: &str) -> Vec<String> {
+    let mut characters = id.chars();
+    characters.next_back();
+    let all_but_last = characters.as_str();
+    let mut near = vec![
+        all_but_last.to_owned(),
+        id.chars().skip(1).collect(),
+        format!("{id}x"),
+        id.to_uppercase(),
+        format!("{all_but_last}_"),
+        "%".to_owned(),
+    ];
+    near.retain(|near| near != id && !near.is_empty());
+    near
 }
 
 /// For comparing lists whose order is not under test.
@@ -107,74 +136,4 @@ pub fn sorted(values: impl IntoIterator<Item = Value>) -> Vec<Value> {
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_by_cached_key(Value::to_string);
     values
-}
-
-/// Whether a call of `echo` with this message reached a child.
-pub fn child_saw(edge: &Edge, message: &str) -> bool {
-    edge.calls_seen_by_children()
-        .iter()
-        .any(|call| call["arguments"]["message"] == message)
-}
-
-/// A session that has ended.
-pub struct Ended {
-    pub session: Session,
-    /// How it ended, as part of a snapshot's name.
-    pub how: &'static str,
-    pub state: &'static str,
-}
-
-impl Ended {
-    pub fn shares_an_edge_with(&self, other: &Self) -> bool {
-        self.session.edge().address() == other.session.edge().address()
-    }
-}
-
-/// One session for each way to end. Idling out takes an edge of its own, on which no other session
-/// could be relied on to stay.
-pub async fn ended_sessions(cx: &Context) -> Result<Vec<Ended>> {
-    let impatient = cx.edge().timing(Timing::IdleExpiry, 200).start().await?;
-    let idle = impatient.mcp_client().initialize().await?;
-    let edge = cx.edge().timing(Timing::DrainGrace, 20).start().await?;
-    let [drained, deleted, closed] = open_sessions(&edge).await?;
-    drained.set_up(Endpoint::Drain).await?;
-    deleted.delete().await?.answered()?;
-    closed.set_up(Endpoint::Shutdown).await?;
-
-    let mut ended = Vec::new();
-    for (session, how, state) in [
-        (deleted, "deleted", "deleted"),
-        (closed, "closed", "closed"),
-        (drained, "drained", "deleted"),
-        (idle, "expired", "expired"),
-    ] {
-        let state_in = |list: &Reply| {
-            let entry = session.entry_in(list).ok()?;
-            list.string(&format!("{entry}/lifecycle/state")).ok()
-        };
-        let list = session
-            .admin(Endpoint::Sessions)
-            .poll(|list| state_in(list).as_deref() == Some(state))
-            .await?
-            .require(200)?;
-        let found = state_in(&list).unwrap_or("not listed".to_owned());
-        ensure!(
-            found == state,
-            "a session that should be {state} by now is {found}"
-        );
-        ended.push(Ended {
-            session,
-            how,
-            state,
-        });
-    }
-    Ok(ended)
-}
-
-pub async fn open_sessions<const N: usize>(edge: &Edge) -> Result<[Session; N]> {
-    let mut sessions = std::array::from_fn(|_| edge.mcp_client());
-    for session in &mut sessions {
-        *session = edge.open_session().await?;
-    }
-    Ok(sessions)
 }

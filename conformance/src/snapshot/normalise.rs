@@ -9,13 +9,16 @@
 //! | `[hex:64]`, `[hex:128]` | That many lower-case hex digits |
 //! | `[text]`, `[count]` | Any string that is not empty; any whole number |
 //! | `[any]` | Whatever an implementation chooses, the key's absence included |
+//!
+//! Nothing that is free may decide which value is numbered first. So keys are visited in sorted
+//! order, lists whose order is free are sorted, and keys that the snapshot lacks are left to the end.
 
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 pub const ANY: &str = "[any]";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Normaliser {
     /// Each known text with its placeholder, in the order in which they were met.
     known: Vec<(String, String)>,
@@ -38,6 +41,7 @@ fn rule_for(parent: &str, key: &str) -> Option<Rule> {
         ("sharedHostedOwnerStats", _) => Rule::Count,
         (_, "publicKey" | "issuerPublicKey" | "trustedPublicKeys") => Rule::Key("key"),
         (_, "subjectPublicKey") => Rule::Key("subject"),
+        ("enterpriseIdentity", "subjectKey") => Rule::Text,
         (_, "sessionId") => Rule::Id("session"),
         (_, "capabilityId" | "capability_id") | ("capabilities", "id") => Rule::Id("capability"),
         (_, "rotatedAt" | "revokedAt" | "updatedAt") | ("receipts", "timestamp") => Rule::Seconds,
@@ -88,6 +92,27 @@ fn free_tombstone_flags(session: &mut Map<String, Value>) {
     }
 }
 
+/// Drops each key that none of `models` has at that place. Any row may stand for any other.
+fn keep_common_keys(value: &mut Value, models: &[&Value]) {
+    match value {
+        Value::Array(rows) => {
+            let models: Vec<_> = models
+                .iter()
+                .filter_map(|it| it.as_array())
+                .flatten()
+                .collect();
+            rows.iter_mut()
+                .for_each(|row| keep_common_keys(row, &models));
+        }
+        Value::Object(object) => object.retain(|key, value| {
+            let models: Vec<_> = models.iter().filter_map(|it| it.get(key)).collect();
+            keep_common_keys(value, &models);
+            !models.is_empty()
+        }),
+        _ => {}
+    }
+}
+
 impl Normaliser {
     pub fn for_mcp_token(token: &str) -> Self {
         let fingerprint = hex::encode(Sha256::digest(token));
@@ -106,8 +131,18 @@ impl Normaliser {
         self.numbered("session", id);
     }
 
-    pub fn name_capability(&mut self, id: &str) {
-        self.numbered("capability", id);
+    /// Numbers those that are new, and sorts all by their numbers.
+    pub fn name_capabilities(&mut self, ids: &mut [String]) {
+        for id in ids.iter() {
+            self.numbered("capability", id);
+        }
+        ids.sort_by_key(|id| self.place_of(&id.as_str().into()));
+    }
+
+    /// What is not known yet comes last.
+    fn place_of(&self, value: &Value) -> usize {
+        let place = self.known.iter().position(|(known, _)| value == known);
+        place.unwrap_or(usize::MAX)
     }
 
     pub fn forget_sessions(&mut self) {
@@ -129,19 +164,41 @@ impl Normaliser {
         body
     }
 
+    /// The same, but that only the keys which `snapshot` has too give out lasting numbers.
+    pub fn normalise_beside(&mut self, body: Value, snapshot: &Value) -> Value {
+        let mut common = body.clone();
+        keep_common_keys(&mut common, &[snapshot]);
+        self.normalise(common);
+        self.clone().normalise(body)
+    }
+
+    /// Puts a list whose order is free into the order of what is already known of its rows.
+    fn sort_if_free(&self, key: &str, rows: &mut [Value]) {
+        match key {
+            "activeSessions" | "terminalSessions" => {
+                rows.sort_by_key(|row| self.place_of(&row["sessionId"]))
+            }
+            "trustedPublicKeys" => rows.sort_by_key(|key| self.place_of(key)),
+            "capabilities" | "revocations" | "usages" => rows.sort_by_key(|row| {
+                let id = row.get("capabilityId").unwrap_or(&row["id"]);
+                (
+                    self.place_of(id),
+                    row["grantIndex"].as_u64(),
+                    row["revoked"].as_bool(),
+                )
+            }),
+            "terminalStates" | "scopes" | "groups" | "roles" => rows.sort_by_key(Value::to_string),
+            _ => {}
+        }
+    }
+
     /// The elements of an array go by the array's own key and rule.
     // Do not hand `key` down as a `parent` argument: the optimiser of Rust 1.95 takes an argument
     // that moves to an earlier place in a recursive call for the constant of the first call.
     fn visit(&mut self, key: &str, rule: Option<Rule>, value: &mut Value) {
         match value {
             Value::Array(rows) => {
-                if matches!(key, "activeSessions" | "terminalSessions") {
-                    rows.sort_by_key(|row| {
-                        self.known
-                            .iter()
-                            .position(|(id, _)| row["sessionId"] == *id)
-                    });
-                }
+                self.sort_if_free(key, rows);
                 rows.iter_mut().for_each(|row| self.visit(key, rule, row));
             }
             Value::Object(object) => {
@@ -149,6 +206,7 @@ impl Normaliser {
                     object.insert((*free).to_owned(), ANY.into());
                 }
                 free_tombstone_flags(object);
+                object.sort_keys();
                 for (inner, value) in object {
                     self.visit(inner, rule_for(key, inner), value);
                 }
@@ -238,6 +296,28 @@ mod tests {
                 .normalise(json!({"activeSessions": [{"sessionId": "a"}, {"sessionId": "z"}]})),
             json!({"activeSessions": [{"sessionId": "[session:1]"}, {"sessionId": "[session:2]"}]})
         );
+    }
+
+    #[test]
+    fn no_free_order_and_no_further_key_changes_a_number() {
+        let [old, new, other] = ["a", "b", "c"].map(|digit| digit.repeat(64));
+        let rows = [
+            json!({"capabilityId": "x", "revoked": true}),
+            json!({"capabilityId": "y", "revoked": false}),
+        ];
+        let snapshot = Normaliser::default().normalise(
+            json!({"capabilities": rows, "publicKey": new, "trustedPublicKeys": [old, new]}),
+        );
+
+        let mut body = Normaliser::default().normalise_beside(
+            json!({
+                "capabilities": [rows[1], rows[0]], "publicKey": new, "trustedPublicKeys": [new, old],
+                "another": {"publicKey": other, "capabilityId": "z"},
+            }),
+            &snapshot,
+        );
+        body.as_object_mut().unwrap().remove("another").unwrap();
+        assert_eq!(body, snapshot);
     }
 
     #[test]

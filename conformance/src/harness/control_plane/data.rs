@@ -51,6 +51,8 @@ pub struct PlaneData {
     pub usages: Vec<Value>,
     /// The capability that cannot be revoked, and how that shows.
     pub unrevokable: Option<(String, RevokeFailure)>,
+    /// A key that each body and each of its rows gets beside the known ones.
+    pub novelty: Option<(&'static str, Value)>,
 }
 
 impl PlaneData {
@@ -65,6 +67,7 @@ impl PlaneData {
             revocations: Vec::new(),
             usages: Vec::new(),
             unrevokable: None,
+            novelty: None,
         };
         data.rotate();
         data
@@ -177,6 +180,20 @@ impl PlaneData {
     }
 
     pub(super) fn answer(&mut self, call: &PlaneCall) -> Answer {
+        let mut body = self.serve(call)?;
+        if let Some((key, value)) = &self.novelty {
+            body[key] = value.clone();
+            for rows in ["usages", "revocations"] {
+                let rows = body.get_mut(rows).and_then(Value::as_array_mut);
+                rows.into_iter()
+                    .flatten()
+                    .for_each(|row| row[key] = value.clone());
+            }
+        }
+        Ok(body)
+    }
+
+    fn serve(&mut self, call: &PlaneCall) -> Answer {
         let unknown = (
             StatusCode::NOT_FOUND,
             "the fake control plane has no such route",
@@ -198,8 +215,37 @@ impl PlaneData {
             ("POST", "/v1/lineage") => {
                 Ok(json!({"capabilityId": call.body["capability"]["id"], "stored": true}))
             }
+            ("POST", "/v1/receipts/tools") => {
+                keep(&mut self.tool_receipts, &call.body).ok_or(malformed)
+            }
+            ("POST", "/v1/receipts/children") => {
+                keep(&mut self.child_receipts, &call.body).ok_or(malformed)
+            }
+            ("POST", "/v1/budgets/increment") => self.charge(&call.body).ok_or(malformed),
             _ => Err(unknown),
         }
+    }
+
+    /// No grant of the suite's has a limit, so each charge is allowed.
+    fn charge(&mut self, request: &Value) -> Option<Value> {
+        let (capability, grant) = (
+            request["capabilityId"].as_str()?,
+            request["grantIndex"].as_u64()?,
+        );
+        let is_charged =
+            |row: &mut Value| row["capabilityId"] == capability && row["grantIndex"] == grant;
+        let earlier = self.usages.extract_if(.., is_charged).next();
+        let count = earlier
+            .and_then(|row| row["invocationCount"].as_u64())
+            .unwrap_or(0)
+            + 1;
+        self.usages.push(json!({
+            "capabilityId": capability, "grantIndex": grant, "invocationCount": count,
+            "updatedAt": now_seconds(), "totalExposureCharged": 0, "totalRealizedSpend": 0,
+        }));
+        Some(
+            json!({"capabilityId": capability, "grantIndex": grant, "allowed": true, "invocationCount": count}),
+        )
     }
 
     fn answer_revoke(&mut self, capability: &str) -> Answer {
@@ -238,6 +284,15 @@ impl PlaneData {
     fn sign(&self, body: &Value) -> Value {
         hex::encode(self.key.sign(body.to_string().as_bytes()).to_bytes()).into()
     }
+}
+
+/// An edge that tries again may send a receipt twice.
+fn keep(receipts: &mut Vec<Value>, receipt: &Value) -> Option<Value> {
+    let id = receipt["id"].as_str()?;
+    if !receipts.contains(receipt) {
+        receipts.push(receipt.clone());
+    }
+    Some(json!({"receiptId": id, "stored": true}))
 }
 
 /// The newest rows that the query selects.

@@ -3,10 +3,10 @@
 mod data;
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::io;
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use anyhow::Result;
 use axum::body::Bytes;
 use axum::extract::{Query, State};
 use axum::http::header::{AUTHORIZATION, CONNECTION};
@@ -14,7 +14,6 @@ use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::IntoResponse;
 use axum::{Json, Router};
 use serde_json::{Value, json};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -45,13 +44,15 @@ impl PlaneCall {
     }
 }
 
+/// It serves until its last clone is dropped.
+#[derive(Clone)]
 pub struct ControlPlane {
     cx: Context,
     url: String,
     shared: Arc<Shared>,
-    server: AbortOnDropHandle<std::io::Result<()>>,
+    server: Arc<AbortOnDropHandle<io::Result<()>>>,
     /// An open connection keeps the port from another scenario once the listener has closed.
-    _port_holder: (TcpStream, TcpStream),
+    _port_holder: Arc<(TcpStream, TcpStream)>,
 }
 
 struct Shared {
@@ -62,13 +63,12 @@ struct Shared {
 }
 
 impl Context {
-    pub async fn control_plane(&self) -> Result<ControlPlane> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    pub fn control_plane(&self) -> io::Result<ControlPlane> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let address = listener.local_addr()?;
-        let port_holder = (
-            TcpStream::connect(address).await?,
-            listener.accept().await?.0,
-        );
+        let port_holder = (TcpStream::connect(address)?, listener.accept()?.0);
+        listener.set_nonblocking(true)?;
+        let listener = tokio::net::TcpListener::from_std(listener)?;
         let (url, secret) = (
             format!("http://{address}"),
             hex::encode(rand::random::<[u8; 12]>()),
@@ -87,16 +87,9 @@ impl Context {
             cx: self.clone(),
             url,
             shared,
-            server: AbortOnDropHandle::new(server),
-            _port_holder: port_holder,
+            server: Arc::new(AbortOnDropHandle::new(server)),
+            _port_holder: Arc::new(port_holder),
         })
-    }
-}
-
-impl Launch {
-    pub fn forwarding_to(self, plane: &ControlPlane) -> Self {
-        self.flag("--control-url", &plane.url)
-            .flag("--control-token", &plane.shared.token)
     }
 }
 
@@ -106,19 +99,27 @@ impl ControlPlane {
         self.cx.edge_without_stores().forwarding_to(self)
     }
 
+    pub(crate) fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub(crate) fn token(&self) -> &str {
+        &self.shared.token
+    }
+
     /// Its data, to read or to change behind the edge's back.
     pub fn data(&self) -> MutexGuard<'_, PlaneData> {
         lock(&self.shared.data)
     }
 
-    pub fn behaviour(&self, behaviour: Behaviour) {
+    pub fn behave(&self, behaviour: Behaviour) {
         self.shared.behaviour.send_replace(behaviour);
     }
 
     /// From here on, connections are refused.
-    pub async fn go_down(&mut self) {
+    pub async fn go_down(&self) {
         self.server.abort();
-        let _ = (&mut self.server).await;
+        self.cx.eventually(|| self.server.is_finished()).await;
     }
 
     /// The calls that arrived since this was last asked.

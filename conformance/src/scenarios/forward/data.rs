@@ -1,54 +1,25 @@
-//! What an edge asks of the control plane, and what it makes of the answers.
+//! What an edge makes of the control plane's answers.
 
-use std::collections::BTreeMap;
-
-use anyhow::{Context as _, Result};
-use reqwest::Method;
-use serde_json::{Value, json};
-
-use super::{carries, plane_path};
-use crate::harness::{Behaviour, Context, ControlPlane, Edge, Endpoint, Store, Timing};
-use crate::requirements::ids::*;
-use crate::scenarios::steps::{let_pass, with_seed};
+use super::{AWKWARD, carries, plane_path};
+use crate::harness::{Behaviour, ControlPlane};
+use crate::scenarios::prelude::*;
 
 scenarios! {
     "forward",
-    reads_answer_with_what_the_plane_holds_now: [FORWARD_1, FORMAT_1],
-    writes_are_made_at_the_plane: [FORWARD_1, FORMAT_1],
-    a_slow_plane_is_waited_for: [FORWARD_1],
-    filters_and_the_clamped_limit_reach_the_plane: [FORWARD_2],
-    budget_rows_keep_their_costs: [FORWARD_3],
-    the_unfiltered_revocation_list_has_no_revoked_key: [FORWARD_4, FORMAT_1],
-    health_takes_only_its_authority_from_the_plane: [FORWARD_5, FORMAT_1],
-    a_plane_counts_as_a_revocation_and_a_budget_store: [HEALTH_4],
-    the_plane_comes_before_a_local_authority: [AUTHORITY_3],
+    reads_answer_with_what_the_plane_holds_now in FORWARDED: [FORWARD_1, FORMAT_1],
+    writes_are_made_at_the_plane in FORWARDED: [FORWARD_1, FORMAT_1],
+    a_slow_plane_is_waited_for in FORWARDED: [FORWARD_1],
+    budget_rows_keep_their_costs in FORWARDED: [FORWARD_3],
+    the_unfiltered_revocation_list_has_no_revoked_key in FORWARDED: [FORWARD_4, FORMAT_1],
+    health_takes_only_its_authority_from_the_plane in FORWARDED: [FORWARD_5, FORMAT_1],
+    a_plane_counts_as_a_revocation_and_a_budget_store in FORWARDED: [HEALTH_3, HEALTH_4],
+    keys_that_the_edge_does_not_know_are_passed_on in FORWARDED: [FORWARD_16],
+    the_plane_comes_before_a_local_authority in FORWARDED: [AUTHORITY_3],
 }
 
 const COST_KEYS: [&str; 3] = ["totalExposureCharged", "totalRealizedSpend", "seq"];
-/// Changes meaning unless it is encoded once, and decoded once.
-const AWKWARD: &str = "A b&c=d+e%20/é#?";
 /// Far below any edge's time limit for a call.
-const SLOW_ANSWER_MILLIS: u64 = 150;
-
-/// Each filter of a list: its admin name, its name at the plane, and a value for it.
-fn filters(list: Endpoint) -> &'static [(&'static str, &'static str, &'static str)] {
-    match list {
-        Endpoint::ToolReceipts => &[
-            ("capability_id", "capabilityId", "some-capability"),
-            ("tool_server", "toolServer", "some-server"),
-            ("tool_name", "toolName", AWKWARD),
-            ("decision", "decision", "deny"),
-        ],
-        Endpoint::ChildReceipts => &[
-            ("session_id", "sessionId", "some-session"),
-            ("parent_request_id", "parentRequestId", "some-parent"),
-            ("request_id", "requestId", AWKWARD),
-            ("operation_kind", "operationKind", "create_message"),
-            ("terminal_state", "terminalState", "completed"),
-        ],
-        _ => &[("capability_id", "capabilityId", AWKWARD)],
-    }
-}
+const SLOW_ANSWER_MILLIS: u64 = 600;
 
 /// What the plane holds for a read, less the keys that FORWARD-3 judges.
 fn plane_data(plane: &ControlPlane, endpoint: Endpoint, query: &[(&str, &str)]) -> Result<Value> {
@@ -84,88 +55,94 @@ fn check_the_token(cx: &Context, plane: &ControlPlane) {
     }
 }
 
+/// Claims that a read, with this filter and limit, answers with what the plane holds now.
+async fn check_read(
+    edge: &Edge,
+    plane: &ControlPlane,
+    read: Endpoint,
+    capability: Option<&str>,
+    limit: Option<&str>,
+) -> Result<Reply> {
+    let (mut request, mut query) = (edge.admin(read), Vec::new());
+    for (key, at_the_plane, value) in [
+        ("capability_id", "capabilityId", capability),
+        ("limit", "limit", limit),
+    ] {
+        if let Some(value) = value {
+            request = request.query(key, value);
+            query.push((at_the_plane, value));
+        }
+    }
+    let reply = request.send().await?;
+    carries(
+        edge.cx(),
+        FORWARD_1,
+        &reply,
+        "",
+        &plane_data(plane, read, &query)?,
+    );
+    Ok(reply)
+}
+
 async fn reads_answer_with_what_the_plane_holds_now(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane().await?;
-    let edge = plane.edge().start().await?;
-    let reads = || [Endpoint::Authority].into_iter().chain(Endpoint::LISTS);
+    let plane = cx.control_plane()?;
+    let edge = plane.edge().store(Store::Sessions).start().await?;
+    let reads = || [Authority].into_iter().chain(Endpoint::LISTS);
+    let check_every_read = async |edge: &Edge| {
+        for read in reads() {
+            check_read(edge, &plane, read, None, None).await?;
+        }
+        for list in [ToolReceipts, Budgets, Revocations] {
+            for capability in ["first", "second", "unheard-of"] {
+                check_read(edge, &plane, list, Some(capability), None).await?;
+            }
+        }
+        anyhow::Ok(())
+    };
 
     plane.data().add_history("first");
-    for endpoint in reads() {
-        let reply = edge.send(endpoint).await?;
-        carries(
-            cx,
-            FORWARD_1,
-            &reply,
-            "",
-            &plane_data(&plane, endpoint, &[])?,
+    for read in reads() {
+        cx.snapshot(
+            read.name(),
+            &check_read(&edge, &plane, read, None, None).await?,
         );
-        cx.snapshot(endpoint.name(), &reply);
-    }
-
-    plane.data().rotate();
-    plane.data().add_history("second");
-    for endpoint in reads() {
-        let reply = edge
-            .admin(endpoint)
-            .remark("after a change at the plane")
-            .send()
-            .await?;
-        carries(
-            cx,
-            FORWARD_1,
-            &reply,
-            "",
-            &plane_data(&plane, endpoint, &[])?,
-        );
-    }
-
-    for capability in ["first", "unheard-of"] {
-        for list in [
-            Endpoint::ToolReceipts,
-            Endpoint::Budgets,
-            Endpoint::Revocations,
-        ] {
-            let reply = edge
-                .admin(list)
-                .query("capability_id", capability)
-                .send()
-                .await?;
-            carries(
-                cx,
-                FORWARD_1,
-                &reply,
-                "",
-                &plane_data(&plane, list, &[("capabilityId", capability)])?,
-            );
-        }
     }
     cx.snapshot(
         "revocations_of_one",
         &edge.revocation_of("first").send().await?,
     );
+    check_every_read(&edge).await?;
 
-    // More than a default page.
+    cx.step("after a change at the plane");
+    plane.data().rotate();
+    plane.data().add_history("second");
+    check_every_read(&edge).await?;
+
+    cx.step("after a call on this edge");
+    edge.open_session().await?.use_tool("sample").await?;
+    edge.admin(ToolReceipts)
+        .poll(|list| list.rows("/receipts").len() > 2)
+        .await?;
+    check_every_read(&edge).await?;
+
+    cx.step("after a restart, with more than a default page at the plane");
+    let edge = edge.restart().await?;
+    plane.data().rotate();
     (0..50).for_each(|number| plane.data().add_history(&format!("later-{number}")));
+    check_every_read(&edge).await?;
     for list in Endpoint::LISTS {
-        let reply = edge.admin(list).query("limit", 200).send().await?;
-        carries(
-            cx,
-            FORWARD_1,
-            &reply,
-            "",
-            &plane_data(&plane, list, &[("limit", "200")])?,
-        );
+        check_read(&edge, &plane, list, None, Some("200")).await?;
     }
     check_the_token(cx, &plane);
     Ok(())
 }
 
 async fn writes_are_made_at_the_plane(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane().await?;
+    let plane = cx.control_plane()?;
     let edge = plane.edge().start().await?;
 
     let before = plane.data().authority();
-    let rotation = edge.send(Endpoint::Rotate).await?;
+    let rotation = edge.send(Rotate).await?;
     let after = plane.data().authority();
     let generations = after["generation"]
         .as_u64()
@@ -200,91 +177,26 @@ async fn writes_are_made_at_the_plane(cx: &Context) -> Result<()> {
 }
 
 async fn a_slow_plane_is_waited_for(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane().await?;
+    let plane = cx.control_plane()?;
     let edge = plane.edge().start().await?;
-    edge.set_up(Endpoint::Authority).await?;
+    edge.set_up(Authority).await?;
 
-    plane.behaviour(Behaviour::Stall);
+    plane.behave(Behaviour::Stall);
     let catch_up = async {
         let_pass(SLOW_ANSWER_MILLIS).await;
         plane.data().rotate();
-        plane.behaviour(Behaviour::Serve);
+        plane.behave(Behaviour::Serve);
     };
-    let read = edge
-        .admin(Endpoint::Authority)
-        .remark("while the plane is slow");
+    let read = edge.admin(Authority).remark("while the plane is slow");
     let (reply, ()) = tokio::join!(read.send(), catch_up);
     carries(cx, FORWARD_1, &reply?, "", &plane.data().authority());
     Ok(())
 }
 
-async fn filters_and_the_clamped_limit_reach_the_plane(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane().await?;
-    let edge = plane.edge().start().await?;
-    for list in Endpoint::LISTS {
-        let all = filters(list);
-        let (name, plane_name, _) = all[0];
-        let ask =
-            |filters, limit, clamped| check_query(&edge, &plane, list, filters, limit, clamped);
-        for filter in all.chunks(1) {
-            ask(filter, None, 50).await?;
-        }
-        let empty = [(name, plane_name, "")];
-        check_query(&edge, &plane, list, &empty, None, 50).await?;
-        ask(all, Some(7), 7).await?;
-        ask(all, Some(100_000), 200).await?;
-        ask(&[], None, 50).await?;
-        for (limit, clamped) in [(0, 1), (1, 1), (200, 200), (201, 200)] {
-            ask(&[], Some(limit), clamped).await?;
-        }
-    }
-    Ok(())
-}
-
-/// The plane gets these filters and this limit, and no other filter.
-async fn check_query(
-    edge: &Edge,
-    plane: &ControlPlane,
-    list: Endpoint,
-    given: &[(&str, &str, &str)],
-    limit: Option<u32>,
-    clamped: u32,
-) -> Result<()> {
-    let mut request = edge.admin(list);
-    let mut expected = BTreeMap::from([("limit".to_owned(), clamped.to_string())]);
-    for (name, plane_name, value) in given {
-        request = request.query(name, value);
-        expected.insert(plane_name.to_string(), value.to_string());
-    }
-    if let Some(limit) = limit {
-        request = request.query("limit", limit);
-    }
-    plane.take_calls();
-    let reply = request.send().await?;
-
-    let is_known =
-        |key: &str| key == "limit" || filters(list).iter().any(|(_, name, _)| *name == key);
-    let calls = plane
-        .take_calls()
-        .into_iter()
-        .filter(|call| call.is(&Method::GET, plane_path(list)));
-    let mut queries: Vec<_> = calls.map(|call| call.query).collect();
-    queries
-        .iter_mut()
-        .for_each(|query| query.retain(|key, _| is_known(key)));
-    edge.cx().check(FORWARD_2, &reply).status(200).that(
-        &format!("the query of GET {}", plane_path(list)),
-        queries.contains(&expected),
-        &json!([expected]).to_string(),
-        &json!(queries).to_string(),
-    );
-    Ok(())
-}
-
 async fn budget_rows_keep_their_costs(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane().await?;
+    let plane = cx.control_plane()?;
     let edge = plane.edge().start().await?;
-    // Listed in this order. Zero is a value too, and the last does not fit a double.
+    // Zero is a value too, and the last does not fit a double.
     let costs = [
         json!({"totalExposureCharged": 70, "totalRealizedSpend": 30, "seq": 4}),
         json!({"totalExposureCharged": 0, "totalRealizedSpend": 0, "seq": 0}),
@@ -302,33 +214,37 @@ async fn budget_rows_keep_their_costs(cx: &Context) -> Result<()> {
     }
 
     for request in [
-        edge.admin(Endpoint::Budgets),
-        edge.admin(Endpoint::Budgets)
-            .query("capability_id", "priced"),
+        edge.admin(Budgets),
+        edge.admin(Budgets).query("capability_id", "priced"),
     ] {
-        carries(
-            cx,
-            FORWARD_3,
-            &request.send().await?,
-            "/usages",
-            &json!(costs),
-        );
+        let reply = request.send().await?;
+        cx.check(FORWARD_3, &reply).rows("/usages", costs.len());
+        for row in reply.each_row("/usages") {
+            let cost = costs.get(row.number("/grantIndex")? as usize);
+            carries(
+                cx,
+                FORWARD_3,
+                &row,
+                "",
+                cost.context("a budget row has a grantIndex of its own")?,
+            );
+        }
     }
     Ok(())
 }
 
 async fn the_unfiltered_revocation_list_has_no_revoked_key(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane().await?;
+    let plane = cx.control_plane()?;
     let edge = plane.edge().start().await?;
 
-    let empty = edge.send(Endpoint::Revocations).await?;
+    let empty = edge.send(Revocations).await?;
     cx.check(FORWARD_4, &empty).absent("/revoked");
     cx.snapshot("empty", &empty);
 
     plane.data().revoke("some-capability");
     for request in [
-        edge.admin(Endpoint::Revocations),
-        edge.admin(Endpoint::Revocations).query("limit", 1),
+        edge.admin(Revocations),
+        edge.admin(Revocations).query("limit", 1),
     ] {
         cx.check(FORWARD_4, &request.send().await?)
             .absent("/revoked");
@@ -337,15 +253,15 @@ async fn the_unfiltered_revocation_list_has_no_revoked_key(cx: &Context) -> Resu
 }
 
 async fn health_takes_only_its_authority_from_the_plane(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane().await?;
+    let plane = cx.control_plane()?;
     let edge = plane
         .edge()
         .store(Store::Sessions)
-        .timing(Timing::DrainGrace, 4321)
+        .timing(DrainGrace, 4321)
         .start()
         .await?;
 
-    let fresh = edge.send(Endpoint::Health).await?;
+    let fresh = edge.send(Health).await?;
     carries(
         cx,
         FORWARD_5,
@@ -358,13 +274,10 @@ async fn health_takes_only_its_authority_from_the_plane(cx: &Context) -> Result<
     for _ in 0..2 {
         edge.open_session().await?;
     }
-    edge.open_session()
-        .await?
-        .set_up(Endpoint::Shutdown)
-        .await?;
+    edge.open_session().await?.set_up(Shutdown).await?;
     plane.data().rotate();
     let health = edge
-        .admin(Endpoint::Health)
+        .admin(Health)
         .remark("after a rotation at the plane")
         .send()
         .await?;
@@ -387,23 +300,64 @@ async fn health_takes_only_its_authority_from_the_plane(cx: &Context) -> Result<
 }
 
 async fn a_plane_counts_as_a_revocation_and_a_budget_store(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane().await?;
-    let health = plane.edge().start().await?.send(Endpoint::Health).await?;
+    let plane = cx.control_plane()?;
+    let health = plane.edge().start().await?.send(Health).await?;
     cx.check(HEALTH_4, &health)
         .field("/stores/revocationsConfigured", true)
         .field("/stores/budgetsConfigured", true);
+
+    cx.step("beside local stores");
+    let edge = with_stores(plane.edge(), &[Store::Receipts, Store::Authority])
+        .start()
+        .await?;
+    cx.check(HEALTH_3, &edge.send(Health).await?)
+        .field("/stores/receiptsConfigured", true)
+        .field("/stores/authorityDbConfigured", true)
+        .field("/stores/sessionTombstonesConfigured", false);
+    Ok(())
+}
+
+async fn keys_that_the_edge_does_not_know_are_passed_on(cx: &Context) -> Result<()> {
+    let plane = cx.control_plane()?;
+    let edge = plane.edge().start().await?;
+    let novelty = json!({"list": [1, "two", null], "snake_case": true});
+    plane.data().add_history("first");
+    plane.data().novelty = Some(("newAtThePlane", novelty.clone()));
+
+    let mut bodies = vec![edge.send(Health).await?.part("/authority")];
+    for endpoint in [Authority, Rotate, Revoke]
+        .into_iter()
+        .chain(Endpoint::LISTS)
+    {
+        bodies.push(edge.send(endpoint).await?);
+    }
+    for list in [ToolReceipts, Budgets, Revocations] {
+        bodies.push(
+            edge.admin(list)
+                .query("capability_id", "first")
+                .send()
+                .await?,
+        );
+    }
+    for body in bodies {
+        let rows = [body.each_row("/usages"), body.each_row("/revocations")].concat();
+        for part in rows.iter().chain([&body]) {
+            cx.check(FORWARD_16, part)
+                .includes("/newAtThePlane", &novelty);
+        }
+    }
     Ok(())
 }
 
 async fn the_plane_comes_before_a_local_authority(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane().await?;
+    let plane = cx.control_plane()?;
     for (store, launch) in [
         (Store::Authority, plane.edge().store(Store::Authority)),
         (Store::Seed, with_seed(plane.edge())?),
     ] {
         let edge = launch.start().await?;
         let reply = edge
-            .admin(Endpoint::Authority)
+            .admin(Authority)
             .remark(format!("beside {}", store.flag()))
             .send()
             .await?;

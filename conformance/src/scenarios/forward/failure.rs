@@ -1,21 +1,20 @@
 //! An edge that has no token for its control plane, or no plane that works.
 
-use anyhow::Result;
 use reqwest::StatusCode;
 
 use super::tombstone_of_a_local_run;
-use crate::harness::{Behaviour, Context, Endpoint, Reply, Store, Timing};
-use crate::requirements::ids::*;
+use crate::harness::Behaviour;
+use crate::scenarios::gate_situations::check_gate;
+use crate::scenarios::prelude::*;
 use crate::scenarios::route::check_bare_text;
-use crate::scenarios::steps::{NEVER, provoked};
 
 scenarios! {
     "forward",
-    without_a_token_the_eight_are_a_conflict: [FORWARD_9, ROUTE_3, FORMAT_2],
-    without_a_token_only_the_other_four_work: [FORWARD_9, FORWARD_10, ROUTE_3, FORMAT_2],
-    the_other_four_never_call_the_plane: [FORWARD_10],
-    a_plane_that_refuses_or_goes_down_fails_the_ten: [FORWARD_12, FORWARD_13],
-    local_stores_do_not_stand_in_for_a_plane_that_is_down: [FORWARD_12, FORWARD_13],
+    without_a_token_the_eight_are_a_conflict in FORWARDED: [FORWARD_9, ROUTE_3, FORMAT_2],
+    without_a_token_only_the_other_four_work in FORWARDED: [FORWARD_9, FORWARD_10, ROUTE_3, FORMAT_2, GATE_1, GATE_2, GATE_7],
+    the_other_four_never_call_the_plane in FORWARDED: [FORWARD_10],
+    a_plane_that_refuses_or_goes_down_fails_the_ten in FORWARDED: [FORWARD_1, FORWARD_10, FORWARD_12, FORWARD_13, GATE_1, GATE_2, GATE_7],
+    local_stores_do_not_stand_in_for_a_plane_that_is_down in FORWARDED: [FORWARD_12, FORWARD_13],
 }
 
 const NO_TOKEN: &str =
@@ -24,22 +23,17 @@ const ERROR_CODE: &str = "urn:chio:error:";
 
 /// Of the ten that consult the plane, those that name no session, and those that do.
 const THE_EIGHT: [Endpoint; 8] = [
-    Endpoint::Health,
-    Endpoint::Authority,
-    Endpoint::Rotate,
-    Endpoint::ToolReceipts,
-    Endpoint::ChildReceipts,
-    Endpoint::Budgets,
-    Endpoint::Revocations,
-    Endpoint::Revoke,
+    Health,
+    Authority,
+    Rotate,
+    ToolReceipts,
+    ChildReceipts,
+    Budgets,
+    Revocations,
+    Revoke,
 ];
-const THE_TRUST_PAIRS: [Endpoint; 2] = [Endpoint::Trust, Endpoint::RevokeTrust];
-const THE_OTHER_FOUR: [Endpoint; 4] = [
-    Endpoint::Sessions,
-    Endpoint::Metrics,
-    Endpoint::Drain,
-    Endpoint::Shutdown,
-];
+const THE_TRUST_PAIRS: [Endpoint; 2] = [Trust, RevokeTrust];
+const THE_OTHER_FOUR: [Endpoint; 4] = [Sessions, Metrics, Drain, Shutdown];
 const LOCAL_STORES: [Store; 4] = [
     Store::Receipts,
     Store::Authority,
@@ -53,7 +47,7 @@ fn check_half_configured(cx: &Context, reply: &Reply) {
 }
 
 async fn without_a_token_the_eight_are_a_conflict(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane().await?;
+    let plane = cx.control_plane()?;
     let edge = plane.edge().without("--control-token").start().await?;
     for endpoint in THE_EIGHT {
         let reply = edge.send(endpoint).await?;
@@ -61,26 +55,33 @@ async fn without_a_token_the_eight_are_a_conflict(cx: &Context) -> Result<()> {
         cx.check(FORMAT_2, &reply).snapshot(endpoint.name());
     }
 
-    let launch = LOCAL_STORES
-        .into_iter()
-        .fold(plane.edge(), |launch, store| launch.store(store));
+    cx.step("beside local stores");
+    let launch = with_stores(plane.edge(), &LOCAL_STORES);
     let edge = launch.without("--control-token").start().await?;
-    for endpoint in THE_EIGHT {
-        check_half_configured(
-            cx,
-            &edge
-                .admin(endpoint)
-                .remark("beside local stores")
-                .send()
-                .await?,
-        );
+    for request in THE_EIGHT
+        .map(|it| edge.admin(it))
+        .into_iter()
+        .chain(filtered_lists(&edge))
+    {
+        check_half_configured(cx, &request.send().await?);
     }
     Ok(())
 }
 
+fn filtered_lists(edge: &Edge) -> [Request; 4] {
+    let filtered = |list| {
+        edge.admin(list)
+            .query("capability_id", "x")
+            .query("session_id", "x")
+    };
+    Endpoint::LISTS.map(|list| filtered(list).query("limit", 1))
+}
+
 async fn without_a_token_only_the_other_four_work(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane().await?;
+    let plane = cx.control_plane()?;
     let local = cx.edge_without_stores().store(Store::Sessions);
+    let ungranted = local.clone().policy(Policy::with_sampling());
+    let holds_nothing = tombstone_of_a_local_run(&ungranted.start().await?).await?;
     let session = tombstone_of_a_local_run(&local.start().await?).await?;
     let edge = local
         .forwarding_to(&plane)
@@ -101,37 +102,45 @@ async fn without_a_token_only_the_other_four_work(cx: &Context) -> Result<()> {
         let reply = session.send(endpoint).await?;
         check_half_configured(cx, &reply);
         cx.check(FORMAT_2, &reply).snapshot(endpoint.name());
+        let request = holds_nothing.on(&edge).admin(endpoint);
+        check_half_configured(
+            cx,
+            &request
+                .remark("a session with no capability")
+                .send()
+                .await?,
+        );
+    }
+
+    cx.step("without --control-token");
+    for endpoint in Endpoint::ALL {
+        check_gate(cx, &session.admin(endpoint)).await?;
     }
     Ok(())
 }
 
 async fn the_other_four_never_call_the_plane(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane().await?;
-    let edge = plane
-        .edge()
-        .timing(Timing::DrainGrace, NEVER)
-        .start()
-        .await?;
-    let session = edge.open_session().await?;
-
-    plane.take_calls();
-    for state in ["an open session", "an ended session"] {
-        for endpoint in THE_OTHER_FOUR {
-            let reply = session
-                .admin(endpoint)
-                .remark(format!("with {state}"))
-                .send()
-                .await?;
+    let plane = cx.control_plane()?;
+    let edge = plane.edge().timing(DrainGrace, NEVER).start().await?;
+    for situation in Situation::ALL {
+        let held = situation.open(&edge).await?;
+        plane.take_calls();
+        // The second round is on an ended session. A call's end may reach the plane at any time.
+        for endpoint in [THE_OTHER_FOUR, THE_OTHER_FOUR].concat() {
+            let reply = held.session.send(endpoint).await?;
             // A further round trip gives a call that the edge did not wait for time to arrive.
-            edge.admin(endpoint).authorization(None).send().await?;
-            let calls = plane.take_calls().into_iter();
+            edge.admin(endpoint).anonymous().send().await?;
+            let mut calls = plane.take_calls();
+            calls.retain(|call| !call.is(&Method::POST, "/v1/receipts/tools"));
             let calls: Vec<_> = calls
+                .iter()
                 .map(|call| format!("{} {}", call.method, call.path))
                 .collect();
             cx.check(FORWARD_10, &reply)
                 .status(200)
                 .equal("calls to the plane", calls, [""; 0]);
         }
+        held.release().await?;
     }
     Ok(())
 }
@@ -143,7 +152,7 @@ fn check_failure(cx: &Context, reply: &Reply) {
     cx.check(FORWARD_12, reply)
         .status(500)
         .that("body", is_plain, "plain text", &actual);
-    if provoked(cx, FORWARD_13, reply, 500) {
+    if has_status_or_blocks(cx, FORWARD_13, reply, 500) {
         let expected = format!("a text without `{ERROR_CODE}`");
         cx.check(FORWARD_13, reply).that(
             "body",
@@ -155,44 +164,68 @@ fn check_failure(cx: &Context, reply: &Reply) {
 }
 
 async fn a_plane_that_refuses_or_goes_down_fails_the_ten(cx: &Context) -> Result<()> {
-    let mut plane = cx.control_plane().await?;
-    let edge = plane.edge().store(Store::Sessions).start().await?;
-    let session = edge.open_session().await?;
+    let plane = cx.control_plane()?;
+    let launch = plane.edge().store(Store::Sessions);
+    let edge = launch.timing(DrainGrace, NEVER).start().await?;
+    let [session, unread, ended] = open_sessions(&edge).await?;
+    ended.set_up(Shutdown).await?;
     let the_ten = || THE_EIGHT.into_iter().chain(THE_TRUST_PAIRS);
-    // Each request works at first, which also gives the edge an old answer to fall back on.
+    let mut requests: Vec<_> = the_ten().map(|endpoint| session.admin(endpoint)).collect();
+    requests.extend(filtered_lists(&edge));
+    requests.extend([
+        edge.revocation_of("never-issued"),
+        edge.revoke("first-asked-now"),
+    ]);
+    requests.extend(THE_TRUST_PAIRS.map(|it| ended.admin(it).remark("an ended session")));
+    requests.push(
+        unread
+            .admin(Trust)
+            .remark("a session that was not read before"),
+    );
+    // Each works at first, which also gives the edge an old answer to fall back on.
     for endpoint in the_ten() {
         session.set_up(endpoint).await?;
     }
 
-    for status in [401, 403, 404, 409, 500, 503] {
-        plane.behaviour(Behaviour::Refuse(StatusCode::from_u16(status)?));
-        for endpoint in the_ten() {
-            let request = session
-                .admin(endpoint)
-                .remark(format!("the plane answers {status}"));
+    for status in [400, 401, 403, 404, 409, 429, 500, 503] {
+        cx.step(format!("the plane answers {status}"));
+        plane.behave(Behaviour::Refuse(StatusCode::from_u16(status)?));
+        for request in &requests {
             check_failure(cx, &request.send().await?);
         }
     }
 
+    cx.step("the plane has recovered");
+    plane.behave(Behaviour::Serve);
+    for endpoint in the_ten() {
+        // An edge may leave a failing plane alone for a moment.
+        let reply = session.admin(endpoint).poll(|reply| reply.is(200)).await?;
+        cx.check(FORWARD_1, &reply).status(200);
+    }
+
+    cx.step("the plane is down");
     plane.go_down().await;
     for endpoint in the_ten() {
-        let reply = session
-            .admin(endpoint)
-            .remark("the plane is down")
-            .send()
-            .await?;
-        check_failure(cx, &reply);
-        cx.check(FORWARD_12, &reply)
+        cx.check(FORWARD_12, &session.send(endpoint).await?)
             .snapshot_status(endpoint.name());
     }
+    for request in &requests {
+        check_failure(cx, &request.send().await?);
+        check_gate(cx, request).await?;
+    }
+    for endpoint in THE_OTHER_FOUR {
+        cx.check(FORWARD_10, &session.send(endpoint).await?)
+            .status(200);
+    }
+    cx.check(FORWARD_10, &edge.send(Sessions).await?)
+        .field("/activeCount", 1)
+        .field("/terminalCount", 2);
     Ok(())
 }
 
 async fn local_stores_do_not_stand_in_for_a_plane_that_is_down(cx: &Context) -> Result<()> {
-    let mut plane = cx.control_plane().await?;
-    let launch = LOCAL_STORES
-        .into_iter()
-        .fold(plane.edge(), |launch, store| launch.store(store));
+    let plane = cx.control_plane()?;
+    let launch = with_stores(plane.edge(), &LOCAL_STORES);
     let edge = launch.start().await?;
 
     plane.go_down().await;

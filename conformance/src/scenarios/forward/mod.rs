@@ -3,22 +3,22 @@
 
 pub mod data;
 pub mod failure;
+pub mod queries;
 pub mod trust;
 
-use anyhow::Result;
-use serde_json::Value;
-
-use crate::harness::{Context, Edge, Endpoint, Reply, Session};
-use crate::requirements::Id;
+use super::prelude::*;
 use crate::snapshot::differences;
+
+/// Changes meaning unless it is encoded once, and decoded once.
+const AWKWARD: &str = "A b&c=d+e%20/é#?";
 
 /// The path at the plane that a pair consults.
 fn plane_path(endpoint: Endpoint) -> &'static str {
     match endpoint {
-        Endpoint::Health | Endpoint::Authority | Endpoint::Rotate => "/v1/authority",
-        Endpoint::ToolReceipts => "/v1/receipts/tools",
-        Endpoint::ChildReceipts => "/v1/receipts/children",
-        Endpoint::Budgets => "/v1/budgets",
+        Health | Authority | Rotate => "/v1/authority",
+        ToolReceipts => "/v1/receipts/tools",
+        ChildReceipts => "/v1/receipts/children",
+        Budgets => "/v1/budgets",
         _ => "/v1/revocations",
     }
 }
@@ -26,20 +26,35 @@ fn plane_path(endpoint: Endpoint) -> &'static str {
 /// The reply holds all of `data` at `pointer`. Its objects may have further keys.
 fn carries(cx: &Context, id: Id, reply: &Reply, pointer: &str, data: &Value) {
     let mut check = cx.check(id, reply).status(200);
-    let missed = differences(data, reply.at(pointer))
+    let [data, carried] = [data, reply.at(pointer)].map(in_a_fixed_order);
+    let missed = differences(&data, &carried)
         .into_iter()
         .filter(|each| !each.is_addition());
     // A key that is wrong in every row would otherwise fill the report.
     for difference in missed.take(3) {
-        check = check.field(&format!("{pointer}{}", difference.pointer), difference.old);
+        let place = format!("the value at {pointer}{}", difference.pointer);
+        check = check.equal(&place, difference.new, difference.old);
     }
+}
+
+/// The order of the trusted keys is free, and so is that of rows within one second. Which time
+/// comes first is a matter of BUDGET-5 and REVOKE-11.
+fn in_a_fixed_order(body: &Value) -> Value {
+    let mut body = body.clone();
+    for list in ["trustedPublicKeys", "revocations", "usages"] {
+        if let Some(Value::Array(rows)) = body.get_mut(list) {
+            let name = |row: &Value| json!([row.as_str(), row["capabilityId"], row["grantIndex"]]);
+            rows.sort_by_cached_key(|row| name(row).to_string());
+        }
+    }
+    body
 }
 
 /// Leaves an ended session in the edge's session file, and stops the edge. An edge that has no
 /// token, or has a local store beside its plane, need not be able to open one.
 async fn tombstone_of_a_local_run(edge: &Edge) -> Result<Session> {
     let session = edge.open_session().await?;
-    session.set_up(Endpoint::Shutdown).await?;
+    session.set_up(Shutdown).await?;
     edge.stop().await?;
     Ok(session)
 }

@@ -1,28 +1,24 @@
 //! A session's capabilities, when the control plane keeps the revocations.
 
-use anyhow::{Result, ensure};
-use reqwest::Method;
-use serde_json::{Value, json};
-
 use super::{plane_path, tombstone_of_a_local_run};
-use crate::harness::{Context, ControlPlane, Endpoint, Reply, RevokeFailure, Store, Timing};
-use crate::requirements::ids::*;
-use crate::scenarios::steps::NEVER;
+use crate::harness::{Behaviour, ControlPlane, RevokeFailure};
+use crate::scenarios::prelude::*;
+use crate::scenarios::revoked_calls::{check_call_is_allowed, check_call_is_revoked};
 
 scenarios! {
     "forward",
-    the_trust_read_takes_each_flag_from_the_plane: [FORWARD_6, FORMAT_1],
-    the_rest_of_the_trust_read_is_local: [FORWARD_6],
-    the_trust_post_revokes_each_capability_at_the_plane: [FORWARD_7, FORMAT_1],
-    the_trust_routes_make_one_call_for_each_capability: [FORWARD_8],
-    a_revocation_that_fails_is_not_counted: [FORWARD_11, FORMAT_1],
-    a_forwarded_revocation_is_not_written_locally: [FORWARD_14],
+    the_trust_read_takes_each_flag_from_the_plane in FORWARDED: [FORWARD_6, FORMAT_1],
+    the_rest_of_the_trust_read_is_local in FORWARDED: [FORWARD_6],
+    the_trust_post_revokes_each_capability_at_the_plane in FORWARDED: [FORWARD_7, FORMAT_1],
+    the_trust_routes_make_one_call_for_each_capability in FORWARDED: [FORWARD_8],
+    a_revocation_that_fails_is_not_counted in FORWARDED: [FORWARD_11, FORMAT_1],
+    a_forwarded_revocation_is_not_written_locally in FORWARDED: [FORWARD_14],
+    a_revocation_at_the_plane_stops_calls in FORWARDED: [FORWARD_15],
 }
 
 /// Values that stay put, and that the session list, which never asks the plane, shows too.
-const AS_LISTED: [&str; 6] = [
-    "/authContext/transport",
-    "/authContext/method/token_fingerprint",
+const AS_LISTED: [&str; 5] = [
+    "/lifecycle/drainDeadlineAt",
     "/lifecycle/createdAt",
     "/ownership/hostedIsolation",
     "/ownership/requestStreamOwner",
@@ -47,11 +43,11 @@ fn revoked_at(plane: &ControlPlane, capabilities: &[String; 2]) -> [bool; 2] {
 }
 
 async fn the_trust_read_takes_each_flag_from_the_plane(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane().await?;
+    let plane = cx.control_plane()?;
     let edge = plane.edge().start().await?;
     for (index, expected) in [[true, false], [false, true]].into_iter().enumerate() {
         let session = edge.open_session().await?;
-        let capabilities = session.capabilities().await?;
+        let capabilities = session.capability_ids().await?;
         let check = |reply: &Reply, expected: [bool; 2]| {
             cx.check(FORWARD_6, reply).status(200).equal(
                 "revoked flags",
@@ -59,7 +55,7 @@ async fn the_trust_read_takes_each_flag_from_the_plane(cx: &Context) -> Result<(
                 expected,
             );
         };
-        check(&session.send(Endpoint::Trust).await?, [false, false]);
+        check(&session.send(Trust).await?, [false, false]);
 
         plane.data().revoke(&capabilities[index]);
         // These push it off the largest page of the unfiltered list.
@@ -72,11 +68,11 @@ async fn the_trust_read_takes_each_flag_from_the_plane(cx: &Context) -> Result<(
             cx.snapshot("one_revoked", &reply);
         }
 
-        session.set_up(Endpoint::Shutdown).await?;
+        session.set_up(Shutdown).await?;
         plane.data().revoke(&capabilities[1 - index]);
         check(
             &session
-                .admin(Endpoint::Trust)
+                .admin(Trust)
                 .remark("of an ended session")
                 .send()
                 .await?,
@@ -87,49 +83,39 @@ async fn the_trust_read_takes_each_flag_from_the_plane(cx: &Context) -> Result<(
 }
 
 async fn the_rest_of_the_trust_read_is_local(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane().await?;
-    let edge = plane
-        .edge()
-        .timing(Timing::DrainGrace, NEVER)
-        .start()
-        .await?;
-    let origin = "http://localhost:3000";
-    let session = edge.mcp_client().with_origin(origin).open().await?;
+    let plane = cx.control_plane()?;
+    let edge = plane.edge().timing(DrainGrace, NEVER).start().await?;
+    let session = edge.mcp_client().with_origin(LOCAL_ORIGIN).open().await?;
+    let held = Situation::Busy.hold(session.clone()).await?;
+    let trust = session.send(Trust).await?;
+    cx.check(FORWARD_6, &trust)
+        .field("/ownership/requestStreamActive", true);
+    held.release().await?;
 
-    for (step, state) in [
-        (None, "ready"),
-        (Some(Endpoint::Drain), "draining"),
-        (Some(Endpoint::Shutdown), "closed"),
-    ] {
-        if let Some(step) = step {
-            session.set_up(step).await?;
-        }
-        let list = edge.set_up(Endpoint::Sessions).await?;
-        let entry = list.at(&session.entry_in(&list)?);
-        let trust = session
-            .admin(Endpoint::Trust)
-            .remark(format!("of a {state} session"))
-            .send()
-            .await?;
+    for (write, state) in [(Trust, Ready), (Drain, Draining), (Shutdown, Closed)] {
+        cx.step(format!("a session that is {}", json!(state)));
+        session.set_up(write).await?;
+        let [entry, trust] = session.views().await?;
         let check = cx
             .check(FORWARD_6, &trust)
-            .field("/authContext/origin", origin)
+            .field("/authContext/origin", LOCAL_ORIGIN)
+            .includes("/authContext", &entry.auth_context())
             .field("/lifecycle/state", state);
         AS_LISTED.iter().fold(check, |check, pointer| {
-            check.field(pointer, entry.pointer(pointer))
+            check.field(pointer, entry.at(pointer))
         });
     }
     Ok(())
 }
 
 async fn the_trust_post_revokes_each_capability_at_the_plane(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane().await?;
+    let plane = cx.control_plane()?;
     let edge = plane.edge().start().await?;
     let (open, ended) = (edge.open_session().await?, edge.open_session().await?);
-    let (of_open, of_ended) = (open.capabilities().await?, ended.capabilities().await?);
+    let (of_open, of_ended) = (open.capability_ids().await?, ended.capability_ids().await?);
 
     open.trust_at_rest().await?;
-    let reply = open.send(Endpoint::RevokeTrust).await?;
+    let reply = open.send(RevokeTrust).await?;
     cx.check(FORWARD_7, &reply)
         .status(200)
         .equal(
@@ -144,10 +130,10 @@ async fn the_trust_post_revokes_each_capability_at_the_plane(cx: &Context) -> Re
         );
     cx.snapshot("revoke_trust", &reply);
 
-    ended.set_up(Endpoint::Shutdown).await?;
+    ended.set_up(Shutdown).await?;
     plane.data().revoke(&of_ended[0]);
     let reply = ended
-        .admin(Endpoint::RevokeTrust)
+        .admin(RevokeTrust)
         .remark("ended, with its first capability revoked")
         .send()
         .await?;
@@ -160,15 +146,22 @@ async fn the_trust_post_revokes_each_capability_at_the_plane(cx: &Context) -> Re
 }
 
 async fn the_trust_routes_make_one_call_for_each_capability(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane().await?;
-    let session = plane.edge().start().await?.open_session().await?;
-    let mut capabilities = session.capabilities().await?;
-    capabilities.sort();
+    let plane = cx.control_plane()?;
+    let edge = plane.edge().start().await?;
+    let [session, ended] = open_sessions(&edge).await?;
+    ended.set_up(Shutdown).await?;
+    for label in ["none is revoked", "all are revoked"] {
+        cx.step(label);
+        check_one_call_each(&plane, &session).await?;
+        check_one_call_each(&plane, &ended).await?;
+    }
+    Ok(())
+}
 
-    for (endpoint, method) in [
-        (Endpoint::Trust, Method::GET),
-        (Endpoint::RevokeTrust, Method::POST),
-    ] {
+async fn check_one_call_each(plane: &ControlPlane, session: &Session) -> Result<()> {
+    let (cx, mut capabilities) = (session.cx(), session.capability_ids().await?);
+    capabilities.sort();
+    for (endpoint, method) in [(Trust, Method::GET), (RevokeTrust, Method::POST)] {
         plane.take_calls();
         let reply = session.send(endpoint).await?;
         let calls = plane
@@ -177,7 +170,7 @@ async fn the_trust_routes_make_one_call_for_each_capability(cx: &Context) -> Res
             .filter(|call| call.is(&method, plane_path(endpoint)));
         let mut named: Vec<Option<String>> = calls
             .map(|mut call| match endpoint {
-                Endpoint::Trust => call.query.remove("capabilityId"),
+                Trust => call.query.remove("capabilityId"),
                 _ => call.body["capabilityId"].as_str().map(str::to_owned),
             })
             .collect();
@@ -191,11 +184,11 @@ async fn the_trust_routes_make_one_call_for_each_capability(cx: &Context) -> Res
 }
 
 async fn a_revocation_that_fails_is_not_counted(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane().await?;
+    let plane = cx.control_plane()?;
     let edge = plane.edge().start().await?;
     for (index, expected) in [[false, true], [true, false]].into_iter().enumerate() {
         let session = edge.open_session().await?;
-        let capabilities = session.capabilities().await?;
+        let capabilities = session.capability_ids().await?;
         let check = |reply: &Reply, expected: [bool; 2]| {
             cx.check(FORWARD_11, reply)
                 .field("/newlyRevokedCount", 1)
@@ -204,7 +197,7 @@ async fn a_revocation_that_fails_is_not_counted(cx: &Context) -> Result<()> {
 
         plane.data().unrevokable = Some((capabilities[index].clone(), RevokeFailure::Refused));
         session.trust_at_rest().await?;
-        let request = session.admin(Endpoint::RevokeTrust);
+        let request = session.admin(RevokeTrust);
         let reply = request
             .clone()
             .remark(format!("the plane refuses capability {index}"))
@@ -223,10 +216,10 @@ async fn a_revocation_that_fails_is_not_counted(cx: &Context) -> Result<()> {
     }
 
     let session = edge.open_session().await?;
-    let capabilities = session.capabilities().await?;
+    let capabilities = session.capability_ids().await?;
     plane.data().unrevokable = Some((capabilities[1].clone(), RevokeFailure::Lost));
     let request = session
-        .admin(Endpoint::RevokeTrust)
+        .admin(RevokeTrust)
         .remark("the plane takes capability 1, and loses it");
     let reply = request.send().await?;
     cx.check(FORWARD_11, &reply).status(200).equal(
@@ -238,7 +231,7 @@ async fn a_revocation_that_fails_is_not_counted(cx: &Context) -> Result<()> {
 }
 
 async fn a_forwarded_revocation_is_not_written_locally(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane().await?;
+    let plane = cx.control_plane()?;
     let local = cx
         .edge_without_stores()
         .store(Store::Sessions)
@@ -250,10 +243,10 @@ async fn a_forwarded_revocation_is_not_written_locally(cx: &Context) -> Result<(
 
     let edge = local.clone().forwarding_to(&plane).start().await?;
     edge.revoke("revoked-at-the-plane").set_up().await?;
-    session.on(&edge).set_up(Endpoint::RevokeTrust).await?;
+    session.on(&edge).set_up(RevokeTrust).await?;
     edge.stop().await?;
 
-    let list = local.start().await?.set_up(Endpoint::Revocations).await?;
+    let list = local.start().await?.set_up(Revocations).await?;
     let listed = list.column("/revocations", "capabilityId");
     ensure!(
         listed.contains(&json!("revoked-locally")),
@@ -262,4 +255,43 @@ async fn a_forwarded_revocation_is_not_written_locally(cx: &Context) -> Result<(
     cx.check(FORWARD_14, &list)
         .equal("the revoked ids", listed, ["revoked-locally"]);
     Ok(())
+}
+
+async fn a_revocation_at_the_plane_stops_calls(cx: &Context) -> Result<()> {
+    let plane = cx.control_plane()?;
+    let edge = plane.edge().store(Store::Sessions).start().await?;
+    let [session, unused, other] = open_sessions(&edge).await?;
+    // The calls just before may leave a verdict in a cache.
+    session.use_tool("greet").await?;
+    let own = session.capabilities().await?;
+    let unused_ids = unused.capability_ids().await?;
+
+    cx.step("another edge has revoked the capability of `echo`");
+    plane.data().revoke(&own.echo);
+    check_call_is_revoked(FORWARD_15, &session, "echo").await?;
+    check_call_is_allowed(FORWARD_15, &session, "greet").await?;
+    check_call_is_allowed(FORWARD_15, &other, "echo").await?;
+
+    cx.step("and the other, a session that is unused, and 200 more");
+    let stream = session.open_stream().await?;
+    let later = (0..200).map(|number| format!("later-{number}"));
+    for id in [own.rest].into_iter().chain(unused_ids).chain(later) {
+        plane.data().revoke(&id);
+    }
+    for (session, tool) in [(&session, "greet"), (&session, "echo"), (&unused, "sample")] {
+        check_call_is_revoked(FORWARD_15, session, tool).await?;
+    }
+
+    cx.step("the plane has a revocation that it cannot tell");
+    for id in other.capability_ids().await? {
+        plane.data().revoke(&id);
+    }
+    plane.behave(Behaviour::Refuse(reqwest::StatusCode::SERVICE_UNAVAILABLE));
+    check_call_fails(FORWARD_15, &other, "echo").await?;
+    plane.behave(Behaviour::Serve);
+
+    // Whether the session itself outlives the restart is another matter.
+    cx.step("after a restart");
+    drop(stream);
+    check_call_fails(FORWARD_15, &other.on(&edge.restart().await?), "echo").await
 }

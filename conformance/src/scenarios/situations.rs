@@ -1,0 +1,178 @@
+//! What a session can be doing, and the ways in which it can have ended. A rule that names no
+//! situation holds in each of them.
+
+use super::prelude::*;
+use crate::harness::{Stream, WaitingCall};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Situation {
+    Idle,
+    Streaming,
+    /// On a shared child, no other session's call is answered meanwhile.
+    Busy,
+    /// It needs an edge from [`start_with_endless_grace`].
+    Draining,
+}
+
+/// A session that is kept in its situation.
+pub struct Held {
+    pub session: Session,
+    call: Option<WaitingCall>,
+    stream: Option<Stream>,
+}
+
+impl Situation {
+    pub const ALL: [Self; 4] = [Self::Idle, Self::Streaming, Self::Busy, Self::Draining];
+
+    /// Opens a session, and puts it into this situation.
+    pub async fn open(self, edge: &Edge) -> Result<Held> {
+        self.hold(edge.open_session().await?).await
+    }
+
+    /// Also labels the steps that follow.
+    pub async fn hold(self, session: Session) -> Result<Held> {
+        session.cx().step(match self {
+            Self::Idle => "an idle session",
+            Self::Streaming => "a session with an open stream",
+            Self::Busy => "a session with a call in flight",
+            Self::Draining => "a draining session",
+        });
+        let (mut call, mut stream) = (None, None);
+        match self {
+            Self::Idle => {}
+            Self::Streaming => stream = Some(session.open_stream().await?),
+            Self::Busy => call = Some(session.start_waiting_call().await?),
+            Self::Draining => drop(session.set_up(Drain).await?),
+        }
+        Ok(Held {
+            session,
+            call,
+            stream,
+        })
+    }
+
+    pub fn state(self) -> SessionState {
+        match self {
+            Self::Draining => Draining,
+            _ => Ready,
+        }
+    }
+}
+
+impl Held {
+    /// Closes the stream, and lets the call end in whatever way.
+    pub async fn release(self) -> Result<()> {
+        self.end().await.map(drop)
+    }
+
+    /// The same, with the claim that the call gets the child's answer.
+    pub async fn release_unharmed(self, id: Id) -> Result<()> {
+        let cx = self.session.cx().clone();
+        if let Some(answer) = self.end().await? {
+            cx.check(id, &answer).tool_success();
+        }
+        Ok(())
+    }
+
+    async fn end(self) -> Result<Option<Reply>> {
+        if let Some(stream) = self.stream {
+            drop(stream);
+            self.session.trust_once_detached().await?;
+        }
+        let Some(call) = self.call else {
+            return Ok(None);
+        };
+        let answer = call.finish().await?;
+        self.session.trust_at_rest().await?;
+        Ok(Some(answer))
+    }
+}
+
+/// An edge on which a drained session stays draining.
+pub async fn start_with_endless_grace(cx: &Context) -> Result<Edge> {
+    Ok(cx.edge().timing(DrainGrace, NEVER).start().await?)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Delete,
+    Shutdown,
+    /// It needs an edge with a short drain grace.
+    DrainDeadline,
+    /// It needs an edge with a short idle expiry.
+    IdleExpiry,
+}
+
+impl Ending {
+    pub const AT_ONCE: [Self; 2] = [Self::Delete, Self::Shutdown];
+    pub const ON_REQUEST: [Self; 3] = [Self::Delete, Self::Shutdown, Self::DrainDeadline];
+
+    /// Its part in a label, or in the name of a snapshot.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Delete => "deleted",
+            Self::Shutdown => "closed",
+            Self::DrainDeadline => "drained",
+            Self::IdleExpiry => "expired",
+        }
+    }
+
+    pub fn state(self) -> SessionState {
+        match self {
+            Self::Delete | Self::DrainDeadline => Deleted,
+            Self::Shutdown => Closed,
+            Self::IdleExpiry => Expired,
+        }
+    }
+
+    /// Ends a session in this way, as a step of the set-up.
+    pub async fn end(self, session: &Session) -> Result<Reply> {
+        match self {
+            Self::Delete => return session.delete().await?.require(204),
+            Self::Shutdown => return session.set_up(Shutdown).await,
+            Self::DrainDeadline => drop(session.set_up(Drain).await?),
+            Self::IdleExpiry => {}
+        }
+        let state = json!(self.state());
+        let has_ended = |list: &Reply| *session.entry_in(list).at("/lifecycle/state") == state;
+        let list = session.admin(Sessions).poll(has_ended).await?;
+        ensure!(has_ended(&list), "a session should be {state} by now");
+        Ok(list)
+    }
+}
+
+/// A drain grace that is over at once.
+pub const SHORT_GRACE: u64 = 20;
+
+/// One session for each way to end. The last has an edge of its own, since no other session could
+/// be relied on to stay where sessions idle out.
+pub async fn ended_sessions(cx: &Context) -> Result<Vec<(Ending, Session)>> {
+    let launch = || cx.edge().timing(DrainGrace, SHORT_GRACE);
+    let impatient = launch().timing(IdleExpiry, 200).start().await?;
+    let idle = impatient.mcp_client().initialize().await?;
+    let edge = launch().start().await?;
+    let [drained, deleted, closed] = open_sessions(&edge).await?;
+    let ended = vec![
+        (Ending::Delete, deleted),
+        (Ending::Shutdown, closed),
+        (Ending::DrainDeadline, drained),
+        (Ending::IdleExpiry, idle),
+    ];
+    for (ending, session) in &ended {
+        ending.end(session).await?;
+    }
+    Ok(ended)
+}
+
+/// The same sessions, once their edges have been restarted.
+pub async fn after_a_restart(ended: &[(Ending, Session)]) -> Result<Vec<(Ending, Session)>> {
+    let mut moved = Vec::new();
+    for group in ended.chunk_by(|a, b| a.1.edge().address() == b.1.edge().address()) {
+        let edge = group[0].1.edge();
+        edge.stop().await?;
+        // Or a session whose expiry was never stored would expire again, and look the same.
+        let edge = edge.launch().timing(IdleExpiry, NEVER).start().await?;
+        moved.extend(group.iter().map(|(how, session)| (*how, session.on(&edge))));
+    }
+    Ok(moved)
+}
