@@ -83,7 +83,9 @@ impl<'a> Walk<'a> {
             role,
             Role::MaybeSource | Role::MaybeDestination | Role::Path | Role::CommandArguments
         );
-        if role == Role::Revision || self.tool.is_git && may_be_revision {
+        // To a tool that is not about git, an `object` or a `ref` may be a whole document.
+        let is_revision = role == Role::Revision && (self.tool.is_git || text.len() <= 1024);
+        if is_revision || self.tool.is_git && may_be_revision {
             self.actions.add_revision(text, frame);
         }
         match role {

@@ -28,6 +28,7 @@ fn a_call_costs_no_more_than_its_size() {
             ("git_add", json!({"repo_path": long_folder, "files": vec!["a"; 4000]}), Some("24 MiB")),
             ("git_show", json!({"revision": ":".repeat(100_000)}), Some("at most 4096 paths")),
             ("bash", commands.into(), Some("16 MiB of commands")),
+            ("store", json!({"object": "a:1 ".repeat(10_000)}), None),
             ("bash", keys.into(), None),
             ("fetch", json!({"urls": vec!["a.example"; 65_537]}), Some("at most 65536")),
             ("fetch", json!({"url": "é".repeat(100_000)}), Some("names no host")),
