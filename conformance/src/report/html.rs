@@ -64,6 +64,15 @@ impl Page<'_> {
             .collect()
     }
 
+    /// With its body laid out, if that is JSON and whole.
+    fn laid_out(&self, message: &str) -> String {
+        let (head, body) = message.split_once("\n\n").unwrap_or_default();
+        let json = serde_json::from_str::<serde_json::Value>(body);
+        let laid_out = json.map(|json| format!("{head}\n\n{json:#}")).ok();
+        // Deep nesting would make it many times as long.
+        (laid_out.filter(|it| it.len() < 4 * message.len())).unwrap_or_else(|| message.to_owned())
+    }
+
     fn checks(&self, judged: &Judged) -> usize {
         self.report
             .scenarios

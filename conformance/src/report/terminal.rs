@@ -70,6 +70,8 @@ pub fn render(report: &Report) -> String {
             .filter(move |finding| finding.judged.outcome == outcome)
     };
     let mut blocks: Vec<String> = Vec::new();
+    // One fault often fails several requirements in the same play.
+    let mut plays_shown = BTreeSet::new();
     for finding in having(Outcome::Failed).chain(having(Outcome::Warned)) {
         let (judged, colour) = (finding.judged, colour(finding.judged.outcome));
         let heading = format!(
@@ -78,10 +80,12 @@ pub fn render(report: &Report) -> String {
             judged.id,
             judged.level
         );
+        let is_new =
+            (finding.failures.first()).is_none_or(|(play, _)| plays_shown.insert(play.place()));
         blocks.push(format!(
             "{}\n{}",
             colour.apply_to(heading),
-            indent(&explain(finding))
+            indent(&explanation(finding, is_new))
         ));
     }
     blocks.extend(blocked_by_reason(having(Outcome::Blocked)));
@@ -108,7 +112,10 @@ pub fn render(report: &Report) -> String {
         );
     }
 
-    let sections = report.sections().into_iter().map(|(section, members)| {
+    let mut sections = report.sections();
+    sections
+        .retain(|(_, members)| !report.selection.is_filtered() || worst(members) < Outcome::NotRun);
+    let sections = sections.into_iter().map(|(section, members)| {
         let outcome = worst(&members);
         format!(
             "{:<10} {} {}",
@@ -150,10 +157,17 @@ fn closing(report: &Report) -> String {
 
 /// The requirement, its first failure in full, the others in brief, and how to see it again.
 pub fn explain(finding: &Finding<'_>) -> String {
+    explanation(finding, true)
+}
+
+fn explanation(finding: &Finding<'_>, with_launch_and_log: bool) -> String {
     let mut parts = vec![finding.text.to_owned()];
     if let Some((play, failure)) = finding.failures.first() {
         parts.push(format!("in {}\n{}", play.place(), describe(failure)));
-        parts.push(evidence(&failure.exchanges, Some(play)));
+        parts.push(evidence(
+            &failure.exchanges,
+            with_launch_and_log.then_some(play),
+        ));
     } else if let Some((play, blockage)) = finding.blockages.first() {
         parts.push(format!(
             "in {}\nblocked: {}",
@@ -169,9 +183,12 @@ pub fn explain(finding: &Finding<'_>) -> String {
     let mut further = Vec::new();
     for (play, failure) in distinct.take(FAILURES_SHOWN).skip(1) {
         let brief = |text: &str| shorten(&one_line(text), 100);
+        let mode = match finding.failures[0].0.mode == play.mode {
+            true => String::new(),
+            false => format!("in mode {}, ", play.mode),
+        };
         further.push(format!(
-            "also ({}) {}: {}: expected {}, got {}",
-            play.mode,
+            "also {mode}{}: {}: expected {}, got {}",
             brief(&failure.subject),
             brief(&failure.about()),
             brief(&failure.expected),
