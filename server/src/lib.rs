@@ -1,6 +1,9 @@
 //! The reference server. Its interface is the `chio` command; `docs/architecture.md` is the map.
 
+mod api;
 mod app;
+#[allow(dead_code, unused_imports)]
+mod audit;
 mod auth;
 mod cli;
 #[cfg(fuzzing)]
@@ -9,6 +12,7 @@ mod http;
 mod jsonrpc;
 mod metrics;
 mod policy;
+#[allow(dead_code, unused_imports)]
 mod receipt;
 #[allow(dead_code)]
 mod servers_file;

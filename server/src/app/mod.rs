@@ -25,7 +25,7 @@ use crate::http::{admin, mcp};
 use crate::metrics::Metrics;
 use crate::policy::{Policy, PolicyError, Surroundings, VelocityMeter};
 use crate::session::{Ledger, LoadError, SharedChild};
-use crate::trust::{self, OpenError, StoreRules};
+use crate::trust::{OpenError, SessionStore, StoreRules};
 use crate::upstream::child::{ChildCommand, Launcher, MissingCommand};
 
 /// How long calls in flight may hold a stop.
@@ -112,7 +112,12 @@ async fn assemble(
     secrets.extend(args.trust.control_token().cloned());
     let is_secret = |value: &str| secrets.iter().any(|secret| secret.matches(value));
     let command = ChildCommand::new(&args.command, is_secret)?;
-    let (trust, session_store) = trust::open(&args.trust, store_rules(&policy)).await?;
+    let crate::audit::Stores {
+        trust,
+        audit,
+        sessions,
+    } = crate::audit::open(&args.trust, store_rules(&policy)).await?;
+    let session_store = SessionStore(sessions);
     let velocity = Arc::new(VelocityMeter::default());
     let meter = velocity.clone();
     let on_end = Box::new(move |session: &_| meter.forget(session));
@@ -126,6 +131,7 @@ async fn assemble(
     Ok(Edge {
         auth,
         trust,
+        audit,
         ledger,
         launcher: Launcher::new(command, config.limits.child()),
         shared: args.shared_hosted_owner.then(SharedChild::default),
@@ -202,5 +208,5 @@ async fn stop(edge: &Edge, servers: &TaskTracker) {
     if timeout(LAST_WRITES, last_writes).await.is_err() {
         tracing::warn!("closing connections that are still open");
     }
-    edge.trust.close().await;
+    edge.audit.close().await;
 }

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::app::config::Config;
+use crate::audit::Audit;
 use crate::auth::Authenticator;
 use crate::metrics::Metrics;
 use crate::policy::{Policy, VelocityMeter};
@@ -19,6 +20,7 @@ pub struct Edge {
     pub config: Config,
     pub auth: Authenticator,
     pub trust: Trust,
+    pub audit: Audit,
     pub ledger: Ledger,
     pub launcher: Launcher,
     /// Present under `--shared-hosted-owner`.
@@ -33,6 +35,13 @@ pub struct Edge {
 }
 
 impl Edge {
+    pub fn is_secret(&self) -> crate::receipt::IsSecret {
+        let (policy, tokens) = (self.policy(), self.auth.secrets());
+        Arc::new(move |text| {
+            policy.is_secret("", text) || tokens.iter().any(|token| text.contains(token.expose()))
+        })
+    }
+
     /// The policy in force now.
     pub fn policy(&self) -> Arc<Policy> {
         self.policy.read().clone()

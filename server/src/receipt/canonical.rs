@@ -1,15 +1,17 @@
 //! Canonical JSON: RFC 8785, with the two departures that existing verifiers expect.
 //! U+007F to U+009F are escaped, and 64-bit integers keep all their digits.
 
+use std::borrow::Cow;
+use std::fmt;
 use std::io::{self, Write};
 
+use serde::Deserialize;
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 use serde_json::ser::Formatter;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
-
-use crate::jsonrpc::unambiguous_value;
 
 pub fn canonical(value: &Value) -> String {
     as_declared(&Sorted(value))
@@ -30,7 +32,111 @@ pub(super) fn sha256(text: &str) -> String {
 
 /// JSON that has a canonical form. A repeated key, 1e999 or a lone surrogate has none.
 pub fn parse(json: &RawValue) -> Result<Value, serde_json::Error> {
-    unambiguous_value(json)
+    canonical_text(json.get())?;
+    serde_json::from_str(json.get())
+}
+
+/// The canonical form of a JSON text, in memory proportional to its length: no tree is built.
+pub(super) fn canonical_text(json: &str) -> Result<String, serde_json::Error> {
+    let mut text = Vec::with_capacity(json.len());
+    Rewriter(&mut text).deserialize(&mut serde_json::Deserializer::from_str(json))?;
+    Ok(String::from_utf8(text).expect("serde_json writes UTF-8"))
+}
+
+struct Rewriter<'a>(&'a mut Vec<u8>);
+
+#[derive(Deserialize)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl Rewriter<'_> {
+    fn scalar<E: Error>(self, value: impl Serialize) -> Result<(), E> {
+        let mut serializer = serde_json::Serializer::with_formatter(self.0, Canonical);
+        value.serialize(&mut serializer).map_err(E::custom)
+    }
+
+    /// Ends a list whose members each have a comma after them.
+    fn close(self, bracket: u8) {
+        self.0.pop_if(|last| *last == b',');
+        self.0.push(bracket);
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Rewriter<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Rewriter<'_> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a JSON value")
+    }
+
+    fn visit_unit<E: Error>(self) -> Result<(), E> {
+        self.scalar(())
+    }
+
+    fn visit_bool<E: Error>(self, value: bool) -> Result<(), E> {
+        self.scalar(value)
+    }
+
+    fn visit_i64<E: Error>(self, value: i64) -> Result<(), E> {
+        self.scalar(value)
+    }
+
+    fn visit_u64<E: Error>(self, value: u64) -> Result<(), E> {
+        self.scalar(value)
+    }
+
+    fn visit_f64<E: Error>(self, value: f64) -> Result<(), E> {
+        self.scalar(value)
+    }
+
+    fn visit_str<E: Error>(self, value: &str) -> Result<(), E> {
+        self.scalar(value)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        self.0.push(b'[');
+        while items.next_element_seed(Rewriter(self.0))?.is_some() {
+            self.0.push(b',');
+        }
+        self.close(b']');
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        self.0.push(b'{');
+        let (start, mut members) = (self.0.len(), Vec::new());
+        while let Some(Key(key)) = map.next_key()? {
+            let from = self.0.len() - start;
+            Rewriter(self.0).scalar(&key)?;
+            self.0.push(b':');
+            map.next_value_seed(Rewriter(self.0))?;
+            self.0.push(b',');
+            members.push((key, from..self.0.len() - start));
+        }
+        if !members.is_sorted_by(|(left, _), (right, _)| key_order(left, right).is_lt()) {
+            members.sort_unstable_by(|(left, _), (right, _)| key_order(left, right));
+            if members.windows(2).any(|pair| pair[0].0 == pair[1].0) {
+                return Err(A::Error::custom("a key is repeated"));
+            }
+            let unsorted = self.0.split_off(start);
+            for (_, bytes) in members {
+                self.0.extend_from_slice(&unsorted[bytes]);
+            }
+        }
+        self.close(b'}');
+        Ok(())
+    }
+}
+
+fn key_order(left: &str, right: &str) -> std::cmp::Ordering {
+    left.encode_utf16().cmp(right.encode_utf16())
 }
 
 struct Sorted<'a>(&'a Value);
@@ -41,8 +147,7 @@ impl Serialize for Sorted<'_> {
             Value::Array(items) => serializer.collect_seq(items.iter().map(Sorted)),
             Value::Object(members) => {
                 let mut members: Vec<_> = members.iter().collect();
-                members
-                    .sort_by(|(left, _), (right, _)| left.encode_utf16().cmp(right.encode_utf16()));
+                members.sort_by(|(left, _), (right, _)| key_order(left, right));
                 serializer.collect_map(members.into_iter().map(|(key, value)| (key, Sorted(value))))
             }
             scalar => scalar.serialize(serializer),
@@ -120,6 +225,7 @@ mod tests {
         ];
         for (text, expected) in cases {
             assert_eq!(canonical(&read(text).unwrap()), expected);
+            assert_eq!(canonical_text(text).unwrap(), expected);
         }
     }
 
@@ -127,7 +233,10 @@ mod tests {
     fn ambiguous_or_unrepresentable_json_has_none() {
         let deep = "[".repeat(200) + &"]".repeat(200);
         for text in [r#"{"a":1,"a":2}"#, "1e999", r#""\ud800""#, &deep] {
-            assert!(read(text).is_err(), "{text}");
+            assert!(
+                read(text).is_err() && canonical_text(text).is_err(),
+                "{text}"
+            );
         }
     }
 
@@ -187,6 +296,7 @@ mod tests {
         fn layout_does_not_change_the_form(value in values()) {
             let pretty = serde_json::to_string_pretty(&value).unwrap();
             prop_assert_eq!(canonical(&read(&pretty).unwrap()), canonical(&value));
+            prop_assert_eq!(canonical_text(&pretty).unwrap(), canonical(&value));
         }
     }
 }

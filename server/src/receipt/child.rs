@@ -6,10 +6,10 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use super::canonical::{as_declared, canonical, sha256};
-use super::{HashedAs, Kind, Link, Signed, bounded, hashable};
+use super::{Content, HashedAs, IsSecret, Kind, Link, Linked, Redactor, Signed};
 use crate::types::clock::UnixSeconds;
 use crate::types::ids::{CallId, Principal, SessionId};
-use crate::types::keys::{PublicKey, SecretKey};
+use crate::types::keys::PublicKey;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OperationKind {
@@ -28,18 +28,19 @@ pub enum ChildOutcome<'a> {
 pub struct ChildRequest<'a> {
     /// Empty outside a call.
     pub parent: &'a CallId,
-    pub session: &'a SessionId,
+    pub session: Option<&'a SessionId>,
     pub principal: &'a Principal,
     pub policy_hash: &'a str,
     pub kind: OperationKind,
     pub outcome: ChildOutcome<'a>,
+    pub is_secret: &'a IsSecret,
 }
 
-#[derive(Clone)]
 pub struct ChildDraft {
     id: String,
     request_id: String,
     parent: CallId,
+    /// Empty for a request outside any session.
     session: SessionId,
     principal: Principal,
     policy_hash: String,
@@ -47,7 +48,6 @@ pub struct ChildDraft {
     ending: Ending,
 }
 
-#[derive(Clone)]
 struct Ending {
     state: TerminalState,
     /// Absent when there was a result.
@@ -56,7 +56,7 @@ struct Ending {
     hashed_as: Option<HashedAs>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Serialize)]
 struct TerminalState {
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
@@ -75,15 +75,14 @@ struct Receipt<'a> {
     request_id: &'a str,
     session_id: &'a SessionId,
     #[serde(skip_serializing_if = "Option::is_none")]
-    signature: Option<String>,
+    signature: Option<&'a str>,
     terminal_state: &'a TerminalState,
     timestamp: UnixSeconds,
 }
 
 #[derive(Serialize)]
 struct Metadata<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    chain: Option<&'a Link>,
+    chain: &'a Link,
     #[serde(skip_serializing_if = "Option::is_none")]
     hashed_as: Option<HashedAs>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -99,21 +98,25 @@ const COMPLETED: TerminalState = TerminalState {
 };
 
 impl Ending {
-    fn new(kind: OperationKind, outcome: ChildOutcome<'_>) -> Self {
+    fn new(
+        kind: OperationKind,
+        outcome: ChildOutcome<'_>,
+        content: Option<Content>,
+        redactor: &Redactor,
+    ) -> Self {
         match outcome {
-            ChildOutcome::Result(result) if kind == OperationKind::ListRoots => {
-                Self::result(bare_roots(result))
+            ChildOutcome::Result(result) => {
+                Self::result(content.unwrap_or_else(|| Content::of_answer(kind, result)))
             }
-            ChildOutcome::Result(result) => Self::result(result),
-            ChildOutcome::Error(message) => Self::error(COMPLETED, message),
-            ChildOutcome::Cancelled(reason) => Self::cut_short("cancelled", reason),
-            ChildOutcome::Incomplete(reason) => Self::cut_short("incomplete", reason),
+            ChildOutcome::Error(message) => Self::error(COMPLETED, &redactor.text(message)),
+            ChildOutcome::Cancelled(reason) => Self::cut_short("cancelled", &redactor.text(reason)),
+            ChildOutcome::Incomplete(reason) => {
+                Self::cut_short("incomplete", &redactor.text(reason))
+            }
         }
     }
 
-    fn result(result: &RawValue) -> Self {
-        let (result, hashed_as) = hashable(result);
-        let hash = sha256(&format!(r#"{{"outcome":"result","result":{result}}}"#));
+    fn result(Content { hash, hashed_as }: Content) -> Self {
         Self {
             state: COMPLETED,
             message: None,
@@ -123,11 +126,10 @@ impl Ending {
     }
 
     fn error(state: TerminalState, message: &str) -> Self {
-        let message = bounded(message);
         let hash = sha256(&canonical(&json!({"outcome": "error", "message": message})));
         Self {
             state,
-            message: Some(message),
+            message: Some(message.to_owned()),
             hash,
             hashed_as: None,
         }
@@ -136,11 +138,23 @@ impl Ending {
     fn cut_short(state: &'static str, reason: &str) -> Self {
         Self::error(
             TerminalState {
-                reason: Some(bounded(reason)),
+                reason: Some(reason.to_owned()),
                 state,
             },
             reason,
         )
+    }
+}
+
+impl Content {
+    /// The hash of a client's answer to the child.
+    pub fn of_answer(kind: OperationKind, result: &RawValue) -> Self {
+        let result = if kind == OperationKind::ListRoots {
+            bare_roots(result)
+        } else {
+            result
+        };
+        Self::between(r#"{"outcome":"result","result":"#, result, "}")
     }
 }
 
@@ -155,7 +169,8 @@ fn bare_roots(result: &RawValue) -> &RawValue {
 }
 
 impl ChildDraft {
-    pub fn new(request: ChildRequest<'_>) -> Self {
+    /// `content` is the hash of its result, if that was made already.
+    pub fn new(request: ChildRequest<'_>, content: Option<Content>, redactor: &Redactor) -> Self {
         let (operation, infix) = match request.kind {
             OperationKind::CreateMessage => ("create_message", "sample"),
             OperationKind::CreateElicitation => ("create_elicitation", "elicit"),
@@ -166,27 +181,27 @@ impl ChildDraft {
             id: format!("child-rcpt-{unique}"),
             request_id: format!("{}-{infix}-{}", request.parent, unique.simple()),
             parent: request.parent.clone(),
-            session: request.session.clone(),
+            session: request.session.cloned().unwrap_or_else(|| "".into()),
             principal: request.principal.clone(),
             policy_hash: request.policy_hash.to_owned(),
             operation,
-            ending: Ending::new(request.kind, request.outcome),
+            ending: Ending::new(request.kind, request.outcome, content, redactor),
         }
     }
 
     /// A result that the child never got is `incomplete`.
-    pub fn withheld(mut self, reason: &str) -> Self {
+    pub(super) fn withheld(mut self, reason: &str) -> Self {
         if self.ending.message.is_none() {
             self.ending = Ending::cut_short("incomplete", reason);
         }
         self
     }
 
-    pub(super) fn sign(&self, key: &SecretKey, link: Option<&Link>, now: UnixSeconds) -> Signed {
+    pub(super) fn link(&self, signer: PublicKey, link: &Link, now: UnixSeconds) -> Linked {
         let message = self.ending.message.as_deref();
         let mut receipt = Receipt {
             id: &self.id,
-            kernel_key: key.public(),
+            kernel_key: signer,
             metadata: Metadata {
                 chain: link,
                 hashed_as: self.ending.hashed_as,
@@ -205,7 +220,8 @@ impl ChildDraft {
             terminal_state: &self.ending.state,
             timestamp: now,
         };
-        receipt.signature = Some(key.sign(&as_declared(&receipt)));
+        let message = as_declared(&receipt);
+        receipt.signature = Some("");
         let facets = [
             &self.request_id,
             self.parent.as_str(),
@@ -214,12 +230,15 @@ impl ChildDraft {
             self.ending.state.state,
             self.operation,
         ];
-        Signed {
+        let receipt = Signed {
             kind: Kind::Child,
-            id: self.id.clone(),
+            id: self.id.as_str().into(),
             timestamp: now,
-            facets: facets.map(str::to_owned),
+            signer,
+            chain_number: Some(link.number),
+            facets: facets.map(str::to_owned).into(),
             text: as_declared(&receipt),
-        }
+        };
+        Linked { receipt, message }
     }
 }

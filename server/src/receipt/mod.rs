@@ -1,25 +1,28 @@
 //! Receipts: what they say, how they are signed and how they are checked. Pure.
 
+mod arguments;
 mod canonical;
 mod child;
+mod statement;
 #[cfg(test)]
-pub mod tests;
+mod tests;
 mod tool;
 mod verify;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
 
+pub use arguments::{IsSecret, Redactor};
 pub use canonical::{canonical, parse};
 pub use child::{ChildDraft, ChildOutcome, ChildRequest, OperationKind};
-pub use tool::{Call, CallOutcome, CallRecord, GrantUse, ToolDraft};
+pub use statement::{ActionOutcome, ChainHead, Checkpoint, OperatorAction, OperatorDraft};
+pub use tool::{Approval, Call, CallKind, CallOutcome, CallRecord, GrantUse, ToolDraft};
 pub use verify::{VerifyError, verify};
 
 use crate::types::clock::UnixSeconds;
-use crate::types::keys::SecretKey;
-
-/// A reason is cut to this, since a client or a child can choose its text.
-const MAX_REASON_BYTES: usize = 4096;
+use crate::types::ids::ReceiptId;
+use crate::types::keys::{PublicKey, SecretKey};
 
 /// Each kind is a chain of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +30,10 @@ const MAX_REASON_BYTES: usize = 4096;
 pub enum Kind {
     Tool,
     Child,
+    /// A read of a resource or a prompt.
+    Read,
+    /// An admin write.
+    Operator,
 }
 
 /// A receipt's place in its chain.
@@ -35,7 +42,7 @@ pub struct Link {
     /// From 1.
     pub number: u64,
     /// The id of the receipt before; null in the first.
-    pub previous: Option<String>,
+    pub previous: Option<ReceiptId>,
 }
 
 /// What a list can be filtered by, the most selective first.
@@ -54,12 +61,21 @@ pub enum Facet {
 }
 
 impl Kind {
-    pub const ALL: [Self; 2] = [Self::Tool, Self::Child];
+    pub const ALL: [Self; 4] = [Self::Tool, Self::Child, Self::Read, Self::Operator];
 
-    pub fn facets(self) -> [Facet; 6] {
+    /// The last part of its routes.
+    pub fn plural(self) -> &'static str {
+        ["tools", "children", "reads", "operators"][self as usize]
+    }
+
+    pub fn name(self) -> &'static str {
+        ["tool", "child", "read", "operator"][self as usize]
+    }
+
+    pub fn facets(self) -> &'static [Facet] {
         use Facet::*;
         match self {
-            Self::Tool => [
+            Self::Tool | Self::Read => &[
                 CapabilityId,
                 SessionId,
                 Principal,
@@ -67,7 +83,7 @@ impl Kind {
                 Decision,
                 ToolServer,
             ],
-            Self::Child => [
+            Self::Child => &[
                 RequestId,
                 ParentRequestId,
                 SessionId,
@@ -75,24 +91,36 @@ impl Kind {
                 TerminalState,
                 OperationKind,
             ],
+            Self::Operator => &[Principal, TerminalState, OperationKind],
         }
     }
 }
 
 /// A receipt that lacks only its time, its place and its signature.
-#[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "almost every draft is a call's")]
 pub enum Draft {
-    Tool(ToolDraft),
+    Call(ToolDraft),
     Child(ChildDraft),
+    Operator(OperatorDraft),
+}
+
+/// A receipt that lacks only its signature. The next one needs just its id, so signing can wait.
+pub struct Linked {
+    /// Its text has an empty `signature`.
+    receipt: Signed,
+    message: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Signed {
     pub kind: Kind,
-    pub id: String,
+    pub id: ReceiptId,
     pub timestamp: UnixSeconds,
+    pub signer: PublicKey,
+    /// Its place in its signer's chain, if it has one.
+    pub chain_number: Option<u64>,
     /// The values of `kind.facets()`.
-    pub facets: [String; 6],
+    pub facets: Vec<String>,
     /// The whole receipt, as canonical JSON.
     pub text: String,
 }
@@ -100,17 +128,61 @@ pub struct Signed {
 impl Draft {
     pub fn kind(&self) -> Kind {
         match self {
-            Self::Tool(_) => Kind::Tool,
+            Self::Call(draft) => draft.kind(),
             Self::Child(_) => Kind::Child,
+            Self::Operator(_) => Kind::Operator,
         }
     }
 
-    pub fn sign(&self, key: &SecretKey, link: Option<&Link>, now: UnixSeconds) -> Signed {
+    /// The only part that can be large.
+    pub fn argument_bytes(&self) -> usize {
         match self {
-            Self::Tool(draft) => draft.sign(key, link, now),
-            Self::Child(draft) => draft.sign(key, link, now),
+            Self::Call(draft) => draft.argument_bytes(),
+            Self::Child(_) | Self::Operator(_) => 0,
         }
     }
+
+    /// What the receipt says instead, once the result that it attests to was withheld.
+    pub fn withheld(self, reason: &str) -> Self {
+        match self {
+            Self::Call(draft) => Self::Call(draft.withheld(reason)),
+            Self::Child(draft) => Self::Child(draft.withheld(reason)),
+            Self::Operator(_) => self,
+        }
+    }
+
+    pub fn link(&self, signer: PublicKey, link: &Link, now: UnixSeconds) -> Linked {
+        match self {
+            Self::Call(draft) => draft.link(signer, link, now),
+            Self::Child(draft) => draft.link(signer, link, now),
+            Self::Operator(draft) => draft.link(signer, link, now),
+        }
+    }
+}
+
+impl Linked {
+    pub fn id(&self) -> &ReceiptId {
+        &self.receipt.id
+    }
+
+    pub fn sign(mut self, key: &SecretKey) -> Signed {
+        const EMPTY: &str = r#","signature":"""#;
+        // The keys that sort after it hold no object of a client's, and a string escapes its quotes.
+        let at = self
+            .receipt
+            .text
+            .rfind(EMPTY)
+            .expect("a linked receipt has an empty signature");
+        self.receipt
+            .text
+            .insert_str(at + EMPTY.len() - 1, &key.sign(&self.message));
+        self.receipt
+    }
+}
+
+/// What the signature of all but a child receipt covers, given the canonical form of its body.
+fn signed_text(id: &str, body: &str) -> String {
+    format!(r#"{{"body":{body},"id":"{id}"}}"#)
 }
 
 /// How a result was hashed, when not in its canonical form.
@@ -120,14 +192,26 @@ enum HashedAs {
     RawBytes,
 }
 
-/// The text to hash for a result: its canonical form, or its own bytes if it has none.
-fn hashable(result: &RawValue) -> (String, Option<HashedAs>) {
-    match parse(result) {
-        Ok(value) => (canonical(&value), None),
-        Err(_) => (result.get().to_owned(), Some(HashedAs::RawBytes)),
-    }
+/// The hash of a result: of its canonical form, or of its own bytes if it has none.
+pub struct Content {
+    hash: String,
+    hashed_as: Option<HashedAs>,
 }
 
-fn bounded(reason: &str) -> String {
-    reason[..reason.floor_char_boundary(MAX_REASON_BYTES)].to_owned()
+impl Content {
+    pub fn of(result: &RawValue) -> Self {
+        Self::between("", result, "")
+    }
+
+    fn between(before: &str, result: &RawValue, after: &str) -> Self {
+        let canonical = canonical::canonical_text(result.get());
+        let text = canonical.as_deref().unwrap_or(result.get());
+        let hash = Sha256::new_with_prefix(before)
+            .chain_update(text)
+            .chain_update(after);
+        Self {
+            hash: hex::encode(hash.finalize()),
+            hashed_as: canonical.is_err().then_some(HashedAs::RawBytes),
+        }
+    }
 }

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -7,19 +9,27 @@ use crate::types::ids::CallId;
 
 const NOW: UnixSeconds = UnixSeconds(1_800_000_000);
 
-/// A granted call, for the tests of the stores too.
-pub fn call(arguments: Value) -> Call {
-    let key = SecretKey::from_seed(&[1; 32]).public();
-    Call {
+fn redactor() -> Redactor {
+    Redactor::new(
+        Arc::new(|text| text.contains("AKIA")),
+        SecretKey::from_seed(&[2; 32]).hash_key(),
+    )
+}
+
+/// A granted call, and what would scrub its reason.
+fn recorded(arguments: &Value) -> (CallRecord, Redactor) {
+    let (key, mut redactor) = (SecretKey::from_seed(&[1; 32]).public(), redactor());
+    let call = Call {
+        kind: CallKind::Tool,
         id: CallId::fresh(),
-        session: "session".into(),
+        session: Some("session".into()),
         principal: "oidc:ada".into(),
-        tenant: Some("tenant".to_owned()),
-        tool_server: "demo".to_owned(),
-        tool_name: "echo".to_owned(),
-        arguments,
-        holds_secret: false,
-        policy_hash: sha256("policy"),
+        tenant: Some("tenant"),
+        server: "demo",
+        name: "echo",
+        arguments: None,
+        is_secret: Arc::new(|_| false),
+        policy_hash: "policy",
         grant: Some(GrantUse {
             capability: "cap".into(),
             issuer: key,
@@ -27,18 +37,33 @@ pub fn call(arguments: Value) -> Call {
             index: 2,
             max_invocations: None,
         }),
-    }
+        approval: Some(Approval {
+            by: "olga".to_owned(),
+            id: "1".to_owned(),
+            reason: None,
+        }),
+        round: Some(2),
+        charge: true,
+    };
+    let kept = redactor.arguments(Some(raw(&arguments.to_string())));
+    (CallRecord::new(call, kept, &redactor, NOW), redactor)
 }
 
-pub fn child(kind: OperationKind, outcome: ChildOutcome<'_>) -> ChildDraft {
-    ChildDraft::new(ChildRequest {
+fn call(arguments: Value) -> CallRecord {
+    recorded(&arguments).0
+}
+
+fn child(kind: OperationKind, outcome: ChildOutcome<'_>) -> ChildDraft {
+    let request = ChildRequest {
         parent: &"parent".into(),
-        session: &"session".into(),
+        session: Some(&"session".into()),
         principal: &"oidc:ada".into(),
         policy_hash: "policy",
         kind,
         outcome,
-    })
+        is_secret: &(Arc::new(|_: &str| false) as IsSecret),
+    };
+    ChildDraft::new(request, None, &redactor())
 }
 
 fn vectors() -> Vec<Value> {
@@ -65,17 +90,16 @@ fn raw(text: &str) -> &RawValue {
 fn signed(draft: Draft) -> Value {
     let link = Link {
         number: 7,
-        previous: Some("sixth".to_owned()),
+        previous: Some("sixth".into()),
     };
-    let receipt = draft.sign(&SecretKey::generate(), Some(&link), NOW);
+    let key = SecretKey::generate();
+    let receipt = draft.link(key.public(), &link, NOW).sign(&key);
     assert_eq!(verify(&receipt.text).unwrap(), receipt);
     serde_json::from_str(&receipt.text).unwrap()
 }
 
-fn allowed(call: Call, result: &str) -> ToolDraft {
-    CallRecord::new(call, NOW).ended(CallOutcome::Allowed {
-        result: raw(result),
-    })
+fn allowed(call: CallRecord, result: &str) -> ToolDraft {
+    call.allowed(Content::of(raw(result)), true, 3)
 }
 
 #[test]
@@ -141,7 +165,7 @@ fn results_and_arguments_hash_as_another_signer_hashed_them() {
         let theirs = &vector["receipt"];
         if theirs["decision"]["verdict"] == "allow" {
             let call = call(theirs["action"]["parameters"].clone());
-            let ours = signed(Draft::Tool(allowed(
+            let ours = signed(Draft::Call(allowed(
                 call,
                 &vector["content_preimage"].to_string(),
             )));
@@ -180,8 +204,7 @@ fn results_and_arguments_hash_as_another_signer_hashed_them() {
 
 #[test]
 fn a_receipt_names_its_place_its_session_and_its_principal() {
-    let tool =
-        Draft::Tool(CallRecord::new(call(json!({})), NOW).refused_by("forbidden-path", "no"));
+    let tool = Draft::Call(call(json!({})).refused_by("forbidden-path", "no"));
     let child = Draft::Child(child(
         OperationKind::ListRoots,
         ChildOutcome::Cancelled("stop"),
@@ -196,41 +219,133 @@ fn a_receipt_names_its_place_its_session_and_its_principal() {
     }
 }
 
+/// The parameters of a call's receipt, and each replacement as `pointer cause`.
+fn kept(arguments: Value) -> (Value, Vec<String>) {
+    let mut receipt = signed(Draft::Call(allowed(call(arguments), "{}")));
+    let replaced = receipt["metadata"]["parameters_replaced"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default();
+    let describe = |entry: &Value| {
+        format!(
+            "{} {}",
+            entry["at"].as_str().unwrap(),
+            entry["cause"].as_str().unwrap()
+        )
+    };
+    (
+        receipt["action"]["parameters"].take(),
+        replaced.iter().map(describe).collect(),
+    )
+}
+
 #[test]
-fn arguments_that_cannot_be_kept_are_replaced_by_their_size_and_hash() {
-    let of_size = |bytes: usize| json!({"a": "x".repeat(bytes - 8)});
+fn only_what_is_secret_or_large_is_replaced() {
+    let text = |bytes: usize| "x".repeat(bytes);
     let cases = [
-        (of_size(65_536), false, None),
-        (of_size(65_537), false, Some("too_large")),
-        (of_size(9), true, Some("secret")),
+        (json!({"a": text(65_500)}), vec![]),
+        (json!({"a": text(70_000)}), vec!["/a too_large"]),
         (
-            json!({"a": 1, "$serde_json::private::RawValue": "1"}),
-            false,
-            Some("reserved_key"),
+            json!({"a": text(40_000), "b": text(20_000), "c/": text(50_000)}),
+            vec!["/a too_large", "/c~1 too_large"],
+        ),
+        (
+            json!({"edits": [{"new": text(70_000), "line": 3}]}),
+            vec!["/edits/0/new too_large"],
+        ),
+        (json!({"a": vec![json!({}); 500_000]}), vec!["/a too_large"]),
+        (
+            json!({"a": vec![json!({"token": "hunter2"}); 3000]}),
+            vec!["/a too_large"],
+        ),
+        (
+            json!({"token": "hunter2", "max_tokens": 5, "secret": false}),
+            vec!["/token secret"],
+        ),
+        (
+            json!({"X-Api-Key": "hunter2", "pin": 1234}),
+            vec!["/X-Api-Key secret", "/pin secret"],
+        ),
+        (
+            json!({"credentials": {"a": ["hunter2"]}}),
+            vec!["/credentials/a/0 secret"],
+        ),
+        (
+            json!({"h": {"name": "Authorization", "value": "hunter2"}}),
+            vec!["/h/value secret"],
+        ),
+        (
+            json!({"url": "postgres://ada:hunter2@db/x", "ok": "https://a:80/b@c"}),
+            vec!["/url secret"],
+        ),
+        (
+            json!({"url": "https://a/?access_token=hunter2"}),
+            vec!["/url secret"],
+        ),
+        (
+            json!({"a": ["fine", "AKIAhunter2"], "AKIAhunter2": 1}),
+            vec!["/a/1 secret"],
+        ),
+        (
+            json!({"a": {"!": 1, "$serde_json::private::RawValue": "1"}}),
+            vec![],
         ),
     ];
-    for (arguments, holds_secret, omitted) in cases {
-        let text = arguments.to_string();
-        let receipt = signed(Draft::Tool(allowed(
-            Call {
-                holds_secret,
-                ..call(arguments.clone())
-            },
-            "{}",
-        )));
-        let expected = omitted.map_or(
-            arguments,
-            |_| json!({"bytes": text.len(), "sha256": sha256(&text)}),
-        );
-        assert_eq!(receipt["action"]["parameters"], expected);
-        assert_eq!(receipt["metadata"]["parameters_omitted"].as_str(), omitted);
+    for (mut arguments, expected) in cases {
+        arguments["path"] = "/srv/notes".into();
+        let (parameters, replaced) = kept(arguments);
+        assert_eq!(replaced, expected);
+        assert_eq!(parameters["path"], "/srv/notes");
+        assert!(!parameters.to_string().contains("hunter2"), "{parameters}");
     }
+}
+
+#[test]
+fn a_replacement_shows_size_and_equality_but_no_plain_hash() {
+    let (parameters, _) = kept(json!({"password": "abc", "token": "abc", "secret": "abd"}));
+    assert_eq!(parameters["password"], parameters["token"]);
+    assert_ne!(parameters["password"], parameters["secret"]);
+    assert_eq!(parameters["token"]["bytes"], 5);
+    assert_ne!(parameters["token"]["hmac_sha256"], sha256(r#""abc""#));
+}
+
+#[test]
+fn a_reason_keeps_no_secret() {
+    let (_, redactor) = recorded(&json!({"token": "hunter2"}));
+    for (reason, expected) in [
+        ("error: bad token hunter2!", "error: bad token [secret]!"),
+        ("error: cannot reach ftp://a:b@c", "error: [secret]"),
+        ("AKIA: unknown", "[secret]"),
+    ] {
+        assert_eq!(redactor.text(reason), expected);
+    }
+}
+
+#[test]
+fn an_operators_action_verifies_and_keeps_no_secret() {
+    let action = OperatorAction {
+        operator: "olga",
+        role: "admin",
+        operation: "revoke",
+        parameters: json!({"id": "AKIA1", "signature": ""}),
+        is_secret: &(Arc::new(|_: &str| false) as IsSecret),
+    };
+    let receipt = signed(Draft::Operator(OperatorDraft::new(
+        &action,
+        ActionOutcome::Failed("why"),
+        redactor(),
+    )));
+    assert_eq!(
+        receipt["outcome"],
+        json!({"state": "failed", "reason": "why"})
+    );
+    assert_eq!(receipt["metadata"]["parameters_replaced"][0]["at"], "/id");
 }
 
 #[test]
 fn a_result_with_no_canonical_form_is_hashed_as_it_came() {
     let result = r#"{"n": 1e999}"#;
-    let receipt = signed(Draft::Tool(allowed(call(json!({})), result)));
+    let receipt = signed(Draft::Call(allowed(call(json!({})), result)));
     assert_eq!(receipt["content_hash"], sha256(result));
     assert_eq!(receipt["metadata"]["hashed_as"], "raw_bytes");
 }
@@ -238,26 +353,21 @@ fn a_result_with_no_canonical_form_is_hashed_as_it_came() {
 #[test]
 fn the_deepest_arguments_and_the_longest_reason_still_verify() {
     let deep = (0..119).fold(json!({}), |inner, _| json!({"a": inner}));
-    let receipt = signed(Draft::Tool(
-        CallRecord::new(call(deep), NOW).refused(&"€".repeat(9000)),
+    let receipt = signed(Draft::Call(
+        call(deep).refused(&redactor().text(&"€".repeat(9000))),
     ));
-    assert_eq!(
-        receipt["decision"]["reason"],
-        "€".repeat(MAX_REASON_BYTES / 3)
-    );
+    assert_eq!(receipt["decision"]["reason"], "€".repeat(4096 / 3));
 }
 
 #[test]
 fn a_withheld_result_is_incomplete_and_a_refusal_stays_one() {
-    let withheld = signed(Draft::Tool(allowed(call(json!({})), "{}").withheld("why")));
+    let withheld = signed(Draft::Call(allowed(call(json!({})), "{}").withheld("why")));
     assert_eq!(
         withheld["decision"],
         json!({"verdict": "incomplete", "reason": "why"})
     );
-    let refusal = CallRecord::new(call(json!({})), NOW)
-        .refused("no")
-        .withheld("why");
-    assert_eq!(signed(Draft::Tool(refusal))["decision"]["verdict"], "deny");
+    let refusal = call(json!({})).refused("no").withheld("why");
+    assert_eq!(signed(Draft::Call(refusal))["decision"]["verdict"], "deny");
     let answer = child(
         OperationKind::CreateMessage,
         ChildOutcome::Result(raw("{}")),

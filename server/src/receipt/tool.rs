@@ -1,16 +1,17 @@
-//! The receipt of one `tools/call`. Every struct that is signed declares its fields in key order.
+//! The receipt of one tool call, or of one read of a resource or a prompt.
+//! Every struct that is signed declares its fields in key order.
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Value, json};
+use serde_json::value::RawValue;
 
-use super::canonical::{as_declared, canonical, sha256};
-use super::{HashedAs, Kind, Link, Signed, bounded, hashable};
+use super::arguments::{Action, Cause, KeptArguments, Replacement};
+use super::canonical::{as_declared, sha256};
+use super::{Content, HashedAs, IsSecret, Kind, Link, Linked, Redactor, Signed, signed_text};
 use crate::types::clock::UnixSeconds;
 use crate::types::ids::{CallId, CapabilityId, Principal, SessionId};
-use crate::types::keys::{PublicKey, SecretKey};
+use crate::types::keys::PublicKey;
 
-const MAX_ARGUMENT_BYTES: usize = 64 << 10;
+pub(super) const MEDIATED_READ: &str = "mediated_read";
 /// The guard of a refusal that no rule of the policy made.
 const KERNEL: &str = "kernel";
 
@@ -23,60 +24,97 @@ pub struct GrantUse {
     pub max_invocations: Option<u32>,
 }
 
-pub struct Call {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CallKind {
+    #[default]
+    Tool,
+    /// Of a resource or a prompt. It is never charged.
+    Read,
+}
+
+impl From<CallKind> for Kind {
+    fn from(kind: CallKind) -> Self {
+        match kind {
+            CallKind::Tool => Self::Tool,
+            CallKind::Read => Self::Read,
+        }
+    }
+}
+
+/// An operator's decision on a call that was held.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Approval {
+    pub by: String,
+    pub id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Call<'a> {
+    pub kind: CallKind,
     pub id: CallId,
-    pub session: SessionId,
+    pub session: Option<SessionId>,
     pub principal: Principal,
-    pub tenant: Option<String>,
-    pub tool_server: String,
-    pub tool_name: String,
+    pub tenant: Option<&'a str>,
+    pub server: &'a str,
+    /// The tool's name, or the method of a read.
+    pub name: &'a str,
     /// At most 120 deep, so that a list of receipts can still be parsed.
-    pub arguments: Value,
-    pub holds_secret: bool,
-    pub policy_hash: String,
+    pub arguments: Option<&'a RawValue>,
+    pub is_secret: IsSecret,
+    pub policy_hash: &'a str,
     pub grant: Option<GrantUse>,
+    pub approval: Option<Approval>,
+    /// For a call that takes several rounds, each with a receipt.
+    pub round: Option<u32>,
+    /// Whether it counts against its grant.
+    pub charge: bool,
 }
 
 pub enum CallOutcome<'a> {
-    Allowed { result: &'a RawValue },
-    Cancelled { reason: &'a str },
-    Incomplete { reason: &'a str },
+    Allowed {
+        result: &'a RawValue,
+        is_error: bool,
+        masked_secrets: usize,
+    },
+    Cancelled {
+        reason: &'a str,
+    },
+    Incomplete {
+        reason: &'a str,
+    },
 }
 
 /// What a receipt will say of a call. This is the stored form of a pending call.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct CallRecord {
+    #[serde(default)]
+    kind: CallKind,
     id: CallId,
-    session: SessionId,
+    session: Option<SessionId>,
     principal: Principal,
     tenant: Option<String>,
     tool_server: String,
     tool_name: String,
     action: Action,
-    omitted: Option<Omission>,
+    /// Format 1 replaced the arguments as a whole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    omitted: Option<Cause>,
+    #[serde(default)]
+    replaced: Vec<Replacement>,
     policy_hash: String,
-    pub grant: Option<GrantUse>,
+    grant: Option<GrantUse>,
+    approval: Option<Approval>,
+    round: Option<u32>,
     started_at: UnixSeconds,
+    /// Whether it waits for an operator, and so has not been sent.
+    #[serde(default)]
+    pub held: bool,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-struct Action {
-    parameter_hash: String,
-    /// Already canonical.
-    parameters: Box<RawValue>,
-}
-
-/// Why a receipt holds the size and hash of its arguments in their place.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Omission {
-    Secret,
-    TooLarge,
-    /// They hold the one key that `serde_json` keeps for itself, and would not be read back.
-    ReservedKey,
-}
-
-#[derive(Clone, Serialize)]
+#[derive(Serialize)]
 struct Decision {
     #[serde(skip_serializing_if = "Option::is_none")]
     guard: Option<String>,
@@ -85,75 +123,62 @@ struct Decision {
     verdict: &'static str,
 }
 
-#[derive(Clone)]
 pub struct ToolDraft {
     call: CallRecord,
     decision: Decision,
     content_hash: String,
     hashed_as: Option<HashedAs>,
-}
-
-impl Action {
-    fn describing(call: &Call) -> (Self, Option<Omission>) {
-        let arguments = canonical(&call.arguments);
-        let omission = if call.holds_secret {
-            Omission::Secret
-        } else if arguments.len() > MAX_ARGUMENT_BYTES {
-            Omission::TooLarge
-        } else if let Ok(whole) = serde_json::from_str(&arguments) {
-            return (Self::new(whole), None);
-        } else {
-            Omission::ReservedKey
-        };
-        let summary = json!({"bytes": arguments.len(), "sha256": sha256(&arguments)});
-        let summary = to_raw_value(&summary).expect("a summary is plain data");
-        (Self::new(summary), Some(omission))
-    }
-
-    fn new(parameters: Box<RawValue>) -> Self {
-        Self {
-            parameter_hash: sha256(parameters.get()),
-            parameters,
-        }
-    }
+    is_error: Option<bool>,
+    masked_secrets: Option<usize>,
 }
 
 impl CallRecord {
-    pub fn new(call: Call, now: UnixSeconds) -> Self {
-        let (action, omitted) = Action::describing(&call);
+    pub fn new(call: Call<'_>, kept: KeptArguments, redactor: &Redactor, now: UnixSeconds) -> Self {
+        let KeptArguments(action, replaced) = kept;
         Self {
+            kind: call.kind,
             id: call.id,
             session: call.session,
             principal: call.principal,
-            tenant: call.tenant,
-            tool_server: call.tool_server,
-            tool_name: call.tool_name,
+            tenant: call.tenant.map(str::to_owned),
+            tool_server: call.server.to_owned(),
+            tool_name: redactor.text(call.name),
             action,
-            omitted,
-            policy_hash: call.policy_hash,
+            omitted: None,
+            replaced,
+            policy_hash: call.policy_hash.to_owned(),
             grant: call.grant,
+            approval: call.approval.map(|approval| Approval {
+                reason: approval.reason.map(|reason| redactor.text(&reason)),
+                ..approval
+            }),
+            round: call.round,
             started_at: now,
+            held: false,
         }
     }
 
-    pub fn ended(self, outcome: CallOutcome<'_>) -> ToolDraft {
-        match outcome {
-            CallOutcome::Allowed { result } => {
-                let (content, hashed_as) = hashable(result);
-                ToolDraft {
-                    call: self,
-                    decision: Decision {
-                        guard: None,
-                        reason: None,
-                        verdict: "allow",
-                    },
-                    content_hash: sha256(&content),
-                    hashed_as,
-                }
-            }
-            CallOutcome::Cancelled { reason } => self.without_result("cancelled", None, reason),
-            CallOutcome::Incomplete { reason } => self.without_result("incomplete", None, reason),
+    pub fn allowed(self, content: Content, is_error: bool, masked_secrets: usize) -> ToolDraft {
+        ToolDraft {
+            is_error: (self.kind == CallKind::Tool).then_some(is_error),
+            masked_secrets: (masked_secrets > 0).then_some(masked_secrets),
+            call: self,
+            decision: Decision {
+                guard: None,
+                reason: None,
+                verdict: "allow",
+            },
+            content_hash: content.hash,
+            hashed_as: content.hashed_as,
         }
+    }
+
+    pub fn cancelled(self, reason: &str) -> ToolDraft {
+        self.without_result("cancelled", None, reason)
+    }
+
+    pub fn incomplete(self, reason: &str) -> ToolDraft {
+        self.without_result("incomplete", None, reason)
     }
 
     pub fn refused_by(self, guard: &str, reason: &str) -> ToolDraft {
@@ -169,11 +194,13 @@ impl CallRecord {
             call: self,
             decision: Decision {
                 guard: guard.map(str::to_owned),
-                reason: Some(bounded(reason)),
+                reason: Some(reason.to_owned()),
                 verdict,
             },
             content_hash: sha256("null"),
             hashed_as: None,
+            is_error: None,
+            masked_secrets: None,
         }
     }
 }
@@ -195,7 +222,7 @@ struct Receipt<'a> {
     receipt_kind: &'static str,
     redaction_mode: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    signature: Option<String>,
+    signature: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tenant_id: Option<&'a str>,
     timestamp: UnixSeconds,
@@ -215,16 +242,26 @@ struct Evidence<'a> {
 #[derive(Serialize)]
 struct Metadata<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
-    attribution: Option<Attribution>,
+    approval: Option<&'a Approval>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    chain: Option<&'a Link>,
+    attribution: Option<Attribution>,
+    chain: &'a Link,
     #[serde(skip_serializing_if = "Option::is_none")]
     hashed_as: Option<HashedAs>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    parameters_omitted: Option<Omission>,
+    is_error: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    masked_secrets: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parameters_omitted: Option<Cause>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    parameters_replaced: &'a [Replacement],
     principal: &'a Principal,
     receipt_context: Context<'a>,
-    session_id: &'a SessionId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    round: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    session_id: Option<&'a SessionId>,
     started_at: UnixSeconds,
 }
 
@@ -241,49 +278,51 @@ struct Context<'a> {
     request_id: &'a CallId,
 }
 
-/// What the signature of a tool receipt covers, given the canonical form of its body.
-pub(super) fn signed_text(id: &str, body: &str) -> String {
-    format!(r#"{{"body":{body},"id":"{id}"}}"#)
-}
-
 impl ToolDraft {
+    pub(super) fn kind(&self) -> Kind {
+        self.call.kind.into()
+    }
+
+    pub(super) fn argument_bytes(&self) -> usize {
+        self.call.action.parameters.get().len()
+    }
+
     /// An `allow` attests to a result that the client got, so one that was withheld is `incomplete`.
-    pub fn withheld(self, reason: &str) -> Self {
+    pub(super) fn withheld(self, reason: &str) -> Self {
         match self.decision.reason {
-            None => self.call.ended(CallOutcome::Incomplete { reason }),
+            None => self.call.incomplete(reason),
             Some(_) => self,
         }
     }
 
-    pub(super) fn sign(&self, key: &SecretKey, link: Option<&Link>, now: UnixSeconds) -> Signed {
-        let mut receipt = self.body(key.public(), link, now);
+    pub(super) fn link(&self, signer: PublicKey, link: &Link, now: UnixSeconds) -> Linked {
+        let mut receipt = self.body(signer, link, now);
         let body = as_declared(&receipt);
         let id = sha256(&body);
-        receipt.id = Some(&id);
-        receipt.signature = Some(key.sign(&signed_text(&id, &body)));
+        (receipt.id, receipt.signature) = (Some(id.as_str()), Some(""));
         let facets = [
             receipt.capability_id,
-            self.call.session.as_str(),
+            self.call.session.as_ref().map_or("", SessionId::as_str),
             self.call.principal.as_str(),
             receipt.tool_name,
             self.decision.verdict,
             receipt.tool_server,
         ];
-        Signed {
-            kind: Kind::Tool,
-            timestamp: now,
-            facets: facets.map(str::to_owned),
-            text: as_declared(&receipt),
-            id,
+        Linked {
+            message: signed_text(&id, &body),
+            receipt: Signed {
+                kind: self.kind(),
+                id: id.as_str().into(),
+                timestamp: now,
+                signer,
+                chain_number: Some(link.number),
+                facets: facets.map(str::to_owned).into(),
+                text: as_declared(&receipt),
+            },
         }
     }
 
-    fn body<'a>(
-        &'a self,
-        signer: PublicKey,
-        link: Option<&'a Link>,
-        now: UnixSeconds,
-    ) -> Receipt<'a> {
+    fn body<'a>(&'a self, signer: PublicKey, link: &'a Link, now: UnixSeconds) -> Receipt<'a> {
         let (call, grant) = (&self.call, self.call.grant.as_ref());
         let rule = self
             .decision
@@ -307,6 +346,7 @@ impl ToolDraft {
             id: None,
             kernel_key: signer,
             metadata: Metadata {
+                approval: call.approval.as_ref(),
                 attribution: grant.map(|grant| Attribution {
                     delegation_depth: 0,
                     grant_index: grant.index,
@@ -315,16 +355,23 @@ impl ToolDraft {
                 }),
                 chain: link,
                 hashed_as: self.hashed_as,
+                is_error: self.is_error,
+                masked_secrets: self.masked_secrets,
                 parameters_omitted: call.omitted,
+                parameters_replaced: &call.replaced,
                 principal: &call.principal,
                 receipt_context: Context {
                     request_id: &call.id,
                 },
-                session_id: &call.session,
+                round: call.round,
+                session_id: call.session.as_ref(),
                 started_at: call.started_at,
             },
             policy_hash: &call.policy_hash,
-            receipt_kind: "mediated_decision",
+            receipt_kind: match call.kind {
+                CallKind::Tool => "mediated_decision",
+                CallKind::Read => MEDIATED_READ,
+            },
             redaction_mode: "none",
             signature: None,
             tenant_id: call.tenant.as_deref(),

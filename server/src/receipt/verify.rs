@@ -5,10 +5,10 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::canonical::{canonical, parse, sha256};
-use super::tool::signed_text;
-use super::{Facet, Kind, Signed};
+use super::statement::OPERATOR_ACTION;
+use super::tool::MEDIATED_READ;
+use super::{Facet, Kind, Signed, signed_text};
 use crate::types::clock::UnixSeconds;
-use crate::types::keys::PublicKey;
 
 #[derive(Debug, thiserror::Error)]
 pub enum VerifyError {
@@ -29,25 +29,27 @@ pub enum VerifyError {
 /// Shows that a receipt agrees with the key inside it. Whose key that is, the caller must judge.
 pub fn verify(text: &str) -> Result<Signed, VerifyError> {
     let mut receipt = parse(serde_json::from_str(text)?)?;
-    let kind = match receipt.get("operation_kind") {
-        Some(_) => Kind::Child,
-        None => Kind::Tool,
+    let kind = match receipt["receipt_kind"].as_str() {
+        _ if receipt.get("operation_kind").is_some() => Kind::Child,
+        Some(MEDIATED_READ) => Kind::Read,
+        Some(OPERATOR_ACTION) => Kind::Operator,
+        _ => Kind::Tool,
+    };
+    let facet = |facet: &Facet| {
+        let value = receipt.pointer(pointer(kind, *facet));
+        value.and_then(Value::as_str).unwrap_or_default().to_owned()
     };
     let signed = Signed {
         kind,
         id: field(&receipt, "id")?,
         timestamp: UnixSeconds(field(&receipt, "timestamp")?),
-        facets: kind.facets().map(|facet| {
-            let value = receipt
-                .pointer(pointer(kind, facet))
-                .and_then(Value::as_str);
-            value.unwrap_or_default().to_owned()
-        }),
+        signer: field(&receipt, "kernel_key")?,
+        chain_number: receipt["metadata"]["chain"]["number"].as_u64(),
+        facets: kind.facets().iter().map(facet).collect(),
         text: canonical(&receipt),
     };
     // Sorting can bring a key to where `serde_json` refuses it, and a list could not hold that.
     serde_json::from_str::<&RawValue>(&signed.text)?;
-    let signer: PublicKey = field(&receipt, "kernel_key")?;
     let signature: String = field(&receipt, "signature")?;
     take(&mut receipt, "signature");
     if take(&mut receipt, "algorithm").is_some_and(|name| name != "ed25519") {
@@ -55,22 +57,24 @@ pub fn verify(text: &str) -> Result<Signed, VerifyError> {
     }
     let message = match kind {
         Kind::Child => canonical(&receipt),
-        Kind::Tool => tool_message(receipt, &signed.id)?,
+        _ => message_with_id(receipt, signed.id.as_str())?,
     };
-    match signer.verifies(&message, &signature) {
+    match signed.signer.verifies(&message, &signature) {
         true => Ok(signed),
         false => Err(VerifyError::Signature),
     }
 }
 
-fn tool_message(mut receipt: Value, id: &str) -> Result<String, VerifyError> {
+fn message_with_id(mut receipt: Value, id: &str) -> Result<String, VerifyError> {
     take(&mut receipt, "id");
     let body = canonical(&receipt);
     if sha256(&body) != id {
         return Err(VerifyError::Id);
     }
     let action = &receipt["action"];
-    if action["parameter_hash"] != sha256(&canonical(&action["parameters"])) {
+    if receipt.get("checkpoint").is_none()
+        && action["parameter_hash"] != sha256(&canonical(&action["parameters"]))
+    {
         return Err(VerifyError::Parameters);
     }
     Ok(signed_text(id, &body))
@@ -86,6 +90,9 @@ fn take(receipt: &mut Value, name: &str) -> Option<Value> {
 
 fn pointer(kind: Kind, facet: Facet) -> &'static str {
     match facet {
+        Facet::Principal if kind == Kind::Operator => "/operator/name",
+        Facet::TerminalState if kind == Kind::Operator => "/outcome/state",
+        Facet::OperationKind if kind == Kind::Operator => "/operation",
         Facet::RequestId => "/request_id",
         Facet::ParentRequestId => "/parent_request_id",
         Facet::CapabilityId => "/capability_id",

@@ -1,7 +1,7 @@
 //! The keys that sign capabilities, one for each generation.
 
-use super::database::{Row, Sql, Turn, sql};
-use super::{Database, StoreError};
+use super::database::{Row, Sql, WriteLock, sql};
+use super::{Database, Durability, StoreError};
 use crate::types::clock::UnixSeconds;
 use crate::types::keys::{PublicKey, SecretKey};
 
@@ -24,7 +24,10 @@ impl AuthorityStore {
         if store.history().await?.is_empty() {
             let first =
                 new_key("INSERT INTO authority_keys VALUES (1, ?1, ?2, ?3) ON CONFLICT DO NOTHING");
-            store.0.write_in_turn(Turn::Authority, vec![first]).await?;
+            store
+                .0
+                .transact(Some(WriteLock::Authority), vec![first], Durability::Synced)
+                .await?;
         }
         Ok(store)
     }
@@ -39,8 +42,9 @@ impl AuthorityStore {
             "SELECT seed FROM authority_keys ORDER BY generation DESC LIMIT 1",
             [],
         );
-        let mut keys = self.0.read(newest, |row| row.text()?.parse().ok()).await?;
-        keys.pop().ok_or_else(|| self.0.unreadable())
+        self.0
+            .read_one(newest, |row| row.text()?.parse().ok())
+            .await
     }
 
     /// Returns the history as this rotation left it. A retired key is never needed again.
@@ -52,8 +56,11 @@ impl AuthorityStore {
             ),
             sql(HISTORY, []),
         ];
-        let rows = self.0.write_in_turn(Turn::Authority, statements).await?;
-        self.0.decode(rows, generation)
+        let mut rows = self
+            .0
+            .transact(Some(WriteLock::Authority), statements, Durability::Synced)
+            .await?;
+        self.0.decode(rows.pop().unwrap_or_default(), generation)
     }
 }
 

@@ -1,23 +1,25 @@
 //! How often each grant was used.
+//!
+//! An edge with a receipt file charges a call there, in `recent_usages`, so that the charge and the
+//! call's record share one sync. `settle` then carries the totals over to `usages`.
 
-use serde::{Deserialize, Serialize};
+use rusqlite::Connection;
 
-use super::database::{Cell, Row, sql};
-use super::{Database, Durability, StoreError};
+use super::database::{Cell, Row, Sql, sql};
+use super::sqlite::run;
+use super::{Database, Durability, Fault, Sqlite, StoreError};
+use crate::receipt::GrantUse;
 use crate::types::clock::UnixSeconds;
 use crate::types::ids::CapabilityId;
 
-const COUNT: &str =
-    "INSERT INTO usages VALUES (?1, ?2, 1, ?3) ON CONFLICT (capability_id, grant_index)
-    DO UPDATE SET invocations = usages.invocations + 1, updated_at = ?3";
-const CHARGE: &str = "INSERT INTO usages SELECT ?1, ?2, 1, ?3 WHERE ?4 > 0 ON CONFLICT (capability_id, grant_index)
-    DO UPDATE SET invocations = usages.invocations + 1, updated_at = ?3 WHERE usages.invocations < ?4
-    RETURNING invocations";
+#[derive(Clone)]
+pub struct BudgetStore {
+    pub database: Database,
+    /// The receipt file, if calls are charged there.
+    journal: Option<Sqlite>,
+}
 
-pub struct BudgetStore(pub Database);
-
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Usage {
     pub capability_id: CapabilityId,
     pub grant_index: u64,
@@ -25,45 +27,154 @@ pub struct Usage {
     pub updated_at: UnixSeconds,
 }
 
-impl BudgetStore {
-    /// Counts a call on a grant that has no limit. This is on the way of most calls.
-    pub async fn count(
-        &self,
-        capability: &CapabilityId,
-        grant: u32,
-        now: UnixSeconds,
-    ) -> Result<(), StoreError> {
-        let count = sql(
-            COUNT,
-            [
-                capability.as_str().into(),
-                u64::from(grant).into(),
-                now.0.into(),
-            ],
-        );
-        self.0.write(count, Durability::Lazy).await.map(drop)
+#[derive(Clone)]
+pub struct Charge {
+    pub capability: CapabilityId,
+    pub grant: u32,
+    pub limit: Option<u32>,
+    pub at: UnixSeconds,
+}
+
+impl Charge {
+    pub fn now(grant: &GrantUse) -> Self {
+        Self {
+            capability: grant.capability.clone(),
+            grant: grant.index,
+            limit: grant.max_invocations,
+            at: UnixSeconds::now(),
+        }
     }
 
-    /// Counts a call and returns the new count, unless the grant is used up.
-    pub async fn charge(
-        &self,
-        capability: &CapabilityId,
-        grant: u32,
-        limit: Option<u32>,
-        now: UnixSeconds,
-    ) -> Result<Option<u64>, StoreError> {
-        let (limit, durability) = match limit {
-            Some(limit) => (u64::from(limit), Durability::Synced),
-            None => (u64::MAX, Durability::Lazy),
-        };
-        let parameters = [
-            capability.as_str().into(),
-            u64::from(grant).into(),
-            now.0.into(),
+    fn parameters(&self) -> [Cell; 4] {
+        let limit = self.limit.map_or(u64::MAX, u64::from);
+        [
+            self.capability.as_str().into(),
+            u64::from(self.grant).into(),
+            self.at.0.into(),
             limit.into(),
-        ];
-        let rows = self.0.write(sql(CHARGE, parameters), durability).await?;
-        Ok(self.0.decode(rows, Row::number)?.pop())
+        ]
+    }
+}
+
+impl Usage {
+    fn decode(row: &mut Row) -> Option<Self> {
+        Some(Self {
+            capability_id: row.text()?.into(),
+            grant_index: row.number()?,
+            invocation_count: row.number()?,
+            updated_at: UnixSeconds(row.number()?),
+        })
+    }
+
+    fn statement(&self, text: &'static str) -> Sql {
+        let id = self.capability_id.as_str().into();
+        sql(
+            text,
+            [
+                id,
+                self.grant_index.into(),
+                self.invocation_count.into(),
+                self.updated_at.0.into(),
+            ],
+        )
+    }
+}
+
+impl BudgetStore {
+    pub fn new(database: Database, journal: Option<Sqlite>) -> Self {
+        Self { database, journal }
+    }
+
+    pub fn charges_in_journal(&self) -> bool {
+        self.journal.is_some()
+    }
+
+    /// Counts calls in one commit. For each, the new count, unless its grant is used up.
+    pub async fn charge(&self, charges: &[Charge]) -> Result<Vec<Option<u64>>, StoreError> {
+        let key = self
+            .database
+            .choose("capability_id", "sha256(capability_id)");
+        let text = format!(
+            "INSERT INTO usages SELECT ?1, ?2, 1, ?3 WHERE ?4 > 0 ON CONFLICT ({key}, grant_index)
+             DO UPDATE SET invocations = usages.invocations + 1, updated_at = ?3 WHERE usages.invocations < ?4
+             RETURNING invocations"
+        );
+        // Rows are locked in one order, so that two batches cannot deadlock.
+        let mut order = Vec::from_iter(0..charges.len());
+        order.sort_by_key(|&index| (&charges[index].capability, charges[index].grant));
+        let statements = order
+            .iter()
+            .map(|&index| sql(text.clone(), charges[index].parameters()));
+        let durability = match charges.iter().any(|charge| charge.limit.is_some()) {
+            true => Durability::Synced,
+            false => Durability::Lazy,
+        };
+        let results = self
+            .database
+            .transact(None, statements.collect(), durability)
+            .await?;
+        let mut counts = vec![None; charges.len()];
+        for (index, rows) in order.into_iter().zip(results) {
+            counts[index] = self.database.decode(rows, Row::number)?.pop();
+        }
+        Ok(counts)
+    }
+
+    /// The work of a charge, for a transaction of the receipt file. It says whether it was made.
+    pub(super) async fn charge_in_journal(
+        &self,
+        charge: Charge,
+    ) -> Result<impl FnOnce(&Connection) -> Result<bool, Fault> + Send + use<>, StoreError> {
+        const COUNT: &str =
+            "UPDATE recent_usages SET invocations = invocations + 1, updated_at = ?3
+            WHERE capability_id = ?1 AND grant_index = ?2 AND invocations < ?4";
+        const SETTLED: &str =
+            "SELECT invocations FROM usages WHERE capability_id = ?1 AND grant_index = ?2";
+        const FIRST: &str = "INSERT INTO recent_usages SELECT ?1, ?2, ?5 + 1, ?3 WHERE ?5 < ?4 ON CONFLICT DO NOTHING";
+        let Database::Sqlite(totals) = self.database.clone() else {
+            return Err(self.database.unreadable());
+        };
+        // A file that cannot take the totals cannot take a revocation either.
+        totals.probe().await?;
+        Ok(move |connection: &Connection| {
+            run(connection, &sql(COUNT, charge.parameters()))?;
+            if connection.changes() == 0 {
+                // Read on the writer's thread, so that `settle` cannot come in between.
+                let [capability, grant, ..] = charge.parameters();
+                let mut settled = totals.look_up_now(&sql(SETTLED, [capability, grant]))?;
+                let mut first = sql(FIRST, charge.parameters());
+                first.parameters.push(
+                    settled
+                        .first_mut()
+                        .and_then(Row::number)
+                        .unwrap_or(0)
+                        .into(),
+                );
+                run(connection, &first)?;
+            }
+            Ok(connection.changes() > 0)
+        })
+    }
+
+    /// Carries the journal's totals over. It can be repeated, so a crash at any point loses nothing.
+    pub async fn settle(&self) -> Result<(), StoreError> {
+        const CARRY: &str = "INSERT INTO usages VALUES (?1, ?2, ?3, ?4) ON CONFLICT
+            DO UPDATE SET invocations = ?3, updated_at = ?4 WHERE invocations < ?3";
+        const FORGET: &str = "DELETE FROM recent_usages
+            WHERE capability_id = ?1 AND grant_index = ?2 AND invocations = ?3 AND updated_at = ?4";
+        let Some(journal) = &self.journal else {
+            return Ok(());
+        };
+        let recent = journal.read(sql("SELECT * FROM recent_usages", [])).await?;
+        let recent = self.database.decode(recent, Usage::decode)?;
+        if !recent.is_empty() {
+            let for_each = |text| recent.iter().map(|usage| usage.statement(text)).collect();
+            self.database
+                .transact(None, for_each(CARRY), Durability::Synced)
+                .await?;
+            drop(journal.write_all(for_each(FORGET), Durability::Lazy));
+        }
+        Ok(())
     }
 
     /// Newest first.
@@ -72,6 +183,7 @@ impl BudgetStore {
         capability: Option<&CapabilityId>,
         limit: u64,
     ) -> Result<Vec<Usage>, StoreError> {
+        self.settle().await?;
         let limit = Cell::from(limit);
         let query = match capability {
             None => sql(
@@ -83,14 +195,20 @@ impl BudgetStore {
                 [capability.as_str().into(), limit],
             ),
         };
-        let usage = |row: &mut Row| {
-            Some(Usage {
-                capability_id: row.text()?.into(),
-                grant_index: row.number()?,
-                invocation_count: row.number()?,
-                updated_at: UnixSeconds(row.number()?),
-            })
+        self.database.read(query, Usage::decode).await
+    }
+
+    pub async fn forget(&self, capabilities: &[CapabilityId]) -> Result<(), StoreError> {
+        let delete = |id: &CapabilityId| {
+            sql(
+                "DELETE FROM usages WHERE capability_id = ?1",
+                [id.as_str().into()],
+            )
         };
-        self.0.read(query, usage).await
+        let deletes = capabilities.iter().map(delete).collect();
+        self.database
+            .transact(None, deletes, Durability::Synced)
+            .await
+            .map(drop)
     }
 }

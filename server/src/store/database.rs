@@ -24,18 +24,20 @@ pub(super) struct Sql {
 pub(super) enum Cell {
     Integer(i64),
     Text(String),
+    /// Only a parameter: an array in PostgreSQL, and a JSON array in SQLite.
+    Integers(Vec<i64>),
 }
 
 /// The columns of one row, taken from left to right.
 pub(super) struct Row(std::vec::IntoIter<Cell>);
 
-/// Writes that number their rows. Those of one turn commit one at a time, in number order.
+/// Transactions under one lock commit one at a time, whichever plane makes them.
 #[derive(Clone, Copy)]
-pub(super) enum Turn {
+pub(super) enum WriteLock {
     Setup = 1,
     Authority,
-    ToolReceipts,
-    ChildReceipts,
+    Receipts,
+    Index,
 }
 
 pub(super) fn sql<const N: usize>(
@@ -49,11 +51,15 @@ pub(super) fn sql<const N: usize>(
 }
 
 /// Text that is only ever compared for equality, in a form that both engines can index.
-pub(super) fn term(text: &str) -> Cell {
+pub(super) fn indexable(text: &str) -> String {
     if text.len() > MAX_TERM_BYTES || text.contains('\0') || text.starts_with("sha256:") {
-        return Cell::Text(format!("sha256:{}", hex::encode(Sha256::digest(text))));
+        return format!("sha256:{}", hex::encode(Sha256::digest(text)));
     }
-    text.into()
+    text.to_owned()
+}
+
+pub(super) fn term(text: &str) -> Cell {
+    indexable(text).into()
 }
 
 impl From<u64> for Cell {
@@ -79,17 +85,21 @@ impl Row {
         Self(cells.into_iter())
     }
 
-    pub fn number(&mut self) -> Option<u64> {
+    pub fn integer(&mut self) -> Option<i64> {
         match self.0.next()? {
-            Cell::Integer(number) => number.try_into().ok(),
-            Cell::Text(_) => None,
+            Cell::Integer(number) => Some(number),
+            _ => None,
         }
+    }
+
+    pub fn number(&mut self) -> Option<u64> {
+        self.integer()?.try_into().ok()
     }
 
     pub fn text(&mut self) -> Option<String> {
         match self.0.next()? {
             Cell::Text(text) => Some(text),
-            Cell::Integer(_) => None,
+            _ => None,
         }
     }
 }
@@ -97,9 +107,14 @@ impl Row {
 impl Database {
     /// The `backend` of a body.
     pub fn label(&self) -> &'static str {
+        self.choose("sqlite", "postgres")
+    }
+
+    /// For the few words in which the engines differ.
+    pub(super) fn choose(&self, sqlite: &'static str, postgres: &'static str) -> &'static str {
         match self {
-            Self::Sqlite(_) => "sqlite",
-            Self::Postgres(_) => "postgres",
+            Self::Sqlite(_) => sqlite,
+            Self::Postgres(_) => postgres,
         }
     }
 
@@ -117,16 +132,28 @@ impl Database {
     ) -> Result<Vec<T>, StoreError> {
         let rows = match self {
             Self::Sqlite(sqlite) => sqlite.read(query).await?,
-            Self::Postgres(postgres) => postgres.run(query).await?,
+            Self::Postgres(_) => self.write(query, Durability::Lazy).await?,
         };
         self.decode(rows, decode)
+    }
+
+    /// For a query that always has one row.
+    pub(super) async fn read_one<T>(
+        &self,
+        query: Sql,
+        decode: impl Fn(&mut Row) -> Option<T>,
+    ) -> Result<T, StoreError> {
+        self.read(query, decode)
+            .await?
+            .pop()
+            .ok_or_else(|| self.unreadable())
     }
 
     /// Whether a look-up by primary key finds a row.
     pub(super) async fn finds(&self, query: Sql) -> Result<bool, StoreError> {
         let rows = match self {
             Self::Sqlite(sqlite) => sqlite.look_up(query).await?,
-            Self::Postgres(postgres) => postgres.run(query).await?,
+            Self::Postgres(_) => self.write(query, Durability::Lazy).await?,
         };
         Ok(!rows.is_empty())
     }
@@ -136,21 +163,23 @@ impl Database {
         statement: Sql,
         durability: Durability,
     ) -> Result<Vec<Row>, StoreError> {
-        match self {
-            Self::Sqlite(sqlite) => sqlite.write_all(vec![statement], durability).await,
-            Self::Postgres(postgres) => postgres.run(statement).await,
-        }
+        Ok(self
+            .transact(None, vec![statement], durability)
+            .await?
+            .pop()
+            .unwrap_or_default())
     }
 
-    /// One synced transaction. It returns the rows of its last statement.
-    pub(super) async fn write_in_turn(
+    /// One transaction, and the rows of each of its statements. SQLite has one writer, and needs no lock.
+    pub(super) async fn transact(
         &self,
-        turn: Turn,
+        lock: Option<WriteLock>,
         statements: Vec<Sql>,
-    ) -> Result<Vec<Row>, StoreError> {
+        durability: Durability,
+    ) -> Result<Vec<Vec<Row>>, StoreError> {
         match self {
-            Self::Sqlite(sqlite) => sqlite.write_all(statements, Durability::Synced).await,
-            Self::Postgres(postgres) => postgres.run_in_turn(turn, statements).await,
+            Self::Sqlite(sqlite) => sqlite.write_all(statements, durability).await,
+            Self::Postgres(postgres) => postgres.transact(lock, statements, durability).await,
         }
     }
 

@@ -1,89 +1,124 @@
 //! What an edge writes on the way of a call: the call before it goes out, and its receipt after.
-//! In the receipt file, receipts join their chain. In the session file, they wait for the plane.
+//! In the receipt file, a receipt joins its table. In the session file, it waits for the plane.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rusqlite::Connection;
 
-use super::database::{Row, sql};
-use super::receipts::{Table, head};
+use super::budgets::{BudgetStore, Charge};
+use super::chain::Chain;
+use super::database::{Cell, Row, sql};
+use super::receipts::{self, ReceiptStore};
 use super::sqlite::run;
-use super::{Database, Durability, Fault, Sqlite, StoreError};
-use crate::receipt::{CallRecord, Draft, Kind, Link};
-use crate::types::clock::UnixSeconds;
-use crate::types::keys::{PublicKey, SecretKey};
+use super::{Database, Durability, Sqlite, StoreError};
+use crate::receipt::{CallRecord, ChainHead, Draft, Kind, Signed};
+use crate::types::keys::SecretKey;
 
-const MAX_UNSENT: i64 = 100_000;
-const PAGE: u64 = 64;
+const PENDING_PAGE: u64 = 64;
+const OUTBOX_PAGE: u64 = 64;
 
 pub struct Journal {
     file: Sqlite,
     key: Arc<SecretKey>,
+    chains: Vec<Arc<Chain>>,
     next_pending: AtomicU64,
+    /// Absent in the session file, whose receipts go to the outbox.
+    tables: Option<ReceiptStore>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct PendingId(u64);
 
+/// A receipt's place in the outbox.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct OutboxId(u64);
+
 /// A signed receipt that the plane may not have yet.
-pub struct Unsent {
-    pub id: u64,
+pub struct Unconfirmed {
+    pub id: OutboxId,
     pub kind: Kind,
     pub text: String,
 }
 
 impl Journal {
-    /// Makes the signing key, unless the file has one.
-    pub async fn open(file: Sqlite) -> Result<Self, StoreError> {
-        let opened = file.write(Durability::Synced, |connection| {
-            let fresh = [SecretKey::generate().expose_seed().into()];
-            run(
-                connection,
-                &sql(
-                    "INSERT INTO signer VALUES (1, ?1) ON CONFLICT DO NOTHING",
-                    fresh,
-                ),
-            )?;
-            let state = sql(
-                "SELECT seed, (SELECT COALESCE(MAX(id), 0) FROM pending_calls) FROM signer",
-                [],
-            );
-            let decode = |mut row: Row| Some((row.text()?.parse().ok()?, row.number()?));
-            run(connection, &state)?
-                .pop()
-                .and_then(decode)
-                .ok_or(Fault::Unreadable)
-        });
-        let (key, last_pending) = opened.await?;
+    /// A file that has no signing key yet takes `fresh_key`.
+    pub async fn open(
+        file: Sqlite,
+        tables: Option<ReceiptStore>,
+        fresh_key: SecretKey,
+    ) -> Result<Self, StoreError> {
+        let database = Database::Sqlite(file.clone());
+        let key = receipts::signing_key(&database, fresh_key).await?;
+        let last_pending = sql("SELECT COALESCE(MAX(id), 0) FROM pending_calls", []);
+        let last_pending = database.read_one(last_pending, Row::number).await?;
+        let mut chains = Vec::new();
+        for kind in Kind::ALL {
+            let head = match &tables {
+                Some(tables) => tables.own_head(kind, key.public()).await?,
+                None => {
+                    let query = "SELECT id, number, signer FROM chain_heads WHERE kind = ?1";
+                    database
+                        .read(sql(query, [kind.name().into()]), receipts::chain_head)
+                        .await?
+                        .pop()
+                }
+            };
+            chains.push(Chain::new(head));
+        }
         Ok(Self {
             file,
             key: Arc::new(key),
+            chains,
             next_pending: AtomicU64::new(last_pending + 1),
+            tables,
         })
     }
 
-    pub fn signer(&self) -> PublicKey {
-        self.key.public()
+    pub fn key(&self) -> &SecretKey {
+        &self.key
     }
 
-    /// Once this returns, the call gets a receipt even if the edge is killed.
-    pub async fn begin(&self, call: &CallRecord) -> Result<PendingId, StoreError> {
-        let id = self.next_pending.fetch_add(1, Relaxed);
+    pub fn head(&self, kind: Kind) -> Option<ChainHead> {
+        self.chains[kind as usize].head()
+    }
+
+    pub fn fresh_id(&self) -> PendingId {
+        PendingId(self.next_pending.fetch_add(1, Relaxed))
+    }
+
+    /// Once this returns, the call gets a receipt even after a power cut. `charge` is made in the
+    /// same commit; if its grant is used up, nothing is written and the answer is false.
+    pub async fn begin(
+        &self,
+        PendingId(id): PendingId,
+        call: &CallRecord,
+        charge: Option<(&BudgetStore, Charge)>,
+    ) -> Result<bool, StoreError> {
         let record = serde_json::to_string(call).expect("a call record is plain data");
         let insert = sql(
-            "INSERT INTO pending_calls VALUES (?1, ?2)",
+            "REPLACE INTO pending_calls VALUES (?1, ?2)",
             [id.into(), record.into()],
         );
-        self.file.write_all(vec![insert], Durability::Lazy).await?;
-        Ok(PendingId(id))
+        let charge = match charge {
+            Some((budgets, charge)) => Some(budgets.charge_in_journal(charge).await?),
+            None => None,
+        };
+        let write = self.file.write(Durability::Synced, move |connection| {
+            let allowed = charge.map_or(Ok(true), |charge| charge(connection))?;
+            if allowed {
+                run(connection, &insert)?;
+            }
+            Ok(allowed)
+        });
+        write.await
     }
 
     /// The oldest few calls that were begun and have no receipt.
     pub async fn pending(&self) -> Result<Vec<(PendingId, CallRecord)>, StoreError> {
         let query = sql(
             "SELECT id, record FROM pending_calls ORDER BY id LIMIT ?1",
-            [PAGE.into()],
+            [PENDING_PAGE.into()],
         );
         let call = |row: &mut Row| {
             Some((
@@ -94,118 +129,92 @@ impl Journal {
         self.database().read(query, call).await
     }
 
-    /// Numbers, chains, signs and inserts a receipt. The head is read inside the transaction,
-    /// so a failed commit leaves no gap.
-    pub async fn chain(
-        &self,
-        draft: Arc<Draft>,
-        settles: Option<PendingId>,
-    ) -> Result<(), StoreError> {
-        let key = self.key.clone();
-        let append = move |connection: &Connection| {
-            let table = Table::of(draft.kind());
-            let link = match run(connection, &table.head())?.first_mut() {
-                None => Link {
-                    number: 1,
-                    previous: None,
-                },
-                Some(row) => {
-                    let head = head(row).ok_or(Fault::Unreadable)?;
-                    Link {
-                        number: head.number + 1,
-                        previous: Some(head.id),
-                    }
-                }
-            };
-            let receipt = draft.sign(&key, Some(&link), UnixSeconds::now());
-            run(connection, &table.insert(link.number, receipt))?;
-            for statement in table.catch_up(link.number).unwrap_or_default() {
-                run(connection, &statement)?;
-            }
-            settle(connection, settles)
-        };
-        self.file.write(Durability::Synced, append).await
-    }
-
-    /// Signs a receipt and keeps it until `sent`. That of a pending call always has room.
-    pub async fn post(
+    /// Adds a receipt to its chain, and removes the pending call that it is for. The answer is its
+    /// place in the outbox, if it went there.
+    pub async fn append(
         &self,
         draft: &Draft,
-        settles: Option<PendingId>,
-    ) -> Result<Unsent, StoreError> {
-        let receipt = draft.sign(&self.key, None, UnixSeconds::now());
-        let is_child = u64::from(receipt.kind == Kind::Child);
-        let insert = sql(
-            "INSERT INTO outbox VALUES (NULL, ?1, ?2)",
-            [is_child.into(), receipt.text.as_str().into()],
-        );
-        let posted = self.file.write(Durability::Synced, move |connection| {
-            if settles.is_none() && count_unsent(connection)? >= MAX_UNSENT {
-                return Ok(None);
+        pending: Option<PendingId>,
+    ) -> Result<Option<OutboxId>, StoreError> {
+        let is_outbox = self.tables.is_none();
+        let insert = move |connection: &Connection, receipt: &Signed| {
+            if let Some(PendingId(id)) = pending {
+                run(
+                    connection,
+                    &sql("DELETE FROM pending_calls WHERE id = ?1", [id.into()]),
+                )?;
             }
-            run(connection, &insert)?;
-            settle(connection, settles)?;
-            Ok(Some(connection.last_insert_rowid().unsigned_abs()))
-        });
-        let id = posted
-            .await?
-            .ok_or_else(|| Fault::OutboxFull(MAX_UNSENT).of(self.file.role()))?;
-        Ok(Unsent {
-            id,
-            kind: receipt.kind,
-            text: receipt.text,
-        })
+            if !is_outbox {
+                return run(connection, &receipts::insert_own(receipt)).map(|_| None);
+            }
+            if let Some(head) = receipts::advance_head(receipt) {
+                run(connection, &head)?;
+            }
+            let row = [(receipt.kind as u64).into(), receipt.text.as_str().into()];
+            run(
+                connection,
+                &sql("INSERT INTO outbox VALUES (NULL, ?1, ?2)", row),
+            )?;
+            Ok(Some(OutboxId(
+                connection.last_insert_rowid().unsigned_abs(),
+            )))
+        };
+        let chain = &self.chains[draft.kind() as usize];
+        let appended = chain.append(&self.file, &self.key, draft, insert).await?;
+        if let Some(tables) = &self.tables {
+            tables.note_added(draft.kind(), 1);
+        }
+        Ok(appended)
     }
 
-    /// Nothing waits for this: if it is lost, the receipt is only sent once more.
-    pub fn sent(&self, id: u64) {
-        let delete = sql("DELETE FROM outbox WHERE id = ?1", [id.into()]);
-        drop(self.file.write_all(vec![delete], Durability::Lazy));
-    }
-
-    /// The oldest few after `after`.
-    pub async fn unsent(&self, after: u64) -> Result<Vec<Unsent>, StoreError> {
+    /// The oldest few after `after`. Only the first may take them past `max_bytes`.
+    pub async fn unconfirmed(
+        &self,
+        after: OutboxId,
+        max_bytes: usize,
+    ) -> Result<Vec<Unconfirmed>, StoreError> {
         let query = sql(
             "SELECT * FROM outbox WHERE id > ?1 ORDER BY id LIMIT ?2",
-            [after.into(), PAGE.into()],
+            [after.0.into(), OUTBOX_PAGE.into()],
         );
-        let unsent = |row: &mut Row| {
-            let (id, is_child) = (row.number()?, row.number()? == 1);
-            let kind = if is_child { Kind::Child } else { Kind::Tool };
-            Some(Unsent {
-                id,
-                kind,
+        let unconfirmed = |row: &mut Row| {
+            Some(Unconfirmed {
+                id: OutboxId(row.number()?),
+                kind: *Kind::ALL.get(row.number()? as usize)?,
                 text: row.text()?,
             })
         };
-        self.database().read(query, unsent).await
+        let mut receipts = self
+            .database()
+            .decode(self.file.look_up(query).await?, unconfirmed)?;
+        let mut bytes = 0;
+        let fitting = receipts.iter().take_while(|receipt| {
+            bytes += receipt.text.len();
+            bytes <= max_bytes
+        });
+        receipts.truncate(fitting.count().max(1));
+        Ok(receipts)
     }
 
-    /// Whether a session file holds calls or receipts from a run that forwarded.
-    pub async fn owes_a_plane(sessions: &Sqlite) -> Result<bool, StoreError> {
-        let any = sql(
-            "SELECT id FROM outbox UNION ALL SELECT id FROM pending_calls LIMIT 1",
-            [],
+    /// Nothing waits for this: if it is lost, the receipts are only sent once more.
+    pub fn confirm(&self, receipts: &[Unconfirmed]) {
+        let ids = Cell::Integers(receipts.iter().map(|receipt| receipt.id.0 as i64).collect());
+        let delete = sql(
+            "DELETE FROM outbox WHERE id IN (SELECT value FROM json_each(?1))",
+            [ids],
         );
-        Ok(!sessions.look_up(any).await?.is_empty())
+        drop(self.file.write_all(vec![delete], Durability::Lazy));
+    }
+
+    /// How many calls and receipts a session file holds for a plane.
+    pub async fn count_unconfirmed(sessions: &Sqlite) -> Result<u64, StoreError> {
+        let count = "SELECT (SELECT COUNT(*) FROM outbox) + (SELECT COUNT(*) FROM pending_calls)";
+        Database::Sqlite(sessions.clone())
+            .read_one(sql(count, []), Row::number)
+            .await
     }
 
     fn database(&self) -> Database {
         Database::Sqlite(self.file.clone())
     }
-}
-
-fn settle(connection: &Connection, pending: Option<PendingId>) -> Result<(), Fault> {
-    if let Some(PendingId(id)) = pending {
-        run(
-            connection,
-            &sql("DELETE FROM pending_calls WHERE id = ?1", [id.into()]),
-        )?;
-    }
-    Ok(())
-}
-
-fn count_unsent(connection: &Connection) -> Result<i64, Fault> {
-    let mut count = connection.prepare_cached("SELECT COUNT(*) FROM outbox")?;
-    Ok(count.query_one([], |row| row.get(0))?)
 }

@@ -2,6 +2,7 @@
 
 mod authority;
 mod budgets;
+mod chain;
 mod database;
 mod journal;
 mod postgres;
@@ -16,15 +17,15 @@ mod tests;
 use std::sync::Arc;
 
 pub use authority::{AuthorityStore, Generation};
-pub use budgets::{BudgetStore, Usage};
+pub use budgets::{BudgetStore, Charge, Usage};
 pub use database::Database;
-pub use journal::{Journal, PendingId, Unsent};
+pub use journal::{Journal, OutboxId, PendingId, Unconfirmed};
 pub use postgres::Postgres;
-pub use receipts::{Head, Numbered, Order, ReceiptStore, Selection};
-pub use revocations::{Block, Holding, Revocation, RevocationStore};
+pub use receipts::{Numbered, ReceiptStore, Selection};
+pub use revocations::{Block, BlockOutcome, Holding, Revocation, RevocationStore};
 pub use schema::Role;
 pub use sessions::SessionRecords;
-pub use sqlite::{Sqlite, locate, with_siblings};
+pub use sqlite::{FileError, FileSet, Sqlite, locate, with_siblings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
@@ -56,7 +57,7 @@ pub enum Fault {
     Foreign,
     #[error("it is another kind of store: {0}")]
     OtherRole(&'static str),
-    #[error("its format is version {0}, and this build reads version {current}; use a newer build", current = schema::VERSION)]
+    #[error("its format is version {0}, and this build reads up to version {current}; use a newer build", current = schema::VERSION)]
     Newer(i64),
     #[error("another edge is already serving from it; give each edge files of its own")]
     InUse,
@@ -68,14 +69,28 @@ pub enum Fault {
     Unreadable,
     #[error("too many writes are waiting")]
     Overloaded,
-    #[error("{0} receipts are already waiting for the control plane")]
-    OutboxFull(i64),
+    #[error("its -wal or -shm file was removed or replaced; restart")]
+    LogRemoved,
+    #[error(
+        "the -wal file beside it was written for another file, as when a backup is copied back after \
+         a crash; remove the -wal and -shm files to go on from this file, or put the other file back"
+    )]
+    ForeignLog,
+    #[error(
+        "it has existed, and is now missing or empty; restore it, or give --recreate-store {0:?} once \
+         to go on without what it held"
+    )]
+    Lost(std::path::PathBuf),
+    #[error("it could not be migrated: {0}")]
+    Migration(String),
+    #[error(transparent)]
+    OtherStore(#[from] StoreError),
     #[error("the store is closed")]
     Closed,
 }
 
 impl Fault {
-    fn of(self, role: Role) -> StoreError {
+    pub fn of(self, role: Role) -> StoreError {
         StoreError {
             store: role.name(),
             fault: Arc::new(self),

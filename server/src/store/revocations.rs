@@ -1,33 +1,36 @@
 //! Revoked capabilities, blocked principals, and which principal holds which capability.
 
-use serde::{Deserialize, Serialize};
-
-use super::database::{Row, sql, term};
+use super::database::{Row, Sql, sql, term};
 use super::{Database, Durability, StoreError};
 use crate::types::clock::UnixSeconds;
 use crate::types::ids::{CapabilityId, Principal};
 
-/// A holding outlives its capability by this much, for edges whose clocks are behind.
-const HOLDING_GRACE_SECONDS: u64 = 3600;
+/// A capability counts as live for so long past its expiry, for edges whose clocks are behind.
+const EXPIRY_GRACE_SECONDS: u64 = 3600;
+const PRUNE_STEP: u64 = 256;
 
+#[derive(Clone)]
 pub struct RevocationStore(pub Database);
 
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Revocation {
     pub capability_id: CapabilityId,
     pub revoked_at: UnixSeconds,
 }
 
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Block {
     pub blocked_at: UnixSeconds,
     pub principal: Principal,
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, PartialEq, Eq)]
+pub struct BlockOutcome {
+    pub newly_blocked: bool,
+    pub newly_revoked: usize,
+}
+
+/// A capability that a principal was given, and when it expires.
 pub struct Holding {
     pub capability_id: CapabilityId,
     pub expires_at: UnixSeconds,
@@ -49,6 +52,38 @@ impl RevocationStore {
     pub async fn is_revoked(&self, capability: &CapabilityId) -> Result<bool, StoreError> {
         let query = "SELECT revoked_at FROM revocations WHERE capability_id = ?1";
         self.0.finds(sql(query, [capability.as_str().into()])).await
+    }
+
+    /// For each of them, in one statement.
+    pub async fn are_revoked(
+        &self,
+        capabilities: &[CapabilityId],
+    ) -> Result<Vec<bool>, StoreError> {
+        // Padded to a power of two, so that few statements are prepared.
+        let ids = capabilities
+            .iter()
+            .cycle()
+            .take(capabilities.len().next_power_of_two());
+        let parameters = Vec::from_iter(ids.map(|id| id.as_str().into()));
+        let one =
+            |index| format!("SELECT capability_id FROM revocations WHERE capability_id = ?{index}");
+        let text = Vec::from_iter((1..=parameters.len()).map(one)).join(" UNION ALL ");
+        if parameters.is_empty() {
+            return Ok(Vec::new());
+        }
+        let revoked = self
+            .0
+            .read(
+                Sql {
+                    text: text.into(),
+                    parameters,
+                },
+                Row::text,
+            )
+            .await?;
+        Ok(Vec::from_iter(capabilities.iter().map(|id| {
+            revoked.iter().any(|found| found == id.as_str())
+        })))
     }
 
     /// Newest first.
@@ -82,52 +117,61 @@ impl RevocationStore {
         &self,
         principal: &Principal,
         holdings: &[Holding],
-        now: UnixSeconds,
     ) -> Result<bool, StoreError> {
-        let cutoff = now.0.saturating_sub(HOLDING_GRACE_SECONDS);
-        let prune = sql(
-            "DELETE FROM holdings WHERE expires_at < ?1",
-            [cutoff.into()],
-        );
-        let mut writes = vec![self.0.write(prune, Durability::Lazy)];
-        for Holding {
-            capability_id,
-            expires_at,
-        } in holdings
-        {
-            let parameters = [
-                term(principal.as_str()),
-                capability_id.as_str().into(),
-                expires_at.0.into(),
-            ];
-            let insert = sql(
-                "INSERT INTO holdings VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING",
-                parameters,
+        let key = self.0.choose("capability_id", "sha256(capability_id)");
+        let upsert = |holding: &Holding| {
+            let text = format!(
+                "INSERT INTO holdings VALUES (?1, ?2, ?3) ON CONFLICT (holder, {key})
+                 DO UPDATE SET expires_at = ?3 WHERE holdings.expires_at < ?3"
             );
-            writes.push(self.0.write(insert, Durability::Synced));
+            sql(
+                text,
+                [
+                    term(principal.as_str()),
+                    holding.capability_id.as_str().into(),
+                    holding.expires_at.0.into(),
+                ],
+            )
+        };
+        if !holdings.is_empty() {
+            self.0
+                .transact(
+                    None,
+                    holdings.iter().map(upsert).collect(),
+                    Durability::Synced,
+                )
+                .await?;
         }
-        futures_util::future::try_join_all(writes).await?;
         let query = "SELECT blocked_at FROM blocks WHERE principal = ?1";
         self.0.finds(sql(query, [principal.as_str().into()])).await
     }
 
-    /// Blocks a principal and revokes all that it holds. Returns whether the block is new, and
-    /// how many revocations are.
+    /// Blocks a principal and revokes all that it holds.
     pub async fn block(
         &self,
         principal: &Principal,
         now: UnixSeconds,
-    ) -> Result<(bool, usize), StoreError> {
+    ) -> Result<BlockOutcome, StoreError> {
         let block =
             "INSERT INTO blocks VALUES (?1, ?2) ON CONFLICT DO NOTHING RETURNING blocked_at";
         let block = sql(block, [principal.as_str().into(), now.0.into()]);
         let blocked = self.0.write(block, Durability::Synced).await?;
         let revoke =
-            "INSERT INTO revocations SELECT capability_id, ?2 FROM holdings WHERE holder = ?1
+            "INSERT INTO revocations SELECT capability_id, ?2 FROM holdings WHERE holder = ?1 AND expires_at >= ?3
             ORDER BY capability_id ON CONFLICT DO NOTHING RETURNING revoked_at";
-        let revoke = sql(revoke, [term(principal.as_str()), now.0.into()]);
+        let revoke = sql(
+            revoke,
+            [
+                term(principal.as_str()),
+                now.0.into(),
+                now.0.saturating_sub(EXPIRY_GRACE_SECONDS).into(),
+            ],
+        );
         let revoked = self.0.write(revoke, Durability::Synced).await?;
-        Ok((!blocked.is_empty(), revoked.len()))
+        Ok(BlockOutcome {
+            newly_blocked: !blocked.is_empty(),
+            newly_revoked: revoked.len(),
+        })
     }
 
     /// Whether it was blocked. What was revoked stays revoked.
@@ -139,16 +183,72 @@ impl RevocationStore {
         Ok(!self.0.write(delete, Durability::Synced).await?.is_empty())
     }
 
-    /// Newest first.
-    pub async fn blocks(&self, limit: u64) -> Result<Vec<Block>, StoreError> {
+    /// Newest first, beginning after `after`.
+    pub async fn blocks(
+        &self,
+        after: Option<&Block>,
+        limit: u64,
+    ) -> Result<Vec<Block>, StoreError> {
         let query =
-            "SELECT blocked_at, principal FROM blocks ORDER BY blocked_at DESC, principal LIMIT ?1";
+            "SELECT blocked_at, principal FROM blocks WHERE blocked_at < ?2 OR blocked_at = ?2 AND principal > ?3
+            ORDER BY blocked_at DESC, principal LIMIT ?1";
+        let (at, principal) = after.map_or((u64::MAX, ""), |last| {
+            (last.blocked_at.0, last.principal.as_str())
+        });
         let block = |row: &mut Row| {
             Some(Block {
                 blocked_at: UnixSeconds(row.number()?),
                 principal: row.text()?.into(),
             })
         };
-        self.0.read(sql(query, [limit.into()]), block).await
+        self.0
+            .read(
+                sql(query, [limit.into(), at.into(), principal.into()]),
+                block,
+            )
+            .await
+    }
+
+    /// A few capabilities that expired before `before`, and so long ago that no clock differs on it.
+    pub async fn long_expired(
+        &self,
+        before: UnixSeconds,
+        now: UnixSeconds,
+    ) -> Result<Vec<Holding>, StoreError> {
+        let cutoff = before.0.min(now.0.saturating_sub(EXPIRY_GRACE_SECONDS));
+        let query = "SELECT capability_id, expires_at FROM holdings WHERE expires_at < ?1 ORDER BY expires_at LIMIT ?2";
+        let holding = |row: &mut Row| {
+            Some(Holding {
+                capability_id: row.text()?.into(),
+                expires_at: UnixSeconds(row.number()?),
+            })
+        };
+        self.0
+            .read(sql(query, [cutoff.into(), PRUNE_STEP.into()]), holding)
+            .await
+    }
+
+    /// Removes what `long_expired` gave, with its revocations. One that was extended since stays.
+    pub async fn forget(&self, expired: &[Holding]) -> Result<(), StoreError> {
+        let texts = [
+            "DELETE FROM revocations WHERE capability_id = ?1
+             AND EXISTS (SELECT 1 FROM holdings WHERE expires_at = ?2 AND capability_id = ?1)",
+            "DELETE FROM holdings WHERE expires_at = ?2 AND capability_id = ?1",
+        ];
+        let deletes = expired.iter().flat_map(|holding| {
+            texts.map(|text| {
+                sql(
+                    text,
+                    [
+                        holding.capability_id.as_str().into(),
+                        holding.expires_at.0.into(),
+                    ],
+                )
+            })
+        });
+        self.0
+            .transact(None, deletes.collect(), Durability::Lazy)
+            .await
+            .map(drop)
     }
 }

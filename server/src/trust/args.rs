@@ -1,9 +1,10 @@
 //! The flags that name stores, and the files that they come to.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::OpenError;
-use crate::store::{self, Role};
+use crate::store::{self, FileSet, Role};
 use crate::types::secret::Secret;
 
 const SEED_FILE: &str = "authority seed file";
@@ -31,13 +32,19 @@ pub struct StoreArgs {
     /// Budgets, where the session database does not hold them
     #[arg(long, value_name = "PATH")]
     pub(super) budget_db: Option<PathBuf>,
+    /// Start although this store was lost, with an empty one in its place; give it for one start only
+    #[arg(long, value_name = "PATH")]
+    pub(super) recreate_store: Vec<PathBuf>,
+    /// Prune receipts that are older than this, such as 90d or 12h
+    #[arg(long, value_name = "AGE", value_parser = age)]
+    pub keep_receipts: Option<Duration>,
 }
 
 #[derive(Default, clap::Args)]
 pub struct TrustArgs {
     #[command(flatten)]
     pub(super) stores: StoreArgs,
-    /// A control plane to use in place of every store but the session database; a comma-separated list fails over
+    /// A control plane to use for the authority, receipts, revocations and budgets; a comma-separated list fails over
     #[arg(long, value_name = "URL")]
     pub(super) control_url: Option<String>,
     /// The bearer for the control plane; prefer the variable
@@ -55,21 +62,75 @@ impl TrustArgs {
         self.control_token.as_ref()
     }
 
+    pub fn keep_receipts(&self) -> Option<Duration> {
+        self.stores.keep_receipts
+    }
+
     /// What no tool may touch.
     pub fn files(&self) -> Vec<PathBuf> {
-        let mut stores = self.stores.clone().with_defaults();
-        let paths = stores
+        let stores = self.stores.clone().with_defaults();
+        stores
             .paths()
-            .into_iter()
-            .filter_map(|(_, path)| path.take());
-        paths.flat_map(|path| store::with_siblings(&path)).collect()
+            .flat_map(|path| store::with_siblings(path))
+            .collect()
     }
 }
 
+/// A unit is needed, since a bare number could be meant as days. A month is 31 days and a year 366.
+fn age(text: &str) -> Result<Duration, &'static str> {
+    let expected = "expected an age with its unit, such as 90d, 12h or 2y";
+    let span: jiff::Span = text.trim().parse().map_err(|_| expected)?;
+    let days = i64::from(span.get_years()) * 366
+        + i64::from(span.get_months()) * 31
+        + i64::from(span.get_days());
+    let span = span
+        .years(0)
+        .months(0)
+        .try_days(days)
+        .map_err(|_| expected)?;
+    let age = span
+        .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
+        .map_err(|_| expected)?;
+    Duration::try_from(age)
+        .ok()
+        .filter(|age| age.as_secs() > 0)
+        .ok_or(expected)
+}
+
 impl StoreArgs {
-    pub fn is_empty(&self) -> bool {
-        let mut stores = self.clone().with_defaults();
-        stores.paths().iter().all(|(_, path)| path.is_none())
+    pub(super) fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        [
+            &self.session_db,
+            &self.receipt_db,
+            &self.authority_db,
+            &self.authority_seed_file,
+            &self.revocation_db,
+            &self.budget_db,
+        ]
+        .into_iter()
+        .flatten()
+    }
+
+    pub(super) async fn open_files(
+        &self,
+        sessions: Role,
+        receipts: Role,
+    ) -> Result<FileSet, OpenError> {
+        let named = [
+            (sessions, &self.session_db),
+            (receipts, &self.receipt_db),
+            (Role::Revocations, &self.revocation_db),
+            (Role::Budgets, &self.budget_db),
+            (Role::Authority, &self.authority_db),
+        ];
+        let named = named
+            .into_iter()
+            .filter_map(|(role, path)| Some((role, path.clone()?)));
+        let recreate = self
+            .recreate_store
+            .iter()
+            .filter_map(|path| store::locate(path).ok());
+        Ok(FileSet::open(&Vec::from_iter(named), &Vec::from_iter(recreate)).await?)
     }
 
     /// Fills in what `--state-dir` names.
@@ -84,14 +145,6 @@ impl StoreArgs {
         self
     }
 
-    /// All that a forwarding edge opens.
-    pub(super) fn sessions_only(self) -> Self {
-        Self {
-            session_db: self.with_defaults().session_db,
-            ..Self::default()
-        }
-    }
-
     pub(super) fn splits_session_state(&self) -> bool {
         self.session_db.is_some() && (self.revocation_db.is_some() || self.budget_db.is_some())
     }
@@ -99,7 +152,7 @@ impl StoreArgs {
     /// Makes the folders, resolves links, and refuses a file that is named twice.
     pub(super) fn located(mut self) -> Result<Self, OpenError> {
         let mut seen: Vec<(&str, PathBuf)> = Vec::new();
-        for (store, path) in self.paths() {
+        for (store, path) in self.named_paths() {
             let Some(path) = path else { continue };
             if path == Path::new(":memory:") {
                 return Err(OpenError::InMemory(store));
@@ -121,7 +174,7 @@ impl StoreArgs {
         Ok(self)
     }
 
-    fn paths(&mut self) -> [(&'static str, &mut Option<PathBuf>); 6] {
+    fn named_paths(&mut self) -> [(&'static str, &mut Option<PathBuf>); 6] {
         [
             (Role::Sessions.name(), &mut self.session_db),
             (Role::Receipts.name(), &mut self.receipt_db),

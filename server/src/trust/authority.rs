@@ -56,6 +56,13 @@ impl Authority {
         !matches!(self, Self::Unlisted(_))
     }
 
+    pub fn seed_file(&self) -> Option<&Path> {
+        match self {
+            Self::SeedFile(path) => Some(path),
+            _ => None,
+        }
+    }
+
     pub async fn status(&self) -> Result<AuthorityStatus, TrustError> {
         Ok(match self {
             Self::Database(store) => AuthorityStatus::Database {
@@ -98,8 +105,8 @@ impl Authority {
 async fn off_thread<T: Send + 'static>(
     path: &Arc<Path>,
     work: fn(&Path) -> Result<T, SeedFileError>,
-) -> Result<T, SeedFileError> {
+) -> Result<T, Arc<SeedFileError>> {
     let moved = path.clone();
     let done = tokio::task::spawn_blocking(move || work(&moved)).await;
-    done.map_err(|error| SeedFileError::Io(path.to_path_buf(), error.into()))?
+    Ok(done.map_err(|error| SeedFileError::Io(path.to_path_buf(), error.into()))??)
 }

@@ -1,9 +1,10 @@
 //! Why trust could not be set up, and why it could not answer.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::remote::PlaneError;
-use crate::store::{Fault, StoreError};
+use crate::store::{Fault, FileError, StoreError};
 use crate::types::keys::SeedFileError;
 use crate::types::secret::MalformedToken;
 
@@ -40,6 +41,8 @@ pub enum OpenError {
     #[error("cannot set up the client of the control plane: {0}")]
     Client(#[from] reqwest::Error),
     #[error(transparent)]
+    Files(#[from] FileError),
+    #[error(transparent)]
     Token(#[from] MalformedToken),
     #[error(transparent)]
     Seed(#[from] SeedFileError),
@@ -73,7 +76,7 @@ impl Missing {
 }
 
 /// Its text is the body of the admin route's answer.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum TrustError {
     #[error(transparent)]
     Missing(#[from] Missing),
@@ -86,7 +89,11 @@ pub enum TrustError {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
-    Seed(#[from] SeedFileError),
+    Seed(#[from] Arc<SeedFileError>),
+    #[error("{0} receipts are already waiting for the control plane")]
+    OutboxFull(i64),
+    #[error("{0}")]
+    Backup(String),
     #[error(transparent)]
     Plane(#[from] PlaneError),
 }
@@ -96,7 +103,7 @@ impl TrustError {
     pub fn is_conflict(&self) -> bool {
         matches!(
             self,
-            Self::Missing(_) | Self::NoControlToken | Self::NotOffered
+            Self::Missing(_) | Self::NoControlToken | Self::NotOffered | Self::Backup(_)
         )
     }
 }

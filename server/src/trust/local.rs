@@ -1,35 +1,30 @@
 //! Trust from stores of one's own: an edge without a control plane, and the plane itself.
 
 use super::authority::Authority;
-use super::bodies::{
-    BlockList, Blocked, Body, BudgetList, Chains, ReceiptList, ReceiptPage, RevocationList,
-    Revoked, Unblocked, body,
+use super::{Answer, AuthorityStatus, Backend, Capability, Missing, Rows, TrustError};
+use crate::api::plane;
+use crate::api::query::CapabilityQuery;
+use crate::api::trust::Revoked;
+use crate::receipt::GrantUse;
+use crate::store::{
+    Block, BlockOutcome, BudgetStore, Charge, Holding, Revocation, RevocationStore, Usage,
 };
-use super::query::{CapabilityQuery, ReceiptQuery};
-use super::{Capability, GrantUse, Missing, PageQuery, TrustError};
-use crate::receipt::Kind;
-use crate::store::{BudgetStore, ReceiptStore, RevocationStore};
 use crate::types::clock::UnixSeconds;
 use crate::types::ids::{CapabilityId, Principal};
 use crate::types::keys::PublicKey;
 use crate::types::scope::CapabilityTemplate;
 
-const MAX_LISTED_BLOCKS: u64 = 10_000;
+const BLOCKS_PER_PAGE: usize = 10_000;
 
 pub struct Local {
     pub authority: Authority,
-    pub(super) receipts: Option<ReceiptStore>,
-    pub(super) revocations: Option<RevocationStore>,
-    pub(super) budgets: Option<BudgetStore>,
-    /// In memory, so that `max_invocations` holds on an edge with no budget store.
-    pub(super) fleeting_budgets: Option<BudgetStore>,
+    pub revocations: Option<RevocationStore>,
+    pub budgets: Option<BudgetStore>,
+    /// So that `max_invocations` holds on an edge with no budget store.
+    pub(super) budgets_in_memory: Option<BudgetStore>,
 }
 
 impl Local {
-    pub fn receipt_store(&self) -> Result<&ReceiptStore, Missing> {
-        self.receipts.as_ref().ok_or(Missing::Receipts)
-    }
-
     pub fn revocation_store(&self) -> Result<&RevocationStore, Missing> {
         self.revocations.as_ref().ok_or(Missing::Revocations)
     }
@@ -37,159 +32,115 @@ impl Local {
     pub fn budget_store(&self) -> Result<&BudgetStore, Missing> {
         self.budgets.as_ref().ok_or(Missing::Budgets)
     }
+}
 
-    pub(super) fn missing(&self) -> impl Iterator<Item = Missing> {
-        let authority = (!self.authority.is_configured()).then_some(Missing::Authority);
-        let stores = [
-            self.receipt_store().err(),
-            self.revocation_store().err(),
-            self.budget_store().err(),
-        ];
-        stores.into_iter().chain([authority]).flatten()
+#[async_trait::async_trait]
+impl Backend for Local {
+    async fn authority(&self) -> Result<Answer<AuthorityStatus, plane::Authority>, TrustError> {
+        self.authority.status().await.map(Answer::Local)
     }
 
-    pub async fn issue(
+    async fn rotate(&self) -> Result<Answer<AuthorityStatus, plane::Authority>, TrustError> {
+        self.authority.rotate().await.map(Answer::Local)
+    }
+
+    async fn issue(
         &self,
-        subject: PublicKey,
+        subject: &PublicKey,
         template: &CapabilityTemplate,
     ) -> Result<Capability, TrustError> {
+        let key = self.authority.key().await?;
         Ok(Capability::issue(
-            &self.authority.key().await?,
-            subject,
+            &key,
+            *subject,
             template,
             UnixSeconds::now(),
         ))
     }
 
-    pub async fn receipts<Query: ReceiptQuery>(&self, filters: &Query) -> Result<Body, TrustError> {
-        let store = self.receipt_store()?;
-        let rows = store.select(Query::KIND, &filters.selection()).await?;
-        Ok(body(&ReceiptList {
-            backend: store.0.label(),
-            configured: true,
-            count: rows.len(),
-            filters,
-            kind: Query::KIND,
-            receipts: rows.into_iter().map(|row| row.receipt).collect(),
+    async fn charge(&self, grant: &GrantUse) -> Result<bool, TrustError> {
+        let in_memory = self
+            .budgets_in_memory
+            .as_ref()
+            .filter(|_| grant.max_invocations.is_some());
+        match self.budgets.as_ref().or(in_memory) {
+            Some(store) => Ok(store.charge(&[Charge::now(grant)]).await?[0].is_some()),
+            None => Ok(true),
+        }
+    }
+
+    async fn budgets(
+        &self,
+        query: &CapabilityQuery,
+    ) -> Result<Answer<Rows<Usage>, plane::BudgetList>, TrustError> {
+        let store = self.budget_store()?;
+        let rows = store
+            .list(query.capability_id.as_ref(), query.limit.get())
+            .await?;
+        Ok(Answer::Local(Rows {
+            backend: store.database.label(),
+            rows,
         }))
     }
 
-    pub async fn receipt_page(
+    fn require_revocations(&self) -> Result<(), TrustError> {
+        Ok(self.revocation_store().map(drop)?)
+    }
+
+    async fn is_revoked(&self, capability: &CapabilityId) -> Result<bool, TrustError> {
+        match &self.revocations {
+            Some(store) => Ok(store.is_revoked(capability).await?),
+            None => Ok(false),
+        }
+    }
+
+    async fn revoke(&self, capability: &CapabilityId) -> Result<Answer<bool, Revoked>, TrustError> {
+        Ok(Answer::Local(
+            self.revocation_store()?
+                .revoke(capability, UnixSeconds::now())
+                .await?,
+        ))
+    }
+
+    async fn revocations(
         &self,
-        kind: Kind,
-        query: &PageQuery,
-    ) -> Result<ReceiptPage, TrustError> {
-        let receipts = self
-            .receipt_store()?
-            .select(kind, &query.selection())
-            .await?;
-        Ok(ReceiptPage { receipts })
-    }
-
-    pub async fn chains(&self, signer: Option<PublicKey>) -> Result<Chains, TrustError> {
-        let store = self.receipt_store()?;
-        let (tools, children) = (
-            store.head(Kind::Tool).await?,
-            store.head(Kind::Child).await?,
-        );
-        Ok(Chains {
-            children,
-            signer,
-            tools,
-        })
-    }
-
-    pub async fn budgets(&self, query: &CapabilityQuery) -> Result<BudgetList, TrustError> {
-        let store = self.budget_store()?;
-        let usages = store
+        query: &CapabilityQuery,
+    ) -> Result<Answer<Rows<Revocation>, plane::RevocationList>, TrustError> {
+        let store = self.revocation_store()?;
+        let rows = store
             .list(query.capability_id.as_ref(), query.limit.get())
             .await?;
-        Ok(BudgetList {
+        Ok(Answer::Local(Rows {
             backend: store.0.label(),
-            capability_id: query.capability_id.clone(),
-            configured: true,
-            count: usages.len(),
-            usages,
-        })
+            rows,
+        }))
     }
 
-    /// Whether the call is within its grant's limit.
-    pub(super) async fn charge(&self, grant: &GrantUse) -> Result<bool, TrustError> {
-        let now = UnixSeconds::now();
-        if grant.max_invocations.is_none() {
-            if let Some(store) = &self.budgets {
-                store.count(&grant.capability, grant.index, now).await?;
-            }
-            return Ok(true);
+    async fn enrol(&self, principal: &Principal, holdings: &[Holding]) -> Result<bool, TrustError> {
+        match &self.revocations {
+            Some(store) => Ok(store.enrol(principal, holdings).await?),
+            None => Ok(false),
         }
-        let store = self.budgets.as_ref().or(self.fleeting_budgets.as_ref());
-        let store = store.ok_or(Missing::Budgets)?;
-        Ok(store
-            .charge(&grant.capability, grant.index, grant.max_invocations, now)
-            .await?
-            .is_some())
     }
 
-    pub async fn revocations(&self, query: &CapabilityQuery) -> Result<RevocationList, TrustError> {
-        let (store, capability) = (self.revocation_store()?, query.capability_id.as_ref());
-        let revocations = store.list(capability, query.limit.get()).await?;
-        Ok(RevocationList {
-            backend: store.0.label(),
-            capability_id: capability.cloned(),
-            configured: true,
-            count: revocations.len(),
-            revoked: capability.map(|_| !revocations.is_empty()),
-            revocations,
-        })
-    }
-
-    pub async fn revoke(&self, capability: &CapabilityId) -> Result<Revoked, TrustError> {
-        let newly = self
-            .revocation_store()?
-            .revoke(capability, UnixSeconds::now())
-            .await?;
-        Ok(Revoked::new(capability.clone(), newly))
-    }
-
-    pub async fn block(&self, principal: &Principal) -> Result<Blocked, TrustError> {
-        let (newly_blocked, newly_revoked_count) = self
+    async fn block(&self, principal: &Principal) -> Result<BlockOutcome, TrustError> {
+        Ok(self
             .revocation_store()?
             .block(principal, UnixSeconds::now())
+            .await?)
+    }
+
+    async fn unblock(&self, principal: &Principal) -> Result<bool, TrustError> {
+        Ok(self.revocation_store()?.unblock(principal).await?)
+    }
+
+    async fn blocks(&self, after: Option<&Block>) -> Result<(Vec<Block>, bool), TrustError> {
+        let mut blocks = self
+            .revocation_store()?
+            .blocks(after, BLOCKS_PER_PAGE as u64 + 1)
             .await?;
-        Ok(Blocked {
-            newly_blocked,
-            newly_revoked_count,
-            principal: principal.clone(),
-        })
-    }
-
-    pub async fn unblock(&self, principal: &Principal) -> Result<Unblocked, TrustError> {
-        let was_blocked = self.revocation_store()?.unblock(principal).await?;
-        Ok(Unblocked {
-            principal: principal.clone(),
-            was_blocked,
-        })
-    }
-
-    pub async fn blocks(&self) -> Result<BlockList, TrustError> {
-        Ok(BlockList {
-            blocks: self.revocation_store()?.blocks(MAX_LISTED_BLOCKS).await?,
-        })
-    }
-
-    pub async fn close(&self) {
-        let authority = match &self.authority {
-            Authority::Database(store) => Some(&store.0),
-            _ => None,
-        };
-        let databases = [
-            self.receipts.as_ref().map(|store| &store.0),
-            self.revocations.as_ref().map(|store| &store.0),
-            self.budgets.as_ref().map(|store| &store.0),
-            authority,
-        ];
-        for database in databases.into_iter().flatten() {
-            database.close().await;
-        }
+        let more = blocks.len() > BLOCKS_PER_PAGE;
+        blocks.truncate(BLOCKS_PER_PAGE);
+        Ok((blocks, more))
     }
 }

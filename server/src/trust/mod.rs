@@ -1,151 +1,127 @@
-//! Authority, capabilities, receipts, revocations and budgets, behind one interface.
-//! Whether they are local or forwarded is chosen once, in `open`.
+//! Authority, capabilities, revocations, blocks and budgets, behind one interface.
+//! Whether they are local or at a control plane is chosen once, in `open`.
 
 mod args;
 mod authority;
-mod bodies;
-mod calls;
 mod capability;
 mod error;
-mod ext;
 mod local;
 mod open;
-mod query;
-mod recorder;
 mod remote;
 mod sessions;
-pub mod v1;
 
+use std::ops::Deref;
 use std::sync::Arc;
 
 pub use args::{StoreArgs, TrustArgs};
 pub use authority::AuthorityStatus;
-pub use bodies::{BlockList, Blocked, Body, Chains, ReceiptPage, Revoked, TrustHealth, Unblocked};
-pub use calls::{Admission, PendingCall};
 pub use capability::{Capability, CapabilityError};
 pub use error::{Missing, OpenError, TrustError};
-pub use ext::PageQuery;
 pub use local::Local;
-pub use open::{StoreRules, open};
-pub use query::{CapabilityQuery, ChildReceiptQuery, ReceiptQuery, ToolReceiptQuery};
+pub use open::{Opened, StoreRules, open, open_plane};
+pub use remote::Remote;
 pub use sessions::SessionStore;
 
-pub use crate::receipt::{Call, CallOutcome, ChildOutcome, ChildRequest, GrantUse, OperationKind};
 pub use crate::store::Durability;
-use crate::store::{Holding, Sqlite};
-use crate::types::clock::UnixSeconds;
+
+use crate::api::plane;
+use crate::api::query::CapabilityQuery;
+use crate::api::trust::Revoked;
+use crate::receipt::GrantUse;
+use crate::store::{Block, BlockOutcome, Holding, Revocation, Usage};
 use crate::types::ids::{CapabilityId, Principal};
 use crate::types::keys::PublicKey;
 use crate::types::scope::CapabilityTemplate;
-use bodies::{AuthorityBody, body};
-use recorder::Recorder;
-use remote::Remote;
 
-pub struct Trust {
-    backend: Backend,
-    /// Absent when receipts are not kept.
-    recorder: Option<Arc<Recorder>>,
-    health: TrustHealth,
-    sessions: Option<Sqlite>,
+/// What the fourteen pairs answer with: local values, or the plane's own body.
+pub enum Answer<Value, Body> {
+    Local(Value),
+    Forwarded(Body),
 }
 
-enum Backend {
-    Local(Box<Local>),
-    Remote(Arc<Remote>),
+/// A local list, and the engine that holds it.
+pub struct Rows<Row> {
+    pub backend: &'static str,
+    pub rows: Vec<Row>,
 }
 
-impl Trust {
-    pub fn health(&self) -> TrustHealth {
-        self.health.clone()
-    }
-
-    pub async fn authority(&self) -> Result<Body, TrustError> {
-        match &self.backend {
-            Backend::Local(local) => {
-                Ok(body(&AuthorityBody::from(local.authority.status().await?)))
-            }
-            Backend::Remote(plane) => Ok(body(&plane.authority().await?)),
+impl Answer<bool, Revoked> {
+    pub fn newly_revoked(&self) -> bool {
+        match self {
+            Self::Local(newly) => *newly,
+            Self::Forwarded(body) => body.newly_revoked,
         }
     }
+}
 
-    pub async fn rotate(&self) -> Result<Body, TrustError> {
-        match &self.backend {
-            Backend::Local(local) => {
-                let mut status = AuthorityBody::from(local.authority.rotate().await?);
-                status.rotated = Some(true);
-                Ok(body(&status))
-            }
-            Backend::Remote(plane) => Ok(body(&plane.rotate().await?)),
-        }
-    }
-
-    pub async fn issue(
+/// Nothing is cached, and what cannot be asked is an error.
+#[async_trait::async_trait]
+pub trait Backend: Send + Sync {
+    async fn authority(&self) -> Result<Answer<AuthorityStatus, plane::Authority>, TrustError>;
+    async fn rotate(&self) -> Result<Answer<AuthorityStatus, plane::Authority>, TrustError>;
+    async fn issue(
         &self,
         subject: &PublicKey,
         template: &CapabilityTemplate,
-    ) -> Result<Capability, TrustError> {
-        match &self.backend {
-            Backend::Local(local) => local.issue(*subject, template).await,
-            Backend::Remote(plane) => plane.issue(*subject, template).await,
-        }
-    }
+    ) -> Result<Capability, TrustError>;
 
-    pub async fn tool_receipts(&self, query: &ToolReceiptQuery) -> Result<Body, TrustError> {
-        self.receipts(query).await
-    }
-
-    pub async fn child_receipts(&self, query: &ChildReceiptQuery) -> Result<Body, TrustError> {
-        self.receipts(query).await
-    }
-
-    async fn receipts(&self, query: &impl ReceiptQuery) -> Result<Body, TrustError> {
-        match &self.backend {
-            Backend::Local(local) => local.receipts(query).await,
-            Backend::Remote(plane) => plane.receipts(query).await,
-        }
-    }
-
-    pub async fn budgets(&self, query: &CapabilityQuery) -> Result<Body, TrustError> {
-        match &self.backend {
-            Backend::Local(local) => Ok(body(&local.budgets(query).await?)),
-            Backend::Remote(plane) => Ok(body(&plane.budgets(query).await?)),
-        }
-    }
-
-    pub async fn revocations(&self, query: &CapabilityQuery) -> Result<Body, TrustError> {
-        match &self.backend {
-            Backend::Local(local) => Ok(body(&local.revocations(query).await?)),
-            Backend::Remote(plane) => Ok(body(&plane.revocations(query).await?)),
-        }
-    }
-
-    pub async fn revoke(&self, capability: &CapabilityId) -> Result<Revoked, TrustError> {
-        match &self.backend {
-            Backend::Local(local) => local.revoke(capability).await,
-            Backend::Remote(plane) => plane.revoke(capability).await,
-        }
-    }
+    /// Whether the call is within its grant's limit.
+    async fn charge(&self, grant: &GrantUse) -> Result<bool, TrustError>;
+    async fn budgets(
+        &self,
+        query: &CapabilityQuery,
+    ) -> Result<Answer<Rows<Usage>, plane::BudgetList>, TrustError>;
 
     /// The 409 of the two trust routes.
-    pub fn require_revocations(&self) -> Result<(), TrustError> {
-        match &self.backend {
-            Backend::Local(local) => Ok(local.revocation_store().map(drop)?),
-            Backend::Remote(plane) => plane.require_token(),
-        }
-    }
+    fn require_revocations(&self) -> Result<(), TrustError>;
+    /// With no revocation store, nothing is revoked.
+    async fn is_revoked(&self, capability: &CapabilityId) -> Result<bool, TrustError>;
+    async fn revoke(&self, capability: &CapabilityId) -> Result<Answer<bool, Revoked>, TrustError>;
+    async fn revocations(
+        &self,
+        query: &CapabilityQuery,
+    ) -> Result<Answer<Rows<Revocation>, plane::RevocationList>, TrustError>;
 
-    /// Never cached. With no revocation store, nothing is revoked.
-    pub async fn is_revoked(&self, capability: &CapabilityId) -> Result<bool, TrustError> {
-        match &self.backend {
-            Backend::Local(local) => match &local.revocations {
-                Some(store) => Ok(store.is_revoked(capability).await?),
-                None => Ok(false),
-            },
-            Backend::Remote(plane) => Box::pin(plane.is_revoked(capability)).await,
-        }
-    }
+    /// Notes what a principal holds, for a block to revoke, and says whether it is blocked.
+    /// A capability that is noted again keeps the later expiry.
+    async fn enrol(&self, principal: &Principal, holdings: &[Holding]) -> Result<bool, TrustError>;
+    /// Refuses a principal new sessions, and revokes those that it has, on every edge of a fleet.
+    async fn block(&self, principal: &Principal) -> Result<BlockOutcome, TrustError>;
+    /// Whether it was blocked.
+    async fn unblock(&self, principal: &Principal) -> Result<bool, TrustError>;
+    /// A page, newest first, and whether more follow.
+    async fn blocks(&self, after: Option<&Block>) -> Result<(Vec<Block>, bool), TrustError>;
+}
 
-    /// Notes a new session's capabilities, for `block` to find, and says whether it may open.
+/// Which flags were given, for `/admin/health`.
+#[derive(Clone, Default)]
+pub struct Configured {
+    pub control_url: Option<String>,
+    pub control_token: bool,
+    pub authority_db: bool,
+    pub authority_seed: bool,
+    pub budgets: bool,
+    pub receipts: bool,
+    pub revocations: bool,
+    pub sessions: bool,
+}
+
+#[derive(Clone)]
+pub struct Trust {
+    backend: Arc<dyn Backend>,
+    pub configured: Arc<Configured>,
+}
+
+impl Deref for Trust {
+    type Target = dyn Backend;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.backend
+    }
+}
+
+impl Trust {
+    /// Notes a session's capabilities, and says whether it may open or go on.
     pub async fn admits(
         &self,
         principal: &Principal,
@@ -155,30 +131,11 @@ impl Trust {
             capability_id: given.id.clone(),
             expires_at: given.expires_at,
         });
-        let holdings: Vec<_> = holdings.collect();
-        let blocked = match &self.backend {
-            Backend::Local(local) => match &local.revocations {
-                Some(store) => {
-                    store
-                        .enrol(principal, &holdings, UnixSeconds::now())
-                        .await?
-                }
-                None => false,
-            },
-            Backend::Remote(plane) => plane.enrol(principal, holdings).await?,
-        };
-        Ok(!blocked)
+        Ok(!self.enrol(principal, &Vec::from_iter(holdings)).await?)
     }
 
-    pub async fn close(&self) {
-        if let Some(recorder) = &self.recorder {
-            recorder.pay_debts().await;
-        }
-        if let Backend::Local(local) = &self.backend {
-            local.close().await;
-        }
-        if let Some(sessions) = &self.sessions {
-            sessions.close().await;
-        }
+    #[allow(dead_code)]
+    pub async fn is_blocked(&self, principal: &Principal) -> Result<bool, TrustError> {
+        self.enrol(principal, &[]).await
     }
 }

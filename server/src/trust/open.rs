@@ -1,18 +1,13 @@
 //! Choosing the stores, once, at start.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use tracing::warn;
 
 use super::authority::Authority;
-use super::bodies::{ControlPlaneHealth, StoresHealth, TrustHealth};
-use super::recorder::Recorder;
-use super::remote::Remote;
-use super::{Backend, Local, OpenError, SessionStore, StoreArgs, Trust, TrustArgs};
+use super::{Configured, Local, Missing, OpenError, Remote, StoreArgs, Trust, TrustArgs};
 use crate::store::{
-    AuthorityStore, BudgetStore, Database, Journal, Postgres, ReceiptStore, RevocationStore, Role,
-    SessionRecords, Sqlite,
+    AuthorityStore, BudgetStore, Database, FileSet, Postgres, RevocationStore, Role, Sqlite,
 };
 use crate::types::keys::{self, SecretKey};
 use crate::types::secret::Secret;
@@ -25,181 +20,212 @@ pub struct StoreRules {
     pub allow_ephemeral_revocations: Option<bool>,
 }
 
+/// An edge's trust, and what it stands on: either `local` or `plane`.
+pub struct Opened {
+    pub trust: Trust,
+    pub files: FileSet,
+    pub local: Option<Arc<Local>>,
+    pub plane: Option<Remote>,
+}
+
 impl StoreRules {
-    fn revocation_flags(self) -> &'static str {
+    /// What gives an edge the store whose own flag is `flag`.
+    fn flags(self, flag: &'static str) -> &'static str {
         if self.admission_off {
-            "--revocation-db"
+            flag
         } else {
             "--state-dir or --session-db"
         }
     }
 }
 
-/// Opens an edge's stores, warns of missing ones, and gives the calls of a crash their receipts.
-pub async fn open(args: &TrustArgs, rules: StoreRules) -> Result<(Trust, SessionStore), OpenError> {
+/// Opens an edge's stores, and warns of missing ones.
+pub async fn open(args: &TrustArgs, rules: StoreRules) -> Result<Opened, OpenError> {
     let named = args.stores.clone().with_defaults();
     if !rules.admission_off && named.splits_session_state() {
         return Err(OpenError::SessionDatabaseOwnsState);
     }
-    let (trust, sessions) = match &args.control_url {
-        Some(urls) => open_forwarding(args, urls, rules).await?,
-        None => open_local(args, named, rules).await?,
-    };
-    if sessions.is_none() {
+    if named.session_db.is_none() {
         warn!(
             "sessions and tombstones will not survive a restart; give --state-dir or --session-db"
         );
     }
-    Ok((trust, SessionStore(sessions.map(SessionRecords))))
+    match &args.control_url {
+        Some(urls) => open_forwarding(args, named, urls).await,
+        None => open_local(args, named, rules).await,
+    }
 }
 
 async fn open_local(
     args: &TrustArgs,
     named: StoreArgs,
     rules: StoreRules,
-) -> Result<(Trust, Option<Sqlite>), OpenError> {
-    let health = health(args, &named, rules);
-    if !health.stores.receipts_configured && rules.allow_ephemeral_receipts == Some(false) {
+) -> Result<Opened, OpenError> {
+    let configured = configured(
+        args,
+        &named,
+        named.session_db.is_some() && !rules.admission_off,
+    );
+    if !configured.receipts && rules.allow_ephemeral_receipts == Some(false) {
         return Err(OpenError::ReceiptsRequired);
     }
-    if !health.stores.revocations_configured && rules.allow_ephemeral_revocations == Some(false) {
-        return Err(OpenError::RevocationsRequired(rules.revocation_flags()));
+    if !configured.revocations && rules.allow_ephemeral_revocations == Some(false) {
+        return Err(OpenError::RevocationsRequired(
+            rules.flags("--revocation-db"),
+        ));
     }
     let named = named.located()?;
-    let sessions = file(&named.session_db, Role::Sessions)?;
-    let receipts = file(&named.receipt_db, Role::Receipts)?;
-    let state = sessions.clone().filter(|_| !rules.admission_off);
-    let mut local = assemble(&named, receipts.clone(), state).await?;
-    if local.budgets.is_none() {
-        local.fleeting_budgets = Some(BudgetStore(Database::Sqlite(Sqlite::in_memory(
-            Role::Budgets,
-        )?)));
-    }
-    warn_of_missing(&local, rules);
-    if let Some(sessions) = &sessions
-        && Journal::owes_a_plane(sessions).await?
-    {
+    let files = named.open_files(Role::Sessions, Role::Receipts).await?;
+    let state = files.get(Role::Sessions).filter(|_| !rules.admission_off);
+    let mut local = assemble(&named, &files, state).await?;
+    if !local.authority.is_configured() {
         warn!(
-            "the session database holds receipts for a control plane; they are kept until a start with --control-url"
+            "the issuing key will not be kept, and cannot be rotated; give --state-dir or --authority-db"
         );
     }
-    let recorder = match receipts {
-        Some(file) => Some(Recorder::start(Journal::open(file).await?, None).await?),
-        None => None,
-    };
-    let backend = Backend::Local(Box::new(local));
-    Ok((
-        Trust {
-            backend,
-            recorder,
-            health,
-            sessions: sessions.clone(),
+    if !configured.receipts {
+        warn!("no receipts will be kept; give --state-dir or --receipt-db");
+    }
+    if !configured.revocations {
+        warn!(
+            "nothing can be revoked; give {}",
+            rules.flags("--revocation-db")
+        );
+    }
+    if !configured.budgets {
+        warn!(
+            "usage will not be kept, and max_invocations counts from zero after a restart; give {}",
+            rules.flags("--budget-db")
+        );
+        let memory = Database::Sqlite(Sqlite::in_memory(Role::Budgets)?);
+        local.budgets_in_memory = Some(BudgetStore::new(memory, None));
+    }
+    let local = Arc::new(local);
+    Ok(Opened {
+        trust: Trust {
+            backend: local.clone(),
+            configured,
         },
-        sessions,
-    ))
+        files,
+        local: Some(local),
+        plane: None,
+    })
 }
 
 async fn open_forwarding(
     args: &TrustArgs,
+    named: StoreArgs,
     urls: &str,
-    rules: StoreRules,
-) -> Result<(Trust, Option<Sqlite>), OpenError> {
-    let remote = Arc::new(Remote::new(urls, args.control_token.clone())?);
+) -> Result<Opened, OpenError> {
+    let client = Remote::client(urls, args.control_token.clone())?;
     if args.control_token.is_none() {
         warn!(
             "--control-url is set without --control-token: no session can open, and the routes that forward answer 409"
         );
     }
-    let named = StoreArgs {
-        session_db: args.stores.clone().sessions_only().session_db,
-        state_dir: None,
+    let given = StoreArgs {
+        session_db: named.session_db.clone(),
         ..args.stores.clone()
     };
-    if !(StoreArgs {
-        session_db: None,
-        ..named.clone()
-    })
-    .is_empty()
+    if [
+        &given.authority_db,
+        &given.authority_seed_file,
+        &given.revocation_db,
+        &given.budget_db,
+    ]
+    .iter()
+    .any(|path| path.is_some())
     {
         warn!(
-            "the control plane takes the place of every local store but the session database; the others are not opened"
+            "the control plane takes the place of every local store but the session and receipt databases; the others are not opened"
         );
     }
-    let health = health(args, &named, rules);
-    let sessions = file(&named.sessions_only().located()?.session_db, Role::Sessions)?;
-    let journal = match &sessions {
-        Some(file) => file.clone(),
-        None => {
-            warn!(
-                "a restart will lose the receipts that the control plane does not have yet; give --state-dir or --session-db"
-            );
-            Sqlite::in_memory(Role::Sessions)?
-        }
+    let kept = StoreArgs {
+        session_db: named.session_db,
+        receipt_db: named.receipt_db,
+        recreate_store: named.recreate_store,
+        ..StoreArgs::default()
     };
-    let recorder =
-        Some(Recorder::start(Journal::open(journal).await?, Some(remote.clone())).await?);
-    let backend = Backend::Remote(remote);
-    Ok((
-        Trust {
-            backend,
-            recorder,
-            health,
-            sessions: sessions.clone(),
-        },
-        sessions,
-    ))
+    let files = kept
+        .located()?
+        .open_files(Role::Sessions, Role::Receipts)
+        .await?;
+    let plane = Remote::open(client, files.get(Role::Sessions)).await?;
+    let trust = Trust {
+        backend: Arc::new(plane.clone()),
+        configured: configured(args, &given, true),
+    };
+    Ok(Opened {
+        trust,
+        files,
+        local: None,
+        plane: Some(plane),
+    })
 }
 
-impl Local {
-    /// A plane's stores, in SQLite files that other planes may share.
-    pub async fn on_files(args: &StoreArgs) -> Result<Self, OpenError> {
-        let named = args.clone().with_defaults();
-        if named.splits_session_state() {
-            return Err(OpenError::SessionDatabaseOwnsState);
+/// A plane's trust, its files, and the database of its receipts. Other planes may share them all.
+pub async fn open_plane(
+    args: &StoreArgs,
+    url: Option<&Secret>,
+) -> Result<(Local, FileSet, Option<Database>), OpenError> {
+    let named = args.clone().with_defaults();
+    if let Some(url) = url {
+        if named.paths().next().is_some() {
+            warn!("--database-url is used, and the flags that name files are not");
         }
-        let named = named.located()?;
-        let receipts = file(&named.receipt_db, Role::PlaneReceipts)?;
-        let local = assemble(&named, receipts, file(&named.session_db, Role::PlaneState)?).await?;
-        for missing in local.missing() {
-            warn!(
-                "the routes of one store answer 409 without {}",
-                missing.flags()
-            );
-        }
-        Ok(local)
-    }
-
-    pub async fn on_postgres(url: &Secret) -> Result<Self, OpenError> {
         let database = Database::Postgres(Postgres::open(url).await?);
-        Ok(Self {
+        let local = Local {
             authority: Authority::Database(AuthorityStore::open(database.clone()).await?),
-            receipts: Some(ReceiptStore(database.clone())),
             revocations: Some(RevocationStore(database.clone())),
-            budgets: Some(BudgetStore(database)),
-            fleeting_budgets: None,
-        })
+            budgets: Some(BudgetStore::new(database.clone(), None)),
+            budgets_in_memory: None,
+        };
+        return Ok((local, FileSet::default(), Some(database)));
     }
+    if named.splits_session_state() {
+        return Err(OpenError::SessionDatabaseOwnsState);
+    }
+    let named = named.located()?;
+    let files = named
+        .open_files(Role::PlaneState, Role::PlaneReceipts)
+        .await?;
+    let local = assemble(&named, &files, files.get(Role::PlaneState)).await?;
+    let receipts = files.get(Role::PlaneReceipts).map(Database::Sqlite);
+    let missing = [
+        receipts.is_none().then_some(Missing::Receipts),
+        local.revocation_store().err(),
+        local.budget_store().err(),
+        (!local.authority.is_configured()).then_some(Missing::Authority),
+    ];
+    for missing in missing.into_iter().flatten() {
+        warn!(
+            "the routes of one store answer 409 without {}",
+            missing.flags()
+        );
+    }
+    Ok((local, files, receipts))
 }
 
 /// `state` holds revocations and budgets, unless they have files of their own.
 async fn assemble(
     named: &StoreArgs,
-    receipts: Option<Sqlite>,
+    files: &FileSet,
     state: Option<Sqlite>,
 ) -> Result<Local, OpenError> {
-    let revocations = file(&named.revocation_db, Role::Revocations)?.or(state.clone());
-    let budgets = file(&named.budget_db, Role::Budgets)?.or(state);
+    let revocations = files.get(Role::Revocations).or(state.clone());
+    // Other edges may share a budget file, so its totals cannot lag behind.
+    let journal = state.as_ref().and(files.get(Role::Receipts));
+    let budgets = files.get(Role::Budgets).or(state);
     Ok(Local {
-        authority: authority(named).await?,
-        receipts: receipts.map(Database::Sqlite).map(ReceiptStore),
+        authority: authority(named, files).await?,
         revocations: revocations.map(Database::Sqlite).map(RevocationStore),
-        budgets: budgets.map(Database::Sqlite).map(BudgetStore),
-        fleeting_budgets: None,
+        budgets: budgets.map(|file| BudgetStore::new(Database::Sqlite(file), journal)),
+        budgets_in_memory: None,
     })
 }
 
-async fn authority(named: &StoreArgs) -> Result<Authority, OpenError> {
-    if let Some(file) = file(&named.authority_db, Role::Authority)? {
+async fn authority(named: &StoreArgs, files: &FileSet) -> Result<Authority, OpenError> {
+    if let Some(file) = files.get(Role::Authority) {
         if named.authority_seed_file.is_some() {
             warn!("--authority-db is used, and --authority-seed-file is not");
         }
@@ -214,54 +240,15 @@ async fn authority(named: &StoreArgs) -> Result<Authority, OpenError> {
     Ok(Authority::SeedFile(path.as_path().into()))
 }
 
-fn file(path: &Option<PathBuf>, role: Role) -> Result<Option<Sqlite>, OpenError> {
-    let open = |path: &PathBuf| {
-        Sqlite::open(path, role).map_err(|fault| OpenError::File {
-            store: role.name(),
-            path: path.clone(),
-            fault,
-        })
-    };
-    path.as_ref().map(open).transpose()
-}
-
-fn warn_of_missing(local: &Local, rules: StoreRules) {
-    use super::Missing::*;
-    for missing in local.missing() {
-        match missing {
-            Authority => warn!(
-                "the issuing key will not be kept, and cannot be rotated; give --state-dir or --authority-db"
-            ),
-            Receipts => warn!("no receipts will be kept; give --state-dir or --receipt-db"),
-            Revocations => warn!("nothing can be revoked; give {}", rules.revocation_flags()),
-            Budgets => warn!(
-                "usage will not be kept, and max_invocations counts from zero after a restart; give {}",
-                if rules.admission_off {
-                    "--budget-db"
-                } else {
-                    rules.revocation_flags()
-                }
-            ),
-        }
-    }
-}
-
-fn health(args: &TrustArgs, named: &StoreArgs, rules: StoreRules) -> TrustHealth {
-    let proxied = args.control_url.is_some();
-    let held_elsewhere = proxied || (named.session_db.is_some() && !rules.admission_off);
-    TrustHealth {
-        control_plane: ControlPlaneHealth {
-            control_token_configured: args.control_token.is_some(),
-            control_url: args.control_url.clone(),
-            proxied,
-        },
-        stores: StoresHealth {
-            authority_db_configured: named.authority_db.is_some(),
-            authority_seed_configured: named.authority_seed_file.is_some(),
-            budgets_configured: held_elsewhere || named.budget_db.is_some(),
-            receipts_configured: named.receipt_db.is_some(),
-            revocations_configured: held_elsewhere || named.revocation_db.is_some(),
-            session_tombstones_configured: named.session_db.is_some(),
-        },
-    }
+fn configured(args: &TrustArgs, named: &StoreArgs, state_is_held: bool) -> Arc<Configured> {
+    Arc::new(Configured {
+        control_url: args.control_url.clone(),
+        control_token: args.control_token.is_some(),
+        authority_db: named.authority_db.is_some(),
+        authority_seed: named.authority_seed_file.is_some(),
+        budgets: state_is_held || named.budget_db.is_some(),
+        receipts: named.receipt_db.is_some(),
+        revocations: state_is_held || named.revocation_db.is_some(),
+        sessions: named.session_db.is_some(),
+    })
 }

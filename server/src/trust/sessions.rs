@@ -4,7 +4,7 @@ use super::{Durability, TrustError};
 use crate::store::{SessionRecords, StoreError};
 use crate::types::ids::SessionId;
 
-pub struct SessionStore(pub(super) Option<SessionRecords>);
+pub struct SessionStore(pub Option<SessionRecords>);
 
 impl SessionStore {
     pub async fn load(&self) -> Result<Vec<String>, TrustError> {

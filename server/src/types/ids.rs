@@ -43,6 +43,7 @@ text_id!(
     SessionId
 );
 text_id!(CapabilityId);
+text_id!(ReceiptId);
 text_id!(
     /// Who authenticated: `static-bearer:…` or `oidc:…`.
     Principal

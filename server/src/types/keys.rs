@@ -8,18 +8,35 @@ use std::str::FromStr;
 
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use hex::{FromHex, FromHexError};
+use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
+use sha2::Sha256;
 use tempfile::{NamedTempFile, PersistError};
 
 const MAX_SEED_FILE_BYTES: u64 = 4096;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct PublicKey([u8; 32]);
 
 /// It has neither `Debug` nor `Display`, so that it cannot reach a log.
 #[derive(Clone)]
 pub struct SecretKey(SigningKey);
+
+/// Makes hashes that only the holder of a `SecretKey` can check a guess against.
+#[derive(Clone)]
+pub struct HashKey([u8; 32]);
+
+impl HashKey {
+    pub fn hash(&self, text: &str) -> String {
+        hex::encode(hmac(&self.0, text))
+    }
+}
+
+fn hmac(key: &[u8; 32], text: &str) -> [u8; 32] {
+    let mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
+    mac.chain_update(text).finalize().into_bytes().into()
+}
 
 impl PublicKey {
     pub fn from_seed(seed: &[u8; 32]) -> Self {
@@ -53,6 +70,10 @@ impl SecretKey {
 
     pub fn public(&self) -> PublicKey {
         PublicKey(self.0.verifying_key().to_bytes())
+    }
+
+    pub fn hash_key(&self) -> HashKey {
+        HashKey(hmac(self.0.as_bytes(), "values left out of receipts"))
     }
 
     pub fn sign(&self, message: &str) -> String {

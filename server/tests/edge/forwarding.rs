@@ -64,7 +64,7 @@ async fn a_call_is_charged_and_recorded_at_the_plane_and_no_local_store_is_opene
     let plane = Plane::new().await;
     let edge = Setup::new()
         .forwarding_to(&plane.url)
-        .flag("--receipt-db", "unused.db")
+        .flag("--authority-db", "unused.db")
         .start()
         .await;
     edge.open()
@@ -76,7 +76,7 @@ async fn a_call_is_charged_and_recorded_at_the_plane_and_no_local_store_is_opene
 
     let receipts = plane.tool_receipts().await;
     assert_eq!(verdicts(&receipts), ["allow"]);
-    assert_eq!(receipts[0]["metadata"].get("chain"), None);
+    assert_eq!(receipts[0]["metadata"]["chain"]["number"], 1);
     assert_eq!(
         (
             edge.tool_receipts().await,
@@ -218,21 +218,72 @@ async fn a_charge_or_a_rotation_fails_over_only_when_no_connection_was_made() {
 }
 
 #[tokio::test]
-async fn a_result_is_withheld_until_the_plane_confirms_its_receipt_which_it_keeps_once() {
+async fn a_result_goes_out_with_its_stored_receipt_and_no_call_follows_until_the_plane_has_it() {
     let (plane, gateway, edge) = behind_a_gateway(POLICY).await;
-    gateway.on("POST /v1/receipts", Mishap::LoseAnswer);
+    let (session, load) = (edge.open().await, Load::default());
+    for route in ["POST /v1/receipts", "POST /v1/ext/receipts"] {
+        gateway.on(route, Mishap::LoseAnswer);
+    }
+    assert_eq!(load.call(&session).await, Some(true));
     assert_contains(
-        refusal(&edge.open().await.call("echo", json!({})).await),
-        "withheld",
+        refusal(&session.call("echo", json!({})).await),
+        "failed with 502",
     );
-    until("it is sent again", async || {
-        gateway.count("POST /v1/receipts") >= 3
-    })
-    .await;
     gateway.mend();
-    edge.wait_for_log("the control plane has every receipt")
-        .await;
-    assert_eq!(verdicts(&plane.tool_receipts().await), ["allow"]);
+    assert_eq!(load.call(&session).await, Some(true));
+    assert_eq!(
+        verdicts(&plane.tool_receipts().await),
+        ["allow", "deny", "allow"]
+    );
+}
+
+#[tokio::test]
+async fn a_receipt_that_the_plane_refuses_holds_up_no_other() {
+    let (plane, gateway, edge) = behind_a_gateway(POLICY).await;
+    let (session, load) = (edge.open().await, Load::default());
+    gateway.on("POST /v1/receipts", Mishap::Answer(413, "too large"));
+    assert_eq!(load.call(&session).await, Some(true));
+    gateway.mend();
+    assert_eq!(load.call(&session).await, Some(true));
+    assert_eq!(plane.tool_receipts().await.len(), 1);
+    let _edge = edge.restart(Signal::KILL).await;
+    wait_for_receipts(&plane, &["allow", "allow"]).await;
+}
+
+#[tokio::test]
+async fn calls_that_overlap_share_their_requests_to_the_plane() {
+    let (plane, gateway, edge) = behind_a_gateway(&policy_with_limit(40)).await;
+    let (session, load) = (edge.open().await, Load::default());
+    join_all((0..60).map(|_| load.call(&session))).await;
+    assert_eq!(load.answered(), 40);
+    let receipts = plane.tool_receipts().await;
+    load.audit(&edge.children().received("tools/call"), &receipts);
+    let numbers = receipts
+        .iter()
+        .map(|receipt| receipt["metadata"]["chain"]["number"].clone());
+    assert_eq!(Vec::from_iter(numbers), Vec::from_iter(1..=60));
+    for route in ["revoked", "charges", "receipts"] {
+        assert!(
+            gateway.count(&format!("POST /v1/ext/{route}")) > 0,
+            "{route}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_404_from_a_plane_that_has_offered_ext_denies_also_after_a_restart() {
+    let (_plane, gateway, edge) = behind_a_gateway(POLICY).await;
+    let session = edge.open().await;
+    let edge = edge.restart(Signal::KILL).await;
+    gateway.on("POST /v1/ext/", Mishap::Answer(404, ""));
+    let (status, cause) = edge.client().knock().await;
+    assert!(status == 500 && cause.contains("404"), "{status} {cause}");
+    gateway.mend();
+    gateway.on("POST /v1/budgets", Mishap::Answer(404, ""));
+    assert_contains(
+        refusal(&session.at(&edge).call("echo", json!({})).await),
+        "404",
+    );
 }
 
 #[tokio::test]

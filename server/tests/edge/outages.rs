@@ -21,6 +21,14 @@ async fn survives<Mend: FnOnce()>(cause: &str, spoil: impl Fn(&Edge, &Path) -> M
         assert_eq!(load.call(&session).await, Some(true));
 
         let mend = spoil(&edge, &edge.setup.path(name));
+        if cause.contains("locked") && name.contains("sessions") {
+            // A call writes nothing there itself, so a lock shows with the next write.
+            let revoke = edge.admin(Method::POST, "/admin/revocations");
+            assert_eq!(
+                outcome(revoke.json(&json!({"capability_id": "x"}))).await.0,
+                500
+            );
+        }
         assert_contains(refusal(&session.call("echo", json!({})).await), cause);
         assert_eq!(edge.children().received("tools/call").len(), 1);
         assert_eq!(edge.get("/admin/sessions").await["activeCount"], 1);

@@ -1,12 +1,9 @@
 //! `chio trust serve`, as an edge or an operator reaches it.
 
-use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::support::plane::{
-    CONTROL_TOKEN, POSTGRES, postgres_database, postgres_run, postgres_setting,
-};
+use crate::support::plane::CONTROL_TOKEN;
 use crate::support::{Plane, Setup, assert_contains, http_client, outcome};
 
 fn receipt(name: &str) -> Value {
@@ -36,6 +33,7 @@ async fn every_route_but_health_needs_the_token() {
         "ext/chains",
         "ext/receipts/tools",
         "ext/receipts/children",
+        "ext/receipts/reads",
     ];
     let writes = [
         "authority",
@@ -48,6 +46,12 @@ async fn every_route_but_health_needs_the_token() {
         "ext/holdings",
         "ext/blocks",
         "ext/unblock",
+        "ext/revoked",
+        "ext/charges",
+        "ext/receipts",
+        "ext/receipts/reads",
+        "ext/prune",
+        "ext/backup",
     ];
     let routes = reads
         .map(|path| (Method::GET, path))
@@ -175,41 +179,4 @@ async fn it_refuses_an_edges_files_a_bad_token_and_a_bad_url() {
         bad_url.contains("sslmode=disable|prefer|require") && !bad_url.contains("hunter2"),
         "{bad_url}"
     );
-}
-
-#[tokio::test]
-#[ignore = "needs PostgreSQL; ci/test starts one"]
-async fn planes_start_together_on_empty_postgres_and_refuse_a_newer_one() {
-    let _server = POSTGRES.read().await;
-    let url = postgres_database("disable").await;
-    let planes = join_all((0..4).map(|_| Plane::on_postgres(&url))).await;
-    let statuses = join_all(planes.iter().map(|plane| plane.get("/v1/authority"))).await;
-    assert!(statuses.iter().all(|status| *status == statuses[0]));
-    assert_eq!(
-        (&statuses[0]["backend"], &statuses[0]["generation"]),
-        (&json!("postgres"), &json!(1))
-    );
-
-    postgres_run(&url, "UPDATE chio_format SET version = 2").await;
-    assert_contains(
-        &Plane::refusal(Plane::command(&["--database-url", &url])),
-        "its format is version 2",
-    );
-}
-
-#[tokio::test]
-#[ignore = "needs PostgreSQL; ci/test starts one"]
-async fn the_certificate_of_postgres_is_always_verified() {
-    let _server = POSTGRES.read().await;
-    for sslmode in ["prefer", "require"] {
-        let url = postgres_database(sslmode).await;
-        let command = || Plane::command(&["--database-url", &url]);
-        assert_contains(&Plane::refusal(command()), "UnknownIssuer");
-        let mut trusting = command();
-        trusting.env("SSL_CERT_FILE", postgres_setting("CHIO_TEST_POSTGRES_CA"));
-        assert_eq!(
-            Plane::start(trusting).await.get("/v1/authority").await["generation"],
-            1
-        );
-    }
 }

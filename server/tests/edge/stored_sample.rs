@@ -11,7 +11,7 @@ use crate::support::load::{Load, policy_with_limit};
 use crate::support::stored::{chain, query, verdicts};
 use crate::support::{Edge, Plane, Session, Setup, assert_contains, refusal, until};
 
-const CURRENT: &str = "v1";
+const CURRENT: &str = "v2";
 const FILES: [&str; 3] = ["authority.db", "receipts.db", "sessions.db"];
 const CENTURY_SECONDS: u64 = 100 * 365 * 86_400;
 /// Enough that some receipts are indexed and some are not.
@@ -67,9 +67,15 @@ fn resumed(edge: &Edge, id: &Value) -> Session {
 }
 
 #[tokio::test]
-async fn an_edge_goes_on_from_the_files_of_version_1() {
-    let (setup, expected) = (lasting(), expected("v1"));
-    restore(&sample("v1").join("edge"), &setup.path("state"));
+async fn the_files_of_every_version_open_whole() {
+    for version in ["v1", "v2"] {
+        tokio::join!(an_edge_goes_on_from(version), a_fleet_goes_on_from(version));
+    }
+}
+
+async fn an_edge_goes_on_from(version: &str) {
+    let (setup, expected) = (lasting(), expected(version));
+    restore(&sample(version).join("edge"), &setup.path("state"));
     let edge = setup.start().await;
     for route in PINNED_ROUTES {
         assert_eq!(edge.get(route).await, expected[route], "{route}");
@@ -92,11 +98,40 @@ async fn an_edge_goes_on_from_the_files_of_version_1() {
 }
 
 #[tokio::test]
-async fn a_fleet_goes_on_from_the_files_of_version_1() {
-    let (setup, expected) = (lasting(), expected("v1"));
+async fn a_kill_at_any_moment_of_a_migration_loses_nothing() {
+    for millis in (0..120).step_by(8) {
+        let setup = lasting();
+        restore(&sample("v1").join("edge"), &setup.path("state"));
+        let mut first = setup
+            .command()
+            .stderr(std::process::Stdio::null())
+            .spawn()
+            .unwrap();
+        until("the first file is opened", async || {
+            setup.path("state/sessions.db-lock").exists()
+        })
+        .await;
+        tokio::time::sleep(std::time::Duration::from_millis(millis)).await;
+        first.kill().and_then(|()| first.wait()).unwrap();
+        let edge = setup.start().await;
+        for route in PINNED_ROUTES {
+            assert_eq!(
+                edge.get(route).await,
+                expected("v1")[route],
+                "{route} after {millis} ms"
+            );
+        }
+    }
+}
+
+async fn a_fleet_goes_on_from(version: &str) {
+    let (setup, expected) = (lasting(), expected(version));
     let plane_state = tempfile::tempdir().unwrap();
-    restore(&sample("v1").join("plane"), plane_state.path());
-    restore(&sample("v1").join("forwarding-edge"), &setup.path("state"));
+    restore(&sample(version).join("plane"), plane_state.path());
+    restore(
+        &sample(version).join("forwarding-edge"),
+        &setup.path("state"),
+    );
     let plane = Plane::in_folder(plane_state.path()).await;
     let edge = setup.forwarding_to(&plane.url).start().await;
     until("the unsent receipt arrives", async || {

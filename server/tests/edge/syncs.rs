@@ -63,7 +63,8 @@ fn step(line: &str) -> Option<&'static str> {
 
 #[tokio::test]
 #[ignore = "needs strace; ci/test installs it"]
-async fn each_promised_write_is_synced_before_its_reply_and_a_plain_call_syncs_once() {
+async fn each_promised_write_is_synced_before_its_reply_and_a_call_syncs_once_on_each_side_of_the_child()
+ {
     let edge = traced(Setup::new().policy(&policy_with_limit(9))).await;
     let (session, seen) = (edge.open().await, &mut 0);
     let opening = steps(&edge, seen, "mcp-session-id").await;
@@ -78,16 +79,15 @@ async fn each_promised_write_is_synced_before_its_reply_and_a_plain_call_syncs_o
         let post = session.post(request("tools/call", json!({"name": tool})));
         outcome(post.header("accept", "application/json"))
     };
-    call("read_file").await;
-    assert_eq!(
-        steps(&edge, seen, "result").await,
-        ["call", "sync receipts", "reply"]
-    );
-    call("echo").await;
-    assert_eq!(
-        steps(&edge, seen, "result").await,
-        ["sync sessions", "call", "sync receipts", "reply"]
-    );
+    // With a limit and without. Usage is carried over to the session file in the background.
+    for tool in ["read_file", "echo"] {
+        call(tool).await;
+        let mut steps = steps(&edge, seen, "result").await;
+        steps.retain(|step| *step != "sync sessions");
+        assert_eq!(steps, ["sync receipts", "call", "sync receipts", "reply"]);
+    }
+    edge.get("/admin/budgets").await;
+    steps(&edge, seen, "usages").await;
     call("hidden").await;
     assert_eq!(
         steps(&edge, seen, "result").await,

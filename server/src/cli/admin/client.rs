@@ -77,6 +77,8 @@ pub struct Request<'a> {
     path: &'a [&'a str],
     query: String,
     body: Option<serde_json::Value>,
+    /// In place of `--timeout`.
+    timeout: Option<Duration>,
 }
 
 pub fn get<'a>(path: &'a [&'a str]) -> Request<'a> {
@@ -85,6 +87,7 @@ pub fn get<'a>(path: &'a [&'a str]) -> Request<'a> {
         path,
         query: String::new(),
         body: None,
+        timeout: None,
     }
 }
 
@@ -99,6 +102,12 @@ impl Request<'_> {
     pub fn query(self, query: &impl Serialize) -> Self {
         let query = serde_urlencoded::to_string(query).expect("a query is flat");
         Self { query, ..self }
+    }
+
+    /// For work that grows with a store.
+    pub fn patiently(self) -> Self {
+        let timeout = Some(Duration::from_secs(86_400));
+        Self { timeout, ..self }
     }
 
     pub fn json(self, body: &impl Serialize) -> Self {
@@ -140,7 +149,10 @@ impl Client {
         }
         url.set_query(Some(request.query.as_str()).filter(|query| !query.is_empty()));
         let built = self.http.request(request.method.clone(), url);
-        let built = built.bearer_auth(self.token.expose());
+        let mut built = built.bearer_auth(self.token.expose());
+        if let Some(timeout) = request.timeout {
+            built = built.timeout(timeout);
+        }
         match &request.body {
             Some(body) => built.json(body),
             None => built,

@@ -81,6 +81,12 @@ pub enum Failure {
         "{cause}\nhint: the export is incomplete; run it with --after {after} and append the rest"
     )]
     CutShort { cause: Box<Failure>, after: u64 },
+    #[error("receipts were pruned before the export reached them\nhint: export again")]
+    PrunedMeanwhile,
+    #[error(
+        "the pruned receipts are still in a -wal file, which a reader holds open\nhint: prune again later"
+    )]
+    NotErased,
     #[error("interrupted")]
     Interrupted,
     #[error("cannot write the output: {0}")]
@@ -98,6 +104,9 @@ fn next_step(status: StatusCode, text: &str) -> &'static str {
         }
         404 if text.contains("unknown MCP session") => "`chio admin sessions` lists the known ones",
         404 => "check CHIO_ADMIN_URL: it is the edge's --admin-listen address, if it has one",
+        409 if text.contains("cannot back up") => {
+            "name a new or empty folder that the server may write to"
+        }
         409 if text.contains("--control-token") => "restart the edge with CHIO_CONTROL_TOKEN set",
         409 if text.contains("chio trust serve") => "use that as the control plane",
         409 => "nothing was changed: there is no store for this; restart with --state-dir DIR",

@@ -1,24 +1,30 @@
 //! `receipts export`: a page at a time, each receipt as it is stored, up to the one that was last
 //! at the start.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Write};
 use std::pin::pin;
 
 use indicatif::{ProgressBar, ProgressStyle};
+use serde::Deserialize;
 
 use super::client::get;
 use super::receipts::{Filters, page};
-use super::{Admin, Failure, advise};
+use super::{Admin, Failure, advise, csv};
+use crate::api::receipts::{Chains, Head, Order, PageQuery, ReceiptPage};
 use crate::cli::terminal::{counted, printable, quoted, reader_left};
-use crate::http::admin::PublishedChains;
 use crate::receipt::Kind;
-use crate::store::{Head, Order};
-use crate::trust::{PageQuery, ReceiptPage};
 use crate::types::keys::PublicKey;
 
 const PAGE_SIZE: u64 = 200;
+const MAX_SIGNERS: usize = 1000;
 
-pub async fn run(admin: &Admin, filters: Filters, after: u64) -> Result<(), Failure> {
+#[derive(Deserialize)]
+struct Signer {
+    kernel_key: PublicKey,
+}
+
+pub async fn run(admin: &Admin, filters: Filters, after: u64, as_csv: bool) -> Result<(), Failure> {
     let (kind, filtered) = (filters.kind(), filters.leave_some_out());
     let query = PageQuery {
         after,
@@ -26,14 +32,13 @@ pub async fn run(admin: &Admin, filters: Filters, after: u64) -> Result<(), Fail
         limit: PAGE_SIZE.into(),
         ..filters.into_query(admin).await?
     };
-    let published: PublishedChains = admin.client.send(get(&["ext", "chains"])).await?.parse()?;
-    if let Some(url) = published.control_url {
-        return Err(Failure::Forwarding(printable(&url)));
+    let mut chains: Chains = admin.client.send(get(&["ext", "chains"])).await?.parse()?;
+    if let Some(url) = &chains.control_url
+        && !chains.kept_here.contains(&kind)
+    {
+        return Err(Failure::Forwarding(printable(url)));
     }
-    let head = match kind {
-        Kind::Tool => published.chains.tools,
-        Kind::Child => published.chains.children,
-    };
+    let head = chains.head(kind).take();
     let last = head.as_ref().map_or(0, |head| head.number);
     if after > last {
         return Err(Failure::PastTheEnd { after, last });
@@ -43,12 +48,20 @@ pub async fn run(admin: &Admin, filters: Filters, after: u64) -> Result<(), Fail
         query,
         last,
         written: 0,
+        has_checkpoint: false,
+        signers: BTreeSet::new(),
+        form: match (as_csv, filtered) {
+            (true, _) => Form::Csv,
+            (false, true) => Form::Filtered,
+            (false, false) => Form::Whole,
+        },
         progress: progress(after, last),
     };
     let outcome = export.stream(admin).await;
     export.progress.finish_and_clear();
     match outcome {
         Err(Failure::Output(error)) if reader_left(&error) => return Ok(()),
+        Err(Failure::PrunedMeanwhile) => return Err(Failure::PrunedMeanwhile),
         Err(cause) => {
             let (cause, after) = (Box::new(cause), export.query.after);
             return Err(Failure::CutShort { cause, after });
@@ -59,8 +72,11 @@ pub async fn run(admin: &Admin, filters: Filters, after: u64) -> Result<(), Fail
     advise(&format!(
         "exported {written}; the next export can go on with --after {last}"
     ));
-    if let Some(head) = head.filter(|_| export.written > 0) {
-        let flags = verify_flags(published.chains.signer, &head, filtered, after);
+    if let Some(head) = head.filter(|_| !as_csv && (export.written > 0 || export.has_checkpoint)) {
+        let flags = verify_flags(chains.signer, &head, &export, after);
+        if !head.edges.is_empty() {
+            advise("compare each edge's key with what `chio admin chains` shows at that edge");
+        }
         advise(&format!(
             "check it with `chio receipts verify FILE {flags}`"
         ));
@@ -68,7 +84,18 @@ pub async fn run(admin: &Admin, filters: Filters, after: u64) -> Result<(), Fail
     Ok(())
 }
 
+#[derive(PartialEq)]
+enum Form {
+    Whole,
+    Filtered,
+    Csv,
+}
+
 struct Export {
+    form: Form,
+    has_checkpoint: bool,
+    /// The signers of the receipts that were written.
+    signers: BTreeSet<PublicKey>,
     kind: Kind,
     /// Its `after` is the number of the last line that was written whole.
     query: PageQuery,
@@ -81,14 +108,28 @@ impl Export {
     async fn stream(&mut self, admin: &Admin) -> Result<(), Failure> {
         // Heard only between pages, so that no line is cut.
         let mut interrupt = pin!(tokio::signal::ctrl_c());
+        if self.form == Form::Csv && self.query.after == 0 {
+            io::stdout().write_all(&csv::headings(self.kind))?;
+        }
         while self.query.after < self.last {
             let body = tokio::select! {
                 biased;
                 Ok(()) = &mut interrupt => return Err(Failure::Interrupted),
                 body = page(admin, self.kind, &self.query) => body?,
             };
-            let ReceiptPage { receipts } = body.parse()?;
-            if receipts.is_empty() {
+            let ReceiptPage {
+                checkpoint,
+                next,
+                receipts,
+            } = body.parse()?;
+            if let Some(checkpoint) = checkpoint.filter(|_| self.form == Form::Whole) {
+                if self.written > 0 || self.has_checkpoint {
+                    return Err(Failure::PrunedMeanwhile);
+                }
+                io::stdout().write_all(format!("{}\n", checkpoint.receipt.get()).as_bytes())?;
+                (self.query.after, self.has_checkpoint) = (checkpoint.number, true);
+            }
+            if receipts.is_empty() && next.is_none_or(|next| next <= self.query.after) {
                 break;
             }
             for row in receipts {
@@ -98,10 +139,19 @@ impl Export {
                 if row.number <= self.query.after {
                     return Err(Failure::Junk("its receipts are out of order".to_owned()));
                 }
-                io::stdout().write_all(format!("{}\n", row.receipt.get()).as_bytes())?;
+                io::stdout().write_all(&match self.form {
+                    Form::Csv => csv::row(self.kind, row.number, &row.receipt),
+                    _ => format!("{}\n", row.receipt.get()).into_bytes(),
+                })?;
+                if let Ok(Signer { kernel_key }) = serde_json::from_str(row.receipt.get())
+                    && self.signers.len() < MAX_SIGNERS
+                {
+                    self.signers.insert(kernel_key);
+                }
                 self.query.after = row.number;
                 self.written += 1;
             }
+            self.query.after = self.query.after.max(next.unwrap_or(0));
             self.progress.set_position(self.query.after);
         }
         Ok(())
@@ -120,12 +170,31 @@ fn progress(after: u64, last: u64) -> ProgressBar {
         .with_position(after)
 }
 
-fn verify_flags(signer: Option<PublicKey>, head: &Head, filtered: bool, after: u64) -> String {
-    let head = quoted(&head.id);
-    match signer {
-        None => "--allow-gaps --key EDGE_1_SIGNER --key EDGE_2_SIGNER".to_owned(),
-        Some(key) if filtered => format!("--allow-gaps --key {key}"),
-        Some(key) if after > 0 => format!("--after {after} --key {key} --head {head}"),
-        Some(key) => format!("--key {key} --head {head}"),
-    }
+fn verify_flags(signer: Option<PublicKey>, head: &Head, export: &Export, after: u64) -> String {
+    // A plane cannot tell its edges' keys from a stranger's, so the user must compare them.
+    let mut keys = BTreeSet::from_iter(head.edges.iter().map(|edge| edge.signer));
+    keys.extend(
+        head.signer
+            .or(signer)
+            .filter(|_| export.has_checkpoint || head.edges.is_empty()),
+    );
+    let edges = head
+        .edges
+        .iter()
+        .filter(|edge| after == 0 || export.signers.contains(&edge.signer));
+    let (start, heads) = match (&export.form, after, head.edges.is_empty()) {
+        (Form::Filtered, ..) => (Some("--allow-gaps".to_owned()), Vec::new()),
+        (_, 0, true) => (None, vec![&head.id]),
+        (_, _, true) => (Some(format!("--after {after}")), vec![&head.id]),
+        (_, _, false) => (
+            (after > 0).then(|| "--continued".to_owned()),
+            edges.map(|edge| &edge.id).collect(),
+        ),
+    };
+    let keys = keys.iter().map(|key| format!("--key {key}"));
+    let heads = heads
+        .into_iter()
+        .filter(|id| !id.as_str().is_empty())
+        .map(|id| format!("--head {}", quoted(id.as_str())));
+    Vec::from_iter(start.into_iter().chain(keys).chain(heads)).join(" ")
 }

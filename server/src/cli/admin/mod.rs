@@ -1,6 +1,7 @@
 //! `chio admin`: the admin API from a shell. Data goes to stdout, and advice to stderr.
 
 mod client;
+mod csv;
 mod drain;
 mod error;
 mod export;
@@ -9,6 +10,7 @@ mod receipts;
 mod sessions;
 mod status;
 mod trust;
+mod upkeep;
 
 use serde::de::DeserializeOwned;
 
@@ -75,10 +77,15 @@ enum Command {
     Rotate,
     /// List how often each grant was used, newest first
     Budgets(trust::ListArgs),
-    /// List the newest receipts, or export them all
+    /// List the newest receipts, export them, or prune old ones
     Receipts(Box<receipts::ReceiptsArgs>),
     /// Show the key that signs receipts, and the last receipt of each chain
     Chains,
+    /// Have the edge copy its stores, while it runs, into a new folder on its host
+    Backup {
+        #[arg(value_name = "DIR")]
+        folder: std::path::PathBuf,
+    },
     /// Print the metrics, as Prometheus scrapes them
     Metrics,
 }
@@ -111,6 +118,7 @@ pub async fn run(args: AdminArgs) -> Result<(), Failure> {
         Command::Budgets(args) => trust::budgets(&admin, args).await,
         Command::Receipts(args) => receipts::run(&admin, *args).await,
         Command::Chains => status::chains(&admin).await,
+        Command::Backup { folder } => upkeep::back_up(&admin, folder).await,
         Command::Metrics => status::metrics(&admin).await,
     };
     match outcome {

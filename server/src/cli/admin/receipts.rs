@@ -1,13 +1,17 @@
 //! `receipts`: the newest ones as a table, and the filters that it shares with `receipts export`.
 
+use std::io::Write;
+
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::client::{Body, get};
 use super::moment::{self, readable};
-use super::{Admin, Failure, advise_if_full, export, or_dash, sessions};
-use crate::cli::terminal::table;
+use super::{Admin, Failure, advise_if_full, csv, export, or_dash, sessions, upkeep};
+use crate::api::receipts::{PageQuery, ReceiptPage};
+use crate::cli::terminal::{print_lines, table};
 use crate::receipt::Kind;
-use crate::trust::PageQuery;
 use crate::types::clock::UnixSeconds;
 use crate::types::ids::Principal;
 
@@ -19,6 +23,9 @@ pub struct ReceiptsArgs {
     /// How many rows, at most 200
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u8).range(1..=200))]
     limit: u8,
+    /// Print CSV for a spreadsheet
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
     #[command(flatten)]
     filters: Filters,
 }
@@ -30,8 +37,17 @@ enum ReceiptsCommand {
         /// Only receipts with a greater number, to resume an export
         #[arg(long, value_name = "N", default_value_t = 0)]
         after: u64,
+        /// Write CSV for a spreadsheet, which cannot be verified
+        #[arg(long)]
+        csv: bool,
         #[command(flatten)]
-        filters: Filters,
+        filters: Box<Filters>,
+    },
+    /// Remove old receipts of every kind for good, and leave a signed checkpoint
+    Prune {
+        /// Those older than this: 2026-03-01, 2026-03-01T12:00:00Z, or 90d for ninety days ago
+        #[arg(long, value_name = "TIME", value_parser = moment::since)]
+        before: UnixSeconds,
     },
 }
 
@@ -39,8 +55,25 @@ enum ReceiptsCommand {
 #[command(next_help_heading = "Filters")]
 pub struct Filters {
     /// The receipts of the child's requests, in place of those of tool calls
-    #[arg(long)]
+    #[arg(long, groups = ["kind", "has_state"])]
     children: bool,
+    /// The receipts of reads of resources and prompts
+    #[arg(long, group = "kind")]
+    reads: bool,
+    /// The receipts of admin writes
+    #[arg(long, groups = ["kind", "has_state"], conflicts_with_all = ["principal", "session"])]
+    operators: bool,
+    /// Only this operator's writes
+    #[arg(long, value_name = "NAME", requires = "operators")]
+    operator: Option<String>,
+    /// Only those with this text in their arguments, in the same letter case
+    #[arg(
+        long,
+        value_name = "TEXT",
+        conflicts_with = "children",
+        allow_hyphen_values = true
+    )]
+    search: Option<String>,
     /// Only this principal's, such as static-bearer:alice
     #[arg(long, value_parser = super::principal)]
     principal: Option<Principal>,
@@ -54,16 +87,16 @@ pub struct Filters {
     #[arg(long, value_name = "TIME", value_parser = moment::until)]
     until: Option<UnixSeconds>,
     /// Only calls under this capability
-    #[arg(long, value_name = "ID", conflicts_with = "children")]
+    #[arg(long, value_name = "ID", conflicts_with = "has_state")]
     capability: Option<String>,
     /// Only calls of this tool
-    #[arg(long, value_name = "NAME", conflicts_with = "children")]
+    #[arg(long, value_name = "NAME", conflicts_with = "has_state")]
     tool: Option<String>,
     /// Only calls to this server
-    #[arg(long, value_name = "ID", conflicts_with = "children")]
+    #[arg(long, value_name = "ID", conflicts_with = "has_state")]
     server: Option<String>,
     /// Only calls that ended so
-    #[arg(long, conflicts_with = "children", value_parser = ["allow", "deny", "cancelled", "incomplete"])]
+    #[arg(long, conflicts_with = "has_state", value_parser = ["allow", "deny", "cancelled", "incomplete"])]
     decision: Option<String>,
     /// Only the child's requests during this call
     #[arg(long, value_name = "ID", requires = "children")]
@@ -71,28 +104,38 @@ pub struct Filters {
     /// Only this request of the child's
     #[arg(long, value_name = "ID", requires = "children")]
     request: Option<String>,
-    /// Only the child's requests of this kind
-    #[arg(long, requires = "children", value_parser = ["create_message", "create_elicitation", "list_roots"])]
+    /// Only the child's requests, or the admin writes, of this kind, such as create_message
+    #[arg(long, requires = "has_state")]
     operation: Option<String>,
-    /// Only the child's requests that ended so
-    #[arg(long, requires = "children", value_parser = ["completed", "cancelled", "incomplete"])]
+    /// Only the child's requests, or the admin writes, that ended so
+    #[arg(long, requires = "has_state", value_parser = ["completed", "cancelled", "incomplete", "accepted", "done", "failed"])]
     state: Option<String>,
 }
 
 impl Filters {
     pub fn kind(&self) -> Kind {
-        if self.children {
-            Kind::Child
-        } else {
-            Kind::Tool
+        match self {
+            Self { children: true, .. } => Kind::Child,
+            Self { reads: true, .. } => Kind::Read,
+            Self {
+                operators: true, ..
+            } => Kind::Operator,
+            _ => Kind::Tool,
         }
     }
 
     pub fn leave_some_out(&self) -> bool {
-        let children = self.children;
+        let &Self {
+            children,
+            reads,
+            operators,
+            ..
+        } = self;
         *self
             != Self {
                 children,
+                reads,
+                operators,
                 ..Self::default()
             }
     }
@@ -102,7 +145,11 @@ impl Filters {
             return Err(Failure::EmptyPeriod);
         }
         Ok(PageQuery {
-            principal: self.principal.map(|name| name.to_string()),
+            principal: self
+                .principal
+                .map(|name| name.to_string())
+                .or(self.operator),
+            search: self.search,
             session: match &self.session {
                 Some(prefix) => Some(sessions::resolve(admin, prefix).await?),
                 None => None,
@@ -139,7 +186,11 @@ struct ListQuery<'a> {
 impl<'a> ListQuery<'a> {
     /// `None` if the pairs cannot ask for that.
     fn of(query: &'a PageQuery) -> Option<Self> {
-        let whose = query.principal.as_ref().or(query.session.as_ref());
+        let whose = query
+            .principal
+            .as_ref()
+            .or(query.session.as_ref())
+            .or(query.search.as_ref());
         (whose.is_none() && query.since.or(query.until).is_none()).then_some(Self {
             capability_id: &query.capability,
             tool_name: &query.tool,
@@ -156,63 +207,39 @@ impl<'a> ListQuery<'a> {
 
 #[derive(Deserialize)]
 struct List {
-    receipts: Vec<Row>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Row {
-    Numbered { receipt: Receipt },
-    Bare(Receipt),
-}
-
-/// What the table shows of either kind.
-#[derive(Deserialize)]
-struct Receipt {
-    timestamp: UnixSeconds,
-    #[serde(alias = "operation_kind")]
-    tool_name: String,
-    #[serde(alias = "terminal_state")]
-    decision: Option<Ending>,
-    metadata: Option<Metadata>,
-}
-
-#[derive(Deserialize)]
-struct Ending {
-    #[serde(alias = "state")]
-    verdict: String,
-    reason: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Metadata {
-    principal: Option<Principal>,
-    session_id: Option<String>,
+    receipts: Vec<Value>,
 }
 
 pub async fn run(admin: &Admin, args: ReceiptsArgs) -> Result<(), Failure> {
-    if let Some(ReceiptsCommand::Export { after, filters }) = args.command {
-        return export::run(admin, filters, after).await;
+    match args.command {
+        Some(ReceiptsCommand::Export {
+            after,
+            csv,
+            filters,
+        }) => return export::run(admin, *filters, after, csv).await,
+        Some(ReceiptsCommand::Prune { before }) => return upkeep::prune(admin, before).await,
+        None => {}
     }
     let kind = args.filters.kind();
     let mut query = args.filters.into_query(admin).await?;
     query.limit = u64::from(args.limit).into();
-    let headings = match kind {
-        Kind::Tool => ["TIME", "SESSION", "PRINCIPAL", "TOOL", "DECISION", "REASON"],
-        Kind::Child => [
-            "TIME",
-            "SESSION",
-            "PRINCIPAL",
-            "OPERATION",
-            "STATE",
-            "REASON",
-        ],
+    let listed = match args.csv {
+        true => None,
+        false => from_pair(admin, kind, &query).await?,
     };
-    let list = admin.show(&newest(admin, kind, &query).await?, |list: &List| {
-        table(headings, list.receipts.iter().map(|row| cells(admin, row)))
-    })?;
+    let count = match listed {
+        Some(body) => admin
+            .show(&body, |list: &List| describe(admin, kind, &list.receipts))?
+            .receipts
+            .len(),
+        None => {
+            let page = newest(admin, kind, query).await?;
+            print_page(admin, kind, &page, args.csv)?;
+            page.receipts.len()
+        }
+    };
     advise_if_full(
-        list.receipts.len(),
+        count,
         args.limit,
         "`chio admin receipts export` has them all",
     );
@@ -220,42 +247,123 @@ pub async fn run(admin: &Admin, args: ReceiptsArgs) -> Result<(), Failure> {
 }
 
 /// From one of the fourteen pairs where that will do, as every implementation has them.
-async fn newest(admin: &Admin, kind: Kind, query: &PageQuery) -> Result<Body, Failure> {
-    if let Some(query) = ListQuery::of(query) {
-        match admin
-            .client
-            .send(get(&["receipts", route(kind)]).query(&query))
-            .await
-        {
-            Err(Failure::NoRoute(_)) => {}
-            answer => return answer,
+async fn from_pair(admin: &Admin, kind: Kind, query: &PageQuery) -> Result<Option<Body>, Failure> {
+    let Some(query) = ListQuery::of(query).filter(|_| matches!(kind, Kind::Tool | Kind::Child))
+    else {
+        return Ok(None);
+    };
+    match admin
+        .client
+        .send(get(&["receipts", kind.plural()]).query(&query))
+        .await
+    {
+        Err(Failure::NoRoute(_)) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+/// A search can take several requests to fill a page.
+async fn newest(admin: &Admin, kind: Kind, mut query: PageQuery) -> Result<ReceiptPage, Failure> {
+    let (limit, mut all) = (query.limit.get() as usize, ReceiptPage::default());
+    loop {
+        let ReceiptPage { receipts, next, .. } = page(admin, kind, &query).await?.parse()?;
+        all.receipts.extend(receipts);
+        all.receipts.truncate(limit);
+        match next.filter(|next| {
+            all.receipts.len() < limit && query.before.is_none_or(|before| *next < before)
+        }) {
+            Some(next) => query.go_past(next),
+            None => return Ok(all),
         }
     }
-    page(admin, kind, query).await
 }
 
 pub async fn page(admin: &Admin, kind: Kind, query: &PageQuery) -> Result<Body, Failure> {
-    let path = ["ext", "receipts", route(kind)];
-    admin.client.send(get(&path).query(query)).await
+    admin
+        .client
+        .send(get(&["ext", "receipts", kind.plural()]).query(query))
+        .await
 }
 
-fn route(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Tool => "tools",
-        Kind::Child => "children",
+fn print_page(admin: &Admin, kind: Kind, page: &ReceiptPage, as_csv: bool) -> std::io::Result<()> {
+    let rows = page.receipts.iter();
+    if as_csv {
+        let rows = rows.flat_map(|row| csv::row(kind, row.number, &row.receipt));
+        return std::io::stdout()
+            .write_all(&Vec::from_iter(csv::headings(kind).into_iter().chain(rows)));
     }
+    let parsed = |receipt: &RawValue| serde_json::from_str(receipt.get()).unwrap_or_default();
+    print_lines(match admin.json {
+        true => vec![serde_json::to_string(page)?],
+        false => describe(
+            admin,
+            kind,
+            &Vec::from_iter(rows.map(|row| parsed(&row.receipt))),
+        ),
+    })
 }
 
-fn cells(admin: &Admin, row: &Row) -> [String; 6] {
-    let (Row::Numbered { receipt } | Row::Bare(receipt)) = row;
-    let (metadata, ending) = (receipt.metadata.as_ref(), receipt.decision.as_ref());
-    let session = metadata.and_then(|metadata| metadata.session_id.as_deref());
-    [
-        readable(receipt.timestamp),
-        or_dash(session.map(|id| admin.session_label(id))),
-        or_dash(metadata.and_then(|metadata| metadata.principal.as_ref())),
-        receipt.tool_name.clone(),
-        or_dash(ending.map(|ending| &ending.verdict)),
-        or_dash(ending.and_then(|ending| ending.reason.as_ref())),
-    ]
+fn describe(admin: &Admin, kind: Kind, receipts: &[Value]) -> Vec<String> {
+    const SESSION: (&str, &str) = ("SESSION", "/metadata/session_id");
+    const PRINCIPAL: (&str, &str) = ("PRINCIPAL", "/metadata/principal");
+    const DECISION: (&str, &str) = ("DECISION", "/decision/verdict");
+    const REASON: (&str, &str) = ("REASON", "/decision/reason");
+    const TIME: (&str, &str) = ("TIME", "/timestamp");
+    let columns = match kind {
+        Kind::Tool => [
+            TIME,
+            SESSION,
+            PRINCIPAL,
+            ("TOOL", "/tool_name"),
+            DECISION,
+            REASON,
+        ],
+        Kind::Read => [
+            TIME,
+            SESSION,
+            PRINCIPAL,
+            ("READ", "/action/parameters"),
+            DECISION,
+            REASON,
+        ],
+        Kind::Child => [
+            TIME,
+            SESSION,
+            PRINCIPAL,
+            ("OPERATION", "/operation_kind"),
+            ("STATE", "/terminal_state/state"),
+            ("REASON", "/terminal_state/reason"),
+        ],
+        Kind::Operator => [
+            TIME,
+            ("OPERATOR", "/operator/name"),
+            ("OPERATION", "/operation"),
+            ("STATE", "/outcome/state"),
+            ("PARAMETERS", "/action/parameters"),
+            ("REASON", "/outcome/reason"),
+        ],
+    };
+    let cell = |receipt: &Value, column: (&str, &str)| {
+        let value = receipt.pointer(column.1)?;
+        match column {
+            TIME => value.as_u64().map(|seconds| readable(UnixSeconds(seconds))),
+            SESSION => value.as_str().map(|id| admin.session_label(id)),
+            _ => {
+                let target = value
+                    .get("uri")
+                    .or(value.get("name"))
+                    .filter(|_| kind == Kind::Read)
+                    .unwrap_or(value);
+                Some(
+                    target
+                        .as_str()
+                        .map_or_else(|| target.to_string(), str::to_owned),
+                )
+            }
+        }
+    };
+    let rows = receipts
+        .iter()
+        .map(|receipt| columns.map(|column| or_dash(cell(receipt, column))));
+    table(columns.map(|(heading, _)| heading), rows)
 }

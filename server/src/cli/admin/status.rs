@@ -7,9 +7,8 @@ use serde::Deserialize;
 use super::client::{get, post};
 use super::moment::readable;
 use super::{Admin, Failure, advise, drain, or_dash};
+use crate::api::receipts::{Chains, Head};
 use crate::cli::terminal::{fields, print_lines};
-use crate::http::admin::PublishedChains;
-use crate::store::Head;
 use crate::types::clock::UnixSeconds;
 
 #[derive(Deserialize)]
@@ -152,18 +151,21 @@ pub async fn rotate(admin: &Admin) -> Result<(), Failure> {
 
 pub async fn chains(admin: &Admin) -> Result<(), Failure> {
     let body = admin.client.send(get(&["ext", "chains"])).await?;
-    let head = |head: &Option<Head>| {
-        or_dash(
-            head.as_ref()
-                .map(|head| format!("{} (number {})", head.id, head.number)),
+    let published = admin.show(&body, |chains: &Chains| {
+        let heads = [
+            ("last tool receipt", &chains.tools),
+            ("last child receipt", &chains.children),
+            ("last read receipt", &chains.reads),
+            ("last operator receipt", &chains.operators),
+        ];
+        let heads = heads
+            .into_iter()
+            .flat_map(|(name, head)| describe_head(name, head.as_ref()));
+        fields(
+            [("signer", or_dash(chains.signer))]
+                .into_iter()
+                .chain(heads),
         )
-    };
-    let published = admin.show(&body, |PublishedChains { chains, .. }| {
-        fields([
-            ("signer", or_dash(chains.signer)),
-            ("last tool receipt", head(&chains.tools)),
-            ("last child receipt", head(&chains.children)),
-        ])
     })?;
     if let Some(url) = published.control_url {
         advise(&format!(
@@ -171,6 +173,31 @@ pub async fn chains(admin: &Admin) -> Result<(), Failure> {
         ));
     }
     Ok(())
+}
+
+fn describe_head<'a>(name: &'a str, head: Option<&Head>) -> Vec<(&'a str, String)> {
+    let Some(head) = head else {
+        return vec![(name, or_dash(None::<&str>))];
+    };
+    let signer = head
+        .signer
+        .map_or(String::new(), |key| format!(", signed by {key}"));
+    let edges = head.edges.iter().map(|edge| {
+        (
+            "  of an edge",
+            format!(
+                "{} (number {}, signed by {})",
+                edge.id, edge.number, edge.signer
+            ),
+        )
+    });
+    [(
+        name,
+        format!("{} (number {}{signer})", head.id, head.number),
+    )]
+    .into_iter()
+    .chain(edges)
+    .collect()
 }
 
 /// The body is text, with or without `--json`.

@@ -1,16 +1,16 @@
 //! `revoke`, `revocations`, `block`, `unblock`, `blocks` and `budgets`.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::client::{get, post};
 use super::moment::readable;
 use super::sessions::{self, Session};
 use super::{Admin, Failure, advise, advise_if_full};
-use crate::cli::terminal::{counted, printable, quoted, table};
-use crate::http::admin::RevokeRequest;
-use crate::store::{Revocation, Usage};
-use crate::trust::v1::Who;
-use crate::trust::{BlockList, Blocked, Revoked, Unblocked};
+use crate::api::trust::{
+    BlockList, Blocked, BlocksQuery, BudgetList, Revocation, RevocationList, RevokeRequest,
+    Revoked, Unblocked, Usage, Who,
+};
+use crate::cli::terminal::{counted, print_lines, printable, quoted, table};
 use crate::types::ids::Principal;
 
 const MORE_ROWS: &str = "--limit shows up to 200, and --capability finds any one";
@@ -33,16 +33,6 @@ pub struct ListArgs {
     /// How many rows, at most 200
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u8).range(1..=200))]
     limit: u8,
-}
-
-#[derive(Deserialize)]
-struct Revocations {
-    revocations: Vec<Revocation>,
-}
-
-#[derive(Deserialize)]
-struct Budgets {
-    usages: Vec<Usage>,
 }
 
 pub async fn revoke(admin: &Admin, args: RevokeArgs) -> Result<(), Failure> {
@@ -79,7 +69,7 @@ async fn revoke_capability(admin: &Admin, id: String) -> Result<(), Failure> {
         .client
         .send(post(&["revocations"]).json(&request))
         .await?;
-    admin.show(&body, |revoked: &Revoked| match revoked.newly_revoked() {
+    admin.show(&body, |revoked: &Revoked| match revoked.newly_revoked {
         true => vec![format!("revoked {id}")],
         false => vec![format!("{id} was revoked already")],
     })?;
@@ -93,7 +83,7 @@ pub async fn revocations(admin: &Admin, args: ListArgs) -> Result<(), Failure> {
         .send(get(&["revocations"]).query(&args))
         .await?;
     let row = |row: &Revocation| [readable(row.revoked_at), row.capability_id.to_string()];
-    let list = admin.show(&body, |list: &Revocations| {
+    let list = admin.show(&body, |list: &RevocationList| {
         table(["REVOKED", "CAPABILITY"], list.revocations.iter().map(row))
     })?;
     advise_if_full(list.revocations.len(), args.limit, MORE_ROWS);
@@ -110,7 +100,7 @@ pub async fn budgets(admin: &Admin, args: ListArgs) -> Result<(), Failure> {
             usage.capability_id.to_string(),
         ]
     };
-    let list = admin.show(&body, |list: &Budgets| {
+    let list = admin.show(&body, |list: &BudgetList| {
         table(
             ["LAST CALL", "CALLS", "GRANT", "CAPABILITY"],
             list.usages.iter().map(row),
@@ -160,11 +150,30 @@ pub async fn unblock(admin: &Admin, principal: Principal) -> Result<(), Failure>
 }
 
 pub async fn blocks(admin: &Admin) -> Result<(), Failure> {
-    let body = admin.client.send(get(&["ext", "blocks"])).await?;
-    admin.show(&body, |list: &BlockList| {
-        let rows = list.blocks.iter();
-        let rows = rows.map(|block| [readable(block.blocked_at), block.principal.to_string()]);
-        table(["BLOCKED", "PRINCIPAL"], rows)
-    })?;
-    Ok(())
+    let mut all = BlockList {
+        blocks: Vec::new(),
+        more: true,
+    };
+    while all.more {
+        let last = all.blocks.last();
+        let query = BlocksQuery {
+            after: last.map(|block| block.principal.clone()),
+            at: last.map(|block| block.blocked_at),
+        };
+        let page: BlockList = admin
+            .client
+            .send(get(&["ext", "blocks"]).query(&query))
+            .await?
+            .parse()?;
+        all.more = page.more && !page.blocks.is_empty();
+        all.blocks.extend(page.blocks);
+    }
+    let rows = all
+        .blocks
+        .iter()
+        .map(|block| [readable(block.blocked_at), block.principal.to_string()]);
+    Ok(print_lines(match admin.json {
+        true => vec![serde_json::json!(all).to_string()],
+        false => table(["BLOCKED", "PRINCIPAL"], rows),
+    })?)
 }

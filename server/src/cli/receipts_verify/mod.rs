@@ -1,19 +1,24 @@
 //! `chio receipts verify`: checks an export offline, a line at a time.
 
-mod audit;
+mod chain;
+mod flaw;
+mod verifier;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use crate::cli::terminal::{print_lines, reader_left};
+use crate::types::ids::ReceiptId;
 use crate::types::keys::PublicKey;
-use audit::{Audit, Flaw};
+use flaw::Flaw;
+use verifier::Verifier;
 
 /// Many times the largest receipt, whose arguments have 64 KiB.
 const MAX_LINE_BYTES: u64 = 16 << 20;
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("signer").args(["keys", "any_key"]).required(true))]
 pub struct VerifyArgs {
     /// JSON Lines from `chio admin receipts export`; - for stdin
     file: PathBuf,
@@ -23,16 +28,22 @@ pub struct VerifyArgs {
 
 #[derive(clap::Args)]
 struct Expected {
-    /// The key that must have signed; repeat it for the edges of a fleet
+    /// The key that must have signed, as `chio admin chains` shows it; repeat it for a fleet
     #[arg(long = "key", value_name = "HEX")]
     keys: Vec<PublicKey>,
-    /// The id of the last receipt, so that a cut tail shows
-    #[arg(long, value_name = "ID")]
-    head: Option<String>,
+    /// Accept whatever key the file names, although anyone can sign a file anew
+    #[arg(long, conflicts_with = "keys")]
+    any_key: bool,
+    /// The id of a chain's last receipt, so that a cut tail shows; repeat it for a fleet
+    #[arg(long = "head", value_name = "ID")]
+    heads: Vec<ReceiptId>,
+    /// The file is a later part of a control plane's export, so each edge's chain may begin anywhere
+    #[arg(long, conflicts_with = "after")]
+    continued: bool,
     /// The export was made with this --after, so it begins with the next number
     #[arg(long, value_name = "N", default_value_t = 0)]
     after: u64,
-    /// Pass a filtered export, or a control plane's, in which a missing receipt cannot show
+    /// Pass a filtered export, in which a missing receipt cannot show
     #[arg(long)]
     allow_gaps: bool,
 }
@@ -60,7 +71,7 @@ pub enum Rejection {
 pub fn run(args: VerifyArgs) -> Result<(), Rejection> {
     let unreadable = |error| Rejection::Unreadable(args.file.clone(), error);
     let mut input = open(&args.file).map_err(unreadable)?;
-    let mut audit = Audit::new(args.expected);
+    let mut verifier = Verifier::new(args.expected);
     let mut bytes = Vec::new();
     for number in 1.. {
         bytes.clear();
@@ -74,12 +85,12 @@ pub fn run(args: VerifyArgs) -> Result<(), Rejection> {
         // On any line, since files get joined.
         let line = line.trim_start_matches('\u{feff}').trim();
         if !line.is_empty() {
-            audit
+            verifier
                 .take(line)
                 .map_err(|flaw| Rejection::Line(number, flaw))?;
         }
     }
-    match print_lines(audit.finish().map_err(Rejection::Whole)?) {
+    match print_lines(verifier.finish().map_err(Rejection::Whole)?) {
         Err(error) if !reader_left(&error) => Err(Rejection::Output(error)),
         _ => Ok(()),
     }

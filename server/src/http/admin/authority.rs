@@ -4,13 +4,21 @@ use axum::Json;
 use serde::Serialize;
 
 use super::{Gate, Reply};
+use crate::api::trust::Authority;
+use crate::http::bodies::{self, render};
 
 pub async fn read(gate: Gate) -> Reply<impl Serialize> {
-    Ok(Json(gate.admit()?.trust.authority().await?))
+    Ok(Json(render(
+        gate.admit()?.trust.authority().await?,
+        bodies::authority,
+    )))
 }
 
 pub async fn rotate(gate: Gate) -> Reply<impl Serialize> {
     let rotated = gate.admit()?.trust.rotate().await?;
     tracing::info!("admin rotated the authority key");
-    Ok(Json(rotated))
+    Ok(Json(render(rotated, |status| Authority {
+        rotated: Some(true),
+        ..bodies::authority(status)
+    })))
 }

@@ -5,8 +5,10 @@ use axum::extract::Query;
 use serde::Serialize;
 
 use super::{Gate, Reply};
-use crate::trust::CapabilityQuery;
+use crate::api::query::CapabilityQuery;
+use crate::http::bodies::{self, render};
 
 pub async fn list(gate: Gate, Query(query): Query<CapabilityQuery>) -> Reply<impl Serialize> {
-    Ok(Json(gate.admit()?.trust.budgets(&query).await?))
+    let list = gate.admit()?.trust.budgets(&query).await?;
+    Ok(Json(render(list, |list| bodies::budgets(query, list))))
 }

@@ -4,6 +4,7 @@ use axum::Json;
 use serde::Serialize;
 
 use super::{Gate, Reply};
+use crate::http::bodies::{self, render};
 use crate::session::{FanoutStats, SharedChild};
 
 #[derive(Serialize)]
@@ -81,7 +82,7 @@ pub async fn read(gate: Gate) -> Reply<impl Serialize> {
     let edge = gate.admit()?;
     edge.ledger.sweep();
     let (active_count, terminal_count) = edge.ledger.counts();
-    let (config, auth, trust) = (&edge.config, edge.auth.health(), edge.trust.health());
+    let (config, auth, trust) = (&edge.config, edge.auth.health(), &edge.trust.configured);
     Ok(Json(Health {
         auth: Auth {
             admin_token_configured: true,
@@ -90,8 +91,8 @@ pub async fn read(gate: Gate) -> Reply<impl Serialize> {
             mode: auth.mode,
             scopes: auth.scopes,
         },
-        authority: edge.trust.authority().await?,
-        control_plane: trust.control_plane,
+        authority: render(edge.trust.authority().await?, bodies::authority),
+        control_plane: bodies::control_plane_health(trust),
         federation: Federation {
             enterprise_providers: EnterpriseProviders::default(),
             identity_federation_configured: auth.identity_federation_configured,
@@ -116,6 +117,6 @@ pub async fn read(gate: Gate) -> Reply<impl Serialize> {
             terminal_count,
             tombstone_retention_millis: config.timings.tombstone_retention,
         },
-        stores: trust.stores,
+        stores: bodies::stores_health(trust),
     }))
 }

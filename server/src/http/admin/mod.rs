@@ -23,9 +23,8 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 
 pub use drain::DrainStatus;
-pub use receipts::PublishedChains;
-pub use revocations::RevokeRequest;
 
+use crate::api::query::{ChildReceiptQuery, ToolReceiptQuery};
 use crate::app::Edge;
 use crate::receipt::Kind;
 use error::AdminError;
@@ -41,8 +40,14 @@ pub fn router(edge: Arc<Edge>) -> Router {
             "/admin/authority",
             get(authority::read).post(authority::rotate),
         )
-        .route("/admin/receipts/tools", get(receipts::tools))
-        .route("/admin/receipts/children", get(receipts::children))
+        .route(
+            "/admin/receipts/tools",
+            get(receipts::list::<ToolReceiptQuery>),
+        )
+        .route(
+            "/admin/receipts/children",
+            get(receipts::list::<ChildReceiptQuery>),
+        )
         .route("/admin/budgets", get(budgets::list))
         .route(
             "/admin/revocations",
@@ -61,6 +66,7 @@ pub fn router(edge: Arc<Edge>) -> Router {
         .route("/admin/metrics", get(metrics::read))
         .nest("/admin/ext", additions())
         .route_layer(deadline)
+        .route("/admin/ext/backup", post(receipts::back_up))
         .with_state(Guarded::new(edge))
 }
 
@@ -72,6 +78,9 @@ fn additions() -> Router<Guarded> {
         .route("/undrain", post(drain::end))
         .route("/receipts/tools", receipts::page(Kind::Tool))
         .route("/receipts/children", receipts::page(Kind::Child))
+        .route("/receipts/reads", receipts::page(Kind::Read))
+        .route("/receipts/operators", receipts::page(Kind::Operator))
+        .route("/prune", post(receipts::prune))
         .route("/chains", get(receipts::chains))
 }
 

@@ -1,41 +1,56 @@
-//! `GET /admin/receipts/{tools,children}`, their pages under `/admin/ext/`, and `/admin/ext/chains`.
+//! `GET /admin/receipts/{tools,children}`; under `/admin/ext/`, pages of every kind, `chains`,
+//! `prune` and `backup`.
 
 use axum::Json;
-use axum::extract::Query;
+use axum::extract::{FromRequest, Query, Request};
+use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
-use serde::{Deserialize, Serialize};
 
 use super::{AdminError, Gate, Guarded, Reply};
+use crate::api::query::ReceiptQuery;
+use crate::api::receipts::{BackedUp, Backup, Chains, PageQuery, Prune, Pruned};
+use crate::http::bodies::{self, render};
 use crate::receipt::Kind;
-use crate::trust::{Chains, ChildReceiptQuery, PageQuery, ToolReceiptQuery};
 
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PublishedChains {
-    #[serde(flatten)]
-    pub chains: Chains,
-    /// Where a forwarding edge's receipts are.
-    pub control_url: Option<String>,
-}
-
-pub async fn tools(gate: Gate, Query(query): Query<ToolReceiptQuery>) -> Reply<impl Serialize> {
-    Ok(Json(gate.admit()?.trust.tool_receipts(&query).await?))
-}
-
-pub async fn children(gate: Gate, Query(query): Query<ChildReceiptQuery>) -> Reply<impl Serialize> {
-    Ok(Json(gate.admit()?.trust.child_receipts(&query).await?))
+pub async fn list<Filters: ReceiptQuery>(
+    gate: Gate,
+    Query(query): Query<Filters>,
+) -> Result<Response, AdminError> {
+    let list = gate.admit()?.audit.list(&query).await?;
+    Ok(render(list, |list| bodies::receipts(query, list)).into_response())
 }
 
 pub fn page(kind: Kind) -> MethodRouter<Guarded> {
     get(async move |gate: Gate, Query(query): Query<PageQuery>| {
-        Ok::<_, AdminError>(Json(gate.admit()?.trust.receipt_page(kind, &query).await?))
+        Ok::<_, AdminError>(Json(gate.admit()?.audit.page(kind, &query).await?))
     })
 }
 
-pub async fn chains(gate: Gate) -> Reply<PublishedChains> {
+pub async fn chains(gate: Gate) -> Reply<Chains> {
+    Ok(Json(gate.admit()?.audit.chains()?))
+}
+
+pub async fn prune(gate: Gate, Json(prune): Json<Prune>) -> Reply<Pruned> {
+    let pruned = gate.admit()?.audit.prune(prune).await?;
+    tracing::info!(
+        before = prune.before.0,
+        receipts = pruned.receipts,
+        "admin pruned receipts"
+    );
+    Ok(Json(pruned))
+}
+
+/// A large store takes longer than a request may, so this has no deadline, and asks the gate first.
+pub async fn back_up(gate: Gate, request: Request) -> Result<Response, AdminError> {
     let edge = gate.admit()?;
-    Ok(Json(PublishedChains {
-        chains: edge.trust.chains().await?,
-        control_url: edge.trust.health().control_plane.control_url,
-    }))
+    let folder = match Json::from_request(request, &()).await {
+        Ok(Json(Backup { folder })) => folder,
+        Err(rejection) => return Ok(rejection.into_response()),
+    };
+    let copy = tokio::spawn(async move {
+        let files = edge.audit.back_up(&folder).await?;
+        tracing::info!(?folder, "admin backed the stores up");
+        Ok(Json(BackedUp { files, folder }).into_response())
+    });
+    copy.await?
 }

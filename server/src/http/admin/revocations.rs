@@ -2,20 +2,17 @@
 
 use axum::Json;
 use axum::extract::Query;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{Gate, Reply};
+use crate::api::query::CapabilityQuery;
+use crate::api::trust::RevokeRequest;
+use crate::http::bodies::{self, render};
 use crate::jsonrpc::shortened;
-use crate::trust::CapabilityQuery;
-use crate::types::ids::CapabilityId;
-
-#[derive(Serialize, Deserialize)]
-pub struct RevokeRequest {
-    pub capability_id: CapabilityId,
-}
 
 pub async fn list(gate: Gate, Query(query): Query<CapabilityQuery>) -> Reply<impl Serialize> {
-    Ok(Json(gate.admit()?.trust.revocations(&query).await?))
+    let list = gate.admit()?.trust.revocations(&query).await?;
+    Ok(Json(render(list, |list| bodies::revocations(query, list))))
 }
 
 pub async fn revoke(gate: Gate, Json(request): Json<RevokeRequest>) -> Reply<impl Serialize> {
@@ -25,5 +22,5 @@ pub async fn revoke(gate: Gate, Json(request): Json<RevokeRequest>) -> Reply<imp
         newly_revoked = revoked.newly_revoked(),
         "admin revoked a capability"
     );
-    Ok(Json(revoked))
+    Ok(Json(bodies::revoked(request.capability_id, revoked)))
 }

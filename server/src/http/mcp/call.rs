@@ -9,12 +9,14 @@ use super::exchange::{Exchange, Interrupted};
 use super::grants::{self, Lapsed};
 use super::hosting::{self, Link};
 use crate::app::Edge;
+use crate::audit::{Admission, PendingCall};
 use crate::jsonrpc::{
     INVALID_PARAMS, Json, Object, Outcome, describe_error, json, unambiguous_value,
 };
 use crate::metrics::Surface;
 use crate::policy::{Denial, MeteredCall, Policy};
-use crate::trust::{Admission, Call, CallOutcome, PendingCall, TrustError};
+use crate::receipt::{self, CallKind, CallOutcome, GrantUse};
+use crate::trust::TrustError;
 use crate::types::clock::UnixMillis;
 use crate::types::guard::GuardName;
 use crate::types::ids::CallId;
@@ -22,6 +24,39 @@ use crate::types::ids::CallId;
 /// The guard that a receipt names when no rule of the policy refused.
 const KERNEL: &str = "kernel";
 const MAX_NAME_BYTES: usize = 512;
+
+struct Call {
+    id: CallId,
+    session: crate::types::ids::SessionId,
+    principal: crate::types::ids::Principal,
+    tenant: Option<String>,
+    tool_server: String,
+    tool_name: String,
+    arguments: Value,
+    policy_hash: String,
+    grant: Option<GrantUse>,
+}
+
+impl Call {
+    fn recorded<'a>(&'a self, edge: &Edge, arguments: &'a Json) -> receipt::Call<'a> {
+        receipt::Call {
+            kind: CallKind::Tool,
+            id: self.id.clone(),
+            session: Some(self.session.clone()),
+            principal: self.principal.clone(),
+            tenant: self.tenant.as_deref(),
+            server: &self.tool_server,
+            name: &self.tool_name,
+            arguments: Some(arguments),
+            is_secret: edge.is_secret(),
+            policy_hash: &self.policy_hash,
+            grant: self.grant.clone(),
+            approval: None,
+            round: None,
+            charge: true,
+        }
+    }
+}
 
 pub async fn serve(exchange: &mut Exchange, params: Option<Json>) -> Outcome {
     let edge = exchange.edge.clone();
@@ -35,7 +70,6 @@ pub async fn serve(exchange: &mut Exchange, params: Option<Json>) -> Outcome {
         tool_server: edge.config.server_id.clone(),
         tool_name: String::new(),
         arguments: Value::Object(Default::default()),
-        holds_secret: false,
         policy_hash: policy.hash().to_owned(),
         grant: None,
     };
@@ -46,13 +80,16 @@ pub async fn serve(exchange: &mut Exchange, params: Option<Json>) -> Outcome {
             return Outcome::error(INVALID_PARAMS, &reason);
         }
     };
-    call.holds_secret = policy.holds_secret(&json(&call.arguments));
     let link = match vet(exchange, &policy, &mut call).await {
         Ok(link) => link,
         Err(denial) => return tool_error(&refuse(&edge, call, denial).await),
     };
     let id = call.id.clone();
-    let pending = match edge.trust.begin_call(call).await {
+    let pending = match edge
+        .audit
+        .begin(call.recorded(&edge, &json(&call.arguments)))
+        .await
+    {
         Ok(Admission::Admitted(pending)) => pending,
         Ok(Admission::Refused { reason }) => {
             edge.metrics.denied(KERNEL);
@@ -159,7 +196,12 @@ async fn conclude(
         Err(interrupted) => interrupted.to_string(),
     };
     let outcome = match &answer {
-        Ok(Outcome::Result(result)) => CallOutcome::Allowed { result },
+        Ok(Outcome::Result(result)) => CallOutcome::Allowed {
+            result,
+            is_error: Object::from_json(result).and_then(|result| result.parsed("isError"))
+                == Some(true),
+            masked_secrets: 0,
+        },
         Ok(Outcome::Error(_)) => CallOutcome::Incomplete { reason: &reason },
         Err(Interrupted::Cancelled(_)) => CallOutcome::Cancelled { reason: &reason },
         Err(_) => {
@@ -168,17 +210,18 @@ async fn conclude(
             CallOutcome::Incomplete { reason: &reason }
         }
     };
-    edge.trust.finish_call(pending, outcome).await?;
+    edge.audit.finish(pending, outcome).await?;
     Ok(answer.unwrap_or_else(|_| tool_error(&reason)))
 }
 
 /// Writes the receipt of a refusal, and returns what the client is told.
 async fn refuse(edge: &Edge, call: Call, denial: Denial) -> String {
     edge.metrics.denied(denial.guard.as_str());
-    match Box::pin(
-        edge.trust
-            .refuse_call(call, denial.guard.as_str(), &denial.reason),
-    )
+    match Box::pin(edge.audit.refuse(
+        call.recorded(edge, &json(&call.arguments)),
+        denial.guard.as_str(),
+        &denial.reason,
+    ))
     .await
     {
         Ok(()) => denial.reason,

@@ -1,8 +1,9 @@
 //! Which of a session's capabilities covers a request, and whether it still holds.
 
 use crate::app::Edge;
+use crate::receipt::GrantUse;
 use crate::session::Session;
-use crate::trust::{Capability, GrantUse, TrustError};
+use crate::trust::{Capability, TrustError};
 use crate::types::clock::UnixSeconds;
 use crate::types::ids::CapabilityId;
 use crate::types::scope::{Operation, Scope};

@@ -11,8 +11,8 @@ use crate::app::Edge;
 use crate::jsonrpc::{
     INTERNAL_ERROR, Json, Line, Object, Outcome, REFUSED, Request, describe_error, json,
 };
+use crate::receipt::{ChildOutcome, ChildRequest, OperationKind};
 use crate::session::{Resolution, Session};
-use crate::trust::{ChildOutcome, ChildRequest, OperationKind};
 use crate::types::ids::CallId;
 use crate::upstream::child::{Child, RelayId};
 
@@ -196,13 +196,14 @@ impl Question {
         let policy = self.edge.policy();
         let record = ChildRequest {
             parent: &self.parent,
-            session: &self.session.identity.id,
+            session: Some(&self.session.identity.id),
+            is_secret: &self.edge.is_secret(),
             principal: self.session.identity.method.principal(),
             policy_hash: policy.hash(),
             kind: self.kind,
             outcome,
         };
-        if let Err(error) = self.edge.trust.record_child(record).await {
+        if let Err(error) = self.edge.audit.record_child(record).await {
             tracing::error!(error = ?error.to_string(), "a child's request has no receipt");
             let message = format!("internal error: the answer is withheld: {error}");
             return Some(Outcome::error(INTERNAL_ERROR, &message));

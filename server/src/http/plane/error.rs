@@ -22,6 +22,8 @@ pub enum Refusal {
     Receipt(#[from] VerifyError),
     #[error("the receipt is refused: it is of the other kind")]
     OtherKind,
+    #[error("a batch has at most {} items", crate::api::plane::MAX_BATCH)]
+    LargeBatch,
     #[error("the capability is refused: {0}")]
     Capability(#[from] CapabilityError),
     #[error("the capability is refused: this plane did not issue it")]
@@ -63,9 +65,10 @@ impl IntoResponse for Refusal {
             Self::Query(_)
             | Self::Receipt(_)
             | Self::OtherKind
+            | Self::LargeBatch
             | Self::Capability(_)
             | Self::Issuer => StatusCode::BAD_REQUEST,
-            Self::Missing(_) => StatusCode::CONFLICT,
+            Self::Missing(_) | Self::Failed(TrustError::Backup(_)) => StatusCode::CONFLICT,
             Self::Failed(_) => {
                 tracing::error!(?error, "a request failed");
                 StatusCode::INTERNAL_SERVER_ERROR

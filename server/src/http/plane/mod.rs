@@ -16,10 +16,11 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::app::signals::{Order, Signals};
+use crate::audit::PlaneStores;
 use crate::auth;
 use crate::cli::announce;
 use crate::http::listener::{self, BindError, ConnectionLimits};
-use crate::trust::{Local, OpenError, StoreArgs};
+use crate::trust::{OpenError, StoreArgs};
 use crate::types::secret::{MalformedToken, Secret};
 use error::Refusal;
 
@@ -72,13 +73,7 @@ pub async fn serve(args: PlaneArgs) -> Result<(), StartError> {
     listener::raise_descriptor_limit();
     let token = args.service_token.into_token("--service-token")?;
     let (socket, address) = listener::bind(args.listen)?;
-    if args.database_url.is_some() && !args.stores.is_empty() {
-        tracing::warn!("--database-url is used, and the flags that name files are not");
-    }
-    let trust = Arc::new(match &args.database_url {
-        Some(url) => Local::on_postgres(url).await?,
-        None => Local::on_files(&args.stores).await?,
-    });
+    let trust = PlaneStores::open(&args.stores, args.database_url.as_ref()).await?;
     let mut signals = Signals::install()?;
 
     let stop = CancellationToken::new();
@@ -101,7 +96,7 @@ pub async fn serve(args: PlaneArgs) -> Result<(), StartError> {
     Ok(())
 }
 
-fn router(trust: Arc<Local>, token: Secret) -> Router {
+fn router(trust: Arc<PlaneStores>, token: Secret) -> Router {
     let gated = routes::all().route_layer(from_fn_with_state(Arc::new(token), gate));
     gated
         .route("/health", get(Json(serde_json::json!({"ok": true}))))
@@ -116,6 +111,9 @@ async fn gate(
 ) -> Result<Response, Refusal> {
     if !auth::bearer(request.headers()).is_some_and(|bearer| token.matches(bearer)) {
         return Err(Refusal::Bearer);
+    }
+    if request.uri().path() == crate::api::plane::BACKUP {
+        return Ok(next.run(request).await);
     }
     timeout(LIMITS.patience, next.run(request))
         .await

@@ -1,51 +1,66 @@
-//! The `/v1` routes. `trust::v1` has their paths and bodies.
+//! The `/v1` routes. `api::plane` has their paths and bodies.
 
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, State};
 use axum::http::request::Parts;
+use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use url::form_urlencoded;
 
 use super::error::Refusal;
+use crate::api::plane::{self, Answers, Batch, Charged, Increment, KeptCapability, KeptReceipt};
+use crate::api::query::{CapabilityQuery, ChildReceiptQuery, ReceiptQuery, ToolReceiptQuery};
+use crate::api::receipts::{BackedUp, Backup, Chains, PageQuery, Prune, Pruned, ReceiptList};
+use crate::api::trust::{BlockList, Blocked, BlocksQuery, Revoked, Unblocked, Who};
+use crate::audit::PlaneStores;
+use crate::http::bodies::{self, render};
 use crate::jsonrpc::shortened;
 use crate::receipt::{self, Kind};
-use crate::trust::{
-    BlockList, Blocked, Body, Capability, CapabilityQuery, Chains, ChildReceiptQuery, Local,
-    Missing, PageQuery, ReceiptQuery, Revoked, ToolReceiptQuery, Unblocked, v1,
-};
+use crate::store::{Charge, Holding};
+use crate::trust::{Backend, Capability, Missing};
 use crate::types::clock::UnixSeconds;
 use crate::types::ids::CapabilityId;
+use crate::types::offload::offload;
 use crate::types::scope::CapabilityTemplate;
 
-type Plane = State<Arc<Local>>;
+type Plane = State<Arc<PlaneStores>>;
 type Reply<T> = Result<Json<T>, Refusal>;
 
-pub fn all() -> Router<Arc<Local>> {
+pub fn all() -> Router<Arc<PlaneStores>> {
     Router::new()
-        .route(v1::AUTHORITY, get(authority).post(rotate))
-        .route(v1::ISSUE, post(issue))
-        .route(v1::LINEAGE, post(keep_capability))
+        .route(plane::AUTHORITY, get(authority).post(rotate))
+        .route(plane::ISSUE, post(issue))
+        .route(plane::LINEAGE, post(keep_capability))
         .route(
-            v1::receipts_path(Kind::Tool),
+            &plane::accept_path(Kind::Tool),
             get(receipts::<ToolReceiptQuery>).merge(accept(Kind::Tool)),
         )
         .route(
-            v1::receipts_path(Kind::Child),
+            &plane::accept_path(Kind::Child),
             get(receipts::<ChildReceiptQuery>).merge(accept(Kind::Child)),
         )
-        .route(v1::BUDGETS, get(budgets))
-        .route(v1::INCREMENT, post(increment))
-        .route(v1::REVOCATIONS, get(revocations).post(revoke))
-        .route(v1::HOLDINGS, post(enrol))
-        .route(v1::BLOCKS, get(blocks).post(block))
-        .route(v1::UNBLOCK, post(unblock))
-        .route(v1::page_path(Kind::Tool), page(Kind::Tool))
-        .route(v1::page_path(Kind::Child), page(Kind::Child))
-        .route(v1::CHAINS, get(chains))
+        .route(plane::BUDGETS, get(budgets))
+        .route(plane::INCREMENT, post(increment))
+        .route(plane::REVOCATIONS, get(revocations).post(revoke))
+        .route(plane::HOLDINGS, post(enrol))
+        .route(plane::BLOCKS, get(blocks).post(block))
+        .route(plane::UNBLOCK, post(unblock))
+        .route(plane::ARE_REVOKED, post(are_revoked))
+        .route(plane::CHARGES, post(charge_all))
+        .route(plane::RECEIPTS, post(accept_all))
+        .route(&plane::page_path(Kind::Tool), page(Kind::Tool))
+        .route(&plane::page_path(Kind::Child), page(Kind::Child))
+        .route(
+            &plane::page_path(Kind::Read),
+            page(Kind::Read).merge(accept(Kind::Read)),
+        )
+        .route(plane::CHAINS, get(chains))
+        .route(plane::PRUNE, post(prune))
+        .route(plane::BACKUP, post(back_up))
 }
 
 /// One of the admin routes' queries, spelled in camelCase.
@@ -73,53 +88,51 @@ fn snake_case(key: &str) -> String {
     marks.flatten().collect()
 }
 
-async fn authority(State(trust): Plane) -> Reply<v1::Authority> {
-    Ok(Json(trust.authority.status().await?.into()))
+fn items<Item>(Json(batch): Json<Batch<Item>>) -> Result<Vec<Item>, Refusal> {
+    match batch.items.len() {
+        ..=plane::MAX_BATCH => Ok(batch.items),
+        _ => Err(Refusal::LargeBatch),
+    }
 }
 
-async fn rotate(State(trust): Plane) -> Reply<v1::Authority> {
-    let status = trust.authority.rotate().await?;
+async fn authority(State(stores): Plane) -> Reply<plane::Authority> {
+    Ok(Json(
+        bodies::authority(stores.trust.authority.status().await?).into(),
+    ))
+}
+
+async fn rotate(State(stores): Plane) -> Reply<plane::Authority> {
+    let status = stores.trust.authority.rotate().await?;
     tracing::info!("rotated the authority key");
-    Ok(Json(status.into()))
+    Ok(Json(bodies::authority(status).into()))
 }
 
 async fn issue(
-    State(trust): Plane,
-    Json(request): Json<v1::Issue>,
-) -> Reply<v1::Issued<Capability>> {
-    if !trust.authority.is_configured() {
+    State(stores): Plane,
+    Json(request): Json<plane::Issue>,
+) -> Reply<plane::Issued<Capability>> {
+    if !stores.trust.authority.is_configured() {
         return Err(Missing::Authority.into());
     }
     let template = CapabilityTemplate {
         ttl_seconds: request.ttl_seconds,
         scope: request.scope,
     };
-    let capability = trust.issue(request.subject_public_key, &template).await?;
-    Ok(Json(v1::Issued { capability }))
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct KeptCapability {
-    capability_id: CapabilityId,
-    stored: bool,
+    let capability = stores
+        .trust
+        .issue(&request.subject_public_key, &template)
+        .await?;
+    Ok(Json(plane::Issued { capability }))
 }
 
 async fn keep_capability(
-    State(trust): Plane,
-    Json(sent): Json<v1::Issued>,
+    State(stores): Plane,
+    Json(sent): Json<plane::Issued>,
 ) -> Reply<KeptCapability> {
-    let (store, capability) = (
-        trust.receipt_store()?,
-        Capability::verify(&sent.capability)?,
-    );
-    if !trust
-        .authority
-        .status()
-        .await?
-        .trusted_keys()
-        .contains(&capability.issuer)
-    {
+    let store = &stores.archive()?.store;
+    let capability = Capability::verify(&sent.capability)?;
+    let trusted = stores.trust.authority.status().await?.trusted_keys();
+    if !trusted.contains(&capability.issuer) {
         return Err(Refusal::Issuer);
     }
     store
@@ -132,27 +145,22 @@ async fn keep_capability(
 }
 
 async fn receipts<Query: ReceiptQuery>(
-    State(trust): Plane,
+    State(stores): Plane,
     CamelQuery(query): CamelQuery<Query>,
-) -> Reply<Body> {
-    Ok(Json(trust.receipts(&query).await?))
+) -> Reply<ReceiptList<Query>> {
+    let list = stores.archive()?.list(&query).await?;
+    Ok(Json(bodies::receipts(query, list)))
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct KeptReceipt {
-    receipt_id: String,
-    stored: bool,
-}
-
-fn accept(kind: Kind) -> MethodRouter<Arc<Local>> {
-    post(async move |State(trust): Plane, text: String| {
-        let (store, receipt) = (trust.receipt_store()?, receipt::verify(&text)?);
+fn accept(kind: Kind) -> MethodRouter<Arc<PlaneStores>> {
+    post(async move |State(stores): Plane, text: String| {
+        let store = &stores.archive()?.store;
+        let receipt = offload(text.len(), move || receipt::verify(&text)).await?;
         if receipt.kind != kind {
             return Err(Refusal::OtherKind);
         }
         let receipt_id = receipt.id.clone();
-        store.accept(receipt).await?;
+        store.accept(vec![receipt]).await?;
         Ok(Json(KeptReceipt {
             receipt_id,
             stored: true,
@@ -160,97 +168,158 @@ fn accept(kind: Kind) -> MethodRouter<Arc<Local>> {
     })
 }
 
-fn page(kind: Kind) -> MethodRouter<Arc<Local>> {
+/// All of them, or none.
+async fn accept_all(State(stores): Plane, batch: Json<Batch<Box<RawValue>>>) -> Reply<Answers> {
+    let (store, texts) = (&stores.archive()?.store, items(batch)?);
+    let bytes = texts.iter().map(|text| text.get().len()).sum();
+    let verify = move || {
+        texts
+            .iter()
+            .map(|text| receipt::verify(text.get()))
+            .collect::<Result<Vec<_>, _>>()
+    };
+    let receipts = offload(bytes, verify).await?;
+    if receipts
+        .iter()
+        .any(|receipt| receipt.kind == Kind::Operator)
+    {
+        return Err(Refusal::OtherKind);
+    }
+    let answers = vec![true; receipts.len()];
+    store.accept(receipts).await?;
+    Ok(Json(Answers { answers }))
+}
+
+fn page(kind: Kind) -> MethodRouter<Arc<PlaneStores>> {
     get(
-        async move |State(trust): Plane, CamelQuery(query): CamelQuery<PageQuery>| {
-            Ok::<_, Refusal>(Json(trust.receipt_page(kind, &query).await?))
+        async move |State(stores): Plane, CamelQuery(query): CamelQuery<PageQuery>| {
+            Ok::<_, Refusal>(Json(stores.archive()?.page(kind, &query).await?))
         },
     )
 }
 
-async fn chains(State(trust): Plane) -> Reply<Chains> {
-    Ok(Json(trust.chains(None).await?))
+async fn chains(State(stores): Plane) -> Reply<Chains> {
+    Ok(Json(stores.archive()?.chains().await?))
+}
+
+async fn prune(State(stores): Plane, Json(prune): Json<Prune>) -> Reply<Pruned> {
+    let pruned = stores.prune(prune).await?;
+    tracing::info!(
+        before = prune.before.0,
+        receipts = pruned.receipts,
+        "pruned receipts"
+    );
+    Ok(Json(pruned))
+}
+
+async fn back_up(State(stores): Plane, Json(Backup { folder }): Json<Backup>) -> Reply<BackedUp> {
+    let files = stores.back_up(&folder).await?;
+    tracing::info!(?folder, "backed the stores up");
+    Ok(Json(BackedUp { files, folder }))
 }
 
 async fn budgets(
-    State(trust): Plane,
+    State(stores): Plane,
     CamelQuery(query): CamelQuery<CapabilityQuery>,
-) -> Reply<v1::BudgetList> {
-    Ok(Json(trust.budgets(&query).await?.into()))
+) -> Result<impl IntoResponse, Refusal> {
+    let list = stores.trust.budgets(&query).await?;
+    Ok(render(list, |list| {
+        plane::BudgetList::from(bodies::budgets(query, list))
+    }))
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Charged {
-    allowed: bool,
-    capability_id: CapabilityId,
-    grant_index: u32,
-    /// Absent in a refusal.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    invocation_count: Option<u64>,
+async fn charge(stores: &PlaneStores, requests: &[Increment]) -> Result<Vec<Option<u64>>, Refusal> {
+    let charges = requests.iter().map(|request| Charge {
+        capability: request.capability_id.clone(),
+        grant: request.grant_index,
+        limit: request.max_invocations,
+        at: UnixSeconds::now(),
+    });
+    Ok(stores
+        .trust
+        .budget_store()?
+        .charge(&Vec::from_iter(charges))
+        .await?)
 }
 
-async fn increment(State(trust): Plane, Json(request): Json<v1::Increment>) -> Reply<Charged> {
-    let v1::Increment {
-        capability_id,
-        grant_index,
-        max_invocations,
-    } = request;
-    let store = trust.budget_store()?;
-    let invocation_count = store
-        .charge(
-            &capability_id,
-            grant_index,
-            max_invocations,
-            UnixSeconds::now(),
-        )
-        .await?;
+async fn increment(State(stores): Plane, Json(request): Json<Increment>) -> Reply<Charged> {
+    let invocation_count = charge(&stores, std::slice::from_ref(&request)).await?[0];
     Ok(Json(Charged {
         allowed: invocation_count.is_some(),
-        capability_id,
-        grant_index,
+        capability_id: Some(request.capability_id),
+        grant_index: Some(request.grant_index),
         invocation_count,
     }))
 }
 
-async fn revocations(
-    State(trust): Plane,
-    CamelQuery(query): CamelQuery<CapabilityQuery>,
-) -> Reply<v1::RevocationList> {
-    Ok(Json(trust.revocations(&query).await?.into()))
+async fn charge_all(State(stores): Plane, batch: Json<Batch<Increment>>) -> Reply<Answers> {
+    let counts = charge(&stores, &items(batch)?).await?;
+    Ok(Json(Answers {
+        answers: counts.iter().map(Option::is_some).collect(),
+    }))
 }
 
-async fn revoke(State(trust): Plane, Json(request): Json<v1::Revoke>) -> Reply<Revoked> {
-    let revoked = trust.revoke(&request.capability_id).await?;
+async fn revocations(
+    State(stores): Plane,
+    CamelQuery(query): CamelQuery<CapabilityQuery>,
+) -> Result<impl IntoResponse, Refusal> {
+    let list = stores.trust.revocations(&query).await?;
+    Ok(render(list, |list| {
+        plane::RevocationList::from(bodies::revocations(query, list))
+    }))
+}
+
+async fn are_revoked(State(stores): Plane, batch: Json<Batch<CapabilityId>>) -> Reply<Answers> {
+    let answers = stores
+        .trust
+        .revocation_store()?
+        .are_revoked(&items(batch)?)
+        .await?;
+    Ok(Json(Answers { answers }))
+}
+
+async fn revoke(State(stores): Plane, Json(request): Json<plane::Revoke>) -> Reply<Revoked> {
+    let revoked = stores.trust.revoke(&request.capability_id).await?;
     let capability = shortened(request.capability_id.to_string());
     tracing::info!(
         ?capability,
         newly_revoked = revoked.newly_revoked(),
         "revoked a capability"
     );
-    Ok(Json(revoked))
+    Ok(Json(bodies::revoked(request.capability_id, revoked)))
 }
 
-async fn enrol(State(trust): Plane, Json(request): Json<v1::Enrol>) -> Reply<v1::Enrolled> {
-    let store = trust.revocation_store()?;
-    let blocked = store
-        .enrol(&request.principal, &request.holdings, UnixSeconds::now())
+async fn enrol(State(stores): Plane, Json(request): Json<plane::Enrol>) -> Reply<plane::Enrolled> {
+    let holdings = request.holdings.into_iter().map(|holding| Holding {
+        capability_id: holding.capability_id,
+        expires_at: holding.expires_at,
+    });
+    let blocked = stores
+        .trust
+        .revocation_store()?
+        .enrol(&request.principal, &Vec::from_iter(holdings))
         .await?;
-    Ok(Json(v1::Enrolled { blocked }))
+    Ok(Json(plane::Enrolled { blocked }))
 }
 
-async fn blocks(State(trust): Plane) -> Reply<BlockList> {
-    Ok(Json(trust.blocks().await?))
+async fn blocks(
+    State(stores): Plane,
+    CamelQuery(query): CamelQuery<BlocksQuery>,
+) -> Reply<BlockList> {
+    Ok(Json(bodies::blocks(&*stores.trust, query).await?))
 }
 
-async fn block(State(trust): Plane, Json(who): Json<v1::Who>) -> Reply<Blocked> {
-    let blocked = trust.block(&who.principal).await?;
-    tracing::info!(principal = ?shortened(who.principal.to_string()), "blocked a principal");
+async fn block(State(stores): Plane, Json(Who { principal }): Json<Who>) -> Reply<Blocked> {
+    let blocked = bodies::block(&*stores.trust, principal).await?;
+    tracing::info!(principal = ?shortened(blocked.principal.to_string()), "blocked a principal");
     Ok(Json(blocked))
 }
 
-async fn unblock(State(trust): Plane, Json(who): Json<v1::Who>) -> Reply<Unblocked> {
-    let unblocked = trust.unblock(&who.principal).await?;
-    tracing::info!(principal = ?shortened(who.principal.to_string()), "unblocked a principal");
-    Ok(Json(unblocked))
+async fn unblock(State(stores): Plane, Json(Who { principal }): Json<Who>) -> Reply<Unblocked> {
+    let was_blocked = stores.trust.unblock(&principal).await?;
+    tracing::info!(principal = ?shortened(principal.to_string()), "unblocked a principal");
+    Ok(Json(Unblocked {
+        principal,
+        was_blocked,
+    }))
 }

@@ -9,23 +9,28 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
+use super::log;
 use crate::store::schema::VERSION;
 use crate::store::{Fault, Role};
 
 /// How long a statement waits for another process's lock.
-const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
+pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
 /// A process that was just killed can hold its lock for a moment longer.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 const MAGIC: &[u8] = b"SQLite format 3\0";
+/// This byte is 2 in a file that uses a write-ahead log.
+const LOG_MODE_OFFSET: u64 = 18;
 const VERSION_OFFSET: usize = 60;
 const APPLICATION_ID_OFFSET: usize = 68;
 
 pub struct StoreFile {
-    path: PathBuf,
+    pub path: PathBuf,
     role: Role,
     /// Open for as long as any connection is: closing it would drop SQLite's POSIX locks too.
     handle: File,
     inode: (u64, u64),
+    /// The `-wal` and `-shm` files, as SQLite opened them.
+    log_files: Vec<(PathBuf, (u64, u64))>,
     lock: File,
 }
 
@@ -35,6 +40,9 @@ pub fn locate(path: &Path) -> io::Result<PathBuf> {
     let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(io::ErrorKind::IsADirectory.into());
     };
+    if !folder.exists() {
+        tracing::info!(?folder, "making a new state folder");
+    }
     DirBuilder::new()
         .recursive(true)
         .mode(0o700)
@@ -52,6 +60,19 @@ fn sibling(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
+}
+
+pub(super) fn is_empty(path: &Path) -> bool {
+    !fs::metadata(path).is_ok_and(|metadata| metadata.len() > 0 || !metadata.is_file())
+}
+
+/// Whether the files beside a database show that it has existed.
+pub(super) fn was_created(path: &Path) -> bool {
+    !is_empty(&sibling(path, "-lock")) || !is_empty(&sibling(path, "-wal"))
+}
+
+fn inode(path: &Path) -> io::Result<(u64, u64)> {
+    fs::metadata(path).map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
 fn open_private(path: &Path) -> io::Result<File> {
@@ -87,15 +108,21 @@ impl StoreFile {
                 );
             }
         }
-        let file = Self {
-            lock: lock(path, role)?,
+        let mut file = Self {
+            lock: lock(path, role, &handle)?,
             path: path.to_owned(),
             role,
             handle,
             inode: (metadata.dev(), metadata.ino()),
+            log_files: Vec::new(),
         };
-        let connection = file.connect()?;
-        file.prepare(&connection)?;
+        let mut connection = file.connect()?;
+        file.prepare(&mut connection)?;
+        for path in ["-wal", "-shm"].map(|suffix| sibling(path, suffix)) {
+            file.log_files.push((path.clone(), inode(&path)?));
+        }
+        file.lock
+            .write_all_at(b"The database beside this file has been created.\n", 0)?;
         if !role.belongs_to_one_edge() {
             file.lock.unlock()?;
         }
@@ -107,29 +134,41 @@ impl StoreFile {
         let connection = Connection::open_with_flags(&self.path, flags)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         connection.busy_timeout(BUSY_TIMEOUT)?;
-        connection.set_prepared_statement_cache_capacity(32);
+        connection.set_prepared_statement_cache_capacity(64);
         connection.execute_batch("PRAGMA cache_size = -256; PRAGMA temp_store = MEMORY")?;
         Ok(connection)
     }
 
-    fn prepare(&self, connection: &Connection) -> Result<(), Fault> {
-        let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
-        // Created before the log is turned on, so that the file's own header says what it is.
-        if pragma("page_count")? == 0 {
-            let (schema, id) = (self.role.schema(), self.role.application_id());
-            connection.execute_batch(&format!(
-                "BEGIN; {schema} PRAGMA application_id = {id}; PRAGMA user_version = {VERSION}; COMMIT"
-            ))?;
+    fn prepare(&self, connection: &mut Connection) -> Result<(), Fault> {
+        let has_log = !is_empty(&sibling(&self.path, "-wal"));
+        let mut log_mode = [0];
+        self.handle.read_at(&mut log_mode, LOG_MODE_OFFSET)?;
+        if has_log && log_mode != [2] {
+            return Err(Fault::ForeignLog);
         }
-        // The log can hold a newer header than the file does.
-        check_identity(
-            self.role,
-            pragma("application_id")?,
-            pragma("user_version")?,
+        if has_log {
+            log::check_belongs(&self.path, connection)?;
+        }
+        let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
+        let version = pragma("user_version")?;
+        if pragma("page_count")? > 0 {
+            // The log can hold a newer header than the file does.
+            check_identity(self.role, pragma("application_id")?, version)?;
+        }
+        // What is deleted is overwritten, so that nothing of a pruned receipt stays in the file.
+        connection.execute_batch(
+            "PRAGMA secure_delete = ON; PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 0",
         )?;
-        Ok(connection.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 16777216; PRAGMA fullfsync = ON",
-        )?)
+        if version == 1 {
+            tracing::info!(path = ?self.path, "migrating the {} to format {VERSION}", self.role.name());
+            // Version 1 left what it deleted in place.
+            connection
+                .execute_batch("PRAGMA temp_store = FILE; VACUUM; PRAGMA temp_store = MEMORY")?;
+        }
+        // A new file is made before its log is turned on, so that its own header says what it is.
+        self.role.migrate(connection)?;
+        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 16777216; PRAGMA synchronous = NORMAL")?;
+        log::checkpoint(connection, version == 1).map(drop)
     }
 
     /// SQLite would go on using a file that was unlinked or overwritten, and lose what it wrote.
@@ -146,32 +185,52 @@ impl StoreFile {
     }
 
     pub fn check_writable(&self) -> Result<(), Fault> {
-        match self.check_readable()?.readonly() {
-            true => Err(Fault::ReadOnly),
-            false => Ok(()),
+        if self.check_readable()?.readonly() {
+            return Err(Fault::ReadOnly);
+        }
+        match self
+            .log_files
+            .iter()
+            .all(|(path, opened)| inode(path).is_ok_and(|now| now == *opened))
+        {
+            true => Ok(()),
+            false => Err(Fault::LogRemoved),
         }
     }
 
-    /// Folds the log into the file, if the file is sound, and lets the next edge in.
+    /// Moves the log into the file, if the file is sound, and lets the next edge in.
     pub fn close(&self, connection: Connection) -> Result<(), Fault> {
-        self.check_writable()?;
+        match self.check_writable() {
+            Ok(()) | Err(Fault::LogRemoved) => {}
+            unsound => return unsound,
+        }
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         connection.close().map_err(|(_, error)| error)?;
+        self.handle.unlock()?;
         Ok(self.lock.unlock()?)
     }
 }
 
 /// An edge keeps the lock of its own files. Shared files are locked only while they are set up.
-fn lock(path: &Path, role: Role) -> Result<File, Fault> {
+fn lock(path: &Path, role: Role, database: &File) -> Result<File, Fault> {
     let lock = open_private(&sibling(path, "-lock"))?;
     if !role.belongs_to_one_edge() {
         lock.lock()?;
         return Ok(lock);
     }
+    lock_soon(&lock)?;
+    // The `-lock` file can be removed. Other systems mix this kind of lock up with SQLite's own.
+    if cfg!(target_os = "linux") {
+        lock_soon(database)?;
+    }
+    Ok(lock)
+}
+
+fn lock_soon(file: &File) -> Result<(), Fault> {
     let deadline = Instant::now() + LOCK_TIMEOUT;
     loop {
-        match lock.try_lock() {
-            Ok(()) => return Ok(lock),
+        match file.try_lock() {
+            Ok(()) => return Ok(()),
             Err(TryLockError::Error(error)) => return Err(error.into()),
             Err(TryLockError::WouldBlock) if Instant::now() >= deadline => {
                 return Err(Fault::InUse);
@@ -196,7 +255,7 @@ fn check_identity(role: Role, application_id: i32, version: i32) -> Result<(), F
     let mut roles = Role::ALL.into_iter();
     match roles.find(|role| role.application_id() == application_id) {
         Some(found) if found != role => Err(Fault::OtherRole(found.name())),
-        Some(_) if i64::from(version) == VERSION => Ok(()),
+        Some(_) if (1..=VERSION).contains(&version.into()) => Ok(()),
         Some(_) if i64::from(version) > VERSION => Err(Fault::Newer(version.into())),
         _ => Err(Fault::Foreign),
     }

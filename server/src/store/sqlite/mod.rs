@@ -1,24 +1,31 @@
 //! The SQLite engine: a file, its writer thread, and readers that never wait for it.
 
 mod file;
+mod log;
+mod set;
 mod writer;
 
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
+use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef};
 use rusqlite::{Connection, ToSql, params_from_iter};
 use tokio::sync::Semaphore;
 
 pub use file::{locate, with_siblings};
+pub use set::{FileError, FileSet};
 
-use super::database::{Cell, Row, Sql};
+use super::database::{Cell, Row, Sql, sql};
 use super::{Durability, Fault, Role, StoreError};
 use file::StoreFile;
 use writer::Writer;
 
 const MAX_LISTS_AT_ONCE: usize = 2;
+const ERASE_ATTEMPTS: u32 = 100;
+const ERASE_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
 pub struct Sqlite(Arc<Shared>);
@@ -41,8 +48,8 @@ impl Sqlite {
     /// For state that must be kept while the edge runs, although it has no file.
     pub fn in_memory(role: Role) -> Result<Self, StoreError> {
         let open = || {
-            let connection = Connection::open_in_memory()?;
-            connection.execute_batch(&role.schema())?;
+            let mut connection = Connection::open_in_memory()?;
+            role.migrate(&mut connection)?;
             Self::start(role, connection, None)
         };
         open().map_err(|fault| fault.of(role))
@@ -73,8 +80,111 @@ impl Sqlite {
         }
     }
 
-    pub(super) fn role(&self) -> Role {
+    pub fn role(&self) -> Role {
         self.0.role
+    }
+
+    fn path(&self) -> Option<&Path> {
+        self.0.file.as_ref().map(|file| file.path.as_path())
+    }
+
+    pub async fn setting(&self, name: &str) -> Result<Option<String>, StoreError> {
+        let mut rows = self
+            .look_up(sql(
+                "SELECT value FROM settings WHERE name = ?1",
+                [name.into()],
+            ))
+            .await?;
+        Ok(rows.first_mut().and_then(Row::text))
+    }
+
+    /// `None` removes it.
+    pub async fn set_setting(&self, name: &str, value: Option<&str>) -> Result<(), StoreError> {
+        let statement = match value {
+            Some(value) => sql(
+                "REPLACE INTO settings VALUES (?1, ?2)",
+                [name.into(), value.into()],
+            ),
+            None => sql("DELETE FROM settings WHERE name = ?1", [name.into()]),
+        };
+        self.write_all(vec![statement], Durability::Synced)
+            .await
+            .map(drop)
+    }
+
+    /// Why the latest commit failed.
+    pub fn failure(&self) -> Option<StoreError> {
+        self.0.writer.failure()
+    }
+
+    /// How many commits have failed.
+    pub fn failures(&self) -> u64 {
+        self.0.writer.failures()
+    }
+
+    /// Whether a write can be expected to succeed. It costs a few system calls.
+    fn check(&self) -> Result<(), StoreError> {
+        let checked = self
+            .0
+            .file
+            .as_ref()
+            .map_or(Ok(()), |file| file.check_writable());
+        checked.map_err(|fault| fault.of(self.role()))?;
+        self.failure().map_or(Ok(()), Err)
+    }
+
+    /// Tries a write if the file seems unwell, so that an idle edge notices a failure, and its end.
+    pub async fn probe(&self) -> Result<(), StoreError> {
+        match self.check() {
+            Ok(()) => Ok(()),
+            Err(_) => self.write(Durability::Lazy, log::stamp).await.map(drop),
+        }
+    }
+
+    /// Removes the earlier versions of pages that the log still holds. False if readers prevent it.
+    pub async fn erase_log(&self) -> bool {
+        for _ in 0..ERASE_ATTEMPTS {
+            if self.0.writer.erase_log().await {
+                return true;
+            }
+            tokio::time::sleep(ERASE_PAUSE).await;
+        }
+        false
+    }
+
+    /// Writes the state of one moment to a new file, and holds up no writer.
+    pub async fn copy_to(&self, target: &Path) -> Result<(), StoreError> {
+        let (file, target) = (self.0.file.clone(), target.to_owned());
+        let copy = tokio::task::spawn_blocking(move || {
+            let file = file.ok_or(Fault::Closed)?;
+            file.check_readable()?;
+            let copy = std::fs::File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(&target)?;
+            file.connect()?
+                .execute("VACUUM INTO ?1", [target.to_string_lossy()])?;
+            Ok(copy.sync_all()?)
+        });
+        copy.await
+            .unwrap_or(Err(Fault::Closed))
+            .map_err(|fault| fault.of(self.role()))
+    }
+
+    /// As `Writer::submit`.
+    pub(super) fn submit<T, F, S>(
+        &self,
+        durability: Durability,
+        work: F,
+        settle: S,
+    ) -> Result<impl Future<Output = Result<T, StoreError>> + Send + use<T, F, S>, StoreError>
+    where
+        T: Send + 'static,
+        F: FnOnce(&Connection) -> Result<T, Fault> + Send + 'static,
+        S: FnOnce(bool) + Send + 'static,
+    {
+        self.0.writer.submit(durability, work, settle)
     }
 
     /// Queues `work` at once, for the next commit. The future only waits, and may be dropped.
@@ -87,25 +197,29 @@ impl Sqlite {
         T: Send + 'static,
         F: FnOnce(&Connection) -> Result<T, Fault> + Send + 'static,
     {
-        self.0.writer.submit(durability, work)
+        let queued = self.submit(durability, work, |_| {});
+        async move { queued?.await }
     }
 
-    /// As `write`. It returns the rows of the last statement.
+    /// As `write`. It returns the rows of each statement.
     pub(super) fn write_all(
         &self,
         statements: Vec<Sql>,
         durability: Durability,
-    ) -> impl Future<Output = Result<Vec<Row>, StoreError>> + Send + use<> {
+    ) -> impl Future<Output = Result<Vec<Vec<Row>>, StoreError>> + Send + use<> {
         self.write(durability, move |connection| {
             statements
                 .iter()
-                .try_fold(Vec::new(), |_, statement| run(connection, statement))
+                .map(|statement| run(connection, statement))
+                .collect()
         })
     }
 
     pub(super) async fn read(&self, query: Sql) -> Result<Vec<Row>, StoreError> {
         let Some(file) = self.0.file.clone() else {
-            return self.write_all(vec![query], Durability::Lazy).await;
+            return self
+                .write(Durability::Lazy, move |connection| run(connection, &query))
+                .await;
         };
         let (shared, turn) = (self.0.clone(), self.0.lists.clone().acquire_owned().await);
         let read = tokio::task::spawn_blocking(move || {
@@ -120,12 +234,15 @@ impl Sqlite {
     /// Reads a page or two on the caller's thread, which costs less than changing threads.
     pub(super) async fn look_up(&self, query: Sql) -> Result<Vec<Row>, StoreError> {
         match &self.0.file {
-            Some(file) => self
-                .0
-                .query(file, &query)
-                .map_err(|fault| fault.of(self.role())),
+            Some(_) => self.look_up_now(&query),
             None => self.read(query).await,
         }
+    }
+
+    pub(super) fn look_up_now(&self, query: &Sql) -> Result<Vec<Row>, StoreError> {
+        let file = self.0.file.as_ref().ok_or(Fault::Closed);
+        file.and_then(|file| self.0.query(file, query))
+            .map_err(|fault| fault.of(self.role()))
     }
 }
 
@@ -146,17 +263,20 @@ impl Shared {
 pub(super) fn run(connection: &Connection, sql: &Sql) -> Result<Vec<Row>, Fault> {
     let mut statement = connection.prepare_cached(&sql.text)?;
     let columns = statement.column_count();
-    let rows = statement.query_map(params_from_iter(sql.parameters.iter().map(bound)), |row| {
+    let rows = statement.query_map(params_from_iter(&sql.parameters), |row| {
         let cells: Result<_, _> = (0..columns).map(|column| row.get(column)).collect();
         cells.map(Row::new)
     })?;
     Ok(rows.collect::<Result<_, _>>()?)
 }
 
-fn bound(cell: &Cell) -> &dyn ToSql {
-    match cell {
-        Cell::Integer(number) => number,
-        Cell::Text(text) => text,
+impl ToSql for Cell {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        match self {
+            Self::Integer(number) => number.to_sql(),
+            Self::Integers(numbers) => Ok(format!("{numbers:?}").into()),
+            Self::Text(text) => text.to_sql(),
+        }
     }
 }
 

@@ -3,7 +3,9 @@
 use futures_util::future::try_join_all;
 
 use super::Place;
-use crate::store::{AuthorityStore, Block, BudgetStore, Holding, RevocationStore};
+use crate::store::{
+    AuthorityStore, Block, BlockOutcome, BudgetStore, Charge, Holding, RevocationStore,
+};
 use crate::types::clock::UnixSeconds;
 use crate::types::ids::{CapabilityId, Principal};
 
@@ -14,6 +16,22 @@ fn holding(id: &str, expires_at: UnixSeconds) -> Holding {
         capability_id: id.into(),
         expires_at,
     }
+}
+
+async fn charge(
+    store: &BudgetStore,
+    id: &str,
+    grant: u32,
+    limit: Option<u32>,
+    at: UnixSeconds,
+) -> Option<u64> {
+    let charge = Charge {
+        capability: id.into(),
+        grant,
+        limit,
+        at,
+    };
+    store.charge(&[charge]).await.unwrap()[0]
 }
 
 pub async fn racing_starts_agree_on_a_key_and_racing_rotations_each_get_a_generation(
@@ -61,14 +79,26 @@ pub async fn a_revocation_is_new_once_and_ties_are_listed_by_id(place: &Place) {
 }
 
 pub async fn racing_charges_never_exceed_a_limit(place: &Place) {
-    let stores = place.open_twice().await.map(BudgetStore);
+    let stores = place
+        .open_twice()
+        .await
+        .map(|database| BudgetStore::new(database, None));
     let id = CapabilityId::from("cap");
-    let charges = try_join_all((0..40).map(|turn| stores[turn % 2].charge(&id, 0, Some(7), NOW)));
-    let mut counts: Vec<_> = charges.await.unwrap().into_iter().flatten().collect();
+    let one = |capability: &str| Charge {
+        capability: capability.into(),
+        grant: 0,
+        limit: Some(7),
+        at: NOW,
+    };
+    // In both orders, which would deadlock if rows were locked as they come.
+    let batches = [[one("cap"), one("other")], [one("other"), one("cap")]];
+    let charged = try_join_all((0..20).map(|turn| stores[turn % 2].charge(&batches[turn % 2])));
+    let charged = charged.await.unwrap().into_iter().enumerate();
+    let mut counts = Vec::from_iter(charged.filter_map(|(turn, counts)| counts[turn % 2]));
     counts.sort_unstable();
     assert_eq!(counts, Vec::from_iter(1..=7));
 
-    assert_eq!(stores[0].charge(&id, 1, Some(0), NOW).await.unwrap(), None);
+    assert_eq!(charge(&stores[0], "cap", 1, Some(0), NOW).await, None);
     let usages = stores[0].list(Some(&id), 9).await.unwrap();
     assert_eq!(
         Vec::from_iter(usages.iter().map(|usage| usage.invocation_count)),
@@ -77,7 +107,7 @@ pub async fn racing_charges_never_exceed_a_limit(place: &Place) {
 }
 
 pub async fn usage_is_counted_by_grant_and_listed_newest_first(place: &Place) {
-    let store = BudgetStore(place.open().await);
+    let store = BudgetStore::new(place.open().await, None);
     for (id, grant, later) in [
         ("b", 1, 0),
         ("b", 0, 0),
@@ -85,15 +115,9 @@ pub async fn usage_is_counted_by_grant_and_listed_newest_first(place: &Place) {
         ("c", 0, 0),
         ("c", 0, 1),
     ] {
-        store
-            .count(&id.into(), grant, NOW.plus(later))
-            .await
-            .unwrap();
+        charge(&store, id, grant, None, NOW.plus(later)).await;
     }
-    assert_eq!(
-        store.charge(&"b".into(), 1, None, NOW).await.unwrap(),
-        Some(2)
-    );
+    assert_eq!(charge(&store, "b", 1, None, NOW).await, Some(2));
     let listed = async |id: Option<&str>, limit| {
         let usages = store
             .list(id.map(CapabilityId::from).as_ref(), limit)
@@ -114,24 +138,36 @@ pub async fn a_block_revokes_what_its_principal_holds_and_lasts_until_lifted(pla
     let [one, other] = place.open_twice().await.map(RevocationStore);
     let [ada, bob] = ["ada", "bob"].map(Principal::from);
     let (soon, long_ago) = (NOW.plus(60), UnixSeconds(1));
-    one.enrol(&ada, &[holding("expired", long_ago)], long_ago)
+    one.enrol(&ada, &[holding("expired", long_ago)])
         .await
         .unwrap();
     assert!(
-        !one.enrol(&ada, &[holding("a1", soon), holding("a2", soon)], NOW)
+        !one.enrol(&ada, &[holding("a1", soon), holding("a2", soon)])
             .await
             .unwrap()
     );
-    one.enrol(&bob, &[holding("b1", soon)], NOW).await.unwrap();
+    one.enrol(&bob, &[holding("b1", soon)]).await.unwrap();
 
-    assert_eq!(other.block(&ada, NOW).await.unwrap(), (true, 2));
-    assert_eq!(other.block(&ada, soon).await.unwrap(), (false, 0));
+    assert_eq!(
+        other.block(&ada, NOW).await.unwrap(),
+        BlockOutcome {
+            newly_blocked: true,
+            newly_revoked: 2
+        }
+    );
+    assert_eq!(
+        other.block(&ada, soon).await.unwrap(),
+        BlockOutcome {
+            newly_blocked: false,
+            newly_revoked: 0
+        }
+    );
     assert!(
         one.is_revoked(&"a2".into()).await.unwrap() && !one.is_revoked(&"b1".into()).await.unwrap()
     );
-    assert!(one.enrol(&ada, &[], NOW).await.unwrap() && !one.enrol(&bob, &[], NOW).await.unwrap());
+    assert!(one.enrol(&ada, &[]).await.unwrap() && !one.enrol(&bob, &[]).await.unwrap());
     assert_eq!(
-        one.blocks(9).await.unwrap(),
+        one.blocks(None, 9).await.unwrap(),
         [Block {
             blocked_at: NOW,
             principal: ada.clone()
@@ -139,7 +175,7 @@ pub async fn a_block_revokes_what_its_principal_holds_and_lasts_until_lifted(pla
     );
 
     assert!(other.unblock(&ada).await.unwrap() && !other.unblock(&ada).await.unwrap());
-    assert!(!one.enrol(&ada, &[], NOW).await.unwrap());
+    assert!(!one.enrol(&ada, &[]).await.unwrap());
     assert!(one.is_revoked(&"a1".into()).await.unwrap());
 }
 
@@ -149,10 +185,82 @@ pub async fn a_session_that_races_a_block_is_refused_or_revoked(place: &Place) {
         let name = format!("round {round}");
         let (principal, holdings) = (name.as_str().into(), [holding(&name, NOW.plus(60))]);
         let (refused, _) = tokio::try_join!(
-            one.enrol(&principal, &holdings, NOW),
+            one.enrol(&principal, &holdings),
             other.block(&principal, NOW)
         )
         .unwrap();
         assert!(refused || one.is_revoked(&name.into()).await.unwrap());
     }
+}
+
+pub async fn any_text_can_be_an_id(place: &Place) {
+    let (store, budgets) = (
+        RevocationStore(place.open().await),
+        BudgetStore::new(place.open().await, None),
+    );
+    let long = String::from_iter((0..1000).map(|_| format!("{:04x}", rand::random::<u16>())));
+    for text in ["a\0b", "a", "é😀", "\\x00", &long] {
+        let (id, principal) = (CapabilityId::from(text), Principal::from(text));
+        assert_eq!(
+            store
+                .are_revoked(&["b".into(), id.clone(), "c".into()])
+                .await
+                .unwrap(),
+            [false; 3]
+        );
+        store
+            .enrol(&principal, &[holding(text, NOW)])
+            .await
+            .unwrap();
+        assert_eq!(store.block(&principal, NOW).await.unwrap().newly_revoked, 1);
+        assert!(
+            !store.revoke(&id, NOW).await.unwrap() && store.enrol(&principal, &[]).await.unwrap()
+        );
+        assert_eq!(
+            store.are_revoked(&["b".into(), id.clone()]).await.unwrap(),
+            [false, true]
+        );
+        assert_eq!(store.list(Some(&id), 1).await.unwrap()[0].capability_id, id);
+        assert_eq!(charge(&budgets, text, 0, Some(1), NOW).await, Some(1));
+        assert_eq!(charge(&budgets, text, 0, Some(1), NOW).await, None);
+    }
+    let first = store.blocks(None, 2).await.unwrap();
+    let rest = store.blocks(first.last(), 9).await.unwrap();
+    assert_eq!(
+        Vec::from_iter(first.into_iter().chain(rest)),
+        store.blocks(None, 9).await.unwrap()
+    );
+}
+
+pub async fn only_the_revocations_of_long_expired_capabilities_are_forgotten(place: &Place) {
+    let (store, ada) = (RevocationStore(place.open().await), Principal::from("ada"));
+    let (long_ago, just_now) = (UnixSeconds(NOW.0 - 4000), UnixSeconds(NOW.0 - 60));
+    let held = [
+        holding("old", long_ago),
+        holding("renewed", long_ago),
+        holding("recent", just_now),
+    ];
+    store.enrol(&ada, &held).await.unwrap();
+    store
+        .enrol(
+            &ada,
+            &[holding("renewed", NOW), holding("recent", long_ago)],
+        )
+        .await
+        .unwrap();
+    let ids = ["old", "renewed", "recent", "unknown"].map(CapabilityId::from);
+    try_join_all(ids.iter().map(|id| store.revoke(id, long_ago)))
+        .await
+        .unwrap();
+
+    assert!(store.long_expired(long_ago, NOW).await.unwrap().is_empty());
+    store
+        .forget(&store.long_expired(NOW, NOW).await.unwrap())
+        .await
+        .unwrap();
+    assert_eq!(
+        store.are_revoked(&ids).await.unwrap(),
+        [false, true, true, true]
+    );
+    assert!(store.long_expired(NOW, NOW).await.unwrap().is_empty());
 }

@@ -28,7 +28,15 @@ impl Place {
             .unwrap();
         tokio::spawn(connection);
         client
-            .batch_execute(&format!("CREATE DATABASE {name}"))
+            .batch_execute(&format!(
+                "CREATE DATABASE {name} ENCODING LATIN1 TEMPLATE template0"
+            ))
+            .await
+            .unwrap();
+        // Like its encoding, this is a default that the plane must not depend on.
+        let isolation = "SET default_transaction_isolation = 'repeatable read'";
+        client
+            .batch_execute(&format!("ALTER DATABASE {name} {isolation}"))
             .await
             .unwrap();
         Self::Url(url(&name).parse().unwrap())
@@ -81,6 +89,8 @@ on_both_engines! {
     ledgers::usage_is_counted_by_grant_and_listed_newest_first,
     ledgers::a_block_revokes_what_its_principal_holds_and_lasts_until_lifted,
     ledgers::a_session_that_races_a_block_is_refused_or_revoked,
+    ledgers::any_text_can_be_an_id,
+    ledgers::only_the_revocations_of_long_expired_capabilities_are_forgotten,
     receipts::each_receipt_is_kept_once_and_numbered_without_gaps,
     receipts::every_selection_finds_what_a_scan_would,
     receipts::any_text_can_be_a_filter,

@@ -5,18 +5,22 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::Place;
+use crate::api::receipts::Order;
 use crate::receipt::{Facet, Kind, Signed};
-use crate::store::{Head, Order, ReceiptStore, Selection};
+use crate::store::{ReceiptStore, Selection};
 use crate::types::clock::UnixSeconds;
+use crate::types::keys::SecretKey;
 
-fn receipt(kind: Kind, id: usize, at: u64, facets: [String; 6]) -> Signed {
-    Signed {
+fn receipt(kind: Kind, id: usize, at: u64, facets: [String; 6]) -> Vec<Signed> {
+    vec![Signed {
         kind,
-        id: id.to_string(),
+        id: id.to_string().into(),
         timestamp: UnixSeconds(at),
-        facets,
+        signer: "0".repeat(64).parse().unwrap(),
+        chain_number: None,
+        facets: facets[..kind.facets().len()].into(),
         text: id.to_string(),
-    }
+    }]
 }
 
 async fn numbers(store: &ReceiptStore, kind: Kind, selection: &Selection) -> Vec<u64> {
@@ -25,7 +29,7 @@ async fn numbers(store: &ReceiptStore, kind: Kind, selection: &Selection) -> Vec
 }
 
 pub async fn each_receipt_is_kept_once_and_numbered_without_gaps(place: &Place) {
-    let stores = place.open_twice().await.map(ReceiptStore);
+    let stores = place.open_twice().await.map(ReceiptStore::new);
     for batch in 0..7 {
         let sends = (batch * 20..batch * 20 + 20).map(|turn| {
             stores[turn % 2].accept(receipt(Kind::Tool, turn / 2, 1, Default::default()))
@@ -42,45 +46,66 @@ pub async fn each_receipt_is_kept_once_and_numbered_without_gaps(place: &Place) 
         Vec::from_iter(1..=70)
     );
 
-    assert_eq!(stores[1].head(Kind::Child).await.unwrap(), None);
+    assert_eq!(stores[1].end(Kind::Child).await.unwrap().newest, None);
     stores[0]
         .accept(receipt(Kind::Child, 5, 1, Default::default()))
         .await
         .unwrap();
     assert_eq!(
-        stores[1].head(Kind::Child).await.unwrap(),
-        Some(Head {
-            id: "5".to_owned(),
-            number: 1
-        })
+        stores[1].end(Kind::Child).await.unwrap().newest,
+        Some(("5".into(), 1))
     );
 }
 
 pub async fn every_selection_finds_what_a_scan_would(place: &Place) {
-    let store = ReceiptStore(place.open().await);
+    let store = ReceiptStore::new(place.open().await);
     let mut random = StdRng::seed_from_u64(1);
-    for kind in Kind::ALL {
+    for kind in [Kind::Tool, Kind::Child, Kind::Operator] {
         let mut all = Vec::new();
-        for id in 0..290 {
-            // Mostly in order, with a few that come late and a few from a clock that is ahead.
+        for id in 0..600 {
+            // Mostly in order, with a few that come late a few from a clock that is ahead,
+            // and a clock that steps back.
             let at = if random.random_ratio(1, 70) {
                 random.random_range(0..120)
             } else {
-                id as u64 / 3
+                id as u64 % 400 / 3
             };
-            all.push(receipt(
+            all.extend(receipt(
                 kind,
                 id,
                 at,
                 std::array::from_fn(|_| random.random_range(0..3).to_string()),
             ));
-            store.accept(all[id].clone()).await.unwrap();
         }
-        for _ in 0..250 {
+        for (step, receipts) in all.chunks(37).enumerate() {
+            store.accept(receipts.into()).await.unwrap();
+            if step % 3 == 2 {
+                // As two planes may.
+                tokio::try_join!(store.index_step(kind), store.index_step(kind)).unwrap();
+            }
+        }
+        let mut pruned = 0;
+        for round in 0..300 {
+            if round == 200 {
+                pruned = store
+                    .prune_step(kind, UnixSeconds(45), &SecretKey::generate())
+                    .await
+                    .unwrap();
+                assert_eq!(
+                    pruned as usize,
+                    all.iter().take_while(|old| old.timestamp.0 < 45).count()
+                );
+            }
             let selection = any_selection(kind, &mut random);
             assert_eq!(
                 numbers(&store, kind, &selection).await,
-                scan(&all, &selection),
+                scan(
+                    &all,
+                    &Selection {
+                        after: selection.after.max(pruned),
+                        ..selection.clone()
+                    }
+                ),
                 "{selection:?}"
             );
         }
@@ -95,11 +120,12 @@ fn any_selection(kind: Kind, random: &mut StdRng) -> Selection {
     };
     let facets = kind
         .facets()
-        .into_iter()
-        .filter_map(|facet| Some((facet, sometimes(6, 4)?.to_string())));
+        .iter()
+        .filter_map(|facet| Some((*facet, sometimes(4, 4)?.to_string())));
     Selection {
         facets: facets.collect(),
-        after: sometimes(2, 300).unwrap_or(0),
+        after: sometimes(2, 600).unwrap_or(0),
+        before: sometimes(3, 620),
         since: sometimes(2, 125).map(UnixSeconds),
         until: sometimes(2, 125).map(UnixSeconds),
         order: sometimes(2, 1).map_or(Order::Newest, |_| Order::Oldest),
@@ -112,10 +138,12 @@ fn scan(all: &[Signed], selection: &Selection) -> Vec<u64> {
         let facets: Vec<_> = receipt
             .kind
             .facets()
-            .into_iter()
+            .iter()
+            .copied()
             .zip(receipt.facets.clone())
             .collect();
         *number > selection.after
+            && selection.before.is_none_or(|before| *number < before)
             && selection
                 .since
                 .is_none_or(|since| receipt.timestamp >= since)
@@ -136,7 +164,7 @@ fn scan(all: &[Signed], selection: &Selection) -> Vec<u64> {
 }
 
 pub async fn any_text_can_be_a_filter(place: &Place) {
-    let store = ReceiptStore(place.open().await);
+    let store = ReceiptStore::new(place.open().await);
     let long: String = (0..2000)
         .map(|number| format!("{:x}", number * 7919 % 65_521))
         .collect();
@@ -153,7 +181,6 @@ pub async fn any_text_can_be_a_filter(place: &Place) {
         &long,
         &long[..long.len() - 1],
     ];
-    // Enough rounds that the first is in the index.
     for (id, value) in values.iter().cycle().take(values.len() * 6).enumerate() {
         store
             .accept(receipt(
@@ -164,6 +191,9 @@ pub async fn any_text_can_be_a_filter(place: &Place) {
             ))
             .await
             .unwrap();
+        if id == 30 {
+            store.index_step(Kind::Tool).await.unwrap();
+        }
     }
     for (first, value) in (1..).zip(values) {
         let facets = vec![(Facet::ToolName, value.to_owned())];

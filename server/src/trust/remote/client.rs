@@ -1,6 +1,6 @@
 //! One request to a control plane, within a deadline, failing over along a list of URLs.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use reqwest::header::CONTENT_TYPE;
@@ -22,7 +22,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const MAX_BODY_BYTES: usize = 64 << 20;
 const MAX_QUOTED_BYTES: usize = 512;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum PlaneError {
     #[error("trust control service request failed with {}: {text}", status.as_u16())]
     Status { status: StatusCode, text: String },
@@ -31,12 +31,22 @@ pub enum PlaneError {
     #[error("trust control service transport failed: {url}: {detail}")]
     Unanswered { url: String, detail: String },
     #[error("failed to decode trust control service response body: {0}")]
-    Junk(#[from] serde_json::Error),
+    Junk(String),
     #[error("trust control service issued a capability that cannot be used: {0}")]
     Capability(String),
 }
 
+impl From<serde_json::Error> for PlaneError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Junk(error.to_string())
+    }
+}
+
 impl PlaneError {
+    pub fn lacks_store(&self) -> bool {
+        self.status() == Some(409)
+    }
+
     /// Whether the plane has no such route, or no store for it.
     pub fn is_not_offered(&self) -> bool {
         matches!(self.status(), Some(404 | 405 | 409 | 501))
@@ -81,31 +91,31 @@ pub enum Start {
 
 pub struct Request {
     method: Method,
-    path: &'static str,
+    path: String,
     query: String,
     body: Option<String>,
     effect: Effect,
 }
 
 impl Request {
-    pub fn get(path: &'static str) -> Self {
+    pub fn get(path: impl Into<String>) -> Self {
         Self {
             method: Method::GET,
-            path,
+            path: path.into(),
             query: String::new(),
             body: None,
             effect: Effect::Repeatable,
         }
     }
 
-    pub fn post(path: &'static str, body: &impl Serialize) -> Self {
+    pub fn post(path: impl Into<String>, body: &impl Serialize) -> Self {
         Self::post_text(
             path,
             serde_json::to_string(body).expect("a request is plain data"),
         )
     }
 
-    pub fn post_text(path: &'static str, json: String) -> Self {
+    pub fn post_text(path: impl Into<String>, json: String) -> Self {
         Self {
             method: Method::POST,
             body: Some(json),
@@ -137,7 +147,9 @@ pub struct Client {
     urls: Vec<String>,
     token: Option<Secret>,
     last_good: AtomicUsize,
-    failing: AtomicBool,
+    /// When the latest request ended, and why it failed.
+    latest: parking_lot::Mutex<Option<(Instant, Option<String>)>>,
+    failures: AtomicU64,
 }
 
 impl Client {
@@ -164,7 +176,8 @@ impl Client {
                 .map(|token| token.into_token("--control-token"))
                 .transpose()?,
             last_good: AtomicUsize::new(0),
-            failing: AtomicBool::new(false),
+            latest: Default::default(),
+            failures: AtomicU64::new(0),
         })
     }
 
@@ -172,9 +185,26 @@ impl Client {
         self.token.as_ref().ok_or(TrustError::NoControlToken)
     }
 
-    /// Whether the latest request got no answer at all.
-    pub fn is_failing(&self) -> bool {
-        self.failing.load(Relaxed)
+    pub fn urls(&self) -> &[String] {
+        &self.urls
+    }
+
+    /// Why the latest request failed, and how many have.
+    pub fn failures(&self) -> (Option<String>, u64) {
+        let failure = self
+            .latest
+            .lock()
+            .as_ref()
+            .and_then(|(_, failure)| failure.clone());
+        let no_token = || self.token().err().map(|error| error.to_string());
+        (failure.or_else(no_token), self.failures.load(Relaxed))
+    }
+
+    pub fn was_asked_within(&self, time: Duration) -> bool {
+        self.latest
+            .lock()
+            .as_ref()
+            .is_some_and(|(at, _)| at.elapsed() < time)
     }
 
     pub async fn send<T: DeserializeOwned>(
@@ -183,11 +213,16 @@ impl Client {
         request: Request,
     ) -> Result<T, TrustError> {
         let answer = self.fail_over(start, &request, self.token()?).await;
-        let silent = answer
-            .as_ref()
-            .is_err_and(|error| error.status().is_none_or(|status| status >= 500));
-        self.failing.store(silent, Relaxed);
-        Ok(serde_json::from_slice(&answer?).map_err(PlaneError::Junk)?)
+        let answer = answer.and_then(|body| Ok(serde_json::from_slice(&body)?));
+        // Another implementation has no `/ext`, and any plane may refuse one request.
+        let is_expected = |error: &PlaneError| {
+            error.is_about_the_request()
+                || error.is_not_offered() && request.path != crate::api::plane::REVOCATIONS
+        };
+        let failure = answer.as_ref().err().filter(|error| !is_expected(error));
+        self.failures.fetch_add(failure.is_some().into(), Relaxed);
+        *self.latest.lock() = Some((Instant::now(), failure.map(PlaneError::to_string)));
+        Ok(answer?)
     }
 
     async fn fail_over(

@@ -1,136 +1,149 @@
 //! Trust from a control plane. Nothing is cached, and what cannot be asked is denied.
 
+mod batch;
 mod client;
+mod link;
+mod receipts;
 
-use serde::Deserialize;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
 use serde::de::{DeserializeOwned, Error as _, IgnoredAny};
 use serde_json::json;
-use std::collections::HashMap;
 
 pub use client::PlaneError;
 
-use super::{
-    BlockList, Body, Capability, CapabilityQuery, GrantUse, OpenError, PageQuery, ReceiptPage,
-    ReceiptQuery, Revoked, TrustError, v1,
-};
-use crate::receipt::Kind;
-use crate::store::Holding;
+use super::{Answer, AuthorityStatus, Backend, Capability, OpenError, Rows, TrustError};
+use crate::api::plane;
+use crate::api::query::CapabilityQuery;
+use crate::api::trust::{BlockList, Blocked, BlocksQuery, Revoked, Unblocked, Who};
+use crate::receipt::GrantUse;
+use crate::store::{Block, BlockOutcome, Holding, Revocation, Sqlite, StoreError, Usage};
 use crate::types::clock::UnixSeconds;
 use crate::types::ids::{CapabilityId, Principal};
 use crate::types::keys::PublicKey;
 use crate::types::scope::CapabilityTemplate;
 use crate::types::secret::Secret;
+use batch::Batcher;
 use client::{Client, Request, Start};
+use link::Link;
 
 const MAX_CLOCK_SKEW_SECONDS: u64 = 30;
+const PROBE_AT_MOST_EVERY: Duration = Duration::from_secs(1);
 
 /// Any JSON object, with its values unread.
 type Object = HashMap<String, IgnoredAny>;
 
-pub struct Remote(Client);
+#[derive(Clone)]
+pub struct Remote {
+    link: Arc<Link>,
+    revocation_checks: Batcher<CapabilityId>,
+    charges: Batcher<plane::Increment>,
+    probing: Arc<tokio::sync::Mutex<()>>,
+}
 
 impl Remote {
-    pub fn new(urls: &str, token: Option<Secret>) -> Result<Self, OpenError> {
-        Client::new(urls, token).map(Self)
+    /// Checks the flags, before any file is made.
+    pub(super) fn client(urls: &str, token: Option<Secret>) -> Result<Client, OpenError> {
+        Client::new(urls, token)
     }
 
-    pub fn require_token(&self) -> Result<(), TrustError> {
-        self.0.token().map(drop)
+    pub(super) async fn open(client: Client, file: Option<Sqlite>) -> Result<Self, StoreError> {
+        let link = Arc::new(Link::open(client, file).await?);
+        let (for_checks, for_charges) = (link.clone(), link.clone());
+        Ok(Self {
+            link,
+            revocation_checks: Batcher::start(move |ids| {
+                let link = for_checks.clone();
+                async move { link.are_revoked(ids).await }
+            }),
+            charges: Batcher::start(move |charges| {
+                let link = for_charges.clone();
+                async move { link.charge_all(charges).await }
+            }),
+            probing: Arc::default(),
+        })
     }
 
-    pub fn is_failing(&self) -> bool {
-        self.0.is_failing()
+    pub fn has_offered_ext(&self) -> bool {
+        self.link.has_offered_ext()
     }
 
-    pub async fn authority(&self) -> Result<v1::Authority, TrustError> {
-        self.for_admin(Request::get(v1::AUTHORITY)).await
+    /// Why the latest request failed, and how many have.
+    pub fn failures(&self) -> (Option<String>, u64) {
+        self.link.client.failures()
     }
 
-    pub async fn rotate(&self) -> Result<v1::Authority, TrustError> {
-        let mut status: v1::Authority = self
-            .for_admin(Request::post(v1::AUTHORITY, &json!({})).once())
-            .await?;
-        status.rotated = Some(true);
-        Ok(status)
-    }
-
-    pub async fn receipts<Query: ReceiptQuery>(&self, query: &Query) -> Result<Body, TrustError> {
-        let limit = [("limit", query.selection().limit)];
-        let list: Body = self
-            .for_admin(
-                Request::get(v1::receipts_path(Query::KIND))
-                    .query(query)
-                    .query(&limit),
-            )
-            .await?;
-        // It is passed on as it came, so that no receipt is respelled.
-        let keys: Object = serde_json::from_str(list.get()).map_err(PlaneError::Junk)?;
-        let required = [
-            "configured",
-            "backend",
-            "kind",
-            "count",
-            "filters",
-            "receipts",
-        ];
-        match required.into_iter().find(|key| !keys.contains_key(*key)) {
-            Some(key) => Err(lacks(key)),
-            None => Ok(list),
+    /// Brings `failures` up to date, with what every call asks first.
+    pub async fn probe(&self) {
+        let _probing = self.probing.lock().await;
+        if !self.link.client.was_asked_within(PROBE_AT_MOST_EVERY) {
+            self.link.are_revoked(vec!["probe".into()]).await;
         }
     }
 
-    pub async fn budgets(&self, query: &CapabilityQuery) -> Result<v1::BudgetList, TrustError> {
-        self.for_admin(Request::get(v1::BUDGETS).query(query)).await
+    /// A rotation can come between reading the authority and issuing.
+    async fn was_current(
+        &self,
+        issuer: &str,
+        before: &plane::Authority,
+    ) -> Result<bool, TrustError> {
+        if before.public_key.as_deref() == Some(issuer) {
+            return Ok(true);
+        }
+        let after: plane::Authority = self.for_client(Request::get(plane::AUTHORITY)).await?;
+        let lists =
+            |status: &plane::Authority| status.trusted_public_keys.iter().any(|key| key == issuer);
+        Ok(after.public_key.as_deref() == Some(issuer) || (lists(&after) && !lists(before)))
     }
 
-    pub async fn revocations(
-        &self,
-        query: &CapabilityQuery,
-    ) -> Result<v1::RevocationList, TrustError> {
-        self.for_admin(Request::get(v1::REVOCATIONS).query(query))
+    async fn for_admin<T: DeserializeOwned>(&self, request: Request) -> Result<T, TrustError> {
+        self.link.client.send(Start::First, request).await
+    }
+
+    async fn for_client<T: DeserializeOwned>(&self, request: Request) -> Result<T, TrustError> {
+        self.link.client.send(Start::LastGood, request).await
+    }
+}
+
+#[async_trait::async_trait]
+impl Backend for Remote {
+    async fn authority(&self) -> Result<Answer<AuthorityStatus, plane::Authority>, TrustError> {
+        self.for_admin(Request::get(plane::AUTHORITY))
             .await
+            .map(Answer::Forwarded)
     }
 
-    pub async fn revoke(&self, capability: &CapabilityId) -> Result<Revoked, TrustError> {
-        self.for_admin(Request::post(
-            v1::REVOCATIONS,
-            &v1::Revoke {
-                capability_id: capability.clone(),
-            },
-        ))
-        .await
-    }
-
-    pub async fn is_revoked(&self, capability: &CapabilityId) -> Result<bool, TrustError> {
-        let query = CapabilityQuery {
-            capability_id: Some(capability.clone()),
-            limit: 1.into(),
-        };
-        let list: v1::RevocationList = self
-            .for_client(Request::get(v1::REVOCATIONS).query(&query))
+    async fn rotate(&self) -> Result<Answer<AuthorityStatus, plane::Authority>, TrustError> {
+        let mut status: plane::Authority = self
+            .for_admin(Request::post(plane::AUTHORITY, &json!({})).once())
             .await?;
-        list.revoked.ok_or_else(|| lacks("revoked"))
+        status.rotated = Some(true);
+        Ok(Answer::Forwarded(status))
     }
 
-    pub async fn issue(
+    async fn issue(
         &self,
-        subject: PublicKey,
+        subject: &PublicKey,
         template: &CapabilityTemplate,
     ) -> Result<Capability, TrustError> {
         let unusable = |why: String| TrustError::from(PlaneError::Capability(why));
-        let before: v1::Authority = self.for_client(Request::get(v1::AUTHORITY)).await?;
+        let before: plane::Authority = self.for_client(Request::get(plane::AUTHORITY)).await?;
         if !before.configured {
             return Err(unusable("it has no authority".to_owned()));
         }
-        let request = v1::Issue {
-            subject_public_key: subject,
+        let request = plane::Issue {
+            subject_public_key: *subject,
             ttl_seconds: template.ttl_seconds,
             scope: template.scope.clone(),
         };
-        let issued: v1::Issued = self.for_client(Request::post(v1::ISSUE, &request)).await?;
+        let issued: plane::Issued = self
+            .for_client(Request::post(plane::ISSUE, &request))
+            .await?;
         let capability =
             Capability::verify(&issued.capability).map_err(|error| unusable(error.to_string()))?;
-        check_terms(&capability, &request, UnixSeconds::now())
+        check_as_asked(&capability, &request, UnixSeconds::now())
             .map_err(|why| unusable(why.to_owned()))?;
         if !self
             .was_current(&capability.issuer.to_string(), &before)
@@ -140,131 +153,128 @@ impl Remote {
                 "its issuer is not the current authority key".to_owned(),
             ));
         }
-        let _: Object = self.for_client(Request::post(v1::LINEAGE, &issued)).await?;
+        let _: Object = self
+            .for_client(Request::post(plane::LINEAGE, &issued))
+            .await?;
         Ok(capability)
     }
 
-    /// A rotation can come between reading the authority and issuing.
-    async fn was_current(&self, issuer: &str, before: &v1::Authority) -> Result<bool, TrustError> {
-        if before.public_key.as_deref() == Some(issuer) {
-            return Ok(true);
-        }
-        let after: v1::Authority = self.for_client(Request::get(v1::AUTHORITY)).await?;
-        let lists =
-            |status: &v1::Authority| status.trusted_public_keys.iter().any(|key| key == issuer);
-        Ok(after.public_key.as_deref() == Some(issuer) || (lists(&after) && !lists(before)))
-    }
-
-    /// Whether the call is within its grant's limit.
-    pub async fn charge(&self, grant: &GrantUse) -> Result<bool, TrustError> {
-        #[derive(Deserialize)]
-        struct Charged {
-            allowed: bool,
-        }
-        let increment = v1::Increment {
+    async fn charge(&self, grant: &GrantUse) -> Result<bool, TrustError> {
+        let charge = plane::Increment {
             capability_id: grant.capability.clone(),
             grant_index: grant.index,
             max_invocations: grant.max_invocations,
         };
+        self.charges.ask(charge).await
+    }
+
+    async fn budgets(
+        &self,
+        query: &CapabilityQuery,
+    ) -> Result<Answer<Rows<Usage>, plane::BudgetList>, TrustError> {
+        self.for_admin(Request::get(plane::BUDGETS).query(query))
+            .await
+            .map(Answer::Forwarded)
+    }
+
+    fn require_revocations(&self) -> Result<(), TrustError> {
+        self.link.client.token().map(drop)
+    }
+
+    async fn is_revoked(&self, capability: &CapabilityId) -> Result<bool, TrustError> {
+        self.revocation_checks.ask(capability.clone()).await
+    }
+
+    async fn revoke(&self, capability: &CapabilityId) -> Result<Answer<bool, Revoked>, TrustError> {
+        let revoke = plane::Revoke {
+            capability_id: capability.clone(),
+        };
+        self.for_admin(Request::post(plane::REVOCATIONS, &revoke))
+            .await
+            .map(Answer::Forwarded)
+    }
+
+    async fn revocations(
+        &self,
+        query: &CapabilityQuery,
+    ) -> Result<Answer<Rows<Revocation>, plane::RevocationList>, TrustError> {
+        self.for_admin(Request::get(plane::REVOCATIONS).query(query))
+            .await
+            .map(Answer::Forwarded)
+    }
+
+    async fn enrol(&self, principal: &Principal, holdings: &[Holding]) -> Result<bool, TrustError> {
+        let holdings = holdings.iter().map(|holding| plane::Holding {
+            capability_id: holding.capability_id.clone(),
+            expires_at: holding.expires_at,
+        });
+        let enrol = plane::Enrol {
+            principal: principal.clone(),
+            holdings: holdings.collect(),
+        };
         match self
-            .for_client(Request::post(v1::INCREMENT, &increment).once())
+            .link
+            .ext(Start::LastGood, Request::post(plane::HOLDINGS, &enrol))
             .await
         {
-            Ok(Charged { allowed }) => Ok(allowed),
-            // A plane that counts nothing can still serve a grant that has no limit.
-            Err(TrustError::Plane(error))
-                if error.is_not_offered() && grant.max_invocations.is_none() =>
-            {
-                Ok(true)
-            }
-            Err(error) => Err(error),
-        }
-    }
-
-    pub async fn send_receipt(&self, kind: Kind, receipt: String) -> Result<(), TrustError> {
-        let _: Object = self
-            .for_client(Request::post_text(v1::receipts_path(kind), receipt))
-            .await?;
-        Ok(())
-    }
-
-    /// Whether the principal is blocked. On a plane that has no blocks, nobody is.
-    pub async fn enrol(
-        &self,
-        principal: &Principal,
-        holdings: Vec<Holding>,
-    ) -> Result<bool, TrustError> {
-        let request = Request::post(
-            v1::HOLDINGS,
-            &v1::Enrol {
-                principal: principal.clone(),
-                holdings,
-            },
-        );
-        match self.addition(Start::LastGood, request).await {
-            Ok(v1::Enrolled { blocked }) => Ok(blocked),
+            Ok(plane::Enrolled { blocked }) => Ok(blocked),
             Err(TrustError::NotOffered) => Ok(false),
             Err(error) => Err(error),
         }
     }
 
-    pub async fn set_block<T: DeserializeOwned>(
-        &self,
-        path: &'static str,
-        principal: &Principal,
-    ) -> Result<T, TrustError> {
-        self.addition(
-            Start::First,
-            Request::post(
-                path,
-                &v1::Who {
-                    principal: principal.clone(),
-                },
-            ),
-        )
-        .await
+    async fn block(&self, principal: &Principal) -> Result<BlockOutcome, TrustError> {
+        let request = Request::post(
+            plane::BLOCKS,
+            &Who {
+                principal: principal.clone(),
+            },
+        );
+        let blocked: Blocked = self.link.ext(Start::First, request).await?;
+        Ok(BlockOutcome {
+            newly_blocked: blocked.newly_blocked,
+            newly_revoked: blocked.newly_revoked_count,
+        })
     }
 
-    pub async fn blocks(&self) -> Result<BlockList, TrustError> {
-        self.addition(Start::First, Request::get(v1::BLOCKS)).await
+    async fn unblock(&self, principal: &Principal) -> Result<bool, TrustError> {
+        let request = Request::post(
+            plane::UNBLOCK,
+            &Who {
+                principal: principal.clone(),
+            },
+        );
+        Ok(self
+            .link
+            .ext::<Unblocked>(Start::First, request)
+            .await?
+            .was_blocked)
     }
 
-    pub async fn receipt_page(
-        &self,
-        kind: Kind,
-        query: &PageQuery,
-    ) -> Result<ReceiptPage, TrustError> {
-        self.addition(Start::First, Request::get(v1::page_path(kind)).query(query))
-            .await
-    }
-
-    async fn for_admin<T: DeserializeOwned>(&self, request: Request) -> Result<T, TrustError> {
-        self.0.send(Start::First, request).await
-    }
-
-    async fn for_client<T: DeserializeOwned>(&self, request: Request) -> Result<T, TrustError> {
-        self.0.send(Start::LastGood, request).await
-    }
-
-    async fn addition<T: DeserializeOwned>(
-        &self,
-        start: Start,
-        request: Request,
-    ) -> Result<T, TrustError> {
-        match self.0.send(start, request).await {
-            Err(TrustError::Plane(error)) if error.is_not_offered() => Err(TrustError::NotOffered),
-            answer => answer,
-        }
+    async fn blocks(&self, after: Option<&Block>) -> Result<(Vec<Block>, bool), TrustError> {
+        let query = BlocksQuery {
+            after: after.map(|last| last.principal.clone()),
+            at: after.map(|last| last.blocked_at),
+        };
+        let list: BlockList = self
+            .link
+            .ext(Start::First, Request::get(plane::BLOCKS).query(&query))
+            .await?;
+        let blocks = list.blocks.into_iter().map(|row| Block {
+            blocked_at: row.blocked_at,
+            principal: row.principal,
+        });
+        Ok((blocks.collect(), list.more))
     }
 }
 
 fn lacks(key: &'static str) -> TrustError {
-    PlaneError::Junk(serde_json::Error::missing_field(key)).into()
+    PlaneError::from(serde_json::Error::missing_field(key)).into()
 }
 
-fn check_terms(
+fn check_as_asked(
     capability: &Capability,
-    asked: &v1::Issue,
+    asked: &plane::Issue,
     now: UnixSeconds,
 ) -> Result<(), &'static str> {
     if capability.subject != asked.subject_public_key {

@@ -104,3 +104,17 @@ async fn a_name_that_matches_nobody_does_not_pass_in_silence() {
     let typo = edge.shell().run("block static-bearer:alcie").await;
     typo.ended(0, &["check the name"]);
 }
+
+#[tokio::test]
+async fn every_block_is_listed_however_many_there_are() {
+    let edge = Setup::new().start().await;
+    let file = rusqlite::Connection::open(edge.setup.path("state/sessions.db")).unwrap();
+    let many = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 10050)
+        INSERT INTO blocks SELECT 'oidc:' || i, i / 100 FROM n";
+    file.execute_batch(many).unwrap();
+    let listed = edge.shell().ok("blocks").await;
+    assert_eq!(
+        std::collections::HashSet::<&str>::from_iter(listed.lines()).len(),
+        1 + 10_050
+    );
+}

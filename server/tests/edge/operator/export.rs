@@ -270,3 +270,61 @@ async fn each_page_is_written_before_the_next_is_read_and_ctrl_c_says_where_to_r
     let cut = Ran::awaited(export).await;
     assert_eq!(cut.ended(1, &["interrupted", "--after 2"]).stdout, "1\n2\n");
 }
+
+#[tokio::test]
+async fn a_search_looks_in_the_arguments_alone_and_past_one_requests_reach() {
+    let edge = Setup::new().start().await;
+    let (shell, session) = (edge.shell(), edge.open().await);
+    session
+        .call(
+            "echo",
+            json!({"path": r#"C:\é "x"/100%"#, "content": "x".repeat(70_000)}),
+        )
+        .await;
+    // More than one request searches.
+    let filler = json!({"text": "y".repeat(60_000)});
+    for _ in 0..21 {
+        join_all((0..20).map(|_| session.call("hidden", filler.clone()))).await;
+    }
+    session.call("hidden", json!({"note": "100%"})).await;
+    for (text, expected) in [
+        (r#"'\é "x"'"#, vec![1]),
+        ("100%", vec![1, 422]),
+        ("hidden", vec![]),
+    ] {
+        assert_eq!(
+            numbers(&shell.ok(&format!("receipts export --search {text}")).await),
+            expected
+        );
+        let page = shell.json(&format!("receipts --search {text}")).await;
+        assert_eq!(
+            page["receipts"].as_array().unwrap().len(),
+            expected.len(),
+            "{text}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn in_csv_a_users_text_stays_text() {
+    let edge = Setup::new().start().await;
+    let session = edge.open().await;
+    for name in ["=1+1", " @x", "a,\"b\"\r\n-c"] {
+        session.call(name, json!({"é": 1})).await;
+    }
+    for line in ["receipts export --csv", "receipts --csv"] {
+        let text = edge.shell().ok(line).await;
+        let mut reader = csv::Reader::from_reader(text.as_bytes());
+        assert_eq!(
+            (&reader.headers().unwrap()[5], text.lines().count()),
+            ("tool", 4)
+        );
+        let mut rows = Vec::from_iter(reader.records().map(Result::unwrap));
+        rows.sort_by_key(|row| row[0].to_owned());
+        assert_eq!(
+            Vec::from_iter(rows.iter().map(|row| &row[5])),
+            ["'=1+1", "' @x", r#"a,"b"\u000d\u000a-c"#]
+        );
+        assert_eq!((&rows[0][6], &rows[0][11]), ("deny", r#"{"é":1}"#));
+    }
+}

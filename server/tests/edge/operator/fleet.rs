@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::blocks::{assert_alice_is_kept_out, assert_revoked, assert_served};
-use super::verify::verify;
+use super::verify::{advised_flags, verify};
 use super::{ALICE, BOB, open_as, sample, with_alice_and_bob};
 use crate::support::plane::CONTROL_TOKEN;
 use crate::support::{Edge, Plane, Setup, Shell, assert_contains, rows};
@@ -66,23 +66,31 @@ async fn a_forwarding_edge_sends_an_export_to_the_plane_which_serves_the_same() 
         assert_eq!(export.lines().count(), count, "{flags}");
     }
 
-    let export = at_plane.ok("receipts export").await;
-    verify(&export, "")
+    let export = at_plane.run("receipts export").await;
+    let (flags, lines) = (
+        advised_flags(&export),
+        Vec::from_iter(export.stdout.split_inclusive('\n')),
+    );
+    let report = verify(&export.stdout, flags).await.succeeded().stdout;
+    assert_contains(&report, "verified 3 tool receipts, in 2 chains");
+    assert!(!report.contains("not checked"), "{report}");
+    for edge in [&one, &other] {
+        let own = edge.shell().json("chains").await;
+        assert_contains(flags, &format!("--key {}", own["signer"].as_str().unwrap()));
+        assert_contains(
+            flags,
+            &format!("--head {}", own["tools"]["id"].as_str().unwrap()),
+        );
+    }
+    for deleted in 0..3 {
+        let mut rest = lines.clone();
+        rest.remove(deleted);
+        verify(rest.concat(), flags).await.ended(1, &["is missing"]);
+    }
+    let later = at_plane.run("receipts export --after 2").await;
+    verify(&later.stdout, advised_flags(&later))
         .await
-        .ended(1, &["in no chain", "--allow-gaps"]);
-    let mut flags = "--allow-gaps".to_owned();
-    let mut pin = async |edge: &Edge| {
-        let signer = edge.shell().json("chains").await["signer"].take();
-        flags += &format!(" --key {}", signer.as_str().unwrap());
-        verify(&export, &flags).await
-    };
-    pin(&one)
-        .await
-        .ended(1, &["line 2", "which no --key names"]);
-    let report = pin(&other).await.succeeded().stdout;
-    assert_contains(&report, "verified 3 tool receipts, each by itself");
-    assert_contains(&report, "not checked: whether a receipt is missing");
-    assert_eq!(report.matches("\nsigner ").count(), 2);
-    let altered = verify(export.replace(BOB, ALICE), &flags).await;
+        .succeeded();
+    let altered = verify(export.stdout.replace(BOB, ALICE), flags).await;
     altered.ended(1, &["line 2", "was altered"]);
 }

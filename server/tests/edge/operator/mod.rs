@@ -1,6 +1,7 @@
 //! What an operator has beyond the fourteen pairs.
 
 mod access;
+mod backup;
 mod blocks;
 mod commands;
 mod deployment;
@@ -8,6 +9,7 @@ mod drain;
 mod export;
 mod failures;
 mod fleet;
+mod retention;
 mod verify;
 
 use axum::Router;

@@ -15,11 +15,12 @@ pub async fn verify(content: impl AsRef<[u8]>, flags: &str) -> Ran {
     let mut command = chio();
     command.args(["receipts", "verify"]).arg(file.path());
     command.args(flags.split_whitespace());
+    command.args((!flags.contains("--key")).then_some("--any-key"));
     Ran::of(command).await
 }
 
 /// The flags that an export tells its user to verify it with.
-fn advised_flags(export: &Ran) -> &str {
+pub fn advised_flags(export: &Ran) -> &str {
     let (_, rest) = export
         .stderr
         .split_once("chio receipts verify FILE")
@@ -187,8 +188,11 @@ async fn another_signers_receipts_do_not_pass() {
     )
     .await;
     replaced.ended(1, &[&theirs.name(1), "which no --key names"]);
-    let spliced = verify(ours.pick(&[1]) + &theirs.pick(&[3]), "--allow-gaps").await;
-    spliced.ended(1, &[&theirs.name(3), "by another key"]);
+    let spliced = verify(ours.pick(&[1]) + &theirs.pick(&[2]), "").await;
+    spliced.ended(1, &[&format!("{} is missing", theirs.name(1))]);
+    let mut unpinned = chio();
+    unpinned.args(["receipts", "verify", "-"]);
+    Ran::of(unpinned).await.ended(2, &["--key", "--any-key"]);
     verify(ours.0.concat(), "--key abc")
         .await
         .ended(2, &["--key"]);
@@ -259,7 +263,7 @@ async fn it_reads_stdin_and_a_file_as_people_save_it() {
 
     edge.setup.write("export", &clean);
     let mut command = chio();
-    command.args(["receipts", "verify", "-"]);
+    command.args(["receipts", "verify", "-", "--any-key"]);
     command.stdin(std::fs::File::open(edge.setup.path("export")).unwrap());
     assert_eq!(Ran::of(command).await.succeeded().stdout, report);
 
@@ -279,7 +283,7 @@ async fn it_reads_stdin_and_a_file_as_people_save_it() {
     }
     let mut command = chio();
     command
-        .args(["receipts", "verify"])
+        .args(["receipts", "verify", "--any-key"])
         .arg(edge.setup.path("absent"));
     Ran::of(command).await.ended(1, &["cannot read", "absent"]);
 }

@@ -4,7 +4,6 @@
 use serde::{Deserialize, Serialize};
 
 use crate::receipt::{Facet, Kind};
-use crate::store::Selection;
 use crate::types::ids::CapabilityId;
 
 const DEFAULT_LIMIT: u64 = 50;
@@ -64,49 +63,52 @@ pub struct ChildReceiptQuery {
 }
 
 /// The query of one of the two receipt lists.
-pub trait ReceiptQuery: Serialize + Sync {
+pub trait ReceiptQuery: Serialize + Send + Sync {
     const KIND: Kind;
-    fn selection(&self) -> Selection;
+    fn filters(&self) -> Vec<(Facet, String)>;
+    fn limit(&self) -> u64;
 }
 
 impl ReceiptQuery for ToolReceiptQuery {
     const KIND: Kind = Kind::Tool;
 
-    fn selection(&self) -> Selection {
-        let filters = [
+    fn limit(&self) -> u64 {
+        self.limit.get()
+    }
+
+    fn filters(&self) -> Vec<(Facet, String)> {
+        given(&[
             (Facet::CapabilityId, &self.capability_id),
             (Facet::Decision, &self.decision),
             (Facet::ToolName, &self.tool_name),
             (Facet::ToolServer, &self.tool_server),
-        ];
-        newest(&filters, self.limit)
+        ])
     }
 }
 
 impl ReceiptQuery for ChildReceiptQuery {
     const KIND: Kind = Kind::Child;
 
-    fn selection(&self) -> Selection {
-        let filters = [
+    fn limit(&self) -> u64 {
+        self.limit.get()
+    }
+
+    fn filters(&self) -> Vec<(Facet, String)> {
+        given(&[
             (Facet::OperationKind, &self.operation_kind),
             (Facet::ParentRequestId, &self.parent_request_id),
             (Facet::RequestId, &self.request_id),
             (Facet::SessionId, &self.session_id),
             (Facet::TerminalState, &self.terminal_state),
-        ];
-        newest(&filters, self.limit)
+        ])
     }
 }
 
-pub(super) fn newest(filters: &[(Facet, &Option<String>)], limit: Limit) -> Selection {
-    let given = filters
+pub(super) fn given(filters: &[(Facet, &Option<String>)]) -> Vec<(Facet, String)> {
+    filters
         .iter()
-        .filter_map(|(facet, value)| Some((*facet, (*value).clone()?)));
-    Selection {
-        facets: given.collect(),
-        limit: limit.get(),
-        ..Selection::default()
-    }
+        .filter_map(|(facet, value)| Some((*facet, (*value).clone()?)))
+        .collect()
 }
 
 #[cfg(test)]
@@ -115,7 +117,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::trust::PageQuery;
+    use crate::api::receipts::PageQuery;
 
     /// The limit as each of the queries reads it.
     fn limits(query: &str) -> [u64; 4] {
@@ -124,9 +126,9 @@ mod tests {
         }
         [
             read::<CapabilityQuery>(query).limit.get(),
-            read::<ToolReceiptQuery>(query).selection().limit,
-            read::<ChildReceiptQuery>(query).selection().limit,
-            read::<PageQuery>(query).selection().limit,
+            read::<ToolReceiptQuery>(query).limit.get(),
+            read::<ChildReceiptQuery>(query).limit.get(),
+            read::<PageQuery>(query).limit.get(),
         ]
     }
 

@@ -5,11 +5,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::{AuthorityStatus, bodies};
+use super::trust;
 use crate::receipt::Kind;
-use crate::store::{self, Holding};
 use crate::types::clock::UnixSeconds;
-use crate::types::ids::{CapabilityId, Principal};
+use crate::types::ids::{CapabilityId, Principal, ReceiptId};
 use crate::types::keys::PublicKey;
 use crate::types::scope::Scope;
 
@@ -24,22 +23,27 @@ pub const HOLDINGS: &str = "/v1/ext/holdings";
 pub const BLOCKS: &str = "/v1/ext/blocks";
 pub const UNBLOCK: &str = "/v1/ext/unblock";
 pub const CHAINS: &str = "/v1/ext/chains";
+pub const PRUNE: &str = "/v1/ext/prune";
+pub const BACKUP: &str = "/v1/ext/backup";
+// Each of these takes a `Batch`, and gives `Answers`.
+pub const ARE_REVOKED: &str = "/v1/ext/revoked";
+pub const CHARGES: &str = "/v1/ext/charges";
+pub const RECEIPTS: &str = "/v1/ext/receipts";
+pub const MAX_BATCH: usize = 256;
 
-pub fn receipts_path(kind: Kind) -> &'static str {
+/// Where one receipt is posted.
+pub fn accept_path(kind: Kind) -> String {
     match kind {
-        Kind::Tool => "/v1/receipts/tools",
-        Kind::Child => "/v1/receipts/children",
+        Kind::Tool | Kind::Child => format!("/v1/receipts/{}", kind.plural()),
+        Kind::Read | Kind::Operator => page_path(kind),
     }
 }
 
-pub fn page_path(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Tool => "/v1/ext/receipts/tools",
-        Kind::Child => "/v1/ext/receipts/children",
-    }
+pub fn page_path(kind: Kind) -> String {
+    format!("{RECEIPTS}/{}", kind.plural())
 }
 
-type Rest = Map<String, Value>;
+pub type Rest = Map<String, Value>;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -58,22 +62,22 @@ pub struct Authority {
     rest: Rest,
 }
 
-impl From<AuthorityStatus> for Authority {
-    fn from(status: AuthorityStatus) -> Self {
-        let keys: Vec<_> = status
-            .trusted_keys()
-            .into_iter()
-            .map(String::from)
-            .collect();
+impl From<trust::Authority> for Authority {
+    fn from(local: trust::Authority) -> Self {
         Self {
-            applies_to_future_sessions_only: true,
-            backend: status.backend().map(str::to_owned),
-            configured: status.backend().is_some(),
-            generation: status.generation().map(|newest| newest.number),
-            public_key: keys.last().cloned(),
+            applies_to_future_sessions_only: local.applies_to_future_sessions_only,
+            backend: local.backend.map(str::to_owned),
+            configured: local.configured,
+            generation: local.generation,
+            public_key: local.public_key.map(String::from),
             rotated: None,
-            rotated_at: status.generation().map(|newest| newest.rotated_at),
-            trusted_public_keys: keys,
+            rotated_at: local.rotated_at,
+            trusted_public_keys: local
+                .trusted_public_keys
+                .into_iter()
+                .flatten()
+                .map(String::from)
+                .collect(),
             rest: Rest::new(),
         }
     }
@@ -96,7 +100,7 @@ pub struct BudgetList {
 #[serde(rename_all = "camelCase")]
 struct Usage {
     #[serde(flatten)]
-    counted: store::Usage,
+    counted: trust::Usage,
     total_exposure_charged: u64,
     #[serde(default)]
     total_realized_spend: u64,
@@ -104,8 +108,8 @@ struct Usage {
     rest: Rest,
 }
 
-impl From<bodies::BudgetList> for BudgetList {
-    fn from(list: bodies::BudgetList) -> Self {
+impl From<trust::BudgetList> for BudgetList {
+    fn from(list: trust::BudgetList) -> Self {
         // Nothing here has a price.
         let usage = |counted| Usage {
             counted,
@@ -114,7 +118,7 @@ impl From<bodies::BudgetList> for BudgetList {
             rest: Rest::new(),
         };
         Self {
-            backend: list.backend.to_owned(),
+            backend: list.backend,
             capability_id: list.capability_id,
             configured: list.configured,
             count: list.count,
@@ -142,19 +146,19 @@ pub struct RevocationList {
 #[derive(Serialize, Deserialize)]
 struct Revocation {
     #[serde(flatten)]
-    known: store::Revocation,
+    known: trust::Revocation,
     #[serde(flatten)]
     rest: Rest,
 }
 
-impl From<bodies::RevocationList> for RevocationList {
-    fn from(list: bodies::RevocationList) -> Self {
+impl From<trust::RevocationList> for RevocationList {
+    fn from(list: trust::RevocationList) -> Self {
         let revocation = |known| Revocation {
             known,
             rest: Rest::new(),
         };
         Self {
-            backend: list.backend.to_owned(),
+            backend: list.backend,
             capability_id: list.capability_id,
             configured: list.configured,
             count: list.count,
@@ -186,7 +190,7 @@ pub struct Issued<C = Box<RawValue>> {
     pub capability: C,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Increment {
     pub capability_id: CapabilityId,
@@ -207,6 +211,44 @@ pub struct Enrolled {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Who {
-    pub principal: Principal,
+#[serde(rename_all = "camelCase")]
+pub struct Holding {
+    pub capability_id: CapabilityId,
+    pub expires_at: UnixSeconds,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Charged {
+    pub allowed: bool,
+    pub capability_id: Option<CapabilityId>,
+    pub grant_index: Option<u32>,
+    /// Absent in a refusal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub invocation_count: Option<u64>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KeptCapability {
+    pub capability_id: CapabilityId,
+    pub stored: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KeptReceipt {
+    pub receipt_id: ReceiptId,
+    pub stored: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Batch<Item> {
+    pub items: Vec<Item>,
+}
+
+/// For each item: whether it is revoked, allowed or stored.
+#[derive(Serialize, Deserialize)]
+pub struct Answers {
+    pub answers: Vec<bool>,
 }

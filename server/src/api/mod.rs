@@ -1,0 +1,7 @@
+//! The bodies and queries of the admin and plane routes, shared by the routes and their clients.
+//! Fields are declared in key order, as they are sent.
+
+pub mod plane;
+pub mod query;
+pub mod receipts;
+pub mod trust;

@@ -1,0 +1,49 @@
+//! What `chio trust serve` stands on.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::Archive;
+use super::upkeep::Upkeep;
+use crate::api::receipts::{Prune, Pruned};
+use crate::store::ReceiptStore;
+use crate::trust::{self, Local, Missing, OpenError, StoreArgs, TrustError};
+use crate::types::secret::Secret;
+
+pub struct PlaneStores {
+    pub trust: Arc<Local>,
+    upkeep: Arc<Upkeep>,
+}
+
+impl PlaneStores {
+    pub async fn open(
+        args: &StoreArgs,
+        database_url: Option<&Secret>,
+    ) -> Result<Arc<Self>, OpenError> {
+        let (trust, files, receipts) = trust::open_plane(args, database_url).await?;
+        let mut archive = None;
+        if let Some(store) = receipts.map(ReceiptStore::new) {
+            let key = store.signing_key().await?;
+            archive = Some(Archive::new(store, key));
+        }
+        let trust = Arc::new(trust);
+        let upkeep = Upkeep::start(files, Some(trust.clone()), archive, args.keep_receipts);
+        Ok(Arc::new(Self { trust, upkeep }))
+    }
+
+    pub fn archive(&self) -> Result<&Archive, Missing> {
+        self.upkeep.archive()
+    }
+
+    pub async fn prune(&self, prune: Prune) -> Result<Pruned, TrustError> {
+        self.upkeep.prune(prune.before).await
+    }
+
+    pub async fn back_up(&self, folder: &Path) -> Result<Vec<String>, TrustError> {
+        self.upkeep.back_up(folder).await
+    }
+
+    pub async fn close(&self) {
+        self.upkeep.close().await;
+    }
+}

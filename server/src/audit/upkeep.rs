@@ -1,0 +1,254 @@
+//! The care of an edge's or a plane's stores: probing, indexing, retention and backup.
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use tokio_util::sync::CancellationToken;
+
+use super::Archive;
+use crate::api::receipts::Pruned;
+use crate::store::{BudgetStore, FileSet, Role, Sqlite, StoreError};
+use crate::trust::{Local, Missing, TrustError};
+use crate::types::clock::UnixSeconds;
+
+pub(super) const INTERVAL: Duration = Duration::from_millis(500);
+/// Short enough for a request that an edge forwards.
+const PRUNE_FOR: Duration = Duration::from_millis(1500);
+const MAX_RETENTION_INTERVAL: Duration = Duration::from_secs(60);
+/// The receipts go first, so that a copy never has a receipt and lacks its charge or its key.
+const BACKUP_ORDER: [Role; 7] = [
+    Role::Receipts,
+    Role::PlaneReceipts,
+    Role::Sessions,
+    Role::PlaneState,
+    Role::Revocations,
+    Role::Budgets,
+    Role::Authority,
+];
+
+pub struct Upkeep {
+    pub files: FileSet,
+    trust: Option<Arc<Local>>,
+    archive: Option<Archive>,
+    /// Held by a prune and by a backup, so that no backup is of a half-pruned state.
+    exclusive: tokio::sync::Mutex<()>,
+    closing: CancellationToken,
+}
+
+impl Upkeep {
+    pub fn start(
+        files: FileSet,
+        trust: Option<Arc<Local>>,
+        archive: Option<Archive>,
+        keep: Option<Duration>,
+    ) -> Arc<Self> {
+        let upkeep = Arc::new(Self {
+            files,
+            trust,
+            archive,
+            exclusive: Default::default(),
+            closing: CancellationToken::new(),
+        });
+        upkeep.repeat("probing the stores", INTERVAL, |upkeep| async move {
+            // The writers log their own failures.
+            join_all(upkeep.files.iter().map(Sqlite::probe)).await;
+            Ok(upkeep.settle_budgets().await?)
+        });
+        upkeep.repeat("indexing receipts", INTERVAL, |upkeep| async move {
+            match &upkeep.archive {
+                Some(archive) => Ok(archive.store.index_new().await?),
+                None => Ok(()),
+            }
+        });
+        if let Some(keep) = keep {
+            let interval = (keep / 10).clamp(INTERVAL, MAX_RETENTION_INTERVAL);
+            upkeep.repeat(
+                "pruning (--keep-receipts)",
+                interval,
+                move |upkeep| async move {
+                    let before = UnixSeconds(UnixSeconds::now().0.saturating_sub(keep.as_secs()));
+                    while upkeep.prune(before).await?.more {
+                        tokio::time::sleep(INTERVAL).await;
+                    }
+                    Ok(())
+                },
+            );
+        }
+        upkeep
+    }
+
+    /// Runs a chore at once, and then at each interval. A failure is logged when it begins.
+    fn repeat<Chore>(
+        self: &Arc<Self>,
+        what: &'static str,
+        interval: Duration,
+        chore: impl Fn(Arc<Self>) -> Chore + Send + 'static,
+    ) where
+        Chore: Future<Output = Result<(), TrustError>> + Send,
+    {
+        let upkeep = self.clone();
+        tokio::spawn(self.closing.clone().run_until_cancelled_owned(async move {
+            let mut failing = false;
+            loop {
+                let done = chore(upkeep.clone()).await;
+                if let (Err(error), false) = (&done, failing) {
+                    tracing::warn!(%error, "{what} failed, and is tried again");
+                }
+                failing = done.is_err();
+                tokio::time::sleep(interval).await;
+            }
+        }));
+    }
+
+    pub fn archive(&self) -> Result<&Archive, Missing> {
+        self.archive.as_ref().ok_or(Missing::Receipts)
+    }
+
+    pub fn budgets(&self) -> Option<&BudgetStore> {
+        self.trust.as_ref()?.budgets.as_ref()
+    }
+
+    async fn settle_budgets(&self) -> Result<(), StoreError> {
+        match self.budgets() {
+            Some(budgets) => budgets.settle().await,
+            None => Ok(()),
+        }
+    }
+
+    /// Each step is a small commit of its own, which calls share or follow.
+    pub async fn prune(&self, before: UnixSeconds) -> Result<Pruned, TrustError> {
+        let _exclusive = self.exclusive.lock().await;
+        let (start, mut pruned) = (Instant::now(), Pruned::default());
+        loop {
+            let receipts = match &self.archive {
+                Some(archive) => archive.prune_step(before).await?,
+                None => 0,
+            };
+            let capabilities = self.forget_expired(before).await?;
+            pruned.receipts += receipts;
+            pruned.capabilities += capabilities;
+            if receipts + capabilities == 0 {
+                break;
+            }
+            if start.elapsed() > PRUNE_FOR {
+                return Ok(Pruned {
+                    more: true,
+                    ..pruned
+                });
+            }
+        }
+        for file in self
+            .files
+            .iter()
+            .filter(|file| file.role() != Role::Authority)
+        {
+            pruned.more |= !file.erase_log().await;
+        }
+        Ok(pruned)
+    }
+
+    /// The revocation store goes last, since it alone knows what has expired.
+    async fn forget_expired(&self, before: UnixSeconds) -> Result<u64, StoreError> {
+        let Some(revocations) = self
+            .trust
+            .as_ref()
+            .and_then(|trust| trust.revocations.as_ref())
+        else {
+            return Ok(0);
+        };
+        let expired = revocations.long_expired(before, UnixSeconds::now()).await?;
+        if expired.is_empty() {
+            return Ok(0);
+        }
+        let ids = Vec::from_iter(expired.iter().map(|holding| holding.capability_id.clone()));
+        if let Some(budgets) = self.budgets() {
+            budgets.forget(&ids).await?;
+        }
+        if let Some(archive) = self
+            .archive
+            .as_ref()
+            .filter(|_| self.files.get(Role::Receipts).is_none())
+        {
+            archive.store.forget_capabilities(&ids).await?;
+        }
+        revocations.forget(&expired).await?;
+        Ok(ids.len() as u64)
+    }
+
+    /// The files get their names only once all are whole, so a failed backup is never taken for one.
+    pub async fn back_up(&self, folder: &Path) -> Result<Vec<String>, TrustError> {
+        let refused = |cause: &dyn std::fmt::Display| {
+            TrustError::Backup(format!("cannot back up to {folder:?}: {cause}"))
+        };
+        let files = Vec::from_iter(
+            BACKUP_ORDER
+                .into_iter()
+                .filter_map(|role| self.files.get(role)),
+        );
+        if files.is_empty() {
+            return Err(refused(
+                &"there are no files to copy; for PostgreSQL, use pg_dump",
+            ));
+        }
+        if !folder.is_absolute() {
+            return Err(refused(&"the path must be absolute"));
+        }
+        let _exclusive = self.exclusive.lock().await;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)
+            .map_err(|error| refused(&error))?;
+        if folder
+            .read_dir()
+            .map_err(|error| refused(&error))?
+            .next()
+            .is_some()
+        {
+            return Err(refused(&"it is not empty"));
+        }
+        let partial = tempfile::TempDir::with_prefix_in("incomplete-", folder)
+            .map_err(|error| refused(&error))?;
+        let mut names = Vec::new();
+        for file in files {
+            names.push(file.role().file_name());
+            file.copy_to(&partial.path().join(file.role().file_name()))
+                .await?;
+        }
+        if let Some(seed) = self
+            .trust
+            .as_ref()
+            .and_then(|trust| trust.authority.seed_file())
+            .filter(|seed| seed.exists())
+        {
+            names.push("authority.seed");
+            let copy = partial.path().join("authority.seed");
+            fs::copy(seed, &copy)
+                .and_then(|_| File::open(copy)?.sync_all())
+                .map_err(|error| refused(&error))?;
+        }
+        let moved = names
+            .iter()
+            .try_for_each(|name| fs::rename(partial.path().join(name), folder.join(name)));
+        moved
+            .and_then(|()| partial.close())
+            .and_then(|()| File::open(folder)?.sync_all())
+            .map_err(|error| refused(&error))?;
+        Ok(names.into_iter().map(str::to_owned).collect())
+    }
+
+    pub async fn close(&self) {
+        self.closing.cancel();
+        if let Err(error) = self.settle_budgets().await {
+            tracing::warn!(%error, "recent usage stays in the receipt database until the next start");
+        }
+        if let Some(archive) = &self.archive {
+            archive.store.database.close().await;
+        }
+        join_all(self.files.iter().map(Sqlite::close)).await;
+    }
+}

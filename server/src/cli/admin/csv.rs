@@ -1,0 +1,87 @@
+//! Receipts as rows for a spreadsheet. They cannot be verified in this form.
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::moment::readable;
+use crate::cli::terminal::printable;
+use crate::receipt::Kind;
+use crate::types::clock::UnixSeconds;
+
+/// A heading, and where a receipt has its value.
+fn columns(kind: Kind) -> &'static [(&'static str, &'static str)] {
+    match kind {
+        Kind::Tool | Kind::Read => &[
+            ("principal", "/metadata/principal"),
+            ("session", "/metadata/session_id"),
+            ("server", "/tool_server"),
+            ("tool", "/tool_name"),
+            ("decision", "/decision/verdict"),
+            ("is_error", "/metadata/is_error"),
+            ("guard", "/decision/guard"),
+            ("reason", "/decision/reason"),
+            ("approved_by", "/metadata/approval/by"),
+            ("arguments", "/action/parameters"),
+            ("id", "/id"),
+        ],
+        Kind::Child => &[
+            ("principal", "/metadata/principal"),
+            ("session", "/session_id"),
+            ("operation", "/operation_kind"),
+            ("state", "/terminal_state/state"),
+            ("message", "/metadata/message"),
+            ("parent", "/parent_request_id"),
+            ("id", "/id"),
+        ],
+        Kind::Operator => &[
+            ("operator", "/operator/name"),
+            ("role", "/operator/role"),
+            ("operation", "/operation"),
+            ("state", "/outcome/state"),
+            ("reason", "/outcome/reason"),
+            ("parameters", "/action/parameters"),
+            ("id", "/id"),
+        ],
+    }
+}
+
+/// With a byte order mark, without which Excel does not read UTF-8.
+pub fn headings(kind: Kind) -> Vec<u8> {
+    let headings = ["\u{feff}number", "time"]
+        .into_iter()
+        .chain(columns(kind).iter().map(|(heading, _)| *heading));
+    format!("{}\r\n", Vec::from_iter(headings).join(",")).into_bytes()
+}
+
+pub fn row(kind: Kind, number: u64, receipt: &RawValue) -> Vec<u8> {
+    let receipt: Value = serde_json::from_str(receipt.get()).unwrap_or_default();
+    let time = readable(UnixSeconds(receipt["timestamp"].as_u64().unwrap_or(0)));
+    let cells = columns(kind)
+        .iter()
+        .map(|(_, pointer)| match receipt.pointer(pointer) {
+            None => String::new(),
+            Some(Value::String(text)) => inert(text),
+            Some(other) => printable(&other.to_string()),
+        });
+    let mut writer = csv::WriterBuilder::new()
+        .quote_style(csv::QuoteStyle::Always)
+        .terminator(csv::Terminator::CRLF)
+        .from_writer(Vec::new());
+    let written = writer.write_record([number.to_string(), time].into_iter().chain(cells));
+    written
+        .ok()
+        .and_then(|()| writer.into_inner().ok())
+        .expect("writing to memory cannot fail")
+}
+
+/// A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
+fn inert(text: &str) -> String {
+    let text = printable(text);
+    match text
+        .trim_start()
+        .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+    {
+        true => format!("'{text}"),
+        false => text,
+    }
+}

@@ -1,0 +1,105 @@
+//! One signer's chain, followed through a file. It remembers only where it has got to. Pure.
+
+use super::flaw::{Flaw, shown};
+use crate::receipt::{ChainHead, Link};
+use crate::types::ids::ReceiptId;
+
+#[derive(Default)]
+pub struct Chain {
+    /// The number that the next receipt must follow, and that one's id, if it is known.
+    position: Option<(u64, Option<ReceiptId>)>,
+    /// The furthest receipt of an earlier export, which one that overlaps it must meet again.
+    furthest: Option<(u64, ReceiptId)>,
+    pub first: Option<u64>,
+    pub count: u64,
+    pub skipped: u64,
+    pub pruned: u64,
+}
+
+impl Chain {
+    /// With `None`, it may begin anywhere.
+    pub fn after(number: Option<u64>) -> Self {
+        Self {
+            position: number.map(|number| (number, None)),
+            ..Self::default()
+        }
+    }
+
+    pub fn last(&self) -> Option<&(u64, ReceiptId)> {
+        self.furthest.as_ref()
+    }
+
+    pub fn take(
+        &mut self,
+        name: String,
+        id: &ReceiptId,
+        link: &Link,
+        allow_gaps: bool,
+    ) -> Result<(), Flaw> {
+        let (before, before_id) = self
+            .position
+            .take()
+            .unwrap_or((link.number.saturating_sub(1), None));
+        if link.number <= before {
+            return Err(match before_id {
+                Some(_) => Flaw::OutOfOrder(name, before),
+                None => Flaw::NotAfter(name),
+            });
+        }
+        let skipped = link.number - before - 1;
+        if skipped > 0 && !allow_gaps {
+            return Err(missing(
+                before,
+                link.number - 1,
+                link.previous.as_ref(),
+                name,
+            ));
+        }
+        if let Some(before_id) =
+            before_id.filter(|known| skipped == 0 && link.previous.as_ref() != Some(known))
+        {
+            return Err(Flaw::Forked(name, shown(before_id.as_str())));
+        }
+        self.skipped += skipped;
+        self.first.get_or_insert(link.number);
+        self.count += u64::from(self.reach(link.number, id, name)?);
+        Ok(())
+    }
+
+    /// A checkpoint says that this chain was pruned up to `head`.
+    pub fn prune(&mut self, head: &ChainHead, allow_gaps: bool) -> Result<(), Flaw> {
+        let name = format!("the checkpoint at number {}", head.number);
+        match self.furthest {
+            None => self.pruned = head.number,
+            Some((last, _)) if last >= head.number => {}
+            Some((last, _)) if allow_gaps => self.skipped += head.number - last,
+            Some((last, _)) => return Err(missing(last, head.number, Some(&head.id), name)),
+        }
+        self.reach(head.number, &head.id, name).map(drop)
+    }
+
+    /// Whether it is further than the chain had got.
+    fn reach(&mut self, number: u64, id: &ReceiptId, name: String) -> Result<bool, Flaw> {
+        self.position = Some((number, Some(id.clone())));
+        match &self.furthest {
+            Some((furthest, known)) if *furthest == number && known != id => {
+                Err(Flaw::Differs(name, shown(known.as_str())))
+            }
+            Some((furthest, _)) if *furthest >= number => Ok(false),
+            _ => {
+                self.furthest = Some((number, id.clone()));
+                Ok(true)
+            }
+        }
+    }
+}
+
+fn missing(after: u64, last: u64, last_id: Option<&ReceiptId>, next: String) -> Flaw {
+    let missing = match last_id {
+        Some(id) if last == after + 1 => {
+            format!("receipt number {last} ({}) is", shown(id.as_str()))
+        }
+        _ => format!("receipts number {} to {last} are", after + 1),
+    };
+    Flaw::Missing { missing, next }
+}

@@ -1,0 +1,56 @@
+//! Why a file of receipts does not verify.
+
+use crate::cli::terminal::printable;
+use crate::jsonrpc::shortened;
+use crate::types::keys::PublicKey;
+
+pub const MAX_SIGNERS: usize = 100_000;
+const GAP_HINT: &str = "hint: a filtered export needs --allow-gaps, and one made with --after N the flags that it printed";
+
+/// Ids and names in here are printable.
+#[derive(Debug, thiserror::Error)]
+pub enum Flaw {
+    #[error(
+        "this is no receipt{place}: {cause}\nhint: the file must have one whole receipt a line"
+    )]
+    NoReceipt { place: String, cause: String },
+    #[error("{0} was altered: {1}")]
+    Altered(String, String),
+    #[error("{0} is signed by {1}, which no --key names")]
+    Unpinned(String, PublicKey),
+    #[error("there are more than {MAX_SIGNERS} signers")]
+    TooManySigners,
+    #[error(
+        "{0} is of another chain than the receipts before it\nhint: verify each export by itself"
+    )]
+    OtherChain(String),
+    #[error(
+        "{0} is in no chain, so a missing receipt would not show\nhint: an edge of an older release \
+         or of another implementation forwarded it; --allow-gaps checks the ids and signatures alone"
+    )]
+    Unchained(String),
+    #[error("{missing} missing before {next}\n{GAP_HINT}")]
+    Missing { missing: String, next: String },
+    #[error("{0} is repeated or out of order: it comes after number {1}")]
+    OutOfOrder(String, u64),
+    #[error(
+        "{0} is not past --after\nhint: leave --after out if the file holds the earlier export too"
+    )]
+    NotAfter(String),
+    #[error("{0} does not follow the receipt before it, {1}: the chain has forked")]
+    Forked(String, String),
+    #[error(
+        "{0} is not the receipt that had this number earlier in the file, {1}: the chain has forked"
+    )]
+    Differs(String, String),
+    #[error("the file goes on past --head, to {0}\nhint: use the --head that the export printed")]
+    PastHead(String),
+    #[error("receipt {head}, the --head, is missing: the file ends with {last}")]
+    CutTail { head: String, last: String },
+    #[error("the file holds no receipt")]
+    Empty,
+}
+
+pub fn shown(text: &str) -> String {
+    printable(&shortened(text.to_owned()))
+}

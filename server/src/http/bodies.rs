@@ -1,0 +1,162 @@
+//! Turning what trust and the record return into the bodies of the admin and plane routes.
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use crate::api::plane::Rest;
+use crate::api::query::{CapabilityQuery, ReceiptQuery};
+use crate::api::receipts::ReceiptList;
+use crate::api::trust::{self as api, BlockList, Blocked, BlocksQuery, Revoked};
+use crate::store::{Block, Revocation, Usage};
+use crate::trust::{Answer, AuthorityStatus, Backend, Configured, Rows, TrustError};
+use crate::types::ids::{CapabilityId, Principal};
+
+/// The body of a local answer, or the plane's own.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Body<Local, Forwarded> {
+    Local(Local),
+    Forwarded(Forwarded),
+}
+
+pub fn render<Value, Local, Forwarded>(
+    answer: Answer<Value, Forwarded>,
+    body: impl FnOnce(Value) -> Local,
+) -> Body<Local, Forwarded> {
+    match answer {
+        Answer::Local(value) => Body::Local(body(value)),
+        Answer::Forwarded(body) => Body::Forwarded(body),
+    }
+}
+
+impl<Local: Serialize, Forwarded: Serialize> IntoResponse for Body<Local, Forwarded> {
+    fn into_response(self) -> Response {
+        Json(self).into_response()
+    }
+}
+
+pub fn authority(status: AuthorityStatus) -> api::Authority {
+    let (keys, configured) = (status.trusted_keys(), status.backend().is_some());
+    api::Authority {
+        applies_to_future_sessions_only: true,
+        backend: status.backend(),
+        configured,
+        generation: status.generation().map(|newest| newest.number),
+        materialized: matches!(status, AuthorityStatus::SeedFile(None)).then_some(false),
+        public_key: keys.last().copied(),
+        rotated: None,
+        rotated_at: status.generation().map(|newest| newest.rotated_at),
+        trusted_public_keys: configured.then_some(keys),
+    }
+}
+
+pub fn control_plane_health(configured: &Configured) -> api::ControlPlaneHealth {
+    api::ControlPlaneHealth {
+        control_token_configured: configured.control_token,
+        control_url: configured.control_url.clone(),
+        proxied: configured.control_url.is_some(),
+    }
+}
+
+pub fn stores_health(configured: &Configured) -> api::StoresHealth {
+    api::StoresHealth {
+        authority_db_configured: configured.authority_db,
+        authority_seed_configured: configured.authority_seed,
+        budgets_configured: configured.budgets,
+        receipts_configured: configured.receipts,
+        revocations_configured: configured.revocations,
+        session_tombstones_configured: configured.sessions,
+    }
+}
+
+pub fn receipts<Query: ReceiptQuery>(
+    filters: Query,
+    list: Rows<Box<RawValue>>,
+) -> ReceiptList<Query> {
+    ReceiptList {
+        backend: list.backend,
+        configured: true,
+        count: list.rows.len(),
+        filters,
+        kind: Query::KIND,
+        receipts: list.rows,
+    }
+}
+
+pub fn budgets(query: CapabilityQuery, list: Rows<Usage>) -> api::BudgetList {
+    let usage = |row: Usage| api::Usage {
+        capability_id: row.capability_id,
+        grant_index: row.grant_index,
+        invocation_count: row.invocation_count,
+        updated_at: row.updated_at,
+    };
+    api::BudgetList {
+        backend: list.backend.to_owned(),
+        capability_id: query.capability_id,
+        configured: true,
+        count: list.rows.len(),
+        usages: list.rows.into_iter().map(usage).collect(),
+    }
+}
+
+pub fn revocations(query: CapabilityQuery, list: Rows<Revocation>) -> api::RevocationList {
+    let revocation = |row: Revocation| api::Revocation {
+        capability_id: row.capability_id,
+        revoked_at: row.revoked_at,
+    };
+    api::RevocationList {
+        backend: list.backend.to_owned(),
+        revoked: query.capability_id.as_ref().map(|_| !list.rows.is_empty()),
+        capability_id: query.capability_id,
+        configured: true,
+        count: list.rows.len(),
+        revocations: list.rows.into_iter().map(revocation).collect(),
+    }
+}
+
+pub fn revoked(capability_id: CapabilityId, answer: Answer<bool, Revoked>) -> Revoked {
+    match answer {
+        Answer::Local(newly_revoked) => Revoked {
+            capability_id,
+            newly_revoked,
+            revoked: true,
+            rest: Rest::new(),
+        },
+        Answer::Forwarded(body) => body,
+    }
+}
+
+pub async fn block(trust: &dyn Backend, principal: Principal) -> Result<Blocked, TrustError> {
+    let outcome = trust.block(&principal).await?;
+    Ok(Blocked {
+        newly_blocked: outcome.newly_blocked,
+        newly_revoked_count: outcome.newly_revoked,
+        principal,
+    })
+}
+
+pub async fn blocks(trust: &dyn Backend, query: BlocksQuery) -> Result<BlockList, TrustError> {
+    let after = query
+        .at
+        .zip(query.after)
+        .map(|(blocked_at, principal)| Block {
+            blocked_at,
+            principal,
+        });
+    let (blocks, more) = trust.blocks(after.as_ref()).await?;
+    let blocks = blocks.into_iter().map(
+        |Block {
+             blocked_at,
+             principal,
+         }| api::Block {
+            blocked_at,
+            principal,
+        },
+    );
+    Ok(BlockList {
+        blocks: blocks.collect(),
+        more,
+    })
+}

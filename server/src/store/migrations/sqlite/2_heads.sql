@@ -1,0 +1,2 @@
+CREATE TABLE chain_heads (
+    kind TEXT NOT NULL, signer TEXT NOT NULL, number INTEGER NOT NULL, id TEXT NOT NULL, PRIMARY KEY (kind, signer)) WITHOUT ROWID;

@@ -1,0 +1,4 @@
+CREATE TABLE recent_usages (
+    capability_id TEXT NOT NULL, grant_index INTEGER NOT NULL,
+    invocations INTEGER NOT NULL, updated_at INTEGER NOT NULL,
+    PRIMARY KEY (capability_id, grant_index)) WITHOUT ROWID;

@@ -1,0 +1,52 @@
+//! Lets the calls that wait for a plane at the same moment share one request.
+
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+
+use crate::api::plane::MAX_BATCH;
+use crate::store::Fault;
+use crate::trust::TrustError;
+
+/// A request that takes longer holds the next one back no further.
+const MAX_WAIT: Duration = Duration::from_millis(50);
+
+type Answer = Result<bool, TrustError>;
+
+/// Its queue is bounded by the calls in flight.
+#[derive(Clone)]
+pub struct Batcher<Item>(mpsc::UnboundedSender<(Item, oneshot::Sender<Answer>)>);
+
+impl<Item: Send + 'static> Batcher<Item> {
+    /// `send` gives an answer for each item.
+    pub fn start<Sent>(send: impl Fn(Vec<Item>) -> Sent + Send + 'static) -> Self
+    where
+        Sent: Future<Output = Vec<Answer>> + Send + 'static,
+    {
+        let (sender, mut queue) = mpsc::unbounded_channel::<(Item, oneshot::Sender<Answer>)>();
+        tokio::spawn(async move {
+            let mut waiting = Vec::new();
+            while queue.recv_many(&mut waiting, MAX_BATCH).await > 0 {
+                let (items, replies): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
+                let sent = send(items);
+                let mut answered = Box::pin(async move {
+                    for (reply, answer) in replies.into_iter().zip(sent.await) {
+                        let _ = reply.send(answer);
+                    }
+                });
+                if tokio::time::timeout(MAX_WAIT, &mut answered).await.is_err() {
+                    tokio::spawn(answered);
+                }
+            }
+        });
+        Self(sender)
+    }
+
+    pub async fn ask(&self, item: Item) -> Answer {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.0.send((item, reply));
+        answer
+            .await
+            .unwrap_or_else(|_| Err(Fault::Closed.of(crate::store::Role::Plane).into()))
+    }
+}
