@@ -31,8 +31,12 @@ struct Arguments {
 enum Quirk {
     /// Answers `initialize` only once the gate `start` is open.
     SlowStart,
-    /// Speaks only a revision that has no `initialize`.
+    /// Speaks no revision that the edge knows.
     RefuseInitialize,
+    /// Speaks only 2026-07-28.
+    Sessionless,
+    /// Exits at its start while the file `FOLDER/broken` exists.
+    Fragile,
     /// Prints a banner, and ends its lines in CRLF.
     Untidy,
     /// Outlives the end of its input and SIGTERM, and has a child of its own.
@@ -46,6 +50,14 @@ enum Quirk {
 enum Step {
     /// A line, in which `$ID` and `$TOKEN` stand for the request's id and progress token.
     Line(String),
+    /// As `Line`, in Latin-1.
+    Latin1(String),
+    /// Answers `input_required` with these requests. In the retry, its answers go into `answers`.
+    Input(Value),
+    /// Starts a process in a session of its own, and writes its id to `FOLDER/PID.grandchild`.
+    Daemon,
+    /// Adds to `answers` what `/proc` shows of this process of the test's.
+    Inspect(u32),
     /// A reply whose text has this many bytes.
     ReplyOfSize(usize),
     /// A reply written in two parts, cut inside a character.
@@ -71,7 +83,7 @@ struct Child {
 
 const TOOL_PAGES: [&str; 2] = [
     r#"{"tools":[{"name":"echo","inputSchema":{"type":"object","maximum":18446744073709551617},"x-rank":1.10},{"name":"hidden","inputSchema":{"type":"object"}}],"nextCursor":"next"}"#,
-    r#"{"tools":[{"name":"read_file","inputSchema":{"type":"object","properties":{"path":{"type":"string"}}}}]}"#,
+    r#"{"tools":[{"name":"read_file","inputSchema":{"type":"object","properties":{"path":{"type":"string","x-mcp-header":"Path"}}}}]}"#,
 ];
 
 fn main() -> io::Result<()> {
@@ -82,6 +94,9 @@ fn main() -> io::Result<()> {
     let environment: HashMap<_, _> = std::env::vars().collect();
     std::fs::write(child.own_file("env"), json!(environment).to_string())?;
     let mut received = File::create(child.own_file("in"))?;
+    if child.has(Quirk::Fragile) && child.arguments.folder.join("broken").exists() {
+        std::process::exit(1);
+    }
     if child.has(Quirk::Stubborn) {
         child.dig_in()?;
     }
@@ -110,11 +125,14 @@ impl Child {
         self.arguments.folder.join(name)
     }
 
-    fn dig_in(&self) -> io::Result<()> {
-        let mut sleep = Command::new("sleep");
+    fn start_sleeper(&self, sleep: &mut Command) -> io::Result<()> {
         let sleep = sleep.arg(PATIENCE.as_secs().to_string());
         let grandchild = sleep.stdin(Stdio::null()).spawn()?.id();
-        std::fs::write(self.own_file("grandchild"), grandchild.to_string())?;
+        std::fs::write(self.own_file("grandchild"), grandchild.to_string())
+    }
+
+    fn dig_in(&self) -> io::Result<()> {
+        self.start_sleeper(&mut Command::new("sleep"))?;
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_all().build()?;
         let mut terminate = runtime.block_on(async { signal(SignalKind::terminate()) })?;
@@ -136,6 +154,12 @@ impl Child {
             "initialize" => return self.initialize(id, params),
             "notifications/initialized" if self.has(Quirk::Deaf) => return self.wait_at("listen"),
             _ if id.is_null() => return,
+            "subscriptions/listen" => return,
+            "server/discover" if self.has(Quirk::Sessionless) => json!({
+                "supportedVersions": ["2026-07-28"],
+                "capabilities": {"tools": {}, "resources": {"subscribe": true}, "extensions": {"io.modelcontextprotocol/tasks": {}}},
+                "_meta": {"io.modelcontextprotocol/serverInfo": {"name": "awkward", "version": "2"}},
+            }),
             "tools/call" if params["arguments"]["steps"].is_array() => {
                 let child = self.clone();
                 return drop(std::thread::spawn(move || child.act(&message)));
@@ -160,7 +184,7 @@ impl Child {
         if self.has(Quirk::SlowStart) {
             self.wait_at("start");
         }
-        if self.has(Quirk::RefuseInitialize) {
+        if self.has(Quirk::RefuseInitialize) || self.has(Quirk::Sessionless) {
             let error = json!({"code": -32022, "message": "unsupported protocol version"});
             return self.write(json!({"jsonrpc": "2.0", "id": id, "error": error}));
         }
@@ -185,6 +209,22 @@ impl Child {
                             .replace("$TOKEN", &token),
                     );
                 }
+                Step::Latin1(line) => {
+                    let line = line.replace("$ID", &id.to_string()) + "\n";
+                    io::stdout().write_all(&line.chars().map(|it| it as u8).collect::<Vec<_>>())?;
+                }
+                Step::Input(_) if params["requestState"] == "the child's own" => {
+                    answers.push(params["inputResponses"].clone());
+                }
+                Step::Input(requests) => {
+                    let state = "the child's own";
+                    self.reply(id, json!({"resultType": "input_required", "inputRequests": requests, "requestState": state}));
+                    return Ok(());
+                }
+                Step::Daemon => self.start_sleeper(Command::new("setsid").arg("sleep"))?,
+                Step::Inspect(pid) => answers.extend(["environ", "cmdline"].map(|file| {
+                    json!(std::fs::read_to_string(format!("/proc/{pid}/{file}")).ok())
+                })),
                 Step::ReplyOfSize(bytes) => self.reply(id, text_result(&"x".repeat(bytes))),
                 Step::SplitReply => split_reply(id)?,
                 Step::Flood(count) => self.flood(count),

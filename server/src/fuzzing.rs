@@ -25,13 +25,13 @@ pub fn jsonrpc(input: &[u8]) {
     let Ok(message) = Message::parse(input) else {
         return;
     };
-    let line = line_of(&message);
-    assert!(!line.as_str().contains(['\n', '\r', '\u{2028}', '\u{2029}']));
-    let again = Message::parse(line.as_str().as_bytes()).expect("a relayed line parses");
-    assert_eq!(line_of(&again).as_str(), line.as_str());
+    let line = line_of(&message).into_string();
+    assert!(!line.contains(['\n', '\r', '\u{2028}', '\u{2029}']));
+    let again = Message::parse(line.as_bytes()).expect("a relayed line parses");
+    assert_eq!(line_of(&again).into_string(), line);
 
     if let Ok(sent @ Value::Object(_)) = serde_json::from_slice(input) {
-        let relayed: Value = serde_json::from_str(line.as_str()).expect("a relayed line is JSON");
+        let relayed: Value = serde_json::from_str(&line).expect("a relayed line is JSON");
         let keys: &[&str] = match message {
             Message::Request(_) | Message::Notification(_) => &["id", "method", "params"],
             Message::Response(response) => match response.outcome {

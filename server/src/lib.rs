@@ -2,19 +2,22 @@
 
 mod api;
 mod app;
-#[allow(dead_code, unused_imports)]
+mod approvals;
+#[allow(dead_code)]
 mod audit;
 mod auth;
 mod cli;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod gateway;
 mod http;
 mod jsonrpc;
+mod log;
 mod metrics;
+mod monitor;
 mod policy;
-#[allow(dead_code, unused_imports)]
-mod receipt;
 #[allow(dead_code)]
+mod receipt;
 mod servers_file;
 mod session;
 mod store;

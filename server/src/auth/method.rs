@@ -120,7 +120,7 @@ impl AuthMethod {
         sources.get("clientId").is_some_and(|claim| claim == "cid")
     }
 
-    fn client_id(&self) -> Option<&str> {
+    pub fn client_id(&self) -> Option<&str> {
         self.federated_claims()?.client_id.as_deref()
     }
 

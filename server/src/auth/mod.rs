@@ -188,18 +188,10 @@ impl Authenticator {
         }
     }
 
-    pub async fn authenticate(&self, headers: &HeaderMap) -> Result<AuthMethod, AuthError> {
-        let admitted = self.admit(headers, [0; 4].into(), None).await;
-        Ok(admitted.map_err(|it| it.error)?.method().clone())
-    }
-
-    pub fn challenge(&self) -> String {
-        let refusal = self.refusal(AuthError::NoBearer, None);
-        refusal.challenge.unwrap_or_default()
-    }
-
-    pub fn resource_metadata(&self) -> Option<impl Serialize> {
-        self.metadata(METADATA_PATH).ok()
+    /// For a good token whose request is refused all the same.
+    pub fn log_refusal(&self, address: IpAddr, reason: &str) {
+        self.refused_callers
+            .note("/mcp", address, &reason.escape_debug());
     }
 
     /// Judges the bearer of a request from `address` to the admin routes.

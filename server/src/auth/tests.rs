@@ -63,11 +63,14 @@ async fn the_public_url_shapes_the_challenge_and_the_metadata() {
     );
     let authenticator = authenticator.await.unwrap();
     assert_eq!(
-        authenticator.challenge(),
+        authenticator
+            .refusal(AuthError::NoBearer, None)
+            .challenge
+            .unwrap(),
         r#"Bearer resource_metadata="https://edge.example/.well-known/oauth-protected-resource/base/mcp", scope="a b""#
     );
     assert_eq!(
-        json!(authenticator.resource_metadata()),
+        json!(authenticator.metadata(METADATA_PATH).ok()),
         json!({
             "resource": "https://edge.example/base/mcp",
             "authorization_servers": ["https://a.example", "https://b.example"],
@@ -86,6 +89,14 @@ async fn in_static_mode_the_oauth_flags_only_show_in_health() {
     assert_eq!(json!(health.mode), "static_bearer");
     assert_eq!(health.scopes, ["s1"]);
     assert!(health.issuer_configured && !health.audience_configured);
-    assert!(!health.protected_resource_metadata && authenticator.resource_metadata().is_none());
-    assert_eq!(authenticator.challenge(), "Bearer");
+    assert!(
+        !health.protected_resource_metadata && authenticator.metadata(METADATA_PATH).ok().is_none()
+    );
+    assert_eq!(
+        authenticator
+            .refusal(AuthError::NoBearer, None)
+            .challenge
+            .unwrap(),
+        "Bearer"
+    );
 }

@@ -5,21 +5,21 @@ mod policy_check;
 mod receipts_verify;
 mod terminal;
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::EnvFilter;
 
 use self::admin::AdminArgs;
 use self::policy_check::CheckArgs;
 use self::receipts_verify::VerifyArgs;
 use crate::app;
 use crate::app::config::ServeArgs;
+use crate::app::plane::{self, PlaneArgs};
 use crate::cli::terminal::reader_left;
-use crate::http::plane::{self, PlaneArgs};
+use crate::log::{self, announce};
+use crate::upstream::child::supervisor;
 use crate::upstream::sandbox;
 
 /// Governs a stdio MCP server: capabilities, policy, signed receipts and an admin API.
@@ -78,15 +78,25 @@ enum TrustCommand {
 
 /// Runs `chio`. Exit 1 is a refusal or a failure, and exit 2 is bad usage.
 pub fn run() -> ExitCode {
+    // One runs for each child, so it does without all that the commands need.
+    let mut words = std::env::args_os().skip(1);
+    if words
+        .next()
+        .is_some_and(|word| word == supervisor::ARGUMENT)
+    {
+        return supervisor::run(words.collect());
+    }
     let cli = Cli::parse();
-    start_logging();
+    log::start();
     // This fails only when a provider is installed already.
     #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    dispatch(cli.command).unwrap_or_else(|error| {
+    let code = dispatch(cli.command).unwrap_or_else(|error| {
         announce(format_args!("error: {error}"));
         ExitCode::FAILURE
-    })
+    });
+    log::flush();
+    code
 }
 
 #[tokio::main]
@@ -111,23 +121,4 @@ fn print_completions(shell: Shell) -> std::io::Result<()> {
         Err(error) if reader_left(&error) => Ok(()),
         written => written,
     }
-}
-
-/// Writes a line to stderr in one piece, whatever the log level.
-pub fn announce(line: std::fmt::Arguments<'_>) {
-    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
-}
-
-fn start_logging() {
-    let filter = EnvFilter::builder()
-        .with_default_directive(LevelFilter::INFO.into())
-        .with_env_var("CHIO_LOG")
-        .from_env_lossy();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_writer(std::io::stderr)
-        .log_internal_errors(false)
-        .init();
 }

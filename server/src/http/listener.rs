@@ -12,19 +12,18 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
-use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-/// Connections taken past the limit, for one request each, so that an operator still gets in.
-const SPARE_CONNECTIONS: usize = 128;
-const MAX_HEAD_BYTES: usize = 64 << 10;
-const WANTED_DESCRIPTORS: u64 = 65_536;
+use crate::types::quota::Quota;
 
-#[derive(Clone, Copy, Debug)]
+/// Also the most that a connection buffers.
+const MAX_HEAD_BYTES: usize = 64 << 10;
+
 pub struct ConnectionLimits {
-    pub open: usize,
+    pub open: Arc<Quota<IpAddr>>,
+    /// Connections taken past the limit, for one request each, so that an operator still gets in.
+    pub spare: usize,
     /// How long a peer may take to send a head, or to take what is sent to it.
     pub patience: Duration,
 }
@@ -60,16 +59,6 @@ pub fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), BindError>
     bound().map_err(|source| BindError { address, source })
 }
 
-/// The usual soft limit of 1,024 descriptors would bind long before our own limits do.
-pub fn raise_descriptor_limit() {
-    let mut limit = getrlimit(Resource::Nofile);
-    let wanted = WANTED_DESCRIPTORS.min(limit.maximum.unwrap_or(u64::MAX));
-    limit.current = limit.current.map(|current| current.max(wanted));
-    if let Err(error) = setrlimit(Resource::Nofile, limit) {
-        tracing::warn!(%error, "the limit on open files was not raised");
-    }
-}
-
 /// Serves until `stop`, then closes the socket and returns once the open replies are finished.
 pub async fn serve(
     mut listener: TcpListener,
@@ -79,7 +68,6 @@ pub async fn serve(
 ) {
     let router = TowerToHyperService::new(router.with_state(()));
     let graceful = GracefulShutdown::new();
-    let slots = Arc::new(Semaphore::new(limits.open));
     let mut spares = VecDeque::new();
     while let Some((stream, address)) = stop
         .run_until_cancelled(axum::serve::Listener::accept(&mut listener))
@@ -89,7 +77,7 @@ pub async fn serve(
             tracing::debug!(%error, "dropped a connection");
             continue;
         }
-        let slot = slots.clone().try_acquire_owned().ok();
+        let slot = limits.open.share(&address.ip()).claim(1).ok();
         let peer = Peer {
             address: address.ip(),
             over_limit: slot.is_none(),
@@ -103,6 +91,7 @@ pub async fn serve(
             .timer(TokioTimer::new())
             .header_read_timeout(limits.patience)
             .max_header_size(MAX_HEAD_BYTES)
+            .max_buf_size(MAX_HEAD_BYTES)
             .keep_alive(!peer.over_limit)
             .serve_connection(TokioIo::new(stream), service);
         let connection = graceful.watch(connection);
@@ -116,10 +105,12 @@ pub async fn serve(
             // The oldest makes way, so that silent peers cannot hold the spares too.
             spares.retain(|spare: &tokio::task::JoinHandle<()>| !spare.is_finished());
             spares.push_back(task);
-            if spares.len() > SPARE_CONNECTIONS
+            if spares.len() > limits.spare
                 && let Some(oldest) = spares.pop_front()
             {
                 oldest.abort();
+                // Its descriptor is free only once the task is gone.
+                drop(oldest.await);
             }
         }
     }
@@ -128,7 +119,14 @@ pub async fn serve(
 }
 
 fn tune(stream: &TcpStream, patience: Duration) -> io::Result<()> {
-    #[cfg(target_os = "linux")]
-    socket2::SockRef::from(stream).set_tcp_user_timeout(Some(patience))?;
+    let socket = socket2::SockRef::from(stream);
+    socket.set_tcp_user_timeout(Some(patience))?;
+    // For a peer that vanishes while nothing is sent to it. Linux takes at most 32,767 s.
+    let probe_every = patience.min(Duration::from_secs(60));
+    socket.set_tcp_keepalive(
+        &socket2::TcpKeepalive::new()
+            .with_time(probe_every)
+            .with_interval(probe_every),
+    )?;
     stream.set_nodelay(true)
 }

@@ -5,3 +5,6 @@ mod bodies;
 pub mod listener;
 pub mod mcp;
 pub mod plane;
+pub mod probes;
+
+pub use axum::Router;

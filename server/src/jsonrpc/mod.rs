@@ -5,12 +5,11 @@ mod strict;
 #[cfg(test)]
 mod tests;
 
-use bytes::Bytes;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 pub use object::{AmbiguousKey, Object};
-pub use strict::{nests_deeper_than, unambiguous_value};
+pub use strict::{nests_deeper_than, refuse_repeated_keys, unambiguous_value};
 
 pub const PARSE_ERROR: i32 = -32700;
 pub const INVALID_REQUEST: i32 = -32600;
@@ -20,6 +19,13 @@ pub const INTERNAL_ERROR: i32 = -32603;
 /// MCP's code for a missing resource, and the edge's for whatever it withholds.
 pub const REFUSED: i32 = -32002;
 pub const CANCELLED: i32 = -32800;
+pub const HEADER_MISMATCH: i32 = -32020;
+pub const MISSING_CAPABILITY: i32 = -32021;
+pub const UNSUPPORTED_VERSION: i32 = -32022;
+/// An error that asks the user to open a URL.
+pub const ELICITATION_REQUIRED: i32 = -32042;
+/// In place of `REFUSED` and `ELICITATION_REQUIRED`, which the sessionless era bans.
+pub const SESSIONLESS_REFUSED: i32 = -31002;
 
 pub type Json = Box<RawValue>;
 
@@ -41,6 +47,14 @@ pub struct Request {
 pub struct Notification {
     pub method: String,
     pub params: Option<Json>,
+}
+
+impl Notification {
+    /// Empty unless the params are an object.
+    pub fn fields(&self) -> Object {
+        let params = self.params.as_deref().and_then(Object::from_json);
+        params.unwrap_or_default()
+    }
 }
 
 #[derive(Debug)]
@@ -128,12 +142,36 @@ impl Outcome {
     pub fn method_not_found() -> Self {
         Self::error(METHOD_NOT_FOUND, "method not found")
     }
+
+    pub fn error_with(code: i32, message: &str, data: &impl Serialize) -> Self {
+        let error = serde_json::json!({"code": code, "message": message, "data": data});
+        Self::Error(json(&error))
+    }
+
+    /// The result, or the error.
+    pub fn json(&self) -> &RawValue {
+        let (Self::Result(json) | Self::Error(json)) = self;
+        json
+    }
+
+    pub fn error_code(&self) -> Option<i32> {
+        match self {
+            Self::Result(_) => None,
+            Self::Error(error) => error_code(error),
+        }
+    }
 }
 
 #[derive(Serialize)]
 pub struct ErrorObject<'a> {
     pub code: i32,
     pub message: &'a str,
+}
+
+/// JavaScript reads `-32042.0` as `-32042`, so the edge does too.
+pub fn error_code(error: &RawValue) -> Option<i32> {
+    let code: f64 = Object::from_json(error)?.parsed("code")?;
+    Some(code as i32)
 }
 
 /// The `message` of an error that a peer sent, with its code, cut to a length fit for a receipt.
@@ -171,7 +209,7 @@ struct Envelope<'a> {
 }
 
 /// One message with no line break inside it, fit for a pipe, an event or a body.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Line(String);
 
 impl Line {
@@ -223,16 +261,7 @@ impl Line {
         Self(text)
     }
 
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-
-    pub fn into_body(self) -> Bytes {
-        self.0.into()
-    }
-
-    pub fn into_terminated(mut self) -> Bytes {
-        self.0.push('\n');
-        self.0.into()
+    pub fn into_string(self) -> String {
+        self.0
     }
 }

@@ -9,7 +9,10 @@ use serde_json::value::RawValue;
 use super::Json;
 
 /// `serde_json` cannot write an object that starts with this key, as one may after a `take`.
-const RESERVED_KEY: &str = "$serde_json::private::RawValue";
+pub(super) const RESERVED_KEY: &str = "$serde_json::private::RawValue";
+
+/// The objects read this way are MCP's own, such as `params` and `_meta`, never a tool's arguments.
+const MAX_MEMBERS: usize = 4096;
 
 /// Members keep their order, and repeats are kept so that they can be refused.
 #[derive(Clone, Debug, Default)]
@@ -73,8 +76,48 @@ impl Object {
         self.0.insert(place, (key.to_owned(), value));
     }
 
+    /// Changes the object under `key`, which is made if it is absent and left out if it ends empty.
+    pub fn edit(&mut self, key: &str, change: impl FnOnce(&mut Self)) {
+        let mut inner = self.object(key).unwrap_or_default();
+        change(&mut inner);
+        match inner.0.is_empty() {
+            true => drop(self.take(key)),
+            false => self.set(key, inner.to_json()),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn into_members(self) -> Vec<(String, Json)> {
+        self.0
+    }
+
     pub fn to_json(&self) -> Json {
         super::json(self)
+    }
+
+    /// This object followed by further members, whose keys it must not have.
+    pub fn to_json_with(&self, more: &[(&str, Option<&RawValue>)]) -> Json {
+        struct Joined<'a>(&'a Object, &'a [(&'a str, Option<&'a RawValue>)]);
+        impl serde::Serialize for Joined<'_> {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                let own = self.0.0.iter().map(|(key, value)| (key.as_str(), &**value));
+                let more = self
+                    .1
+                    .iter()
+                    .filter_map(|(key, value)| Some((*key, (*value)?)));
+                serializer.collect_map(own.chain(more))
+            }
+        }
+        super::json(&Joined(self, more))
+    }
+}
+
+impl From<Vec<(String, Json)>> for Object {
+    fn from(members: Vec<(String, Json)>) -> Self {
+        Self(members)
     }
 }
 
@@ -108,6 +151,9 @@ impl<'de> Deserialize<'de> for Object {
                 while let Some((name, value)) = map.next_entry()? {
                     if name == RESERVED_KEY {
                         return Err(A::Error::custom("a key is reserved"));
+                    }
+                    if members.len() == MAX_MEMBERS {
+                        return Err(A::Error::custom("an object has too many members"));
                     }
                     members.push((name, value));
                 }

@@ -1,15 +1,23 @@
 //! Reading a client's JSON so that the guards and the child see the same thing.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
 
-/// Parses a value, refusing a key that is repeated at any depth.
+use super::object::RESERVED_KEY;
+
+/// Refuses a key that is repeated at any depth, in far less memory than a parsed value takes.
+pub fn refuse_repeated_keys(json: &RawValue) -> Result<(), serde_json::Error> {
+    serde_json::from_str(json.get()).map(|Unambiguous| ())
+}
+
 pub fn unambiguous_value(json: &RawValue) -> Result<Value, serde_json::Error> {
-    serde_json::from_str(json.get()).map(|Unambiguous(value)| value)
+    refuse_repeated_keys(json)?;
+    serde_json::from_str(json.get())
 }
 
 /// Whether brackets outside strings nest deeper than `limit`.
@@ -30,62 +38,66 @@ pub fn nests_deeper_than(json: &[u8], limit: usize) -> bool {
     false
 }
 
-struct Unambiguous(Value);
+/// A value in which no key is repeated. Nothing of it is kept.
+struct Unambiguous;
+
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'de> Deserialize<'de> for Unambiguous {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(AnyValue).map(Self)
+        deserializer.deserialize_any(Self)
     }
 }
 
-struct AnyValue;
-
-impl<'de> Visitor<'de> for AnyValue {
-    type Value = Value;
+impl<'de> Visitor<'de> for Unambiguous {
+    type Value = Self;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("a JSON value")
     }
 
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Ok(self)
     }
 
-    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
-        Ok(value.into())
+    fn visit_bool<E>(self, _: bool) -> Result<Self, E> {
+        Ok(self)
     }
 
-    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
-        Ok(value.into())
+    fn visit_i64<E>(self, _: i64) -> Result<Self, E> {
+        Ok(self)
     }
 
-    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
-        Ok(value.into())
+    fn visit_u64<E>(self, _: u64) -> Result<Self, E> {
+        Ok(self)
     }
 
-    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
-        Ok(value.into())
+    fn visit_f64<E>(self, _: f64) -> Result<Self, E> {
+        Ok(self)
     }
 
-    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
-        Ok(value.into())
+    fn visit_str<E>(self, _: &str) -> Result<Self, E> {
+        Ok(self)
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut sequence: A) -> Result<Value, A::Error> {
-        let mut items = Vec::new();
-        while let Some(Unambiguous(item)) = sequence.next_element()? {
-            items.push(item);
-        }
-        Ok(Value::Array(items))
+    fn visit_seq<A: SeqAccess<'de>>(self, mut sequence: A) -> Result<Self, A::Error> {
+        while let Some(Self) = sequence.next_element()? {}
+        Ok(self)
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
-        let mut members = Map::new();
-        while let Some((key, Unambiguous(value))) = map.next_entry()? {
-            if members.insert(key, value).is_some() {
-                return Err(A::Error::custom("a key is repeated"));
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self, A::Error> {
+        let mut keys = Vec::new();
+        while let Some((key, Self)) = map.next_entry::<Key, Self>()? {
+            if key.0 == RESERVED_KEY {
+                return Err(A::Error::custom("a key is reserved"));
             }
+            keys.push(key);
         }
-        Ok(Value::Object(members))
+        keys.sort_unstable();
+        match keys.is_sorted_by(|earlier, later| earlier < later) {
+            true => Ok(self),
+            false => Err(A::Error::custom("a key is repeated")),
+        }
     }
 }

@@ -16,7 +16,7 @@ fn a_request_is_written_back_with_its_own_bytes_on_one_line() {
         panic!("not a request");
     };
     assert_eq!(
-        Line::request(&request.id, &request.method, request.params.as_deref()).as_str(),
+        Line::request(&request.id, &request.method, request.params.as_deref()).into_string(),
         r#"{"jsonrpc":"2.0","id":90071992547409931234,"method":"m","params":{  "n": 1.10, "s":"a\u2028b"}}"#
     );
 }

@@ -17,7 +17,6 @@ const MIN_BINARY_LENGTH: usize = 256;
 const PEM_GAP: usize = 160;
 const PEM_LINE: usize = 32;
 
-#[allow(dead_code)]
 pub struct Masked {
     pub json: Box<RawValue>,
     /// How many pieces of text were hidden.

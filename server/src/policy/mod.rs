@@ -42,16 +42,6 @@ pub use mask::Masked;
 pub use patterns::check_plain_typing;
 pub use source::{PolicyError, Source};
 
-#[derive(clap::Args, Clone, Debug)]
-pub struct PolicyArgs {
-    /// The policy file, in the native or the HushSpec format
-    #[arg(long, value_name = "FILE")]
-    pub policy: PathBuf,
-
-    #[command(flatten)]
-    pub options: PolicyOptions,
-}
-
 /// The flags that bear on every policy of an edge.
 #[derive(clap::Args, Clone, Debug)]
 pub struct PolicyOptions {
@@ -122,6 +112,7 @@ pub enum Verdict {
     Deny(Denial),
 }
 
+#[cfg(any(test, fuzzing))]
 impl Verdict {
     /// The outcome where nobody can confirm a call.
     pub fn without_approvals(self) -> Result<(), Denial> {
@@ -269,19 +260,16 @@ impl Policy {
         found.map(|(_, grant)| grant)
     }
 
-    #[allow(dead_code)]
     pub fn grants_resource(&self, uri: &str, operation: Operation) -> bool {
         self.scopes()
             .any(|scope| scope.grants_resource(uri, operation))
     }
 
-    #[allow(dead_code)]
     pub fn grants_prompt(&self, name: &str) -> bool {
         self.scopes().any(|scope| scope.grants_prompt(name))
     }
 
     /// The lists that a client may see change when this policy takes the place of `previous`.
-    #[allow(dead_code)]
     pub fn changed_lists(&self, previous: &Self) -> ChangedLists {
         let (now, before) = (|| self.scopes(), || previous.scopes());
         let names = |policy| {
@@ -384,7 +372,6 @@ impl Policy {
     }
 
     /// The secret guard alone, for what a client sends outside a call's arguments.
-    #[allow(dead_code)]
     pub fn check_secrets(&self, json: &RawValue) -> Result<(), Denial> {
         let verdict = self.rules.guards.check_secrets(json);
         verdict.map_err(|refusal| refusal.into_denial(false))
@@ -417,7 +404,6 @@ impl Policy {
     }
 
     /// The JSON with the secret guard's shapes hidden. `None` if there is nothing to hide.
-    #[allow(dead_code)]
     pub fn mask_secrets(&self, json: &RawValue) -> Option<Masked> {
         mask::mask_json(self.rules.guards.secrets.as_ref()?, json)
     }

@@ -39,6 +39,17 @@ pub enum Event {
     Close,
     /// The edge started again.
     Restart,
+    /// Another session has taken its place, so it expires once its calls have ended.
+    Replace,
+}
+
+/// Either keeps a session from expiring.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Attendance {
+    /// A request is in flight.
+    pub busy: bool,
+    /// A GET stream is open.
+    pub listening: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,14 +76,35 @@ impl Lifecycle {
         }
     }
 
-    /// Applies the deadlines that have passed. A `busy` session has a call in flight.
-    pub fn advance(&mut self, now: UnixMillis, busy: bool) {
+    /// Applies the deadlines that have passed.
+    pub fn advance(&mut self, now: UnixMillis, attendance: Attendance, timings: &Timings) {
+        self.follow_clock_back(now);
         let passed = |deadline: Option<UnixMillis>| deadline.is_some_and(|time| time <= now);
-        let idle = !busy && self.idle_expires_at <= now;
+        let is_attended = attendance.busy || attendance.listening;
+        // Half-way, so that a crash leaves the client time to come back.
+        if is_attended && self.idle_expires_at <= now.plus(timings.idle_expiry / 2) {
+            self.apply(Event::Activity, now, timings);
+        }
         match self.state {
-            State::Ready if idle || passed(self.grants_expire_at) => self.end(State::Expired, now),
+            State::Ready if is_attended => {}
+            State::Ready if self.idle_expires_at <= now || passed(self.grants_expire_at) => {
+                self.end(State::Expired, now);
+            }
             State::Draining if passed(self.drain_deadline_at) => self.end(State::Deleted, now),
             _ => {}
+        }
+    }
+
+    /// If the clock has stepped back, the deadlines step back with it.
+    pub fn follow_clock_back(&mut self, now: UnixMillis) {
+        let step = self.last_seen_at.0.saturating_sub(now.0);
+        let times = [
+            &mut self.created_at,
+            &mut self.last_seen_at,
+            &mut self.idle_expires_at,
+        ];
+        for time in times.into_iter().chain(&mut self.drain_deadline_at) {
+            time.0 = time.0.saturating_sub(step);
         }
     }
 
@@ -91,6 +123,7 @@ impl Lifecycle {
             }
             (_, Event::Delete) | (State::Draining, Event::Restart) => self.end(State::Deleted, now),
             (_, Event::Close) => self.end(State::Closed, now),
+            (_, Event::Replace) => self.grants_expire_at = Some(UnixMillis(0)),
             (_, Event::Restart) => {
                 self.idle_expires_at = self.last_seen_at.plus(timings.idle_expiry);
             }
@@ -148,9 +181,33 @@ mod tests {
             (_, Step::Apply(Event::Drain)) => State::Draining,
             (State::Draining, Step::Apply(Event::Restart)) => State::Deleted,
             (State::Draining, Step::Advance { .. }) if since >= 30 => State::Deleted,
-            (State::Ready, Step::Advance { .. }) if grants_gone => State::Expired,
-            (State::Ready, Step::Advance { busy: false }) if since >= 100 => State::Expired,
+            (State::Ready, Step::Advance { busy: false }) if grants_gone || since >= 100 => {
+                State::Expired
+            }
             _ => state,
+        }
+    }
+
+    /// A call and a stream count alike, so they take turns.
+    fn attendance(present: bool, now: UnixMillis) -> Attendance {
+        let by_call = now.0.is_multiple_of(20);
+        Attendance {
+            busy: present && by_call,
+            listening: present && !by_call,
+        }
+    }
+
+    #[test]
+    fn a_drain_ends_one_grace_after_the_clock_steps_back() {
+        let mut lifecycle = Lifecycle::new(UnixMillis(9000), None, &TIMINGS);
+        lifecycle.apply(Event::Drain, UnixMillis(9000), &TIMINGS);
+        for (now, state) in [
+            (1000, State::Draining),
+            (1029, State::Draining),
+            (1030, State::Deleted),
+        ] {
+            lifecycle.advance(UnixMillis(now), Attendance::default(), &TIMINGS);
+            assert_eq!(lifecycle.state, state, "at {now}");
         }
     }
 
@@ -177,11 +234,13 @@ mod tests {
                 let before = lifecycle;
                 match step {
                     Step::Apply(event) => lifecycle.apply(event, now, &TIMINGS),
-                    Step::Advance { busy } => lifecycle.advance(now, busy),
+                    Step::Advance { busy } => lifecycle.advance(now, attendance(busy, now), &TIMINGS),
                 }
                 let grants_gone = grants_expire.is_some_and(|time| time <= now);
                 let state = expected(before.state, now.0 - last_done, grants_gone, step);
-                if state != before.state || matches!(
+                let is_refreshed = matches!((state, step), (State::Ready, Step::Advance { busy: true }))
+                    && now.0 - last_done >= 50;
+                if state != before.state || is_refreshed || matches!(
                     (state, step),
                     (State::Ready, Step::Apply(Event::Activity))
                         | (State::Draining, Step::Apply(Event::Drain))

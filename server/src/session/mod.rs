@@ -5,82 +5,92 @@ mod ledger;
 mod lifecycle;
 mod questions;
 mod record;
-mod shared;
+mod sessionless;
 mod streams;
+mod subscriptions;
+mod tombstones;
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
+use tokio::sync::Mutex as AsyncMutex;
+use tokio_util::sync::CancellationToken;
 
-pub use events::{COMMENT, CursorError};
-pub use ledger::{Entry, Ledger, LedgerLimits, LoadError, NoRoom, Snapshot};
+pub use events::{CursorError, StreamEvent, StreamId};
+pub use ledger::{Entry, Ledger, LedgerLimits, NoRoom, Snapshot};
 pub use lifecycle::{Event, Lifecycle, State, Timings};
 pub use questions::{Questions, Resolution};
-pub use record::{CapabilityRef, Identity, Terms};
-pub use shared::{FanoutStats, Running, SharedChild, Turn};
-pub use streams::{Accepts, Answer, Streams};
+pub use record::{CapabilityRef, HeldCapability, Identity, LoadError, RENEWABLE_FOR_SECONDS};
+pub use sessionless::CallerKey;
+pub use streams::{Accepts, Answer, Dispatch, ParentCall, Streams};
+pub use subscriptions::{List, Listen, Subscriptions, TooManySubscriptions};
 
+use crate::auth::Credential;
+use crate::jsonrpc::Json;
 use crate::types::clock::UnixMillis;
-use crate::types::protocol;
-use crate::upstream::child::Child;
-use events::EventLog;
+use crate::types::ids::SessionId;
+use crate::types::protocol::{Era, LogLevel};
+use crate::types::quota::{Claim, Share};
 
 /// A session that is ready or draining, or has ended with calls still in flight.
 pub struct Session {
     pub identity: Arc<Identity>,
-    pub terms: Terms,
-    /// Its own child. Empty under a shared one, and after a restart until the next request.
-    pub child: OnceCell<Arc<Child>>,
+    /// The `initialize` params as the child got them, for any child that takes its place.
+    pub initialize: Json,
+    /// Its principal's part of the edge's memory.
+    pub memory: Share,
+    /// Who made its latest request. Empty after a restart, until the next.
+    pub caller: Mutex<Option<Credential>>,
     pub questions: Mutex<Questions>,
-    /// Lock this after `clock`, never before.
+    /// Lock this after `stored` and `subscriptions`, never before.
     pub streams: Mutex<Streams>,
-    clock: Mutex<Clock>,
+    pub subscriptions: Mutex<Subscriptions>,
+    /// Held while its capabilities are renewed or revoked. It holds the hash of the policy that
+    /// they were last renewed under.
+    pub renewal: AsyncMutex<String>,
+    /// Held by the one task that starts its child again for the sake of its subscriptions.
+    pub reviving: AsyncMutex<()>,
+    pub ended: CancellationToken,
+    stored: Mutex<Stored>,
+    _initialize_memory: Claim,
 }
 
-struct Clock {
+/// What changes, and survives a restart.
+struct Stored {
     lifecycle: Lifecycle,
+    capabilities: Arc<[HeldCapability]>,
+    log_level: Option<LogLevel>,
     saved_at: UnixMillis,
+    /// Its place under `--max-sessions`, until it ends.
+    slot: Option<Claim>,
 }
 
 impl Session {
-    fn new(
-        identity: Identity,
-        terms: Terms,
-        lifecycle: Lifecycle,
-        last_event: u64,
-        backlog_bytes: usize,
-    ) -> Arc<Self> {
-        let log = EventLog::new(identity.id.clone(), last_event);
-        let primes = identity.protocol_version == protocol::LATEST;
-        Arc::new(Self {
-            identity: Arc::new(identity),
-            terms,
-            child: OnceCell::new(),
-            questions: Mutex::default(),
-            streams: Mutex::new(Streams::new(log, backlog_bytes, primes)),
-            clock: Mutex::new(Clock {
-                lifecycle,
-                saved_at: lifecycle.last_seen_at,
-            }),
-        })
+    pub fn id(&self) -> &SessionId {
+        &self.identity.id
+    }
+
+    /// A session of the sessionless era is the edge's own, and its client never learns the id.
+    pub fn era(&self) -> Era {
+        self.identity.protocol_version.era()
     }
 
     pub fn state(&self) -> State {
-        self.clock.lock().lifecycle.state
+        self.stored.lock().lifecycle.state
+    }
+
+    pub fn capabilities(&self) -> Arc<[HeldCapability]> {
+        self.stored.lock().capabilities.clone()
+    }
+
+    /// What `logging/setLevel` last asked for.
+    pub fn log_level(&self) -> Option<LogLevel> {
+        self.stored.lock().log_level
     }
 
     /// Ends whatever waits on the client, which will not be heard from again.
     fn hang_up(&self) {
         self.streams.lock().stop_listening();
         self.questions.lock().close();
-    }
-
-    /// Stops the child once the session has ended and its last call is answered.
-    pub fn release_child_if_done(&self) {
-        let done = self.state().has_ended() && !self.streams.lock().is_busy();
-        if let Some(child) = self.child.get().filter(|_| done) {
-            child.stop();
-        }
     }
 }

@@ -6,12 +6,14 @@ use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 
 use crate::jsonrpc::{Json, Outcome};
-use crate::upstream::child::RelayId;
+use crate::types::ids::RelayId;
+use crate::types::quota::Claim;
 
 const MAX_OPEN: usize = 256;
 
 pub enum Resolution {
-    Answered(Outcome),
+    /// With the memory that the answer takes.
+    Answered(Outcome, Claim),
     /// The child took the question back.
     Withdrawn,
 }

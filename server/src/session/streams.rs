@@ -1,18 +1,24 @@
 //! The ways back to one client: its open requests and its GET stream.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde_json::value::RawValue;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
-use super::events::{COMMENT, CursorError, EventLog, StreamId};
-use crate::jsonrpc::{Json, Line, Outcome};
+use super::events::{CursorError, EventLog, StreamEvent, StreamId};
+use super::lifecycle::Attendance;
+use crate::jsonrpc::{Json, Line};
 use crate::types::backlog::{self, SendError};
-use crate::types::ids::CallId;
-use crate::upstream::child::RelayId;
+use crate::types::ids::{CallId, RelayId};
+use crate::types::protocol::{Era, LogLevel, ProtocolVersion};
+use crate::types::quota::Share;
 
-/// The reply types that a request's `Accept` allows.
+/// What a stream may leave unread once its principal has no memory to spare.
+const BACKLOG_BYTES_WHEN_FULL: usize = 16 << 10;
+
+/// The kinds of answer that a request allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Accepts {
     Json,
@@ -20,29 +26,47 @@ pub enum Accepts {
     Both,
 }
 
-/// How a POST is answered.
-pub enum Answer {
-    Json(Bytes),
-    Stream(backlog::Receiver),
+/// How a request is answered: by the response alone, or by events that end with it.
+pub enum Answer<Stream = backlog::Receiver<StreamEvent>> {
+    Whole {
+        body: Bytes,
+        error_code: Option<i32>,
+    },
+    Stream(Stream),
 }
 
-/// What the HTTP handler and the relay wait on for one request.
+/// What the transport and the gateway wait on for one request.
 pub struct Opened {
     pub answer: oneshot::Receiver<Answer>,
     /// The client's reason, if it cancels.
     pub cancelled: oneshot::Receiver<String>,
 }
 
+/// The tool call that a child's request is taken to be for.
+#[derive(Clone)]
+pub struct ParentCall {
+    pub id: CallId,
+    pub tool: String,
+}
+
+/// What the child's messages about a request need.
+#[derive(Default)]
+pub struct Dispatch {
+    /// The child's name for the request, which is its progress token too.
+    pub child_id: Option<RelayId>,
+    pub call: Option<ParentCall>,
+    pub progress_token: Option<Json>,
+    pub log_level: Option<LogLevel>,
+}
+
 struct OpenRequest {
     client_id: Json,
     accepts: Accepts,
-    progress_token: Option<Json>,
-    /// Set once the request has gone to the child as a tool call.
-    call: Option<CallId>,
+    dispatch: Dispatch,
     cancel: Option<oneshot::Sender<String>>,
-    /// Taken when the reply's type is decided.
+    /// Taken when the kind of answer is decided.
     undecided: Option<oneshot::Sender<Answer>>,
-    stream: Option<backlog::Sender>,
+    stream: Stream,
 }
 
 impl OpenRequest {
@@ -54,35 +78,55 @@ impl OpenRequest {
     }
 }
 
-pub struct Streams {
+type Stream = Option<backlog::Sender<StreamEvent>>;
+
+/// Numbers events, counts their memory, and queues them.
+struct Outlet {
     log: EventLog,
+    version: ProtocolVersion,
+    memory: Share,
+    backlog_bytes: usize,
+}
+
+pub struct Streams {
+    outlet: Outlet,
     requests: BTreeMap<RelayId, OpenRequest>,
-    standalone: Option<backlog::Sender>,
+    standalone: Stream,
+    /// Later events for the GET stream have yet to be sent on one.
+    standalone_sent: u64,
     /// Set for good when the session ends or the edge stops.
     hung_up: bool,
-    backlog_bytes: usize,
-    /// Clients before 2025-11-25 fail on an event with empty data.
-    primes: bool,
+    /// Wakes whoever waits for a way to the client.
+    pub opened: Arc<Notify>,
 }
 
 impl Streams {
-    pub fn new(log: EventLog, backlog_bytes: usize, primes: bool) -> Self {
+    pub(super) fn new(
+        log: EventLog,
+        version: ProtocolVersion,
+        memory: Share,
+        backlog_bytes: usize,
+    ) -> Self {
         Self {
-            log,
+            outlet: Outlet {
+                log,
+                version,
+                memory,
+                backlog_bytes,
+            },
             requests: BTreeMap::new(),
             standalone: None,
+            standalone_sent: 0,
             hung_up: false,
-            backlog_bytes,
-            primes,
+            opened: Arc::default(),
         }
     }
 
-    pub fn is_busy(&self) -> bool {
-        !self.requests.is_empty()
-    }
-
-    pub fn is_listening(&self) -> bool {
-        is_open(&self.standalone)
+    pub fn attendance(&self) -> Attendance {
+        Attendance {
+            busy: !self.requests.is_empty(),
+            listening: is_open(&self.standalone),
+        }
     }
 
     pub fn open(&mut self, id: RelayId, client_id: Json, accepts: Accepts) -> Opened {
@@ -91,38 +135,54 @@ impl Streams {
         let request = OpenRequest {
             client_id,
             accepts,
-            progress_token: None,
-            call: None,
+            dispatch: Dispatch::default(),
             cancel: Some(cancel),
             undecided: Some(undecided),
             stream: None,
         };
         self.requests.insert(id, request);
+        self.opened.notify_waiters();
         Opened { answer, cancelled }
     }
 
-    /// Notes what the child's messages about a request will need.
-    pub fn dispatched(&mut self, id: RelayId, call: Option<CallId>, progress_token: Option<Json>) {
+    pub fn dispatched(&mut self, id: RelayId, dispatch: Dispatch) {
         if let Some(request) = self.requests.get_mut(&id) {
-            (request.call, request.progress_token) = (call, progress_token);
+            request.dispatch = dispatch;
         }
     }
 
     /// A child's request names no parent, so the newest tool call stands for it.
-    pub fn newest_call(&self) -> Option<CallId> {
+    pub fn newest_call(&self) -> Option<ParentCall> {
         let mut requests = self.requests.values().rev();
-        requests.find_map(|request| request.call.clone())
+        requests.find_map(|request| request.dispatch.call.clone())
     }
 
-    pub fn progress_token(&self, id: RelayId) -> Option<Json> {
-        self.requests.get(&id)?.progress_token.clone()
+    /// The request that the child knows as `child_id`, and its client's progress token.
+    pub fn progress_token(&self, child_id: RelayId) -> Option<(RelayId, Json)> {
+        let mut requests = self.requests.iter().rev();
+        let (id, request) = requests.find(|(_, it)| it.dispatch.child_id == Some(child_id))?;
+        Some((*id, request.dispatch.progress_token.clone()?))
+    }
+
+    /// The one request that has asked for logs, and its level. A log does not say whose it is.
+    pub fn sole_log_reader(&self) -> Option<(RelayId, LogLevel)> {
+        let requests = self.requests.iter();
+        let mut readers = requests.filter_map(|(id, it)| Some((*id, it.dispatch.log_level?)));
+        readers.next().filter(|_| readers.next().is_none())
     }
 
     /// Cancels the newest open request that the client knows by `client_id`.
-    pub fn cancel(&mut self, client_id: &RawValue, reason: String) {
-        let requests = self.requests.values_mut().rev();
-        let mut named = requests.filter(|request| request.client_id.get() == client_id.get());
-        if let Some(cancel) = named.find_map(|request| request.cancel.take()) {
+    pub fn cancel_named(&mut self, client_id: &RawValue, reason: String) {
+        let mut requests = self.requests.iter().rev();
+        let named =
+            requests.find(|(_, it)| it.cancel.is_some() && it.client_id.get() == client_id.get());
+        if let Some((&id, _)) = named {
+            self.cancel(id, reason);
+        }
+    }
+
+    pub fn cancel(&mut self, id: RelayId, reason: String) {
+        if let Some(cancel) = self.requests.get_mut(&id).and_then(|it| it.cancel.take()) {
             let _ = cancel.send(reason);
         }
     }
@@ -136,108 +196,166 @@ impl Streams {
         let Some(handler) = request.undecided.take_if(|_| accepts != Accepts::Json) else {
             return;
         };
-        let (sender, receiver) = backlog::channel(self.backlog_bytes);
-        request.stream = Some(sender);
-        if self.primes {
-            push(
-                &mut request.stream,
-                self.log.append(StreamId::Request(id), ""),
-            );
-        } else {
-            push(&mut request.stream, COMMENT.into());
-        }
+        let (sender, receiver) = backlog::channel();
+        // Its number lets the client resume. Clients before 2025-11-25 fail on empty data.
+        let opening = match self.outlet.version {
+            ProtocolVersion::V2025_11_25 => {
+                self.outlet.log.append(StreamId::Request(id), Bytes::new())
+            }
+            _ => StreamEvent::default(),
+        };
+        request.stream = queue(sender, [opening]);
         let _ = handler.send(Answer::Stream(receiver));
     }
 
     /// Sends on one request's stream, where it can be resumed if the client has dropped it.
-    pub fn send_on(&mut self, id: RelayId, line: &Line) {
+    pub fn send_on(&mut self, id: RelayId, line: Line) {
         self.start_stream(id);
         match self.requests.get_mut(&id) {
             Some(request) if request.undecided.is_none() => {
-                let frame = self.log.append(StreamId::Request(id), line.as_str());
-                push(&mut request.stream, frame);
+                self.outlet
+                    .send(StreamId::Request(id), &mut request.stream, line);
             }
             _ => self.send_standalone(line),
         }
     }
 
-    /// Sends on an open POST stream, else on the GET stream. False if there is neither.
-    pub fn send_with_calls(&mut self, line: &Line) -> bool {
+    /// Sends on an open POST stream, else on the GET stream. With neither, the line comes back.
+    pub fn send_with_calls(&mut self, line: Line) -> Result<(), Line> {
         let open = self.requests.iter().filter(|(_, open)| open.can_stream());
-        match open.max_by_key(|(id, open)| (open.call.is_some(), **id)) {
+        match open.max_by_key(|(id, open)| (open.dispatch.call.is_some(), **id)) {
             Some((&id, _)) => self.send_on(id, line),
-            None if self.is_listening() => self.send_standalone(line),
-            None => return false,
+            None if is_open(&self.standalone) => self.send_standalone(line),
+            None => return Err(line),
         }
-        true
+        Ok(())
     }
 
-    /// Sends news that belongs to no call: on the GET stream if it can, and kept for replay if not.
-    pub fn announce(&mut self, line: &Line) {
-        if self.is_listening() || !self.send_with_calls(line) {
+    /// Sends news that belongs to no call: on the GET stream if it can, and kept for one if not.
+    pub fn announce(&mut self, line: Line) {
+        if is_open(&self.standalone) {
+            self.send_standalone(line);
+        } else if let Err(line) = self.send_with_calls(line) {
             self.send_standalone(line);
         }
     }
 
-    pub fn send_standalone(&mut self, line: &Line) {
-        let frame = self.log.append(StreamId::Standalone, line.as_str());
-        push(&mut self.standalone, frame);
+    pub fn send_standalone(&mut self, line: Line) {
+        self.outlet
+            .send(StreamId::Standalone, &mut self.standalone, line);
+        if self.standalone.is_some() {
+            self.standalone_sent = self.outlet.log.last_number();
+        }
     }
 
     /// Sends the response, which ends the request.
-    pub fn finish(&mut self, id: RelayId, outcome: &Outcome) {
+    pub fn finish(&mut self, id: RelayId, response: Line, error_code: Option<i32>) {
         if self.requests.get(&id).map(|open| open.accepts) == Some(Accepts::Stream) {
             self.start_stream(id);
         }
-        let Some(mut request) = self.requests.remove(&id) else {
+        let Some(request) = self.requests.remove(&id) else {
             return;
         };
-        let line = Line::response(&request.client_id, outcome);
         if let Some(handler) = request.undecided {
-            let _ = handler.send(Answer::Json(line.into_body()));
+            let body = self.outlet.memory.attach(response.into_string());
+            let _ = handler.send(Answer::Whole { body, error_code });
         } else {
-            let frame = self.log.append(StreamId::Request(id), line.as_str());
-            push(&mut request.stream, frame);
+            let event = self.outlet.event(StreamId::Request(id), response);
+            request.stream.and_then(|stream| queue(stream, [event]));
         }
     }
 
     /// Opens the GET stream, or resumes the stream of `cursor`. Either replaces the one before it.
-    pub fn listen(&mut self, cursor: Option<&str>) -> Result<backlog::Receiver, CursorError> {
-        let (stream, missed) = match cursor {
-            Some(cursor) => self.log.since(cursor)?,
-            None => (StreamId::Standalone, Vec::new()),
+    pub fn listen(
+        &mut self,
+        cursor: Option<&str>,
+    ) -> Result<(StreamId, backlog::Receiver<StreamEvent>), CursorError> {
+        let log = &self.outlet.log;
+        let (id, missed) = match cursor {
+            Some(cursor) => log.since(cursor)?,
+            None => (
+                StreamId::Standalone,
+                log.standalone_after(self.standalone_sent),
+            ),
         };
-        let (sender, receiver) = backlog::channel(self.backlog_bytes);
-        let mut sender = Some(sender);
-        // One chunk, which always fits. It opens with a comment so that first bytes go at once.
-        push(&mut sender, [COMMENT, &missed.concat()].concat().into());
-        match stream {
-            StreamId::Standalone => self.standalone = sender.filter(|_| !self.hung_up),
+        let (sender, receiver) = backlog::channel();
+        let stream = queue(sender, [StreamEvent::default()].into_iter().chain(missed));
+        match id {
+            StreamId::Standalone => {
+                self.standalone = stream.filter(|_| !self.hung_up);
+                self.standalone_sent = log.last_number();
+            }
             StreamId::Request(id) => {
                 if let Some(request) = self.requests.get_mut(&id) {
-                    request.stream = sender;
+                    request.stream = stream;
                 }
             }
         }
-        Ok(receiver)
+        self.opened.notify_waiters();
+        Ok((id, receiver))
     }
 
-    pub fn stop_listening(&mut self) {
+    pub fn delivered(&mut self, stream: StreamId) {
+        // A stream also ends when it is cut off, or replaced, with its request still open.
+        if matches!(stream, StreamId::Request(id) if !self.requests.contains_key(&id)) {
+            self.outlet.log.delivered(stream);
+        }
+    }
+
+    pub(super) fn trim(&mut self) {
+        self.outlet.log.trim(|| self.outlet.memory.is_tight());
+    }
+
+    /// The client may open another.
+    pub fn end_standalone(&mut self) {
+        self.standalone = None;
+    }
+
+    pub(super) fn stop_listening(&mut self) {
         (self.standalone, self.hung_up) = (None, true);
     }
 }
 
-fn is_open(stream: &Option<backlog::Sender>) -> bool {
+impl Outlet {
+    fn event(&mut self, id: StreamId, line: Line) -> StreamEvent {
+        let data = self.memory.attach(line.into_string());
+        match self.version.era() {
+            Era::Handshake => self.log.append(id, data),
+            Era::Sessionless => StreamEvent { number: None, data },
+        }
+    }
+
+    /// Ends a stream that cannot take the line. Its client may resume with `Last-Event-ID`.
+    fn send(&mut self, id: StreamId, stream: &mut Stream, line: Line) {
+        let event = self.event(id, line);
+        let limit = match self.memory.claim(1) {
+            Ok(_) => self.backlog_bytes,
+            Err(_) => {
+                self.log.trim(|| true);
+                BACKLOG_BYTES_WHEN_FULL
+            }
+        };
+        let bytes = event.data.len();
+        let Some(Err(error)) = stream.as_ref().map(|it| it.send(event, bytes, limit)) else {
+            return;
+        };
+        if error == SendError::Full {
+            tracing::warn!("ended a stream that nobody reads (--max-backlog-bytes)");
+        }
+        *stream = None;
+    }
+}
+
+fn is_open(stream: &Stream) -> bool {
     stream.as_ref().is_some_and(backlog::Sender::is_open)
 }
 
-/// Ends a stream that cannot take the frame. Its client may resume with `Last-Event-ID`.
-fn push(stream: &mut Option<backlog::Sender>, frame: Bytes) {
-    let Some(Err(error)) = stream.as_ref().map(|sender| sender.send(frame)) else {
-        return;
-    };
-    if error == SendError::Full {
-        tracing::warn!("ended a stream that nobody reads (--max-backlog-bytes)");
-    }
-    *stream = None;
+/// Queues events that are bounded otherwise, whatever the backlog.
+fn queue(
+    stream: backlog::Sender<StreamEvent>,
+    events: impl IntoIterator<Item = StreamEvent>,
+) -> Stream {
+    let mut events = events.into_iter();
+    let sent = events.try_for_each(|event| stream.send(event, 0, usize::MAX));
+    sent.ok().map(|()| stream)
 }

@@ -2,37 +2,41 @@
 
 use super::database::{Row, Sql, sql};
 use super::{Database, Durability, Sqlite, StoreError};
-use crate::types::ids::SessionId;
 
 pub struct SessionRecords(pub Sqlite);
 
 impl SessionRecords {
-    pub async fn load(&self) -> Result<Vec<String>, StoreError> {
+    /// Each with its id.
+    pub async fn load(&self) -> Result<Vec<(String, String)>, StoreError> {
         let database = Database::Sqlite(self.0.clone());
         database
-            .read(sql("SELECT record FROM sessions", []), Row::text)
+            .read(
+                sql("SELECT id, record FROM sessions", []),
+                |row: &mut Row| Some((row.text()?, row.text()?)),
+            )
             .await
     }
 
     /// Queued at the call, in call order. The future only waits, and may be dropped.
     pub fn save(
         &self,
-        id: &SessionId,
+        id: &str,
         record: String,
         durability: Durability,
     ) -> impl Future<Output = Result<(), StoreError>> + Send + use<> {
         // SQLite neither writes nor syncs a row that is unchanged, hence `saves`.
         let upsert = "INSERT INTO sessions VALUES (?1, 1, ?2) ON CONFLICT DO UPDATE SET saves = saves + 1, record = ?2";
-        self.write(sql(upsert, [id.as_str().into(), record.into()]), durability)
+        self.write(sql(upsert, [id.into(), record.into()]), durability)
     }
 
     pub fn remove(
         &self,
-        id: &SessionId,
+        id: &str,
+        durability: Durability,
     ) -> impl Future<Output = Result<(), StoreError>> + Send + use<> {
         self.write(
-            sql("DELETE FROM sessions WHERE id = ?1", [id.as_str().into()]),
-            Durability::Lazy,
+            sql("DELETE FROM sessions WHERE id = ?1", [id.into()]),
+            durability,
         )
     }
 

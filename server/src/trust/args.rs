@@ -66,6 +66,19 @@ impl TrustArgs {
         self.stores.keep_receipts
     }
 
+    /// Whether the authority, the receipts, the revocations and the budgets outlast a restart.
+    pub fn is_lasting(&self) -> bool {
+        let stores = self.stores.clone().with_defaults();
+        match self.control_url {
+            Some(_) => self.control_token.is_some(),
+            None => stores
+                .session_db
+                .and(stores.receipt_db)
+                .and(stores.authority_db.or(stores.authority_seed_file))
+                .is_some(),
+        }
+    }
+
     /// What no tool may touch.
     pub fn files(&self) -> Vec<PathBuf> {
         let stores = self.stores.clone().with_defaults();

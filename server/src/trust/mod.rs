@@ -8,7 +8,6 @@ mod error;
 mod local;
 mod open;
 mod remote;
-mod sessions;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -20,9 +19,6 @@ pub use error::{Missing, OpenError, TrustError};
 pub use local::Local;
 pub use open::{Opened, StoreRules, open, open_plane};
 pub use remote::Remote;
-pub use sessions::SessionStore;
-
-pub use crate::store::Durability;
 
 use crate::api::plane;
 use crate::api::query::CapabilityQuery;
@@ -134,7 +130,6 @@ impl Trust {
         Ok(!self.enrol(principal, &Vec::from_iter(holdings)).await?)
     }
 
-    #[allow(dead_code)]
     pub async fn is_blocked(&self, principal: &Principal) -> Result<bool, TrustError> {
         self.enrol(principal, &[]).await
     }

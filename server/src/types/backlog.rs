@@ -3,17 +3,15 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use bytes::Bytes;
 use tokio::sync::mpsc;
 
-pub struct Sender {
-    chunks: mpsc::UnboundedSender<Bytes>,
+pub struct Sender<T> {
+    items: mpsc::UnboundedSender<(T, usize)>,
     unread: Arc<AtomicUsize>,
-    limit: usize,
 }
 
-pub struct Receiver {
-    chunks: mpsc::UnboundedReceiver<Bytes>,
+pub struct Receiver<T> {
+    items: mpsc::UnboundedReceiver<(T, usize)>,
     unread: Arc<AtomicUsize>,
 }
 
@@ -23,40 +21,40 @@ pub enum SendError {
     Closed,
 }
 
-/// A chunk is taken while fewer than `limit` bytes wait, so any single chunk fits.
-pub fn channel(limit: usize) -> (Sender, Receiver) {
+pub fn channel<T>() -> (Sender<T>, Receiver<T>) {
     let (sender, receiver) = mpsc::unbounded_channel();
     let unread = Arc::<AtomicUsize>::default();
     let sender = Sender {
-        chunks: sender,
+        items: sender,
         unread: unread.clone(),
-        limit,
     };
     let receiver = Receiver {
-        chunks: receiver,
+        items: receiver,
         unread,
     };
     (sender, receiver)
 }
 
-impl Sender {
-    pub fn send(&self, chunk: Bytes) -> Result<(), SendError> {
-        if self.unread.load(Relaxed) >= self.limit {
+impl<T> Sender<T> {
+    /// An item is taken while fewer than `limit` bytes wait, so any single item fits.
+    pub fn send(&self, item: T, bytes: usize, limit: usize) -> Result<(), SendError> {
+        if self.unread.load(Relaxed) >= limit {
             return Err(SendError::Full);
         }
-        self.unread.fetch_add(chunk.len(), Relaxed);
-        self.chunks.send(chunk).map_err(|_| SendError::Closed)
+        self.unread.fetch_add(bytes, Relaxed);
+        let sent = self.items.send((item, bytes));
+        sent.map_err(|_| SendError::Closed)
     }
 
     pub fn is_open(&self) -> bool {
-        !self.chunks.is_closed()
+        !self.items.is_closed()
     }
 }
 
-impl Receiver {
-    pub async fn next(&mut self) -> Option<Bytes> {
-        let chunk = self.chunks.recv().await?;
-        self.unread.fetch_sub(chunk.len(), Relaxed);
-        Some(chunk)
+impl<T> Receiver<T> {
+    pub async fn next(&mut self) -> Option<T> {
+        let (item, bytes) = self.items.recv().await?;
+        self.unread.fetch_sub(bytes, Relaxed);
+        Some(item)
     }
 }

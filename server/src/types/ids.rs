@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 
@@ -52,6 +53,34 @@ text_id!(
     /// The edge's name for one call, which ties child receipts to their tool receipt.
     CallId
 );
+
+text_id!(
+    /// An MCP server's name in grants and receipts.
+    ServerName
+);
+
+text_id!(
+    /// Names a call while it waits for an operator.
+    ApprovalId
+);
+
+impl ApprovalId {
+    /// Short enough to type, and never that of a call before a restart.
+    pub fn random() -> Self {
+        hex::encode(rand::random::<[u8; 6]>()).into()
+    }
+}
+
+/// The id that a peer sees in place of the sender's own. Unique in the process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RelayId(pub u64);
+
+impl RelayId {
+    pub fn fresh() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
 
 impl SessionId {
     pub fn random() -> Self {

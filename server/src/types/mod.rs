@@ -8,6 +8,7 @@ pub mod ids;
 pub mod keys;
 pub mod offload;
 pub mod protocol;
+pub mod quota;
 pub mod sandbox;
 pub mod scope;
 pub mod secret;

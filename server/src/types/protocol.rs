@@ -1,46 +1,73 @@
-//! The MCP revisions that the edge relays.
+//! The MCP revisions that the edge relays, and the names that they share.
 
-use serde::Serialize;
+use std::fmt;
 
-use crate::jsonrpc::{Json, json};
+use serde::{Deserialize, Serialize};
 
-pub const LATEST: &str = "2025-11-25";
-const REVISIONS: [&str; 4] = ["2024-11-05", "2025-03-26", "2025-06-18", LATEST];
-
-pub fn is_supported(revision: &str) -> bool {
-    REVISIONS.contains(&revision)
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum ProtocolVersion {
+    #[serde(rename = "2024-11-05")]
+    V2024_11_05,
+    #[serde(rename = "2025-03-26")]
+    V2025_03_26,
+    #[serde(rename = "2025-06-18")]
+    V2025_06_18,
+    #[serde(rename = "2025-11-25")]
+    V2025_11_25,
+    #[serde(rename = "2026-07-28")]
+    V2026_07_28,
 }
 
-/// The `initialize` params for a child that the edge itself is the client of.
-pub fn own_initialize() -> Json {
-    #[derive(Serialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Params {
-        protocol_version: &'static str,
-        capabilities: Capabilities,
-        client_info: ClientInfo,
+/// Revisions up to 2025-11-25 open with `initialize`. Later ones have no handshake and no session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Era {
+    Handshake,
+    Sessionless,
+}
+
+impl ProtocolVersion {
+    pub const NEWEST_WITH_HANDSHAKE: Self = Self::V2025_11_25;
+    pub const SESSIONLESS: Self = Self::V2026_07_28;
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let text = serde::de::value::StrDeserializer::<serde::de::value::Error>::new(text);
+        Self::deserialize(text).ok()
     }
-    #[derive(Serialize)]
-    struct Capabilities {
-        sampling: Declared,
-        elicitation: Declared,
+
+    pub fn era(self) -> Era {
+        match self <= Self::NEWEST_WITH_HANDSHAKE {
+            true => Era::Handshake,
+            false => Era::Sessionless,
+        }
     }
-    #[derive(Serialize)]
-    struct Declared {}
-    #[derive(Serialize)]
-    struct ClientInfo {
-        name: &'static str,
-        version: &'static str,
+}
+
+impl fmt::Display for ProtocolVersion {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
     }
-    json(&Params {
-        protocol_version: LATEST,
-        capabilities: Capabilities {
-            sampling: Declared {},
-            elicitation: Declared {},
-        },
-        client_info: ClientInfo {
-            name: "chio",
-            version: env!("CARGO_PKG_VERSION"),
-        },
-    })
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LogLevel {
+    #[default]
+    Debug,
+    Info,
+    Notice,
+    Warning,
+    Error,
+    Critical,
+    Alert,
+    Emergency,
+}
+
+/// The keys of `_meta` that stand in for the handshake in the sessionless era.
+pub mod meta {
+    pub const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
+    pub const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+    pub const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
+    pub const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
+    pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+    pub const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
 }

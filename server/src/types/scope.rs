@@ -119,7 +119,6 @@ impl Scope {
     }
 
     /// The grants that `held` lacks. A tool's call limit does not make its grant another one.
-    #[allow(dead_code)]
     pub fn without(&self, held: &Self) -> Self {
         fn missing<'a, T: Clone, K: Eq + Hash>(
             all: &'a [T],

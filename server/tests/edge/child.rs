@@ -96,7 +96,7 @@ async fn a_refused_initialize_is_relayed_and_leaves_nothing() {
     );
     assert_eq!(edge.get("/admin/sessions").await["activeCount"], 0);
     until("it ends", async || !is_running(edge.children().pids()[0])).await;
-    assert_contains(&edge.log(), "unsupported protocol version");
+    edge.wait_for_log("unsupported protocol version").await;
 }
 
 #[tokio::test]
@@ -107,7 +107,7 @@ async fn banners_blank_lines_crlf_and_split_characters_do_no_harm() {
         text(&edge.open().await.act(steps).await.result().await),
         "é"
     );
-    assert_contains(&edge.log(), "Welcome to the awkward child!");
+    edge.wait_for_log("Welcome to the awkward child!").await;
 }
 
 #[tokio::test]
@@ -119,7 +119,7 @@ async fn a_flood_on_stderr_is_drained_and_mostly_not_logged() {
         .await
         .result()
         .await;
-    assert_contains(&edge.log(), "\"noise 1\"");
+    edge.wait_for_log("\"noise 1\"").await;
     assert!(edge.log().lines().count() < 10_000);
 }
 
@@ -166,7 +166,7 @@ async fn a_flood_of_junk_on_stdout_is_skipped_and_mostly_not_logged() {
     let edge = Setup::new().start().await;
     let steps = json!([{"line": "junk\n".repeat(50_000)}]);
     edge.open().await.act(steps).await.result().await;
-    assert_contains(&edge.log(), "\"junk\"");
+    edge.wait_for_log("\"junk\"").await;
     assert!(edge.log().lines().count() < 10_000);
 }
 

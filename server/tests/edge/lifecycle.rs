@@ -44,15 +44,22 @@ async fn a_call_in_flight_keeps_a_session_from_idling_out() {
 
 #[tokio::test]
 async fn a_session_expires_with_its_last_capability() {
-    let edge = Setup::new()
-        .policy(&POLICY.replace("ttl: 600", "ttl: 4"))
-        .start()
-        .await;
+    let policy = POLICY
+        .replacen("ttl: 600", "ttl: 1", 1)
+        .replace("ttl: 600", "ttl: 4");
+    let edge = Setup::new().policy(&policy).start().await;
+    let opened_after = jiff::Timestamp::now().as_millisecond() as u64;
     let session = edge.open().await;
     until("it expires", async || {
         edge.state_of(&session).await == "expired"
     })
     .await;
+    let lifecycle = edge.get(&session.admin_path("trust")).await["lifecycle"].take();
+    let [created, ended] = ["createdAt", "lastSeenAt"].map(|key| lifecycle[key].as_u64().unwrap());
+    assert!(
+        ended >= (opened_after / 1000 + 4) * 1000,
+        "{created} to {ended}"
+    );
 }
 
 #[tokio::test]

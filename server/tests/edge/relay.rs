@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::support::{Setup, assert_contains, outcome, refusal, request, text};
 
 #[tokio::test]
-async fn the_handshake_is_the_childs_own_less_tasks() {
+async fn the_handshake_is_the_childs_own_less_tasks_and_with_lists_that_can_change() {
     let edge = Setup::new().start().await;
     let capabilities = json!({"sampling": {}, "tasks": {}, "roots": {}});
     let params = json!({"protocolVersion": "2025-06-18", "capabilities": capabilities});
@@ -16,7 +16,10 @@ async fn the_handshake_is_the_childs_own_less_tasks() {
         result,
         json!({
             "protocolVersion": "2025-06-18",
-            "capabilities": {"tools": {}, "resources": {"subscribe": true}},
+            "capabilities": {
+                "tools": {"listChanged": true},
+                "resources": {"subscribe": true, "listChanged": true},
+            },
             "serverInfo": {"name": "awkward", "version": "1"},
             "instructions": "Expect anything.",
         })
@@ -149,7 +152,7 @@ async fn resources_prompts_and_completions_need_an_unrevoked_grant() {
             method
         );
     }
-    let seen = edge.children().raw();
+    let mut seen = edge.children().raw();
     for uri in [
         "note://shut/b",
         "note://open/../shut/b",
@@ -160,7 +163,11 @@ async fn resources_prompts_and_completions_need_an_unrevoked_grant() {
             assert!(response["error"].is_object(), "{method} {uri}: {response}");
         }
     }
+    assert_eq!(edge.children().raw(), seen);
     edge.post(&session.admin_path("trust")).await;
+    // The edge itself takes back the subscription.
+    edge.children().wait_for("resources/unsubscribe", 1).await;
+    seen = edge.children().raw();
     for (method, params) in needing_a_grant("note://open/a", "greet") {
         assert_contains(
             &session.request(method, params).await["error"].to_string(),

@@ -4,8 +4,6 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 
-use crate::http::listener::ConnectionLimits;
-use crate::session::LedgerLimits;
 use crate::upstream::child::ChildLimits;
 
 const MIB: usize = 1 << 20;
@@ -28,6 +26,13 @@ pub struct Limits {
     /// Requests that wait for a child, over all sessions; a further one gets 503
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = count())]
     pub max_calls_in_flight: usize,
+    /// Calls that wait for an operator; a further one is denied
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = count())]
+    pub max_held_calls: usize,
+    /// Memory for all messages on their way; past it a request gets 503, and a child waits
+    /// [default: 4 times the largest request or line]
+    #[arg(long, value_name = "BYTES", value_parser = count())]
+    max_bytes_in_flight: Option<usize>,
     /// Open connections; past it /mcp gets 503, and the admin routes still answer
     #[arg(long, value_name = "N", default_value_t = 4096, value_parser = count())]
     pub max_connections: usize,
@@ -37,7 +42,7 @@ pub struct Limits {
     /// Nesting of a request to /mcp, at most 120; a deeper one gets 400
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = count().range(8..=120))]
     pub max_json_depth: usize,
-    /// Length of a line from the child; a longer one fails the calls that wait
+    /// Length of a line from the child; a longer one fails its call
     #[arg(long, value_name = "BYTES", default_value_t = 32 * MIB, value_parser = count())]
     pub max_child_line_bytes: usize,
     /// What may queue for a stream, or for a child, that is not reading
@@ -58,7 +63,7 @@ fn count() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=u64::from(u32::MAX))
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
     match text.parse() {
         Ok(seconds @ 1..=604_800) => Ok(Duration::from_secs(seconds)),
         _ => Err("expected whole seconds, from 1 to 604800"),
@@ -71,21 +76,13 @@ impl Limits {
             line_bytes: self.max_child_line_bytes,
             backlog_bytes: self.max_backlog_bytes,
             start_timeout: self.child_start_timeout,
+            call_timeout: self.call_timeout,
         }
     }
 
-    pub fn ledger(&self) -> LedgerLimits {
-        LedgerLimits {
-            sessions: self.max_sessions,
-            tombstones: self.max_tombstones,
-            backlog_bytes: self.max_backlog_bytes,
-        }
-    }
-
-    pub fn connections(&self) -> ConnectionLimits {
-        ConnectionLimits {
-            open: self.max_connections,
-            patience: self.request_timeout,
-        }
+    pub fn bytes_in_flight(&self) -> usize {
+        let largest = self.max_request_bytes.max(self.max_child_line_bytes);
+        self.max_bytes_in_flight
+            .unwrap_or(4 * largest.max(16 * MIB))
     }
 }

@@ -6,21 +6,31 @@ use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub use limits::Limits;
 
-use crate::auth::AuthArgs;
-use crate::policy::PolicyArgs;
+use crate::auth::{AuthArgs, Authenticator, Permission};
+use crate::gateway::Settings;
+use crate::http::admin::About;
+use crate::http::mcp::{self, EndedSessionStatus};
+use crate::policy::PolicyOptions;
 use crate::session::Timings;
 use crate::trust::TrustArgs;
 
 #[derive(clap::Args)]
 pub struct ServeArgs {
+    /// The policy file, in the native or the HushSpec format
+    #[arg(long, value_name = "FILE", required_unless_present = "servers")]
+    pub policy: Option<PathBuf>,
+    /// Several servers, each at /mcp/NAME, in place of --policy and the command
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["policy", "command", "shared_hosted_owner"])]
+    pub servers: Option<PathBuf>,
     #[command(flatten)]
-    pub policy: PolicyArgs,
-    /// This server's name in grants and receipts
-    #[arg(long, value_name = "ID")]
-    server_id: String,
+    pub policy_options: PolicyOptions,
+    /// This server's name in grants and receipts; with --servers, the edge's own [default there: chio]
+    #[arg(long, value_name = "ID", required_unless_present = "servers")]
+    server_id: Option<String>,
     /// The name that health reports [default: the server id]
     #[arg(long, value_name = "NAME")]
     server_name: Option<String>,
@@ -30,17 +40,30 @@ pub struct ServeArgs {
     /// Where to listen; port 0 picks a free one
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8931")]
     pub listen: SocketAddr,
-    /// Run one child for all sessions, which take turns on it
+    /// Run one child for all sessions
     #[arg(long)]
     pub shared_hosted_owner: bool,
     /// Let a client's roots reach the child; they can widen what a file server exposes
     #[arg(long, conflicts_with = "shared_hosted_owner")]
     allow_client_roots: bool,
+    /// Renew capabilities and replace a dead child, so that a session lasts as long as its client
+    #[arg(long)]
+    keep_sessions: bool,
+    /// Serve MCP 2026-07-28 too, which has no sessions
+    #[arg(long)]
+    sessionless: bool,
+    /// Hold a call that needs confirmation this long for an operator; without it, it is denied
+    #[arg(long, value_name = "SECONDS", value_parser = limits::seconds)]
+    approval_timeout: Option<Duration>,
     /// What /mcp answers for an ended session; MCP asks for 404
     #[arg(long, value_name = "STATUS", default_value = "410")]
     ended_session_status: EndedSessionStatus,
     /// The stdio MCP server and its arguments
-    #[arg(last = true, required = true, value_name = "COMMAND")]
+    #[arg(
+        last = true,
+        required_unless_present = "servers",
+        value_name = "COMMAND"
+    )]
     pub command: Vec<OsString>,
     /// Serve the admin routes here, and not beside /mcp; port 0 picks a free one
     #[arg(long, value_name = "IP:PORT", help_heading = "Admin routes")]
@@ -50,15 +73,7 @@ pub struct ServeArgs {
     #[command(flatten, next_help_heading = "Authentication")]
     pub auth: AuthArgs,
     #[command(flatten)]
-    limits: Limits,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum EndedSessionStatus {
-    #[value(name = "410")]
-    Gone,
-    #[value(name = "404")]
-    NotFound,
+    pub limits: Limits,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -67,16 +82,18 @@ pub enum ConfigError {
     EmptyServerId,
     #[error("{0} must be a whole number of milliseconds, 1 or more, not {1:?}")]
     Timing(&'static str, OsString),
-}
-
-pub struct Config {
-    pub server_id: String,
-    pub server_name: String,
-    pub server_version: String,
-    pub allow_client_roots: bool,
-    pub ended_session_status: EndedSessionStatus,
-    pub timings: Timings,
-    pub limits: Limits,
+    #[error(
+        "--max-bytes-in-flight must be at least 3 times --max-request-bytes, or such a request would never fit"
+    )]
+    BytesInFlight,
+    #[error(
+        "--servers needs stores that last: give --state-dir, or --control-url with --control-token"
+    )]
+    NoLastingStores,
+    #[error(
+        "{0} needs an operator's token that opens no /mcp: give --admin-token or --admin-tokens-file, with tokens of their own"
+    )]
+    NoOperator(&'static str),
 }
 
 impl ServeArgs {
@@ -85,27 +102,67 @@ impl ServeArgs {
         [self.trust.files(), self.auth.secret_files()].concat()
     }
 
-    pub fn validate(&self) -> Result<Config, ConfigError> {
-        if self.server_id.trim().is_empty() {
+    pub fn server_id(&self) -> &str {
+        self.server_id.as_deref().unwrap_or("chio")
+    }
+
+    /// Finds the mistakes that clap cannot, and reads the timings.
+    pub fn validate(&self, auth: &Authenticator) -> Result<Timings, ConfigError> {
+        if self.server_id().trim().is_empty() {
             return Err(ConfigError::EmptyServerId);
         }
-        Ok(Config {
-            server_id: self.server_id.clone(),
-            server_name: self.server_name.as_ref().unwrap_or(&self.server_id).clone(),
-            server_version: self.server_version.clone(),
-            allow_client_roots: self.allow_client_roots,
-            ended_session_status: self.ended_session_status,
-            timings: Timings {
-                idle_expiry: millis("CHIO_MCP_SESSION_IDLE_EXPIRY_MILLIS", 900_000)?,
-                drain_grace: millis("CHIO_MCP_SESSION_DRAIN_GRACE_MILLIS", 5000)?,
-                reaper_interval: millis("CHIO_MCP_SESSION_REAPER_INTERVAL_MILLIS", 250)?,
-                tombstone_retention: millis(
-                    "CHIO_MCP_SESSION_TOMBSTONE_RETENTION_MILLIS",
-                    1_800_000,
-                )?,
-            },
-            limits: self.limits,
+        if self.limits.bytes_in_flight() < 3 * self.limits.max_request_bytes {
+            return Err(ConfigError::BytesInFlight);
+        }
+        if self.servers.is_some() && !self.trust.is_lasting() {
+            return Err(ConfigError::NoLastingStores);
+        }
+        if self.servers.is_some() && (auth.shares_a_token() || !auth.anyone_may(Permission::Manage))
+        {
+            return Err(ConfigError::NoOperator("--servers"));
+        }
+        if self.approval_timeout.is_some() && !auth.anyone_may(Permission::Decide) {
+            return Err(ConfigError::NoOperator("--approval-timeout"));
+        }
+        Ok(Timings {
+            idle_expiry: millis("CHIO_MCP_SESSION_IDLE_EXPIRY_MILLIS", 900_000)?,
+            drain_grace: millis("CHIO_MCP_SESSION_DRAIN_GRACE_MILLIS", 5000)?,
+            reaper_interval: millis("CHIO_MCP_SESSION_REAPER_INTERVAL_MILLIS", 250)?,
+            tombstone_retention: millis("CHIO_MCP_SESSION_TOMBSTONE_RETENTION_MILLIS", 1_800_000)?,
         })
+    }
+
+    pub fn gateway(&self) -> Settings {
+        Settings {
+            keep_sessions: self.keep_sessions || self.servers.is_some(),
+            allow_client_roots: self.allow_client_roots,
+            max_calls: self.limits.max_calls_in_flight,
+            call_timeout: self.limits.call_timeout,
+            approval_timeout: self.approval_timeout,
+        }
+    }
+
+    pub fn transport(&self) -> mcp::Options {
+        mcp::Options {
+            has_named_servers: self.servers.is_some(),
+            sessionless: self.sessionless,
+            ended_session_status: self.ended_session_status,
+            max_request_bytes: self.limits.max_request_bytes,
+            max_json_depth: self.limits.max_json_depth,
+            request_timeout: self.limits.request_timeout,
+        }
+    }
+
+    pub fn about(&self) -> About {
+        About {
+            id: self.server_id().to_owned(),
+            name: self
+                .server_name
+                .as_deref()
+                .unwrap_or(self.server_id())
+                .to_owned(),
+            version: self.server_version.clone(),
+        }
     }
 }
 

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::client::{Body, get, post};
 use super::{Admin, Failure, advise, sessions};
+use crate::api::status::DrainStatus;
 use crate::cli::terminal::counted;
-use crate::http::admin::DrainStatus;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -14,7 +14,7 @@ pub struct DrainArgs {
     /// A session's id, or a unique prefix of it
     #[arg(required_unless_present = "all", conflicts_with_all = ["all", "wait"])]
     id: Option<String>,
-    /// Drain every session, and refuse new ones until `undrain` or a restart
+    /// Drain every session, and refuse new ones until `undrain`
     #[arg(long)]
     all: bool,
     /// Return only when no session is active and no call is in flight
@@ -30,7 +30,7 @@ pub async fn run(admin: &Admin, args: DrainArgs) -> Result<(), Failure> {
         return sessions::end(admin, id, "drain").await;
     }
     let mut body = admin.client.send(post(&["ext", "drain"])).await?;
-    advise("new sessions get a 503 until `chio admin undrain`, or until the edge restarts");
+    advise("new sessions get a 503 until `chio admin undrain`, also after a restart");
     if args.wait {
         body = wait(admin, Duration::from_secs(args.max_wait)).await?;
     }

@@ -9,6 +9,8 @@ use crate::types::secret::MalformedToken;
 /// Text from an edge or a user is made printable before it is put in here.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
+    #[error("{}", .0.join("\nerror: "))]
+    Unwell(Vec<String>),
     #[error(
         "no admin token\nhint: set CHIO_ADMIN_TOKEN to the edge's admin token, or to its read token"
     )]

@@ -1,5 +1,6 @@
 //! `chio admin`: the admin API from a shell. Data goes to stdout, and advice to stderr.
 
+mod approvals;
 mod client;
 mod csv;
 mod drain;
@@ -14,8 +15,8 @@ mod upkeep;
 
 use serde::de::DeserializeOwned;
 
-use crate::cli::announce;
 use crate::cli::terminal::{print_lines, printable, reader_left};
+use crate::log::announce;
 use crate::types::ids::{NoPrincipal, Principal};
 use client::{Body, Client, Target};
 use error::Failure;
@@ -36,7 +37,7 @@ pub struct AdminArgs {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Show how the edge is set up, and whether it takes sessions
+    /// Show how the edge is set up and what is wrong with it; exit with 1 if anything is
     Health,
     /// List the active sessions, and those that ended lately
     Sessions,
@@ -49,7 +50,7 @@ enum Command {
     Drain(drain::DrainArgs),
     /// Take new sessions again after `drain --all`
     Undrain,
-    /// End a session at once; its calls in flight are still answered
+    /// End a session at once; its calls in flight get 10 seconds
     Shutdown {
         /// A session's id, or a unique prefix of it
         id: String,
@@ -71,6 +72,16 @@ enum Command {
     },
     /// List the blocked principals
     Blocks,
+    /// List the calls that wait for approval, with their arguments
+    Approvals {
+        /// Show each as it comes, and at a terminal ask for the decision
+        #[arg(long)]
+        watch: bool,
+    },
+    /// Let a waiting call run, once
+    Approve(approvals::DecisionArgs),
+    /// Refuse a waiting call
+    Deny(approvals::DecisionArgs),
     /// Show the key that issues capabilities
     Authority,
     /// Issue the capabilities of later sessions under a new key
@@ -113,6 +124,10 @@ pub async fn run(args: AdminArgs) -> Result<(), Failure> {
         Command::Block { principal } => trust::block(&admin, principal).await,
         Command::Unblock { principal } => trust::unblock(&admin, principal).await,
         Command::Blocks => trust::blocks(&admin).await,
+        Command::Approvals { watch: false } => approvals::list(&admin).await,
+        Command::Approvals { watch: true } => approvals::watch(&admin).await,
+        Command::Approve(args) => approvals::decide(&admin, args, true).await,
+        Command::Deny(args) => approvals::decide(&admin, args, false).await,
         Command::Authority => status::authority(&admin).await,
         Command::Rotate => status::rotate(&admin).await,
         Command::Budgets(args) => trust::budgets(&admin, args).await,

@@ -8,7 +8,8 @@ use super::client::{get, post};
 use super::moment::readable;
 use super::{Admin, Failure, advise, drain, or_dash};
 use crate::api::receipts::{Chains, Head};
-use crate::cli::terminal::{fields, print_lines};
+use crate::api::status::Status;
+use crate::cli::terminal::{fields, print_lines, printable};
 use crate::types::clock::UnixSeconds;
 
 #[derive(Deserialize)]
@@ -96,13 +97,20 @@ impl Authority {
 }
 
 pub async fn health(admin: &Admin) -> Result<(), Failure> {
-    let body = admin.client.send(get(&["health"])).await?;
-    let intake = match admin.client.send(get(&["ext", "drain"])).await {
-        Ok(status) => Some(drain::describe(&status.parse()?)),
+    let problems = match admin.client.send(get(&["ext", "status"])).await {
+        Ok(status) => Some(status.parse::<Status>()?.problems),
         // Another implementation has the fourteen pairs alone.
         Err(Failure::NoRoute(_)) => None,
         Err(failure) => return Err(failure),
     };
+    let body = admin.client.send(get(&["health"])).await?;
+    let intake = match problems {
+        Some(_) => Some(drain::describe(
+            &admin.client.send(get(&["ext", "drain"])).await?.parse()?,
+        )),
+        None => None,
+    };
+    let problems = problems.unwrap_or_default();
     let describe = |health: &Health| {
         let (server, sessions) = (&health.server, &health.sessions);
         let child = match server.shared_hosted_owner {
@@ -110,7 +118,15 @@ pub async fn health(admin: &Admin) -> Result<(), Failure> {
             false => "one for each session",
         };
         fields([
-            ("health", if health.ok { "ok" } else { "not ok" }.to_owned()),
+            (
+                "health",
+                if health.ok && problems.is_empty() {
+                    "ok"
+                } else {
+                    "not ok"
+                }
+                .to_owned(),
+            ),
             (
                 "server",
                 format!("{} {}", server.server_id, server.server_version),
@@ -134,7 +150,13 @@ pub async fn health(admin: &Admin) -> Result<(), Failure> {
             ("not kept", health.stores(false)),
         ])
     };
-    admin.show(&body, describe).map(drop)
+    admin.show(&body, describe)?;
+    match problems.is_empty() {
+        true => Ok(()),
+        false => Err(Failure::Unwell(
+            problems.iter().map(|it| printable(it)).collect(),
+        )),
+    }
 }
 
 pub async fn authority(admin: &Admin) -> Result<(), Failure> {

@@ -15,21 +15,23 @@ use serde_json::{Map, Value};
 
 use self::report::{Call, Check, Question};
 use self::servers::CallerArgs;
-use crate::jsonrpc::{Outcome, describe_error, json, unambiguous_value};
+use crate::jsonrpc::{Outcome, json, unambiguous_value};
 use crate::policy::{Policy, PolicyError, PolicyOptions, Surroundings};
 use crate::servers_file::{ServersError, ServersFile};
-use crate::types::protocol;
+use crate::types::protocol::Era;
+use crate::types::quota::{Fairness, Quota};
 use crate::upstream::child::{
-    ChildCommand, ChildError, ChildLimits, Launcher, MissingCommand, RelayId, Started, Unprompted,
+    ChildCommand, ChildError, ChildLimits, ChildMessage, Launcher, MissingCommand, Started,
+    own_initialize,
 };
 
 const DENIED: u8 = 3;
-const MAX_PAGES: usize = 1000;
 const CHILD_LIMITS: ChildLimits = ChildLimits {
     line_bytes: 16 << 20,
     backlog_bytes: 1 << 20,
     // `npx` may have to download the server first.
     start_timeout: Duration::from_secs(120),
+    call_timeout: Duration::from_secs(120),
 };
 
 #[derive(clap::Args)]
@@ -144,15 +146,9 @@ struct Tool {
     input_schema: Value,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Page {
-    tools: Vec<Tool>,
-    next_cursor: Option<String>,
-}
-
 async fn tools_of(command: &[OsString]) -> Result<Vec<Tool>, CheckError> {
-    let launcher = Launcher::new(ChildCommand::new(command, |_| false)?, CHILD_LIMITS);
+    let command = ChildCommand::inheriting(command, |_| false)?;
+    let launcher = Launcher::new(Ok(command), CHILD_LIMITS);
     let listing = tokio::time::timeout(CHILD_LIMITS.start_timeout, list_tools(&launcher));
     let tools = tokio::select! {
         tools = listing => tools.unwrap_or_else(|_| Err(CheckError::NoTools(format!("no answer within {:?}", CHILD_LIMITS.start_timeout)))),
@@ -164,43 +160,30 @@ async fn tools_of(command: &[OsString]) -> Result<Vec<Tool>, CheckError> {
 }
 
 async fn list_tools(launcher: &Launcher) -> Result<Vec<Tool>, CheckError> {
-    let Started {
-        child, mut output, ..
-    } = launcher.start(&protocol::own_initialize()).await?;
-    child.finish_handshake()?;
-    let responder = child.clone();
+    let memory =
+        Quota::of_bytes(4 * CHILD_LIMITS.line_bytes, &Fairness::default()).share(&"check".into());
+    let initialize = own_initialize(false);
+    let Started { child, mut output } =
+        launcher.start(Era::Handshake, &initialize, &memory).await?;
+    child.finish_handshake();
     tokio::spawn(async move {
-        while let Some(message) = output.next().await {
-            if let Unprompted::Request(request) = message {
-                responder.respond(&request.id, &Outcome::method_not_found());
+        while let Some((message, _)) = output.next().await {
+            if let ChildMessage::Request(request) = message {
+                output
+                    .child()
+                    .respond(&request.id, &Outcome::method_not_found());
             }
         }
     });
-    let (mut tools, mut params) = (Vec::new(), Map::new());
-    let (mut names, mut cursors) = (HashSet::new(), HashSet::new());
-    for _ in 0..MAX_PAGES {
-        let mut reply = child.request(RelayId::fresh(), "tools/list", Some(&json(&params)))?;
-        let page: Page = match reply.wait().await? {
-            Outcome::Result(result) => serde_json::from_str(result.get())
-                .map_err(|error| CheckError::NoTools(error.to_string()))?,
-            Outcome::Error(error) => {
-                return Err(CheckError::NoTools(
-                    describe_error(&error).escape_debug().to_string(),
-                ));
-            }
-        };
-        tools.extend(
-            page.tools
-                .into_iter()
-                .filter(|tool| names.insert(tool.name.clone())),
-        );
-        match page.next_cursor {
-            // An empty cursor is a cursor too. A server that ends with one starts over when given it.
-            Some(cursor) if cursors.insert(cursor.clone()) => {
-                params.insert("cursor".to_owned(), cursor.into())
-            }
-            _ => return Ok(tools),
-        };
+    let no_tools = |cause: &dyn std::fmt::Display| {
+        CheckError::NoTools(cause.to_string().escape_debug().to_string())
+    };
+    let (mut tools, mut names) = (Vec::new(), HashSet::new());
+    for tool in child.tools().await.map_err(|error| no_tools(&error))? {
+        let tool: Tool = serde_json::from_str(tool.get()).map_err(|error| no_tools(&error))?;
+        if names.insert(tool.name.clone()) {
+            tools.push(tool);
+        }
     }
-    Err(CheckError::NoTools(format!("more than {MAX_PAGES} pages")))
+    Ok(tools)
 }

@@ -5,6 +5,7 @@ use axum::extract::Query;
 
 use super::{AdminError, Gate, Reply};
 use crate::api::trust::{BlockList, Blocked, BlocksQuery, Unblocked, Who};
+use crate::auth::Permission;
 use crate::http::bodies;
 use crate::jsonrpc::shortened;
 
@@ -16,6 +17,7 @@ pub async fn block(gate: Gate, Json(Who { principal }): Json<Who>) -> Reply<Bloc
     let edge = gate.admit()?;
     principal.check().map_err(AdminError::NoPrincipal)?;
     let blocked = bodies::block(&*edge.trust, principal.clone()).await?;
+    edge.gateway.review_now();
     tracing::info!(
         principal = ?shortened(principal.to_string()),
         newly_revoked_count = blocked.newly_revoked_count,
@@ -25,7 +27,11 @@ pub async fn block(gate: Gate, Json(Who { principal }): Json<Who>) -> Reply<Bloc
 }
 
 pub async fn unblock(gate: Gate, Json(Who { principal }): Json<Who>) -> Reply<Unblocked> {
-    let was_blocked = gate.admit()?.trust.unblock(&principal).await?;
+    let (edge, _) = gate.admit_to(Permission::Manage)?;
+    let was_blocked = edge.trust.unblock(&principal).await?;
+    if was_blocked {
+        edge.ledger.forget_last_sessions(&principal);
+    }
     tracing::info!(principal = ?shortened(principal.to_string()), "admin unblocked a principal");
     Ok(Json(Unblocked {
         principal,

@@ -1,18 +1,11 @@
 //! `GET` and `POST /admin/ext/drain`, and `POST /admin/ext/undrain`: a drain of the whole edge.
 
 use axum::Json;
-use serde::{Deserialize, Serialize};
 
+use super::Parts;
 use super::{AdminError, Gate, Reply};
-use crate::app::Edge;
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct DrainStatus {
-    pub active_count: usize,
-    pub calls_in_flight: usize,
-    pub draining: bool,
-}
+use crate::api::status::DrainStatus;
+use crate::trust::TrustError;
 
 pub async fn read(gate: Gate) -> Reply<DrainStatus> {
     Ok(status(&*gate.admit()?))
@@ -33,16 +26,17 @@ pub async fn begin(gate: Gate) -> Reply<DrainStatus> {
 
 pub async fn end(gate: Gate) -> Reply<DrainStatus> {
     let edge = gate.admit()?;
-    edge.ledger.undrain();
+    let stored = edge.ledger.undrain();
     tracing::info!("admin undrained the edge");
+    stored.await.map_err(TrustError::from)?;
     Ok(status(&edge))
 }
 
-fn status(edge: &Edge) -> Json<DrainStatus> {
+fn status(edge: &Parts) -> Json<DrainStatus> {
     edge.ledger.sweep();
     Json(DrainStatus {
         active_count: edge.ledger.counts().0,
-        calls_in_flight: edge.calls.len(),
+        calls_in_flight: edge.gateway.tasks.len(),
         draining: edge.ledger.is_draining(),
     })
 }

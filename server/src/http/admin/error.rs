@@ -18,6 +18,10 @@ pub enum AdminError {
     Forbidden(#[from] Forbidden),
     #[error(transparent)]
     NoPrincipal(NoPrincipal),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("no such call waits for approval; it may have been decided, or have ended")]
+    UnknownApproval,
     #[error("unknown MCP session")]
     UnknownSession,
     #[error("failed to drain MCP session safely")]
@@ -43,8 +47,8 @@ impl IntoResponse for AdminError {
                 return (StatusCode::UNAUTHORIZED, challenge, message).into_response();
             }
             Self::Origin | Self::Forbidden(_) => StatusCode::FORBIDDEN,
-            Self::NoPrincipal(_) => StatusCode::BAD_REQUEST,
-            Self::UnknownSession => StatusCode::NOT_FOUND,
+            Self::NoPrincipal(_) | Self::Invalid(_) => StatusCode::BAD_REQUEST,
+            Self::UnknownSession | Self::UnknownApproval => StatusCode::NOT_FOUND,
             Self::TimedOut => StatusCode::REQUEST_TIMEOUT,
             Self::Trust(error) if error.is_conflict() => StatusCode::CONFLICT,
             Self::Trust(_)

@@ -4,8 +4,15 @@ use axum::Json;
 use serde::Serialize;
 
 use super::{Gate, Reply};
+use crate::gateway::FanoutStats;
 use crate::http::bodies::{self, render};
-use crate::session::{FanoutStats, SharedChild};
+
+/// How the edge names itself.
+pub struct About {
+    pub id: String,
+    pub name: String,
+    pub version: String,
+}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -82,7 +89,11 @@ pub async fn read(gate: Gate) -> Reply<impl Serialize> {
     let edge = gate.admit()?;
     edge.ledger.sweep();
     let (active_count, terminal_count) = edge.ledger.counts();
-    let (config, auth, trust) = (&edge.config, edge.auth.health(), &edge.trust.configured);
+    let (timings, auth, trust) = (
+        edge.ledger.timings,
+        edge.auth.health(),
+        &edge.trust.configured,
+    );
     Ok(Json(Health {
         auth: Auth {
             admin_token_configured: true,
@@ -103,19 +114,19 @@ pub async fn read(gate: Gate) -> Reply<impl Serialize> {
         },
         ok: true,
         server: Server {
-            server_id: config.server_id.clone(),
-            server_name: config.server_name.clone(),
-            server_version: config.server_version.clone(),
-            shared_hosted_owner: edge.shared.is_some(),
-            shared_hosted_owner_stats: edge.shared.as_ref().and_then(SharedChild::stats),
+            server_id: edge.about.id.clone(),
+            server_name: edge.about.name.clone(),
+            server_version: edge.about.version.clone(),
+            shared_hosted_owner: edge.servers.all().iter().any(|server| server.is_shared()),
+            shared_hosted_owner_stats: edge.gateway.fanout_stats(),
         },
         sessions: Sessions {
             active_count,
-            drain_grace_millis: config.timings.drain_grace,
-            idle_expiry_millis: config.timings.idle_expiry,
-            reaper_interval_millis: config.timings.reaper_interval,
+            drain_grace_millis: timings.drain_grace,
+            idle_expiry_millis: timings.idle_expiry,
+            reaper_interval_millis: timings.reaper_interval,
             terminal_count,
-            tombstone_retention_millis: config.timings.tombstone_retention,
+            tombstone_retention_millis: timings.tombstone_retention,
         },
         stores: bodies::stores_health(trust),
     }))

@@ -1,11 +1,17 @@
-//! `GET /admin/metrics`.
+//! `GET /admin/metrics` and `GET /admin/ext/status`.
 
+use axum::Json;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 
-use super::{AdminError, Gate};
+use super::{AdminError, Gate, Reply};
+use crate::api::status::Status;
 
 pub async fn read(gate: Gate) -> Result<impl IntoResponse, AdminError> {
-    let text = gate.admit()?.metrics.render()?;
+    let text = gate.admit()?.monitor.scrape()?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4")], text))
+}
+
+pub async fn status(gate: Gate) -> Reply<Status> {
+    Ok(Json(gate.admit()?.monitor.status().await))
 }

@@ -1,5 +1,6 @@
 //! The admin API: fourteen method-and-path pairs, and the additions under `/admin/ext/`, behind one gate.
 
+mod approvals;
 mod authority;
 mod blocks;
 mod budgets;
@@ -22,18 +23,38 @@ use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 
-pub use drain::DrainStatus;
+pub use health::About;
 
 use crate::api::query::{ChildReceiptQuery, ToolReceiptQuery};
-use crate::app::Edge;
+use crate::approvals::Approvals;
+use crate::audit::Audit;
+use crate::auth::Authenticator;
+use crate::gateway::Gateway;
+use crate::monitor::Monitor;
 use crate::receipt::Kind;
+use crate::session::Ledger;
+use crate::trust::Trust;
+use crate::upstream::Servers;
 use error::AdminError;
 use gate::{Gate, Guarded};
 
 type Reply<T> = Result<Json<T>, AdminError>;
 
-pub fn router(edge: Arc<Edge>) -> Router {
-    let deadline = from_fn_with_state(edge.config.limits.request_timeout, within_deadline);
+/// What the routes work on.
+pub struct Parts {
+    pub auth: Arc<Authenticator>,
+    pub about: Arc<About>,
+    pub trust: Trust,
+    pub audit: Audit,
+    pub ledger: Arc<Ledger>,
+    pub servers: Arc<Servers>,
+    pub gateway: Arc<Gateway>,
+    pub approvals: Arc<Approvals>,
+    pub monitor: Arc<Monitor>,
+}
+
+pub fn router(parts: Parts, request_timeout: Duration) -> Router {
+    let deadline = from_fn_with_state(request_timeout, within_deadline);
     Router::new()
         .route("/admin/health", get(health::read))
         .route(
@@ -67,11 +88,15 @@ pub fn router(edge: Arc<Edge>) -> Router {
         .nest("/admin/ext", additions())
         .route_layer(deadline)
         .route("/admin/ext/backup", post(receipts::back_up))
-        .with_state(Guarded::new(edge))
+        .with_state(Guarded::new(Arc::new(parts)))
 }
 
 fn additions() -> Router<Guarded> {
     Router::new()
+        .route("/status", get(metrics::status))
+        .route("/approvals", get(approvals::list))
+        .route("/approvals/{id}/approve", approvals::decide(true))
+        .route("/approvals/{id}/deny", approvals::decide(false))
         .route("/blocks", get(blocks::list).post(blocks::block))
         .route("/unblock", post(blocks::unblock))
         .route("/drain", get(drain::read).post(drain::begin))

@@ -16,7 +16,9 @@ pub async fn list(gate: Gate, Query(query): Query<CapabilityQuery>) -> Reply<imp
 }
 
 pub async fn revoke(gate: Gate, Json(request): Json<RevokeRequest>) -> Reply<impl Serialize> {
-    let revoked = gate.admit()?.trust.revoke(&request.capability_id).await?;
+    let edge = gate.admit()?;
+    let revoked = edge.trust.revoke(&request.capability_id).await?;
+    edge.gateway.review_now();
     tracing::info!(
         capability = ?shortened(request.capability_id.to_string()),
         newly_revoked = revoked.newly_revoked(),

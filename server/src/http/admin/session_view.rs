@@ -2,29 +2,30 @@
 
 use serde::Serialize;
 
-use crate::app::Edge;
 use crate::auth::AuthMethod;
 use crate::session::{Snapshot, State};
 use crate::types::clock::UnixMillis;
 use crate::types::ids::SessionId;
+use crate::types::protocol::ProtocolVersion;
+use crate::upstream::Servers;
 
 /// What every session route reports.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Standing {
+pub struct SessionState {
     lifecycle: Lifecycle,
     ownership: Ownership,
     session_id: SessionId,
 }
 
-/// `Standing`, with who opened the session and its capabilities in the route's own shape.
+/// `SessionState`, with who opened the session and its capabilities in the route's own shape.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SessionView<Capability> {
     auth_context: AuthContext,
     capabilities: Vec<Capability>,
     #[serde(flatten)]
-    standing: Standing,
+    session_state: SessionState,
 }
 
 #[derive(Serialize)]
@@ -42,7 +43,7 @@ struct Lifecycle {
     drain_deadline_at: Option<UnixMillis>,
     idle_expires_at: UnixMillis,
     last_seen_at: UnixMillis,
-    protocol_version: String,
+    protocol_version: ProtocolVersion,
     reconnect: Reconnect,
     state: State,
 }
@@ -78,7 +79,7 @@ struct RequestOwnership {
 }
 
 impl<Capability> SessionView<Capability> {
-    pub fn new(edge: &Edge, session: &Snapshot, capabilities: Vec<Capability>) -> Self {
+    pub fn new(servers: &Servers, session: &Snapshot, capabilities: Vec<Capability>) -> Self {
         Self {
             auth_context: AuthContext {
                 method: session.identity.method.clone(),
@@ -86,17 +87,20 @@ impl<Capability> SessionView<Capability> {
                 transport: "streamable_http",
             },
             capabilities,
-            standing: Standing::new(edge, session),
+            session_state: SessionState::new(servers, session),
         }
     }
 }
 
-impl Standing {
-    pub fn new(edge: &Edge, session: &Snapshot) -> Self {
+impl SessionState {
+    pub fn new(servers: &Servers, session: &Snapshot) -> Self {
         let lifecycle = session.lifecycle;
-        let (hosted_isolation, hosted_identity_profile) = match edge.shared {
-            None => ("dedicated_per_session", "strong_dedicated_session"),
-            Some(_) => (
+        let (hosted_isolation, hosted_identity_profile) = match servers
+            .get(&session.identity.server)
+            .is_some_and(|it| it.is_shared())
+        {
+            false => ("dedicated_per_session", "strong_dedicated_session"),
+            true => (
                 "shared_hosted_owner_compatibility",
                 "weak_shared_hosted_owner_compatibility",
             ),
@@ -107,7 +111,7 @@ impl Standing {
                 drain_deadline_at: lifecycle.drain_deadline_at,
                 idle_expires_at: lifecycle.idle_expires_at,
                 last_seen_at: lifecycle.last_seen_at,
-                protocol_version: session.identity.protocol_version.clone(),
+                protocol_version: session.identity.protocol_version,
                 reconnect: Reconnect {
                     mode: "post-session-reuse-only",
                     requires_auth_continuity: true,
@@ -124,18 +128,18 @@ impl Standing {
             ownership: Ownership {
                 hosted_identity_profile,
                 hosted_isolation,
-                notification_delivery: match session.listening {
+                notification_delivery: match session.attendance.listening {
                     true => "get_sse",
                     false => "post_response_fallback",
                 },
-                notification_stream_attached: session.listening,
+                notification_stream_attached: session.attendance.listening,
                 notification_stream_owner: "session_notification_stream",
                 request_ownership: RequestOwnership {
                     result_stream_owner: "request_stream",
                     terminal_state_owner: "request",
                     work_owner: "request",
                 },
-                request_stream_active: session.busy,
+                request_stream_active: session.attendance.busy,
                 request_stream_owner: "exclusive_request_stream",
             },
             session_id: session.identity.id.clone(),

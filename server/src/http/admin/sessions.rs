@@ -9,10 +9,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
-use super::session_view::{SessionView, Standing};
+use super::Parts;
+use super::session_view::{SessionState, SessionView};
 use super::{AdminError, Gate, Reply};
-use crate::app::Edge;
-use crate::session::{Entry, Event, Identity, Snapshot};
+use crate::session::{Entry, Event, Snapshot};
 use crate::trust::TrustError;
 use crate::types::ids::{CapabilityId, SessionId};
 use crate::types::keys::PublicKey;
@@ -63,13 +63,13 @@ struct RevokedSession {
 pub struct Drained {
     draining: bool,
     #[serde(flatten)]
-    standing: Standing,
+    session_state: SessionState,
 }
 
 #[derive(Serialize)]
 pub struct ShutDown {
     #[serde(flatten)]
-    standing: Standing,
+    session_state: SessionState,
     shutdown: bool,
 }
 
@@ -84,7 +84,7 @@ pub async fn list(gate: Gate) -> Reply<SessionList> {
             false => active.push(view),
         }
     }
-    let timings = edge.config.timings;
+    let timings = edge.ledger.timings;
     Ok(Json(SessionList {
         active_count: active.len(),
         active_sessions: active,
@@ -110,7 +110,7 @@ pub async fn revoke(gate: Gate, Path(id): Path<SessionId>) -> Reply<Value> {
     edge.trust.require_revocations()?;
     let deadline = Instant::now() + READ_BACK_WITHIN;
     let (mut newly_revoked_count, mut failure) = (0, None);
-    for outcome in revoke_each(&edge, entry.identity()).await {
+    for outcome in revoke_each(&edge, &entry).await {
         match outcome {
             Ok(newly) => newly_revoked_count += usize::from(newly),
             // The API reports a failure only as `revoked: false` in the read that follows.
@@ -120,6 +120,7 @@ pub async fn revoke(gate: Gate, Path(id): Path<SessionId>) -> Reply<Value> {
             }
         }
     }
+    edge.gateway.review_now();
     tracing::info!(session = %id, newly_revoked_count, "admin revoked a session");
     let read = with_revocations(&edge, &entry);
     let session = match failure {
@@ -138,26 +139,32 @@ pub async fn revoke(gate: Gate, Path(id): Path<SessionId>) -> Reply<Value> {
 
 pub async fn drain(gate: Gate, Path(id): Path<SessionId>) -> Reply<Drained> {
     let edge = gate.admit()?;
-    let standing = change(&edge, &id, Event::Drain, AdminError::DrainNotStored).await?;
+    let session_state = change(&edge, &id, Event::Drain, AdminError::DrainNotStored).await?;
     tracing::info!(session = %id, "admin drained a session");
     Ok(Json(Drained {
         draining: true,
-        standing,
+        session_state,
     }))
 }
 
 pub async fn shut_down(gate: Gate, Path(id): Path<SessionId>) -> Reply<ShutDown> {
     let edge = gate.admit()?;
-    let standing = change(&edge, &id, Event::Close, AdminError::ShutdownNotStored).await?;
+    let session_state = change(&edge, &id, Event::Close, AdminError::ShutdownNotStored).await?;
     tracing::info!(session = %id, "admin shut a session down");
     Ok(Json(ShutDown {
-        standing,
+        session_state,
         shutdown: true,
     }))
 }
 
 /// For each capability, whether it was newly revoked.
-pub async fn revoke_each(edge: &Edge, session: &Identity) -> Vec<Result<bool, TrustError>> {
+async fn revoke_each(edge: &Parts, entry: &Entry) -> Vec<Result<bool, TrustError>> {
+    // A renewal could otherwise add a capability that this misses.
+    let _no_renewal = match entry {
+        Entry::Live(session) => Some(session.renewal.lock().await),
+        Entry::Ended(_) => None,
+    };
+    let session = entry.snapshot();
     let revocations = session
         .capabilities
         .iter()
@@ -165,54 +172,55 @@ pub async fn revoke_each(edge: &Edge, session: &Identity) -> Vec<Result<bool, Tr
     join_all(revocations).await
 }
 
-fn find(edge: &Edge, id: &SessionId) -> Result<Entry, AdminError> {
+fn find(edge: &Parts, id: &SessionId) -> Result<Entry, AdminError> {
     edge.ledger.sweep();
     edge.ledger.find(id).ok_or(AdminError::UnknownSession)
 }
 
 async fn change(
-    edge: &Edge,
+    edge: &Parts,
     id: &SessionId,
     event: Event,
     not_stored: AdminError,
-) -> Result<Standing, AdminError> {
+) -> Result<SessionState, AdminError> {
     let entry = find(edge, id)?;
     let stored = edge.ledger.apply_durably(&entry, event);
     // Taken before the wait, in which a short drain could already end.
-    let standing = Standing::new(edge, &entry.snapshot());
+    let session_state = SessionState::new(&edge.servers, &entry.snapshot());
     stored.await.map_err(|error| {
         tracing::error!(session = %id, %error, "a session's state was not stored");
         not_stored
     })?;
-    Ok(standing)
+    Ok(session_state)
 }
 
-fn listed(edge: &Edge, session: &Snapshot) -> SessionView<ListedCapability> {
-    let capabilities = session.identity.capabilities.iter();
+fn listed(edge: &Parts, session: &Snapshot) -> SessionView<ListedCapability> {
+    let capabilities = session.capabilities.iter();
     let capabilities = capabilities.map(|capability| ListedCapability {
         id: capability.id.clone(),
         issuer_public_key: capability.issuer,
         subject_public_key: capability.subject,
     });
-    SessionView::new(edge, session, capabilities.collect())
+    SessionView::new(&edge.servers, session, capabilities.collect())
 }
 
 async fn with_revocations(
-    edge: &Edge,
+    edge: &Parts,
     entry: &Entry,
 ) -> Result<SessionView<TrustedCapability>, TrustError> {
-    let reads = entry
-        .identity()
-        .capabilities
-        .iter()
-        .map(|capability| async {
-            Ok::<_, TrustError>(TrustedCapability {
-                capability_id: capability.id.clone(),
-                issuer_public_key: capability.issuer,
-                revoked: edge.trust.is_revoked(&capability.id).await?,
-                subject_public_key: capability.subject,
-            })
-        });
+    let session = entry.snapshot();
+    let reads = session.capabilities.iter().map(|capability| async {
+        Ok::<_, TrustError>(TrustedCapability {
+            capability_id: capability.id.clone(),
+            issuer_public_key: capability.issuer,
+            revoked: edge.trust.is_revoked(&capability.id).await?,
+            subject_public_key: capability.subject,
+        })
+    });
     let capabilities = try_join_all(reads).await?;
-    Ok(SessionView::new(edge, &entry.snapshot(), capabilities))
+    Ok(SessionView::new(
+        &edge.servers,
+        &entry.snapshot(),
+        capabilities,
+    ))
 }

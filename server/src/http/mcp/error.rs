@@ -5,23 +5,36 @@ use axum::http::StatusCode;
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
+use serde_json::value::RawValue;
 
-use crate::app::Edge;
-use crate::app::config::EndedSessionStatus;
-use crate::auth::AuthError;
-use crate::jsonrpc::{EnvelopeError, ErrorObject, INVALID_REQUEST};
-use crate::session::{CursorError, NoRoom, State};
-use crate::trust::TrustError;
+use crate::auth;
+use crate::gateway::Rejection;
+use crate::jsonrpc::{
+    EnvelopeError, ErrorObject, INTERNAL_ERROR, INVALID_REQUEST, SESSIONLESS_REFUSED,
+};
+use crate::session::{NoRoom, State};
 use crate::upstream::child::ChildError;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum EndedSessionStatus {
+    #[value(name = "410")]
+    Gone,
+    #[value(name = "404")]
+    NotFound,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum McpError {
     #[error("MCP request rate limit exceeded")]
     RateLimited { retry_after: u64 },
+    #[error("the edge has too many open connections (--max-connections)")]
+    TooManyConnections,
     #[error("origin not allowed")]
     Origin,
-    #[error("{error}")]
-    Unauthenticated { error: AuthError, challenge: String },
+    #[error(transparent)]
+    Unauthenticated(#[from] auth::Refusal),
+    #[error("unknown MCP server; each is at /mcp/NAME")]
+    UnknownServer,
     #[error("POST requests must advertise application/json or text/event-stream in Accept")]
     PostNotAcceptable,
     #[error("GET requests must advertise text/event-stream in Accept")]
@@ -36,115 +49,121 @@ pub enum McpError {
     TooDeep(usize),
     #[error(transparent)]
     Envelope(#[from] EnvelopeError),
-    /// A 400 with a JSON-RPC body.
-    #[error("{0}")]
-    InvalidRequest(&'static str),
     /// A 400 with a plain body.
     #[error("{0}")]
     BadHeader(&'static str),
-    #[error("unknown MCP session")]
-    UnknownSession,
-    #[error("authenticated origin does not match session")]
-    OtherOrigin,
-    #[error("authenticated authorization context does not match session")]
-    OtherCaller,
-    #[error("this principal is blocked")]
-    Blocked,
-    #[error("{}", describe(*.0))]
-    NotReady(State, EndedSessionStatus),
     #[error(transparent)]
-    Cursor(#[from] CursorError),
-    #[error(transparent)]
-    NoRoom(#[from] NoRoom),
-    #[error("the edge already has {0} requests in flight (--max-calls-in-flight)")]
-    TooManyCalls(usize),
-    #[error("the edge has too many open connections (--max-connections)")]
-    TooManyConnections,
-    #[error("the edge is stopping")]
-    Stopping,
-    #[error(transparent)]
-    Child(#[from] ChildError),
-    #[error(transparent)]
-    Trust(#[from] TrustError),
-    #[error("{0}")]
-    Internal(String),
+    Rejected(#[from] Rejection),
 }
 
 impl McpError {
-    pub fn not_ready(edge: &Edge, state: State) -> Self {
-        Self::NotReady(state, edge.config.ended_session_status)
+    /// One of a few fixed words, for the metrics.
+    pub fn cause(&self) -> &'static str {
+        self.classify(EndedSessionStatus::Gone).1
     }
-}
 
-fn describe(state: State) -> &'static str {
-    match state {
-        State::Ready | State::Draining => "MCP session is draining and must not be resumed",
-        State::Deleted => "MCP session was deleted and must be re-initialized",
-        State::Expired => "MCP session expired and must be re-initialized",
-        State::Closed => "MCP session was shut down and must be re-initialized",
-    }
-}
-
-impl IntoResponse for McpError {
-    fn into_response(self) -> Response {
-        let message = self.to_string();
-        let status = match self {
-            Self::Envelope(error) => return rpc(StatusCode::BAD_REQUEST, error.code(), &message),
-            Self::InvalidRequest(_) | Self::TooDeep(_) => {
-                return rpc(StatusCode::BAD_REQUEST, INVALID_REQUEST, &message);
+    fn classify(&self, ended: EndedSessionStatus) -> (StatusCode, &'static str) {
+        let rejection = match self {
+            Self::Rejected(rejection) => rejection,
+            Self::RateLimited { .. } => return (StatusCode::TOO_MANY_REQUESTS, "rate_limit"),
+            Self::TooManyConnections => return (StatusCode::SERVICE_UNAVAILABLE, "full"),
+            Self::Origin => return (StatusCode::FORBIDDEN, "origin"),
+            Self::Unauthenticated(it) if it.status.is_server_error() => {
+                return (it.status, "identity_provider");
             }
-            Self::TooLarge(_) => {
-                return rpc(StatusCode::PAYLOAD_TOO_LARGE, INVALID_REQUEST, &message);
+            Self::Unauthenticated(it) if matches!(it.error, auth::AuthError::NoBearer) => {
+                return (it.status, "no_token");
             }
-            Self::RateLimited { retry_after } => {
-                return come_back(StatusCode::TOO_MANY_REQUESTS, retry_after, message);
+            Self::Unauthenticated(it) => return (it.status, "token"),
+            Self::UnknownServer => return (StatusCode::NOT_FOUND, "unknown_server"),
+            Self::PostNotAcceptable | Self::GetNotAcceptable => {
+                return (StatusCode::NOT_ACCEPTABLE, "malformed");
             }
-            Self::NoRoom(_)
-            | Self::TooManyCalls(_)
-            | Self::TooManyConnections
-            | Self::Stopping
-            | Self::Child(ChildError::NotReading) => {
-                return come_back(StatusCode::SERVICE_UNAVAILABLE, 1, message);
-            }
-            Self::Unauthenticated { error, challenge } if error.status() == 401 => {
-                let challenge = [(WWW_AUTHENTICATE, challenge)];
-                return (StatusCode::UNAUTHORIZED, challenge, message).into_response();
-            }
-            Self::Unauthenticated { .. } => StatusCode::BAD_GATEWAY,
-            Self::Origin | Self::OtherOrigin | Self::OtherCaller | Self::Blocked => {
-                StatusCode::FORBIDDEN
-            }
-            Self::PostNotAcceptable | Self::GetNotAcceptable => StatusCode::NOT_ACCEPTABLE,
-            Self::ContentType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            Self::SlowBody => StatusCode::REQUEST_TIMEOUT,
-            Self::BadHeader(_) => StatusCode::BAD_REQUEST,
-            Self::NotReady(State::Draining, _) | Self::Cursor(_) => StatusCode::CONFLICT,
-            Self::NotReady(_, EndedSessionStatus::Gone) => StatusCode::GONE,
-            Self::NotReady(_, EndedSessionStatus::NotFound) | Self::UnknownSession => {
-                StatusCode::NOT_FOUND
-            }
-            Self::Child(_) | Self::Trust(_) | Self::Internal(_) => {
-                tracing::error!(error = ?message, "a request to /mcp failed");
-                StatusCode::INTERNAL_SERVER_ERROR
+            Self::ContentType => return (StatusCode::UNSUPPORTED_MEDIA_TYPE, "malformed"),
+            Self::TooLarge(_) => return (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::SlowBody => return (StatusCode::REQUEST_TIMEOUT, "malformed"),
+            Self::TooDeep(_) | Self::Envelope(_) | Self::BadHeader(_) => {
+                return (StatusCode::BAD_REQUEST, "malformed");
             }
         };
-        (status, message).into_response()
+        match (rejection, ended) {
+            (Rejection::Invalid(_), _) => (StatusCode::BAD_REQUEST, "malformed"),
+            (Rejection::LargeHandshake(_), _) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            (Rejection::OtherOrigin | Rejection::OtherCaller | Rejection::NoAccess, _) => {
+                (StatusCode::FORBIDDEN, "no_access")
+            }
+            (Rejection::Blocked, _) => (StatusCode::FORBIDDEN, "blocked"),
+            (Rejection::Revoked(_), _) => (StatusCode::FORBIDDEN, "revoked"),
+            (Rejection::NotReady(State::Draining) | Rejection::Cursor(_), _) => {
+                (StatusCode::CONFLICT, "session")
+            }
+            (Rejection::NotReady(_), EndedSessionStatus::Gone) => (StatusCode::GONE, "session"),
+            (Rejection::NotReady(_) | Rejection::UnknownSession, _) => {
+                (StatusCode::NOT_FOUND, "session")
+            }
+            (Rejection::NoRoom(NoRoom::Draining) | Rejection::Stopping, _) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "draining")
+            }
+            (
+                Rejection::NoRoom(_)
+                | Rejection::TooManyCalls(_)
+                | Rejection::TooManyBytes(_)
+                | Rejection::Child(ChildError::NotReading),
+                _,
+            ) => (StatusCode::SERVICE_UNAVAILABLE, "full"),
+            (Rejection::Child(_), _) => (StatusCode::INTERNAL_SERVER_ERROR, "child"),
+            (Rejection::Trust(_) | Rejection::Store(_), _) => {
+                (StatusCode::INTERNAL_SERVER_ERROR, "store")
+            }
+            (Rejection::Internal(_), _) => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
+        }
     }
-}
 
-fn come_back(status: StatusCode, seconds: u64, message: String) -> Response {
-    (status, [(RETRY_AFTER, seconds.to_string())], message).into_response()
-}
-
-fn rpc(status: StatusCode, code: i32, message: &str) -> Response {
-    #[derive(Serialize)]
-    struct Refusal<'a> {
-        jsonrpc: &'static str,
-        error: ErrorObject<'a>,
+    /// With an `id`, the body is a JSON-RPC error in any case.
+    pub fn into_response(self, ended: EndedSessionStatus, id: Option<&RawValue>) -> Response {
+        let (status, message) = (self.classify(ended).0, self.to_string());
+        if status == StatusCode::INTERNAL_SERVER_ERROR {
+            tracing::error!(error = ?message, "a request to /mcp failed");
+        }
+        let code = match &self {
+            Self::Envelope(error) => Some(error.code()),
+            Self::TooDeep(_)
+            | Self::TooLarge(_)
+            | Self::Rejected(Rejection::Invalid(_) | Rejection::LargeHandshake(_)) => {
+                Some(INVALID_REQUEST)
+            }
+            _ if status == StatusCode::INTERNAL_SERVER_ERROR => id.map(|_| INTERNAL_ERROR),
+            _ => id.map(|_| SESSIONLESS_REFUSED),
+        };
+        let header = match self {
+            Self::RateLimited { retry_after } => Some([(RETRY_AFTER, retry_after.to_string())]),
+            Self::Unauthenticated(refusal) => refusal.challenge.map(|it| [(WWW_AUTHENTICATE, it)]),
+            _ => {
+                (status == StatusCode::SERVICE_UNAVAILABLE).then(|| [(RETRY_AFTER, "1".to_owned())])
+            }
+        };
+        #[derive(Serialize)]
+        struct Refusal<'a> {
+            jsonrpc: &'static str,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            id: Option<&'a RawValue>,
+            error: ErrorObject<'a>,
+        }
+        match code.map(|code| ErrorObject {
+            code,
+            message: &message,
+        }) {
+            Some(error) => (
+                status,
+                header,
+                Json(Refusal {
+                    jsonrpc: "2.0",
+                    id,
+                    error,
+                }),
+            )
+                .into_response(),
+            None => (status, header, message).into_response(),
+        }
     }
-    let refusal = Refusal {
-        jsonrpc: "2.0",
-        error: ErrorObject { code, message },
-    };
-    (status, Json(refusal)).into_response()
 }

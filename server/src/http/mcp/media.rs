@@ -8,19 +8,26 @@ use axum::http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use futures_util::{Stream, StreamExt, stream};
+use http_body_util::BodyExt;
 use tokio::time::timeout;
 
-use super::McpError;
-use crate::app::config::Limits;
-use crate::jsonrpc::{Message, nests_deeper_than};
-use crate::session::{Accepts, Answer, COMMENT};
-use crate::types::backlog;
+use super::{McpError, Options};
+use crate::gateway::{EventStream, Rejection, Request};
+use crate::jsonrpc::{self, Message, Notification, nests_deeper_than};
+use crate::session::{Accepts, Answer, StreamEvent};
+use crate::types::ids::SessionId;
 use crate::types::offload::offload;
+use crate::types::quota::{Claim, Share};
 
 const JSON: &str = "application/json";
 const EVENT_STREAM: &str = "text/event-stream";
+/// It also shows when a peer has vanished, since the write is then never acknowledged.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
+/// A frame that clients ignore.
+const COMMENT: Bytes = Bytes::from_static(b":\n\n");
+/// A message up to this size is never refused for memory, so that a cancellation always gets in.
+const ALWAYS_TAKEN_BYTES: usize = 4 << 10;
 
 /// `None` when `Accept` allows neither type.
 pub fn accepts(headers: &HeaderMap) -> Option<Accepts> {
@@ -53,45 +60,114 @@ fn essence(media_type: &str) -> &str {
     media_type.split(';').next().unwrap_or_default().trim()
 }
 
+pub enum Incoming {
+    Request(Box<Request>),
+    Notification(Notification),
+    Response(jsonrpc::Response),
+}
+
+/// With the memory that the message is counted against.
 pub async fn read_message(
     headers: &HeaderMap,
     body: Body,
-    limits: &Limits,
-) -> Result<Message, McpError> {
+    options: &Options,
+    share: &Share,
+) -> Result<(Incoming, Claim), McpError> {
     let content_type = headers
         .get(CONTENT_TYPE)
         .and_then(|value| value.to_str().ok());
     if !content_type.is_some_and(|value| essence(value).eq_ignore_ascii_case(JSON)) {
         return Err(McpError::ContentType);
     }
-    let limit = limits.max_request_bytes;
-    if body.size_hint().lower() > limit as u64 {
-        return Err(McpError::TooLarge(limit));
-    }
-    let bytes = match timeout(limits.request_timeout, Limited::new(body, limit).collect()).await {
-        Ok(Ok(collected)) => collected.to_bytes(),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(McpError::TooLarge(limit)),
-        Ok(Err(_)) => return Err(McpError::InvalidRequest("the request body was cut short")),
-        Err(_) => return Err(McpError::SlowBody),
-    };
-    let depth = limits.max_json_depth;
+    let read = timeout(
+        options.request_timeout,
+        read_body(body, options.max_request_bytes, share),
+    );
+    let (bytes, memory) = read.await.map_err(|_| McpError::SlowBody)??;
+    let depth = options.max_json_depth;
     let parse = offload(bytes.len(), move || {
-        match nests_deeper_than(&bytes, depth) {
-            true => Err(McpError::TooDeep(depth)),
-            false => Ok(Message::parse(&bytes)?),
+        if nests_deeper_than(&bytes, depth) {
+            return Err(McpError::TooDeep(depth));
         }
+        let message = Message::parse(&bytes)?;
+        drop(bytes);
+        let message = match message {
+            Message::Request(request) => Incoming::Request(Box::new(Request::read(request))),
+            Message::Notification(note) => Incoming::Notification(note),
+            Message::Response(response) => Incoming::Response(response),
+        };
+        // In here, so that it is counted until the work ends, even if the client hangs up.
+        Ok((message, memory))
     });
     parse.await
 }
 
-pub fn reply(answer: Answer) -> Response {
-    match answer {
-        Answer::Json(body) => {
-            let content_type = [(CONTENT_TYPE, HeaderValue::from_static(JSON))];
-            (content_type, Body::from(body)).into_response()
+async fn read_body(
+    mut body: Body,
+    limit: usize,
+    share: &Share,
+) -> Result<(Vec<u8>, Claim), McpError> {
+    let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    let (mut memory, mut claimed) = (share.force(ALWAYS_TAKEN_BYTES), ALWAYS_TAKEN_BYTES);
+    let mut make_room = |bytes: usize| match bytes.checked_sub(claimed) {
+        _ if bytes > limit => Err(McpError::TooLarge(limit)),
+        Some(more @ 1..) => {
+            claimed = bytes;
+            Ok(memory.grow(more).map_err(Rejection::TooManyBytes)?)
         }
-        Answer::Stream(frames) => event_stream(with_keep_alive(frames, KEEP_ALIVE)),
+        _ => Ok(()),
+    };
+    if let Err(refusal) = make_room(declared) {
+        // A client that is still sending would see a broken connection in place of the refusal.
+        while declared <= limit && body.frame().await.is_some_and(|frame| frame.is_ok()) {}
+        return Err(refusal);
     }
+    let mut bytes = Vec::with_capacity(declared);
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|_| Rejection::Invalid("the request body was cut short"))?;
+        if let Some(data) = frame.data_ref() {
+            make_room(bytes.len() + data.len())?;
+            bytes.extend_from_slice(data);
+        }
+    }
+    Ok((bytes, memory))
+}
+
+pub fn reply(answer: Answer<EventStream>) -> Response {
+    match answer {
+        Answer::Whole { body, .. } => whole(body),
+        Answer::Stream(stream) => events(stream),
+    }
+}
+
+pub fn whole(body: Bytes) -> Response {
+    (
+        [(CONTENT_TYPE, HeaderValue::from_static(JSON))],
+        Body::from(body),
+    )
+        .into_response()
+}
+
+pub fn events(events: EventStream) -> Response {
+    let session = events.session().clone();
+    let events = stream::unfold(events, async |mut events| {
+        Some((events.next().await?, events))
+    });
+    let frames = events.flat_map(move |event| stream::iter(frame(&session, event)));
+    event_stream(with_keep_alive(frames, KEEP_ALIVE))
+}
+
+/// In parts, so that the data is not copied.
+fn frame(session: &SessionId, StreamEvent { number, data }: StreamEvent) -> Vec<Bytes> {
+    let head = match number {
+        None if data.is_empty() => return vec![COMMENT],
+        None => "data: ".to_owned(),
+        Some(number) if data.is_empty() => {
+            return vec![format!("id: {session}-{number}\nretry: 1000\ndata: \n\n").into()];
+        }
+        Some(number) => format!("id: {session}-{number}\ndata: "),
+    };
+    vec![head.into(), data, Bytes::from_static(b"\n\n")]
 }
 
 pub fn event_stream(body: Body) -> Response {
@@ -103,13 +179,12 @@ pub fn event_stream(body: Body) -> Response {
     (headers, body).into_response()
 }
 
-fn with_keep_alive(frames: backlog::Receiver, period: Duration) -> Body {
-    Body::from_stream(futures_util::stream::unfold(
-        frames,
+fn with_keep_alive(frames: impl Stream<Item = Bytes> + Send + 'static, period: Duration) -> Body {
+    Body::from_stream(stream::unfold(
+        frames.boxed(),
         move |mut frames| async move {
             let frame = timeout(period, frames.next()).await;
-            let frame = frame.unwrap_or(Some(Bytes::from_static(COMMENT)))?;
-            Some((Ok::<_, Infallible>(frame), frames))
+            Some((Ok::<_, Infallible>(frame.unwrap_or(Some(COMMENT))?), frames))
         },
     ))
 }
@@ -120,7 +195,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_quiet_stream_gets_comments_and_loses_no_frame() {
-        let (sender, frames) = backlog::channel(1);
+        let (sender, frame) = tokio::sync::oneshot::channel();
+        let frames = stream::once(async { frame.await.unwrap() });
         let mut body = with_keep_alive(frames, Duration::from_millis(1));
         let mut next = async || body.frame().await.unwrap().unwrap().into_data().unwrap();
         assert_eq!([next().await, next().await], [COMMENT, COMMENT]);

@@ -1,165 +1,307 @@
-//! `/mcp`: MCP's Streamable HTTP transport, relayed to a stdio child.
+//! `/mcp` and `/mcp/NAME`: MCP's Streamable HTTP transport, in front of the gateway.
 
-mod call;
-mod caller;
+mod cors;
 mod error;
-mod exchange;
-mod from_child;
-mod from_client;
-mod grants;
-mod hosting;
-mod initialize;
 mod media;
-mod question;
 mod rate_limit;
-mod requests;
+mod sessionless;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, Method, StatusCode};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::http::header::ALLOW;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderName, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{any, get};
 use axum::{Extension, Json, Router};
 
-use crate::app::Edge;
+pub use error::EndedSessionStatus;
+pub use rate_limit::RateLimit;
+
+use crate::auth::{Authenticator, METADATA_PATH};
+use crate::gateway::{self, Caller, Gateway, Rejection};
 use crate::http::listener::Peer;
-use crate::jsonrpc::{self, Message};
-use crate::session::{self, Accepts, Answer, Event, Session};
-use crate::upstream::child::RelayId;
-use caller::Caller;
+use crate::jsonrpc::Line;
+use crate::metrics::Metrics;
+use crate::session::{Accepts, Session};
+use crate::types::ids::SessionId;
+use crate::types::protocol::ProtocolVersion;
+use crate::upstream::Servers;
 use error::McpError;
-use exchange::Exchange;
-use rate_limit::RateLimit;
+use media::Incoming;
 
-/// A reply that takes longer becomes a stream, so that proxies see bytes and clients can resume.
-const PLAIN_REPLY_WINDOW: Duration = Duration::from_millis(500);
+const SESSION_HEADER: HeaderName = HeaderName::from_static("mcp-session-id");
+const VERSION_HEADER: HeaderName = HeaderName::from_static("mcp-protocol-version");
+const METHODS: &str = "POST,GET,HEAD,DELETE";
 
-pub fn router(edge: Arc<Edge>) -> Router {
-    let limits = &edge.config.limits;
-    let rate_limit = RateLimit::new(limits.mcp_rate_limit, limits.max_rate_limit_peers);
-    Router::new()
-        .route("/mcp", post(receive).get(listen).delete(delete))
-        .route_layer(from_fn_with_state(Arc::new(rate_limit), within_limits))
-        .route("/.well-known/oauth-protected-resource", get(metadata))
-        .route("/.well-known/oauth-protected-resource/mcp", get(metadata))
-        .with_state(edge)
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub has_named_servers: bool,
+    pub sessionless: bool,
+    pub ended_session_status: EndedSessionStatus,
+    pub max_request_bytes: usize,
+    pub max_json_depth: usize,
+    pub request_timeout: Duration,
 }
 
-async fn within_limits(
-    State(rate_limit): State<Arc<RateLimit>>,
+pub struct Transport {
+    pub options: Options,
+    pub rate_limit: RateLimit,
+    pub auth: Arc<Authenticator>,
+    pub servers: Arc<Servers>,
+    pub gateway: Arc<Gateway>,
+    pub metrics: Arc<Metrics>,
+}
+
+pub fn router(transport: Transport) -> Router {
+    let mut router = Router::new()
+        .route("/mcp", any(serve))
+        .route("/mcp/", any(serve));
+    if transport.options.has_named_servers {
+        router = router
+            .route("/mcp/{name}", any(serve))
+            .route("/mcp/{name}/", any(serve));
+    }
+    let metadata = get(metadata).options(async || cors::public(StatusCode::NO_CONTENT));
+    router
+        .route(METADATA_PATH, metadata.clone())
+        .route(&format!("{METADATA_PATH}/{{*rest}}"), metadata)
+        .with_state(Arc::new(transport))
+}
+
+async fn serve(
+    State(transport): State<Arc<Transport>>,
     Extension(peer): Extension<Peer>,
     request: Request,
-    next: Next,
-) -> Result<Response, McpError> {
-    if peer.over_limit {
-        return Err(McpError::TooManyConnections);
-    }
-    rate_limit.admit(peer.address, Instant::now())?;
-    Ok(next.run(request).await)
-}
-
-async fn receive(State(edge): State<Arc<Edge>>, request: Request) -> Result<Response, McpError> {
-    const NO_SESSION: &str = "request requires MCP-Session-Id";
+) -> Response {
     let (head, body) = request.into_parts();
-    let caller = Caller::authenticate(&edge, &head.headers).await?;
-    let accepts = media::accepts(&head.headers).ok_or(McpError::PostNotAcceptable)?;
-    match media::read_message(&head.headers, body, &edge.config.limits).await? {
-        Message::Request(request) if request.method == "initialize" => {
-            Box::pin(initialize::open(&edge, caller, request, accepts)).await
+    let mut response = transport
+        .route(peer, &head, body)
+        .await
+        .unwrap_or_else(|error| transport.refuse(error, None));
+    if let Ok(Some(origin)) = transport.auth.network().check_origin(&head.headers) {
+        cors::share_with(origin, &mut response);
+    }
+    response
+}
+
+impl Transport {
+    async fn route(&self, peer: Peer, head: &Parts, body: Body) -> Result<Response, McpError> {
+        if peer.over_limit {
+            return Err(McpError::TooManyConnections);
         }
-        Message::Notification(note) if note.method == "initialize" => Err(
-            McpError::InvalidRequest("initialize must be a JSON-RPC request with an id"),
-        ),
-        Message::Request(request) => {
-            let session = caller.live_session(&edge, NO_SESSION)?;
-            Ok(media::reply(relay(edge, session, request, accepts).await?))
+        let (headers, network) = (&head.headers, self.auth.network());
+        let address = network.caller_address(peer.address, headers);
+        self.rate_limit.admit(address, Instant::now())?;
+        let is_preflight = head.method == Method::OPTIONS && cors::is_preflight(headers);
+        if !is_preflight
+            && !matches!(
+                head.method,
+                Method::POST | Method::GET | Method::HEAD | Method::DELETE
+            )
+        {
+            return Ok((StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, METHODS)]).into_response());
         }
-        Message::Notification(note) => {
-            let session = caller.live_session(&edge, NO_SESSION)?;
-            from_client::notification(&edge, &session, note).await?;
-            Ok(StatusCode::ACCEPTED.into_response())
+        let origin = network
+            .check_origin(headers)
+            .map_err(|_| McpError::Origin)?;
+        if is_preflight {
+            return Ok(cors::preflight(headers));
         }
-        Message::Response(response) => {
-            let session = caller.live_session(&edge, NO_SESSION)?;
-            from_client::response(&edge, &session, response);
-            Ok(StatusCode::ACCEPTED.into_response())
+        let name = head
+            .uri
+            .path()
+            .split('/')
+            .nth(2)
+            .filter(|name| !name.is_empty());
+        let credential = self.auth.admit(headers, address, name).await?;
+        let server = self
+            .servers
+            .get(&name.map(Into::into))
+            .ok_or(McpError::UnknownServer)?;
+        let caller = Caller {
+            credential,
+            origin: origin.map(str::to_owned),
+            server,
+        };
+        let principal = caller.credential.principal().clone();
+        let answered = match head.method {
+            Method::POST => self.receive(caller, address, headers, body).await,
+            _ if self.options.sessionless && sessionless::has_no_old_session(headers) => {
+                Ok((StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "POST")]).into_response())
+            }
+            Method::DELETE => self.delete(&caller, headers).await,
+            _ => self.listen(caller, head).await,
+        };
+        answered.inspect_err(|error| self.log_block(error, address, &principal))
+    }
+
+    async fn receive(
+        &self,
+        caller: Caller,
+        address: IpAddr,
+        headers: &HeaderMap,
+        body: Body,
+    ) -> Result<Response, McpError> {
+        const NO_SESSION: &str = "request requires MCP-Session-Id";
+        let accepts = media::accepts(headers).ok_or(McpError::PostNotAcceptable)?;
+        let share = self.gateway.memory_of(caller.credential.principal());
+        let (message, memory) = media::read_message(headers, body, &self.options, &share).await?;
+        let is_sessionless = self.options.sessionless && sessionless::has_no_old_session(headers);
+        match message {
+            Incoming::Request(request)
+                if self.options.sessionless
+                    && (request.names_its_version()
+                        || (is_sessionless && request.method_name != "initialize")) =>
+            {
+                let (id, principal) = (request.id.clone(), caller.credential.principal().clone());
+                let answered = Box::pin(sessionless::serve(
+                    self, caller, headers, *request, accepts, memory,
+                ))
+                .await;
+                Ok(answered.unwrap_or_else(|error| {
+                    self.log_block(&error, address, &principal);
+                    self.refuse(error, Some(&id))
+                }))
+            }
+            Incoming::Request(request) if request.method_name == "initialize" => {
+                Box::pin(self.initialize(caller, headers, &request, accepts)).await
+            }
+            Incoming::Request(request) => {
+                let session = self.live_session(&caller, headers, NO_SESSION)?;
+                let answer = self
+                    .gateway
+                    .submit(caller, Some(session), *request, accepts, memory);
+                Ok(media::reply(answer.await?))
+            }
+            Incoming::Notification(note) if note.method == "initialize" => {
+                Err(Rejection::Invalid("initialize must be a JSON-RPC request with an id").into())
+            }
+            // That era cancels by hanging up, and has no other notification from a client.
+            Incoming::Notification(note)
+                if is_sessionless && note.method.starts_with("notifications/") =>
+            {
+                Ok(StatusCode::ACCEPTED.into_response())
+            }
+            Incoming::Notification(note) => {
+                let session = self.live_session(&caller, headers, NO_SESSION)?;
+                self.gateway.notify(&caller, &session, note).await?;
+                Ok(StatusCode::ACCEPTED.into_response())
+            }
+            Incoming::Response(response) => {
+                let session = self.live_session(&caller, headers, NO_SESSION)?;
+                self.gateway.respond(&session, response, memory);
+                Ok(StatusCode::ACCEPTED.into_response())
+            }
+        }
+    }
+
+    async fn initialize(
+        &self,
+        caller: Caller,
+        headers: &HeaderMap,
+        request: &gateway::Request,
+        accepts: Accepts,
+    ) -> Result<Response, McpError> {
+        let presented = headers.get(SESSION_HEADER).and_then(|id| id.to_str().ok());
+        let (id, outcome) = self
+            .gateway
+            .initialize(caller, request, presented.map(Into::into))
+            .await?;
+        let line = Line::response(&request.id, &outcome).into_string();
+        let response = match accepts {
+            Accepts::Stream => media::event_stream(format!("data: {line}\n\n").into()),
+            Accepts::Json | Accepts::Both => media::whole(line.into()),
+        };
+        Ok((id.map(|id| [(SESSION_HEADER, id.to_string())]), response).into_response())
+    }
+
+    async fn listen(&self, caller: Caller, head: &Parts) -> Result<Response, McpError> {
+        if media::accepts(&head.headers).is_none_or(|accepts| accepts == Accepts::Json) {
+            return Err(McpError::GetNotAcceptable);
+        }
+        let session =
+            self.live_session(&caller, &head.headers, "GET stream requires MCP-Session-Id")?;
+        if head.method == Method::HEAD {
+            self.gateway.admit_listener(&caller, &session).await?;
+            return Ok(media::event_stream(().into()));
+        }
+        let cursor = head.headers.get("last-event-id");
+        let cursor = cursor.map(|value| value.to_str().unwrap_or_default());
+        Ok(media::events(
+            self.gateway.listen(caller, session, cursor).await?,
+        ))
+    }
+
+    async fn delete(&self, caller: &Caller, headers: &HeaderMap) -> Result<Response, McpError> {
+        let id = session_id(headers, "missing MCP-Session-Id").map_err(McpError::BadHeader)?;
+        self.gateway.delete(caller, &id).await?;
+        Ok(StatusCode::NO_CONTENT.into_response())
+    }
+
+    fn live_session(
+        &self,
+        caller: &Caller,
+        headers: &HeaderMap,
+        missing: &'static str,
+    ) -> Result<Arc<Session>, McpError> {
+        let id = session_id(headers, missing).map_err(Rejection::Invalid)?;
+        let session = self.gateway.find_live(caller, &id)?;
+        match headers
+            .get(VERSION_HEADER)
+            .map(|it| it.to_str().unwrap_or_default())
+        {
+            Some(sent) if !is_at_least(sent, session.identity.protocol_version) => Err(
+                McpError::BadHeader("invalid MCP-Protocol-Version for session"),
+            ),
+            _ => Ok(session),
+        }
+    }
+
+    fn log_block(
+        &self,
+        error: &McpError,
+        address: IpAddr,
+        principal: &crate::types::ids::Principal,
+    ) {
+        if let McpError::Rejected(Rejection::Blocked) = error {
+            self.auth
+                .log_refusal(address, &format!("{principal} is blocked"));
+        }
+    }
+
+    /// `id` is that of a sessionless request, whose clients show only a JSON-RPC body.
+    fn refuse(&self, error: McpError, id: Option<&serde_json::value::RawValue>) -> Response {
+        self.metrics.refused(error.cause());
+        error.into_response(self.options.ended_session_status, id)
+    }
+}
+
+fn session_id(headers: &HeaderMap, missing: &'static str) -> Result<SessionId, &'static str> {
+    match headers.get(SESSION_HEADER).ok_or(missing)? {
+        id if id.is_empty() => Err("invalid MCP-Session-Id"),
+        id => Ok(id.to_str().unwrap_or_default().into()),
+    }
+}
+
+/// Some clients go on sending the newest version that they know, in place of the agreed one.
+fn is_at_least(sent: &str, agreed: ProtocolVersion) -> bool {
+    match ProtocolVersion::parse(sent) {
+        Some(known) => known >= agreed,
+        None => {
+            sent.parse::<jiff::civil::Date>().is_ok()
+                && *sent > *ProtocolVersion::SESSIONLESS.to_string()
         }
     }
 }
 
-/// Runs the request in a task of its own: a client that hangs up has not cancelled it.
-async fn relay(
-    edge: Arc<Edge>,
-    session: Arc<Session>,
-    request: jsonrpc::Request,
-    accepts: Accepts,
-) -> Result<Answer, McpError> {
-    admit(&edge, &session)?;
-    let slot = edge.call_slots.clone().try_acquire_owned();
-    let slot = slot.map_err(|_| McpError::TooManyCalls(edge.config.limits.max_calls_in_flight))?;
-    let id = RelayId::fresh();
-    let mut opened = session.streams.lock().open(id, request.id, accepts);
-    let calls = edge.calls.clone();
-    let exchange = Exchange::new(edge, session.clone(), id, opened.cancelled, slot);
-    calls.spawn(requests::serve(exchange, request.method, request.params));
-    let answer = match tokio::time::timeout(PLAIN_REPLY_WINDOW, &mut opened.answer).await {
-        Ok(answer) => answer,
-        Err(_) => {
-            session.streams.lock().start_stream(id);
-            opened.answer.await
-        }
-    };
-    answer.map_err(|_| McpError::Internal("the request ended without an answer".to_owned()))
-}
-
-/// Counts a request as activity, if the session takes new ones.
-fn admit(edge: &Edge, session: &Session) -> Result<(), McpError> {
-    if edge.stopping.is_cancelled() {
-        return Err(McpError::Stopping);
-    }
-    match edge.ledger.apply(session, Event::Activity) {
-        session::State::Ready => Ok(()),
-        state => Err(McpError::not_ready(edge, state)),
-    }
-}
-
-async fn listen(
-    State(edge): State<Arc<Edge>>,
-    method: Method,
-    headers: HeaderMap,
-) -> Result<Response, McpError> {
-    let caller = Caller::authenticate(&edge, &headers).await?;
-    if media::accepts(&headers).is_none_or(|accepts| accepts == Accepts::Json) {
-        return Err(McpError::GetNotAcceptable);
-    }
-    let session = caller.live_session(&edge, "GET stream requires MCP-Session-Id")?;
-    admit(&edge, &session)?;
-    if method == Method::HEAD {
-        return Ok(media::event_stream(().into()));
-    }
-    let cursor = headers.get("last-event-id");
-    let cursor = cursor.map(|value| value.to_str().unwrap_or_default());
-    let frames = session.streams.lock().listen(cursor)?;
-    Ok(media::reply(Answer::Stream(frames)))
-}
-
-async fn delete(State(edge): State<Arc<Edge>>, headers: HeaderMap) -> Result<StatusCode, McpError> {
-    let caller = Caller::authenticate(&edge, &headers).await?;
-    let entry = caller.session(&edge, McpError::BadHeader, "missing MCP-Session-Id")?;
-    if entry.state().has_ended() {
-        return Err(McpError::not_ready(&edge, entry.state()));
-    }
-    edge.ledger.apply_durably(&entry, Event::Delete).await?;
-    Ok(StatusCode::NO_CONTENT)
-}
-
-async fn metadata(State(edge): State<Arc<Edge>>) -> Response {
-    const ABSENT: &str = "protected resource metadata is not configured for this edge";
-    match edge.auth.resource_metadata() {
-        Some(document) => Json(document).into_response(),
-        None => (StatusCode::NOT_FOUND, ABSENT).into_response(),
+async fn metadata(State(transport): State<Arc<Transport>>, uri: Uri) -> Response {
+    match transport.auth.metadata(uri.path()) {
+        Ok(document) => cors::public(Json(document)),
+        Err(absent) => cors::public((StatusCode::NOT_FOUND, absent.to_string())),
     }
 }

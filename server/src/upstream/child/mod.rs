@@ -1,43 +1,40 @@
-//! One supervised stdio MCP server, and the matching of its replies to requests.
+//! One stdio MCP server as a process, and the matching of its answers to requests.
 
+mod launcher;
 mod lines;
 mod log_rate;
+mod output;
 mod process;
+mod requests;
+mod salvage;
+pub mod supervisor;
 
-use std::collections::HashMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
+use serde_json::json;
 use serde_json::value::RawValue;
-use tokio::process::ChildStdout;
 use tokio::sync::oneshot;
-use tokio_util::sync::{CancellationToken, DropGuard};
-use tokio_util::task::TaskTracker;
+use tokio_util::sync::CancellationToken;
 
+use launcher::own_meta;
+pub use launcher::{Launcher, Started, own_initialize};
+pub use output::{ChildMessage, Output};
 pub use process::{ChildCommand, MissingCommand};
 
-use crate::jsonrpc::{Json, Line, Message, Notification, Outcome, Request, json};
+use super::mirrored::{self, MirroredArguments};
+use crate::jsonrpc::{Json, Line, Object, Outcome, describe_error, json};
 use crate::types::backlog::{self, SendError};
-use lines::{Chunk, Lines};
-use log_rate::LogRate;
+use crate::types::ids::{RelayId, SessionId};
+use crate::types::protocol::Era;
+use crate::types::quota::Share;
+use requests::{Answer, Requests};
 
-/// The id that a peer sees in place of the caller's. Unique in the process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct RelayId(u64);
-
-impl RelayId {
-    pub fn fresh() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(1);
-        Self(NEXT.fetch_add(1, Relaxed))
-    }
-
-    pub fn from_json(json: &RawValue) -> Option<Self> {
-        serde_json::from_str(json.get()).ok()
-    }
-}
+const MAX_TOOL_PAGES: usize = 1000;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ChildError {
@@ -45,7 +42,7 @@ pub enum ChildError {
     Spawn(String),
     #[error("the MCP server did not answer initialize within {0} s (--child-start-timeout)")]
     SlowStart(u64),
-    #[error("the MCP server refused initialize {}", crate::jsonrpc::describe_error(.0))]
+    #[error("the MCP server refused the request {}", describe_error(.0))]
     Refused(Json),
     #[error("MCP server connection failed: MCP server closed stdout (EOF)")]
     Gone,
@@ -53,6 +50,8 @@ pub enum ChildError {
     NotReading,
     #[error("the MCP server wrote a line of more than {0} bytes (--max-child-line-bytes)")]
     Overlong(usize),
+    #[error("the MCP server's answer cannot be read: {0}")]
+    Unreadable(String),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -60,280 +59,251 @@ pub struct ChildLimits {
     pub line_bytes: usize,
     pub backlog_bytes: usize,
     pub start_timeout: Duration,
+    pub call_timeout: Duration,
 }
 
-/// Starts children, and can stop all that it started.
-pub struct Launcher {
-    command: ChildCommand,
-    limits: ChildLimits,
-    stop: CancellationToken,
-    supervisors: TaskTracker,
+/// What a child said of itself, in answer to `initialize` or `server/discover`.
+struct Greeting {
+    era: Era,
+    result: Object,
 }
-
-/// A child that has answered `initialize`.
-pub struct Started {
-    pub child: Arc<Child>,
-    pub output: Output,
-    pub result: Json,
-}
-
-impl Launcher {
-    pub fn new(command: ChildCommand, limits: ChildLimits) -> Self {
-        Self {
-            command,
-            limits,
-            stop: CancellationToken::new(),
-            supervisors: TaskTracker::new(),
-        }
-    }
-
-    /// Spawns a child and sends it `initialize` with `params`, as its first message.
-    pub async fn start(&self, params: &RawValue) -> Result<Started, ChildError> {
-        let (child, mut output) = self.spawn()?;
-        let mut reply = child.request(RelayId::fresh(), "initialize", Some(params))?;
-        let handshake = async {
-            output.read_until_answered().await?;
-            reply.wait().await
-        };
-        let deadline = self.limits.start_timeout;
-        match tokio::time::timeout(deadline, handshake).await {
-            Err(_) => Err(ChildError::SlowStart(deadline.as_secs())),
-            Ok(outcome) => match outcome? {
-                Outcome::Error(error) => Err(ChildError::Refused(error)),
-                Outcome::Result(result) => Ok(Started {
-                    child,
-                    output,
-                    result,
-                }),
-            },
-        }
-    }
-
-    fn spawn(&self) -> Result<(Arc<Child>, Output), ChildError> {
-        let spawned = self.command.spawn();
-        let (process, stdout) = spawned.map_err(|error| ChildError::Spawn(error.to_string()))?;
-        let (input, queued) = backlog::channel(self.limits.backlog_bytes);
-        let (stop, exited) = (self.stop.child_token(), CancellationToken::new());
-        let supervision = process.supervise(queued, stop.clone());
-        let announce_exit = exited.clone().drop_guard();
-        self.supervisors.spawn(async move {
-            supervision.await;
-            drop(announce_exit);
-        });
-        let child = Arc::new(Child {
-            input,
-            waiting: Mutex::new(Some(HashMap::new())),
-            initialized: AtomicBool::new(false),
-            stop: stop.clone(),
-        });
-        let output = Output {
-            child: child.clone(),
-            lines: Lines::new(stdout, self.limits.line_bytes),
-            line_limit: self.limits.line_bytes,
-            skipped: LogRate::of("stdout"),
-            exited,
-            _stop_when_unread: stop.drop_guard(),
-        };
-        Ok((child, output))
-    }
-
-    pub async fn stop_all(&self) {
-        self.stop.cancel();
-        self.supervisors.close();
-        self.supervisors.wait().await;
-    }
-}
-
-type Waiters = HashMap<RelayId, oneshot::Sender<Result<Outcome, ChildError>>>;
 
 pub struct Child {
-    input: backlog::Sender,
+    input: backlog::Sender<Bytes>,
+    limits: ChildLimits,
+    memory: Share,
     /// `None` once the child's output has ended.
-    waiting: Mutex<Option<Waiters>>,
+    requests: Mutex<Option<Requests>>,
+    greeting: OnceLock<Greeting>,
     initialized: AtomicBool,
+    /// The edge's `subscriptions/listen`, on a sessionless child.
+    listen: Mutex<Option<RelayId>>,
+    mirrored: Mutex<Option<Arc<MirroredArguments>>>,
     stop: CancellationToken,
 }
 
 impl Child {
-    pub fn send(&self, line: Line) -> Result<(), ChildError> {
-        self.input
-            .send(line.into_terminated())
-            .map_err(|error| match error {
-                SendError::Full => ChildError::NotReading,
-                SendError::Closed => ChildError::Gone,
-            })
+    fn new(
+        input: backlog::Sender<Bytes>,
+        limits: ChildLimits,
+        memory: Share,
+        stop: CancellationToken,
+    ) -> Self {
+        Self {
+            input,
+            limits,
+            memory,
+            requests: Mutex::new(Some(Requests::default())),
+            greeting: OnceLock::new(),
+            initialized: AtomicBool::new(false),
+            listen: Mutex::default(),
+            mirrored: Mutex::default(),
+            stop,
+        }
     }
 
-    /// Sends a request. Dropping the `Reply` makes a late answer vanish.
+    pub fn era(&self) -> Era {
+        self.greeting.get().map_or(Era::Handshake, |it| it.era)
+    }
+
+    /// Its answer to `initialize` or `server/discover`.
+    pub fn greeting(&self) -> Object {
+        let greeting = self.greeting.get();
+        greeting.map(|it| it.result.clone()).unwrap_or_default()
+    }
+
+    pub fn send(&self, line: Line) -> Result<(), ChildError> {
+        let line = self.memory.attach(line.into_string() + "\n");
+        let bytes = line.len();
+        let sent = self.input.send(line, bytes, self.limits.backlog_bytes);
+        sent.map_err(|error| match error {
+            SendError::Full => ChildError::NotReading,
+            SendError::Closed => ChildError::Gone,
+        })
+    }
+
+    /// For what nobody waits on. A child that cannot take it is past helping.
+    fn send_or_skip(&self, line: Line) {
+        if let Err(error) = self.send(line) {
+            tracing::debug!(%error, "a message did not reach the child");
+        }
+    }
+
     pub fn request(
         self: &Arc<Self>,
         id: RelayId,
+        session: Option<SessionId>,
         method: &str,
         params: Option<&RawValue>,
     ) -> Result<Reply, ChildError> {
-        let (sender, answer) = oneshot::channel();
-        match &mut *self.waiting.lock() {
-            Some(waiting) => waiting.insert(id, sender),
-            None => return Err(ChildError::Gone),
-        };
+        self.request_line(id, session, Line::request(&json(&id), method, params))
+    }
+
+    /// Sends a request that was written under `id`. Dropping the `Reply` makes a late answer vanish.
+    pub fn request_line(
+        self: &Arc<Self>,
+        id: RelayId,
+        session: Option<SessionId>,
+        line: Line,
+    ) -> Result<Reply, ChildError> {
+        let answer = self.with_requests(|requests| requests.add(id, session));
         let reply = Reply {
             child: self.clone(),
             id,
-            answer,
+            answer: answer.ok_or(ChildError::Gone)?,
         };
-        self.send(Line::request(&json(&id), method, params))?;
+        let sent = self.send(line);
+        sent.inspect_err(|error| self.answer(id, Err(error.clone())))?;
         Ok(reply)
     }
 
-    /// Answers a request of the child's. One that cannot take the answer is past helping.
+    /// Sends a request whose answer is of no interest.
+    pub fn tell(&self, method: &str, params: &serde_json::Value) -> RelayId {
+        let id = RelayId::fresh();
+        self.send_or_skip(Line::request(&json(&id), method, Some(&json(params))));
+        id
+    }
+
     pub fn respond(&self, id: &RawValue, outcome: &Outcome) {
-        if let Err(error) = self.send(Line::response(id, outcome)) {
-            tracing::debug!(%error, "an answer did not reach the child");
+        self.send_or_skip(Line::response(id, outcome));
+    }
+
+    pub fn cancel(&self, id: RelayId, reason: &str) {
+        let params = json(&json!({"requestId": id, "reason": reason}));
+        self.send_or_skip(Line::notification("notifications/cancelled", Some(&params)));
+    }
+
+    /// Sends `notifications/initialized`, if the child needs it and has not had it.
+    pub fn finish_handshake(&self) {
+        if self.era() == Era::Handshake && !self.initialized.swap(true, Relaxed) {
+            self.send_or_skip(Line::notification("notifications/initialized", None));
         }
     }
 
-    /// Sends `notifications/initialized`, unless it was sent before.
-    pub fn finish_handshake(&self) -> Result<(), ChildError> {
-        if self.initialized.swap(true, Relaxed) {
-            return Ok(());
+    /// Has a sessionless child report changed lists, and updates of these resources and no others.
+    pub fn listen(&self, uris: impl FnOnce() -> Vec<String>) {
+        let mut listen = self.listen.lock();
+        let notifications = json!({
+            "toolsListChanged": true,
+            "promptsListChanged": true,
+            "resourcesListChanged": true,
+            "resourceSubscriptions": uris(),
+        });
+        let params = json!({"notifications": notifications, "_meta": own_meta()});
+        if let Some(earlier) = listen.replace(self.tell("subscriptions/listen", &params)) {
+            self.cancel(earlier, "replaced");
         }
-        self.send(Line::notification("notifications/initialized", None))
+    }
+
+    /// Every tool, page by page. One may come twice.
+    pub async fn tools(self: &Arc<Self>) -> Result<Vec<Json>, ChildError> {
+        let (mut tools, mut params, mut bytes) = (Vec::new(), Object::default(), 0);
+        let mut cursors = HashSet::new();
+        if self.era() == Era::Sessionless {
+            params.set("_meta", json(&own_meta()));
+        }
+        for _ in 0..MAX_TOOL_PAGES {
+            let sent = self.request(
+                RelayId::fresh(),
+                None,
+                "tools/list",
+                Some(&params.to_json()),
+            );
+            let page = match sent?.wait().await?.0 {
+                Outcome::Result(page) => page,
+                Outcome::Error(error) => return Err(ChildError::Refused(error)),
+            };
+            bytes += page.get().len();
+            if bytes > self.limits.line_bytes {
+                return Err(ChildError::Overlong(self.limits.line_bytes));
+            }
+            let page = Object::from_json(&page).unwrap_or_default();
+            let cause = || ChildError::Unreadable("its list has no array `tools`".to_owned());
+            tools.extend(page.parsed::<Vec<Json>>("tools").ok_or_else(cause)?);
+            match page.text("nextCursor") {
+                // An empty cursor is a cursor too. A server that ends with one starts over when given it.
+                Some(cursor) if cursors.insert(cursor.clone()) => {
+                    params.set("cursor", json(&cursor))
+                }
+                _ => return Ok(tools),
+            }
+        }
+        let cause = format!("its list has more than {MAX_TOOL_PAGES} pages");
+        Err(ChildError::Unreadable(cause))
+    }
+
+    /// `None` until `learn_tools`, and again after `forget_tools`.
+    pub fn mirrored_arguments(&self) -> Option<Arc<MirroredArguments>> {
+        self.mirrored.lock().clone()
+    }
+
+    pub async fn learn_tools(self: &Arc<Self>) {
+        // A child that lists no tools has asked for no headers.
+        let tools = self.tools().await.unwrap_or_default();
+        let found = tools.iter().filter_map(|tool| mirrored::of_tool(tool));
+        *self.mirrored.lock() = Some(Arc::new(found.collect()));
+    }
+
+    pub fn forget_tools(&self) {
+        self.mirrored.lock().take();
+    }
+
+    /// The session that the child's logs and requests must be for, if it can be told.
+    pub fn sole_session(&self) -> Option<SessionId> {
+        self.with_requests(Requests::sole_session)?
+    }
+
+    pub fn session_of(&self, id: RelayId) -> Option<SessionId> {
+        self.with_requests(|requests| requests.session_of(id))?
     }
 
     pub fn stop(&self) {
         self.stop.cancel();
     }
 
-    pub fn is_running(&self) -> bool {
-        self.waiting.lock().is_some()
+    /// Whether the edge asked it to stop.
+    pub fn was_stopped(&self) -> bool {
+        self.stop.is_cancelled()
     }
 
-    fn forget(&self, id: RelayId) -> Option<oneshot::Sender<Result<Outcome, ChildError>>> {
-        self.waiting.lock().as_mut()?.remove(&id)
+    pub fn is_running(&self) -> bool {
+        self.requests.lock().is_some()
+    }
+
+    fn waiting_ids(&self) -> Vec<RelayId> {
+        self.with_requests(|it| it.waiting_ids())
+            .unwrap_or_default()
+    }
+
+    fn answer(&self, id: RelayId, answer: Answer) {
+        self.with_requests(|requests| requests.answer(id, answer));
+    }
+
+    fn abandon(&self, id: RelayId, error: ChildError) {
+        let until = Instant::now() + self.limits.call_timeout;
+        self.with_requests(|requests| requests.abandon(id, until, error));
+    }
+
+    fn with_requests<T>(&self, action: impl FnOnce(&mut Requests) -> T) -> Option<T> {
+        self.requests.lock().as_mut().map(action)
     }
 }
 
 pub struct Reply {
     child: Arc<Child>,
-    id: RelayId,
-    answer: oneshot::Receiver<Result<Outcome, ChildError>>,
+    pub id: RelayId,
+    answer: oneshot::Receiver<Answer>,
 }
 
 impl Reply {
     /// Safe to cancel and to call again, until it has returned.
-    pub async fn wait(&mut self) -> Result<Outcome, ChildError> {
+    pub async fn wait(&mut self) -> Answer {
         (&mut self.answer).await.unwrap_or(Err(ChildError::Gone))
     }
 }
 
 impl Drop for Reply {
     fn drop(&mut self) {
-        self.child.forget(self.id);
-    }
-}
-
-/// What a child sends of its own accord.
-pub enum Unprompted {
-    Request(Request),
-    Notification(Notification),
-}
-
-/// The child's stdout. Replies arrive only while it is read; dropping it stops the child.
-pub struct Output {
-    child: Arc<Child>,
-    lines: Lines<ChildStdout>,
-    line_limit: usize,
-    skipped: LogRate,
-    exited: CancellationToken,
-    _stop_when_unread: DropGuard,
-}
-
-impl Output {
-    pub fn child(&self) -> &Arc<Child> {
-        &self.child
-    }
-
-    /// Hands out replies until the child says something else. `None` when it is gone.
-    pub async fn next(&mut self) -> Option<Unprompted> {
-        loop {
-            if let Some(message) = self.read_line().await? {
-                return Some(message);
-            }
-        }
-    }
-
-    /// Nobody can be asked or told anything before the handshake is over.
-    async fn read_until_answered(&mut self) -> Result<(), ChildError> {
-        while let Some(message) = self.read_line().await {
-            if let Some(Unprompted::Request(request)) = message {
-                self.child
-                    .respond(&request.id, &Outcome::method_not_found());
-            }
-            if self
-                .child
-                .waiting
-                .lock()
-                .as_ref()
-                .is_none_or(HashMap::is_empty)
-            {
-                return Ok(());
-            }
-        }
-        Err(ChildError::Gone)
-    }
-
-    async fn read_line(&mut self) -> Option<Option<Unprompted>> {
-        let chunk = tokio::select! {
-            biased;
-            chunk = self.lines.next() => chunk?,
-            () = process::after_pipe_grace(&self.exited) => return None,
-        };
-        Some(match chunk {
-            Chunk::Line(line) => self.sort(&line),
-            Chunk::Overlong(_) => {
-                self.fail_waiting(ChildError::Overlong(self.line_limit));
-                None
-            }
-        })
-    }
-
-    fn sort(&mut self, line: &[u8]) -> Option<Unprompted> {
-        match Message::parse(line) {
-            Ok(Message::Response(response)) => {
-                let waiter = self.child.forget(RelayId::from_json(&response.id)?)?;
-                let _ = waiter.send(Ok(response.outcome));
-            }
-            Ok(Message::Request(request)) if request.method == "ping" => {
-                self.child.respond(&request.id, &Outcome::empty());
-            }
-            Ok(Message::Request(request)) => return Some(Unprompted::Request(request)),
-            Ok(Message::Notification(note)) => return Some(Unprompted::Notification(note)),
-            Err(_) if !self.skipped.admits() => {}
-            Err(error) => {
-                let start = String::from_utf8_lossy(&line[..line.len().min(120)]);
-                tracing::warn!(%error, line = ?start.trim_end(), "skipped a line of the child's stdout");
-            }
-        }
-        None
-    }
-
-    /// An unreadable line may have been the reply to any of them.
-    fn fail_waiting(&self, error: ChildError) {
-        tracing::warn!(%error, "failing the calls that wait for this child");
-        for (_, waiter) in self
-            .child
-            .waiting
-            .lock()
-            .iter_mut()
-            .flat_map(HashMap::drain)
-        {
-            let _ = waiter.send(Err(error.clone()));
-        }
-    }
-}
-
-impl Drop for Output {
-    fn drop(&mut self) {
-        self.child.waiting.lock().take();
+        self.child.abandon(self.id, ChildError::Gone);
     }
 }

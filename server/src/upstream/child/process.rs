@@ -1,13 +1,15 @@
-//! The child as a process: starting it, feeding it, draining its stderr, and stopping its group.
+//! The child as a process: starting it, feeding it, draining its stderr, and stopping it.
 
-use std::collections::VecDeque;
-use std::ffi::OsString;
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::{OsStr, OsString};
 use std::io;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use process_wrap::tokio::{ChildWrapper, CommandWrap, KillOnDrop};
-use rustix::process::{Pid, Signal, kill_process_group};
+use bytes::Bytes;
+use process_wrap::tokio::{ChildWrapper, CommandWrap, PropagateThreadDeath};
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 use tokio::time::timeout;
@@ -15,7 +17,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::lines::{Chunk, Lines};
 use super::log_rate::LogRate;
+use super::supervisor;
 use crate::types::backlog;
+use crate::types::quota::Share;
 
 /// How long a child gets after the end of its input, and again after SIGTERM.
 const STOP_STEP: Duration = Duration::from_secs(2);
@@ -25,11 +29,15 @@ const STDERR_LINE_BYTES: usize = 2048;
 const STDERR_LINES_KEPT: usize = 10;
 
 /// What to run, without a shell.
-#[derive(Debug)]
+#[derive(Clone)]
 pub struct ChildCommand {
-    program: OsString,
-    arguments: Vec<OsString>,
-    withheld: Vec<OsString>,
+    /// What must exist. It is the first of the `words`, unless they run it in a sandbox.
+    pub program: OsString,
+    pub words: Vec<OsString>,
+    /// All of it: nothing else is inherited.
+    pub environment: BTreeMap<OsString, OsString>,
+    /// By default the edge's own.
+    pub folder: Option<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -37,57 +45,70 @@ pub struct ChildCommand {
 pub struct MissingCommand(OsString);
 
 impl ChildCommand {
-    /// The child inherits neither a `CHIO_*` variable nor one whose value `is_secret`.
-    pub fn new(
-        command: &[OsString],
+    /// With the edge's environment, less each `CHIO_*` variable and each whose value `is_secret`.
+    pub fn inheriting(
+        words: &[OsString],
         is_secret: impl Fn(&str) -> bool,
     ) -> Result<Self, MissingCommand> {
-        let mut words = command.iter().cloned();
-        let program = words.next().unwrap_or_default();
-        if which::which(&program).is_err() {
-            return Err(MissingCommand(program));
-        }
-        let withheld = std::env::vars_os().filter(|(name, value)| {
-            name.as_encoded_bytes().starts_with(b"CHIO_") || value.to_str().is_some_and(&is_secret)
+        let environment = std::env::vars_os().filter(|(name, value)| {
+            !name.as_encoded_bytes().starts_with(b"CHIO_")
+                && !value.to_str().is_some_and(&is_secret)
         });
-        Ok(Self {
-            program,
-            arguments: words.collect(),
-            withheld: withheld.map(|(name, _)| name).collect(),
-        })
+        let command = Self {
+            program: words.first().cloned().unwrap_or_default(),
+            words: words.to_vec(),
+            environment: environment.collect(),
+            folder: None,
+        };
+        command.find_program().map(|()| command)
     }
 
-    /// Call this from an async task: the kernel kills the child when the calling thread ends.
+    pub fn find_program(&self) -> Result<(), MissingCommand> {
+        let folder = self.folder.as_deref().unwrap_or(Path::new("."));
+        let found = which::which_in(
+            &self.program,
+            self.environment.get(OsStr::new("PATH")),
+            folder,
+        );
+        found
+            .map(drop)
+            .map_err(|_| MissingCommand(self.program.clone()))
+    }
+
+    /// Call this from an async task: the child is killed when the calling thread ends.
     pub(super) fn spawn(&self) -> io::Result<(Process, ChildStdout)> {
-        let mut command = CommandWrap::with_new(&self.program, |command| {
+        self.find_program().map_err(io::Error::other)?;
+        // This path still leads to the running program after an upgrade has replaced its file.
+        let mut command = CommandWrap::with_new("/proc/self/exe", |command| {
             command
-                .args(&self.arguments)
+                .arg0("chio")
+                .arg(supervisor::ARGUMENT)
+                .args(&self.words)
+                .env_clear()
+                .envs(&self.environment)
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped())
                 .stderr(Stdio::piped())
                 .process_group(0);
-            for name in &self.withheld {
-                command.env_remove(name);
+            if let Some(folder) = &self.folder {
+                command.current_dir(folder);
             }
         });
-        command.wrap(KillOnDrop);
-        #[cfg(target_os = "linux")]
-        command.wrap(process_wrap::tokio::PropagateThreadDeath::new(
-            Signal::KILL.as_raw(),
-        )?);
+        command.wrap(PropagateThreadDeath::new(supervisor::KILL_ALL.as_raw())?);
         let mut child = command.spawn()?;
-        let group = child.id().and_then(|id| Pid::from_raw(id as i32));
+        let supervisor = child.id().and_then(|id| Pid::from_raw(id as i32));
         let pipes = (
             child.stdin().take(),
             child.stdout().take(),
             child.stderr().take(),
         );
-        let (Some(group), (Some(stdin), Some(stdout), Some(stderr))) = (group, pipes) else {
+        let (Some(supervisor), (Some(stdin), Some(stdout), Some(stderr))) = (supervisor, pipes)
+        else {
             return Err(io::Error::other("the child has no pipes"));
         };
         let process = Process {
             child,
-            group,
+            supervisor,
             stdin,
             stderr,
         };
@@ -97,22 +118,27 @@ impl ChildCommand {
 
 pub(super) struct Process {
     child: Box<dyn ChildWrapper>,
-    group: Pid,
+    supervisor: Pid,
     stdin: ChildStdin,
     stderr: ChildStderr,
 }
 
 impl Process {
-    /// Runs until the child exits or `stop` fires, and leaves no member of its group behind.
-    pub async fn supervise(self, input: backlog::Receiver, stop: CancellationToken) {
+    /// Runs until the child exits or `stop` fires, and leaves none of its processes behind.
+    pub async fn run(
+        self,
+        input: backlog::Receiver<Bytes>,
+        memory: Share,
+        stop: CancellationToken,
+    ) {
         let Self {
             mut child,
-            group,
+            supervisor,
             stdin,
             stderr,
         } = self;
-        let pid = group.as_raw_nonzero().get();
-        let mut last_stderr = tokio::spawn(drain_stderr(stderr, pid));
+        let pid = supervisor.as_raw_nonzero().get();
+        let mut last_stderr = tokio::spawn(drain_stderr(stderr, pid, memory));
         // Leaving this drops stdin, which is how a stdio server is asked to stop.
         let asked = tokio::select! {
             biased;
@@ -120,14 +146,12 @@ impl Process {
             () = feed(stdin, input) => false,
             _ = child.wait() => false,
         };
-        for signal in [Signal::TERM, Signal::KILL] {
+        for signal in [Signal::TERM, supervisor::KILL_ALL, Signal::KILL] {
             if timeout(STOP_STEP, child.wait()).await.is_err() {
-                let _ = kill_process_group(group, signal);
+                let _ = kill_process(supervisor, signal);
             }
         }
         let status = child.wait().await;
-        // The usual answer is that the group is already empty.
-        let _ = kill_process_group(group, Signal::KILL);
         let last_lines = timeout(PIPE_GRACE, &mut last_stderr).await;
         last_stderr.abort();
         match status {
@@ -146,7 +170,7 @@ pub(super) async fn after_pipe_grace(exited: &CancellationToken) {
     tokio::time::sleep(PIPE_GRACE).await;
 }
 
-async fn feed(mut stdin: ChildStdin, mut input: backlog::Receiver) {
+async fn feed(mut stdin: ChildStdin, mut input: backlog::Receiver<Bytes>) {
     while let Some(line) = input.next().await {
         if stdin.write_all(&line).await.is_err() {
             return;
@@ -155,11 +179,14 @@ async fn feed(mut stdin: ChildStdin, mut input: backlog::Receiver) {
 }
 
 /// Logs stderr at a bounded rate, and returns its last lines.
-async fn drain_stderr(stderr: ChildStderr, pid: i32) -> VecDeque<String> {
-    let mut lines = Lines::new(stderr, STDERR_LINE_BYTES);
+async fn drain_stderr(stderr: ChildStderr, pid: i32, memory: Share) -> VecDeque<String> {
+    let mut lines = Lines::new(stderr, STDERR_LINE_BYTES, memory);
     let mut last = VecDeque::new();
     let mut rate = LogRate::of("stderr");
-    while let Some(Chunk::Line(bytes) | Chunk::Overlong(bytes)) = lines.next().await {
+    while let Some((chunk, _)) = lines.next().await {
+        let (Chunk::Line(bytes) | Chunk::Overlong(bytes)) = chunk else {
+            continue;
+        };
         let line = String::from_utf8_lossy(&bytes).trim_end().to_owned();
         if rate.admits() {
             tracing::info!(pid, ?line, "child stderr");

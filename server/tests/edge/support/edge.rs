@@ -108,11 +108,40 @@ impl Edge {
         Session::unopened(self, MCP_TOKEN)
     }
 
-    /// A session whose client declares sampling, elicitation and roots.
+    /// Sends SIGHUP, and waits until one more line of the log says that it was `outcome`.
+    pub async fn reload(&self, outcome: &str) {
+        let before = self.log().matches(outcome).count();
+        self.signal(Signal::HUP);
+        until(outcome, async || {
+            self.log().matches(outcome).count() > before
+        })
+        .await;
+    }
+
+    /// The value of one series, named with its labels.
+    pub async fn metric(&self, series: &str) -> f64 {
+        let (_, text) = outcome(self.admin(Method::GET, "/admin/metrics")).await;
+        let value = text
+            .lines()
+            .find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+        value
+            .unwrap_or_else(|| panic!("no {series} in {text}"))
+            .parse()
+            .unwrap()
+    }
+
+    pub async fn set_block(&self, route: &str, principal: &str) {
+        let request = self.admin(Method::POST, &format!("/admin/ext/{route}"));
+        body_of(request.json(&json!({"principal": principal}))).await;
+    }
+
     pub async fn open(&self) -> Session {
-        let capabilities = json!({"sampling": {}, "elicitation": {}, "roots": {}});
-        let params = json!({"protocolVersion": "2025-11-25", "capabilities": capabilities});
-        self.client().initialize(params).await.0
+        self.client().open().await
+    }
+
+    /// A client of one of the `TEAM`, with no session yet.
+    pub fn client_of(&self, name: &str) -> Session {
+        Session::unopened(self, &format!("token-of-{name}-0123456789"))
     }
 }
 

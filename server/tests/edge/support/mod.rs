@@ -20,7 +20,7 @@ pub use children::is_running;
 pub use edge::Edge;
 pub use plane::Plane;
 pub use session::{Events, Session, request};
-pub use setup::{ADMIN_TOKEN, MCP_TOKEN, POLICY, Setup, chio};
+pub use setup::{ADMIN_TOKEN, MCP_TOKEN, POLICY, Setup, TEAM, chio};
 pub use shell::{Ran, Shell, closed_pipe, rows};
 
 /// Only a failing test waits this long.

@@ -13,7 +13,7 @@ pub struct Session {
     /// Empty until `initialize`.
     pub id: String,
     pub token: String,
-    url: String,
+    pub url: String,
     http: reqwest::Client,
 }
 
@@ -34,10 +34,27 @@ impl Session {
     /// The same session at a restarted edge.
     pub fn at(&self, edge: &Edge) -> Self {
         let id = self.id.clone();
+        let (_, path) = self.url.split_once("/mcp").unwrap();
         Self {
             id,
-            ..Self::unopened(edge, &self.token)
+            ..Self::unopened(edge, &self.token).on(path)
         }
+    }
+
+    /// The same client at `/mcp` followed by `path`.
+    pub fn on(&self, path: &str) -> Self {
+        let (base, _) = self.url.split_once("/mcp").unwrap();
+        Self {
+            url: format!("{base}/mcp{path}"),
+            ..self.clone()
+        }
+    }
+
+    /// A session whose client declares sampling, elicitation and roots.
+    pub async fn open(self) -> Self {
+        let capabilities = json!({"sampling": {}, "elicitation": {}, "roots": {}});
+        let params = json!({"protocolVersion": "2025-11-25", "capabilities": capabilities});
+        self.initialize(params).await.0
     }
 
     /// Does the whole handshake, and returns the result of `initialize` too.

@@ -12,6 +12,10 @@ use super::{Edge, PATIENCE};
 pub const MCP_TOKEN: &str = "mcp-token-of-the-tests";
 pub const ADMIN_TOKEN: &str = "admin-token-of-the-tests";
 
+/// A tokens file. `Edge::client_of` knows these tokens.
+pub const TEAM: &str =
+    "alice token-of-alice-0123456789 seniors\nbob token-of-bob-0123456789 interns\n";
+
 /// Grants all that the awkward child lists, but for what it calls `hidden` or `shut`.
 pub const POLICY: &str = r#"
 kernel: {allow_sampling: true, allow_elicitation: true}
@@ -83,6 +87,13 @@ impl Setup {
             .flag("--mcp-rate-limit", 0)
     }
 
+    /// With the principals of `TEAM` in place of the one MCP token.
+    pub fn team(self) -> Self {
+        self.write("tokens", TEAM);
+        self.without("--auth-token")
+            .flag("--auth-tokens-file", "tokens")
+    }
+
     pub fn policy(self, text: &str) -> Self {
         self.write("policy.yaml", text);
         self
@@ -147,6 +158,17 @@ impl Setup {
         command.envs(self.variables.iter().cloned());
         command.arg("--").args(&self.child);
         command
+    }
+
+    /// The command, run by the shell after `prelude`.
+    pub fn command_after(&self, prelude: &str) -> Command {
+        let (edge, mut shell) = (self.command(), Command::new("sh"));
+        shell.args(["-c", &format!("{prelude} exec \"$0\" \"$@\"")]);
+        shell
+            .arg(edge.get_program())
+            .args(edge.get_args())
+            .current_dir(&self.folder);
+        shell
     }
 
     pub async fn start(self) -> Edge {

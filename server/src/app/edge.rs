@@ -1,0 +1,238 @@
+//! Putting an edge together, and handing each part what it uses.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::net::TcpListener;
+use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
+
+use super::StartError;
+use super::config::ServeArgs;
+use super::process::{self, Capacity};
+use super::servers::{self, Definition};
+use crate::approvals::Approvals;
+use crate::audit::{self, Audit, Stores};
+use crate::auth::Authenticator;
+use crate::gateway::{self, Gateway};
+use crate::http::listener::{self, ConnectionLimits};
+use crate::http::{Router, admin, mcp, probes};
+use crate::metrics::Metrics;
+use crate::monitor::Monitor;
+use crate::session::{Ledger, LedgerLimits};
+use crate::trust::Trust;
+use crate::types::clock::UnixSeconds;
+use crate::types::quota::{Fairness, Quota};
+use crate::types::secret::Secret;
+use crate::upstream::Servers;
+
+/// How long calls in flight may hold a stop.
+const STOP_GRACE: Duration = Duration::from_secs(25);
+/// How long the calls that were cut off get to write their receipts and replies.
+const LAST_WRITES: Duration = Duration::from_secs(3);
+
+pub struct Edge {
+    args: ServeArgs,
+    definition: Definition,
+    capacity: Capacity,
+    fairness: Fairness,
+    auth: Arc<Authenticator>,
+    trust: Trust,
+    audit: Audit,
+    ledger: Arc<Ledger>,
+    servers: Arc<Servers>,
+    gateway: Arc<Gateway>,
+    monitor: Arc<Monitor>,
+}
+
+impl Edge {
+    /// Every mistake that needs no store is found before one is made.
+    pub async fn assemble(
+        args: ServeArgs,
+        definition: Definition,
+        auth: Authenticator,
+    ) -> Result<Self, StartError> {
+        let (timings, limits) = (args.validate(&auth)?, args.limits);
+        let capacity = process::fit_descriptors(
+            limits.max_sessions,
+            !args.shared_hosted_owner,
+            limits.max_connections,
+        );
+        let (servers, metrics) = (Arc::<Servers>::default(), Arc::<Metrics>::default());
+        let secrets = own_secrets(&args, &auth);
+        definition.apply(None, &args, &servers, &metrics, &secrets)?;
+        let Stores {
+            trust,
+            audit,
+            sessions,
+        } = audit::open(&args.trust, definition.store_rules()).await?;
+
+        let fairness = Fairness::default();
+        fairness.set(!auth.has_one_principal());
+        let memory = Quota::of_bytes(limits.bytes_in_flight(), &fairness);
+        let ledger_limits = LedgerLimits {
+            sessions: Quota::of_slots(capacity.sessions, &fairness),
+            memory: memory.clone(),
+            tombstones: limits.max_tombstones,
+            backlog_bytes: limits.max_backlog_bytes,
+            renews: args.gateway().keep_sessions,
+        };
+        let ledger = Arc::new(Ledger::open(sessions, timings, ledger_limits).await?);
+        servers::retire(Vec::new(), &servers, &ledger);
+        let (auth, approvals) = (
+            Arc::new(auth),
+            Arc::new(Approvals::new(limits.max_held_calls, &fairness)),
+        );
+        let parts = gateway::Parts {
+            auth: auth.clone(),
+            ledger: ledger.clone(),
+            trust: trust.clone(),
+            audit: audit.clone(),
+            approvals: approvals.clone(),
+            metrics: metrics.clone(),
+            memory,
+        };
+        let gateway = Arc::new(Gateway::new(args.gateway(), parts, &fairness));
+        gateway.set_own_secrets(secrets);
+        let monitor = Arc::new(Monitor {
+            gateway: gateway.clone(),
+            ledger: ledger.clone(),
+            servers: servers.clone(),
+            approvals,
+            audit: audit.clone(),
+            metrics,
+            started_at: UnixSeconds::now(),
+            reload_faults: Default::default(),
+        });
+        Ok(Self {
+            args,
+            definition,
+            capacity,
+            fairness,
+            auth,
+            trust,
+            audit,
+            ledger,
+            servers,
+            gateway,
+            monitor,
+        })
+    }
+
+    /// Those of the MCP socket, and the admin routes.
+    pub fn routers(&self) -> (Router, Router) {
+        let limits = &self.args.limits;
+        let mcp = mcp::router(mcp::Transport {
+            options: self.args.transport(),
+            rate_limit: mcp::RateLimit::new(limits.mcp_rate_limit, limits.max_rate_limit_peers),
+            auth: self.auth.clone(),
+            servers: self.servers.clone(),
+            gateway: self.gateway.clone(),
+            metrics: self.monitor.metrics.clone(),
+        });
+        let parts = admin::Parts {
+            auth: self.auth.clone(),
+            about: Arc::new(self.args.about()),
+            trust: self.trust.clone(),
+            audit: self.audit.clone(),
+            ledger: self.ledger.clone(),
+            servers: self.servers.clone(),
+            gateway: self.gateway.clone(),
+            approvals: self.monitor.approvals.clone(),
+            monitor: self.monitor.clone(),
+        };
+        (
+            mcp.merge(probes::router(self.monitor.clone())),
+            admin::router(parts, limits.request_timeout),
+        )
+    }
+
+    pub fn listen(&self, socket: TcpListener, router: Router) -> impl Future<Output = ()> + use<> {
+        let limits = ConnectionLimits {
+            open: Quota::of_slots(self.capacity.connections, &self.fairness),
+            spare: self.capacity.spare_connections,
+            patience: self.args.limits.request_timeout,
+        };
+        listener::serve(socket, router, limits, self.gateway.stopping.clone())
+    }
+
+    pub fn reap_sessions(&self) -> impl Future<Output = ()> + use<> {
+        let ledger = self.ledger.clone();
+        async move { ledger.reap_forever().await }
+    }
+
+    pub fn reload(&mut self) {
+        let tokens = self.auth.reload();
+        self.fairness.set(!self.auth.has_one_principal());
+        let secrets = own_secrets(&self.args, &self.auth);
+        let (metrics, previous) = (&self.monitor.metrics, Some(&self.definition));
+        let policies = Definition::read(&self.args, previous).and_then(|definition| {
+            let retired =
+                definition.apply(previous, &self.args, &self.servers, metrics, &secrets)?;
+            servers::retire(retired, &self.servers, &self.ledger);
+            Ok(definition)
+        });
+        let policies = policies.map(|definition| self.definition = definition);
+        self.gateway.set_own_secrets(secrets);
+        self.gateway.review_now();
+        let faults = [
+            tokens.as_ref().err().map(ToString::to_string),
+            policies.as_ref().err().map(ToString::to_string),
+        ];
+        *self.monitor.reload_faults.lock() = faults.into_iter().flatten().collect();
+        metrics.reloaded(policies.is_ok(), tokens.is_ok());
+        if let Err(error) = tokens {
+            tracing::error!(%error, "only the good lines of the token files hold");
+        }
+        match (policies, &self.definition) {
+            (Ok(()), Definition::One(policy)) => {
+                tracing::info!(hash = policy.hash(), "policy reloaded")
+            }
+            (Ok(()), Definition::Several(_)) => tracing::info!("servers reloaded"),
+            (Err(error), Definition::One(_)) => {
+                tracing::error!(%error, "policy not reloaded; the one before still holds")
+            }
+            (Err(error), Definition::Several(_)) => {
+                tracing::error!(%error, "servers not reloaded; all is as before")
+            }
+        }
+    }
+
+    /// Lets calls in flight finish, then stops the children. Ready sessions stay resumable.
+    pub async fn stop(&self, listeners: &TaskTracker) {
+        let calls = &self.gateway.tasks;
+        tracing::info!(calls_in_flight = calls.len(), "stopping");
+        self.gateway.stopping.cancel();
+        self.ledger.hang_up_all();
+        listeners.close();
+        calls.close();
+        if timeout(STOP_GRACE, calls.wait()).await.is_err() {
+            tracing::warn!(calls = calls.len(), "cutting off the calls still in flight");
+        }
+        join_all(
+            self.servers
+                .all()
+                .iter()
+                .map(|server| server.launcher.stop_all()),
+        )
+        .await;
+        let last_writes = async {
+            calls.wait().await;
+            if let Err(error) = self.ledger.persist_all().await {
+                tracing::error!(%error, "the sessions' last activity was not stored");
+            }
+            listeners.wait().await;
+        };
+        if timeout(LAST_WRITES, last_writes).await.is_err() {
+            tracing::warn!("closing connections that are still open");
+        }
+        self.audit.close().await;
+    }
+}
+
+fn own_secrets(args: &ServeArgs, auth: &Authenticator) -> Vec<Secret> {
+    let mut secrets = auth.secrets();
+    secrets.extend(args.trust.control_token().cloned());
+    secrets
+}

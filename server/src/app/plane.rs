@@ -1,0 +1,81 @@
+//! `chio trust serve`: starting and stopping.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::signals::{Order, Reloads};
+use super::{StartError, process};
+use crate::audit::PlaneStores;
+use crate::http::listener::{self, ConnectionLimits};
+use crate::http::plane::{PATIENCE, router};
+use crate::log::announce;
+use crate::trust::StoreArgs;
+use crate::types::quota::{Fairness, Quota};
+use crate::types::secret::Secret;
+
+const MAX_CONNECTIONS: usize = 16_384;
+/// How long requests in flight may hold a stop.
+const STOP_GRACE: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub struct PlaneArgs {
+    /// Where to listen; port 0 picks a free one
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8940")]
+    listen: SocketAddr,
+    /// The bearer that edges give as --control-token; prefer the variable
+    #[arg(
+        long,
+        value_name = "TOKEN",
+        env = "CHIO_SERVICE_TOKEN",
+        hide_env_values = true
+    )]
+    service_token: Secret,
+    /// Keep everything in PostgreSQL, in place of files; prefer the variable
+    #[arg(
+        long,
+        value_name = "URL",
+        env = "CHIO_DATABASE_URL",
+        hide_env_values = true,
+        help_heading = "Stores"
+    )]
+    database_url: Option<Secret>,
+    #[command(flatten, next_help_heading = "Stores")]
+    stores: StoreArgs,
+}
+
+pub async fn serve(args: PlaneArgs) -> Result<(), StartError> {
+    let reloads = Reloads::install()?;
+    process::hide_secrets()?;
+    let capacity = process::fit_descriptors(1, false, MAX_CONNECTIONS);
+    let limits = ConnectionLimits {
+        open: Quota::of_slots(capacity.connections, &Fairness::default()),
+        spare: capacity.spare_connections,
+        patience: PATIENCE,
+    };
+    let token = args.service_token.into_token("--service-token")?;
+    let (socket, address) = listener::bind(args.listen)?;
+    let trust = PlaneStores::open(&args.stores, args.database_url.as_ref()).await?;
+    let mut signals = reloads.and_stops()?;
+
+    let stop = CancellationToken::new();
+    let server = tokio::spawn(listener::serve(
+        socket,
+        router(trust.clone(), token),
+        limits,
+        stop.clone(),
+    ));
+    announce(format_args!(
+        "Chio trust control service listening on http://{address}"
+    ));
+    // There is nothing to reload.
+    while signals.next().await == Order::Reload {}
+    stop.cancel();
+    if timeout(STOP_GRACE, server).await.is_err() {
+        tracing::warn!("closing connections that are still open");
+    }
+    trust.close().await;
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! The edge as a process: what its children can learn of it, its descriptors, and orphans.
+
+use std::fs::OpenOptions;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use rustix::process::{
+    DumpableBehavior, Resource, WaitOptions, getpid, getrlimit, set_dumpable_behavior, setrlimit,
+    waitpid,
+};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::upstream::child::supervisor::own_children;
+
+const WANTED_DESCRIPTORS: u64 = 65_536;
+/// Three pipes, and the handle that the edge waits on.
+const DESCRIPTORS_PER_CHILD: usize = 4;
+/// Its own, and one for a request on its behalf to a plane or an identity provider.
+const DESCRIPTORS_PER_CONNECTION: usize = 2;
+/// For the stores, the sockets and the runtime.
+const RESERVED_DESCRIPTORS: usize = 64;
+const MOST_SPARE_CONNECTIONS: usize = 128;
+
+/// Keeps the edge's memory, environment and tokens from other processes of the same user.
+pub fn hide_secrets() -> io::Result<()> {
+    // First, since the process's own files in `/proc` belong to root afterwards.
+    if let Err(error) = blank_secret_arguments() {
+        tracing::warn!(%error, "the command line still shows its tokens; give them as variables");
+    }
+    Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
+}
+
+/// Anyone can read a command line, which the kernel takes from the process's memory each time.
+fn blank_secret_arguments() -> io::Result<()> {
+    let sent = std::fs::read("/proc/self/cmdline")?;
+    let mut shown = sent.clone();
+    let is_secret = |flag: &[u8]| {
+        flag.starts_with(b"--")
+            && [&b"-token"[..], b"-secret", b"database-url"]
+                .iter()
+                .any(|it| flag.ends_with(it))
+    };
+    let mut follows_flag = false;
+    for word in shown
+        .split_mut(|byte| *byte == 0)
+        .take_while(|word| *word != b"--")
+    {
+        let flag_bytes = word
+            .iter()
+            .position(|byte| *byte == b'=')
+            .unwrap_or(word.len());
+        match (
+            std::mem::take(&mut follows_flag),
+            is_secret(&word[..flag_bytes]),
+        ) {
+            (true, _) => word.fill(b'*'),
+            (false, true) if flag_bytes == word.len() => follows_flag = true,
+            (false, true) => word[flag_bytes + 1..].fill(b'*'),
+            (false, false) => {}
+        }
+    }
+    if shown == sent {
+        return Ok(());
+    }
+    // `arg_start` is field 48 of proc_pid_stat(5), and the name in brackets is field 2.
+    let stat = std::fs::read_to_string("/proc/self/stat")?;
+    let field = stat
+        .rsplit_once(") ")
+        .and_then(|(_, rest)| rest.split(' ').nth(48 - 3));
+    let start = field
+        .and_then(|it| it.parse().ok())
+        .ok_or(io::ErrorKind::InvalidData)?;
+    OpenOptions::new()
+        .write(true)
+        .open("/proc/self/mem")?
+        .write_all_at(&shown, start)
+}
+
+/// As much as the process has descriptors for, with some left for operators.
+pub struct Capacity {
+    pub sessions: usize,
+    pub connections: usize,
+    pub spare_connections: usize,
+}
+
+/// Raises the limit on open files, whose usual 1,024 would bind long before our own limits do.
+pub fn fit_descriptors(sessions: usize, each_has_a_child: bool, connections: usize) -> Capacity {
+    let per_session = if each_has_a_child {
+        DESCRIPTORS_PER_CHILD
+    } else {
+        0
+    };
+    let needed = sessions * per_session + connections * DESCRIPTORS_PER_CONNECTION;
+    let mut limit = getrlimit(Resource::Nofile);
+    let wanted = WANTED_DESCRIPTORS
+        .max(2 * needed as u64)
+        .min(limit.maximum.unwrap_or(u64::MAX));
+    limit.current = limit.current.map(|current| current.max(wanted));
+    if let Err(error) = setrlimit(Resource::Nofile, limit) {
+        tracing::warn!(%error, "the limit on open files was not raised");
+    }
+    let limit = getrlimit(Resource::Nofile)
+        .current
+        .map_or(usize::MAX, |it| it as usize);
+    let spare_connections = MOST_SPARE_CONNECTIONS.min(limit / 16);
+    let free = limit.saturating_sub(RESERVED_DESCRIPTORS + 2 * spare_connections);
+    if needed <= free {
+        return Capacity {
+            sessions,
+            connections,
+            spare_connections,
+        };
+    }
+    // Children get half, or what the connections leave.
+    let for_children = (sessions * per_session)
+        .min((free / 2).max(free.saturating_sub(connections * DESCRIPTORS_PER_CONNECTION)));
+    let sessions = for_children
+        .checked_div(per_session)
+        .unwrap_or(sessions)
+        .max(1);
+    let connections = connections
+        .min((free - for_children) / DESCRIPTORS_PER_CONNECTION)
+        .max(1);
+    tracing::warn!(
+        limit,
+        sessions,
+        connections,
+        "the limit on open files allows only so much; raise it with `ulimit -n`"
+    );
+    Capacity {
+        sessions,
+        connections,
+        spare_connections,
+    }
+}
+
+/// A container's first process inherits every orphan, which stays a zombie unless it is awaited.
+pub async fn reap_orphans() -> io::Result<()> {
+    let mut exits = signal(SignalKind::child())?;
+    while getpid().is_init() && exits.recv().await.is_some() {
+        let zombies: Vec<_> = own_children().filter(|(_, is_zombie)| *is_zombie).collect();
+        // The edge's own children are awaited meanwhile, by those who want their status.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        for (pid, _) in zombies {
+            let _ = waitpid(Some(pid), WaitOptions::NOHANG);
+        }
+    }
+    Ok(())
+}

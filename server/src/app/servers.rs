@@ -1,0 +1,161 @@
+//! The edge's servers, from `--policy` and a command or from `--servers`, at start and at a reload.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::StartError;
+use super::config::ServeArgs;
+use crate::metrics::Metrics;
+use crate::policy::{Policy, Surroundings};
+use crate::servers_file::{Launch, ServerEntry, ServersFile};
+use crate::session::{Event, Ledger};
+use crate::trust::StoreRules;
+use crate::types::ids::ServerName;
+use crate::types::secret::Secret;
+use crate::upstream::child::{ChildCommand, Launcher};
+use crate::upstream::{Access, Server, Servers, sandbox};
+
+/// Longer than the calls of an ended session may go on.
+const RETIRED_GRACE: Duration = Duration::from_secs(15);
+
+/// What the files said when they were last read without a fault.
+pub enum Definition {
+    One(Arc<Policy>),
+    Several(ServersFile),
+}
+
+impl Definition {
+    pub fn read(args: &ServeArgs, previous: Option<&Self>) -> Result<Self, StartError> {
+        let (options, protected) = (&args.policy_options, args.protected_files());
+        let variable = |name: &str| std::env::var(name).ok();
+        if let Some(file) = &args.servers {
+            return Ok(Self::Several(match previous {
+                Some(Self::Several(previous)) => {
+                    ServersFile::reload(file, options, &protected, &variable, previous)?
+                }
+                _ => ServersFile::load(file, options, &protected, &variable)?,
+            }));
+        }
+        let file = args.policy.clone().unwrap_or_default();
+        let mut policy = Policy::load(&file, options, &Surroundings::inherited(protected))?;
+        if let Some(Self::One(previous)) = previous {
+            policy = policy.replacing(previous)?;
+        }
+        policy.warn_if_meant_for_another_server(args.server_id());
+        Ok(Self::One(Arc::new(policy)))
+    }
+
+    /// No one server's policy speaks for the stores that all of them share.
+    pub fn store_rules(&self) -> StoreRules {
+        let kernel = match self {
+            Self::One(policy) => policy.kernel().clone(),
+            Self::Several(_) => Default::default(),
+        };
+        StoreRules {
+            admission_off: kernel.admission_off,
+            allow_ephemeral_receipts: kernel.allow_ephemeral_receipt_log,
+            allow_ephemeral_revocations: kernel.allow_ephemeral_revocation_store,
+        }
+    }
+
+    /// Makes `servers` what this says, and returns those that are no longer served. One whose
+    /// children would start as `previous` had it keeps them, and its sessions.
+    pub fn apply(
+        &self,
+        previous: Option<&Self>,
+        args: &ServeArgs,
+        servers: &Servers,
+        metrics: &Metrics,
+        secrets: &[Secret],
+    ) -> Result<Vec<Arc<Server>>, StartError> {
+        let is_secret = |value: &str| secrets.iter().any(|secret| secret.matches(value));
+        let new = |name: ServerName, route, access, command, shared| {
+            let (launcher, metrics) = (
+                Launcher::new(command, args.limits.child()),
+                metrics.server(&name),
+            );
+            Arc::new(Server::new(name, route, access, launcher, shared, metrics))
+        };
+        let file = match (self, servers.get(&None)) {
+            (Self::Several(file), _) => file,
+            (Self::One(policy), Some(server)) => {
+                server.replace_access(Access::Everyone(policy.clone()));
+                return Ok(Vec::new());
+            }
+            (Self::One(policy), None) => {
+                let command = ChildCommand::inheriting(&args.command, is_secret)?;
+                let access = Access::Everyone(policy.clone());
+                let server = new(
+                    args.server_id().into(),
+                    None,
+                    access,
+                    Ok(command),
+                    args.shared_hosted_owner,
+                );
+                return Ok(servers.replace(vec![server]));
+            }
+        };
+        let served = file.servers.iter().map(|(name, ServerEntry { launch, access })| {
+            let is_untouched = matches!(previous, Some(Self::Several(before)) if before.servers.get(name).is_some_and(|it| it.launch == *launch));
+            let (name, command) = (ServerName::from(name.as_str()), command_of(launch, is_secret));
+            let (route, access) = (Some(name.clone()), Access::Rules(access.clone()));
+            let server = match servers.get(&route).filter(|_| is_untouched) {
+                None => new(name, route, access, command, launch.shared),
+                Some(server) => {
+                    server.replace_access(access);
+                    server.launcher.replace_command(command);
+                    server
+                }
+            };
+            if let Some(cause) = server.launcher.obstacle() {
+                tracing::error!(server = %server.name, ?cause, "this server cannot start");
+            }
+            server
+        });
+        Ok(servers.replace(served.collect()))
+    }
+}
+
+fn command_of(launch: &Launch, is_secret: impl Fn(&str) -> bool) -> Result<ChildCommand, String> {
+    if !launch.cwd.is_dir() {
+        return Err(format!("its `cwd` {:?} is no folder", launch.cwd));
+    }
+    if let Some((name, _)) = launch.env.iter().find(|(_, value)| is_secret(value)) {
+        return Err(format!(
+            "its variable {name} holds one of the edge's own tokens"
+        ));
+    }
+    let words = match &launch.sandbox {
+        Some(wanted) => sandbox::wrap(wanted, &launch.words).map_err(|error| error.to_string())?,
+        None => launch.words.clone(),
+    };
+    Ok(ChildCommand {
+        program: launch.words.first().cloned().unwrap_or_default(),
+        words,
+        environment: launch
+            .env
+            .iter()
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect(),
+        folder: Some(launch.cwd.clone()),
+    })
+}
+
+/// Closes the sessions of servers that are gone or have changed, and in time stops their children.
+pub fn retire(retired: Vec<Arc<Server>>, servers: &Servers, ledger: &Ledger) {
+    for server in &retired {
+        tracing::info!(server = %server.name, "a reload has removed or changed this server");
+        server.retired.cancel();
+        let server = server.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(RETIRED_GRACE).await;
+            server.launcher.stop_all().await;
+        });
+    }
+    for session in ledger.live() {
+        let route = &session.identity.server;
+        if servers.get(route).is_none() || retired.iter().any(|server| server.route == *route) {
+            ledger.apply(&session, Event::Close);
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The calls that wait for an operator.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+use tokio::sync::oneshot;
+
+use crate::api::approvals::HeldCall;
+use crate::types::clock::UnixSeconds;
+use crate::types::ids::{ApprovalId, Principal, ServerName};
+use crate::types::quota::{Claim, Exhausted, Fairness, Quota};
+
+pub struct Decision {
+    pub is_approved: bool,
+    /// The operator's name.
+    pub by: String,
+    pub reason: Option<String>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    /// Oldest first.
+    calls: BTreeMap<u64, (HeldCall, oneshot::Sender<Decision>)>,
+    last_number: u64,
+}
+
+pub struct Approvals {
+    slots: Arc<Quota>,
+    waiting: Arc<Mutex<Waiting>>,
+}
+
+impl Approvals {
+    pub fn new(limit: usize, fairness: &Fairness) -> Self {
+        Self {
+            slots: Quota::of_slots(limit, fairness),
+            waiting: Arc::default(),
+        }
+    }
+
+    pub fn reserve(&self, principal: &Principal) -> Result<Claim, Exhausted> {
+        self.slots.share(principal).claim(1)
+    }
+
+    /// Lists the call until it is decided, or the ticket is dropped.
+    pub fn hold(
+        &self,
+        slot: Claim,
+        principal: &Principal,
+        server: &ServerName,
+        tool: &str,
+        arguments: Arc<RawValue>,
+        patience: Duration,
+    ) -> Ticket {
+        let (id, held_at) = (ApprovalId::random(), UnixSeconds::now());
+        let call = HeldCall {
+            id: id.clone(),
+            principal: principal.clone(),
+            server: server.clone(),
+            tool: tool.to_owned(),
+            arguments,
+            held_at,
+            expires_at: held_at.plus(patience.as_secs()),
+        };
+        tracing::info!(approval = %id, principal = ?principal.as_str(), %server, ?tool, "a call waits for approval");
+        let (sender, decision) = oneshot::channel();
+        let mut waiting = self.waiting.lock();
+        waiting.last_number += 1;
+        let number = waiting.last_number;
+        waiting.calls.insert(number, (call, sender));
+        Ticket {
+            id,
+            number,
+            decision,
+            waiting: self.waiting.clone(),
+            _slot: slot,
+        }
+    }
+
+    /// Oldest first.
+    pub fn list(&self) -> Vec<HeldCall> {
+        self.waiting
+            .lock()
+            .calls
+            .values()
+            .map(|(call, _)| call.clone())
+            .collect()
+    }
+
+    pub fn count(&self) -> usize {
+        self.waiting.lock().calls.len()
+    }
+
+    /// `None` if no such call waits any more. Of several decisions, one counts.
+    pub fn decide(&self, id: &ApprovalId, decision: Decision) -> Option<HeldCall> {
+        let mut waiting = self.waiting.lock();
+        let (number, _) = waiting.calls.iter().find(|(_, (call, _))| call.id == *id)?;
+        let number = *number;
+        let (call, sender) = waiting.calls.remove(&number)?;
+        sender.send(decision).ok().map(|()| call)
+    }
+}
+
+pub struct Ticket {
+    pub id: ApprovalId,
+    number: u64,
+    decision: oneshot::Receiver<Decision>,
+    waiting: Arc<Mutex<Waiting>>,
+    _slot: Claim,
+}
+
+impl Ticket {
+    /// Safe to cancel.
+    pub async fn decision(&mut self) -> Option<Decision> {
+        (&mut self.decision).await.ok()
+    }
+
+    /// Takes the call off the list, and returns a decision that came just before.
+    pub fn withdraw(&mut self) -> Option<Decision> {
+        self.waiting.lock().calls.remove(&self.number);
+        self.decision.try_recv().ok()
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.withdraw();
+    }
+}

@@ -1,0 +1,172 @@
+//! Where a child's own requests and notifications go.
+
+use std::sync::{Arc, Weak};
+
+use super::{Gateway, news, question, translate};
+use crate::jsonrpc::{self, Line, Notification, Object, Outcome, REFUSED};
+use crate::session::{List, Session};
+use crate::types::ids::{RelayId, SessionId};
+use crate::types::protocol::{Era, LogLevel};
+use crate::types::quota::Claim;
+use crate::upstream::child::{Child, ChildMessage};
+use crate::upstream::{Host, Server, Sharing};
+
+pub(super) enum Audience {
+    Session(Arc<Session>),
+    /// All who use a shared child.
+    Members,
+}
+
+impl Audience {
+    pub fn of(server: &Server, session: &Arc<Session>) -> Self {
+        match server.is_shared() {
+            true => Self::Members,
+            false => Self::Session(session.clone()),
+        }
+    }
+
+    pub fn sessions(&self, gateway: &Gateway, server: &Server) -> Vec<Arc<Session>> {
+        match self {
+            Self::Session(session) => {
+                Vec::from_iter((!session.ended.is_cancelled()).then(|| session.clone()))
+            }
+            Self::Members => {
+                let members = server.members();
+                members
+                    .iter()
+                    .filter_map(|id| gateway.ledger.live_session(id))
+                    .collect()
+            }
+        }
+    }
+}
+
+pub(super) struct Reader {
+    pub gateway: Arc<Gateway>,
+    pub server: Arc<Server>,
+    pub host: Weak<Host>,
+    pub child: Arc<Child>,
+    pub audience: Audience,
+}
+
+impl Reader {
+    pub async fn pass_on(&self, message: ChildMessage, memory: Claim) {
+        match message {
+            ChildMessage::Request(request) => self.ask(request, memory).await,
+            ChildMessage::Notification(note) => self.notify(note).await,
+        }
+    }
+
+    /// On a shared child, the session that `find` names. What has no known owner reaches nobody.
+    fn owner(&self, find: impl FnOnce(&Child) -> Option<SessionId>) -> Option<Arc<Session>> {
+        match &self.audience {
+            Audience::Session(session) => Some(session.clone()),
+            Audience::Members => self.gateway.ledger.live_session(&find(&self.child)?),
+        }
+    }
+
+    async fn masked(
+        &self,
+        session: &Session,
+        params: Option<jsonrpc::Json>,
+    ) -> Option<jsonrpc::Json> {
+        let policy = self.server.policy_for(session.caller.lock().as_ref()?)?;
+        let params = params.unwrap_or_else(|| Object::default().to_json());
+        Some(translate::masked(&policy, params).await.0)
+    }
+
+    async fn ask(&self, mut request: jsonrpc::Request, memory: Claim) {
+        let refuse = |id, reason| self.child.respond(id, &Outcome::error(REFUSED, reason));
+        let Some(session) = self.owner(Child::sole_session) else {
+            let reason = "the edge cannot tell whose request this is: none is in flight, or it may \
+                          belong to another session's cancelled call";
+            return refuse(&request.id, reason);
+        };
+        if request.params.is_some() {
+            request.params = self.masked(&session, request.params).await;
+        }
+        let turn = self.host.upgrade().and_then(|host| host.turns.exclusive());
+        match turn.as_ref().map(|turn| &turn.sharing) {
+            Some(Sharing::Alone(call)) => {
+                if let Err(full) = call.try_send(request) {
+                    refuse(
+                        &full.into_inner().id,
+                        "too many requests wait for this client",
+                    );
+                }
+            }
+            _ => {
+                drop(turn);
+                question::ask(self, session, request, memory).await;
+            }
+        }
+    }
+
+    async fn notify(&self, note: Notification) {
+        let Some(kind) = note.method.strip_prefix("notifications/") else {
+            return;
+        };
+        let changed = |list: &List| kind.strip_suffix("/list_changed") == Some(list.name());
+        let news = match List::ALL.into_iter().find(changed) {
+            Some(list) => {
+                self.child.forget_tools();
+                news::News::ListChanged(list)
+            }
+            None if kind == "resources/updated" => news::News::Updated(note.fields()),
+            None if kind.starts_with("tasks/") || kind.starts_with("subscriptions/") => return,
+            None if kind == "progress" => return self.progress(note).await,
+            None => return self.other(note).await,
+        };
+        news::spread(&self.gateway, &self.server, &self.audience, &news);
+    }
+
+    /// Gives the client its own token back, on the stream of the request that owns it.
+    async fn progress(&self, note: Notification) {
+        let mut params = note.fields();
+        let Some(child_id) = params.parsed::<RelayId>("progressToken") else {
+            return;
+        };
+        let Some(session) = self.owner(|child| child.session_of(child_id)) else {
+            return;
+        };
+        let Some((id, token)) = session.streams.lock().progress_token(child_id) else {
+            return;
+        };
+        params.take("progressToken");
+        let masked = self.masked(&session, Some(params.to_json())).await;
+        if let Some(mut params) = masked.as_deref().and_then(Object::from_json) {
+            params.set("progressToken", token);
+            let line = Line::notification(&note.method, Some(&params.to_json()));
+            session.streams.lock().send_on(id, line);
+        }
+    }
+
+    async fn other(&self, note: Notification) {
+        let Some(session) = self.owner(Child::sole_session) else {
+            return;
+        };
+        if note.method == "notifications/cancelled" {
+            return question::withdraw(&session, note.fields());
+        }
+        let is_log = note.method == "notifications/message";
+        let level: LogLevel = note.fields().parsed("level").unwrap_or_default();
+        let Some(params) = self.masked(&session, note.params).await else {
+            return;
+        };
+        let line = Line::notification(&note.method, Some(&params));
+        // A child that was told the level has applied it.
+        let is_unwanted = is_log && self.server.is_shared() && Some(level) < session.log_level();
+        let mut streams = session.streams.lock();
+        match (session.era(), streams.sole_log_reader()) {
+            (Era::Sessionless, Some((id, wanted))) if is_log && level >= wanted => {
+                streams.send_on(id, line)
+            }
+            (Era::Handshake, _) if !is_unwanted => {
+                if let Err(line) = streams.send_with_calls(line) {
+                    streams.send_standalone(line);
+                }
+            }
+            _ => {}
+        }
+    }
+}

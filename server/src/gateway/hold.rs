@@ -1,0 +1,136 @@
+//! A call that needs confirmation waits here for an operator. It has no slot and no turn meanwhile.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, interval, sleep_until};
+
+use super::error::Refusal;
+use super::exchange::{Exchange, cancellation};
+use super::record::Record;
+use super::{authorize, review};
+use crate::approvals::{Decision, Ticket};
+use crate::jsonrpc::{Line, json};
+use crate::policy::Denial;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(super) async fn until_approved(
+    exchange: &mut Exchange,
+    record: &mut Record,
+    denial: Denial,
+) -> Result<(), Refusal> {
+    let gateway = exchange.gateway.clone();
+    let Some(patience) = gateway.settings.approval_timeout else {
+        return Err(denial.into());
+    };
+    let refuse = |reason| {
+        Refusal::Guard(Denial {
+            guard: denial.guard,
+            reason,
+        })
+    };
+    let principal = exchange.caller.principal().clone();
+    let slot = gateway.approvals.reserve(&principal);
+    let slot = slot.map_err(|full| {
+        refuse(format!(
+            "the call needs approval, but {full} calls that wait for one"
+        ))
+    })?;
+    // Written down first, so that a crash cannot lose a call which an operator has seen.
+    record.hold(exchange).await?;
+    let (server, request) = (&exchange.server.name, &exchange.request);
+    let tool = request.name().unwrap_or_default();
+    let mut ticket = gateway.approvals.hold(
+        slot,
+        &principal,
+        server,
+        tool,
+        request.arguments(),
+        patience,
+    );
+    exchange.slot = None;
+    let began = Instant::now();
+    let waited = wait(exchange, record, &mut ticket, began + patience).await;
+    record.with_operator = began.elapsed();
+    // A decision that was confirmed to its operator holds, even in the moment of the timeout.
+    let Some(decision) = waited?.or_else(|| ticket.withdraw()) else {
+        let seconds = patience.as_secs();
+        return Err(refuse(format!(
+            "the call needs approval, and no operator gave it within {seconds} s"
+        )));
+    };
+    let (is_approved, reason) = (decision.is_approved, decision.reason.clone());
+    record.decided(&ticket.id, decision);
+    if !is_approved {
+        let reason = reason
+            .map(|reason| format!(": {reason}"))
+            .unwrap_or_default();
+        return Err(refuse(format!("an operator denied the call{reason}")));
+    }
+    exchange.slot = Some(gateway.calls.share(&principal).force(1));
+    Ok(())
+}
+
+/// `None` at the deadline.
+async fn wait(
+    exchange: &mut Exchange,
+    record: &mut Record,
+    ticket: &mut Ticket,
+    deadline: Instant,
+) -> Result<Option<Decision>, Refusal> {
+    let (gateway, session) = (exchange.gateway.clone(), exchange.session.clone());
+    let (mut changes, mut ticks, mut count) =
+        (gateway.review.subscribe(), interval(PROGRESS_INTERVAL), 0);
+    changes.mark_changed();
+    loop {
+        tokio::select! {
+            biased;
+            reason = cancellation(&mut exchange.cancelled) => return Err(Refusal::Cancelled(reason)),
+            () = session.ended.cancelled() => return Err(Refusal::SessionEnded),
+            () = gateway.stopping.cancelled() => {
+                return Err(Refusal::Denied("the edge stopped before the call was approved".to_owned()));
+            }
+            decision = ticket.decision() => return Ok(decision),
+            () = sleep_until(deadline) => return Ok(None),
+            _ = ticks.tick() => {
+                count += 1;
+                report_progress(exchange, count);
+                changes.mark_changed();
+            }
+            () = review::due(&mut changes, &session) => match judge_again(exchange, record).await {
+                // A store that fails for a moment need not end the wait. The call is judged after it.
+                Ok(()) | Err(Refusal::Trust(_) | Refusal::Store(_)) => {}
+                Err(refusal) => return Err(refusal),
+            },
+        }
+    }
+}
+
+async fn judge_again(exchange: &mut Exchange, record: &mut Record) -> Result<(), Refusal> {
+    // The client may have refreshed its token meanwhile.
+    let latest = exchange.session.caller.lock().clone();
+    latest
+        .into_iter()
+        .for_each(|caller| exchange.caller = caller);
+    authorize::again(exchange, record).await.map(drop)
+}
+
+/// Clients restart their own timeout at each. It stays near zero, to leave room for the child's.
+fn report_progress(exchange: &Exchange, count: u32) {
+    if let Some(token) = &exchange.request.progress_token {
+        #[derive(serde::Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Progress<'a> {
+            progress_token: &'a serde_json::value::RawValue,
+            progress: f64,
+            message: &'static str,
+        }
+        let params = json(&Progress {
+            progress_token: token,
+            progress: f64::from(count) / 1e6,
+            message: "waiting for an operator's approval",
+        });
+        let line = Line::notification("notifications/progress", Some(&params));
+        exchange.session.streams.lock().send_on(exchange.id, line);
+    }
+}

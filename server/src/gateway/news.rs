@@ -1,0 +1,140 @@
+//! Changed lists and updated resources: who hears of them, and what the child is asked to report.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::Gateway;
+use super::from_child::Audience;
+use crate::jsonrpc::{Line, Object};
+use crate::session::{List, Session};
+use crate::types::protocol::{Era, meta};
+use crate::upstream::Server;
+use crate::upstream::child::Child;
+
+pub(super) enum News {
+    ListChanged(List),
+    /// With the params that the child sent.
+    Updated(Object),
+}
+
+/// What shared children have announced.
+#[derive(Clone, Copy, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FanoutStats {
+    fanout_batches: u64,
+    fanout_notifications: u64,
+    fanout_targets: u64,
+    pub(super) pruned_subscribers: u64,
+    // Fan-out here never skips a lock or fails to take one.
+    queue_lock_skips: u64,
+    subscriber_lock_failures: u64,
+}
+
+pub(super) fn count(gateway: &Gateway, server: &Server, change: impl FnOnce(&mut FanoutStats)) {
+    if server.is_shared() {
+        change(gateway.fanout.lock().get_or_insert_default());
+    }
+}
+
+pub(super) fn spread(gateway: &Gateway, server: &Server, audience: &Audience, news: &News) {
+    let sessions = audience.sessions(gateway, server);
+    let told = sessions
+        .iter()
+        .filter(|session| tell(session, news, server.is_shared()));
+    let targets = told.count() as u64;
+    count(gateway, server, |stats| {
+        stats.fanout_batches += 1;
+        stats.fanout_notifications += 1;
+        stats.fanout_targets += targets;
+    });
+}
+
+/// Says whether the session wanted it. A session's own child is trusted to know its subscriptions.
+pub(super) fn tell(session: &Session, news: &News, is_from_shared_child: bool) -> bool {
+    let (method, mut params) = match news {
+        News::ListChanged(list) => (
+            format!("notifications/{}/list_changed", list.name()),
+            Object::default(),
+        ),
+        News::Updated(params) => ("notifications/resources/updated".to_owned(), params.clone()),
+    };
+    let uri = params.text("uri").unwrap_or_default();
+    let subscriptions = session.subscriptions.lock();
+    if session.era() == Era::Handshake {
+        let is_checked = is_from_shared_child || subscriptions.is_restricted;
+        let is_wanted =
+            !(matches!(news, News::Updated(_)) && is_checked) || subscriptions.covers(&uri);
+        if is_wanted {
+            params.edit("_meta", |it| drop(it.take(meta::SUBSCRIPTION)));
+            let params = (!params.is_empty()).then(|| params.to_json());
+            session
+                .streams
+                .lock()
+                .announce(Line::notification(&method, params.as_deref()));
+        }
+        return is_wanted;
+    }
+    let mut listens = subscriptions
+        .listens
+        .iter()
+        .filter(|(_, listen)| match news {
+            News::ListChanged(list) => listen.lists.contains(list),
+            News::Updated(_) => listen.covers(&uri),
+        })
+        .peekable();
+    let is_wanted = listens.peek().is_some();
+    for (id, listen) in listens {
+        params.edit("_meta", |it| {
+            it.set(meta::SUBSCRIPTION, listen.client_id.clone())
+        });
+        let line = Line::notification(&method, Some(&params.to_json()));
+        session.streams.lock().send_on(*id, line);
+    }
+    is_wanted
+}
+
+pub(super) fn wanted(sessions: &[Arc<Session>]) -> Vec<String> {
+    let mut uris = BTreeSet::new();
+    for session in sessions {
+        uris.extend(session.subscriptions.lock().uris().cloned());
+    }
+    uris.into_iter().collect()
+}
+
+/// A child of the handshake era gets `method` for each URI that has `changed`; any other gets `all`.
+pub(super) fn tell_child(
+    child: &Child,
+    method: &str,
+    changed: &[String],
+    all: impl FnOnce() -> Vec<String>,
+) {
+    match child.era() {
+        Era::Sessionless => child.listen(all),
+        Era::Handshake => {
+            for uri in changed {
+                child.tell(method, &serde_json::json!({"uri": uri}));
+            }
+        }
+    }
+}
+
+/// The session has given up these subscriptions. The child hears of those that nobody else has.
+pub(super) fn release(
+    gateway: &Gateway,
+    server: &Server,
+    session: &Arc<Session>,
+    mut uris: Vec<String>,
+) {
+    let child = server.host(session.id()).and_then(|host| host.running());
+    let Some(child) = child.filter(|_| !uris.is_empty()) else {
+        return;
+    };
+    let all = || wanted(&Audience::of(server, session).sessions(gateway, server));
+    let still_wanted = all();
+    uris.retain(|uri| still_wanted.binary_search(uri).is_err());
+    if !uris.is_empty() {
+        tell_child(&child, "resources/unsubscribe", &uris, all);
+    }
+}

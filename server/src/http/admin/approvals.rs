@@ -1,0 +1,64 @@
+//! `GET /admin/ext/approvals`, and a held call's `approve` and `deny`.
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::Path;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::routing::{MethodRouter, post};
+
+use super::{AdminError, Gate, Guarded, Reply};
+use crate::api::approvals::{ApprovalList, Decided, Grounds};
+use crate::approvals::Decision;
+use crate::auth::Permission;
+use crate::jsonrpc::json;
+use crate::types::ids::ApprovalId;
+use crate::types::offload::offload;
+
+const MAX_REASON_BYTES: usize = 1024;
+
+pub async fn list(gate: Gate) -> Result<impl IntoResponse, AdminError> {
+    let approvals = gate.admit()?.approvals.list();
+    let bytes = approvals.iter().map(|it| it.arguments.get().len()).sum();
+    let body = offload(bytes, || {
+        Box::<str>::from(json(&ApprovalList { approvals }))
+    });
+    Ok(([(CONTENT_TYPE, "application/json")], body.await))
+}
+
+pub fn decide(is_approved: bool) -> MethodRouter<Guarded> {
+    post(move |gate, Path(id), body| decision(gate, id, is_approved, body))
+}
+
+/// The body is optional, with or without a content type.
+async fn decision(gate: Gate, id: ApprovalId, is_approved: bool, body: Bytes) -> Reply<Decided> {
+    let (edge, operator) = gate.admit_to(Permission::Decide)?;
+    let Grounds { reason } = match body.trim_ascii() {
+        [] => Grounds::default(),
+        body => serde_json::from_slice(body)
+            .map_err(|error| AdminError::Invalid(format!("the body is refused: {error}")))?,
+    };
+    if reason
+        .as_ref()
+        .is_some_and(|it| it.len() > MAX_REASON_BYTES)
+    {
+        return Err(AdminError::Invalid(format!(
+            "a reason may have {MAX_REASON_BYTES} bytes"
+        )));
+    }
+    let by = operator.name.to_string();
+    let decision = Decision {
+        is_approved,
+        by: by.clone(),
+        reason,
+    };
+    edge.approvals
+        .decide(&id, decision)
+        .ok_or(AdminError::UnknownApproval)?;
+    tracing::info!(approval = %id, is_approved, ?by, "admin decided on a call");
+    Ok(Json(Decided {
+        approved: is_approved,
+        by,
+        id,
+    }))
+}

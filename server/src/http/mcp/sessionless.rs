@@ -1,0 +1,118 @@
+//! A request of MCP 2026-07-28, whose headers must say what its body does.
+
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::{McpError, SESSION_HEADER, Transport, VERSION_HEADER, media};
+use crate::gateway::{Caller, Request};
+use crate::jsonrpc::{self, Line, Outcome};
+use crate::session::{Accepts, Answer};
+use crate::types::protocol::{Era, ProtocolVersion};
+use crate::types::quota::Claim;
+
+/// Whether the headers name neither a session nor a version that has sessions.
+pub fn has_no_old_session(headers: &HeaderMap) -> bool {
+    let version = headers
+        .get(VERSION_HEADER)
+        .and_then(|it| ProtocolVersion::parse(it.to_str().ok()?));
+    !headers.contains_key(SESSION_HEADER) && version.is_none_or(|it| it.era() == Era::Sessionless)
+}
+
+pub async fn serve(
+    transport: &Transport,
+    caller: Caller,
+    headers: &HeaderMap,
+    mut request: Request,
+    accepts: Accepts,
+    memory: Claim,
+) -> Result<Response, McpError> {
+    if let Err((status, error)) = check(headers, &mut request) {
+        transport.metrics.refused("malformed");
+        let body = Line::response(&request.id, &error).into_string();
+        return Ok((status, media::whole(body.into())).into_response());
+    }
+    let answer = transport
+        .gateway
+        .submit(caller, None, request, accepts, memory)
+        .await?;
+    let status = match answer {
+        Answer::Whole {
+            error_code: Some(jsonrpc::METHOD_NOT_FOUND),
+            ..
+        } => StatusCode::NOT_FOUND,
+        Answer::Whole {
+            error_code: Some(jsonrpc::HEADER_MISMATCH | jsonrpc::MISSING_CAPABILITY),
+            ..
+        } => StatusCode::BAD_REQUEST,
+        _ => StatusCode::OK,
+    };
+    Ok((status, media::reply(answer)).into_response())
+}
+
+/// In the order that the specification's own suite expects.
+fn check(headers: &HeaderMap, request: &mut Request) -> Result<(), (StatusCode, Outcome)> {
+    let bad = |code, message: &str| (StatusCode::BAD_REQUEST, Outcome::error(code, message));
+    let mismatch = |name: &str| {
+        bad(
+            jsonrpc::HEADER_MISMATCH,
+            &format!("the header {name} is absent, or does not say what the body does"),
+        )
+    };
+    let version = request
+        .sessionless_version()
+        .map_err(|flaw| bad(jsonrpc::INVALID_PARAMS, &flaw))?;
+    for (name, expected) in [
+        ("MCP-Protocol-Version", &version),
+        ("Mcp-Method", &request.method_name),
+    ] {
+        if only(headers, name).is_none_or(|value| value != expected) {
+            return Err(mismatch(name));
+        }
+    }
+    if ProtocolVersion::parse(&version) != Some(ProtocolVersion::SESSIONLESS) {
+        let data =
+            serde_json::json!({"supported": [ProtocolVersion::SESSIONLESS], "requested": version});
+        let error = Outcome::error_with(
+            jsonrpc::UNSUPPORTED_VERSION,
+            "unsupported protocol version",
+            &data,
+        );
+        return Err((StatusCode::BAD_REQUEST, error));
+    }
+    if !request.is_known_in(Era::Sessionless) {
+        return Err((StatusCode::NOT_FOUND, Outcome::method_not_found()));
+    }
+    if request.name().is_some()
+        && only(headers, "Mcp-Name").and_then(decoded).as_deref() != request.name()
+    {
+        return Err(mismatch("Mcp-Name"));
+    }
+    for name in headers.keys().map(|name| name.as_str()) {
+        if let Some(argument) = name.strip_prefix("mcp-param-") {
+            let value = only(headers, name)
+                .and_then(decoded)
+                .ok_or_else(|| mismatch(name))?;
+            request.mirrored.insert(argument.to_owned(), value);
+        }
+    }
+    Ok(())
+}
+
+/// A proxy could act on one of two values, and the edge on the other.
+fn only<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a HeaderValue> {
+    let mut values = headers.get_all(name).into_iter();
+    values.next().filter(|_| values.next().is_none())
+}
+
+fn decoded(value: &HeaderValue) -> Option<String> {
+    let text = value.to_str().ok()?;
+    match text
+        .strip_prefix("=?base64?")
+        .and_then(|rest| rest.strip_suffix("?="))
+    {
+        Some(encoded) => String::from_utf8(STANDARD.decode(encoded).ok()?).ok(),
+        None => Some(text.to_owned()),
+    }
+}

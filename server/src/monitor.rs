@@ -1,0 +1,120 @@
+//! Whether the edge is well: for `/readyz`, `/admin/ext/status` and the metrics.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::api::status::{ServerStatus, Status};
+use crate::approvals::Approvals;
+use crate::audit::Audit;
+use crate::gateway::Gateway;
+use crate::log;
+use crate::metrics::{Metrics, Readings};
+use crate::session::Ledger;
+use crate::types::clock::UnixSeconds;
+use crate::upstream::Servers;
+
+pub struct Monitor {
+    pub gateway: Arc<Gateway>,
+    pub ledger: Arc<Ledger>,
+    pub servers: Arc<Servers>,
+    pub approvals: Arc<Approvals>,
+    pub audit: Audit,
+    pub metrics: Arc<Metrics>,
+    pub started_at: UnixSeconds,
+    /// What the latest reload could not apply.
+    pub reload_faults: Mutex<Vec<String>>,
+}
+
+impl Monitor {
+    /// Whether a new client would be served. One server's fault does not count, nor a failed
+    /// reload: another edge with the same files would do no better.
+    pub async fn is_ready(&self) -> bool {
+        let stores = self.audit.probe().await;
+        let servers = self.servers.all();
+        stores.store.is_none()
+            && stores.plane.is_none()
+            && !self.ledger.is_draining()
+            && !self.gateway.stopping.is_cancelled()
+            && servers
+                .iter()
+                .any(|server| server.launcher.obstacle().is_none())
+    }
+
+    pub async fn status(&self) -> Status {
+        let stores = self.audit.probe().await;
+        let servers = self.servers.all().into_iter().map(|server| ServerStatus {
+            name: server.name.clone(),
+            problem: server.problem(),
+            sessions: self
+                .ledger
+                .live_on(&server.route)
+                .iter()
+                .map(|it| it.id().clone())
+                .collect(),
+        });
+        let servers: Vec<_> = servers.collect();
+        let mut problems = Vec::new();
+        problems.extend(
+            stores
+                .store
+                .map(|cause| format!("a store is failing: {cause}")),
+        );
+        problems.extend(
+            stores
+                .plane
+                .map(|cause| format!("the control plane is failing: {cause}")),
+        );
+        problems.extend(
+            self.reload_faults
+                .lock()
+                .iter()
+                .map(|it| format!("the latest reload failed: {it}")),
+        );
+        problems.extend(
+            servers
+                .iter()
+                .filter_map(|ServerStatus { name, problem, .. }| {
+                    Some(format!(
+                        "the server {name} cannot start: {}",
+                        problem.as_ref()?
+                    ))
+                }),
+        );
+        Status {
+            calls: self.metrics.call_totals(),
+            draining: self.ledger.is_draining(),
+            dropped_log_lines: log::dropped_lines(),
+            held_calls: self.approvals.count(),
+            minutes: self.metrics.minutes(),
+            problems,
+            refused_tokens: self.metrics.refusals("token"),
+            servers,
+            started_at: self.started_at,
+            unconfirmed_receipts: stores.unconfirmed_receipts,
+        }
+    }
+
+    /// It never calls the control plane.
+    pub fn scrape(&self) -> Result<String, std::fmt::Error> {
+        let (stores, servers) = (self.audit.status(), self.servers.all());
+        self.metrics.render(&Readings {
+            active_sessions: self.ledger.counts().0,
+            calls_in_flight: self.gateway.tasks.len(),
+            bytes_in_flight: self.gateway.bytes_in_flight(),
+            held_calls: self.approvals.count(),
+            unconfirmed_receipts: stores.unconfirmed_receipts,
+            is_draining: self.ledger.is_draining(),
+            store_is_failing: stores.store.is_some(),
+            plane_is_failing: stores.plane.is_some(),
+            reload_has_failed: !self.reload_faults.lock().is_empty(),
+            store_failures: stores.store_failures,
+            plane_failures: stores.plane_failures,
+            dropped_log_lines: log::dropped_lines(),
+            servers: servers
+                .iter()
+                .map(|it| (it.name.clone(), it.problem().is_some()))
+                .collect(),
+        })
+    }
+}

@@ -1,0 +1,76 @@
+//! A child of the handshake era does not say which call its requests are for. Where that matters,
+//! calls take turns.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock, mpsc};
+
+use crate::jsonrpc::Request;
+use crate::types::ids::SessionId;
+
+/// What else the child may work on meanwhile.
+pub enum Sharing {
+    /// Any other request whose client cannot be asked anything.
+    Overlapping,
+    /// The session's other requests. They join its turn unless someone is queued; an `urgent` one
+    /// joins it even then, as the client may need it to answer the child.
+    WithinSession { session: SessionId, urgent: bool },
+    /// Nothing. The child's requests go to this channel.
+    Alone(mpsc::Sender<Request>),
+}
+
+pub struct Turn {
+    pub sharing: Sharing,
+    _shared: Option<OwnedRwLockReadGuard<()>>,
+    _exclusive: Option<OwnedRwLockWriteGuard<()>>,
+}
+
+#[derive(Default)]
+pub struct Turns {
+    lock: Arc<RwLock<()>>,
+    exclusive: Mutex<Weak<Turn>>,
+    queued: AtomicUsize,
+}
+
+struct Queued<'a>(&'a AtomicUsize);
+
+impl Drop for Queued<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Turns {
+    pub async fn take(&self, sharing: Sharing) -> Arc<Turn> {
+        if let Sharing::WithinSession { session, urgent } = &sharing
+            && let Some(turn) = self.exclusive()
+            && matches!(&turn.sharing, Sharing::WithinSession { session: holder, .. } if holder == session)
+            && (*urgent || self.queued.load(Relaxed) == 0)
+        {
+            return turn;
+        }
+        self.queued.fetch_add(1, Relaxed);
+        let _queued = Queued(&self.queued);
+        if let Sharing::Overlapping = sharing {
+            return Arc::new(Turn {
+                sharing,
+                _shared: Some(self.lock.clone().read_owned().await),
+                _exclusive: None,
+            });
+        }
+        let turn = Arc::new(Turn {
+            sharing,
+            _shared: None,
+            _exclusive: Some(self.lock.clone().write_owned().await),
+        });
+        *self.exclusive.lock() = Arc::downgrade(&turn);
+        turn
+    }
+
+    /// The turn that keeps everyone else out, if there is one now.
+    pub fn exclusive(&self) -> Option<Arc<Turn>> {
+        self.exclusive.lock().upgrade()
+    }
+}
