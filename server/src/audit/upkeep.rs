@@ -70,8 +70,9 @@ impl Upkeep {
                 "pruning (--keep-receipts)",
                 interval,
                 move |upkeep| async move {
-                    let before = UnixSeconds(UnixSeconds::now().0.saturating_sub(keep.as_secs()));
-                    while upkeep.prune(before).await?.more {
+                    let before =
+                        || UnixSeconds(UnixSeconds::now().0.saturating_sub(keep.as_secs()));
+                    while upkeep.prune(before()).await?.more {
                         tokio::time::sleep(INTERVAL).await;
                     }
                     Ok(())

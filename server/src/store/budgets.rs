@@ -105,7 +105,9 @@ impl BudgetStore {
         let statements = order
             .iter()
             .map(|&index| sql(text.clone(), charges[index].parameters()));
-        let durability = match charges.iter().any(|charge| charge.limit.is_some()) {
+        // What SQLite has not synced survives a kill. What PostgreSQL has not does not.
+        let is_postgres = matches!(self.database, Database::Postgres(_));
+        let durability = match is_postgres || charges.iter().any(|charge| charge.limit.is_some()) {
             true => Durability::Synced,
             false => Durability::Lazy,
         };

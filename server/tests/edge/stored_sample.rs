@@ -6,8 +6,11 @@ use std::path::{Path, PathBuf};
 use rustix::process::Signal;
 use serde_json::{Map, Value, json};
 
+use crate::operator::verify::{advised_flags, verify};
+use crate::support::Shell;
 use crate::support::gateway::{Gateway, Mishap};
 use crate::support::load::{Load, policy_with_limit};
+use crate::support::plane::CONTROL_TOKEN;
 use crate::support::stored::{chain, query, verdicts};
 use crate::support::{Edge, Plane, Session, Setup, assert_contains, refusal, until};
 
@@ -148,6 +151,12 @@ async fn a_fleet_goes_on_from(version: &str) {
         verdicts(&plane.tool_receipts().await),
         ["allow", "deny", "allow"]
     );
+    let export = Shell::new(&plane.url, CONTROL_TOKEN)
+        .run("receipts export")
+        .await;
+    let flags = advised_flags(&export);
+    assert_eq!(flags.contains("--allow-gaps"), version == "v1");
+    verify(&export.stdout, flags).await.succeeded();
     assert_eq!(
         plane.get("/v1/budgets").await["usages"][0]["invocationCount"],
         2

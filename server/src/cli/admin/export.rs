@@ -13,7 +13,7 @@ use super::receipts::{Filters, page};
 use super::{Admin, Failure, advise, csv};
 use crate::api::receipts::{Chains, Head, Order, PageQuery, ReceiptPage};
 use crate::cli::terminal::{counted, printable, quoted, reader_left};
-use crate::receipt::Kind;
+use crate::receipt::{Kind, Link};
 use crate::types::keys::PublicKey;
 
 const PAGE_SIZE: u64 = 200;
@@ -22,6 +22,13 @@ const MAX_SIGNERS: usize = 1000;
 #[derive(Deserialize)]
 struct Signer {
     kernel_key: PublicKey,
+    #[serde(default)]
+    metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+struct Metadata {
+    chain: Option<Link>,
 }
 
 pub async fn run(admin: &Admin, filters: Filters, after: u64, as_csv: bool) -> Result<(), Failure> {
@@ -49,6 +56,7 @@ pub async fn run(admin: &Admin, filters: Filters, after: u64, as_csv: bool) -> R
         last,
         written: 0,
         has_checkpoint: false,
+        has_unchained: false,
         signers: BTreeSet::new(),
         form: match (as_csv, filtered) {
             (true, _) => Form::Csv,
@@ -74,7 +82,8 @@ pub async fn run(admin: &Admin, filters: Filters, after: u64, as_csv: bool) -> R
     ));
     if let Some(head) = head.filter(|_| !as_csv && (export.written > 0 || export.has_checkpoint)) {
         let flags = verify_flags(chains.signer, &head, &export, after);
-        if !head.edges.is_empty() {
+        // A plane cannot tell its edges' keys from a stranger's.
+        if !head.edges.is_empty() || export.has_unchained {
             advise("compare each edge's key with what `chio admin chains` shows at that edge");
         }
         advise(&format!(
@@ -94,6 +103,7 @@ enum Form {
 struct Export {
     form: Form,
     has_checkpoint: bool,
+    has_unchained: bool,
     /// The signers of the receipts that were written.
     signers: BTreeSet<PublicKey>,
     kind: Kind,
@@ -143,10 +153,14 @@ impl Export {
                     Form::Csv => csv::row(self.kind, row.number, &row.receipt),
                     _ => format!("{}\n", row.receipt.get()).into_bytes(),
                 })?;
-                if let Ok(Signer { kernel_key }) = serde_json::from_str(row.receipt.get())
+                if let Ok(Signer {
+                    kernel_key,
+                    metadata,
+                }) = serde_json::from_str(row.receipt.get())
                     && self.signers.len() < MAX_SIGNERS
                 {
                     self.signers.insert(kernel_key);
+                    self.has_unchained |= metadata.chain.is_none();
                 }
                 self.query.after = row.number;
                 self.written += 1;
@@ -171,19 +185,17 @@ fn progress(after: u64, last: u64) -> ProgressBar {
 }
 
 fn verify_flags(signer: Option<PublicKey>, head: &Head, export: &Export, after: u64) -> String {
-    // A plane cannot tell its edges' keys from a stranger's, so the user must compare them.
-    let mut keys = BTreeSet::from_iter(head.edges.iter().map(|edge| edge.signer));
-    keys.extend(
-        head.signer
-            .or(signer)
-            .filter(|_| export.has_checkpoint || head.edges.is_empty()),
-    );
+    let mut keys = export.signers.clone();
+    keys.extend(head.edges.iter().map(|edge| edge.signer));
+    keys.extend(head.signer.or(signer).filter(|_| export.has_checkpoint));
     let edges = head
         .edges
         .iter()
         .filter(|edge| after == 0 || export.signers.contains(&edge.signer));
     let (start, heads) = match (&export.form, after, head.edges.is_empty()) {
-        (Form::Filtered, ..) => (Some("--allow-gaps".to_owned()), Vec::new()),
+        (form, ..) if *form == Form::Filtered || export.has_unchained => {
+            (Some("--allow-gaps".to_owned()), Vec::new())
+        }
         (_, 0, true) => (None, vec![&head.id]),
         (_, _, true) => (Some(format!("--after {after}")), vec![&head.id]),
         (_, _, false) => (

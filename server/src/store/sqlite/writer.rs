@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rusqlite::Connection;
@@ -12,6 +13,8 @@ use super::log;
 use crate::store::{Durability, Fault, Role, StoreError};
 
 const MAX_WAITING_WRITES: usize = 65_536;
+/// A long read, such as a backup, holds a checkpoint back, and trying after each commit is costly.
+const CHECKPOINT_RETRY: Duration = Duration::from_millis(100);
 
 trait Job: Send {
     fn run(&mut self, connection: &Connection) -> Result<(), Fault>;
@@ -200,6 +203,7 @@ struct Worker {
 
 impl Worker {
     fn serve(mut self, queue: &Queue) {
+        let mut next_checkpoint = Instant::now();
         loop {
             let Waiting {
                 mut batch,
@@ -221,8 +225,12 @@ impl Worker {
                 for job in batch.jobs {
                     job.answer(committed.clone());
                 }
-                if committed.is_ok() && log::is_long(&self.connection) {
-                    self.checkpoint(false);
+                if committed.is_ok()
+                    && Instant::now() >= next_checkpoint
+                    && log::is_long(&self.connection)
+                    && !self.checkpoint(false)
+                {
+                    next_checkpoint = Instant::now() + CHECKPOINT_RETRY;
                 }
             }
             for reply in erasures {
