@@ -1,11 +1,12 @@
 //! What a receipt keeps of a call's arguments: every small, harmless value. Each other value is
 //! replaced by its size and a keyed hash, which shows equal values and cannot be guessed from.
 
-use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::{Arc, LazyLock};
 
 use regex::bytes::{Regex, RegexBuilder};
-use serde::{Deserialize, Serialize};
+use serde::de::{Error, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::canonical::{canonical_text, sha256};
@@ -160,7 +161,15 @@ impl Redactor {
         under_secret_name: bool,
     ) -> Result<String, Cause> {
         let is_object = json.starts_with('{');
-        let members = members(json, is_object).map_err(|_| Cause::Unreadable)?;
+        let members =
+            serde_json::Deserializer::from_str(json).deserialize_any(Members { limit: room / 2 });
+        let members = members.map_err(|_| {
+            if json.len() > room {
+                Cause::TooLarge
+            } else {
+                Cause::Unreadable
+            }
+        })?;
         let share = match json.len() > room {
             true => fair_share(&members, room).ok_or(Cause::TooLarge)?,
             false => room,
@@ -210,18 +219,49 @@ impl Redactor {
     }
 }
 
+/// An array's members have no key.
 type Member<'a> = (Option<String>, &'a RawValue);
 
-/// In canonical order. An array's members have no key.
-fn members(json: &str, is_object: bool) -> Result<Vec<Member<'_>>, serde_json::Error> {
-    if !is_object {
-        let items: Vec<&RawValue> = serde_json::from_str(json)?;
-        return Ok(items.into_iter().map(|item| (None, item)).collect());
+/// Reads the members of an object or an array, and gives up on more than could fit.
+struct Members {
+    limit: usize,
+}
+
+impl Members {
+    fn collect<'a, E: Error>(
+        self,
+        next: impl FnMut() -> Option<Result<Member<'a>, E>>,
+    ) -> Result<Vec<Member<'a>>, E> {
+        let members: Vec<_> = std::iter::from_fn(next)
+            .take(self.limit + 1)
+            .collect::<Result<_, E>>()?;
+        match members.len() > self.limit {
+            true => Err(E::custom("too many members")),
+            false => Ok(members),
+        }
     }
-    let object: BTreeMap<String, &RawValue> = serde_json::from_str(json)?;
-    let mut members = Vec::from_iter(object.into_iter().map(|(key, value)| (Some(key), value)));
-    members.sort_by_key(|(_, value)| value.get().as_ptr());
-    Ok(members)
+}
+
+impl<'a> Visitor<'a> for Members {
+    type Value = Vec<Member<'a>>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an object or an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+        self.collect(|| Some(items.next_element().transpose()?.map(|item| (None, item))))
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        self.collect(|| {
+            Some(
+                map.next_entry()
+                    .transpose()?
+                    .map(|(key, value)| (Some(key), value)),
+            )
+        })
+    }
 }
 
 /// The largest size that a member may keep, if the small ones stay whole and all are to fit.

@@ -133,7 +133,11 @@ async fn a_database_of_version_1_opens_whole_also_behind_a_schema_with_the_roles
         include_str!("../../../fixtures/stores/v1/postgres.sql"),
     )
     .await;
-    postgres_run(&url, "CREATE SCHEMA chio").await;
+    postgres_run(
+        &url,
+        "CREATE SCHEMA chio; CREATE PUBLICATION everything FOR ALL TABLES",
+    )
+    .await;
     let expected: serde_json::Value =
         serde_json::from_str(include_str!("../../../fixtures/stores/v1/postgres.json")).unwrap();
     let (plane, other) = tokio::join!(Plane::on_postgres(&url), Plane::on_postgres(&url));
@@ -144,4 +148,9 @@ async fn a_database_of_version_1_opens_whole_also_behind_a_schema_with_the_roles
         .post("/v1/revocations", &json!({"capabilityId": "é"}))
         .await;
     assert_eq!(again["newlyRevoked"], false);
+    let charge = json!({"capabilityId": "é", "grantIndex": 0, "maxInvocations": 2});
+    assert_eq!(
+        other.post("/v1/budgets/increment", &charge).await["invocationCount"],
+        2
+    );
 }

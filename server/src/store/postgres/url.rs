@@ -45,10 +45,14 @@ pub fn parse(url: &Secret) -> Result<(Config, Option<MakeRustlsConnect>), Fault>
     if config.get_connect_timeout().is_none() {
         config.connect_timeout(super::DEADLINE);
     }
+    // For libpq this means verify-full, whatever the mode.
+    if root_file.take_if(|file| file == "system").is_some() {
+        config.ssl_mode(SslMode::Require);
+    }
     if config.get_ssl_mode() == SslMode::Disable {
         return Ok((config, None));
     }
-    let verifier = Verifier::new(root_file.filter(|file| file != "system"), verify_full)?;
+    let verifier = Verifier::new(root_file, verify_full)?;
     let tls = ClientConfig::builder_with_provider(provider()?)
         .with_safe_default_protocol_versions()
         .map_err(|error| super::fault(&error))?

@@ -4,6 +4,12 @@ ALTER TABLE blocks DROP CONSTRAINT blocks_pkey;
 ALTER TABLE holdings DROP CONSTRAINT holdings_pkey;
 ALTER TABLE usages DROP CONSTRAINT usages_pkey;
 DROP INDEX revocations_by_time, usages_by_time;
+-- Without a primary key, a table that is published for logical replication takes no update.
+ALTER TABLE revocations REPLICA IDENTITY FULL;
+ALTER TABLE blocks REPLICA IDENTITY FULL;
+ALTER TABLE holdings REPLICA IDENTITY FULL;
+ALTER TABLE usages REPLICA IDENTITY FULL;
+ALTER TABLE chio_format REPLICA IDENTITY FULL;
 
 -- Text is kept as UTF-8 bytes: TEXT holds no NUL, and only what the database's encoding has.
 ALTER TABLE authority_keys
