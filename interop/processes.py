@@ -69,9 +69,9 @@ class Edge:
 
 
 class Client:
-    def __init__(self, program, edge, root, **variables):
+    def __init__(self, program, edge, root, path="/mcp", **variables):
         self.process = subprocess.Popen(
-            [*program, f"{edge.url()}/mcp", root.as_uri()],
+            [*program, f"{edge.url()}{path}", root.as_uri()],
             env=environment(**variables or {"MCP_TOKEN": MCP_TOKEN}),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
