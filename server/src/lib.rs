@@ -3,7 +3,6 @@
 mod api;
 mod app;
 mod approvals;
-#[allow(dead_code)]
 mod audit;
 mod auth;
 mod cli;
@@ -16,7 +15,6 @@ mod log;
 mod metrics;
 mod monitor;
 mod policy;
-#[allow(dead_code)]
 mod receipt;
 mod servers_file;
 mod session;

@@ -53,3 +53,12 @@ pub struct DrainStatus {
     pub calls_in_flight: usize,
     pub draining: bool,
 }
+
+#[derive(Serialize)]
+pub struct Whoami {
+    /// The `--server-id`.
+    pub edge: String,
+    pub name: String,
+    pub permissions: Vec<&'static str>,
+    pub role: &'static str,
+}

@@ -98,13 +98,8 @@ impl Credential {
         }
     }
 
-    /// Completes when the token is no longer good: it has expired, a reload has withdrawn it,
-    /// its key is gone, or the provider calls it inactive.
-    pub async fn ended(&self) -> AuthError {
-        self.ended_or(|_| false).await
-    }
-
-    /// As [`Self::ended`], but also when `loses_access` says so of the caller's present groups.
+    /// Completes when the token is no longer good: it has expired, a reload has withdrawn it, its
+    /// key is gone, or the provider calls it inactive. Or when the caller's new groups lose it access.
     pub async fn ended_or(&self, loses_access: impl Fn(&Self) -> bool) -> AuthError {
         let (mut latest, mut missed) = (self.clone(), 0);
         loop {

@@ -134,18 +134,6 @@ pub enum AuthError {
 }
 
 impl AuthError {
-    /// One of a few words, for a metric's label.
-    pub fn cause(&self) -> &'static str {
-        match self {
-            Self::NoBearer => "no_token",
-            Self::Provider(_) => "provider_unavailable",
-            Self::JwtClaims(ClaimError::Expired)
-            | Self::IntrospectedClaims(ClaimError::Expired) => "expired_token",
-            _ if self.lacks_scope() => "insufficient_scope",
-            _ => "invalid_token",
-        }
-    }
-
     pub(super) fn lacks_scope(&self) -> bool {
         matches!(
             self,
@@ -164,14 +152,6 @@ impl AuthError {
                 format!("token introspection endpoint answered {status}")
             }
             error => error.to_string(),
-        }
-    }
-
-    /// 502 when the identity provider gave no verdict, else 401.
-    pub fn status(&self) -> u16 {
-        match self {
-            Self::Provider(_) => 502,
-            _ => 401,
         }
     }
 }

@@ -1,9 +1,4 @@
 //! Who is calling: on `/mcp`, by a static, JWT or introspected bearer; on the admin routes, which operator.
-#![allow(
-    dead_code,
-    unused_imports,
-    reason = "the gateway is about to use the rest"
-)]
 
 mod args;
 mod claims;

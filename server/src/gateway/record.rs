@@ -353,20 +353,21 @@ fn told(exchange: &Exchange, refusal: &Refusal, message: &str) -> Outcome {
 
 /// Finds the policy's shapes of secrets, the edge's own tokens, and the caller's.
 fn secret_finder(gateway: &Gateway, caller: &Credential, policy: &Arc<Policy>) -> IsSecret {
-    let (own, caller, policy) = (
-        gateway.own_secrets.read().clone(),
-        caller.clone(),
-        policy.clone(),
-    );
+    let (is_own, caller, policy) = (gateway.own_secret_finder(), caller.clone(), policy.clone());
     Arc::new(move |text: &str| {
-        let mut tokens = own
-            .iter()
-            .chain([caller.token()])
-            .map(|token| token.expose());
-        tokens.any(|token| {
-            token == text || (token.len() >= SHORTEST_SECRET_WITHIN_TEXT && text.contains(token))
-        }) || policy.is_secret("", text)
+        is_own(text) || holds_token(text, caller.token().expose()) || policy.is_secret("", text)
     })
+}
+
+impl Gateway {
+    pub fn own_secret_finder(&self) -> IsSecret {
+        let own = self.own_secrets.read().clone();
+        Arc::new(move |text: &str| own.iter().any(|token| holds_token(text, token.expose())))
+    }
+}
+
+fn holds_token(text: &str, token: &str) -> bool {
+    token == text || (token.len() >= SHORTEST_SECRET_WITHIN_TEXT && text.contains(token))
 }
 
 fn store_failure(gateway: &Gateway, consequence: &str, error: &TrustError) -> String {

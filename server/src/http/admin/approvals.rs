@@ -7,10 +7,9 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, post};
 
-use super::{AdminError, Gate, Guarded, Reply};
+use super::{AdminError, Gate, Guarded, Operation, Reply};
 use crate::api::approvals::{ApprovalList, Decided, Grounds};
 use crate::approvals::Decision;
-use crate::auth::Permission;
 use crate::jsonrpc::json;
 use crate::types::ids::ApprovalId;
 use crate::types::offload::offload;
@@ -32,7 +31,10 @@ pub fn decide(is_approved: bool) -> MethodRouter<Guarded> {
 
 /// The body is optional, with or without a content type.
 async fn decision(gate: Gate, id: ApprovalId, is_approved: bool, body: Bytes) -> Reply<Decided> {
-    let (edge, operator) = gate.admit_to(Permission::Decide)?;
+    let write = gate.admit_to(match is_approved {
+        true => Operation::Approve,
+        false => Operation::Deny,
+    })?;
     let Grounds { reason } = match body.trim_ascii() {
         [] => Grounds::default(),
         body => serde_json::from_slice(body)
@@ -46,19 +48,27 @@ async fn decision(gate: Gate, id: ApprovalId, is_approved: bool, body: Bytes) ->
             "a reason may have {MAX_REASON_BYTES} bytes"
         )));
     }
-    let by = operator.name.to_string();
+    let (edge, by) = (write.edge.clone(), write.operator.name.to_string());
+    let call = edge.approvals.list().into_iter().find(|call| call.id == id);
+    let call = call.ok_or(AdminError::UnknownApproval)?;
+    let parameters = serde_json::json!({
+        "id": id, "principal": call.principal, "reason": reason, "server": call.server, "tool": call.tool,
+    });
     let decision = Decision {
         is_approved,
         by: by.clone(),
         reason,
     };
-    edge.approvals
-        .decide(&id, decision)
-        .ok_or(AdminError::UnknownApproval)?;
-    tracing::info!(approval = %id, is_approved, ?by, "admin decided on a call");
-    Ok(Json(Decided {
-        approved: is_approved,
-        by,
-        id,
-    }))
+    let work = async move {
+        edge.approvals
+            .decide(&id, decision)
+            .ok_or(AdminError::UnknownApproval)?;
+        tracing::info!(approval = %id, is_approved, ?by, "admin decided on a call");
+        Ok(Json(Decided {
+            approved: is_approved,
+            by,
+            id,
+        }))
+    };
+    write.perform(parameters, work).await
 }

@@ -2,8 +2,9 @@
 
 use axum::Json;
 use serde::Serialize;
+use serde_json::json;
 
-use super::{Gate, Reply};
+use super::{Gate, Operation, Reply};
 use crate::api::trust::Authority;
 use crate::http::bodies::{self, render};
 
@@ -15,10 +16,15 @@ pub async fn read(gate: Gate) -> Reply<impl Serialize> {
 }
 
 pub async fn rotate(gate: Gate) -> Reply<impl Serialize> {
-    let rotated = gate.admit()?.trust.rotate().await?;
-    tracing::info!("admin rotated the authority key");
-    Ok(Json(render(rotated, |status| Authority {
-        rotated: Some(true),
-        ..bodies::authority(status)
-    })))
+    let write = gate.admit_to(Operation::RotateAuthority)?;
+    let (edge, parameters) = (write.edge.clone(), json!({}));
+    let work = async move {
+        let rotated = edge.trust.rotate().await?;
+        tracing::info!("admin rotated the authority key");
+        Ok(Json(render(rotated, |status| Authority {
+            rotated: Some(true),
+            ..bodies::authority(status)
+        })))
+    };
+    write.perform(parameters, work).await
 }

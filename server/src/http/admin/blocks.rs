@@ -2,10 +2,10 @@
 
 use axum::Json;
 use axum::extract::Query;
+use serde_json::json;
 
-use super::{AdminError, Gate, Reply};
+use super::{AdminError, Gate, Operation, Reply};
 use crate::api::trust::{BlockList, Blocked, BlocksQuery, Unblocked, Who};
-use crate::auth::Permission;
 use crate::http::bodies;
 use crate::jsonrpc::shortened;
 
@@ -14,27 +14,35 @@ pub async fn list(gate: Gate, Query(query): Query<BlocksQuery>) -> Reply<BlockLi
 }
 
 pub async fn block(gate: Gate, Json(Who { principal }): Json<Who>) -> Reply<Blocked> {
-    let edge = gate.admit()?;
+    let write = gate.admit_to(Operation::Block)?;
     principal.check().map_err(AdminError::NoPrincipal)?;
-    let blocked = bodies::block(&*edge.trust, principal.clone()).await?;
-    edge.gateway.review_now();
-    tracing::info!(
-        principal = ?shortened(principal.to_string()),
-        newly_revoked_count = blocked.newly_revoked_count,
-        "admin blocked a principal"
-    );
-    Ok(Json(blocked))
+    let (edge, parameters) = (write.edge.clone(), json!({"principal": principal}));
+    let work = async move {
+        let blocked = bodies::block(&*edge.trust, principal.clone()).await?;
+        edge.gateway.review_now();
+        tracing::info!(
+            principal = ?shortened(principal.to_string()),
+            newly_revoked_count = blocked.newly_revoked_count,
+            "admin blocked a principal"
+        );
+        Ok(Json(blocked))
+    };
+    write.perform(parameters, work).await
 }
 
 pub async fn unblock(gate: Gate, Json(Who { principal }): Json<Who>) -> Reply<Unblocked> {
-    let (edge, _) = gate.admit_to(Permission::Manage)?;
-    let was_blocked = edge.trust.unblock(&principal).await?;
-    if was_blocked {
-        edge.ledger.forget_last_sessions(&principal);
-    }
-    tracing::info!(principal = ?shortened(principal.to_string()), "admin unblocked a principal");
-    Ok(Json(Unblocked {
-        principal,
-        was_blocked,
-    }))
+    let write = gate.admit_to(Operation::Unblock)?;
+    let (edge, parameters) = (write.edge.clone(), json!({"principal": principal}));
+    let work = async move {
+        let was_blocked = edge.trust.unblock(&principal).await?;
+        if was_blocked {
+            edge.ledger.forget_last_sessions(&principal);
+        }
+        tracing::info!(principal = ?shortened(principal.to_string()), "admin unblocked a principal");
+        Ok(Json(Unblocked {
+            principal,
+            was_blocked,
+        }))
+    };
+    write.perform(parameters, work).await
 }

@@ -1,9 +1,10 @@
 //! `GET` and `POST /admin/ext/drain`, and `POST /admin/ext/undrain`: a drain of the whole edge.
 
 use axum::Json;
+use serde_json::json;
 
 use super::Parts;
-use super::{AdminError, Gate, Reply};
+use super::{AdminError, Gate, Operation, Reply};
 use crate::api::status::DrainStatus;
 use crate::trust::TrustError;
 
@@ -12,24 +13,32 @@ pub async fn read(gate: Gate) -> Reply<DrainStatus> {
 }
 
 pub async fn begin(gate: Gate) -> Reply<DrainStatus> {
-    let edge = gate.admit()?;
-    let stored = edge.ledger.drain_all();
-    // Taken before the wait, in which a short drain could already end.
-    let status = status(&edge);
-    tracing::info!(sessions = status.active_count, "admin drained the edge");
-    stored.await.map_err(|error| {
-        tracing::error!(%error, "the sessions' states were not stored");
-        AdminError::DrainNotStored
-    })?;
-    Ok(status)
+    let write = gate.admit_to(Operation::Drain)?;
+    let (edge, parameters) = (write.edge.clone(), json!({}));
+    let work = async move {
+        let stored = edge.ledger.drain_all();
+        // Taken before the wait, in which a short drain could already end.
+        let status = status(&edge);
+        tracing::info!(sessions = status.active_count, "admin drained the edge");
+        stored.await.map_err(|error| {
+            tracing::error!(%error, "the sessions' states were not stored");
+            AdminError::DrainNotStored
+        })?;
+        Ok(status)
+    };
+    write.perform(parameters, work).await
 }
 
 pub async fn end(gate: Gate) -> Reply<DrainStatus> {
-    let edge = gate.admit()?;
-    let stored = edge.ledger.undrain();
-    tracing::info!("admin undrained the edge");
-    stored.await.map_err(TrustError::from)?;
-    Ok(status(&edge))
+    let write = gate.admit_to(Operation::Undrain)?;
+    let (edge, parameters) = (write.edge.clone(), json!({}));
+    let work = async move {
+        let stored = edge.ledger.undrain();
+        tracing::info!("admin undrained the edge");
+        stored.await.map_err(TrustError::from)?;
+        Ok(status(&edge))
+    };
+    write.perform(parameters, work).await
 }
 
 fn status(edge: &Parts) -> Json<DrainStatus> {

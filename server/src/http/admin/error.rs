@@ -28,6 +28,8 @@ pub enum AdminError {
     DrainNotStored,
     #[error("failed to shut down MCP session safely")]
     ShutdownNotStored,
+    #[error("nothing was done, because it could not be recorded in the operators' chain: {0}")]
+    NotRecorded(TrustError),
     #[error("the request took too long (--request-timeout)")]
     TimedOut,
     #[error("the request ended without an answer")]
@@ -52,6 +54,7 @@ impl IntoResponse for AdminError {
             Self::TimedOut => StatusCode::REQUEST_TIMEOUT,
             Self::Trust(error) if error.is_conflict() => StatusCode::CONFLICT,
             Self::Trust(_)
+            | Self::NotRecorded(_)
             | Self::DrainNotStored
             | Self::ShutdownNotStored
             | Self::Aborted(_)

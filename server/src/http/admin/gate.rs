@@ -1,15 +1,20 @@
-//! The one gate: origin first, then the token, then whether that token may write.
+//! The one gate: origin first, then the token, then whether its role allows the request.
+//! Every write goes through it into the operators' chain.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::FromRequestParts;
 use axum::http::request;
+use serde::Serialize;
+use serde_json::Value;
+use tracing::Instrument;
 
-use super::Parts;
-use super::error::AdminError;
-use crate::auth::{self, Operator, Permission};
+use super::{AdminError, Parts, Reply};
+use crate::auth::{self, NoOperator, Operator, Permission, Role};
 use crate::http::listener::Peer;
+use crate::receipt::{ActionOutcome, OperatorAction};
 
 /// The router's state. Only the gate can open it.
 #[derive(Clone)]
@@ -22,26 +27,127 @@ impl Guarded {
 }
 
 /// Extracting this never refuses: the API rejects a malformed query or body before it judges
-/// the caller, so each handler calls `admit` once its other extractors have run.
+/// the caller, so each handler asks the gate once its other extractors have run.
 pub struct Gate {
     caller: Result<(Arc<Parts>, Operator), AdminError>,
-    writes: bool,
+    is_read: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Operation {
+    RotateAuthority,
+    RevokeCapability,
+    RevokeSession,
+    DrainSession,
+    ShutDownSession,
+    Block,
+    Unblock,
+    Drain,
+    Undrain,
+    Approve,
+    Deny,
+    Prune,
+    Backup,
+}
+
+/// Leave to make one write.
+#[must_use]
+pub struct Write {
+    pub edge: Arc<Parts>,
+    pub operator: Operator,
+    operation: Operation,
+}
+
+impl Operation {
+    /// Its name in the operators' chain, and what it demands.
+    fn describe(self) -> (&'static str, Permission) {
+        match self {
+            Self::RotateAuthority => ("rotate_authority", Permission::Restrict),
+            Self::RevokeCapability => ("revoke_capability", Permission::Restrict),
+            Self::RevokeSession => ("revoke_session", Permission::Restrict),
+            Self::DrainSession => ("drain_session", Permission::Restrict),
+            Self::ShutDownSession => ("shutdown_session", Permission::Restrict),
+            Self::Block => ("block", Permission::Restrict),
+            Self::Unblock => ("unblock", Permission::Manage),
+            Self::Drain => ("drain", Permission::Restrict),
+            Self::Undrain => ("undrain", Permission::Manage),
+            Self::Approve => ("approve", Permission::Decide),
+            Self::Deny => ("deny", Permission::Decide),
+            Self::Prune => ("prune", Permission::Manage),
+            Self::Backup => ("backup", Permission::Manage),
+        }
+    }
+
+    fn widens_access(self) -> bool {
+        matches!(self, Self::Unblock | Self::Undrain | Self::Approve)
+    }
 }
 
 impl Gate {
+    /// For a GET, which every role may make.
     pub fn admit(self) -> Result<Arc<Parts>, AdminError> {
-        let needed = if self.writes {
-            Permission::Restrict
-        } else {
-            Permission::Read
-        };
-        Ok(self.admit_to(needed)?.0)
+        assert!(self.is_read, "a write must name its operation");
+        Ok(self.caller?.0)
     }
 
-    pub fn admit_to(self, permission: Permission) -> Result<(Arc<Parts>, Operator), AdminError> {
-        let (parts, operator) = self.caller?;
-        operator.may(permission)?;
-        Ok((parts, operator))
+    pub fn admit_to(self, operation: Operation) -> Result<Write, AdminError> {
+        let (edge, operator) = self.caller?;
+        operator.may(operation.describe().1)?;
+        Ok(Write {
+            edge,
+            operator,
+            operation,
+        })
+    }
+}
+
+impl Write {
+    /// Does `work`, and signs it into the operators' chain with these `parameters`.
+    pub async fn perform<T: Send + 'static>(
+        self,
+        parameters: Value,
+        work: impl Future<Output = Result<T, AdminError>> + Send + 'static,
+    ) -> Result<T, AdminError> {
+        let failure = |result: &Result<T, AdminError>| Some(result.as_ref().err()?.to_string());
+        self.perform_partly(parameters, work, failure).await?
+    }
+
+    /// As [`Self::perform`], for work whose `failure` is not simply an error.
+    ///
+    /// What widens access is recorded first, and is not done without its record. All else is done
+    /// first, so that a broken store never keeps an operator from stopping something.
+    pub async fn perform_partly<T: Send + 'static>(
+        self,
+        parameters: Value,
+        work: impl Future<Output = T> + Send + 'static,
+        failure: fn(&T) -> Option<String>,
+    ) -> Result<T, AdminError> {
+        let span = tracing::info_span!("operator", name = &*self.operator.name);
+        let recorded = async move {
+            let (audit, is_recorded_first) = (&self.edge.audit, self.operation.widens_access());
+            let action = OperatorAction {
+                operator: &self.operator.name,
+                role: self.operator.role.as_str(),
+                operation: self.operation.describe().0,
+                parameters,
+                is_secret: &self.edge.gateway.own_secret_finder(),
+            };
+            if is_recorded_first {
+                let stored = audit.record_intent(&action).await;
+                stored.map_err(AdminError::NotRecorded)?;
+            }
+            let result = work.await;
+            match failure(&result) {
+                Some(reason) => {
+                    (audit.record_action(&action, ActionOutcome::Failed(&reason))).await
+                }
+                None if is_recorded_first => {}
+                None => audit.record_action(&action, ActionOutcome::Done).await,
+            }
+            Ok(result)
+        };
+        // In a task of its own, so that no hang-up or timeout leaves it half done, or unrecorded.
+        tokio::spawn(recorded.instrument(span)).await?
     }
 }
 
@@ -54,7 +160,7 @@ impl FromRequestParts<Guarded> for Gate {
     ) -> Result<Self, Infallible> {
         Ok(Self {
             caller: judge(request, &state.0).map(|operator| (state.0.clone(), operator)),
-            writes: !request.method.is_safe(),
+            is_read: request.method.is_safe(),
         })
     }
 }
@@ -63,5 +169,30 @@ fn judge(request: &request::Parts, edge: &Parts) -> Result<Operator, AdminError>
     auth::check_origin(&request.headers).map_err(|_| AdminError::Origin)?;
     let peer = request.extensions.get::<Peer>();
     let address = peer.map_or([0; 4].into(), |peer| peer.address);
-    Ok(edge.auth.operator(&request.headers, address)?)
+    let operator = edge.auth.operator(&request.headers, address);
+    if let Err(NoOperator::WrongBearer) = operator {
+        edge.monitor.metrics.refused("token");
+    }
+    Ok(operator?)
+}
+
+#[derive(Serialize)]
+pub struct Whoami {
+    /// The `--server-id`.
+    edge: String,
+    name: Arc<str>,
+    permissions: Vec<Permission>,
+    role: Role,
+}
+
+/// `GET /admin/ext/whoami`
+pub async fn whoami(gate: Gate) -> Reply<Whoami> {
+    let (edge, operator) = gate.caller?;
+    let permissions = (Permission::ALL.into_iter()).filter(|&it| operator.may(it).is_ok());
+    Ok(Json(Whoami {
+        edge: edge.about.id.clone(),
+        permissions: permissions.collect(),
+        name: operator.name,
+        role: operator.role,
+    }))
 }

@@ -4,6 +4,7 @@ mod approvals;
 mod authority;
 mod blocks;
 mod budgets;
+mod console;
 mod drain;
 mod error;
 mod gate;
@@ -36,7 +37,7 @@ use crate::session::Ledger;
 use crate::trust::Trust;
 use crate::upstream::Servers;
 use error::AdminError;
-use gate::{Gate, Guarded};
+use gate::{Gate, Guarded, Operation};
 
 type Reply<T> = Result<Json<T>, AdminError>;
 
@@ -88,11 +89,13 @@ pub fn router(parts: Parts, request_timeout: Duration) -> Router {
         .nest("/admin/ext", additions())
         .route_layer(deadline)
         .route("/admin/ext/backup", post(receipts::back_up))
+        .merge(console::router())
         .with_state(Guarded::new(Arc::new(parts)))
 }
 
 fn additions() -> Router<Guarded> {
     Router::new()
+        .route("/whoami", get(gate::whoami))
         .route("/status", get(metrics::status))
         .route("/approvals", get(approvals::list))
         .route("/approvals/{id}/approve", approvals::decide(true))
@@ -115,12 +118,6 @@ async fn within_deadline(
     request: Request,
     next: Next,
 ) -> Result<Response, AdminError> {
-    let writes = !request.method().is_safe();
-    let work = tokio::time::timeout(deadline, next.run(request));
-    // In a task of its own, so that a hang-up leaves no write half done, or done and not logged.
-    let answered = match writes {
-        true => tokio::spawn(work).await?,
-        false => work.await,
-    };
+    let answered = tokio::time::timeout(deadline, next.run(request)).await;
     answered.map_err(|_| AdminError::TimedOut)
 }

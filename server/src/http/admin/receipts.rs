@@ -5,8 +5,9 @@ use axum::Json;
 use axum::extract::{FromRequest, Query, Request};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
+use serde_json::json;
 
-use super::{AdminError, Gate, Guarded, Reply};
+use super::{AdminError, Gate, Guarded, Operation, Reply};
 use crate::api::query::ReceiptQuery;
 use crate::api::receipts::{BackedUp, Backup, Chains, PageQuery, Prune, Pruned};
 use crate::http::bodies::{self, render};
@@ -31,26 +32,32 @@ pub async fn chains(gate: Gate) -> Reply<Chains> {
 }
 
 pub async fn prune(gate: Gate, Json(prune): Json<Prune>) -> Reply<Pruned> {
-    let pruned = gate.admit()?.audit.prune(prune).await?;
-    tracing::info!(
-        before = prune.before.0,
-        receipts = pruned.receipts,
-        "admin pruned receipts"
-    );
-    Ok(Json(pruned))
+    let write = gate.admit_to(Operation::Prune)?;
+    let (edge, parameters) = (write.edge.clone(), json!(prune));
+    let work = async move {
+        let pruned = edge.audit.prune(prune).await?;
+        tracing::info!(
+            before = prune.before.0,
+            receipts = pruned.receipts,
+            "admin pruned receipts"
+        );
+        Ok(Json(pruned))
+    };
+    write.perform(parameters, work).await
 }
 
 /// A large store takes longer than a request may, so this has no deadline, and asks the gate first.
 pub async fn back_up(gate: Gate, request: Request) -> Result<Response, AdminError> {
-    let edge = gate.admit()?;
+    let write = gate.admit_to(Operation::Backup)?;
     let folder = match Json::from_request(request, &()).await {
         Ok(Json(Backup { folder })) => folder,
         Err(rejection) => return Ok(rejection.into_response()),
     };
-    let copy = tokio::spawn(async move {
+    let (edge, parameters) = (write.edge.clone(), json!({"folder": folder}));
+    let work = async move {
         let files = edge.audit.back_up(&folder).await?;
         tracing::info!(?folder, "admin backed the stores up");
         Ok(Json(BackedUp { files, folder }).into_response())
-    });
-    copy.await?
+    };
+    write.perform(parameters, work).await
 }

@@ -3,8 +3,9 @@
 use axum::Json;
 use axum::extract::Query;
 use serde::Serialize;
+use serde_json::json;
 
-use super::{Gate, Reply};
+use super::{Gate, Operation, Reply};
 use crate::api::query::CapabilityQuery;
 use crate::api::trust::RevokeRequest;
 use crate::http::bodies::{self, render};
@@ -16,13 +17,17 @@ pub async fn list(gate: Gate, Query(query): Query<CapabilityQuery>) -> Reply<imp
 }
 
 pub async fn revoke(gate: Gate, Json(request): Json<RevokeRequest>) -> Reply<impl Serialize> {
-    let edge = gate.admit()?;
-    let revoked = edge.trust.revoke(&request.capability_id).await?;
-    edge.gateway.review_now();
-    tracing::info!(
-        capability = ?shortened(request.capability_id.to_string()),
-        newly_revoked = revoked.newly_revoked(),
-        "admin revoked a capability"
-    );
-    Ok(Json(bodies::revoked(request.capability_id, revoked)))
+    let write = gate.admit_to(Operation::RevokeCapability)?;
+    let (edge, parameters) = (write.edge.clone(), json!(request));
+    let work = async move {
+        let revoked = edge.trust.revoke(&request.capability_id).await?;
+        edge.gateway.review_now();
+        tracing::info!(
+            capability = ?shortened(request.capability_id.to_string()),
+            newly_revoked = revoked.newly_revoked(),
+            "admin revoked a capability"
+        );
+        Ok(Json(bodies::revoked(request.capability_id, revoked)))
+    };
+    write.perform(parameters, work).await
 }

@@ -1,5 +1,6 @@
 //! `GET /admin/sessions`, and a session's `trust`, `drain` and `shutdown`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -11,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Parts;
 use super::session_view::{SessionState, SessionView};
-use super::{AdminError, Gate, Reply};
+use super::{AdminError, Gate, Operation, Reply};
 use crate::session::{Entry, Event, Snapshot};
 use crate::trust::TrustError;
 use crate::types::ids::{CapabilityId, SessionId};
@@ -105,23 +106,17 @@ pub async fn trust(gate: Gate, Path(id): Path<SessionId>) -> Reply<SessionView<T
 }
 
 pub async fn revoke(gate: Gate, Path(id): Path<SessionId>) -> Reply<Value> {
-    let edge = gate.admit()?;
+    let write = gate.admit_to(Operation::RevokeSession)?;
+    let edge = write.edge.clone();
     let entry = find(&edge, &id)?;
     edge.trust.require_revocations()?;
     let deadline = Instant::now() + READ_BACK_WITHIN;
-    let (mut newly_revoked_count, mut failure) = (0, None);
-    for outcome in revoke_each(&edge, &entry).await {
-        match outcome {
-            Ok(newly) => newly_revoked_count += usize::from(newly),
-            // The API reports a failure only as `revoked: false` in the read that follows.
-            Err(error) => {
-                tracing::error!(session = %id, error = ?error.to_string(), "a revocation failed");
-                failure = Some(error);
-            }
-        }
-    }
-    edge.gateway.review_now();
-    tracing::info!(session = %id, newly_revoked_count, "admin revoked a session");
+    let work = revoke_each(edge.clone(), entry.clone());
+    let performed = write.perform_partly(parameters(&edge, &id), work, |(_, failure)| {
+        failure.as_ref().map(ToString::to_string)
+    });
+    // The API reports a failure only as `revoked: false` in the read that follows.
+    let (newly_revoked_count, failure) = performed.await?;
     let read = with_revocations(&edge, &entry);
     let session = match failure {
         Some(error) => timeout_at(deadline, read).await.unwrap_or(Err(error))?,
@@ -138,29 +133,44 @@ pub async fn revoke(gate: Gate, Path(id): Path<SessionId>) -> Reply<Value> {
 }
 
 pub async fn drain(gate: Gate, Path(id): Path<SessionId>) -> Reply<Drained> {
-    let edge = gate.admit()?;
-    let session_state = change(&edge, &id, Event::Drain, AdminError::DrainNotStored).await?;
-    tracing::info!(session = %id, "admin drained a session");
-    Ok(Json(Drained {
-        draining: true,
-        session_state,
-    }))
+    let write = gate.admit_to(Operation::DrainSession)?;
+    let (edge, parameters) = (write.edge.clone(), parameters(&write.edge, &id));
+    let work = async move {
+        let session_state = change(&edge, &id, Event::Drain, AdminError::DrainNotStored).await?;
+        tracing::info!(session = %id, "admin drained a session");
+        Ok(Json(Drained {
+            draining: true,
+            session_state,
+        }))
+    };
+    write.perform(parameters, work).await
 }
 
 pub async fn shut_down(gate: Gate, Path(id): Path<SessionId>) -> Reply<ShutDown> {
-    let edge = gate.admit()?;
-    let session_state = change(&edge, &id, Event::Close, AdminError::ShutdownNotStored).await?;
-    tracing::info!(session = %id, "admin shut a session down");
-    Ok(Json(ShutDown {
-        session_state,
-        shutdown: true,
-    }))
+    let write = gate.admit_to(Operation::ShutDownSession)?;
+    let (edge, parameters) = (write.edge.clone(), parameters(&write.edge, &id));
+    let work = async move {
+        let session_state = change(&edge, &id, Event::Close, AdminError::ShutdownNotStored).await?;
+        tracing::info!(session = %id, "admin shut a session down");
+        Ok(Json(ShutDown {
+            session_state,
+            shutdown: true,
+        }))
+    };
+    write.perform(parameters, work).await
 }
 
-/// For each capability, whether it was newly revoked.
-async fn revoke_each(edge: &Parts, entry: &Entry) -> Vec<Result<bool, TrustError>> {
+/// What the operators' chain keeps of a session, which outlasts its tombstone.
+fn parameters(edge: &Parts, id: &SessionId) -> Value {
+    let session = edge.ledger.find(id).map(|entry| entry.snapshot());
+    let principal = session.as_ref().map(|it| it.identity.method.principal());
+    json!({"principal": principal, "session_id": id})
+}
+
+/// How many capabilities were newly revoked, and the last failure.
+async fn revoke_each(edge: Arc<Parts>, entry: Entry) -> (usize, Option<TrustError>) {
     // A renewal could otherwise add a capability that this misses.
-    let _no_renewal = match entry {
+    let _no_renewal = match &entry {
         Entry::Live(session) => Some(session.renewal.lock().await),
         Entry::Ended(_) => None,
     };
@@ -169,7 +179,19 @@ async fn revoke_each(edge: &Parts, entry: &Entry) -> Vec<Result<bool, TrustError
         .capabilities
         .iter()
         .map(|capability| async { Ok(edge.trust.revoke(&capability.id).await?.newly_revoked()) });
-    join_all(revocations).await
+    let (id, mut newly_revoked_count, mut failure) = (&session.identity.id, 0, None);
+    for outcome in join_all(revocations).await {
+        match outcome {
+            Ok::<bool, TrustError>(newly) => newly_revoked_count += usize::from(newly),
+            Err(error) => {
+                tracing::error!(session = %id, error = ?error.to_string(), "a revocation failed");
+                failure = Some(error);
+            }
+        }
+    }
+    edge.gateway.review_now();
+    tracing::info!(session = %id, newly_revoked_count, "admin revoked a session");
+    (newly_revoked_count, failure)
 }
 
 fn find(edge: &Parts, id: &SessionId) -> Result<Entry, AdminError> {

@@ -1,11 +1,14 @@
 //! The three bearer modes of `/mcp`.
 
+mod clients;
 mod discovery;
 mod introspection;
 mod jwt;
+mod operators;
 mod provider;
 mod providers;
 mod static_tokens;
+mod streams;
 
 use std::time::{SystemTime, UNIX_EPOCH};
 

@@ -1,0 +1,94 @@
+// Requests to the admin routes. The token is in this module's memory and nowhere else.
+
+const TIMEOUT_MILLIS = 10_000;
+/** What a proxy answers when the edge behind it is gone. */
+const PROXY_FAILURES = [502, 503, 504];
+
+let token = "";
+let clockOffsetMillis = 0;
+
+/** @typedef {"read" | "decide" | "restrict" | "manage"} Permission */
+/** @typedef {{edge: string, name: string, role: string, permissions: Permission[]}} Operator */
+/** @typedef {{at: number, allowed: number, denied: number, failed: number}} Minute */
+/**
+ * @typedef {object} Status
+ * @property {string[]} problems
+ * @property {boolean} draining
+ * @property {number} startedAt
+ * @property {{name: string, problem: string | null, sessions: string[]}[]} servers
+ * @property {Minute[]} minutes
+ * @property {number} heldCalls
+ * @property {number} refusedTokens
+ * @property {number} unconfirmedReceipts
+ */
+
+export class Unreachable extends Error {}
+
+export class Refused extends Error {
+  /** @param {number} status @param {string} message */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** A number that JavaScript would round, kept as the caller wrote it. */
+export class ExactNumber {
+  /** @param {string} source */
+  constructor(source) {
+    this.source = source;
+  }
+
+  toString() {
+    return this.source;
+  }
+}
+
+/** @param {string} value */
+export function useToken(value) {
+  token = value;
+}
+
+/** The edge's time in Unix seconds. This machine's clock may differ. */
+export function now() {
+  return (Date.now() + clockOffsetMillis) / 1000;
+}
+
+/** @param {string} path under `/admin/` @param {Record<string, string>} [query] */
+export function get(path, query) {
+  return send(query ? `${path}?${new URLSearchParams(query)}` : path, {});
+}
+
+/** @param {string} path under `/admin/` @param {object} [body] */
+export function post(path, body = {}) {
+  return send(path, { method: "POST", body: JSON.stringify(body) });
+}
+
+/** @param {string} path @param {RequestInit} request @returns {Promise<any>} */
+async function send(path, request) {
+  let response, body;
+  try {
+    response = await fetch(`../${path}`, {
+      ...request,
+      headers: { Authorization: `Bearer ${token}`, "Content-Type": "application/json" },
+      cache: "no-store",
+      redirect: "error",
+      signal: AbortSignal.timeout(TIMEOUT_MILLIS),
+    });
+    body = await response.text();
+  } catch (cause) {
+    throw new Unreachable("The edge did not answer.", { cause });
+  }
+  if (PROXY_FAILURES.includes(response.status)) throw new Unreachable("The edge did not answer.");
+  if (!response.ok) throw new Refused(response.status, body.slice(0, 500) || `The edge answered ${response.status}.`);
+  // The header has whole seconds, so a small difference is only its rounding.
+  const offset = Date.parse(response.headers.get("date") ?? "") - Date.now();
+  clockOffsetMillis = Math.abs(offset) > 2000 ? offset : 0;
+  return JSON.parse(body, keepExact);
+}
+
+/** @param {string} _key @param {unknown} value @param {{source?: string}} [context] */
+function keepExact(_key, value, context) {
+  const source = context?.source;
+  return typeof value === "number" && source && source !== String(value) ? new ExactNumber(source) : value;
+}
