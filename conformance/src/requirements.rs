@@ -18,14 +18,16 @@ pub mod ids {
 }
 
 impl Id {
+    pub const UPGRADE: Self = Self("upgrade");
+
     pub const fn name(self) -> &'static str {
         self.0
     }
 }
 
-impl From<&'static str> for Id {
-    fn from(name: &'static str) -> Self {
-        Self(name)
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.0)
     }
 }
 

@@ -6,9 +6,7 @@ use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
 
 use crate::harness::{Context, Edge, Endpoint, Launch, Reply, Session, Store};
-
-/// Stands where a scenario has a requirement id.
-pub const CLAIM: &str = "upgrade";
+use crate::requirements::Id;
 
 pub async fn check(cx: &Context, old_server: &Path) -> Result<()> {
     let separate_files = [
@@ -37,7 +35,7 @@ pub async fn check(cx: &Context, old_server: &Path) -> Result<()> {
                 "it starts on the old state, and answers",
                 format!("{error:#}"),
             );
-            cx.claim(CLAIM, "the new server", false, expected, &actual);
+            cx.claim(Id::UPGRADE, "the new server", false, expected, &actual);
         }
     }
     Ok(())
@@ -120,17 +118,17 @@ async fn check_state(edge: &Edge, state: &State) -> Result<()> {
         .await?
         .rows("/receipts")
         .len();
-    cx.check(CLAIM, &ready.call("greet", json!({})).await?)
+    cx.check(Id::UPGRADE, &ready.call("greet", json!({})).await?)
         .tool_success();
-    cx.check(CLAIM, &edge.send(Endpoint::ToolReceipts).await?)
+    cx.check(Id::UPGRADE, &edge.send(Endpoint::ToolReceipts).await?)
         .rows("/receipts", before + 1);
     let revoked = ready.echo("refused").await?;
-    cx.check(CLAIM, &revoked).equal(
+    cx.check(Id::UPGRADE, &revoked).equal(
         "whether a revoked call is allowed",
         revoked.is_tool_success(),
         false,
     );
-    cx.check(CLAIM, &edge.mcp_client().send_initialize().await?)
+    cx.check(Id::UPGRADE, &edge.mcp_client().send_initialize().await?)
         .status(200);
     Ok(())
 }
@@ -138,7 +136,7 @@ async fn check_state(edge: &Edge, state: &State) -> Result<()> {
 fn check_kept(cx: &Context, before: &Reply, after: &Reply, pointers: &[&str]) {
     for pointer in pointers {
         let [before, after] = [before, after].map(|reply| in_one_order(reply, pointer));
-        cx.check(CLAIM, &after)
+        cx.check(Id::UPGRADE, &after)
             .includes(pointer, before.at(pointer));
     }
 }

@@ -9,6 +9,7 @@ use super::print;
 use super::server::{ServerOptions, locate};
 use crate::harness::{Context, Testbed};
 use crate::report::terminal;
+use crate::requirements::Id;
 use crate::{runner, upgrade};
 
 #[derive(clap::Args)]
@@ -32,9 +33,9 @@ pub fn run(options: &Options) -> Result<u8> {
 pub fn check(old: &Path, new: &ServerOptions, interrupt: &CancellationToken) -> Result<u8> {
     let (old, testbed) = (locate(old)?, Testbed::new(new.settings()?)?);
     let script = async |cx: &Context| upgrade::check(cx, &old).await;
-    let mut found = runner::play(&testbed, "upgrade", &[upgrade::CLAIM], interrupt, script)?;
+    let mut found = runner::play(&testbed, "upgrade", const { &[Id::UPGRADE.name()] }, interrupt, script)?;
     // The contract is for `run` to judge, and the old server need not meet it.
-    found.keep_only(|id| id == upgrade::CLAIM);
+    found.keep_only(|id| id == Id::UPGRADE.name());
 
     let problems = terminal::scenario_problems(&found);
     ensure!(

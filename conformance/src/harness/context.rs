@@ -20,7 +20,7 @@ use crate::text::shorten;
 
 const KEPT_EXCHANGES: usize = 4;
 const KEPT_LOG_LINES: usize = 10;
-const KEPT_LAUNCHES: usize = 3;
+const KEPT_LAUNCHES: usize = 2;
 
 #[derive(Clone)]
 pub struct Context(Arc<Shared>);
@@ -196,6 +196,7 @@ impl Context {
     }
 
     fn after_a_problem(&self) {
+        let _ = (self.0.watch.launches_at_first_problem).set(lock(&self.0.processes).len());
         self.record_trouble(trouble::in_folder(self.testbed().folder()));
         if let Some(hook) = self.testbed().on_problem.get() {
             hook(self, self.with_report(|report| report.clone()));
@@ -312,6 +313,10 @@ impl Context {
 
     fn last_processes(&self) -> Vec<(usize, Arc<Process>)> {
         let mut numbered: Vec<_> = (1..).zip(lock(&self.0.processes).iter().cloned()).collect();
+        // Later launches have nothing to do with it, unless one of them crashed or hung.
+        if let (Some(count), None) = (self.0.watch.launches_at_first_problem.get(), self.0.watch.breakdown.get()) {
+            numbered.truncate(*count);
+        }
         numbered.split_off(numbered.len().saturating_sub(KEPT_LAUNCHES))
     }
 

@@ -33,6 +33,7 @@ pub struct Watch {
     pub breakdown: OnceLock<String>,
     /// What kept the suite itself from working.
     pub trouble: OnceLock<String>,
+    pub launches_at_first_problem: OnceLock<usize>,
     /// The departures from the contract so far, as a scenario that polls meets each many times.
     reported: Mutex<HashSet<String>>,
     keys: Mutex<Keys>,

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::client::{Answer, Bearer, Call};
 use super::judge::listed_sessions;
 use super::{Checked, Line, Smoke, lacks_store, read};
+use crate::requirements::ids::*;
 use crate::harness::Endpoint;
 
 const PROTOCOL_VERSION: &str = "2025-11-25";
@@ -94,7 +95,7 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
 
     async fn open(&self) -> Result<Session> {
         let before = self.send(&read(Endpoint::Sessions)).await?;
-        self.judge(&before).status("ROUTE-1", 200)?;
+        self.judge(&before).status(ROUTE_1, 200)?;
         let client =
             json!({"name": "chio-conformance smoke", "version": env!("CARGO_PKG_VERSION")});
         let params =
@@ -120,7 +121,7 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
         self.send(&session.mcp(Method::POST, Some(initialized)))
             .await?;
         let answer = self.send(&session.ping(2)).await?;
-        self.judge(&answer).status("ROUTE-1", 200)
+        self.judge(&answer).status(ROUTE_1, 200)
     }
 
     async fn shows_up(&self, session: &Session) -> Result<()> {
@@ -148,40 +149,40 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
 
     async fn revoke(&self, session: &Session) -> Result<()> {
         let before = self.send(&session.admin(Endpoint::Trust)).await?;
-        self.judge(&before).all_revoked("SESSION-4", false)?;
+        self.judge(&before).all_revoked(SESSION_4, false)?;
         let count = entries(&before, "capabilities").count();
         let revoked = self.send(&session.admin(Endpoint::RevokeTrust)).await?;
         let is_count = |it: &Value| *it == count;
         (self.judge(&revoked)).field(
-            "REVOKE-7",
+            REVOKE_7,
             "/newlyRevokedCount",
             &count.to_string(),
             is_count,
         )?;
         let after = self.send(&session.admin(Endpoint::Trust)).await?;
-        self.judge(&after).all_revoked("REVOKE-7", true)?;
+        self.judge(&after).all_revoked(REVOKE_7, true)?;
         for capability in entries(&before, "capabilities") {
             let id = capability["capabilityId"].as_str().unwrap_or_default();
             let mut filtered = read(Endpoint::Revocations);
             filtered.path += &format!("&capability_id={}", super::client::encoded(id));
             let listed = self.send(&filtered).await?;
-            (self.judge(&listed)).field("REVOKE-3", "/revoked", "true", |it| *it == true)?;
+            (self.judge(&listed)).field(REVOKE_3, "/revoked", "true", |it| *it == true)?;
         }
         Ok(())
     }
 
     async fn end(&self, session: &Session) -> Result<()> {
         let ended = self.send(&session.admin(Endpoint::Shutdown)).await?;
-        (self.judge(&ended)).field("LIFE-6", "/lifecycle/state", "`closed`", |it| {
+        (self.judge(&ended)).field(LIFE_6, "/lifecycle/state", "`closed`", |it| {
             it == "closed"
         })?;
         let next = self.send(&session.ping(3)).await?;
         // Under a short retention, the tombstone may be gone already.
         if next.status != 404 {
-            self.judge(&next).status("LIFE-6", 410)?;
+            self.judge(&next).status(LIFE_6, 410)?;
         }
         let list = self.send(&read(Endpoint::Sessions)).await?;
-        self.judge(&list).status("ROUTE-1", 200)?;
+        self.judge(&list).status(ROUTE_1, 200)?;
         let is_active = entries(&list, "activeSessions").any(|it| it["sessionId"] == *session.id);
         ensure!(!is_active, "it is still among the active sessions (LIFE-7)");
         Ok(())

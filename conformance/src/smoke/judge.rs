@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::client::{Answer, Client, MCP_TOKEN_VARIABLE, TOKEN_VARIABLE};
 use crate::formats::prometheus;
+use crate::requirements::ids::*;
 use crate::harness::Endpoint;
 
 const HEALTH_SECTIONS: [&str; 8] = [
@@ -54,12 +55,12 @@ impl Judge<'_> {
     }
 
     fn health_body(&self) -> Result<()> {
-        self.field("HEALTH-1", "/ok", "true", |ok| *ok == true)?;
+        self.field(HEALTH_1, "/ok", "true", |ok| *ok == true)?;
         for section in HEALTH_SECTIONS {
             let pointer = format!("/{section}");
-            self.field("HEALTH-1", &pointer, "an object", Value::is_object)?;
+            self.field(HEALTH_1, &pointer, "an object", Value::is_object)?;
         }
-        self.field("HEALTH-7", "/auth/adminTokenConfigured", "true", |it| {
+        self.field(HEALTH_7, "/auth/adminTokenConfigured", "true", |it| {
             *it == true
         })?;
         let plane = &self.answer.json["controlPlane"];
@@ -71,19 +72,19 @@ impl Judge<'_> {
     }
 
     pub fn authority(&self) -> Result<()> {
-        self.field("ROUTE-1", "/configured", "true or false", Value::is_boolean)
+        self.field(ROUTE_1, "/configured", "true or false", Value::is_boolean)
     }
 
     /// A page of a list that was read with `limit=1`.
-    pub fn one_row(&self, pair: Endpoint) -> Result<()> {
+    pub fn one_row(&self, endpoint: Endpoint) -> Result<()> {
         let at_most_one = |rows: &Value| rows.as_array().is_some_and(|rows| rows.len() <= 1);
-        self.field("LIMIT-4", pair.rows(), "one row or none", at_most_one)?;
-        self.count("LIMIT-4", "/count", pair.rows())
+        self.field(LIMIT_4, endpoint.rows(), "one row or none", at_most_one)?;
+        self.count(LIMIT_4, "/count", endpoint.rows())
     }
 
     pub fn sessions(&self) -> Result<()> {
-        self.count("SESSION-10", "/activeCount", "/activeSessions")?;
-        self.count("SESSION-10", "/terminalCount", "/terminalSessions")?;
+        self.count(SESSION_10, "/activeCount", "/activeSessions")?;
+        self.count(SESSION_10, "/terminalCount", "/terminalSessions")?;
         let ids = listed_sessions(self.answer);
         let distinct: BTreeSet<_> = ids.iter().flatten().collect();
         ensure!(
@@ -96,13 +97,13 @@ impl Judge<'_> {
     pub fn trust(&self) -> Result<()> {
         let is_whole = |row: &Value| row["capabilityId"].is_string() && row["revoked"].is_boolean();
         let expected = "rows with `capabilityId` and `revoked`";
-        self.field("SESSION-4", "/capabilities", expected, |rows| {
+        self.field(SESSION_4, "/capabilities", expected, |rows| {
             (rows.as_array()).is_some_and(|rows| rows.iter().all(is_whole))
         })
     }
 
     pub fn metrics(&self) -> Result<()> {
-        self.status("ROUTE-1", 200)?;
+        self.status(ROUTE_1, 200)?;
         let content_type = self.answer.header("content-type");
         ensure!(
             content_type.starts_with("text/plain; version=0.0.4"),
@@ -115,7 +116,7 @@ impl Judge<'_> {
         }
     }
 
-    pub fn refusal(&self, rule: &str, status: u16, text: &str) -> Result<()> {
+    pub fn refusal(&self, rule: Id, status: u16, text: &str) -> Result<()> {
         self.status(rule, status)?;
         ensure!(
             self.answer.text == text,
@@ -146,7 +147,7 @@ impl Judge<'_> {
         bail!("{cause}; {}", self.got())
     }
 
-    pub fn all_revoked(&self, rule: &str, revoked: bool) -> Result<()> {
+    pub fn all_revoked(&self, rule: Id, revoked: bool) -> Result<()> {
         self.field(
             rule,
             "/capabilities",
@@ -158,7 +159,7 @@ impl Judge<'_> {
         )
     }
 
-    pub fn status(&self, rule: &str, status: u16) -> Result<()> {
+    pub fn status(&self, rule: Id, status: u16) -> Result<()> {
         ensure!(
             self.answer.status == status,
             "expected {status} ({rule}); {}",
@@ -167,7 +168,7 @@ impl Judge<'_> {
         Ok(())
     }
 
-    fn count(&self, rule: &str, count: &str, rows: &str) -> Result<()> {
+    fn count(&self, rule: Id, count: &str, rows: &str) -> Result<()> {
         self.field(rule, rows, "an array", Value::is_array)?;
         let rows = self.answer.json.pointer(rows).and_then(Value::as_array);
         let length = rows.map_or(0, Vec::len);
@@ -176,12 +177,12 @@ impl Judge<'_> {
 
     pub fn field(
         &self,
-        rule: &str,
+        rule: Id,
         pointer: &str,
         expected: &str,
         holds: impl Fn(&Value) -> bool,
     ) -> Result<()> {
-        self.status("ROUTE-1", 200)?;
+        self.status(ROUTE_1, 200)?;
         let body = &self.answer.json;
         ensure!(body.is_object(), "expected JSON ({rule}); {}", self.got());
         let actual = match body.pointer(pointer) {

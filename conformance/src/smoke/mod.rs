@@ -9,6 +9,7 @@ use serde_json::Value;
 
 pub use client::{Address, Client, MCP_TOKEN_VARIABLE, Mcp, TOKEN_VARIABLE, Token};
 
+use crate::requirements::ids::*;
 use crate::harness::{Endpoint, UNKNOWN_SESSION};
 use client::{Answer, Bearer, Call};
 use judge::{Judge, listed_sessions};
@@ -28,7 +29,7 @@ struct Refusal {
     case: &'static str,
     bearer: Bearer,
     origin: Option<&'static str>,
-    rule: &'static str,
+    rule: Id,
     status: u16,
     text: &'static str,
 }
@@ -38,7 +39,7 @@ const REFUSALS: [Refusal; 3] = [
         case: "no token",
         bearer: Bearer::None,
         origin: None,
-        rule: "GATE-1",
+        rule: GATE_1,
         status: 401,
         text: "missing or invalid bearer token",
     },
@@ -46,7 +47,7 @@ const REFUSALS: [Refusal; 3] = [
         case: "a wrong token",
         bearer: Bearer::Wrong,
         origin: None,
-        rule: "GATE-2",
+        rule: GATE_2,
         status: 401,
         text: "missing or invalid admin bearer token",
     },
@@ -54,7 +55,7 @@ const REFUSALS: [Refusal; 3] = [
         case: "a foreign origin",
         bearer: Bearer::Admin,
         origin: Some("https://example.test"),
-        rule: "GATE-7",
+        rule: GATE_7,
         status: 403,
         text: "origin not allowed",
     },
@@ -213,7 +214,7 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
 
     async fn trust(&mut self, health: &Value, sessions: &Answer) -> Result<()> {
         let unknown = self.send(&read(Endpoint::Trust)).await?;
-        let refusal = (self.judge(&unknown)).refusal("SESSION-7", 404, "unknown MCP session");
+        let refusal = (self.judge(&unknown)).refusal(SESSION_7, 404, "unknown MCP session");
         self.note("an unknown session is a 404", refusal);
 
         let mut checked = Checked::Skipped("the edge has no session");

@@ -6,6 +6,7 @@ mod baselines;
 mod cleanup;
 mod diagnoses;
 mod explore;
+mod modes;
 mod printed;
 mod release;
 mod reports;
