@@ -58,7 +58,8 @@ async fn main() -> anyhow::Result<()> {
 }
 
 fn admin_token() -> Option<String> {
-    flag("--admin-token").or_else(|| flag("--auth-token"))
+    let token = |name, variable| flag(name).or(env::var(variable).ok());
+    token("--admin-token", "CHIO_ADMIN_TOKEN").or(token("--auth-token", "CHIO_AUTH_TOKEN"))
 }
 
 async fn answer(request: Request) -> Response {

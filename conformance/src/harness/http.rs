@@ -220,6 +220,8 @@ impl Request {
         let broke = format!("the exchange broke off: {}", shorten(&cause, 300));
         if !self.edge.was_told_to_stop() && (self.deadline.is_some() || !reply_began) {
             cx.record_breakdown(format!("{label} got no reply: {broke}"));
+            // Each further one would wait to see whether the edge has crashed.
+            self.edge.give_up(format!("{label} got no reply: {broke}"));
         }
         broke
     }

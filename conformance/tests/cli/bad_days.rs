@@ -162,7 +162,7 @@ fn a_failure_shows_its_launch_and_keeps_passed_values_out() {
 fn a_kept_edge_answers_by_hand_until_ctrl_c() {
     let bench = Workbench::new();
     let flags =
-        "--keep-edge --scenario health/a_fresh_edge_reports_its_defaults --requirement HEALTH-8";
+        "--keep-edge --scenario health/a_static_token_is_reported --requirement HEALTH-8";
     let mut run = bench.run_skeleton("other-mode", flags);
     let mut run = run
         .stdout(Stdio::piped())

@@ -12,8 +12,7 @@ fn an_edge_with_only_health_and_the_gate_sees_what_is_right_and_goes_green() {
         bench.run_skeleton("", "--profile core --write-baseline baseline.yaml"),
         1,
     );
-    let right = "GATE-1 GATE-2 GATE-3 GATE-4 GATE-5 GATE-6 GATE-7 GATE-8 GATE-9 GATE-15 GATE-16 GATE-17 \
-                 START-1 START-4 HEALTH-1 HEALTH-7 HEALTH-8 HEALTH-10";
+    let right = "GATE-3 GATE-4 GATE-5 GATE-6 GATE-8 GATE-9 GATE-15 GATE-16 GATE-17 START-1 START-4 HEALTH-8";
     first
         .has("passed", right)
         .has("failed", "ROUTE-1 HEALTH-3")
@@ -111,7 +110,7 @@ fn a_narrow_run_leaves_the_other_entries_and_their_reasons() {
 
     assert_eq!(write("other-mode", "--requirement HEALTH-8", 1), whole);
     assert_eq!(write("", "--requirement START-1 --mode plain", 0), whole);
-    let one_scenario = "--scenario health/a_fresh_edge_reports_its_defaults";
+    let one_scenario = "--scenario health/each_store_flag_shows";
     assert_eq!(
         write("other-mode", &format!("{TWO} {one_scenario}"), 1),
         whole

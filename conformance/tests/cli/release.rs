@@ -11,7 +11,7 @@ use crate::printed::expect;
 use crate::support;
 use crate::workbench::{Workbench, skeleton};
 
-const HEALTH: &str = "--scenario health/a_fresh_edge_reports_its_defaults";
+const HEALTH: &str = "--scenario health/a_fresh_edge_reports_its_defaults --scenario health/a_static_token_is_reported --mode plain";
 
 /// Writes `old.json`, and `new.json` from a skeleton with this mishap.
 fn two_reports(mishap: &str) -> Workbench {
@@ -213,7 +213,7 @@ fn the_gate_needs_only_the_binary_and_names_each_step_that_failed() {
         gate
     };
     let words = [
-        "FAILED HEALTH-10",
+        "FAILED FORMAT-1",
         "5000 -> 77777",
         "everything is still there",
         "FAILED (conformance changes)",

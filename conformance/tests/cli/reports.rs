@@ -16,7 +16,7 @@ const NAMES: [&str; 4] = [
 #[test]
 fn each_names_the_suite_the_snapshots_the_selection_and_the_failure() {
     let bench = Workbench::new();
-    let selection = "--scenario health/a_fresh_edge_reports_its_defaults";
+    let selection = "--scenario health/a_fresh_edge_reports_its_defaults --scenario health/a_static_token_is_reported --mode plain";
     let run = bench.finish(
         bench.run_skeleton("other-mode", &format!("{selection} {FILES}")),
         1,
@@ -46,7 +46,7 @@ fn each_names_the_suite_the_snapshots_the_selection_and_the_failure() {
     assert!(
         bench
             .read("out/report.md")
-            .contains("| HEALTH | **failed** | 1 failed, 4 passed, 7 not run |")
+            .contains("| HEALTH | **failed** | 1 failed, 3 passed, 8 not run |")
     );
     assert!(
         Regex::new(r#"class="actual">\+ +&#34;mode&#34;: &#34;other"#)

@@ -17,8 +17,8 @@ fn a_mistake_is_exit_2_and_names_its_cause() {
         ),
         ("run --requirement GATE-18", "cannot be seen from outside"),
         (
-            "run --scenario nothing*",
-            "no scenario matches \"nothing*\"",
+            "run --scenario unheard-of*",
+            "no scenario matches \"unheard-of*\"",
         ),
         ("run --scenario [", "not a valid glob"),
         (
