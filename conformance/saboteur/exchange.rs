@@ -1,6 +1,7 @@
 //! One request and its reply, with everything that a fault can do to them.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::{Arc, MutexGuard};
 
 use axum::body::{Body, Bytes};
@@ -9,13 +10,15 @@ use serde_json::{Value, json};
 use tokio::runtime::Handle;
 use url::form_urlencoded;
 
-use crate::json::{Edit, elements};
+use crate::json::{Edit, elements, text};
 use crate::launch::Launch;
 use crate::proxy::Proxy;
 use crate::route::{Route, session_in};
 
 #[derive(Clone, Default)]
 pub struct Request {
+    /// The client's address, unless that is 127.0.0.1.
+    pub source: Option<IpAddr>,
     pub method: Method,
     pub path: String,
     pub query: String,
@@ -238,15 +241,29 @@ impl Exchange {
         });
     }
 
-    /// The state of this request's session, or nothing if the server knows none.
-    pub fn state(&self) -> String {
+    /// This request's session as the server lists it, or null.
+    pub fn entry(&self) -> Value {
         let list = self.ask(Route::Sessions);
         let mut all = ["activeSessions", "terminalSessions"]
             .into_iter()
             .flat_map(|key| elements(&list[key]));
-        let entry = all.find(|entry| entry["sessionId"] == self.session());
-        let state = entry.and_then(|entry| entry["lifecycle"]["state"].as_str());
-        state.unwrap_or_default().to_owned()
+        all.find(|entry| entry["sessionId"] == self.session())
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    /// The state of this request's session, or nothing if the server knows none.
+    pub fn state(&self) -> String {
+        text(&self.entry()["lifecycle"]["state"]).to_owned()
+    }
+
+    /// Whether this request's session has a call in flight.
+    pub fn is_busy(&self) -> bool {
+        self.entry()["ownership"]["requestStreamActive"] == true
+    }
+
+    pub fn has_a_stream(&self) -> bool {
+        self.entry()["ownership"]["notificationStreamAttached"] == true
     }
 
     fn memory(&self) -> MutexGuard<'_, HashMap<String, Value>> {

@@ -16,6 +16,8 @@ pub struct Fault {
     /// `REQUIREMENT/what_is_wrong`.
     pub name: String,
     scenarios: Option<&'static str>,
+    /// Words of the modes that have the fault, so that its test can skip the others.
+    modes: &'static [&'static str],
     #[serde(skip)]
     conditions: Vec<Condition>,
     #[serde(skip)]
@@ -34,7 +36,7 @@ pub fn fault(name: impl Into<String>) -> Fault {
 }
 
 impl Fault {
-    /// Narrows the run to these scenarios, for a requirement that has very many.
+    /// Narrows its test to these scenarios, where others of the requirement would be played first.
     pub fn within(mut self, glob: &'static str) -> Self {
         self.scenarios = Some(glob);
         self
@@ -56,6 +58,30 @@ impl Fault {
 
     pub fn after_a_restart(self) -> Self {
         self.when(|launch| launch.is_restart)
+    }
+
+    pub fn after_a_crash(self) -> Self {
+        self.when(|launch| launch.follows_a_crash)
+    }
+
+    pub fn under_oauth(mut self) -> Self {
+        self.modes = &["jwt", "introspection"];
+        self.with("--auth-jwt-issuer")
+    }
+
+    pub fn on_a_shared_child(mut self) -> Self {
+        self.modes = &["shared"];
+        self.with("--shared-hosted-owner")
+    }
+
+    pub fn on_separate_files(mut self) -> Self {
+        self.modes = &["files"];
+        self.with("--revocation-db")
+    }
+
+    pub fn when_forwarding(mut self) -> Self {
+        self.modes = &["forwarded"];
+        self.with("--control-url")
     }
 
     pub fn launch(mut self, hook: impl Fn(&mut Launch) + Send + Sync + 'static) -> Self {

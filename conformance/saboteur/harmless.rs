@@ -1,30 +1,73 @@
 //! An edge that differs from the reference server wherever a correct one may. It must pass.
 
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use futures_util::{StreamExt, stream};
+use rand::seq::SliceRandom;
 use serde_json::{Value, json};
 
 use crate::exchange::Exchange;
 use crate::fault::{Fault, fault};
 use crate::json::{Edit, text};
 use crate::launch::Launch;
-use crate::receipts::{sign_child_receipt, sign_tool_receipt};
+use crate::receipts::{hash, sign_child_receipt, sign_tool_receipt};
 use crate::route::Route::*;
 use crate::route::{MCP, PAIRS};
 
 const SESSION_PREFIX: &str = "Session_";
+const CLOCK_AHEAD_MILLIS: i64 = 60;
 const PRIMING: &str = ": hello\r\n\r\nid: 0\r\nretry: 1000\r\ndata:\r\n\r\n";
 
-pub fn variant() -> Fault {
+pub fn variants() -> [Fault; 2] {
+    [different(), slow()]
+}
+
+/// It takes a second to start, and runs one request at a time in a session, at ten a second.
+fn slow() -> Fault {
+    let sessions: Mutex<HashMap<String, Arc<Mutex<()>>>> = Mutex::default();
+    let start = |_: &mut Launch| thread::sleep(Duration::from_secs(1));
+    fault("harmless/slow")
+        .launch(start)
+        .before([Call, Message], move |x| {
+            let message = x.asked.json();
+            let is_request = message.get("id").is_some() && message.get("method").is_some();
+            if !is_request || x.session().is_empty() {
+                return;
+            }
+            // A refusal does not wait for the session's turn.
+            let is_owner = x.recall(&x.session()) == json!([x.bearer(), x.header("origin")]);
+            if is_owner && x.state() == "ready" {
+                let session = Arc::clone(
+                    sessions
+                        .lock()
+                        .expect("no panic")
+                        .entry(x.session())
+                        .or_default(),
+                );
+                let _turn = session.lock();
+                thread::sleep(Duration::from_millis(100));
+                x.resend();
+            }
+        })
+        .on(202, Message, |x| {
+            x.remember(&x.session(), json!([x.bearer(), x.header("origin")]))
+        })
+}
+
+fn different() -> Fault {
     let everything = [&PAIRS[..], &MCP, &[Other]].concat();
     fault("harmless")
         .launch(start_differently)
         .before(everything.clone(), translate_request_ids)
         .after(everything.clone(), translate_reply_ids)
-        .ok(PAIRS, |x| add_keys(&mut x.json))
+        .ok(PAIRS, choose_other_orders)
+        .ok(PAIRS, read_another_clock)
+        .ok(PAIRS, add_keys_that_vary)
         .ok(Health, |x| {
             x.swap(
                 "/server/serverVersion",
@@ -48,6 +91,7 @@ pub fn variant() -> Fault {
         .ok(Metrics, declare_other_metrics)
         .on(422, Revoke, |x| x.answer(400, "that body will not do"))
         .on(400, PAIRS, |x| x.answer(422, "that request will not do"))
+        .after(MCP, refuse_differently)
         .ok(PAIRS, write_json_differently)
         .ok(MCP, reply_as_an_event_stream)
         .after(everything, change_headers)
@@ -107,6 +151,82 @@ fn translate_reply_ids(x: &mut Exchange) {
     x.string("/*/*/sessionId", prefixed);
 }
 
+/// Capabilities come in an order that differs between sessions and routes, and rows of one second
+/// in one that differs between requests.
+fn choose_other_orders(x: &mut Exchange) {
+    let route = format!("{:?}", x.route);
+    for pointer in ["/capabilities", "/*/*/capabilities"] {
+        x.list(pointer, |all| {
+            all.sort_by_key(|it| hash(&json!([route, it["id"], it["capabilityId"]])))
+        });
+    }
+    for pointer in [
+        "/trustedPublicKeys",
+        "/authority/trustedPublicKeys",
+        "/lifecycle/reconnect/terminalStates",
+    ] {
+        x.list(pointer, |all| all.shuffle(&mut rand::rng()));
+    }
+    for (rows, time) in [("/revocations", "revokedAt"), ("/usages", "updatedAt")] {
+        x.list(rows, |all| {
+            all.shuffle(&mut rand::rng());
+            all.sort_by_key(|row| Reverse(row[time].as_u64()));
+        });
+    }
+    for pointer in ["", "/*/*"] {
+        let pointer = format!("{pointer}/authContext/method/enterpriseIdentity/subjectKey");
+        x.string(&pointer, |key| format!("subject:{}", &key[..20]));
+    }
+}
+
+fn read_another_clock(x: &mut Exchange) {
+    for key in [
+        "createdAt",
+        "lastSeenAt",
+        "idleExpiresAt",
+        "drainDeadlineAt",
+    ] {
+        for session in ["", "/*/*"] {
+            x.number(&format!("{session}/lifecycle/{key}"), |millis| {
+                millis + CLOCK_AHEAD_MILLIS
+            });
+        }
+    }
+}
+
+/// The first sorts before all others, and holds values of the kinds that snapshots number.
+fn add_keys_that_vary(x: &mut Exchange) {
+    add_keys(&mut x.json);
+    let fresh = hash(&x.count("replies").into());
+    x.set(
+        "/about",
+        json!({"publicKey": fresh, "capabilityId": &fresh[..20], "sessionId": &fresh[20..]}),
+    );
+    for pointer in [
+        "/authority",
+        "/stores",
+        "/lifecycle",
+        "/authContext",
+        "/revocations/*",
+        "/*/*/lifecycle",
+    ] {
+        x.set(&format!("{pointer}/readAt"), fresh.clone());
+    }
+}
+
+/// Wherever a requirement allows two answers, this is the one that the reference server does not give.
+fn refuse_differently(x: &mut Exchange) {
+    let is_ungranted = x.json["result"]["isError"] == true && x.text.contains("not authorized");
+    if is_ungranted {
+        x.remove("/result");
+        x.set("/error", json!({"code": -32602, "message": "no such tool"}));
+    } else if x.status == 403 && x.text.contains("authorization context") {
+        x.answer(404, "no such session");
+    } else if x.status == 429 {
+        x.answer(429, "slow down");
+    }
+}
+
 fn add_keys(value: &mut Value) {
     match value {
         Value::Array(list) => list.iter_mut().for_each(add_keys),
@@ -124,7 +244,9 @@ fn add_keys(value: &mut Value) {
 
 fn issue_other_receipts(x: &mut Exchange) {
     if !is_forwarding(x) {
-        x.remove("/receipts/*/metadata");
+        x.each("/receipts/*/metadata", |it| {
+            *it = json!({"receipt_context": it["receipt_context"]})
+        });
         match x.route {
             Tools => x.each("/receipts/*", sign_tool_receipt),
             _ => x.each("/receipts/*", sign_child_receipt),
@@ -140,7 +262,7 @@ fn declare_other_metrics(x: &mut Exchange) {
         .filter(|line| line.starts_with("# TYPE"));
     x.text = types.map(|line| format!("{line}\n\n")).collect();
     x.text += "# A comment.\n# TYPE vendor_sessions gauge\n";
-    x.text += "vendor_sessions{state=\"a \\\"b\\\", c\",} 1e0 1700000000000\nuntyped NaN\n";
+    x.text += "vendor_sessions{session_state=\"a \\\"b\\\", c\",} 1e0 1700000000000\nuntyped NaN\n";
 }
 
 fn write_json_differently(x: &mut Exchange) {

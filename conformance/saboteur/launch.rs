@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
-use std::{env, process};
+use std::{env, fs, process};
 
 pub const READY_PREFIX: &str = "remote MCP edge listening on ";
+/// A file in the state folder, which only SIGKILL leaves behind.
+pub const RUNNING: &str = "saboteur-is-running";
 
 #[derive(Clone)]
 pub struct Launch {
@@ -13,6 +15,8 @@ pub struct Launch {
     pub env: BTreeMap<String, String>,
     /// Whether an earlier launch left its stores.
     pub is_restart: bool,
+    /// Whether the launch before it was killed.
+    pub follows_a_crash: bool,
     /// `{address}` stands for the saboteur's own.
     pub ready_line: String,
     pub ready_on_stdout: bool,
@@ -32,6 +36,7 @@ impl Launch {
             arguments: env::args().skip(1).collect(),
             env: env::vars().collect(),
             is_restart: false,
+            follows_a_crash: Path::new(RUNNING).exists(),
             ready_line: format!("{READY_PREFIX}http://{{address}}/mcp"),
             ready_on_stdout: false,
             reword: |line| line,
@@ -86,6 +91,22 @@ impl Launch {
     /// Has the server start on an empty store in place of the one that this flag names.
     pub fn forget(&mut self, flag: &str) {
         self.edit(flag, |path| format!("{path}-{}", process::id()));
+    }
+
+    /// Has the server start under a changed copy of its policy.
+    pub fn edit_policy(&mut self, change: impl Fn(&str) -> String) {
+        self.edit("--policy", |path| {
+            let (copy, yaml) = (format!("{path}-changed"), fs::read_to_string(path));
+            fs::write(&copy, change(&yaml.unwrap_or_default())).expect("the folder takes a file");
+            copy
+        });
+    }
+
+    /// Puts these words before the child's command.
+    pub fn wrap_child(&mut self, words: &[&str]) {
+        let at = (self.own_arguments().count() + 1).min(self.arguments.len());
+        self.arguments
+            .splice(at..at, words.iter().map(|word| word.to_string()));
     }
 
     /// A `CHIO_MCP_SESSION_*_MILLIS` variable, by the middle of its name.

@@ -33,7 +33,7 @@ fn main() -> Result<ExitCode> {
         println!("{}", serde_json::to_string_pretty(&catalogue)?);
         return Ok(ExitCode::SUCCESS);
     }
-    catalogue.push(harmless::variant());
+    catalogue.extend(harmless::variants());
 
     let asked = Launch::of_this_process();
     let fault = match env::var("SABOTEUR_FAULT") {

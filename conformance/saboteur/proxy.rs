@@ -1,13 +1,13 @@
 //! Carries each request to the real server and its reply back, through the fault's hooks.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use axum::Router;
 use axum::body::{Body, Bytes};
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::{ConnectInfo, DefaultBodyLimit, State};
 use axum::http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
@@ -26,7 +26,8 @@ pub struct Proxy {
     pub memory: Mutex<HashMap<String, Value>>,
     fault: Fault,
     upstream: SocketAddr,
-    client: reqwest::Client,
+    /// One for each address that requests come from, so that the server can tell them apart too.
+    clients: Mutex<HashMap<Option<IpAddr>, reqwest::Client>>,
 }
 
 impl Proxy {
@@ -39,18 +40,13 @@ impl Proxy {
         // reqwest needs a provider even for plain HTTP.
         #[expect(deprecated, reason = "the saboteur makes no TLS connection with it")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = reqwest::Client::builder()
-            .no_proxy()
-            .redirect(reqwest::redirect::Policy::none())
-            .tls_certs_only([])
-            .build()?;
         let proxy = Self {
             asked,
             admin_token: launched.admin_token().to_owned(),
             memory: Mutex::default(),
             fault,
             upstream,
-            client,
+            clients: Mutex::default(),
         };
         Ok(Router::new()
             .fallback(carry)
@@ -58,9 +54,22 @@ impl Proxy {
             .with_state(Arc::new(proxy)))
     }
 
+    fn client_at(&self, source: Option<IpAddr>) -> reqwest::Client {
+        let mut clients = self.clients.lock().expect("a panic ends the process");
+        let new = || {
+            let builder = reqwest::Client::builder().no_proxy().local_address(source);
+            let builder = builder.redirect(reqwest::redirect::Policy::none());
+            builder
+                .tls_certs_only([])
+                .build()
+                .expect("a client with no roots can be built")
+        };
+        clients.entry(source).or_insert_with(new).clone()
+    }
+
     pub async fn send(&self, request: &Request) -> reqwest::Result<reqwest::Response> {
         let url = format!("http://{}{}", self.upstream, request.target());
-        self.client
+        self.client_at(request.source)
             .request(request.method.clone(), url)
             .headers(end_to_end(request.headers.clone()))
             .body(request.body.clone())
@@ -71,12 +80,14 @@ impl Proxy {
 
 async fn carry(
     State(proxy): State<Arc<Proxy>>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
     method: Method,
     uri: Uri,
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
     let request = Request {
+        source: Some(peer.ip()).filter(|ip| *ip != Ipv4Addr::LOCALHOST),
         method,
         path: uri.path().to_owned(),
         query: uri.query().unwrap_or_default().to_owned(),

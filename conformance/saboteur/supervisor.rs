@@ -1,10 +1,10 @@
 //! Runs the real server, and relays its output, its signals and its exit.
 
-use std::env;
 use std::net::SocketAddr;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, Stdio};
 use std::time::Duration;
+use std::{env, fs};
 
 use anyhow::{Context as _, Result};
 use axum::serve::ListenerExt;
@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::fault::Fault;
-use crate::launch::{Launch, READY_PREFIX};
+use crate::launch::{Launch, READY_PREFIX, RUNNING};
 use crate::proxy::Proxy;
 
 /// How long the last replies and lines may take to pass, once the server is gone.
@@ -52,6 +52,10 @@ pub async fn run(asked: Launch, fault: Fault) -> Result<ExitCode> {
         let address = listener.local_addr()?.to_string();
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let router = Proxy::router(asked, &launch, fault, upstream)?;
+        let router = router.into_make_service_with_connect_info::<SocketAddr>();
+        if launch.has("--session-db") {
+            fs::write(RUNNING, "")?;
+        }
         let stopped = stopping.clone().cancelled_owned();
         let serving = axum::serve(listener, router).with_graceful_shutdown(stopped);
         relays.spawn(serving.into_future());
@@ -79,6 +83,7 @@ pub async fn run(asked: Launch, fault: Fault) -> Result<ExitCode> {
     };
     stopping.cancel();
     relays.close();
+    let _ = fs::remove_file(RUNNING);
     let _ = timeout(LAST_WORDS, relays.wait()).await;
     sleep(launch.linger).await;
     let code = status.code().or(status.signal().map(|number| 128 + number));

@@ -1,4 +1,4 @@
-//! What `tests/scenarios.rs` needs to make each scenario a test. Not a stable interface.
+//! What the tests need to make each scenario, and each fault, a test. Not a stable interface.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::harness::{Settings, Testbed};
 use crate::mode::Mode;
+use crate::record::ScenarioReport;
 use crate::selection::{Play, Selection};
 use crate::{report, runner, scenarios, snapshot};
 
@@ -67,4 +68,63 @@ pub fn play(name: &str, mode: &str, server: &Path, suite: &Path) -> Result<Playe
         problems: report::terminal::scenario_problems(&played),
         bodies: played.bodies,
     })
+}
+
+/// Where to look for a fault, among the plays of a default run.
+pub struct Search<'a> {
+    pub requirement: &'a str,
+    /// A glob that narrows the requirement's scenarios.
+    pub scenarios: Option<&'a str>,
+    /// The name of a play's mode must hold one of these words, if there are any.
+    pub modes: &'a [String],
+}
+
+/// Plays one scenario after another, the likeliest first, until one of them fails the requirement.
+/// A blocked requirement is no catch. Returns what the plays reported, and whether the last caught it.
+pub fn catch(
+    search: &Search,
+    server: &Path,
+    suite: &Path,
+    env: (&str, &str),
+) -> Result<(bool, String)> {
+    let id = search.requirement.to_owned();
+    let selection = Selection {
+        requirements: vec![id.clone()],
+        scenarios: Vec::from_iter(search.scenarios.map(str::to_owned)),
+        ..Selection::default()
+    };
+    let mut plays = selection.resolved()?.plays()?;
+    plays.retain(|play| {
+        let mode = play.mode.to_string();
+        search.modes.is_empty() || search.modes.iter().any(|word| mode.contains(word))
+    });
+    plays.sort_by_key(|Play { scenario, mode }| {
+        let is_its_section = id.to_lowercase().starts_with(scenario.parts().0);
+        (*mode != scenario.modes.first(), !is_its_section)
+    });
+
+    let testbed = Testbed::new(Settings {
+        server: server.to_owned(),
+        suite: suite.to_owned(),
+        patience: 1.0,
+        passed_env: vec![(env.0.to_owned(), env.1.into())],
+        strict: false,
+        compare_snapshots: true,
+    })?;
+    let caught = CancellationToken::new();
+    let stop = caught.clone();
+    let _ = testbed
+        .on_problem
+        .set(Box::new(move |_, report: ScenarioReport| {
+            if report.failures.iter().any(|it| it.requirement == id) {
+                stop.cancel();
+            }
+        }));
+    let mut reported = String::new();
+    for play in plays.iter().take_while(|_| !caught.is_cancelled()) {
+        let played = runner::run_one(&testbed, play, &caught)?;
+        reported += &format!("{} in {}\n", played.name, played.mode);
+        reported += &report::terminal::scenario_problems(&played);
+    }
+    Ok((caught.is_cancelled(), reported))
 }

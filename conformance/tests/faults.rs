@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context as _, Result, ensure};
+use chio_conformance::testing;
 use libtest_mimic::{Arguments, Trial};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -17,6 +18,8 @@ struct Fault {
     name: String,
     /// A glob that narrows the requirement's scenarios.
     scenarios: Option<String>,
+    /// Words, one of which is in the name of each mode that has the fault.
+    modes: Vec<String>,
 }
 
 impl Fault {
@@ -30,14 +33,12 @@ impl Fault {
 #[derive(Deserialize)]
 struct Requirement {
     id: String,
-    level: String,
     outcome: String,
 }
 
 struct Run {
     exit_code: Option<i32>,
     requirements: Vec<Requirement>,
-    report: Value,
     output: String,
 }
 
@@ -54,6 +55,7 @@ fn main() -> Result<()> {
     let mut trials = vec![
         trial("no_fault_passes_strictly", || passes(None, &["--strict"])),
         trial("harmless_passes", || passes(Some("harmless"), &[])),
+        trial("a_caught_fault_gives_the_verdict", gives_the_verdict),
         trial("every_requirement_has_a_fault", move || covers(&catalogue)),
     ];
     for fault in faults {
@@ -67,28 +69,48 @@ fn trial(name: &str, test: impl FnOnce() -> Result<()> + Send + 'static) -> Tria
 }
 
 fn is_caught(fault: &Fault) -> Result<()> {
-    let id = fault.requirement().context("no requirement")?;
-    let mut selection = vec!["--requirement", id];
-    if let Some(glob) = &fault.scenarios {
-        selection.extend(["--scenario", glob]);
-    }
-    let run = judge(Some(&fault.name), &selection)?;
-    let requirement = run.requirements.iter().find(|each| each.id == id);
-    let Requirement { level, outcome, .. } = requirement.context("the report lacks it")?;
-    let expected = match level.as_str() {
-        "SHOULD" => ("warned", Some(0)),
-        _ => ("failed", Some(1)),
+    let search = testing::Search {
+        requirement: fault.requirement().context("no requirement")?,
+        scenarios: fault.scenarios.as_deref(),
+        modes: &fault.modes,
     };
-    ensure!(
-        (outcome.as_str(), run.exit_code) == expected,
-        "the fault survived: {id} is {outcome}\n{}",
-        run.output
+    let env = ("SABOTEUR_FAULT", fault.name.as_str());
+    let t = std::time::Instant::now();
+    let (caught, reported) = testing::catch(&search, &saboteur(), support::suite(), env)?;
+    eprintln!(
+        "TIMING {} {} {}",
+        t.elapsed().as_millis(),
+        fault.name,
+        reported
+            .lines()
+            .filter(|l| l.contains('/') && l.split(' ').count() == 3 && l.contains(" in "))
+            .collect::<Vec<_>>()
+            .join(" | ")
     );
+    ensure!(caught, "the fault survived\n{reported}");
     ensure!(
-        !run.report.to_string().contains("the saboteur"),
-        "the saboteur itself broke down\n{}",
-        run.output
+        !reported.contains("the saboteur"),
+        "the saboteur itself broke down\n{reported}"
     );
+    Ok(())
+}
+
+/// From the command line, a miss of a MUST fails the run and one of a SHOULD is a warning.
+fn gives_the_verdict() -> Result<()> {
+    for (fault, expected) in [
+        ("HEALTH-8/camel_case", ("failed", Some(1))),
+        ("GATE-16/another_text", ("warned", Some(0))),
+    ] {
+        let id = fault.split('/').next().unwrap_or_default();
+        let run = judge(Some(fault), &["--requirement", id, "--mode", "plain"])?;
+        let requirement = run.requirements.iter().find(|each| each.id == id);
+        let outcome = &requirement.context("the report lacks it")?.outcome;
+        ensure!(
+            (outcome.as_str(), run.exit_code) == expected,
+            "{}",
+            run.output
+        );
+    }
     Ok(())
 }
 
@@ -108,7 +130,7 @@ fn covers(faults: &[Fault]) -> Result<()> {
     let names: BTreeSet<_> = faults.iter().map(|fault| &fault.name).collect();
     ensure!(names.len() == faults.len(), "two faults share a name");
     let covered: BTreeSet<_> = faults.iter().filter_map(Fault::requirement).collect();
-    let mut bare = chio_conformance::testing::checked_requirements();
+    let mut bare = testing::checked_requirements();
     bare.retain(|id| !covered.contains(id));
     ensure!(
         bare.is_empty(),
@@ -134,7 +156,6 @@ fn judge(fault: Option<&str>, flags: &[&str]) -> Result<Run> {
     Ok(Run {
         exit_code: output.status.code(),
         requirements: Vec::deserialize(&report["requirements"])?,
-        report,
         output: printed,
     })
 }

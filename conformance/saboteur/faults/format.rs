@@ -1,7 +1,7 @@
 //! FORMAT.
 
 use super::prelude::*;
-use crate::receipts::{hash, sign_tool_receipt, sign_tool_receipt_with_id};
+use crate::receipts::{hash, sign_child_receipt, sign_tool_receipt, sign_tool_receipt_with_id};
 
 pub fn faults() -> Vec<Fault> {
     vec![
@@ -16,9 +16,6 @@ pub fn faults() -> Vec<Fault> {
         }),
         body("a_time_in_millis", "authority/*", Authority, |x| {
             x.number("/rotatedAt", |seconds| seconds * 1000)
-        }),
-        body("keys_newest_first", "authority/*", Rotate, |x| {
-            x.list("/trustedPublicKeys", |keys| keys.reverse())
         }),
         body("a_key_in_upper_case", "authority/*", Authority, |x| {
             x.string("/publicKey", str::to_uppercase)
@@ -175,6 +172,32 @@ pub fn faults() -> Vec<Fault> {
         fault("FORMAT-8/allowed_again")
             .after_a_restart()
             .ok(Call, |x| x.answer_call("hi", false)),
+        fault("FORMAT-9/the_hash_of_the_content_alone")
+            .ok(Call, |x| x.set("/result/note", "added")),
+        fault("FORMAT-9/structured_content_is_left_out")
+            .ok(Call, |x| x.remove("/result/structuredContent")),
+        tool_receipt("FORMAT-9/a_tool_error_hashes_null", |receipt| {
+            if receipt["tool_name"] == "fail" {
+                receipt.set("/content_hash", hash(&Value::Null));
+                sign_tool_receipt(receipt);
+            }
+        }),
+        fault("FORMAT-9/another_answer_is_hashed").before(Message, |x| {
+            let mut answer = x.asked.json();
+            answer.set("/result/model", "other");
+            x.sent.body = answer.to_string().into();
+        }),
+        fault("FORMAT-10/child_receipts_have_their_own")
+            .ok(Children, |x| x.each("/receipts/*", sign_child_receipt)),
+        tool_receipt("FORMAT-10/denials_have_their_own", |receipt| {
+            if receipt["decision"]["verdict"] == "deny" {
+                sign_tool_receipt(receipt);
+            }
+        }),
+        fault("FORMAT-10/all_are_signed_anew_after_a_crash")
+            .after_a_crash()
+            .ok(Tools, |x| x.each("/receipts/*", sign_tool_receipt))
+            .ok(Children, |x| x.each("/receipts/*", sign_child_receipt)),
     ]
 }
 

@@ -148,6 +148,25 @@ fn trust() -> Vec<Fault> {
                 x.set("/capabilities/*/revoked", true);
             }
         }),
+        forwarded("FORWARD-15/a_verdict_is_cached").ok(Call, |x| {
+            let key = format!("{} {}", x.session(), x.asked.json()["params"]["name"]);
+            match x.json["result"]["isError"] == true {
+                true if x.recall(&key) == true => x.answer_call("hi", false),
+                true => {}
+                false => x.remember(&key, true),
+            }
+        }),
+        forwarded("FORWARD-15/a_failing_plane_allows").after(Call, |x| {
+            if x.ask(Authority).is_null() {
+                x.answer_call("hi", false);
+            }
+        }),
+        forwarded("FORWARD-16/the_revoke_is_written_anew")
+            .ok(Revoke, |x| x.remove("/newAtThePlane")),
+        forwarded("FORWARD-16/rows_are_written_anew")
+            .ok(Budgets, |x| x.remove("/usages/*/newAtThePlane")),
+        forwarded("FORWARD-16/health_drops_it")
+            .ok(Health, |x| x.remove("/authority/newAtThePlane")),
         writes_through(
             "FORWARD-14/the_revoke_writes_through",
             Revoke,

@@ -294,7 +294,26 @@ fn rate_limit() -> Vec<Fault> {
         fault("GATE-12/one_too_few").launch(|l| l.set("--mcp-rate-limit", "599")),
         fault("GATE-12/one_too_many").launch(|l| l.set("--mcp-rate-limit", "1201")),
         fault("GATE-12/a_503").on(429, MCP, |x| x.status = 503),
+        fault("GATE-20/one_allowance_for_all").before(MCP, |x| x.sent.source = None),
+        counted_apart("GATE-20/sessions_have_their_own", |x| {
+            !x.session().is_empty()
+        }),
+        counted_apart("GATE-20/delete_is_free", |x| x.route == Delete),
+        counted_apart("GATE-20/a_header_names_the_address", |x| {
+            x.header("x-forwarded-for").is_some()
+        }),
+        counted_apart("GATE-20/each_token_has_its_own", |x| {
+            x.bearer().as_deref() == Some("wrong")
+        }),
     ]
+}
+
+fn counted_apart(name: &str, is_apart: fn(&Exchange) -> bool) -> Fault {
+    fault(name).before(MCP, move |x| {
+        if is_apart(x) {
+            x.sent.source = Some([127, 0, 0, 9].into());
+        }
+    })
 }
 
 fn admit_without_a_header(x: &mut Exchange) {

@@ -1,10 +1,11 @@
 //! LIFE.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use axum::body::Body;
+use futures_util::{StreamExt, stream};
 
 use super::prelude::*;
 use super::session::recount;
-use crate::launch::timing_variable;
+use crate::launch::{Launch, timing_variable};
 
 const HOUR: i64 = 3_600_000;
 
@@ -98,6 +99,49 @@ pub fn faults() -> Vec<Fault> {
                 x.set("/terminalSessions", elements(&x.recall("ended")));
                 recount(x);
             }),
+        fault("LIFE-12/a_drain_revokes").ok(Drain, |x| drop(x.ask(RevokeTrust))),
+        fault("LIFE-12/a_delete_revokes_one").on(204, Delete, |x| {
+            x.revoke(&x.entry()["capabilities"][1]["id"])
+        }),
+        fault("LIFE-12/a_shutdown_takes_the_draining_too").ok(Shutdown, |x| {
+            for session in elements(&x.ask(Sessions)["activeSessions"]) {
+                if session["lifecycle"]["state"] == "draining" {
+                    x.ask_about(Shutdown, text(&session["sessionId"]));
+                }
+            }
+        }),
+        fault("LIFE-13/the_answer_is_a_409").ok(Call, |x| {
+            if x.state() == "draining" {
+                x.answer(409, "MCP session is draining and must not be resumed");
+            }
+        }),
+        fault("LIFE-13/a_call_gets_half_a_second")
+            .ok(Drain, |x| x.remember(&x.session(), now_millis()))
+            .ok(Call, |x| {
+                if x.recall(&x.session())
+                    .as_i64()
+                    .is_some_and(|it| now_millis() > it + 500)
+                {
+                    x.answer_call("cancelled", true);
+                }
+            }),
+        on_get("LIFE-14/a_410_while_draining", 409, |x| x.status = 410),
+        on_get("LIFE-14/a_404_once_expired", 410, |x| {
+            if x.state() == "expired" {
+                x.status = 404;
+            }
+        }),
+        on_get("LIFE-14/a_resumed_stream_is_let_in", 410, |x| {
+            if x.header("last-event-id").is_some() {
+                x.answer(200, "");
+            }
+        }),
+        on_get("LIFE-15/never", 200, keep_the_stream_open),
+        on_get("LIFE-15/not_after_a_restart", 200, keep_the_stream_open).after_a_restart(),
+        fault("LIFE-16/never").launch(keep_children_running),
+        fault("LIFE-16/not_after_a_restart")
+            .after_a_restart()
+            .launch(keep_children_running),
     ];
     for route in [Health, Sessions, Trust, RevokeTrust, Drain, Shutdown] {
         for duty in DUTIES {
@@ -105,6 +149,25 @@ pub fn faults() -> Vec<Fault> {
         }
     }
     faults
+}
+
+fn on_get(name: &str, status: u16, hook: fn(&mut Exchange)) -> Fault {
+    fault(name).on(status, Message, move |x| {
+        if x.asked.method == "GET" {
+            hook(x);
+        }
+    })
+}
+
+fn keep_the_stream_open(x: &mut Exchange) {
+    let events = x.stream.take().map(Body::into_data_stream);
+    x.stream = events.map(|events| Body::from_stream(events.chain(stream::pending())));
+}
+
+/// The child gets a session of its own, and an input that stays open for a while.
+fn keep_children_running(launch: &mut Launch) {
+    let script = r#"exec 3<&0; setsid sh -c '{ cat <&3; sleep 20; } | "$@"' sh "$@" & wait"#;
+    launch.wrap_child(&["sh", "-c", script, "sh"]);
 }
 
 fn instead(x: &mut Exchange, route: Route) {
@@ -123,13 +186,10 @@ fn move_sessions(x: &mut Exchange, state: &str, from: &str, to: &str) {
 
 fn noticed_late(name: &str, state: &'static str) -> Fault {
     fault(name).ok([Sessions, Trust], move |x| {
-        let now = SystemTime::now()
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default();
         for pointer in ["/lifecycle", "/terminalSessions/*/lifecycle"] {
             x.each(pointer, |lifecycle| {
                 if lifecycle["state"] == state {
-                    lifecycle.set("/lastSeenAt", now.as_millis() as u64);
+                    lifecycle.set("/lastSeenAt", now_millis());
                 }
             });
         }

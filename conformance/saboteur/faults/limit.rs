@@ -112,7 +112,7 @@ fn skip_a_row_for(key: &'static str) -> impl Fn(&mut Exchange) {
 }
 
 /// Adds `step` to a row for each receipt of its capability that has this verdict or tool.
-fn recount(x: &mut Exchange, word: &str, step: i64) {
+pub fn recount(x: &mut Exchange, word: &str, step: i64) {
     for receipt in elements(&x.ask(Tools)["receipts"]) {
         let is_meant = receipt["decision"]["verdict"] == word || receipt["tool_name"] == word;
         x.each("/usages/*", |row| {

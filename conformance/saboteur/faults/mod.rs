@@ -1,13 +1,18 @@
 //! The catalogue. Each fault is written from a requirement's text, and named after it.
 
 mod authority;
+mod crash;
+mod depth;
+mod enforce;
 mod explore;
+mod figures;
 mod format;
 mod forward;
 mod gate;
 mod health;
 mod life;
 mod limit;
+mod modes;
 mod oauth;
 mod overlap;
 mod receipt;
@@ -15,6 +20,7 @@ mod revoke;
 mod route;
 mod session;
 mod start;
+mod tokens;
 
 use crate::fault::Fault;
 
@@ -27,6 +33,11 @@ mod prelude {
     pub use crate::json::{Edit, elements, text};
     pub use crate::route::Route::{self, *};
     pub use crate::route::{LISTS, MCP, PAIRS};
+
+    pub fn now_millis() -> i64 {
+        let since_epoch = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+        since_epoch.as_millis() as i64
+    }
 
     /// Well formed, and nobody's.
     pub const OTHER_KEY: &str = "8a88e3dd7409f195fd52db2d3cba5d72ca6709bf1d94121bf3748801b40f6f5c";
@@ -47,6 +58,12 @@ pub fn all() -> Vec<Fault> {
         oauth::faults(),
         forward::faults(),
         format::faults(),
+        enforce::faults(),
+        tokens::faults(),
+        figures::faults(),
+        crash::faults(),
+        modes::faults(),
+        depth::faults(),
         overlap::faults(),
         explore::faults(),
     ];

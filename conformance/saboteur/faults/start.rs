@@ -97,6 +97,30 @@ pub fn faults() -> Vec<Fault> {
                 let token = x.launch().mcp_token().unwrap_or_default().to_owned();
                 x.set_bearer(&token);
             }),
+        variable_wins(
+            "START-11/the_admin_variable_wins",
+            ADMIN,
+            "CHIO_ADMIN_TOKEN",
+        ),
+        variable_wins("START-11/the_auth_variable_wins", AUTH, "CHIO_AUTH_TOKEN"),
+        fault("START-11/both_open").before(PAIRS, |x| {
+            if x.bearer()
+                .is_some_and(|token| x.launch().env.get("CHIO_ADMIN_TOKEN") == Some(&token))
+            {
+                x.authorize();
+            }
+        }),
+        fault("START-12/the_code_of_the_signal").launch(|l| l.exit_code = |_| 143),
+        fault("START-12/one_after_a_restart")
+            .after_a_restart()
+            .launch(|l| l.exit_code = |_| 1),
+        fault("SLOW-2/a_ban_for_good")
+            .on(429, MCP, |x| x.remember("banned", true))
+            .before(MCP, |x| {
+                if x.recall("banned") == true {
+                    x.answer(429, "MCP request rate limit exceeded");
+                }
+            }),
         fault("SLOW-1/too_short").launch(|l| l.kill_after = Some(Duration::from_secs(23))),
         fault("SLOW-1/too_long").launch(|l| l.linger = Duration::from_secs(11)),
     ]
@@ -104,6 +128,12 @@ pub fn faults() -> Vec<Fault> {
 
 fn ready_line(name: &str, right: &'static str, wrong: &'static str) -> Fault {
     fault(name).launch(move |l| l.ready_line = l.ready_line.replace(right, wrong))
+}
+
+fn variable_wins(name: &str, flag: &'static str, variable: &'static str) -> Fault {
+    fault(name)
+        .when(move |l| l.env.contains_key(variable))
+        .launch(move |l| l.unset(flag))
 }
 
 fn take_the_admin_token(x: &mut Exchange) {

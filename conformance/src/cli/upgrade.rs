@@ -33,7 +33,13 @@ pub fn run(options: &Options) -> Result<u8> {
 pub fn check(old: &Path, new: &ServerOptions, interrupt: &CancellationToken) -> Result<u8> {
     let (old, testbed) = (locate(old)?, Testbed::new(new.settings()?)?);
     let script = async |cx: &Context| upgrade::check(cx, &old).await;
-    let mut found = runner::play(&testbed, "upgrade", const { &[Id::UPGRADE.name()] }, interrupt, script)?;
+    let mut found = runner::play(
+        &testbed,
+        "upgrade",
+        const { &[Id::UPGRADE.name()] },
+        interrupt,
+        script,
+    )?;
     // The contract is for `run` to judge, and the old server need not meet it.
     found.keep_only(|id| id == Id::UPGRADE.name());
 

@@ -314,7 +314,10 @@ impl Context {
     fn last_processes(&self) -> Vec<(usize, Arc<Process>)> {
         let mut numbered: Vec<_> = (1..).zip(lock(&self.0.processes).iter().cloned()).collect();
         // Later launches have nothing to do with it, unless one of them crashed or hung.
-        if let (Some(count), None) = (self.0.watch.launches_at_first_problem.get(), self.0.watch.breakdown.get()) {
+        if let (Some(count), None) = (
+            self.0.watch.launches_at_first_problem.get(),
+            self.0.watch.breakdown.get(),
+        ) {
             numbered.truncate(*count);
         }
         numbered.split_off(numbered.len().saturating_sub(KEPT_LAUNCHES))

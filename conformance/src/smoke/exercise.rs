@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::client::{Answer, Bearer, Call};
 use super::judge::listed_sessions;
 use super::{Checked, Line, Smoke, lacks_store, read};
-use crate::requirements::ids::*;
 use crate::harness::Endpoint;
+use crate::requirements::ids::*;
 
 const PROTOCOL_VERSION: &str = "2025-11-25";
 
@@ -173,9 +173,7 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
 
     async fn end(&self, session: &Session) -> Result<()> {
         let ended = self.send(&session.admin(Endpoint::Shutdown)).await?;
-        (self.judge(&ended)).field(LIFE_6, "/lifecycle/state", "`closed`", |it| {
-            it == "closed"
-        })?;
+        (self.judge(&ended)).field(LIFE_6, "/lifecycle/state", "`closed`", |it| it == "closed")?;
         let next = self.send(&session.ping(3)).await?;
         // Under a short retention, the tombstone may be gone already.
         if next.status != 404 {

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::client::{Answer, Client, MCP_TOKEN_VARIABLE, TOKEN_VARIABLE};
 use crate::formats::prometheus;
-use crate::requirements::ids::*;
 use crate::harness::Endpoint;
+use crate::requirements::ids::*;
 
 const HEALTH_SECTIONS: [&str; 8] = [
     "server",

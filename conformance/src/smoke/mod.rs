@@ -9,8 +9,8 @@ use serde_json::Value;
 
 pub use client::{Address, Client, MCP_TOKEN_VARIABLE, Mcp, TOKEN_VARIABLE, Token};
 
-use crate::requirements::ids::*;
 use crate::harness::{Endpoint, UNKNOWN_SESSION};
+use crate::requirements::ids::*;
 use client::{Answer, Bearer, Call};
 use judge::{Judge, listed_sessions};
 

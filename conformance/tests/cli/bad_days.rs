@@ -161,8 +161,7 @@ fn a_failure_shows_its_launch_and_keeps_passed_values_out() {
 #[test]
 fn a_kept_edge_answers_by_hand_until_ctrl_c() {
     let bench = Workbench::new();
-    let flags =
-        "--keep-edge --scenario health/a_static_token_is_reported --requirement HEALTH-8";
+    let flags = "--keep-edge --scenario health/a_static_token_is_reported --requirement HEALTH-8";
     let mut run = bench.run_skeleton("other-mode", flags);
     let mut run = run
         .stdout(Stdio::piped())

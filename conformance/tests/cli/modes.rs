@@ -12,7 +12,9 @@ const SCENARIO: &str = "overlap/of_racing_revocations_one_is_new";
 
 /// Runs one scenario against a server whose every revocation is new, when it has this flag.
 fn run(bench: &Workbench, wrong_with: &str, flags: &str, code: i32) -> Finished {
-    let mut run = bench.suite(&format!("run --scenario {SCENARIO} --patience 4 {flags} --server"));
+    let mut run = bench.suite(&format!(
+        "run --scenario {SCENARIO} --patience 4 {flags} --server"
+    ));
     let saboteur = crate::support::server().with_file_name("examples/saboteur");
     let first = format!(
         r#"case " $* " in *" {wrong_with} "*) SABOTEUR_FAULT=REVOKE-2/racing_revocations_are_all_new exec {} "$@";; esac"#,
@@ -24,13 +26,16 @@ fn run(bench: &Workbench, wrong_with: &str, flags: &str, code: i32) -> Finished 
 
 fn modes(plays: &Value) -> Vec<&str> {
     let plays = plays.as_array().into_iter().flatten();
-    plays.filter_map(|it| it.as_str().or(it["mode"].as_str())).collect()
+    plays
+        .filter_map(|it| it.as_str().or(it["mode"].as_str()))
+        .collect()
 }
 
 #[test]
 fn a_run_plays_the_modes_that_list_gives_or_more_or_those_named() {
     let bench = Workbench::new();
-    let listed: Value = serde_json::from_str(&expect(&mut bench.suite("list --json"), 0, &[])).unwrap();
+    let listed: Value =
+        serde_json::from_str(&expect(&mut bench.suite("list --json"), 0, &[])).unwrap();
     assert_eq!(modes(&listed["modes"]).len(), 24);
     assert_eq!(listed["requirements"][0]["id"], "ROUTE-1");
     let mut scenarios = listed["scenarios"].as_array().unwrap().iter();
@@ -40,7 +45,10 @@ fn a_run_plays_the_modes_that_list_gives_or_more_or_those_named() {
     let played = |flags| run(&bench, "--never", flags, 0).report["scenarios"].take();
     assert_eq!(modes(&played("")), planned);
     assert!(BTreeSet::from_iter(modes(&played("--all-modes"))).len() >= 12);
-    assert_eq!(modes(&played("--mode Shared+jwt-key --mode files")), ["files", "jwt-key+shared"]);
+    assert_eq!(
+        modes(&played("--mode Shared+jwt-key --mode files")),
+        ["files", "jwt-key+shared"]
+    );
     assert_eq!(modes(&played("--profile core")), ["plain", "shared+files"]);
 }
 
@@ -49,11 +57,25 @@ fn a_failure_names_its_mode_in_every_report_and_in_its_rerun_line() {
     let bench = Workbench::new();
     let flags = "--mode plain --mode shared+files --junit r.xml --html r.html --markdown r.md";
     let finished = run(&bench, "--shared-hosted-owner", flags, 1);
-    for text in [&finished.stdout, &bench.read("r.xml"), &bench.read("r.html"), &bench.read("r.md")] {
-        assert!(text.contains("unmet in shared+files; met in plain"), "{text}");
-        assert!(text.contains(&format!("--scenario {SCENARIO} --mode shared+files")), "{text}");
+    for text in [
+        &finished.stdout,
+        &bench.read("r.xml"),
+        &bench.read("r.html"),
+        &bench.read("r.md"),
+    ] {
+        assert!(
+            text.contains("unmet in shared+files; met in plain"),
+            "{text}"
+        );
+        assert!(
+            text.contains(&format!("--scenario {SCENARIO} --mode shared+files")),
+            "{text}"
+        );
     }
-    let rerun = finished.stdout.lines().find_map(|it| it.trim().strip_prefix("rerun: "));
+    let rerun = finished
+        .stdout
+        .lines()
+        .find_map(|it| it.trim().strip_prefix("rerun: "));
     let words = ["mode shared+files", "1 scenario in"];
     expect(Command::new("sh").args(["-c", rerun.unwrap()]), 1, &words);
 }
@@ -61,7 +83,12 @@ fn a_failure_names_its_mode_in_every_report_and_in_its_rerun_line() {
 #[test]
 fn a_baseline_entry_excuses_only_its_own_mode() {
     let bench = Workbench::new();
-    run(&bench, "--shared-hosted-owner", "--mode shared --write-baseline known.yaml", 1);
+    run(
+        &bench,
+        "--shared-hosted-owner",
+        "--mode shared --write-baseline known.yaml",
+        1,
+    );
     let written = bench.read("known.yaml");
     assert!(written.contains("modes:\n    - shared\n"), "{written}");
 
@@ -70,6 +97,11 @@ fn a_baseline_entry_excuses_only_its_own_mode() {
     run(&bench, "--listen", both, 1).says(&format!("not listed, in {SCENARIO}, mode plain"));
     run(&bench, "--never", both, 1).says("REVOKE-2 now passes");
 
-    run(&bench, "--never", "--mode plain --baseline known.yaml --write-baseline known.yaml", 0);
+    run(
+        &bench,
+        "--never",
+        "--mode plain --baseline known.yaml --write-baseline known.yaml",
+        0,
+    );
     assert_eq!(bench.read("known.yaml"), written);
 }
