@@ -1,11 +1,12 @@
-// client.mjs MAJOR URL ROOT: the official TypeScript client, 1.x or 2.x, driven by one JSON
+// client.mjs MAJOR URL ROOT MODE: the official TypeScript client, 1.x or 2.x, driven by one JSON
 // command a line. A command with a `name` calls that tool; one without lists the tools.
+// In the MODE `auto` 2.x tries revision 2026-07-28 first; in `legacy` it does not.
 // It sends MCP_TOKEN, signs in as a service at MCP_ISSUER, or under MCP_USER prints a URL for a user to visit.
 import { rejects } from "node:assert";
 import { createInterface } from "node:readline";
 import { prepareSignIn } from "./user.mjs";
 
-const [major, url, root] = process.argv.slice(2);
+const [major, url, root, mode] = process.argv.slice(2);
 
 // The two majors differ in their packages, and in how a handler and a call's options are passed.
 const sdks = {
@@ -17,6 +18,7 @@ const sdks = {
       ...(await import("@modelcontextprotocol/sdk/client/auth-extensions.js")),
       roots: types.ListRootsRequestSchema,
       sampling: types.CreateMessageRequestSchema,
+      elicitation: types.ElicitRequestSchema,
       call: (client, params, options) => client.callTool(params, undefined, options),
     };
   },
@@ -24,7 +26,8 @@ const sdks = {
     ...(await import("@modelcontextprotocol/client")),
     roots: "roots/list",
     sampling: "sampling/createMessage",
-    options: { versionNegotiation: { mode: "auto" } },
+    elicitation: "elicitation/create",
+    options: { versionNegotiation: { mode } },
     call: (client, params, options) => client.callTool(params, options),
   }),
 };
@@ -46,7 +49,7 @@ const newTransport = () =>
       return fetch(target, request);
     },
   });
-const capabilities = { roots: { listChanged: true }, sampling: {} };
+const capabilities = { roots: { listChanged: true }, sampling: {}, elicitation: {} };
 const client = new sdk.Client({ name: "interop", version: "1" }, { capabilities, ...sdk.options });
 client.setRequestHandler(sdk.roots, () => ({ roots: [{ uri: root }] }));
 client.setRequestHandler(sdk.sampling, () => ({
@@ -54,12 +57,16 @@ client.setRequestHandler(sdk.sampling, () => ({
   model: "none",
   content: { type: "text", text: "sampled by the client" },
 }));
+client.setRequestHandler(sdk.elicitation, () => ({ action: "accept", content: { name: "Ada" } }));
 
 async function call(command) {
   const progress = [];
   const result = await sdk.call(client, command, { onprogress: (step) => progress.push(step.progress) });
-  return { isError: result.isError ?? false, text: result.content[0].text, progress };
+  const text = result.content.map((part) => part.text).join("\n");
+  return { isError: result.isError ?? false, text, progress };
 }
+
+const list = async () => ({ tools: (await client.listTools()).tools.map((tool) => tool.name) });
 
 if (user) {
   const refused = newTransport();
@@ -69,11 +76,12 @@ if (user) {
 }
 const transport = newTransport();
 await client.connect(transport);
-await client.sendRootsListChanged();
-console.log(JSON.stringify({ sent }));
+const revision = transport.protocolVersion;
+if (revision !== "2026-07-28") await client.sendRootsListChanged();
+console.log(JSON.stringify({ sent, revision }));
 for await (const line of createInterface({ input: process.stdin })) {
   const command = JSON.parse(line);
-  const answer = command.name ? await call(command) : (await client.listTools()).tools.map((tool) => tool.name);
+  const answer = command.name ? await call(command) : await list();
   console.log(JSON.stringify(answer));
 }
 await transport.terminateSession();

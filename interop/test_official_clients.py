@@ -2,17 +2,18 @@
 
 import tempfile
 import unittest
+from collections.abc import Sequence
 from pathlib import Path
 
-from processes import PYTHON, TYPESCRIPT_1, TYPESCRIPT_2, Client, Edge, eventually
+from processes import PYTHON, STATIC_TOKEN, TYPESCRIPT_1, TYPESCRIPT_2, Client, Edge, eventually
 
 
-class Stories:
-    program = None
+class Python(unittest.TestCase):
+    program = PYTHON
     # A client that tries revision 2026-07-28 first must fall back.
-    opening = ["server/discover", "initialize"]
+    opening: tuple[str, ...] = ("server/discover", "initialize")
 
-    def setUp(self):
+    def setUp(self) -> None:
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory())).resolve()
         # The file server is given `served`. The client offers `private` as its root.
         self.served, self.private = self.folder / "served", self.folder / "private"
@@ -20,16 +21,16 @@ class Stories:
             folder.mkdir()
             (folder / "note.txt").write_text(f"a {folder.name} note")
 
-    def connect(self, server, *arguments, flags=()):
-        edge = Edge(self.folder, server, arguments, flags)
+    def connect(self, server: str, argument: str | Path, flags: Sequence[str] = ()) -> tuple[Edge, Client]:
+        edge = Edge.on_official_server(self.folder, server, argument, [*STATIC_TOKEN, *flags])
         self.addCleanup(edge.stop)
         client = Client(self.program, edge, self.private)
         self.addCleanup(client.stop)
         sent = client.answer()["sent"]
-        self.assertEqual(sent[: len(self.opening)], self.opening)
+        self.assertSequenceEqual(sent[: len(self.opening)], self.opening)
         return edge, client
 
-    def assert_revocation_denies(self, edge, client, tool, **arguments):
+    def assert_revocation_denies(self, edge: Edge, client: Client, tool: str, **arguments: str) -> None:
         """The tool's last call, with these arguments, was allowed."""
         [session] = edge.admin("sessions")["activeSessions"]
         edge.admin(f"sessions/{session['sessionId']}/trust", "POST")
@@ -46,7 +47,7 @@ class Stories:
             self.assertEqual(receipt["action"]["parameters"], arguments)
             self.assertEqual(receipt["capability_id"], session["capabilities"][0]["id"])
 
-    def test_everything_answers_until_the_session_is_revoked(self):
+    def test_everything_answers_until_the_session_is_revoked(self) -> None:
         edge, client = self.connect("everything", "stdio")
         granted = ["echo", "trigger-long-running-operation", "trigger-sampling-request"]
         self.assertCountEqual(client.tools(), granted)
@@ -66,7 +67,7 @@ class Stories:
         [ended] = edge.admin("sessions")["terminalSessions"]
         self.assertEqual(ended["lifecycle"]["state"], "deleted")
 
-    def test_roots_do_not_widen_the_file_servers_folder(self):
+    def test_roots_do_not_widen_the_file_servers_folder(self) -> None:
         edge, client = self.connect("filesystem", self.served)
         inside, outside = str(self.served / "note.txt"), str(self.private / "note.txt")
         self.assertEqual(client.call("read_text_file", path=inside)["text"], "a served note")
@@ -81,19 +82,15 @@ class Stories:
         self.assert_revocation_denies(edge, client, "read_text_file", path=inside)
 
 
-class Python(Stories, unittest.TestCase):
-    program = PYTHON
-
-
-class TypeScript1(Stories, unittest.TestCase):
+class TypeScript1(Python):
     program = TYPESCRIPT_1
-    opening = ["initialize"]
+    opening = ("initialize",)
 
 
-class TypeScript2(Stories, unittest.TestCase):
+class TypeScript2(Python):
     program = TYPESCRIPT_2
 
-    def test_roots_widen_it_when_the_operator_allows_them(self):
+    def test_roots_widen_it_when_the_operator_allows_them(self) -> None:
         _, client = self.connect("filesystem", self.served, flags=["--allow-client-roots"])
         outside = str(self.private / "note.txt")
         eventually(

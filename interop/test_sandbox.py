@@ -1,27 +1,12 @@
 """The official file and git servers in the sandbox, under a policy with no guards. Run by `ci/interop`."""
 
-import json
-import os
 import subprocess
+import sys
 import tempfile
 import unittest
 from pathlib import Path
 
-from processes import ADMIN_TOKEN, MCP_TOKEN, PACKAGES, PYTHON, Client, Edge, environment
-
-
-class ServersEdge(Edge):
-    def __init__(self, folder: Path, servers: dict[str, object]) -> None:
-        (folder / "open.yaml").write_text('{hushspec: "0.1.0", rules: {}}')
-        (folder / "servers.json").write_text(json.dumps({"mcpServers": servers}))
-        command = [os.environ["CHIO"], "mcp", "serve-http", "--listen", "127.0.0.1:0", "--auth-token", MCP_TOKEN]
-        self.log = folder / "edge.log"
-        with self.log.open("w") as log:
-            self.process = subprocess.Popen(
-                [*command, "--servers", folder / "servers.json", "--state-dir", folder / "state"],
-                env=environment(CHIO_ADMIN_TOKEN=ADMIN_TOKEN, HOME=str(folder)),
-                stderr=log,
-            )
+from processes import PACKAGES, PYTHON, Client, Edge, environment
 
 
 class Sandbox(unittest.TestCase):
@@ -44,7 +29,8 @@ class Sandbox(unittest.TestCase):
             "sandbox": {"read": ["docs"], "write": ["work"], "network": False},
             "access": [{"policy": "open.yaml"}],
         }
-        edge = ServersEdge(self.folder, {"boxed": entry, "missing": {**entry, "sandbox": {"read": ["gone"]}}})
+        (self.folder / "open.yaml").write_text('{hushspec: "0.1.0", rules: {}}')
+        edge = Edge.on_servers(self.folder, {"boxed": entry, "missing": {**entry, "sandbox": {"read": ["gone"]}}})
         self.addCleanup(edge.stop)
         client = Client(PYTHON, edge, self.folder, path="/mcp/boxed")
         self.addCleanup(client.stop)
@@ -57,7 +43,7 @@ class Sandbox(unittest.TestCase):
         client = self.connect(PACKAGES / "node_modules/.bin/mcp-server-filesystem", str(self.folder))
 
         def call(tool: str, name: str, **arguments: str) -> str:
-            return str(client.call(tool, path=str(self.folder / name / "note.txt"), **arguments)["text"])
+            return client.call(tool, path=str(self.folder / name / "note.txt"), **arguments)["text"]
 
         self.assertEqual(call("read_text_file", "docs"), "a docs note")
         self.assertIn("EACCES", call("read_text_file", "private"))
@@ -67,7 +53,7 @@ class Sandbox(unittest.TestCase):
         self.assertEqual((self.folder / "docs/note.txt").read_text(), "a docs note")
 
     def test_the_git_server_commits_only_where_it_may_write(self) -> None:
-        client = self.connect(PACKAGES / "python/bin/mcp-server-git")
+        client = self.connect(Path(sys.prefix) / "bin/mcp-server-git")
         for name, reads, writes in [("work", True, True), ("docs", True, False), ("private", False, False)]:
             with self.subTest(name):
                 repository = str(self.folder / name)

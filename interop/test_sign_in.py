@@ -4,7 +4,6 @@ import socket
 import tempfile
 import unittest
 import urllib.request
-from collections.abc import Sequence
 from pathlib import Path
 from urllib.error import HTTPError
 
@@ -28,7 +27,7 @@ def free_address() -> str:
 
 
 class Python(unittest.TestCase):
-    program: Sequence[object] = PYTHON
+    program = PYTHON
 
     def setUp(self) -> None:
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory())).resolve()
@@ -40,7 +39,7 @@ class Python(unittest.TestCase):
 
     def start_edge(self, provider: Provider, flags: list[str], listen: str = "127.0.0.1:0") -> Edge:
         auth = ["--auth-jwt-issuer", provider.url, "--auth-scope", "mcp:invoke", *flags]
-        edge = Edge(self.folder, "everything", ["stdio"], auth=auth, listen=listen)
+        edge = Edge.on_official_server(self.folder, "everything", "stdio", auth, listen)
         self.addCleanup(edge.stop)
         return edge
 
