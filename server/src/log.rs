@@ -61,6 +61,12 @@ pub fn start() {
         .with_default_directive(LevelFilter::INFO.into())
         .with_env_var("CHIO_LOG")
         .from_env_lossy();
+    // They would report each new file and each start as a migration.
+    let quiet = ["rusqlite_migration=warn", "refinery_core=warn"].map(str::parse);
+    let filter = quiet
+        .into_iter()
+        .flatten()
+        .fold(filter, EnvFilter::add_directive);
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)

@@ -66,7 +66,7 @@ impl From<trust::Authority> for Authority {
     fn from(local: trust::Authority) -> Self {
         Self {
             applies_to_future_sessions_only: local.applies_to_future_sessions_only,
-            backend: local.backend.map(str::to_owned),
+            backend: local.backend.map(String::from),
             configured: local.configured,
             generation: local.generation,
             public_key: local.public_key.map(String::from),

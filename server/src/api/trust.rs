@@ -2,35 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Word;
 use super::plane::Rest;
 use crate::types::clock::UnixSeconds;
 use crate::types::ids::{CapabilityId, Principal};
 use crate::types::keys::PublicKey;
 
-#[derive(Clone, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ControlPlaneHealth {
-    pub control_token_configured: bool,
-    pub control_url: Option<String>,
-    pub proxied: bool,
-}
-
-#[derive(Clone, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct StoresHealth {
-    pub authority_db_configured: bool,
-    pub authority_seed_configured: bool,
-    pub budgets_configured: bool,
-    pub receipts_configured: bool,
-    pub revocations_configured: bool,
-    pub session_tombstones_configured: bool,
-}
-
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Authority {
+    #[serde(default)]
     pub applies_to_future_sessions_only: bool,
-    pub backend: Option<&'static str>,
+    pub backend: Option<Word>,
     pub configured: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub generation: Option<u64>,

@@ -22,52 +22,35 @@ const DESCRIPTORS_PER_CONNECTION: usize = 2;
 const RESERVED_DESCRIPTORS: usize = 64;
 const MOST_SPARE_CONNECTIONS: usize = 128;
 
+/// Where the command line and the environment begin, as fields of proc_pid_stat(5).
+const ARG_START: usize = 48;
+const ENV_START: usize = 50;
+
 /// Keeps the edge's memory, environment and tokens from other processes of the same user.
 pub fn hide_secrets() -> io::Result<()> {
     // First, since the process's own files in `/proc` belong to root afterwards.
-    if let Err(error) = blank_secret_arguments() {
-        tracing::warn!(%error, "the command line still shows its tokens; give them as variables");
+    let blanked = rewrite("/proc/self/cmdline", ARG_START, blank_arguments)
+        .and_then(|()| rewrite("/proc/self/environ", ENV_START, blank_variables));
+    if let Err(error) = blanked {
+        tracing::warn!(%error, "/proc still shows the edge's tokens; give them in files");
     }
     Ok(set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
 }
 
-/// Anyone can read a command line, which the kernel takes from the process's memory each time.
-fn blank_secret_arguments() -> io::Result<()> {
-    let sent = std::fs::read("/proc/self/cmdline")?;
+/// Anyone can read a command line, and root an environment. The kernel takes both from the
+/// process's memory each time.
+fn rewrite(file: &str, start_field: usize, blank: fn(&mut [u8])) -> io::Result<()> {
+    let sent = std::fs::read(file)?;
     let mut shown = sent.clone();
-    let is_secret = |flag: &[u8]| {
-        flag.starts_with(b"--")
-            && [&b"-token"[..], b"-secret", b"database-url"]
-                .iter()
-                .any(|it| flag.ends_with(it))
-    };
-    let mut follows_flag = false;
-    for word in shown
-        .split_mut(|byte| *byte == 0)
-        .take_while(|word| *word != b"--")
-    {
-        let flag_bytes = word
-            .iter()
-            .position(|byte| *byte == b'=')
-            .unwrap_or(word.len());
-        match (
-            std::mem::take(&mut follows_flag),
-            is_secret(&word[..flag_bytes]),
-        ) {
-            (true, _) => word.fill(b'*'),
-            (false, true) if flag_bytes == word.len() => follows_flag = true,
-            (false, true) => word[flag_bytes + 1..].fill(b'*'),
-            (false, false) => {}
-        }
-    }
+    blank(&mut shown);
     if shown == sent {
         return Ok(());
     }
-    // `arg_start` is field 48 of proc_pid_stat(5), and the name in brackets is field 2.
+    // The name in brackets is field 2.
     let stat = std::fs::read_to_string("/proc/self/stat")?;
     let field = stat
         .rsplit_once(") ")
-        .and_then(|(_, rest)| rest.split(' ').nth(48 - 3));
+        .and_then(|(_, rest)| rest.split(' ').nth(start_field - 3));
     let start = field
         .and_then(|it| it.parse().ok())
         .ok_or(io::ErrorKind::InvalidData)?;
@@ -75,6 +58,37 @@ fn blank_secret_arguments() -> io::Result<()> {
         .write(true)
         .open("/proc/self/mem")?
         .write_all_at(&shown, start)
+}
+
+fn blank_arguments(command_line: &mut [u8]) {
+    let words = command_line.split_mut(|byte| *byte == 0);
+    let mut follows_flag = false;
+    for word in words.take_while(|word| *word != b"--") {
+        if std::mem::take(&mut follows_flag) {
+            word.fill(b'*');
+        } else if let Some(value) = secret_value(word, "--") {
+            follows_flag = value.is_empty();
+            value.iter_mut().skip(1).for_each(|byte| *byte = b'*');
+        }
+    }
+}
+
+fn blank_variables(environment: &mut [u8]) {
+    let variables = environment.split_mut(|byte| *byte == 0);
+    for value in variables.filter_map(|variable| secret_value(variable, "chio-")) {
+        value.iter_mut().skip(1).for_each(|byte| *byte = b'*');
+    }
+}
+
+/// What follows the name, from its `=` on, if the name is that of a secret.
+fn secret_value<'a>(word: &'a mut [u8], prefix: &str) -> Option<&'a mut [u8]> {
+    let equals = word.iter().position(|byte| *byte == b'=');
+    let (name, value) = word.split_at_mut(equals.unwrap_or(word.len()));
+    let name = str::from_utf8(name).ok()?.to_lowercase().replace('_', "-");
+    let is_secret = ["-token", "-secret", "database-url"]
+        .iter()
+        .any(|it| name.ends_with(it));
+    (name.starts_with(prefix) && is_secret).then_some(value)
 }
 
 /// As much as the process has descriptors for, with some left for operators.

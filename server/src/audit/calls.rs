@@ -17,6 +17,15 @@ use crate::types::offload::offload;
 #[must_use]
 pub struct PendingCall(Option<Box<Entry>>);
 
+impl PendingCall {
+    /// A call is known to have rounds only once its child has answered the first.
+    pub fn set_round(&mut self, round: Option<u32>) {
+        if let Some(entry) = &mut self.0 {
+            entry.record.round = round;
+        }
+    }
+}
+
 /// A call that waits for an operator. It must be begun, refused or cancelled.
 #[must_use]
 pub struct HeldCall(Option<(Arc<Recorder>, PendingId)>);

@@ -37,7 +37,7 @@ pub use self::method::AuthMethod;
 pub use self::network::Network;
 use self::oauth::ResourceServer;
 use self::operators::Operators;
-pub use self::operators::{Forbidden, Operator, Permission, Role};
+pub use self::operators::{Forbidden, Operator, Permission};
 use self::refusal_log::RefusalLog;
 use self::static_tokens::StaticTokens;
 use crate::types::keys::{self, SeedFileError};

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use serde::Serialize;
 
 use super::AuthConfigError;
 use super::method::fingerprint;
@@ -47,8 +46,7 @@ pub struct OperatorArgs {
 }
 
 /// Each role may do all that those before it may.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
     Read,
     Approve,
@@ -56,8 +54,7 @@ pub enum Role {
 }
 
 /// What a route demands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Permission {
     Read,
     /// Approve or deny a held call.
@@ -108,6 +105,15 @@ impl Role {
 
 impl Permission {
     pub const ALL: [Self; 4] = [Self::Read, Self::Decide, Self::Restrict, Self::Manage];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Decide => "decide",
+            Self::Restrict => "restrict",
+            Self::Manage => "manage",
+        }
+    }
 }
 
 impl Operator {

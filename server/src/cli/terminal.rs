@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+use unicode_width::UnicodeWidthStr;
+
 /// Longer cells push their own row out of line, and no other.
 const MAX_COLUMN_WIDTH: usize = 72;
 
@@ -56,14 +58,14 @@ pub fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> V
     let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell)));
     let rows: Vec<_> = rows.collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
-        let widths = rows.iter().map(|row| row[column].chars().count());
+        let widths = rows.iter().map(|row| row[column].width());
         let fitting = widths.filter(|width| *width <= MAX_COLUMN_WIDTH);
         fitting.max().unwrap_or_default()
     });
     let line = |row: &[String; N]| {
         let cells = row.iter().zip(widths);
         let line: String = cells
-            .map(|(cell, width)| format!("{cell:width$}  "))
+            .map(|(cell, width)| cell.clone() + &" ".repeat(width.saturating_sub(cell.width()) + 2))
             .collect();
         line.trim_end().to_owned()
     };
@@ -84,4 +86,14 @@ pub fn fields<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> Vec<Str
             .into_iter()
             .map(|(name, value)| [name.to_owned(), value]),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn wide_and_combining_characters_keep_columns_in_line() {
+        let rows = [["日本", "a"], ["e\u{301}", "b"], ["abc", "c"]];
+        let lines = super::columns(rows.map(|row| row.map(str::to_owned)));
+        assert_eq!(lines, ["日本  a", "e\u{301}     b", "abc   c"]);
+    }
 }

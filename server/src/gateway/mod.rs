@@ -33,10 +33,10 @@ use tokio_util::task::TaskTracker;
 
 pub use error::Rejection;
 pub use intake::Caller;
-pub use news::FanoutStats;
 pub use reply::EventStream;
 pub use request::Request;
 
+use crate::api::health::FanoutStats;
 use crate::approvals::Approvals;
 use crate::audit::Audit;
 use crate::auth::Authenticator;

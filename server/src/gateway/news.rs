@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use serde::Serialize;
-
 use super::Gateway;
 use super::from_child::Audience;
+use crate::api::health::FanoutStats;
 use crate::jsonrpc::{Line, Object};
 use crate::session::{List, Session};
 use crate::types::protocol::{Era, meta};
@@ -17,19 +16,6 @@ pub(super) enum News {
     ListChanged(List),
     /// With the params that the child sent.
     Updated(Object),
-}
-
-/// What shared children have announced.
-#[derive(Clone, Copy, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct FanoutStats {
-    fanout_batches: u64,
-    fanout_notifications: u64,
-    fanout_targets: u64,
-    pub(super) pruned_subscribers: u64,
-    // Fan-out here never skips a lock or fails to take one.
-    queue_lock_skips: u64,
-    subscriber_lock_failures: u64,
 }
 
 pub(super) fn count(gateway: &Gateway, server: &Server, change: impl FnOnce(&mut FanoutStats)) {

@@ -168,9 +168,10 @@ impl Record {
                 )
             }
         };
-        let Stage::Pending(pending) = self.take_stage() else {
+        let Stage::Pending(mut pending) = self.take_stage() else {
             return Ok(());
         };
+        pending.set_round(self.round);
         let written = exchange.gateway.audit.finish(pending, ending).await;
         self.count(
             exchange,

@@ -5,6 +5,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+use crate::api::health::{ControlPlaneHealth, StoresHealth};
 use crate::api::plane::Rest;
 use crate::api::query::{CapabilityQuery, ReceiptQuery};
 use crate::api::receipts::ReceiptList;
@@ -41,7 +42,7 @@ pub fn authority(status: AuthorityStatus) -> api::Authority {
     let (keys, configured) = (status.trusted_keys(), status.backend().is_some());
     api::Authority {
         applies_to_future_sessions_only: true,
-        backend: status.backend(),
+        backend: status.backend().map(Into::into),
         configured,
         generation: status.generation().map(|newest| newest.number),
         materialized: matches!(status, AuthorityStatus::SeedFile(None)).then_some(false),
@@ -52,16 +53,16 @@ pub fn authority(status: AuthorityStatus) -> api::Authority {
     }
 }
 
-pub fn control_plane_health(configured: &Configured) -> api::ControlPlaneHealth {
-    api::ControlPlaneHealth {
+pub fn control_plane_health(configured: &Configured) -> ControlPlaneHealth {
+    ControlPlaneHealth {
         control_token_configured: configured.control_token,
         control_url: configured.control_url.clone(),
         proxied: configured.control_url.is_some(),
     }
 }
 
-pub fn stores_health(configured: &Configured) -> api::StoresHealth {
-    api::StoresHealth {
+pub fn stores_health(configured: &Configured) -> StoresHealth {
+    StoresHealth {
         authority_db_configured: configured.authority_db,
         authority_seed_configured: configured.authority_seed,
         budgets_configured: configured.budgets,

@@ -107,7 +107,7 @@ pub struct CallRecord {
     policy_hash: String,
     grant: Option<GrantUse>,
     approval: Option<Approval>,
-    round: Option<u32>,
+    pub round: Option<u32>,
     started_at: UnixSeconds,
     /// Whether it waits for an operator, and so has not been sent.
     #[serde(default)]

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::types::clock::UnixMillis;
+pub use crate::types::state::State;
 
 /// All in milliseconds.
 #[derive(Clone, Copy, Debug)]
@@ -11,22 +12,6 @@ pub struct Timings {
     pub drain_grace: u64,
     pub reaper_interval: u64,
     pub tombstone_retention: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Ready,
-    Draining,
-    Deleted,
-    Expired,
-    Closed,
-}
-
-impl State {
-    pub fn has_ended(self) -> bool {
-        !matches!(self, Self::Ready | Self::Draining)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

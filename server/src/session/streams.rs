@@ -141,6 +141,9 @@ impl Streams {
             stream: None,
         };
         self.requests.insert(id, request);
+        if accepts == Accepts::Stream {
+            self.start_stream(id);
+        }
         self.opened.notify_waiters();
         Opened { answer, cancelled }
     }
@@ -250,9 +253,6 @@ impl Streams {
 
     /// Sends the response, which ends the request.
     pub fn finish(&mut self, id: RelayId, response: Line, error_code: Option<i32>) {
-        if self.requests.get(&id).map(|open| open.accepts) == Some(Accepts::Stream) {
-            self.start_stream(id);
-        }
         let Some(request) = self.requests.remove(&id) else {
             return;
         };

@@ -12,3 +12,4 @@ pub mod quota;
 pub mod sandbox;
 pub mod scope;
 pub mod secret;
+pub mod state;

@@ -100,7 +100,7 @@ async fn an_approved_call_runs_once_with_the_arguments_shown_and_its_receipt_nam
         );
         let receipts = edge.tool_receipts().await;
         assert_eq!(verdicts(&receipts), ["allow", "allow"]);
-        assert_eq!(receipts[0]["metadata"]["approval"]["by"], "admin");
+        assert_eq!(receipts[0]["metadata"]["approval"]["by"], "(admin token)");
     }
 }
 

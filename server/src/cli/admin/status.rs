@@ -1,99 +1,38 @@
 //! `health`, `authority`, `rotate`, `chains` and `metrics`: the edge as a whole.
 
-use std::collections::BTreeMap;
-
-use serde::Deserialize;
-
 use super::client::{get, post};
 use super::moment::readable;
 use super::{Admin, Failure, advise, drain, or_dash};
+use crate::api::health::{Health, StoresHealth};
 use crate::api::receipts::{Chains, Head};
 use crate::api::status::Status;
+use crate::api::trust::Authority;
 use crate::cli::terminal::{fields, print_lines, printable};
-use crate::types::clock::UnixSeconds;
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Health {
-    ok: bool,
-    server: Server,
-    auth: Auth,
-    control_plane: ControlPlane,
-    stores: BTreeMap<String, bool>,
-    sessions: Sessions,
-    authority: Authority,
+/// The stores that are kept, or those that are not.
+fn store_names(stores: &StoresHealth, kept: bool) -> String {
+    let names = [
+        (stores.session_tombstones_configured, "sessions"),
+        (stores.receipts_configured, "receipts"),
+        (stores.revocations_configured, "revocations"),
+        (stores.budgets_configured, "budgets"),
+    ];
+    let names = names.iter().filter(|(is_kept, _)| *is_kept == kept);
+    let names: Vec<_> = names.map(|(_, name)| *name).collect();
+    or_dash((!names.is_empty()).then(|| names.join(", ")))
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Server {
-    server_id: String,
-    server_version: String,
-    shared_hosted_owner: bool,
-}
-
-#[derive(Deserialize)]
-struct Auth {
-    mode: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ControlPlane {
-    control_url: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Sessions {
-    active_count: u64,
-    terminal_count: u64,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Authority {
-    backend: Option<String>,
-    public_key: Option<String>,
-    generation: Option<u64>,
-    rotated_at: Option<UnixSeconds>,
-    #[serde(default)]
-    trusted_public_keys: Vec<String>,
-}
-
-impl Health {
-    /// The stores that are kept, or those that are not.
-    fn stores(&self, kept: bool) -> String {
-        let names = [
-            ("sessionTombstonesConfigured", "sessions"),
-            ("receiptsConfigured", "receipts"),
-            ("revocationsConfigured", "revocations"),
-            ("budgetsConfigured", "budgets"),
-        ];
-        let names = names
-            .iter()
-            .filter(|(key, _)| self.stores.get(*key) == Some(&kept));
-        let names: Vec<_> = names.map(|(_, name)| *name).collect();
-        or_dash((!names.is_empty()).then(|| names.join(", ")))
-    }
-}
-
-impl Authority {
-    fn describe(&self) -> Vec<String> {
-        let current = [
-            ("backend", or_dash(self.backend.as_ref())),
-            ("public key", or_dash(self.public_key.as_ref())),
-            ("generation", or_dash(self.generation)),
-            ("since", or_dash(self.rotated_at.map(readable))),
-        ];
-        let earlier = self.trusted_public_keys.iter().rev();
-        let earlier = earlier.filter(|key| Some(*key) != self.public_key.as_ref());
-        fields(
-            current
-                .into_iter()
-                .chain(earlier.map(|key| ("earlier key", key.clone()))),
-        )
-    }
+fn describe_authority(authority: &Authority) -> Vec<String> {
+    let current = [
+        ("backend", or_dash(authority.backend.as_ref())),
+        ("public key", or_dash(authority.public_key)),
+        ("generation", or_dash(authority.generation)),
+        ("since", or_dash(authority.rotated_at.map(readable))),
+    ];
+    let earlier = authority.trusted_public_keys.iter().flatten().rev();
+    let earlier = earlier.filter(|key| Some(**key) != authority.public_key);
+    let earlier = earlier.map(|key| ("earlier key", key.to_string()));
+    fields(current.into_iter().chain(earlier))
 }
 
 pub async fn health(admin: &Admin) -> Result<(), Failure> {
@@ -111,7 +50,7 @@ pub async fn health(admin: &Admin) -> Result<(), Failure> {
         None => None,
     };
     let problems = problems.unwrap_or_default();
-    let describe = |health: &Health| {
+    let describe = |health: &Health<String, Authority>| {
         let (server, sessions) = (&health.server, &health.sessions);
         let child = match server.shared_hosted_owner {
             true => "one for all sessions",
@@ -146,8 +85,8 @@ pub async fn health(admin: &Admin) -> Result<(), Failure> {
                 or_dash(health.control_plane.control_url.as_ref()),
             ),
             ("authority", or_dash(health.authority.backend.as_ref())),
-            ("kept", health.stores(true)),
-            ("not kept", health.stores(false)),
+            ("kept", store_names(&health.stores, true)),
+            ("not kept", store_names(&health.stores, false)),
         ])
     };
     admin.show(&body, describe)?;
@@ -161,12 +100,12 @@ pub async fn health(admin: &Admin) -> Result<(), Failure> {
 
 pub async fn authority(admin: &Admin) -> Result<(), Failure> {
     let body = admin.client.send(get(&["authority"])).await?;
-    admin.show(&body, Authority::describe).map(drop)
+    admin.show(&body, describe_authority).map(drop)
 }
 
 pub async fn rotate(admin: &Admin) -> Result<(), Failure> {
     let body = admin.client.send(post(&["authority"])).await?;
-    admin.show(&body, Authority::describe)?;
+    admin.show(&body, describe_authority)?;
     advise("only later sessions use the new key; `chio admin drain --all` ends the earlier ones");
     Ok(())
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::client::{get, post};
 use super::moment::readable;
-use super::sessions::{self, Session};
+use super::sessions;
 use super::{Admin, Failure, advise, advise_if_full};
 use crate::api::trust::{
     BlockList, Blocked, BlocksQuery, BudgetList, Revocation, RevocationList, RevokeRequest,
@@ -37,7 +37,7 @@ pub struct ListArgs {
 
 pub async fn revoke(admin: &Admin, args: RevokeArgs) -> Result<(), Failure> {
     let principal = match args.id {
-        Some(prefix) if !prefix.starts_with("cap-") => revoke_session(admin, &prefix).await?,
+        Some(prefix) if !prefix.starts_with("cap-") => Some(revoke_session(admin, &prefix).await?),
         id => {
             revoke_capability(admin, id.or(args.capability).unwrap_or_default()).await?;
             None
@@ -50,14 +50,14 @@ pub async fn revoke(admin: &Admin, args: RevokeArgs) -> Result<(), Failure> {
     Ok(())
 }
 
-async fn revoke_session(admin: &Admin, prefix: &str) -> Result<Option<Principal>, Failure> {
+async fn revoke_session(admin: &Admin, prefix: &str) -> Result<Principal, Failure> {
     let id = sessions::resolve(admin, prefix).await?;
     let body = admin.client.send(post(&["sessions", &id, "trust"])).await?;
-    let session = admin.show(&body, Session::describe)?;
+    let session = admin.show(&body, sessions::describe)?;
     // The route answers 200 even when a revocation failed.
     match session.capabilities.iter().find(|given| !given.revoked) {
         Some(left) => Err(Failure::NotRevoked(printable(left.capability_id.as_str()))),
-        None => Ok(session.principal().cloned()),
+        None => Ok(session.auth_context.method.principal),
     }
 }
 

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::FromRequestParts;
 use axum::http::request;
-use serde::Serialize;
 use serde_json::Value;
 use tracing::Instrument;
 
 use super::{AdminError, Parts, Reply};
-use crate::auth::{self, NoOperator, Operator, Permission, Role};
+use crate::api::status::Whoami;
+use crate::auth::{self, NoOperator, Operator, Permission};
 use crate::http::listener::Peer;
 use crate::receipt::{ActionOutcome, OperatorAction};
 
@@ -176,23 +176,14 @@ fn judge(request: &request::Parts, edge: &Parts) -> Result<Operator, AdminError>
     Ok(operator?)
 }
 
-#[derive(Serialize)]
-pub struct Whoami {
-    /// The `--server-id`.
-    edge: String,
-    name: Arc<str>,
-    permissions: Vec<Permission>,
-    role: Role,
-}
-
 /// `GET /admin/ext/whoami`
 pub async fn whoami(gate: Gate) -> Reply<Whoami> {
     let (edge, operator) = gate.caller?;
     let permissions = (Permission::ALL.into_iter()).filter(|&it| operator.may(it).is_ok());
     Ok(Json(Whoami {
         edge: edge.about.id.clone(),
-        permissions: permissions.collect(),
-        name: operator.name,
-        role: operator.role,
+        permissions: permissions.map(Permission::as_str).collect(),
+        name: operator.name.to_string(),
+        role: operator.role.as_str(),
     }))
 }

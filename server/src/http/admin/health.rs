@@ -4,7 +4,7 @@ use axum::Json;
 use serde::Serialize;
 
 use super::{Gate, Reply};
-use crate::gateway::FanoutStats;
+use crate::api::health::{Auth, EnterpriseProviders, Federation, Health, OAuth, Server, Sessions};
 use crate::http::bodies::{self, render};
 
 /// How the edge names itself.
@@ -12,77 +12,6 @@ pub struct About {
     pub id: String,
     pub name: String,
     pub version: String,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Health<Mode, Authority, ControlPlane, Stores> {
-    auth: Auth<Mode>,
-    authority: Authority,
-    control_plane: ControlPlane,
-    federation: Federation,
-    oauth: OAuth,
-    ok: bool,
-    server: Server,
-    sessions: Sessions,
-    stores: Stores,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Auth<Mode> {
-    admin_token_configured: bool,
-    audience_configured: bool,
-    issuer_configured: bool,
-    mode: Mode,
-    scopes: Vec<String>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Federation {
-    enterprise_providers: EnterpriseProviders,
-    identity_federation_configured: bool,
-}
-
-/// A providers file is refused at start, so this is always empty.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct EnterpriseProviders {
-    configured: bool,
-    count: u32,
-    invalid_count: u32,
-    validated_count: u32,
-}
-
-/// The edge is never an authorization server.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct OAuth {
-    authorization_server_metadata: bool,
-    local_authorization_server: bool,
-    protected_resource_metadata: bool,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Server {
-    server_id: String,
-    server_name: String,
-    server_version: String,
-    shared_hosted_owner: bool,
-    shared_hosted_owner_stats: Option<FanoutStats>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Sessions {
-    active_count: usize,
-    drain_grace_millis: u64,
-    idle_expiry_millis: u64,
-    reaper_interval_millis: u64,
-    terminal_count: usize,
-    tombstone_retention_millis: u64,
 }
 
 pub async fn read(gate: Gate) -> Reply<impl Serialize> {

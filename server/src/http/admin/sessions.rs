@@ -6,75 +6,25 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::Path;
 use futures_util::future::{join_all, try_join_all};
-use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use super::Parts;
-use super::session_view::{SessionState, SessionView};
+use super::session_view::{self, View};
 use super::{AdminError, Gate, Operation, Reply};
+use crate::api::sessions::{
+    Drained, ListedCapability, RevokedSession, SessionList, SessionState, ShutDown,
+    TrustedCapability,
+};
+use crate::auth::AuthMethod;
 use crate::session::{Entry, Event, Snapshot};
 use crate::trust::TrustError;
-use crate::types::ids::{CapabilityId, SessionId};
-use crate::types::keys::PublicKey;
+use crate::types::ids::SessionId;
 
 /// A silent control plane is not waited out twice, once for the revokes and once for the reads.
 const READ_BACK_WITHIN: Duration = Duration::from_millis(4500);
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct SessionList {
-    active_count: usize,
-    active_sessions: Vec<SessionView<ListedCapability>>,
-    configured: bool,
-    drain_grace_millis: u64,
-    idle_expiry_millis: u64,
-    reaper_interval_millis: u64,
-    terminal_count: usize,
-    terminal_sessions: Vec<SessionView<ListedCapability>>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct ListedCapability {
-    id: CapabilityId,
-    issuer_public_key: PublicKey,
-    subject_public_key: PublicKey,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct TrustedCapability {
-    capability_id: CapabilityId,
-    issuer_public_key: PublicKey,
-    revoked: bool,
-    subject_public_key: PublicKey,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct RevokedSession {
-    #[serde(flatten)]
-    session: SessionView<TrustedCapability>,
-    newly_revoked_count: usize,
-    revoked: bool,
-}
-
-#[derive(Serialize)]
-pub struct Drained {
-    draining: bool,
-    #[serde(flatten)]
-    session_state: SessionState,
-}
-
-#[derive(Serialize)]
-pub struct ShutDown {
-    #[serde(flatten)]
-    session_state: SessionState,
-    shutdown: bool,
-}
-
-pub async fn list(gate: Gate) -> Reply<SessionList> {
+pub async fn list(gate: Gate) -> Reply<SessionList<AuthMethod>> {
     let edge = gate.admit()?;
     edge.ledger.sweep();
     let (mut active, mut terminal) = (Vec::new(), Vec::new());
@@ -98,7 +48,7 @@ pub async fn list(gate: Gate) -> Reply<SessionList> {
     }))
 }
 
-pub async fn trust(gate: Gate, Path(id): Path<SessionId>) -> Reply<SessionView<TrustedCapability>> {
+pub async fn trust(gate: Gate, Path(id): Path<SessionId>) -> Reply<View<TrustedCapability>> {
     let edge = gate.admit()?;
     let entry = find(&edge, &id)?;
     edge.trust.require_revocations()?;
@@ -208,7 +158,7 @@ async fn change(
     let entry = find(edge, id)?;
     let stored = edge.ledger.apply_durably(&entry, event);
     // Taken before the wait, in which a short drain could already end.
-    let session_state = SessionState::new(&edge.servers, &entry.snapshot());
+    let session_state = session_view::state(&edge.servers, &entry.snapshot());
     stored.await.map_err(|error| {
         tracing::error!(session = %id, %error, "a session's state was not stored");
         not_stored
@@ -216,20 +166,20 @@ async fn change(
     Ok(session_state)
 }
 
-fn listed(edge: &Parts, session: &Snapshot) -> SessionView<ListedCapability> {
+fn listed(edge: &Parts, session: &Snapshot) -> View<ListedCapability> {
     let capabilities = session.capabilities.iter();
     let capabilities = capabilities.map(|capability| ListedCapability {
         id: capability.id.clone(),
         issuer_public_key: capability.issuer,
         subject_public_key: capability.subject,
     });
-    SessionView::new(&edge.servers, session, capabilities.collect())
+    session_view::view(&edge.servers, session, capabilities.collect())
 }
 
 async fn with_revocations(
     edge: &Parts,
     entry: &Entry,
-) -> Result<SessionView<TrustedCapability>, TrustError> {
+) -> Result<View<TrustedCapability>, TrustError> {
     let session = entry.snapshot();
     let reads = session.capabilities.iter().map(|capability| async {
         Ok::<_, TrustError>(TrustedCapability {
@@ -240,7 +190,7 @@ async fn with_revocations(
         })
     });
     let capabilities = try_join_all(reads).await?;
-    Ok(SessionView::new(
+    Ok(session_view::view(
         &edge.servers,
         &entry.snapshot(),
         capabilities,

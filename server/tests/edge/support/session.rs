@@ -197,9 +197,15 @@ impl Events {
         }
     }
 
-    /// The response, which must be the next message.
+    /// The response, which must be the next message, but for the news of a reload.
     pub async fn response(&mut self) -> Value {
-        let message = self.next().await.expect("the stream ended");
+        let mut message = self.next().await.expect("the stream ended");
+        while message["method"]
+            .as_str()
+            .is_some_and(|it| it.ends_with("/list_changed"))
+        {
+            message = self.next().await.expect("the stream ended");
+        }
         assert_eq!(message.get("method"), None, "not a response: {message}");
         message
     }

@@ -1,32 +1,21 @@
 //! A server under measurement, and what the kernel says of its process. Children are not counted.
 
-use std::path::Path;
+use std::net::SocketAddr;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use reqwest::Url;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
 
 use crate::Result;
 
 pub const TOKEN: &str = "bench-token";
+const START_PATIENCE: Duration = Duration::from_secs(30);
 /// Linux reports CPU time in hundredths of a second.
 const MICROS_PER_TICK: f64 = 10_000.0;
-
-/// The secret and path guards are on, as they are by default in a HushSpec policy.
-const POLICY: &str = r#"
-guards:
-  forbidden_path: {enabled: true}
-  secret_patterns: {enabled: true}
-capabilities:
-  default:
-    tools:
-      - {server: bench, tool: echo, operations: [invoke], ttl: 3600}
-      - {server: bench, tool: ask, operations: [invoke], ttl: 3600}
-      - {server: bench, tool: rare, operations: [invoke], ttl: 3600}
-"#;
 
 pub struct Server {
     process: Child,
@@ -38,55 +27,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// With every store, in `folder`.
-    pub async fn edge(chio: &Path, folder: &Path) -> Result<Self> {
-        std::fs::write(folder.join("policy.yaml"), POLICY)?;
-        let mut command = Command::new(chio);
-        command
-            .args([
-                "mcp",
-                "serve-http",
-                "--server-id",
-                "bench",
-                "--listen",
-                "127.0.0.1:0",
-            ])
-            .args(["--auth-token", TOKEN, "--mcp-rate-limit", "0"])
-            .arg("--policy")
-            .arg(folder.join("policy.yaml"))
-            .arg("--state-dir")
-            .arg(folder.join("state"))
-            .arg("--")
-            .arg(std::env::current_exe()?)
-            .arg("child");
-        Self::start(command).await
-    }
-
-    /// supergateway, as installed in `folder`, with a child for each session and no logging.
-    pub async fn bridge(folder: &Path) -> Result<Self> {
-        let mut command = Command::new("node");
-        command
-            .current_dir(folder)
-            .args([
-                "--require",
-                "./loopback.cjs",
-                "node_modules/supergateway/dist/index.js",
-            ])
-            .args([
-                "--outputTransport",
-                "streamableHttp",
-                "--stateful",
-                "--logLevel",
-                "none",
-            ])
-            .args(["--stdio", r#"exec "$BENCH" child"#])
-            .env("BENCH", std::env::current_exe()?)
-            // It stops at the end of its input.
-            .stdin(Stdio::piped());
-        Self::start(command).await
-    }
-
-    async fn start(mut command: Command) -> Result<Self> {
+    /// For a program that says on stderr where it listens.
+    pub async fn start(mut command: Command) -> Result<Self> {
         let spawned = Instant::now();
         let mut process = command.stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
         let mut lines = BufReader::new(process.stderr.take().ok_or("no stderr")?).lines();
@@ -99,9 +41,26 @@ impl Server {
                 None => earlier += &line,
             }
         };
-        let start_up = spawned.elapsed();
         tokio::spawn(async move { while let Ok(Some(_)) = lines.next_line().await {} });
+        Self::new(process, url, spawned)
+    }
+
+    /// For one that is told where to listen.
+    pub async fn start_at(mut command: Command, address: SocketAddr) -> Result<Self> {
+        let spawned = Instant::now();
+        let mut process = command.stdout(Stdio::null()).kill_on_drop(true).spawn()?;
+        while TcpStream::connect(address).await.is_err() {
+            if process.try_wait()?.is_some() || spawned.elapsed() > START_PATIENCE {
+                return Err("the server did not start".into());
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Self::new(process, format!("http://{address}/").parse()?, spawned)
+    }
+
+    fn new(process: Child, url: Url, spawned: Instant) -> Result<Self> {
         Ok(Self {
+            start_up: spawned.elapsed(),
             pid: process.id().ok_or("the server has exited")?,
             http: reqwest::Client::builder()
                 .no_proxy()
@@ -109,7 +68,6 @@ impl Server {
                 .build()?,
             process,
             url,
-            start_up,
         })
     }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::client::Session;
 use crate::server::Server;
-use crate::{Result, Site, median, micros, print_ratio};
+use crate::{Result, Site, contender, median, micros, print_ratio};
 
 const SESSIONS: usize = 16;
 const LIST_SAMPLES: usize = 101;
@@ -27,7 +27,7 @@ pub struct Arguments {
 pub async fn run(Arguments { site, calls }: Arguments) -> Result<()> {
     let folder = tempfile::tempdir_in(&site.disk)?;
     let empty_start = start_up(&site.chio, folder.path()).await?;
-    let edge = Server::edge(&site.chio, folder.path()).await?;
+    let edge = contender::with_all_stores(&site.chio, folder.path()).await?;
     let lists = oldest_rows(&edge).await?;
     let mut sessions = Session::open_many(&edge, SESSIONS).await?;
 
@@ -157,7 +157,7 @@ async fn latency_beside_lists(
     lists: &[String],
 ) -> Result<(f64, f64)> {
     let period = Duration::from_secs(3);
-    let alone = session.call_for(period).await?;
+    let alone = session.call_for("echo", period).await?;
     let keep_listing = async {
         loop {
             if let Err(error) = time_lists(edge, lists).await {
@@ -166,7 +166,7 @@ async fn latency_beside_lists(
         }
     };
     tokio::select! {
-        beside = session.call_for(period) => Ok((median(alone), median(beside?))),
+        beside = session.call_for("echo", period) => Ok((median(alone), median(beside?))),
         error = keep_listing => Err(error),
     }
 }
@@ -174,7 +174,7 @@ async fn latency_beside_lists(
 async fn start_up(chio: &Path, folder: &Path) -> Result<f64> {
     let mut samples = Vec::new();
     for _ in 0..START_SAMPLES {
-        let edge = Server::edge(chio, folder).await?;
+        let edge = contender::with_all_stores(chio, folder).await?;
         samples.push(micros(edge.start_up));
         edge.stop().await?;
     }
@@ -184,7 +184,7 @@ async fn start_up(chio: &Path, folder: &Path) -> Result<f64> {
 /// Resident memory after a tenth of the sessions, and after all.
 async fn churn(site: &Site) -> Result<(f64, f64)> {
     let folder = tempfile::tempdir_in(&site.disk)?;
-    let edge = Server::edge(&site.chio, folder.path()).await?;
+    let edge = contender::with_all_stores(&site.chio, folder.path()).await?;
     let resident_after = async |count| {
         for _ in 0..count {
             let mut session = Session::open(&edge).await?;

@@ -6,7 +6,7 @@ use futures_util::future::try_join_all;
 use reqwest::{Method, RequestBuilder, Url};
 
 use crate::server::{Server, TOKEN};
-use crate::{Result, child, micros};
+use crate::{Result, micros};
 
 const INITIALIZE: &str = r#"{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"bench","version":"1"}}}"#;
 const INITIALIZED: &str = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
@@ -16,11 +16,14 @@ pub struct Session {
     url: Url,
     http: reqwest::Client,
     calls: u64,
+    pub arguments: String,
 }
 
-pub fn call_body(id: u64, tool: &str) -> String {
+pub const SMALL_ARGUMENTS: &str = r#"{"text":"ping"}"#;
+
+pub fn call_body(id: u64, tool: &str, arguments: &str) -> String {
     format!(
-        r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"{tool}","arguments":{{"text":"ping {id}"}}}}}}"#
+        r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"{tool}","arguments":{arguments}}}}}"#
     )
 }
 
@@ -28,9 +31,10 @@ impl Session {
     pub async fn open(server: &Server) -> Result<Self> {
         let mut session = Self {
             id: String::new(),
-            url: server.url.join("/mcp")?,
+            url: server.url.clone(),
             http: server.http.clone(),
             calls: 0,
+            arguments: SMALL_ARGUMENTS.to_owned(),
         };
         let response = session.post(INITIALIZE).send().await?.error_for_status()?;
         let id = response
@@ -57,23 +61,24 @@ impl Session {
 
     pub async fn answer_to(&mut self, tool: &str) -> Result<String> {
         self.calls += 1;
-        let response = self.post(call_body(self.calls, tool)).send().await?;
+        let body = call_body(self.calls, tool, &self.arguments);
+        let response = self.post(body).send().await?;
         Ok(response.error_for_status()?.text().await?)
     }
 
     pub async fn call(&mut self, tool: &str) -> Result<()> {
         match self.answer_to(tool).await? {
-            answer if answer.contains(child::RESULT) => Ok(()),
+            answer if answer.contains(r#""text":"pong""#) => Ok(()),
             answer => Err(format!("a call was not served: {answer}").into()),
         }
     }
 
     /// Calls for `period`, and returns each call's microseconds.
-    pub async fn call_for(&mut self, period: Duration) -> Result<Vec<f64>> {
+    pub async fn call_for(&mut self, tool: &str, period: Duration) -> Result<Vec<f64>> {
         let (start, mut latencies) = (Instant::now(), Vec::new());
         while start.elapsed() < period {
             let sent = Instant::now();
-            self.call("echo").await?;
+            self.call(tool).await?;
             latencies.push(micros(sent.elapsed()));
         }
         Ok(latencies)

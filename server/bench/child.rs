@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 const INITIALIZED: &str = r#"{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"bench","version":"1"}}"#;
-pub const RESULT: &str = r#"{"content":[{"type":"text","text":"pong"}]}"#;
+const TOOLS: &str = r#"{"tools":[{"name":"echo","inputSchema":{"type":"object"}}]}"#;
+const RESULT: &str = r#"{"content":[{"type":"text","text":"pong"}]}"#;
 
 #[derive(Deserialize)]
 struct Message<'a> {
@@ -34,10 +35,10 @@ pub fn serve() -> crate::Result<()> {
         if message.params.name == Some("ask") {
             output = format!("{{\"jsonrpc\":\"2.0\",\"id\":{id},\"method\":\"roots/list\"}}\n");
         }
-        let result = if method == "initialize" {
-            INITIALIZED
-        } else {
-            RESULT
+        let result = match method {
+            "initialize" => INITIALIZED,
+            "tools/list" => TOOLS,
+            _ => RESULT,
         };
         output += &format!("{{\"jsonrpc\":\"2.0\",\"id\":{id},\"result\":{result}}}\n");
         stdout.write_all(output.as_bytes())?;

@@ -1,8 +1,9 @@
-//! The benchmark behind `ci/bench`. It reads `/proc`, so it runs on Linux.
+//! The benchmark behind `server/bench/run`. It reads `/proc`, so it runs on Linux.
 
 mod child;
 mod client;
 mod compare;
+mod contender;
 mod scale;
 mod server;
 
@@ -15,11 +16,11 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 #[derive(Parser)]
 enum Command {
-    /// The edge against a plain bridge, in alternating rounds
+    /// The edge against plain bridges, and with and without its parts, in alternating rounds
     Compare(compare::Arguments),
     /// The edge against itself as its store and its history grow
     Scale(scale::Arguments),
-    /// The trivial stdio server that both run
+    /// The trivial stdio server that all contenders run
     Child,
 }
 
