@@ -49,8 +49,10 @@ async fn each_write_is_logged_with_no_token_and_no_forged_line() {
     for action in ["trust", "drain", "shutdown"] {
         edge.post(&session.admin_path(action)).await;
     }
+    edge.wait_for_log("admin shut a session down").await;
     let log = edge.log();
-    assert_eq!(log.matches(" INFO admin ").count(), 5, "{log}");
+    let by_operator = r#" INFO operator{name="(admin token)"}: admin "#;
+    assert_eq!(log.matches(by_operator).count(), 5, "{log}");
     for absent in [ADMIN_TOKEN, MCP_TOKEN, "\nforged", "\u{1b}"] {
         assert!(!log.contains(absent), "{absent:?} is in {log}");
     }

@@ -114,16 +114,6 @@ async fn a_sighup_during_the_start_is_a_reload() {
 }
 
 #[tokio::test]
-async fn a_drain_of_the_whole_edge_lasts_through_restarts_until_it_is_undone() {
-    let edge = Setup::new().start().await;
-    edge.post("/admin/ext/drain").await;
-    let edge = edge.restart(Signal::KILL).await;
-    assert_eq!(edge.client().knock().await.0, 503);
-    edge.post("/admin/ext/undrain").await;
-    edge.restart(Signal::KILL).await.open().await;
-}
-
-#[tokio::test]
 async fn with_few_descriptors_sessions_are_refused_and_the_admin_routes_answer() {
     let setup = Setup::new();
     let edge = Edge::start(setup.command_after("ulimit -n 200;"), setup).await;

@@ -200,7 +200,13 @@ fn keep(state: &Path, name: &str) {
 }
 
 #[tokio::test]
-#[ignore = "writes the sample of a new format version, and never replaces one"]
+async fn the_current_format_has_a_sample() {
+    if !sample(CURRENT).exists() {
+        write_the_sample().await;
+        panic!("the sample of format {CURRENT} was missing; commit the one just written");
+    }
+}
+
 async fn write_the_sample() {
     fs::create_dir(sample(CURRENT)).unwrap();
     let mut expected = Map::new();

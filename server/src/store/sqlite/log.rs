@@ -82,6 +82,10 @@ pub fn check_belongs(path: &Path, with_log: &Connection) -> Result<(), Fault> {
     };
     // In this order, since another process may be moving a shared file's log meanwhile.
     let oldest = read(with_log, "oldest");
+    let version = with_log.pragma_query_value(None, "user_version", |row| row.get(0));
+    if let Some(newer) = version.ok().filter(|version| *version > VERSION) {
+        return Err(Fault::Newer(newer));
+    }
     let url = url::Url::from_file_path(path).map_err(|()| Fault::NotADatabase)?;
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
     let alone = Connection::open_with_flags(format!("{url}?immutable=1"), flags)?;

@@ -76,7 +76,7 @@ async fn the_providers_latest_verdict_decides() {
         (active(json!({"exp": null})), refused(401, "bearer token has no expiry")),
         (active(json!({"iss": "https://other.example"})), refused(401, "bearer token issuer mismatch")),
         (active(json!({"aud": null})), refused(401, "bearer token audience mismatch")),
-        (active(json!({"scope": "mcp:read"})), refused(401, "bearer token is missing required scope")),
+        (active(json!({"scope": "mcp:read"})), refused(403, "bearer token is missing required scope")),
         (active(json!({"cnf": {"x5t#S256": "thumbprint"}})), refused(401, constrained)),
         (active(json!({"sub": "bob"})), refused(403, OTHER_CALLER)),
         (active(json!({"iss": null})), None),

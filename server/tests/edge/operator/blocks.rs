@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{ALICE, BOB, client_of, open_as, with_alice_and_bob};
-use crate::support::{Edge, Session, Setup, assert_contains, outcome, refusal, rows};
+use crate::support::{Edge, Session, Setup, assert_contains, outcome, refusal, request, rows};
 
 pub async fn assert_revoked(session: &Session) {
     assert_contains(refusal(&session.call("echo", json!({})).await), "revoked");
@@ -63,11 +63,14 @@ async fn a_block_binds_a_session_that_is_opening() {
     let edge = with_alice_and_bob(Setup::new().quirk("slow-start"))
         .start()
         .await;
-    let opening = tokio::spawn(client_of(&edge, ALICE).initialize(json!({})));
+    let mut session = client_of(&edge, ALICE);
+    let opening = tokio::spawn(session.post(request("initialize", json!({}))).send());
     edge.children().wait_for("initialize", 1).await;
     edge.shell().ok(&format!("block {ALICE}")).await;
     edge.children().open_gate("start");
-    assert_revoked(&opening.await.unwrap().0).await;
+    let opened = opening.await.unwrap().unwrap();
+    session.id = opened.headers()["mcp-session-id"].to_str().unwrap().into();
+    assert_revoked(&session).await;
     assert!(edge.children().received("tools/call").is_empty());
 }
 

@@ -35,7 +35,7 @@ async fn it_drains_every_session_and_refuses_new_ones_until_undrain() {
     let drained = shell.run("drain --all").await;
     let drained = drained.ended(
         0,
-        &["503 until `chio admin undrain`, or until the edge restarts"],
+        &["503 until `chio admin undrain`, also after a restart"],
     );
     assert_contains(&drained.stdout, "draining, with 2 active sessions");
     assert_eq!(edge.client().knock().await, refused());
@@ -112,12 +112,15 @@ async fn wait_fails_if_someone_undrains() {
 }
 
 #[tokio::test]
-async fn a_restart_undrains_the_edge_and_brings_no_session_back() {
+async fn a_restart_keeps_the_edge_draining_and_brings_no_session_back() {
     let edge = Setup::new().variable(GRACE, 600_000).start().await;
     let session = edge.open().await;
     edge.shell().ok("drain --all").await;
     let edge = edge.restart(Signal::KILL).await;
     assert_eq!(edge.state_of(&session).await, "deleted");
+    assert_eq!(edge.client().knock().await, refused());
+    edge.shell().ok("undrain").await;
+    let edge = edge.restart(Signal::KILL).await;
     assert_eq!(edge.client().knock().await.0, 200);
 }
 

@@ -172,11 +172,8 @@ async fn at_a_plane_on_postgres_each_edges_chain_goes_on() {
 #[tokio::test]
 async fn keep_receipts_prunes_by_itself_and_leaves_live_revocations() {
     for age in ["30", "0s", "-1d", "soon"] {
-        let mut refused = assert_cmd::Command::from_std(
-            Setup::new()
-                .switch(&format!("--keep-receipts={age}"))
-                .command(),
-        );
+        let setup = Setup::new().switch(&format!("--keep-receipts={age}"));
+        let mut refused = assert_cmd::Command::from_std(setup.command());
         refused.assert().code(2);
     }
     let edge = Setup::new().flag("--keep-receipts", "1s").start().await;
