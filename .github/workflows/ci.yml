@@ -87,5 +87,5 @@ jobs:
           persist-credentials: false
       - run: |
           "$CONDA/bin/conda" create --yes --prefix "$RUNNER_TEMP/lint" \
-            --override-channels --channel conda-forge actionlint shellcheck
+            --override-channels --channel conda-forge actionlint shellcheck cargo-deny
           PATH="$RUNNER_TEMP/lint/bin:$PATH" ci/lint

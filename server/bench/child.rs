@@ -23,7 +23,7 @@ struct Params<'a> {
 }
 
 /// The tool `ask` also sends a request, which the edge refuses with a child receipt.
-pub fn serve() -> crate::Result<()> {
+pub(crate) fn serve() -> crate::Result<()> {
     let mut stdout = std::io::stdout().lock();
     for line in std::io::stdin().lock().lines() {
         let line = line?;

@@ -11,7 +11,7 @@ use crate::{Result, micros};
 const INITIALIZE: &str = r#"{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"bench","version":"1"}}}"#;
 const INITIALIZED: &str = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
 
-pub struct Session {
+pub(crate) struct Session {
     pub id: String,
     url: Url,
     http: reqwest::Client,
@@ -19,16 +19,16 @@ pub struct Session {
     pub arguments: String,
 }
 
-pub const SMALL_ARGUMENTS: &str = r#"{"text":"ping"}"#;
+pub(crate) const SMALL_ARGUMENTS: &str = r#"{"text":"ping"}"#;
 
-pub fn call_body(id: u64, tool: &str, arguments: &str) -> String {
+pub(crate) fn call_body(id: u64, tool: &str, arguments: &str) -> String {
     format!(
         r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{{"name":"{tool}","arguments":{arguments}}}}}"#
     )
 }
 
 impl Session {
-    pub async fn open(server: &Server) -> Result<Self> {
+    pub(crate) async fn open(server: &Server) -> Result<Self> {
         let mut session = Self {
             id: String::new(),
             url: server.url.clone(),
@@ -47,11 +47,11 @@ impl Session {
         Ok(session)
     }
 
-    pub async fn open_many(server: &Server, count: usize) -> Result<Vec<Self>> {
+    pub(crate) async fn open_many(server: &Server, count: usize) -> Result<Vec<Self>> {
         try_join_all((0..count).map(|_| Self::open(server))).await
     }
 
-    pub async fn end(self) -> Result<()> {
+    pub(crate) async fn end(self) -> Result<()> {
         self.request(Method::DELETE)
             .send()
             .await?
@@ -59,14 +59,14 @@ impl Session {
         Ok(())
     }
 
-    pub async fn answer_to(&mut self, tool: &str) -> Result<String> {
+    pub(crate) async fn answer_to(&mut self, tool: &str) -> Result<String> {
         self.calls += 1;
         let body = call_body(self.calls, tool, &self.arguments);
         let response = self.post(body).send().await?;
         Ok(response.error_for_status()?.text().await?)
     }
 
-    pub async fn call(&mut self, tool: &str) -> Result<()> {
+    pub(crate) async fn call(&mut self, tool: &str) -> Result<()> {
         match self.answer_to(tool).await? {
             answer if answer.contains(r#""text":"pong""#) => Ok(()),
             answer => Err(format!("a call was not served: {answer}").into()),
@@ -74,7 +74,7 @@ impl Session {
     }
 
     /// Calls for `period`, and returns each call's microseconds.
-    pub async fn call_for(&mut self, tool: &str, period: Duration) -> Result<Vec<f64>> {
+    pub(crate) async fn call_for(&mut self, tool: &str, period: Duration) -> Result<Vec<f64>> {
         let (start, mut latencies) = (Instant::now(), Vec::new());
         while start.elapsed() < period {
             let sent = Instant::now();

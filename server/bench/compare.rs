@@ -20,7 +20,7 @@ const SESSIONS: usize = 16;
 const FLOOR_SAMPLES: u64 = 2000;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub(crate) struct Arguments {
     #[command(flatten)]
     site: Site,
     /// The folder in which supergateway and mcp-proxy are installed
@@ -48,7 +48,7 @@ struct Round {
     resident: f64,
 }
 
-pub async fn run(mut arguments: Arguments) -> Result<()> {
+pub(crate) async fn run(mut arguments: Arguments) -> Result<()> {
     if arguments.only.is_empty() {
         arguments.only = Contender::value_variants().into();
     }

@@ -46,7 +46,7 @@ rules:
 "#;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
-pub enum Contender {
+pub(crate) enum Contender {
     Supergateway,
     McpProxy,
     NoStores,
@@ -61,12 +61,12 @@ pub enum Contender {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum ChildKind {
+pub(crate) enum ChildKind {
     Compiled,
     Python,
 }
 
-pub struct Setting<'a> {
+pub(crate) struct Setting<'a> {
     pub chio: &'a Path,
     pub peers: &'a Path,
     pub postgres: &'a str,
@@ -75,7 +75,7 @@ pub struct Setting<'a> {
 }
 
 impl ChildKind {
-    pub fn command(self) -> Result<[String; 2]> {
+    pub(crate) fn command(self) -> Result<[String; 2]> {
         Ok(match self {
             Self::Compiled => [
                 std::env::current_exe()?.display().to_string(),
@@ -92,7 +92,7 @@ impl ChildKind {
 
 impl Contender {
     /// The tool and its arguments.
-    pub fn call(self) -> (&'static str, String) {
+    pub(crate) fn call(self) -> (&'static str, String) {
         match self {
             Self::NoGuard | Self::EveryGuard => {
                 let content = String::from_iter(include_str!("compare.rs").chars().take(4096));
@@ -105,7 +105,7 @@ impl Contender {
     }
 
     /// With its plane, if it has one.
-    pub async fn start(self, setting: &Setting<'_>) -> Result<(Server, Option<Server>)> {
+    pub(crate) async fn start(self, setting: &Setting<'_>) -> Result<(Server, Option<Server>)> {
         let (mut flags, mut policy, mut plane) = (vec!["--state-dir", "state"], USUAL_GUARDS, None);
         match self {
             Self::Supergateway => return Ok((supergateway(setting).await?, None)),
@@ -125,7 +125,7 @@ impl Contender {
     }
 }
 
-pub async fn with_all_stores(chio: &Path, folder: &Path) -> Result<Server> {
+pub(crate) async fn with_all_stores(chio: &Path, folder: &Path) -> Result<Server> {
     edge(
         chio,
         folder,

@@ -16,7 +16,7 @@ const START_SAMPLES: usize = 21;
 const CHURNED_SESSIONS: usize = 5000;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub(crate) struct Arguments {
     #[command(flatten)]
     site: Site,
     /// The calls to make. Each leaves a tool receipt and a child receipt
@@ -24,7 +24,7 @@ pub struct Arguments {
     calls: usize,
 }
 
-pub async fn run(Arguments { site, calls }: Arguments) -> Result<()> {
+pub(crate) async fn run(Arguments { site, calls }: Arguments) -> Result<()> {
     let folder = tempfile::tempdir_in(&site.disk)?;
     let empty_start = start_up(&site.chio, folder.path()).await?;
     let edge = contender::with_all_stores(&site.chio, folder.path()).await?;

@@ -12,12 +12,12 @@ use tokio::process::{Child, Command};
 
 use crate::Result;
 
-pub const TOKEN: &str = "bench-token";
+pub(crate) const TOKEN: &str = "bench-token";
 const START_PATIENCE: Duration = Duration::from_secs(30);
 /// Linux reports CPU time in hundredths of a second.
 const MICROS_PER_TICK: f64 = 10_000.0;
 
-pub struct Server {
+pub(crate) struct Server {
     process: Child,
     pid: u32,
     pub url: Url,
@@ -28,7 +28,7 @@ pub struct Server {
 
 impl Server {
     /// For a program that says on stderr where it listens.
-    pub async fn start(mut command: Command) -> Result<Self> {
+    pub(crate) async fn start(mut command: Command) -> Result<Self> {
         let spawned = Instant::now();
         let mut process = command.stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
         let mut lines = BufReader::new(process.stderr.take().ok_or("no stderr")?).lines();
@@ -46,7 +46,7 @@ impl Server {
     }
 
     /// For one that is told where to listen.
-    pub async fn start_at(mut command: Command, address: SocketAddr) -> Result<Self> {
+    pub(crate) async fn start_at(mut command: Command, address: SocketAddr) -> Result<Self> {
         let spawned = Instant::now();
         let mut process = command.stdout(Stdio::null()).kill_on_drop(true).spawn()?;
         while TcpStream::connect(address).await.is_err() {
@@ -71,7 +71,7 @@ impl Server {
         })
     }
 
-    pub async fn stop(mut self) -> Result<()> {
+    pub(crate) async fn stop(mut self) -> Result<()> {
         kill_process(
             Pid::from_raw(self.pid.try_into()?).ok_or("no pid")?,
             Signal::TERM,
@@ -80,20 +80,20 @@ impl Server {
         Ok(())
     }
 
-    pub async fn admin(&self, path: &str) -> Result<String> {
+    pub(crate) async fn admin(&self, path: &str) -> Result<String> {
         let request = self.http.get(self.url.join(path)?).bearer_auth(TOKEN);
         Ok(request.send().await?.error_for_status()?.text().await?)
     }
 
     /// User and system time of all its threads.
-    pub fn cpu_micros(&self) -> Result<f64> {
+    pub(crate) fn cpu_micros(&self) -> Result<f64> {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid))?;
         let (_, fields) = stat.rsplit_once(") ").ok_or("unreadable stat")?;
         let ticks = fields.split(' ').skip(11).take(2).map(str::parse::<f64>);
         Ok(ticks.sum::<std::result::Result<f64, _>>()? * MICROS_PER_TICK)
     }
 
-    pub fn resident_kib(&self) -> Result<f64> {
+    pub(crate) fn resident_kib(&self) -> Result<f64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid))?;
         let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
         Ok(line

@@ -56,7 +56,7 @@ fn write_forever(jobs: Receiver<Job>) {
     }
 }
 
-pub fn start() {
+pub(crate) fn start() {
     let filter = EnvFilter::builder()
         .with_default_directive(LevelFilter::INFO.into())
         .with_env_var("CHIO_LOG")
@@ -77,19 +77,19 @@ pub fn start() {
 }
 
 /// Writes a line whatever the log level, and waits for it as `flush` does.
-pub fn announce(line: std::fmt::Arguments<'_>) {
+pub(crate) fn announce(line: std::fmt::Arguments<'_>) {
     let _ = Queued.write_all(format!("{line}\n").as_bytes());
     flush();
 }
 
 /// Waits a moment for what is queued to be written.
-pub fn flush() {
+pub(crate) fn flush() {
     let (_done, written) = mpsc::channel();
     if LazyLock::get(&QUEUE).is_some_and(|queue| queue.try_send(Job::Flush { _done }).is_ok()) {
         let _ = written.recv_timeout(FLUSH_PATIENCE);
     }
 }
 
-pub fn dropped_lines() -> u64 {
+pub(crate) fn dropped_lines() -> u64 {
     DROPPED.load(Relaxed)
 }

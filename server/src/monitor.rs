@@ -14,7 +14,7 @@ use crate::session::Ledger;
 use crate::types::clock::UnixSeconds;
 use crate::upstream::Servers;
 
-pub struct Monitor {
+pub(crate) struct Monitor {
     pub gateway: Arc<Gateway>,
     pub ledger: Arc<Ledger>,
     pub servers: Arc<Servers>,
@@ -29,7 +29,7 @@ pub struct Monitor {
 impl Monitor {
     /// Whether a new client would be served. One server's fault does not count, nor a failed
     /// reload: another edge with the same files would do no better.
-    pub async fn is_ready(&self) -> bool {
+    pub(crate) async fn is_ready(&self) -> bool {
         let stores = self.audit.probe().await;
         let servers = self.servers.all();
         stores.store.is_none()
@@ -41,7 +41,7 @@ impl Monitor {
                 .any(|server| server.launcher.obstacle().is_none())
     }
 
-    pub async fn status(&self) -> Status {
+    pub(crate) async fn status(&self) -> Status {
         let stores = self.audit.probe().await;
         let servers = self.servers.all().into_iter().map(|server| ServerStatus {
             name: server.name.clone(),
@@ -96,7 +96,7 @@ impl Monitor {
     }
 
     /// It never calls the control plane.
-    pub fn scrape(&self) -> Result<String, std::fmt::Error> {
+    pub(crate) fn scrape(&self) -> Result<String, std::fmt::Error> {
         let (stores, servers) = (self.audit.status(), self.servers.all());
         self.metrics.render(&Readings {
             active_sessions: self.ledger.counts().0,

@@ -10,13 +10,13 @@ use crate::types::ids::{ApprovalId, Principal, ServerName};
 
 /// Oldest first.
 #[derive(Serialize, Deserialize)]
-pub struct ApprovalList {
+pub(crate) struct ApprovalList {
     pub approvals: Vec<HeldCall>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct HeldCall {
+pub(crate) struct HeldCall {
     /// The bytes that the child will get.
     pub arguments: Arc<RawValue>,
     pub expires_at: UnixSeconds,
@@ -29,12 +29,12 @@ pub struct HeldCall {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Grounds {
+pub(crate) struct Grounds {
     pub reason: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Decided {
+pub(crate) struct Decided {
     pub approved: bool,
     pub by: String,
     pub id: ApprovalId,

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Health<Mode, Authority> {
+pub(crate) struct Health<Mode, Authority> {
     pub auth: Auth<Mode>,
     pub authority: Authority,
     pub control_plane: ControlPlaneHealth,
@@ -18,7 +18,7 @@ pub struct Health<Mode, Authority> {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Auth<Mode> {
+pub(crate) struct Auth<Mode> {
     pub admin_token_configured: bool,
     pub audience_configured: bool,
     pub issuer_configured: bool,
@@ -28,7 +28,7 @@ pub struct Auth<Mode> {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Federation {
+pub(crate) struct Federation {
     pub enterprise_providers: EnterpriseProviders,
     pub identity_federation_configured: bool,
 }
@@ -36,7 +36,7 @@ pub struct Federation {
 /// A providers file is refused at start, so this is always empty.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct EnterpriseProviders {
+pub(crate) struct EnterpriseProviders {
     pub configured: bool,
     pub count: u32,
     pub invalid_count: u32,
@@ -46,7 +46,7 @@ pub struct EnterpriseProviders {
 /// The edge is never an authorization server.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct OAuth {
+pub(crate) struct OAuth {
     pub authorization_server_metadata: bool,
     pub local_authorization_server: bool,
     pub protected_resource_metadata: bool,
@@ -54,7 +54,7 @@ pub struct OAuth {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Server {
+pub(crate) struct Server {
     pub server_id: String,
     pub server_name: String,
     pub server_version: String,
@@ -64,7 +64,7 @@ pub struct Server {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Sessions {
+pub(crate) struct Sessions {
     pub active_count: usize,
     pub drain_grace_millis: u64,
     pub idle_expiry_millis: u64,
@@ -75,7 +75,7 @@ pub struct Sessions {
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct ControlPlaneHealth {
+pub(crate) struct ControlPlaneHealth {
     pub control_token_configured: bool,
     pub control_url: Option<String>,
     pub proxied: bool,
@@ -83,7 +83,7 @@ pub struct ControlPlaneHealth {
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct StoresHealth {
+pub(crate) struct StoresHealth {
     pub authority_db_configured: bool,
     pub authority_seed_configured: bool,
     pub budgets_configured: bool,
@@ -95,7 +95,7 @@ pub struct StoresHealth {
 /// What shared children have announced.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct FanoutStats {
+pub(crate) struct FanoutStats {
     pub fanout_batches: u64,
     pub fanout_notifications: u64,
     pub fanout_targets: u64,

@@ -12,42 +12,42 @@ use crate::types::ids::{CapabilityId, Principal, ReceiptId};
 use crate::types::keys::PublicKey;
 use crate::types::scope::Scope;
 
-pub const AUTHORITY: &str = "/v1/authority";
-pub const ISSUE: &str = "/v1/capabilities/issue";
-pub const LINEAGE: &str = "/v1/lineage";
-pub const BUDGETS: &str = "/v1/budgets";
-pub const INCREMENT: &str = "/v1/budgets/increment";
-pub const REVOCATIONS: &str = "/v1/revocations";
+pub(crate) const AUTHORITY: &str = "/v1/authority";
+pub(crate) const ISSUE: &str = "/v1/capabilities/issue";
+pub(crate) const LINEAGE: &str = "/v1/lineage";
+pub(crate) const BUDGETS: &str = "/v1/budgets";
+pub(crate) const INCREMENT: &str = "/v1/budgets/increment";
+pub(crate) const REVOCATIONS: &str = "/v1/revocations";
 // Under `ext` are additions that other planes lack.
-pub const HOLDINGS: &str = "/v1/ext/holdings";
-pub const BLOCKS: &str = "/v1/ext/blocks";
-pub const UNBLOCK: &str = "/v1/ext/unblock";
-pub const CHAINS: &str = "/v1/ext/chains";
-pub const PRUNE: &str = "/v1/ext/prune";
-pub const BACKUP: &str = "/v1/ext/backup";
+pub(crate) const HOLDINGS: &str = "/v1/ext/holdings";
+pub(crate) const BLOCKS: &str = "/v1/ext/blocks";
+pub(crate) const UNBLOCK: &str = "/v1/ext/unblock";
+pub(crate) const CHAINS: &str = "/v1/ext/chains";
+pub(crate) const PRUNE: &str = "/v1/ext/prune";
+pub(crate) const BACKUP: &str = "/v1/ext/backup";
 // Each of these takes a `Batch`, and gives `Answers`.
-pub const ARE_REVOKED: &str = "/v1/ext/revoked";
-pub const CHARGES: &str = "/v1/ext/charges";
-pub const RECEIPTS: &str = "/v1/ext/receipts";
-pub const MAX_BATCH: usize = 256;
+pub(crate) const ARE_REVOKED: &str = "/v1/ext/revoked";
+pub(crate) const CHARGES: &str = "/v1/ext/charges";
+pub(crate) const RECEIPTS: &str = "/v1/ext/receipts";
+pub(crate) const MAX_BATCH: usize = 256;
 
 /// Where one receipt is posted.
-pub fn accept_path(kind: Kind) -> String {
+pub(crate) fn accept_path(kind: Kind) -> String {
     match kind {
         Kind::Tool | Kind::Child => format!("/v1/receipts/{}", kind.plural()),
         Kind::Read | Kind::Operator => page_path(kind),
     }
 }
 
-pub fn page_path(kind: Kind) -> String {
+pub(crate) fn page_path(kind: Kind) -> String {
     format!("{RECEIPTS}/{}", kind.plural())
 }
 
-pub type Rest = Map<String, Value>;
+pub(crate) type Rest = Map<String, Value>;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Authority {
+pub(crate) struct Authority {
     applies_to_future_sessions_only: bool,
     backend: Option<String>,
     pub configured: bool,
@@ -85,7 +85,7 @@ impl From<trust::Authority> for Authority {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct BudgetList {
+pub(crate) struct BudgetList {
     backend: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     capability_id: Option<CapabilityId>,
@@ -130,7 +130,7 @@ impl From<trust::BudgetList> for BudgetList {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct RevocationList {
+pub(crate) struct RevocationList {
     backend: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     capability_id: Option<CapabilityId>,
@@ -171,13 +171,13 @@ impl From<trust::RevocationList> for RevocationList {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Revoke {
+pub(crate) struct Revoke {
     pub capability_id: CapabilityId,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Issue {
+pub(crate) struct Issue {
     pub subject_public_key: PublicKey,
     pub ttl_seconds: u64,
     pub scope: Scope,
@@ -186,13 +186,13 @@ pub struct Issue {
 /// The answer to `Issue`, and the request of `LINEAGE`. It stays raw, as its signature covers
 /// keys that we may not know.
 #[derive(Serialize, Deserialize)]
-pub struct Issued<C = Box<RawValue>> {
+pub(crate) struct Issued<C = Box<RawValue>> {
     pub capability: C,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Increment {
+pub(crate) struct Increment {
     pub capability_id: CapabilityId,
     pub grant_index: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -200,26 +200,26 @@ pub struct Increment {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Enrol {
+pub(crate) struct Enrol {
     pub principal: Principal,
     pub holdings: Vec<Holding>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Enrolled {
+pub(crate) struct Enrolled {
     pub blocked: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Holding {
+pub(crate) struct Holding {
     pub capability_id: CapabilityId,
     pub expires_at: UnixSeconds,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Charged {
+pub(crate) struct Charged {
     pub allowed: bool,
     pub capability_id: Option<CapabilityId>,
     pub grant_index: Option<u32>,
@@ -230,25 +230,25 @@ pub struct Charged {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct KeptCapability {
+pub(crate) struct KeptCapability {
     pub capability_id: CapabilityId,
     pub stored: bool,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct KeptReceipt {
+pub(crate) struct KeptReceipt {
     pub receipt_id: ReceiptId,
     pub stored: bool,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Batch<Item> {
+pub(crate) struct Batch<Item> {
     pub items: Vec<Item>,
 }
 
 /// For each item: whether it is revoked, allowed or stored.
 #[derive(Serialize, Deserialize)]
-pub struct Answers {
+pub(crate) struct Answers {
     pub answers: Vec<bool>,
 }

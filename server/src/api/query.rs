@@ -12,10 +12,10 @@ const MAX_LIMIT: u64 = 200;
 /// The size of a page. There is no way to make one outside its bounds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "u64")]
-pub struct Limit(u64);
+pub(crate) struct Limit(u64);
 
 impl Limit {
-    pub fn get(self) -> u64 {
+    pub(crate) fn get(self) -> u64 {
         self.0
     }
 }
@@ -34,14 +34,14 @@ impl From<u64> for Limit {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all(serialize = "camelCase"))]
-pub struct CapabilityQuery {
+pub(crate) struct CapabilityQuery {
     pub capability_id: Option<CapabilityId>,
     pub limit: Limit,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all(serialize = "camelCase"))]
-pub struct ToolReceiptQuery {
+pub(crate) struct ToolReceiptQuery {
     capability_id: Option<String>,
     decision: Option<String>,
     tool_name: Option<String>,
@@ -52,7 +52,7 @@ pub struct ToolReceiptQuery {
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all(serialize = "camelCase"))]
-pub struct ChildReceiptQuery {
+pub(crate) struct ChildReceiptQuery {
     operation_kind: Option<String>,
     parent_request_id: Option<String>,
     request_id: Option<String>,
@@ -63,7 +63,7 @@ pub struct ChildReceiptQuery {
 }
 
 /// The query of one of the two receipt lists.
-pub trait ReceiptQuery: Serialize + Send + Sync {
+pub(crate) trait ReceiptQuery: Serialize + Send + Sync {
     const KIND: Kind;
     fn filters(&self) -> Vec<(Facet, String)>;
     fn limit(&self) -> u64;

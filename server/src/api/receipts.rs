@@ -13,7 +13,7 @@ use crate::types::keys::PublicKey;
 
 /// The body of the two receipt lists.
 #[derive(Serialize)]
-pub struct ReceiptList<Filters> {
+pub(crate) struct ReceiptList<Filters> {
     pub backend: &'static str,
     pub configured: bool,
     pub count: usize,
@@ -24,7 +24,7 @@ pub struct ReceiptList<Filters> {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Order {
+pub(crate) enum Order {
     #[default]
     Newest,
     Oldest,
@@ -33,7 +33,7 @@ pub enum Order {
 /// A page of any kind of receipt. Its keys are single words, and those of other kinds are ignored.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct PageQuery {
+pub(crate) struct PageQuery {
     /// For an operator's action, the operator's name.
     pub principal: Option<String>,
     pub session: Option<String>,
@@ -58,7 +58,7 @@ pub struct PageQuery {
 }
 
 impl PageQuery {
-    pub fn filters(&self) -> Vec<(Facet, String)> {
+    pub(crate) fn filters(&self) -> Vec<(Facet, String)> {
         super::query::given(&[
             (Facet::Principal, &self.principal),
             (Facet::SessionId, &self.session),
@@ -74,7 +74,7 @@ impl PageQuery {
     }
 
     /// Moves on to what comes after `number`, in the query's order.
-    pub fn go_past(&mut self, number: u64) {
+    pub(crate) fn go_past(&mut self, number: u64) {
         match self.order {
             Order::Newest => self.before = Some(number),
             Order::Oldest => self.after = number,
@@ -83,7 +83,7 @@ impl PageQuery {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct ReceiptPage {
+pub(crate) struct ReceiptPage {
     /// In a page that goes oldest first and begins among pruned receipts. The rows follow it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<NumberedReceipt>,
@@ -94,14 +94,14 @@ pub struct ReceiptPage {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct NumberedReceipt {
+pub(crate) struct NumberedReceipt {
     pub number: u64,
     pub receipt: Box<RawValue>,
 }
 
 /// The newest receipt of a kind.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Head {
+pub(crate) struct Head {
     /// At a plane, the last receipt of each edge's chain.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub edges: Vec<ChainHead>,
@@ -116,7 +116,7 @@ pub struct Head {
 /// What a verifier pins. A plane signs only its checkpoints.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Chains {
+pub(crate) struct Chains {
     pub children: Option<Head>,
     /// Where a forwarding edge's receipts are, but for the kinds in `kept_here`.
     pub control_url: Option<String>,
@@ -129,7 +129,7 @@ pub struct Chains {
 }
 
 impl Chains {
-    pub fn head(&mut self, kind: Kind) -> &mut Option<Head> {
+    pub(crate) fn head(&mut self, kind: Kind) -> &mut Option<Head> {
         match kind {
             Kind::Tool => &mut self.tools,
             Kind::Child => &mut self.children,
@@ -140,12 +140,12 @@ impl Chains {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Prune {
+pub(crate) struct Prune {
     pub before: UnixSeconds,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Pruned {
+pub(crate) struct Pruned {
     /// Expired capabilities whose usage rows and revocations went.
     pub capabilities: u64,
     /// Whether it ran out of time, so that the request must be repeated.
@@ -154,13 +154,13 @@ pub struct Pruned {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Backup {
+pub(crate) struct Backup {
     /// Absolute, and on the server's own host.
     pub folder: PathBuf,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct BackedUp {
+pub(crate) struct BackedUp {
     pub files: Vec<String>,
     pub folder: PathBuf,
 }

@@ -12,7 +12,7 @@ use crate::types::state::State;
 /// What every session route reports.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct SessionState {
+pub(crate) struct SessionState {
     pub lifecycle: Lifecycle,
     pub ownership: Ownership,
     pub session_id: SessionId,
@@ -21,7 +21,7 @@ pub struct SessionState {
 /// `SessionState`, with who opened the session and its capabilities in the route's own shape.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct SessionView<Capability, Method> {
+pub(crate) struct SessionView<Capability, Method> {
     pub auth_context: AuthContext<Method>,
     pub capabilities: Vec<Capability>,
     #[serde(flatten)]
@@ -29,7 +29,7 @@ pub struct SessionView<Capability, Method> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct AuthContext<Method> {
+pub(crate) struct AuthContext<Method> {
     pub method: Method,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<String>,
@@ -38,7 +38,7 @@ pub struct AuthContext<Method> {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Lifecycle {
+pub(crate) struct Lifecycle {
     pub created_at: UnixMillis,
     pub drain_deadline_at: Option<UnixMillis>,
     pub idle_expires_at: UnixMillis,
@@ -50,7 +50,7 @@ pub struct Lifecycle {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Reconnect {
+pub(crate) struct Reconnect {
     pub mode: Word,
     pub requires_auth_continuity: bool,
     pub resumable: bool,
@@ -59,7 +59,7 @@ pub struct Reconnect {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Ownership {
+pub(crate) struct Ownership {
     pub hosted_identity_profile: Word,
     pub hosted_isolation: Word,
     pub notification_delivery: Word,
@@ -72,7 +72,7 @@ pub struct Ownership {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct RequestOwnership {
+pub(crate) struct RequestOwnership {
     pub result_stream_owner: Word,
     pub terminal_state_owner: Word,
     pub work_owner: Word,
@@ -80,7 +80,7 @@ pub struct RequestOwnership {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct SessionList<Method> {
+pub(crate) struct SessionList<Method> {
     pub active_count: usize,
     pub active_sessions: Vec<SessionView<ListedCapability, Method>>,
     pub configured: bool,
@@ -93,7 +93,7 @@ pub struct SessionList<Method> {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct ListedCapability {
+pub(crate) struct ListedCapability {
     pub id: CapabilityId,
     pub issuer_public_key: PublicKey,
     pub subject_public_key: PublicKey,
@@ -101,7 +101,7 @@ pub struct ListedCapability {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct TrustedCapability {
+pub(crate) struct TrustedCapability {
     pub capability_id: CapabilityId,
     pub issuer_public_key: PublicKey,
     pub revoked: bool,
@@ -110,7 +110,7 @@ pub struct TrustedCapability {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct RevokedSession<Method> {
+pub(crate) struct RevokedSession<Method> {
     #[serde(flatten)]
     pub session: SessionView<TrustedCapability, Method>,
     pub newly_revoked_count: usize,
@@ -118,14 +118,14 @@ pub struct RevokedSession<Method> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Drained {
+pub(crate) struct Drained {
     pub draining: bool,
     #[serde(flatten)]
     pub session_state: SessionState,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct ShutDown {
+pub(crate) struct ShutDown {
     #[serde(flatten)]
     pub session_state: SessionState,
     pub shutdown: bool,

@@ -7,7 +7,7 @@ use crate::types::ids::{ServerName, SessionId};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Status {
+pub(crate) struct Status {
     /// Since the start.
     pub calls: CallCounts,
     pub draining: bool,
@@ -24,7 +24,7 @@ pub struct Status {
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct CallCounts {
+pub(crate) struct CallCounts {
     pub allowed: u64,
     pub denied: u64,
     /// Cancelled, or incomplete.
@@ -32,14 +32,14 @@ pub struct CallCounts {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Minute {
+pub(crate) struct Minute {
     pub at: UnixSeconds,
     #[serde(flatten)]
     pub calls: CallCounts,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct ServerStatus {
+pub(crate) struct ServerStatus {
     pub name: ServerName,
     pub problem: Option<String>,
     /// Its active ones.
@@ -48,14 +48,14 @@ pub struct ServerStatus {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct DrainStatus {
+pub(crate) struct DrainStatus {
     pub active_count: usize,
     pub calls_in_flight: usize,
     pub draining: bool,
 }
 
 #[derive(Serialize)]
-pub struct Whoami {
+pub(crate) struct Whoami {
     /// The `--server-id`.
     pub edge: String,
     pub name: String,

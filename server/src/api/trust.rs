@@ -10,7 +10,7 @@ use crate::types::keys::PublicKey;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Authority {
+pub(crate) struct Authority {
     #[serde(default)]
     pub applies_to_future_sessions_only: bool,
     pub backend: Option<Word>,
@@ -30,7 +30,7 @@ pub struct Authority {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Usage {
+pub(crate) struct Usage {
     pub capability_id: CapabilityId,
     pub grant_index: u64,
     pub invocation_count: u64,
@@ -39,19 +39,19 @@ pub struct Usage {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Revocation {
+pub(crate) struct Revocation {
     pub capability_id: CapabilityId,
     pub revoked_at: UnixSeconds,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct RevokeRequest {
+pub(crate) struct RevokeRequest {
     pub capability_id: CapabilityId,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct BudgetList {
+pub(crate) struct BudgetList {
     pub backend: String,
     pub capability_id: Option<CapabilityId>,
     pub configured: bool,
@@ -61,7 +61,7 @@ pub struct BudgetList {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct RevocationList {
+pub(crate) struct RevocationList {
     pub backend: String,
     pub capability_id: Option<CapabilityId>,
     pub configured: bool,
@@ -72,7 +72,7 @@ pub struct RevocationList {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Revoked {
+pub(crate) struct Revoked {
     pub capability_id: CapabilityId,
     pub newly_revoked: bool,
     pub revoked: bool,
@@ -82,20 +82,20 @@ pub struct Revoked {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Who {
+pub(crate) struct Who {
     pub principal: Principal,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Block {
+pub(crate) struct Block {
     pub blocked_at: UnixSeconds,
     pub principal: Principal,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Blocked {
+pub(crate) struct Blocked {
     pub newly_blocked: bool,
     pub newly_revoked_count: usize,
     pub principal: Principal,
@@ -103,13 +103,13 @@ pub struct Blocked {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Unblocked {
+pub(crate) struct Unblocked {
     pub principal: Principal,
     pub was_blocked: bool,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct BlockList {
+pub(crate) struct BlockList {
     pub blocks: Vec<Block>,
     /// Whether another page follows.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -118,7 +118,7 @@ pub struct BlockList {
 
 /// The last row of the page before.
 #[derive(Default, Serialize, Deserialize)]
-pub struct BlocksQuery {
+pub(crate) struct BlocksQuery {
     pub after: Option<Principal>,
     pub at: Option<UnixSeconds>,
 }

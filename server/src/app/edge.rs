@@ -32,7 +32,7 @@ const STOP_GRACE: Duration = Duration::from_secs(25);
 /// How long the calls that were cut off get to write their receipts and replies.
 const LAST_WRITES: Duration = Duration::from_secs(3);
 
-pub struct Edge {
+pub(crate) struct Edge {
     args: ServeArgs,
     definition: Definition,
     capacity: Capacity,
@@ -48,7 +48,7 @@ pub struct Edge {
 
 impl Edge {
     /// Every mistake that needs no store is found before one is made.
-    pub async fn assemble(
+    pub(crate) async fn assemble(
         args: ServeArgs,
         definition: Definition,
         auth: Authenticator,
@@ -121,7 +121,7 @@ impl Edge {
     }
 
     /// Those of the MCP socket, and the admin routes.
-    pub fn routers(&self) -> (Router, Router) {
+    pub(crate) fn routers(&self) -> (Router, Router) {
         let limits = &self.args.limits;
         let mcp = mcp::router(mcp::Transport {
             options: self.args.transport(),
@@ -148,7 +148,11 @@ impl Edge {
         )
     }
 
-    pub fn listen(&self, socket: TcpListener, router: Router) -> impl Future<Output = ()> + use<> {
+    pub(crate) fn listen(
+        &self,
+        socket: TcpListener,
+        router: Router,
+    ) -> impl Future<Output = ()> + use<> {
         let limits = ConnectionLimits {
             open: Quota::of_slots(self.capacity.connections, &self.fairness),
             spare: self.capacity.spare_connections,
@@ -157,12 +161,12 @@ impl Edge {
         listener::serve(socket, router, limits, self.gateway.stopping.clone())
     }
 
-    pub fn reap_sessions(&self) -> impl Future<Output = ()> + use<> {
+    pub(crate) fn reap_sessions(&self) -> impl Future<Output = ()> + use<> {
         let ledger = self.ledger.clone();
         async move { ledger.reap_forever().await }
     }
 
-    pub fn reload(&mut self) {
+    pub(crate) fn reload(&mut self) {
         let tokens = self.auth.reload();
         self.fairness.set(!self.auth.has_one_principal());
         let secrets = own_secrets(&self.args, &self.auth);
@@ -200,7 +204,7 @@ impl Edge {
     }
 
     /// Lets calls in flight finish, then stops the children. Ready sessions stay resumable.
-    pub async fn stop(&self, listeners: &TaskTracker) {
+    pub(crate) async fn stop(&self, listeners: &TaskTracker) {
         let calls = &self.gateway.tasks;
         tracing::info!(calls_in_flight = calls.len(), "stopping");
         self.gateway.stopping.cancel();

@@ -1,8 +1,8 @@
 //! `chio mcp serve-http` and `chio trust serve`: starting, reloading and stopping.
 
-pub mod config;
+pub(crate) mod config;
 mod edge;
-pub mod plane;
+pub(crate) mod plane;
 mod process;
 mod servers;
 mod signals;
@@ -26,7 +26,7 @@ use servers::Definition;
 use signals::{Order, Reloads};
 
 #[derive(Debug, thiserror::Error)]
-pub enum StartError {
+pub(crate) enum StartError {
     #[error(transparent)]
     Policy(#[from] PolicyError),
     #[error(transparent)]
@@ -49,7 +49,7 @@ pub enum StartError {
     Process(#[from] std::io::Error),
 }
 
-pub async fn serve(args: ServeArgs) -> Result<(), StartError> {
+pub(crate) async fn serve(args: ServeArgs) -> Result<(), StartError> {
     let reloads = Reloads::install()?;
     process::hide_secrets()?;
     let definition = Definition::read(&args, None)?;

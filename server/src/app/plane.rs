@@ -21,7 +21,7 @@ const MAX_CONNECTIONS: usize = 16_384;
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
-pub struct PlaneArgs {
+pub(crate) struct PlaneArgs {
     /// Where to listen; port 0 picks a free one
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8940")]
     listen: SocketAddr,
@@ -46,7 +46,7 @@ pub struct PlaneArgs {
     stores: StoreArgs,
 }
 
-pub async fn serve(args: PlaneArgs) -> Result<(), StartError> {
+pub(crate) async fn serve(args: PlaneArgs) -> Result<(), StartError> {
     let reloads = Reloads::install()?;
     process::hide_secrets()?;
     let capacity = process::fit_descriptors(1, false, MAX_CONNECTIONS);

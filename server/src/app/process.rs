@@ -27,7 +27,7 @@ const ARG_START: usize = 48;
 const ENV_START: usize = 50;
 
 /// Keeps the edge's memory, environment and tokens from other processes of the same user.
-pub fn hide_secrets() -> io::Result<()> {
+pub(crate) fn hide_secrets() -> io::Result<()> {
     // First, since the process's own files in `/proc` belong to root afterwards.
     let blanked = rewrite("/proc/self/cmdline", ARG_START, blank_arguments)
         .and_then(|()| rewrite("/proc/self/environ", ENV_START, blank_variables));
@@ -92,14 +92,18 @@ fn secret_value<'a>(word: &'a mut [u8], prefix: &str) -> Option<&'a mut [u8]> {
 }
 
 /// As much as the process has descriptors for, with some left for operators.
-pub struct Capacity {
+pub(crate) struct Capacity {
     pub sessions: usize,
     pub connections: usize,
     pub spare_connections: usize,
 }
 
 /// Raises the limit on open files, whose usual 1,024 would bind long before our own limits do.
-pub fn fit_descriptors(sessions: usize, each_has_a_child: bool, connections: usize) -> Capacity {
+pub(crate) fn fit_descriptors(
+    sessions: usize,
+    each_has_a_child: bool,
+    connections: usize,
+) -> Capacity {
     let per_session = if each_has_a_child {
         DESCRIPTORS_PER_CHILD
     } else {
@@ -150,7 +154,7 @@ pub fn fit_descriptors(sessions: usize, each_has_a_child: bool, connections: usi
 }
 
 /// A container's first process inherits every orphan, which stays a zombie unless it is awaited.
-pub async fn reap_orphans() -> io::Result<()> {
+pub(crate) async fn reap_orphans() -> io::Result<()> {
     let mut exits = signal(SignalKind::child())?;
     while getpid().is_init() && exits.recv().await.is_some() {
         let zombies: Vec<_> = own_children().filter(|(_, is_zombie)| *is_zombie).collect();

@@ -19,13 +19,13 @@ use crate::upstream::{Access, Server, Servers, sandbox};
 const RETIRED_GRACE: Duration = Duration::from_secs(15);
 
 /// What the files said when they were last read without a fault.
-pub enum Definition {
+pub(crate) enum Definition {
     One(Arc<Policy>),
     Several(ServersFile),
 }
 
 impl Definition {
-    pub fn read(args: &ServeArgs, previous: Option<&Self>) -> Result<Self, StartError> {
+    pub(crate) fn read(args: &ServeArgs, previous: Option<&Self>) -> Result<Self, StartError> {
         let (options, protected) = (&args.policy_options, args.protected_files());
         let variable = |name: &str| std::env::var(name).ok();
         if let Some(file) = &args.servers {
@@ -46,7 +46,7 @@ impl Definition {
     }
 
     /// No one server's policy speaks for the stores that all of them share.
-    pub fn store_rules(&self) -> StoreRules {
+    pub(crate) fn store_rules(&self) -> StoreRules {
         let kernel = match self {
             Self::One(policy) => policy.kernel().clone(),
             Self::Several(_) => Default::default(),
@@ -60,7 +60,7 @@ impl Definition {
 
     /// Makes `servers` what this says, and returns those that are no longer served. One whose
     /// children would start as `previous` had it keeps them, and its sessions.
-    pub fn apply(
+    pub(crate) fn apply(
         &self,
         previous: Option<&Self>,
         args: &ServeArgs,
@@ -142,7 +142,7 @@ fn command_of(launch: &Launch, is_secret: impl Fn(&str) -> bool) -> Result<Child
 }
 
 /// Closes the sessions of servers that are gone or have changed, and in time stops their children.
-pub fn retire(retired: Vec<Arc<Server>>, servers: &Servers, ledger: &Ledger) {
+pub(crate) fn retire(retired: Vec<Arc<Server>>, servers: &Servers, ledger: &Ledger) {
     for server in &retired {
         tracing::info!(server = %server.name, "a reload has removed or changed this server");
         server.retired.cancel();

@@ -3,22 +3,22 @@
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Order {
+pub(crate) enum Order {
     Stop,
     Reload,
 }
 
-pub struct Signals {
+pub(crate) struct Signals {
     terminate: Signal,
     interrupt: Signal,
     hangup: Signal,
 }
 
 /// While a server starts: a SIGHUP waits until it is ready, and a SIGTERM still ends it at once.
-pub struct Reloads(Signal);
+pub(crate) struct Reloads(Signal);
 
 impl Reloads {
-    pub fn install() -> std::io::Result<Self> {
+    pub(crate) fn install() -> std::io::Result<Self> {
         // With any handler, a write past `ulimit -f` fails as on a full disk, and does not kill.
         drop(signal(SignalKind::from_raw(
             rustix::process::Signal::XFSZ.as_raw(),
@@ -27,7 +27,7 @@ impl Reloads {
     }
 
     /// Call this before the ready line, so that no signal after it is fatal.
-    pub fn and_stops(self) -> std::io::Result<Signals> {
+    pub(crate) fn and_stops(self) -> std::io::Result<Signals> {
         Ok(Signals {
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
@@ -37,7 +37,7 @@ impl Reloads {
 }
 
 impl Signals {
-    pub async fn next(&mut self) -> Order {
+    pub(crate) async fn next(&mut self) -> Order {
         tokio::select! {
             _ = self.terminate.recv() => Order::Stop,
             _ = self.interrupt.recv() => Order::Stop,

@@ -13,7 +13,7 @@ use crate::types::clock::UnixSeconds;
 use crate::types::ids::{ApprovalId, Principal, ServerName};
 use crate::types::quota::{Claim, Exhausted, Fairness, Quota};
 
-pub struct Decision {
+pub(crate) struct Decision {
     pub is_approved: bool,
     /// The operator's name.
     pub by: String,
@@ -27,25 +27,25 @@ struct Waiting {
     last_number: u64,
 }
 
-pub struct Approvals {
+pub(crate) struct Approvals {
     slots: Arc<Quota>,
     waiting: Arc<Mutex<Waiting>>,
 }
 
 impl Approvals {
-    pub fn new(limit: usize, fairness: &Fairness) -> Self {
+    pub(crate) fn new(limit: usize, fairness: &Fairness) -> Self {
         Self {
             slots: Quota::of_slots(limit, fairness),
             waiting: Arc::default(),
         }
     }
 
-    pub fn reserve(&self, principal: &Principal) -> Result<Claim, Exhausted> {
+    pub(crate) fn reserve(&self, principal: &Principal) -> Result<Claim, Exhausted> {
         self.slots.share(principal).claim(1)
     }
 
     /// Lists the call until it is decided, or the ticket is dropped.
-    pub fn hold(
+    pub(crate) fn hold(
         &self,
         slot: Claim,
         principal: &Principal,
@@ -80,7 +80,7 @@ impl Approvals {
     }
 
     /// Oldest first.
-    pub fn list(&self) -> Vec<HeldCall> {
+    pub(crate) fn list(&self) -> Vec<HeldCall> {
         self.waiting
             .lock()
             .calls
@@ -89,12 +89,12 @@ impl Approvals {
             .collect()
     }
 
-    pub fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.waiting.lock().calls.len()
     }
 
     /// `None` if no such call waits any more. Of several decisions, one counts.
-    pub fn decide(&self, id: &ApprovalId, decision: Decision) -> Option<HeldCall> {
+    pub(crate) fn decide(&self, id: &ApprovalId, decision: Decision) -> Option<HeldCall> {
         let mut waiting = self.waiting.lock();
         let (number, _) = waiting.calls.iter().find(|(_, (call, _))| call.id == *id)?;
         let number = *number;
@@ -103,7 +103,7 @@ impl Approvals {
     }
 }
 
-pub struct Ticket {
+pub(crate) struct Ticket {
     pub id: ApprovalId,
     number: u64,
     decision: oneshot::Receiver<Decision>,
@@ -113,12 +113,12 @@ pub struct Ticket {
 
 impl Ticket {
     /// Safe to cancel.
-    pub async fn decision(&mut self) -> Option<Decision> {
+    pub(crate) async fn decision(&mut self) -> Option<Decision> {
         (&mut self.decision).await.ok()
     }
 
     /// Takes the call off the list, and returns a decision that came just before.
-    pub fn withdraw(&mut self) -> Option<Decision> {
+    pub(crate) fn withdraw(&mut self) -> Option<Decision> {
         self.waiting.lock().calls.remove(&self.number);
         self.decision.try_recv().ok()
     }

@@ -15,7 +15,7 @@ use crate::types::keys::SecretKey;
 const MAX_SEARCHED_BYTES: usize = 16 << 20;
 const SEARCH_STEP: u64 = 200;
 
-pub struct Archive {
+pub(crate) struct Archive {
     pub store: ReceiptStore,
     /// Signs checkpoints.
     key: SecretKey,
@@ -26,7 +26,7 @@ impl Archive {
         Self { store, key }
     }
 
-    pub async fn list<Query: ReceiptQuery>(
+    pub(crate) async fn list<Query: ReceiptQuery>(
         &self,
         query: &Query,
     ) -> Result<Rows<Box<RawValue>>, TrustError> {
@@ -42,7 +42,11 @@ impl Archive {
         })
     }
 
-    pub async fn page(&self, kind: Kind, query: &PageQuery) -> Result<ReceiptPage, TrustError> {
+    pub(crate) async fn page(
+        &self,
+        kind: Kind,
+        query: &PageQuery,
+    ) -> Result<ReceiptPage, TrustError> {
         let (mut rows, next) = match &query.search {
             Some(text) => self.search(kind, query.clone(), text).await?,
             None => (self.select(kind, query, query.limit.get()).await?, None),
@@ -73,7 +77,7 @@ impl Archive {
     }
 
     /// For a plane: the end of each table, and of each edge's chain in it.
-    pub async fn chains(&self) -> Result<Chains, TrustError> {
+    pub(crate) async fn chains(&self) -> Result<Chains, TrustError> {
         let mut chains = Chains {
             signer: Some(self.key.public()),
             ..Chains::default()

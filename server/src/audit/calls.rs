@@ -15,11 +15,11 @@ use crate::types::offload::offload;
 
 /// A call that was charged and written down. It must be given to `finish`.
 #[must_use]
-pub struct PendingCall(Option<Box<Entry>>);
+pub(crate) struct PendingCall(Option<Box<Entry>>);
 
 impl PendingCall {
     /// A call is known to have rounds only once its child has answered the first.
-    pub fn set_round(&mut self, round: Option<u32>) {
+    pub(crate) fn set_round(&mut self, round: Option<u32>) {
         if let Some(entry) = &mut self.0 {
             entry.record.round = round;
         }
@@ -28,9 +28,9 @@ impl PendingCall {
 
 /// A call that waits for an operator. It must be begun, refused or cancelled.
 #[must_use]
-pub struct HeldCall(Option<(Arc<Recorder>, PendingId)>);
+pub(crate) struct HeldCall(Option<(Arc<Recorder>, PendingId)>);
 
-pub enum Admission {
+pub(crate) enum Admission {
     Admitted(PendingCall),
     /// The grant is used up. The refusal has its receipt.
     Refused {
@@ -57,12 +57,12 @@ impl Entry {
 
 impl Audit {
     /// After an error the call must not be sent. Its receipt is a refusal that names the error.
-    pub async fn begin(&self, call: Call<'_>) -> Result<Admission, TrustError> {
+    pub(crate) async fn begin(&self, call: Call<'_>) -> Result<Admission, TrustError> {
         self.begin_held(HeldCall(None), call).await
     }
 
     /// Writes a call down uncharged, so that a crash gives it a receipt which says that it never ran.
-    pub async fn hold(&self, call: Call<'_>) -> Result<HeldCall, TrustError> {
+    pub(crate) async fn hold(&self, call: Call<'_>) -> Result<HeldCall, TrustError> {
         let Some(mut entry) = self.describe(HeldCall(None), call).await else {
             return Ok(HeldCall(None));
         };
@@ -76,7 +76,7 @@ impl Audit {
         Ok(HeldCall(Some((entry.recorder, row))))
     }
 
-    pub async fn begin_held(
+    pub(crate) async fn begin_held(
         &self,
         held: HeldCall,
         call: Call<'_>,
@@ -111,7 +111,7 @@ impl Audit {
     }
 
     /// After an error the result must be withheld, and the receipt will say so.
-    pub async fn finish(
+    pub(crate) async fn finish(
         &self,
         call: PendingCall,
         outcome: CallOutcome<'_>,
@@ -139,7 +139,7 @@ impl Audit {
         recorder.record(Draft::Call(draft), row).await
     }
 
-    pub async fn refuse(
+    pub(crate) async fn refuse(
         &self,
         call: Call<'_>,
         guard: &str,
@@ -148,7 +148,7 @@ impl Audit {
         self.refuse_held(HeldCall(None), call, guard, reason).await
     }
 
-    pub async fn refuse_held(
+    pub(crate) async fn refuse_held(
         &self,
         held: HeldCall,
         call: Call<'_>,
@@ -165,7 +165,7 @@ impl Audit {
         }
     }
 
-    pub async fn cancel_held(
+    pub(crate) async fn cancel_held(
         &self,
         held: HeldCall,
         call: Call<'_>,
@@ -182,7 +182,7 @@ impl Audit {
     }
 
     /// After an error the answer must be withheld from the child.
-    pub async fn record_child(&self, request: ChildRequest<'_>) -> Result<(), TrustError> {
+    pub(crate) async fn record_child(&self, request: ChildRequest<'_>) -> Result<(), TrustError> {
         let Some(recorder) = self.recorder(Kind::Child) else {
             return Ok(());
         };
@@ -206,7 +206,10 @@ impl Audit {
     }
 
     /// Before a write that widens access, which must not be made after an error.
-    pub async fn record_intent(&self, action: &OperatorAction<'_>) -> Result<(), TrustError> {
+    pub(crate) async fn record_intent(
+        &self,
+        action: &OperatorAction<'_>,
+    ) -> Result<(), TrustError> {
         if let Some((recorder, draft)) = self.describe_action(action, ActionOutcome::Accepted) {
             recorder.journal.append(&draft, None).await?;
         }
@@ -214,7 +217,11 @@ impl Audit {
     }
 
     /// After any other write. What cannot be stored now is tried again.
-    pub async fn record_action(&self, action: &OperatorAction<'_>, outcome: ActionOutcome<'_>) {
+    pub(crate) async fn record_action(
+        &self,
+        action: &OperatorAction<'_>,
+        outcome: ActionOutcome<'_>,
+    ) {
         if let Some((recorder, draft)) = self.describe_action(action, outcome)
             && let Err(error) = recorder.record(draft, None).await
         {

@@ -17,7 +17,7 @@ const MAX_UNCONFIRMED: i64 = 100_000;
 const MAX_BATCH_BYTES: usize = 768 << 10;
 const RETRY_REFUSED_AFTER: Duration = Duration::from_secs(60);
 
-pub struct Forwarder {
+pub(crate) struct Forwarder {
     journal: Arc<Journal>,
     plane: Remote,
     wake: Notify,
@@ -38,7 +38,7 @@ struct Progress {
 }
 
 impl Forwarder {
-    pub fn start(journal: Arc<Journal>, plane: Remote, waiting: u64) -> Arc<Self> {
+    pub(crate) fn start(journal: Arc<Journal>, plane: Remote, waiting: u64) -> Arc<Self> {
         let forwarder = Arc::new(Self {
             journal,
             plane,
@@ -50,7 +50,7 @@ impl Forwarder {
         forwarder
     }
 
-    pub fn note_queued(&self) {
+    pub(crate) fn note_queued(&self) {
         self.waiting.fetch_add(1, Relaxed);
         if self.failure().is_none() {
             self.wake.notify_one();
@@ -58,35 +58,35 @@ impl Forwarder {
     }
 
     /// Until the plane has answered for this receipt, or an attempt has failed.
-    pub async fn wait_for(&self, id: OutboxId) {
+    pub(crate) async fn wait_for(&self, id: OutboxId) {
         self.attempt(|progress| progress.answered >= id).await;
     }
 
     /// After a failure it tries again at once, since the plane may be back.
-    pub async fn require_progress(&self) -> Result<(), TrustError> {
+    pub(crate) async fn require_progress(&self) -> Result<(), TrustError> {
         if self.failure().is_some() {
             self.attempt(|progress| progress.failure.is_none()).await;
         }
         self.failure().map_or_else(|| self.require_room(), Err)
     }
 
-    pub fn require_room(&self) -> Result<(), TrustError> {
+    pub(crate) fn require_room(&self) -> Result<(), TrustError> {
         match self.waiting.load(Relaxed) < MAX_UNCONFIRMED {
             true => Ok(()),
             false => Err(TrustError::OutboxFull(MAX_UNCONFIRMED)),
         }
     }
 
-    pub fn failure(&self) -> Option<TrustError> {
+    pub(crate) fn failure(&self) -> Option<TrustError> {
         self.progress.borrow().failure.clone()
     }
 
-    pub fn is_failing(&self) -> bool {
+    pub(crate) fn is_failing(&self) -> bool {
         self.failure().is_some() || self.plane.failures().0.is_some()
     }
 
     /// How many the plane has failed or refused to take. Those merely under way do not count.
-    pub fn overdue(&self) -> u64 {
+    pub(crate) fn overdue(&self) -> u64 {
         let progress = self.progress.borrow();
         match progress.failure {
             Some(_) => self.waiting.load(Relaxed).max(0).unsigned_abs(),

@@ -13,9 +13,9 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
-pub use archive::Archive;
-pub use calls::{Admission, HeldCall, PendingCall};
-pub use plane::PlaneStores;
+pub(crate) use archive::Archive;
+pub(crate) use calls::{Admission, HeldCall, PendingCall};
+pub(crate) use plane::PlaneStores;
 
 use crate::api::query::ReceiptQuery;
 use crate::api::receipts::{Chains, Head, PageQuery, Prune, Pruned, ReceiptPage};
@@ -29,14 +29,14 @@ use crate::types::keys::SecretKey;
 use recorder::Recorder;
 use upkeep::Upkeep;
 
-pub struct Stores {
+pub(crate) struct Stores {
     pub trust: Trust,
     pub audit: Audit,
     pub sessions: Option<SessionRecords>,
 }
 
 #[derive(Clone)]
-pub struct Audit {
+pub(crate) struct Audit {
     trust: Trust,
     plane: Option<Remote>,
     /// Writes to the receipt file.
@@ -48,7 +48,7 @@ pub struct Audit {
 
 /// What fails now, and how often it has.
 #[derive(Clone, Debug, Default)]
-pub struct Status {
+pub(crate) struct Status {
     pub store: Option<String>,
     pub plane: Option<String>,
     /// Receipts that their store or their plane has failed to take so far.
@@ -58,7 +58,7 @@ pub struct Status {
 }
 
 /// Opens an edge's stores, and gives the calls of a crash their receipts.
-pub async fn open(args: &TrustArgs, rules: StoreRules) -> Result<Stores, OpenError> {
+pub(crate) async fn open(args: &TrustArgs, rules: StoreRules) -> Result<Stores, OpenError> {
     let Opened {
         trust,
         files,
@@ -136,7 +136,7 @@ impl Audit {
         self.forwarding.iter().chain(&self.local)
     }
 
-    pub async fn list<Query: ReceiptQuery>(
+    pub(crate) async fn list<Query: ReceiptQuery>(
         &self,
         query: &Query,
     ) -> Result<Answer<Rows<Box<RawValue>>, Box<RawValue>>, TrustError> {
@@ -146,7 +146,11 @@ impl Audit {
         }
     }
 
-    pub async fn page(&self, kind: Kind, query: &PageQuery) -> Result<ReceiptPage, TrustError> {
+    pub(crate) async fn page(
+        &self,
+        kind: Kind,
+        query: &PageQuery,
+    ) -> Result<ReceiptPage, TrustError> {
         match self.plane_for(kind) {
             Some(plane) => plane.receipt_page(kind, query).await,
             None => self.upkeep.archive()?.page(kind, query).await,
@@ -154,7 +158,7 @@ impl Audit {
     }
 
     /// The heads of the chains that this edge signs.
-    pub fn chains(&self) -> Result<Chains, TrustError> {
+    pub(crate) fn chains(&self) -> Result<Chains, TrustError> {
         let signer = self
             .recorder(Kind::Tool)
             .ok_or(Missing::Receipts)?
@@ -184,7 +188,7 @@ impl Audit {
     }
 
     /// Prunes for a few seconds at most, here and at the plane.
-    pub async fn prune(&self, prune: Prune) -> Result<Pruned, TrustError> {
+    pub(crate) async fn prune(&self, prune: Prune) -> Result<Pruned, TrustError> {
         let Some(plane) = &self.plane else {
             self.upkeep.archive()?;
             return self.upkeep.prune(prune.before).await;
@@ -199,12 +203,12 @@ impl Audit {
     }
 
     /// Copies every store into a new or empty folder, and returns the names of the files.
-    pub async fn back_up(&self, folder: &Path) -> Result<Vec<String>, TrustError> {
+    pub(crate) async fn back_up(&self, folder: &Path) -> Result<Vec<String>, TrustError> {
         self.upkeep.back_up(folder).await
     }
 
     /// It asks nobody. Stores are probed twice a second; a plane's state is that of its last answer.
-    pub fn status(&self) -> Status {
+    pub(crate) fn status(&self) -> Status {
         let files = || self.upkeep.files.iter();
         let (plane, plane_failures) = self
             .plane
@@ -226,14 +230,14 @@ impl Audit {
     }
 
     /// As `status`, once the plane has been asked, if it has not just answered.
-    pub async fn probe(&self) -> Status {
+    pub(crate) async fn probe(&self) -> Status {
         if let Some(plane) = &self.plane {
             plane.probe().await;
         }
         self.status()
     }
 
-    pub async fn close(&self) {
+    pub(crate) async fn close(&self) {
         for recorder in self.recorders() {
             recorder.retry_writes().await;
         }

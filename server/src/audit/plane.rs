@@ -10,13 +10,13 @@ use crate::store::ReceiptStore;
 use crate::trust::{self, Local, Missing, OpenError, StoreArgs, TrustError};
 use crate::types::secret::Secret;
 
-pub struct PlaneStores {
+pub(crate) struct PlaneStores {
     pub trust: Arc<Local>,
     upkeep: Arc<Upkeep>,
 }
 
 impl PlaneStores {
-    pub async fn open(
+    pub(crate) async fn open(
         args: &StoreArgs,
         database_url: Option<&Secret>,
     ) -> Result<Arc<Self>, OpenError> {
@@ -31,19 +31,19 @@ impl PlaneStores {
         Ok(Arc::new(Self { trust, upkeep }))
     }
 
-    pub fn archive(&self) -> Result<&Archive, Missing> {
+    pub(crate) fn archive(&self) -> Result<&Archive, Missing> {
         self.upkeep.archive()
     }
 
-    pub async fn prune(&self, prune: Prune) -> Result<Pruned, TrustError> {
+    pub(crate) async fn prune(&self, prune: Prune) -> Result<Pruned, TrustError> {
         self.upkeep.prune(prune.before).await
     }
 
-    pub async fn back_up(&self, folder: &Path) -> Result<Vec<String>, TrustError> {
+    pub(crate) async fn back_up(&self, folder: &Path) -> Result<Vec<String>, TrustError> {
         self.upkeep.back_up(folder).await
     }
 
-    pub async fn close(&self) {
+    pub(crate) async fn close(&self) {
         self.upkeep.close().await;
     }
 }

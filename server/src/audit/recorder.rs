@@ -19,7 +19,7 @@ const INTERRUPTED: &str = "the edge stopped before the outcome of this call was 
 const NEVER_APPROVED: &str = "the edge stopped while this call waited for approval; it never ran";
 const WITHHELD: &str = "the result was withheld, because its receipt could not be stored in time";
 
-pub struct Recorder {
+pub(crate) struct Recorder {
     pub journal: Arc<Journal>,
     hash_key: HashKey,
     forwarder: Option<Arc<Forwarder>>,
@@ -38,7 +38,7 @@ struct Unwritten {
 impl Recorder {
     /// Gives each call that the last run left pending its receipt. `plane` comes with the number
     /// of receipts that wait for it.
-    pub async fn start(
+    pub(crate) async fn start(
         journal: Journal,
         plane: Option<(Remote, u64)>,
     ) -> Result<Arc<Self>, StoreError> {
@@ -74,14 +74,18 @@ impl Recorder {
         Ok(recorder)
     }
 
-    pub fn redactor(&self, is_secret: IsSecret) -> Redactor {
+    pub(crate) fn redactor(&self, is_secret: IsSecret) -> Redactor {
         Redactor::new(is_secret, self.hash_key.clone())
     }
 
     /// Returns once the receipt is on disk, and a plane has confirmed it or failed to. Only the
     /// disk's failure is an error: a receipt that is signed and stored cannot be taken back, so its
     /// result must go out.
-    pub async fn record(&self, draft: Draft, pending: Option<PendingId>) -> Result<(), TrustError> {
+    pub(crate) async fn record(
+        &self,
+        draft: Draft,
+        pending: Option<PendingId>,
+    ) -> Result<(), TrustError> {
         if let Some((forwarder, id)) = self.write_or_keep(draft, pending).await? {
             forwarder.wait_for(id).await;
         }
@@ -89,7 +93,7 @@ impl Recorder {
     }
 
     /// A refusal does not wait for a plane that has just failed.
-    pub async fn record_refusal(
+    pub(crate) async fn record_refusal(
         &self,
         draft: Draft,
         pending: Option<PendingId>,
@@ -106,21 +110,21 @@ impl Recorder {
     }
 
     /// No new call goes out while the plane fails to take the receipts of earlier ones.
-    pub async fn require_progress(&self) -> Result<(), TrustError> {
+    pub(crate) async fn require_progress(&self) -> Result<(), TrustError> {
         match &self.forwarder {
             Some(forwarder) => forwarder.require_progress().await,
             None => Ok(()),
         }
     }
 
-    pub fn sending_failure(&self) -> Option<String> {
+    pub(crate) fn sending_failure(&self) -> Option<String> {
         self.forwarder
             .as_ref()?
             .failure()
             .map(|error| error.to_string())
     }
 
-    pub fn unconfirmed(&self) -> u64 {
+    pub(crate) fn unconfirmed(&self) -> u64 {
         let at_plane = self
             .forwarder
             .as_ref()
@@ -128,7 +132,7 @@ impl Recorder {
         self.unwritten.lock().drafts.len() as u64 + at_plane
     }
 
-    pub async fn retry_writes(&self) {
+    pub(crate) async fn retry_writes(&self) {
         let _retrying = self.retrying.lock().await;
         let drafts = std::mem::take(&mut *self.unwritten.lock()).drafts;
         let writes = join_all(

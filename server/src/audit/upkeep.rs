@@ -30,7 +30,7 @@ const BACKUP_ORDER: [Role; 7] = [
     Role::Authority,
 ];
 
-pub struct Upkeep {
+pub(crate) struct Upkeep {
     pub files: FileSet,
     trust: Option<Arc<Local>>,
     archive: Option<Archive>,
@@ -40,7 +40,7 @@ pub struct Upkeep {
 }
 
 impl Upkeep {
-    pub fn start(
+    pub(crate) fn start(
         files: FileSet,
         trust: Option<Arc<Local>>,
         archive: Option<Archive>,
@@ -105,11 +105,11 @@ impl Upkeep {
         }));
     }
 
-    pub fn archive(&self) -> Result<&Archive, Missing> {
+    pub(crate) fn archive(&self) -> Result<&Archive, Missing> {
         self.archive.as_ref().ok_or(Missing::Receipts)
     }
 
-    pub fn budgets(&self) -> Option<&BudgetStore> {
+    pub(crate) fn budgets(&self) -> Option<&BudgetStore> {
         self.trust.as_ref()?.budgets.as_ref()
     }
 
@@ -121,7 +121,7 @@ impl Upkeep {
     }
 
     /// Each step is a small commit of its own, which calls share or follow.
-    pub async fn prune(&self, before: UnixSeconds) -> Result<Pruned, TrustError> {
+    pub(crate) async fn prune(&self, before: UnixSeconds) -> Result<Pruned, TrustError> {
         let _exclusive = self.exclusive.lock().await;
         let (start, mut pruned) = (Instant::now(), Pruned::default());
         loop {
@@ -181,7 +181,7 @@ impl Upkeep {
     }
 
     /// The files get their names only once all are whole, so a failed backup is never taken for one.
-    pub async fn back_up(&self, folder: &Path) -> Result<Vec<String>, TrustError> {
+    pub(crate) async fn back_up(&self, folder: &Path) -> Result<Vec<String>, TrustError> {
         let refused = |cause: &dyn std::fmt::Display| {
             TrustError::Backup(format!("cannot back up to {folder:?}: {cause}"))
         };
@@ -242,7 +242,7 @@ impl Upkeep {
         Ok(names.into_iter().map(str::to_owned).collect())
     }
 
-    pub async fn close(&self) {
+    pub(crate) async fn close(&self) {
         self.closing.cancel();
         if let Err(error) = self.settle_budgets().await {
             tracing::warn!(%error, "recent usage stays in the receipt database until the next start");

@@ -13,7 +13,7 @@ use crate::types::secret::Secret;
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Authentication")]
-pub struct AuthArgs {
+pub(crate) struct AuthArgs {
     /// The bearer token that opens /mcp
     #[arg(
         long,
@@ -126,7 +126,7 @@ struct RefusedArgs {
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum ProviderProfile {
+pub(crate) enum ProviderProfile {
     #[default]
     Generic,
     Auth0,
@@ -135,7 +135,7 @@ pub enum ProviderProfile {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum AuthMode {
+pub(crate) enum AuthMode {
     #[serde(rename = "static_bearer")]
     Static,
     #[serde(rename = "jwt_bearer")]
@@ -155,7 +155,7 @@ impl AuthArgs {
     }
 
     /// The files that no tool call may name.
-    pub fn secret_files(&self) -> Vec<PathBuf> {
+    pub(crate) fn secret_files(&self) -> Vec<PathBuf> {
         let files = [
             &self.auth_tokens_file,
             &self.operators.admin_tokens_file,

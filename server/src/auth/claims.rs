@@ -19,7 +19,7 @@ const CLOCK_LEEWAY_MILLIS: u64 = 60_000;
 /// Providers differ in the shape of most claims, so those stay untyped, and null where absent.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Claims {
+pub(crate) struct Claims {
     pub iss: Option<String>,
     aud: Value,
     resource: Value,
@@ -65,10 +65,10 @@ pub struct Claims {
 }
 
 /// A claim's name and its value.
-pub type Candidate<'a> = (&'static str, &'a Value);
+pub(crate) type Candidate<'a> = (&'static str, &'a Value);
 
 /// The items of a list, or any other value as the only one.
-pub fn items(claim: &Value) -> &[Value] {
+pub(crate) fn items(claim: &Value) -> &[Value] {
     match claim {
         Value::Null => &[],
         Value::Array(items) => items,
@@ -81,7 +81,7 @@ fn texts(claim: &Value) -> impl Iterator<Item = &str> {
 }
 
 /// The first of these claims that holds an id, which some providers write as a number.
-pub fn first_id(candidates: &[Candidate<'_>]) -> Option<(&'static str, String)> {
+pub(crate) fn first_id(candidates: &[Candidate<'_>]) -> Option<(&'static str, String)> {
     candidates.iter().find_map(|&(claim, value)| match value {
         Value::String(text) if is_text(value) => Some((claim, text.clone())),
         Value::Number(number) if !number.is_f64() => Some((claim, number.to_string())),
@@ -89,7 +89,7 @@ pub fn first_id(candidates: &[Candidate<'_>]) -> Option<(&'static str, String)> 
     })
 }
 
-pub struct Expected {
+pub(crate) struct Expected {
     pub issuer: String,
     /// The provider's own spelling of a discovered issuer, which may end in a slash.
     pub published_issuer: Option<String>,
@@ -100,12 +100,12 @@ pub struct Expected {
 }
 
 impl Claims {
-    pub fn scopes(&self) -> BTreeSet<&str> {
+    pub(crate) fn scopes(&self) -> BTreeSet<&str> {
         let lists = texts(&self.scope).chain(texts(&self.scp));
         lists.flat_map(str::split_whitespace).collect()
     }
 
-    pub fn client(&self) -> Option<(&'static str, String)> {
+    pub(crate) fn client(&self) -> Option<(&'static str, String)> {
         first_id(&[
             ("client_id", &self.client_id),
             ("azp", &self.azp),
@@ -114,7 +114,7 @@ impl Claims {
         ])
     }
 
-    pub fn expires(&self) -> Option<UnixMillis> {
+    pub(crate) fn expires(&self) -> Option<UnixMillis> {
         self.exp.map(moment)
     }
 
@@ -135,7 +135,7 @@ fn moment(seconds: f64) -> UnixMillis {
 
 impl Expected {
     /// `server` is the `NAME` of `/mcp/NAME`. A token may be for it alone, or for the whole edge.
-    pub fn check(
+    pub(crate) fn check(
         &self,
         claims: &Claims,
         server: Option<&str>,
@@ -225,7 +225,7 @@ pub(super) mod tests {
 
     const NOW: u64 = 1000;
 
-    pub fn expected(method: FederationMethod) -> Expected {
+    pub(crate) fn expected(method: FederationMethod) -> Expected {
         Expected {
             issuer: "https://issuer.example".to_owned(),
             published_issuer: None,
@@ -237,7 +237,7 @@ pub(super) mod tests {
     }
 
     /// Acceptable claims, with `changes` laid over them. A null removes a claim.
-    pub fn claims(changes: &Value) -> Claims {
+    pub(crate) fn claims(changes: &Value) -> Claims {
         let mut claims = json!({
             "iss": "https://issuer.example", "sub": "alice", "aud": "chio-mcp",
             "scope": "mcp:invoke", "exp": NOW + 1,

@@ -27,7 +27,7 @@ pub(super) struct Verified {
 
 /// It comes with each admitted request, and is cheap to clone.
 #[derive(Clone)]
-pub struct Credential {
+pub(crate) struct Credential {
     verified: Arc<Verified>,
     bearers: Arc<Bearers>,
     /// The `NAME` of `/mcp/NAME`, which an audience may name.
@@ -52,44 +52,44 @@ impl Credential {
     }
 
     /// What a session stores and the admin routes show.
-    pub fn method(&self) -> &AuthMethod {
+    pub(crate) fn method(&self) -> &AuthMethod {
         &self.verified.method
     }
 
-    pub fn principal(&self) -> &Principal {
+    pub(crate) fn principal(&self) -> &Principal {
         self.method().principal()
     }
 
-    pub fn groups(&self) -> &BTreeSet<String> {
+    pub(crate) fn groups(&self) -> &BTreeSet<String> {
         &self.verified.groups
     }
 
-    pub fn roles(&self) -> &BTreeSet<String> {
+    pub(crate) fn roles(&self) -> &BTreeSet<String> {
         match self.method() {
             AuthMethod::Static(_) => &NONE,
             AuthMethod::OAuth(bearer) => &bearer.federated_claims.roles,
         }
     }
 
-    pub fn scopes(&self) -> &BTreeSet<String> {
+    pub(crate) fn scopes(&self) -> &BTreeSet<String> {
         match self.method() {
             AuthMethod::Static(_) => &NONE,
             AuthMethod::OAuth(bearer) => &bearer.scopes,
         }
     }
 
-    pub fn tenant(&self) -> Option<&str> {
+    pub(crate) fn tenant(&self) -> Option<&str> {
         self.method().tenant_id()
     }
 
     /// For keeping it out of receipts.
-    pub fn token(&self) -> &Secret {
+    pub(crate) fn token(&self) -> &Secret {
         &self.verified.token
     }
 
     /// The same caller with its present groups, if the token is still good and still theirs.
     /// Under introspection this asks the provider.
-    pub async fn recheck(&self) -> Result<Self, AuthError> {
+    pub(crate) async fn recheck(&self) -> Result<Self, AuthError> {
         let token = self.token().expose();
         let current = Self::verify(&self.bearers, token, self.server.clone()).await?;
         match current.method().continues(self.method()) {
@@ -100,7 +100,7 @@ impl Credential {
 
     /// Completes when the token is no longer good: it has expired, a reload has withdrawn it, its
     /// key is gone, or the provider calls it inactive. Or when the caller's new groups lose it access.
-    pub async fn ended_or(&self, loses_access: impl Fn(&Self) -> bool) -> AuthError {
+    pub(crate) async fn ended_or(&self, loses_access: impl Fn(&Self) -> bool) -> AuthError {
         let (mut latest, mut missed) = (self.clone(), 0);
         loop {
             latest.may_have_changed().await;

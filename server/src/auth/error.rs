@@ -8,7 +8,7 @@ use crate::types::keys::SeedFileError;
 use crate::types::secret::MalformedToken;
 
 #[derive(Debug, thiserror::Error)]
-pub enum AuthConfigError {
+pub(crate) enum AuthConfigError {
     #[error(
         "remote MCP edge requires either --auth-token, --auth-jwt-public-key, \
          --auth-jwt-discovery-url, --auth-introspection-url, or --auth-server-seed-file\n\
@@ -105,7 +105,7 @@ pub enum AuthConfigError {
 
 /// Why a request to the admin routes was not admitted. `Display` is the response body.
 #[derive(Debug, thiserror::Error)]
-pub enum NoOperator {
+pub(crate) enum NoOperator {
     #[error("missing or invalid bearer token")]
     NoBearer,
     #[error("missing or invalid admin bearer token")]
@@ -114,7 +114,7 @@ pub enum NoOperator {
 
 /// Why a request to `/mcp` was not admitted. `Display` is the response body.
 #[derive(Debug, thiserror::Error)]
-pub enum AuthError {
+pub(crate) enum AuthError {
     #[error("missing or invalid bearer token")]
     NoBearer,
     #[error("missing or invalid bearer token")]
@@ -157,7 +157,7 @@ impl AuthError {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum JwtError {
+pub(crate) enum JwtError {
     #[error("invalid JWT bearer token")]
     NotThreeParts,
     #[error("invalid JWT header")]
@@ -181,7 +181,7 @@ pub enum JwtError {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ClaimError {
+pub(crate) enum ClaimError {
     #[error("bearer token not yet valid")]
     NotYetValid,
     #[error("bearer token expired")]
@@ -209,7 +209,7 @@ pub enum ClaimError {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum PrincipalError {
+pub(crate) enum PrincipalError {
     #[error("JWT bearer token missing subject and client_id for identity federation")]
     Missing,
     #[error(
@@ -221,7 +221,7 @@ pub enum PrincipalError {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum ProviderError {
+pub(crate) enum ProviderError {
     #[error("token introspection endpoint unavailable: {0}")]
     IntrospectionUnavailable(String),
     #[error("token introspection endpoint returned an error")]

@@ -7,10 +7,10 @@ use url::{Host, Url};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("origin not allowed")]
-pub struct OriginNotAllowed;
+pub(crate) struct OriginNotAllowed;
 
 /// Admits an absent `Origin` or a loopback one, and returns it as it was sent.
-pub fn check_origin(headers: &HeaderMap) -> Result<Option<&str>, OriginNotAllowed> {
+pub(crate) fn check_origin(headers: &HeaderMap) -> Result<Option<&str>, OriginNotAllowed> {
     let Some(value) = headers.get(ORIGIN) else {
         return Ok(None);
     };
@@ -32,7 +32,7 @@ pub(super) fn is_localhost(url: &Url) -> bool {
 }
 
 /// Whatever follows exactly `Bearer` and one space in `Authorization`.
-pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
     let value = headers.get(AUTHORIZATION)?.to_str().ok()?;
     value
         .strip_prefix("Bearer ")

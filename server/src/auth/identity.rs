@@ -63,7 +63,7 @@ fn names(claim: &Value) -> Vec<&str> {
     }
 }
 
-pub fn identify(
+pub(crate) fn identify(
     claims: &Claims,
     expected: &Expected,
     token: &str,
@@ -160,7 +160,7 @@ fn subject_key(provider_id: &str, principal: &Principal) -> String {
 }
 
 /// The seed of the subject key that `principal` gets in every session.
-pub fn federated_seed(master_seed: &[u8; 32], principal: &Principal) -> [u8; 32] {
+pub(crate) fn federated_seed(master_seed: &[u8; 32], principal: &Principal) -> [u8; 32] {
     derive(0, master_seed, principal)
 }
 

@@ -14,7 +14,7 @@ use crate::types::secret::Secret;
 /// Unauthenticated callers cause these requests, so a slow provider must not pile them up.
 const MAX_IN_FLIGHT: usize = 512;
 
-pub struct Introspector {
+pub(crate) struct Introspector {
     endpoint: Endpoint,
     client: Option<(String, Secret)>,
     in_flight: Semaphore,
@@ -26,7 +26,7 @@ struct Verdict {
 }
 
 impl Introspector {
-    pub fn new(endpoint: Endpoint, client: Option<(String, Secret)>) -> Self {
+    pub(crate) fn new(endpoint: Endpoint, client: Option<(String, Secret)>) -> Self {
         Self {
             endpoint,
             client,
@@ -34,7 +34,7 @@ impl Introspector {
         }
     }
 
-    pub async fn claims(&self, token: &str) -> Result<Claims, AuthError> {
+    pub(crate) async fn claims(&self, token: &str) -> Result<Claims, AuthError> {
         let Ok(_permit) = self.in_flight.try_acquire() else {
             let cause = format!("{MAX_IN_FLIGHT} requests are already waiting for it");
             return Err(ProviderError::IntrospectionUnavailable(cause).into());

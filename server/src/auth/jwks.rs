@@ -24,7 +24,7 @@ const MAX_AGE: Duration = Duration::from_secs(15 * 60);
 const MAX_KEYS_TRIED: usize = 16;
 const MIN_RSA_BYTES: usize = 2048 / 8;
 
-pub struct PublishedKeys {
+pub(crate) struct PublishedKeys {
     endpoint: Endpoint,
     current: RwLock<Arc<KeySet>>,
     /// Held during a fetch, so that callers share one.
@@ -70,7 +70,7 @@ struct Jwk {
 }
 
 impl PublishedKeys {
-    pub async fn fetch(endpoint: Endpoint) -> Result<Arc<Self>, AuthConfigError> {
+    pub(crate) async fn fetch(endpoint: Endpoint) -> Result<Arc<Self>, AuthConfigError> {
         let set = KeySet::new(endpoint.get().await?);
         if set.keys.is_empty() {
             return Err(AuthConfigError::NoSigningKeys(endpoint.url.into()));
@@ -84,7 +84,10 @@ impl PublishedKeys {
 
     /// A token that no known key has signed calls for a fetch, whatever its `kid`: a provider may
     /// rotate keys that have none, or give the new key the old one's.
-    pub async fn verify(self: &Arc<Self>, jwt: UnverifiedJwt<'_>) -> Result<Claims, AuthError> {
+    pub(crate) async fn verify(
+        self: &Arc<Self>,
+        jwt: UnverifiedJwt<'_>,
+    ) -> Result<Claims, AuthError> {
         let known = self.current.read().clone();
         let verdict = (!known.is_stale(Instant::now())).then(|| known.verify(&jwt));
         if verdict != Some(Ok(())) {

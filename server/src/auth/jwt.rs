@@ -12,7 +12,7 @@ use super::claims::Claims;
 use super::error::JwtError;
 
 /// A well-formed token, whose signature is yet to be checked.
-pub struct UnverifiedJwt<'a> {
+pub(crate) struct UnverifiedJwt<'a> {
     pub algorithm: Algorithm,
     pub kid: Option<String>,
     signed: &'a str,
@@ -30,7 +30,7 @@ struct Header {
 }
 
 impl<'a> UnverifiedJwt<'a> {
-    pub fn parse(token: &'a str) -> Result<Self, JwtError> {
+    pub(crate) fn parse(token: &'a str) -> Result<Self, JwtError> {
         let [header, payload, signature] = token.splitn(4, '.').collect::<Vec<_>>()[..] else {
             return Err(JwtError::NotThreeParts);
         };
@@ -52,19 +52,19 @@ impl<'a> UnverifiedJwt<'a> {
         })
     }
 
-    pub fn is_signed_by(&self, key: &DecodingKey) -> bool {
+    pub(crate) fn is_signed_by(&self, key: &DecodingKey) -> bool {
         let signed = self.signed.as_bytes();
         jsonwebtoken::crypto::verify(self.signature, signed, key, self.algorithm).unwrap_or(false)
     }
 
     /// Only the token's own word, until [`Self::is_signed_by`] has said yes.
-    pub fn into_claims(self) -> Claims {
+    pub(crate) fn into_claims(self) -> Claims {
         self.claims
     }
 }
 
 /// The public-key algorithm of this name. RFC 9864 calls `EdDSA` by its curve.
-pub fn algorithm(name: &str) -> Option<Algorithm> {
+pub(crate) fn algorithm(name: &str) -> Option<Algorithm> {
     let algorithm: Algorithm = name.replace("Ed25519", "EdDSA").parse().ok()?;
     (algorithm.family() != AlgorithmFamily::Hmac).then_some(algorithm)
 }
@@ -77,10 +77,10 @@ fn decode<T: DeserializeOwned>(part: &str) -> Option<T> {
 }
 
 /// The key of `--auth-jwt-public-key`.
-pub struct FixedKey(DecodingKey);
+pub(crate) struct FixedKey(DecodingKey);
 
 impl FixedKey {
-    pub fn parse(text: &str) -> Result<Self, AuthConfigError> {
+    pub(crate) fn parse(text: &str) -> Result<Self, AuthConfigError> {
         let digits = text.strip_prefix("0x").unwrap_or(text);
         let bytes = hex::decode(digits).map_err(AuthConfigError::KeyNotHex)?;
         if bytes.len() != 32 {
@@ -90,7 +90,7 @@ impl FixedKey {
         Ok(Self(key))
     }
 
-    pub fn verify(&self, jwt: UnverifiedJwt<'_>) -> Result<Claims, JwtError> {
+    pub(crate) fn verify(&self, jwt: UnverifiedJwt<'_>) -> Result<Claims, JwtError> {
         if jwt.algorithm != Algorithm::EdDSA {
             return Err(JwtError::AlgNotForFixedKey);
         }
@@ -102,7 +102,7 @@ impl FixedKey {
 }
 
 /// Refuses a weak key, such as a placeholder of all zeros: anyone can sign for it.
-pub fn ed25519_key(bytes: &[u8]) -> Option<DecodingKey> {
+pub(crate) fn ed25519_key(bytes: &[u8]) -> Option<DecodingKey> {
     let key = VerifyingKey::try_from(bytes).ok()?;
     (!key.is_weak()).then(|| DecodingKey::from_ed_der(bytes))
 }

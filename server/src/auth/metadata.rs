@@ -5,9 +5,9 @@ use url::Url;
 
 use super::AuthArgs;
 
-pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
+pub(crate) const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 
-pub struct Advertisement {
+pub(crate) struct Advertisement {
     /// The public URL of the edge, as its origin and its path without a final slash.
     origin: String,
     prefix: String,
@@ -17,7 +17,7 @@ pub struct Advertisement {
 }
 
 #[derive(Serialize)]
-pub struct ResourceMetadata<'a> {
+pub(crate) struct ResourceMetadata<'a> {
     resource: String,
     authorization_servers: &'a [String],
     scopes_supported: &'a [String],
@@ -31,7 +31,7 @@ struct AuthorizationProfile {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum NoMetadata {
+pub(crate) enum NoMetadata {
     #[error("protected resource metadata is not configured for this edge")]
     StaticTokens,
     #[error("no protected resource has this path")]
@@ -40,7 +40,7 @@ pub enum NoMetadata {
 
 impl Advertisement {
     /// Clients compare `issuer` with the provider's own spelling, so it must be that.
-    pub fn new(args: &AuthArgs, base: &Url, issuer: &str, audience: &str) -> Self {
+    pub(crate) fn new(args: &AuthArgs, base: &Url, issuer: &str, audience: &str) -> Self {
         let or = |given: &[String], default: &[String]| match given {
             [] => default.to_vec(),
             given => given.to_vec(),
@@ -55,7 +55,7 @@ impl Advertisement {
     }
 
     /// A `WWW-Authenticate` value. `error` is a code of RFC 6750, section 3.1.
-    pub fn challenge(&self, server: Option<&str>, error: Option<&str>) -> String {
+    pub(crate) fn challenge(&self, server: Option<&str>, error: Option<&str>) -> String {
         let Self { origin, prefix, .. } = self;
         let mut url = format!("{origin}{METADATA_PATH}{prefix}/mcp");
         if let Some(name) = server.filter(|name| is_segment(name)) {
@@ -74,7 +74,7 @@ impl Advertisement {
 
     /// The document at `path`, which may have the public prefix (RFC 9728, section 3.1) or not.
     /// Any name has one, so that nobody learns the servers' names without a token.
-    pub fn document(&self, path: &str) -> Option<ResourceMetadata<'_>> {
+    pub(crate) fn document(&self, path: &str) -> Option<ResourceMetadata<'_>> {
         let path = path.strip_prefix(METADATA_PATH)?.trim_end_matches('/');
         let under = |prefix: &str| match path.strip_prefix(prefix)?.strip_prefix("/mcp")? {
             "" => Some(self.resource.clone()),
@@ -97,7 +97,7 @@ impl Advertisement {
 }
 
 /// The resource or audience of `/mcp/NAME`, given that of `/mcp`. Only a URL has a path to extend.
-pub fn of_server(resource: &str, name: &str) -> String {
+pub(crate) fn of_server(resource: &str, name: &str) -> String {
     match resource.starts_with("https://") || resource.starts_with("http://") {
         true => format!("{}/{name}", resource.trim_end_matches('/')),
         false => resource.to_owned(),

@@ -10,7 +10,7 @@ use crate::types::ids::Principal;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind")]
-pub enum AuthMethod {
+pub(crate) enum AuthMethod {
     #[serde(rename = "static_bearer")]
     Static(Arc<StaticBearer>),
     #[serde(rename = "o_auth_bearer")]
@@ -18,13 +18,13 @@ pub enum AuthMethod {
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StaticBearer {
+pub(crate) struct StaticBearer {
     pub principal: Principal,
     pub token_fingerprint: String,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct OAuthBearer {
+pub(crate) struct OAuthBearer {
     pub principal: Principal,
     pub issuer: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,7 +45,7 @@ pub struct OAuthBearer {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct FederatedClaims {
+pub(crate) struct FederatedClaims {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -62,7 +62,7 @@ pub struct FederatedClaims {
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct EnterpriseIdentity {
+pub(crate) struct EnterpriseIdentity {
     pub provider_id: String,
     pub provider_kind: ProviderKind,
     pub federation_method: FederationMethod,
@@ -78,33 +78,33 @@ pub struct EnterpriseIdentity {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum ProviderKind {
+pub(crate) enum ProviderKind {
     OidcJwks,
     OauthIntrospection,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum FederationMethod {
+pub(crate) enum FederationMethod {
     Jwt,
     Introspection,
 }
 
 impl AuthMethod {
-    pub fn principal(&self) -> &Principal {
+    pub(crate) fn principal(&self) -> &Principal {
         match self {
             Self::Static(bearer) => &bearer.principal,
             Self::OAuth(bearer) => &bearer.principal,
         }
     }
 
-    pub fn tenant_id(&self) -> Option<&str> {
+    pub(crate) fn tenant_id(&self) -> Option<&str> {
         self.federated_claims()?.tenant_id.as_deref()
     }
 
     /// Whether this caller may use a session. The token may be a newer one, but a refresh never
     /// changes the principal, the tenant or the client.
-    pub fn continues(&self, opened_with: &AuthMethod) -> bool {
+    pub(crate) fn continues(&self, opened_with: &AuthMethod) -> bool {
         // A session that version 0.1.0 stored has no client where the token named it in `cid`.
         let client_was_unread = opened_with.client_id().is_none() && self.names_client_in_cid();
         self.principal() == opened_with.principal()
@@ -120,7 +120,7 @@ impl AuthMethod {
         sources.get("clientId").is_some_and(|claim| claim == "cid")
     }
 
-    pub fn client_id(&self) -> Option<&str> {
+    pub(crate) fn client_id(&self) -> Option<&str> {
         self.federated_claims()?.client_id.as_deref()
     }
 

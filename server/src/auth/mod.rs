@@ -27,23 +27,23 @@ use std::sync::Arc;
 use http::{HeaderMap, StatusCode};
 use serde::Serialize;
 
-pub use self::args::AuthArgs;
+pub(crate) use self::args::AuthArgs;
 use self::args::AuthMode;
-pub use self::credential::Credential;
-pub use self::error::{AuthConfigError, AuthError, NoOperator};
-pub use self::headers::{bearer, check_origin};
-pub use self::metadata::{METADATA_PATH, NoMetadata};
-pub use self::method::AuthMethod;
-pub use self::network::Network;
+pub(crate) use self::credential::Credential;
+pub(crate) use self::error::{AuthConfigError, AuthError, NoOperator};
+pub(crate) use self::headers::{bearer, check_origin};
+pub(crate) use self::metadata::{METADATA_PATH, NoMetadata};
+pub(crate) use self::method::AuthMethod;
+pub(crate) use self::network::Network;
 use self::oauth::ResourceServer;
 use self::operators::Operators;
-pub use self::operators::{Forbidden, Operator, Permission};
+pub(crate) use self::operators::{Forbidden, Operator, Permission};
 use self::refusal_log::RefusalLog;
 use self::static_tokens::StaticTokens;
 use crate::types::keys::{self, SeedFileError};
 use crate::types::secret::Secret;
 
-pub struct Authenticator {
+pub(crate) struct Authenticator {
     bearers: Arc<Bearers>,
     operators: Operators,
     network: Network,
@@ -69,7 +69,7 @@ impl Bearers {
 /// The answer to a request that was not admitted. `Display` is its body.
 #[derive(Debug, thiserror::Error)]
 #[error("{error}")]
-pub struct Refusal {
+pub(crate) struct Refusal {
     pub status: StatusCode,
     /// The value of `WWW-Authenticate`.
     pub challenge: Option<String>,
@@ -78,7 +78,7 @@ pub struct Refusal {
 
 /// What `/admin/health` says of authentication. It tells which flags were given.
 #[derive(Clone)]
-pub struct AuthHealth {
+pub(crate) struct AuthHealth {
     pub mode: AuthMode,
     pub scopes: Vec<String>,
     pub issuer_configured: bool,
@@ -89,7 +89,7 @@ pub struct AuthHealth {
 
 impl Authenticator {
     /// Checks the flags, reads their files, and fetches the provider's keys if it publishes them.
-    pub async fn start(args: &AuthArgs, bound: SocketAddr) -> Result<Self, AuthConfigError> {
+    pub(crate) async fn start(args: &AuthArgs, bound: SocketAddr) -> Result<Self, AuthConfigError> {
         let mode = args.mode()?;
         let base_url = args.base_url(bound)?;
         let bearers = match mode {
@@ -127,12 +127,12 @@ impl Authenticator {
         Ok(authenticator)
     }
 
-    pub fn network(&self) -> &Network {
+    pub(crate) fn network(&self) -> &Network {
         &self.network
     }
 
     /// Judges the bearer of a request from `address` to `/mcp`, or to `/mcp/{server}`.
-    pub async fn admit(
+    pub(crate) async fn admit(
         &self,
         headers: &HeaderMap,
         address: IpAddr,
@@ -155,7 +155,7 @@ impl Authenticator {
         })
     }
 
-    pub fn refusal(&self, error: AuthError, server: Option<&str>) -> Refusal {
+    pub(crate) fn refusal(&self, error: AuthError, server: Option<&str>) -> Refusal {
         let (status, code) = match &error {
             AuthError::Provider(_) => (StatusCode::BAD_GATEWAY, None),
             error if error.lacks_scope() => (StatusCode::FORBIDDEN, Some("insufficient_scope")),
@@ -174,7 +174,7 @@ impl Authenticator {
     }
 
     /// The RFC 9728 document at `path`, which begins with [`METADATA_PATH`].
-    pub fn metadata(&self, path: &str) -> Result<impl Serialize + use<'_>, NoMetadata> {
+    pub(crate) fn metadata(&self, path: &str) -> Result<impl Serialize + use<'_>, NoMetadata> {
         match &*self.bearers {
             Bearers::Static(_) => Err(NoMetadata::StaticTokens),
             Bearers::OAuth(oauth) => {
@@ -184,13 +184,17 @@ impl Authenticator {
     }
 
     /// For a good token whose request is refused all the same.
-    pub fn log_refusal(&self, address: IpAddr, reason: &str) {
+    pub(crate) fn log_refusal(&self, address: IpAddr, reason: &str) {
         self.refused_callers
             .note("/mcp", address, &reason.escape_debug());
     }
 
     /// Judges the bearer of a request from `address` to the admin routes.
-    pub fn operator(&self, headers: &HeaderMap, address: IpAddr) -> Result<Operator, NoOperator> {
+    pub(crate) fn operator(
+        &self,
+        headers: &HeaderMap,
+        address: IpAddr,
+    ) -> Result<Operator, NoOperator> {
         let token = bearer(headers).ok_or(NoOperator::NoBearer)?;
         let operator = self.operators.find(token, self.bearers.has_static(token));
         operator.ok_or_else(|| {
@@ -200,12 +204,12 @@ impl Authenticator {
     }
 
     /// Whether some operator may do this.
-    pub fn anyone_may(&self, permission: Permission) -> bool {
+    pub(crate) fn anyone_may(&self, permission: Permission) -> bool {
         (self.all_operators()).any(|operator| operator.may(permission).is_ok())
     }
 
     /// Whether some operator's token opens `/mcp` too.
-    pub fn shares_a_token(&self) -> bool {
+    pub(crate) fn shares_a_token(&self) -> bool {
         self.all_operators().any(|operator| operator.is_caller)
     }
 
@@ -224,7 +228,7 @@ impl Authenticator {
     }
 
     /// Reads both token files again. Their good lines then hold and no others, even after an error.
-    pub fn reload(&self) -> Result<(), AuthConfigError> {
+    pub(crate) fn reload(&self) -> Result<(), AuthConfigError> {
         let callers = match &*self.bearers {
             Bearers::Static(tokens) => tokens.reload(),
             Bearers::OAuth(_) => Ok(()),
@@ -240,12 +244,12 @@ impl Authenticator {
     }
 
     /// Whether every caller is the same principal, as with a single static token.
-    pub fn has_one_principal(&self) -> bool {
+    pub(crate) fn has_one_principal(&self) -> bool {
         matches!(&*self.bearers, Bearers::Static(tokens) if tokens.count() <= 1)
     }
 
     /// The static tokens and the operators' as they are now, and the introspection secret.
-    pub fn secrets(&self) -> Vec<Secret> {
+    pub(crate) fn secrets(&self) -> Vec<Secret> {
         let of_callers = match &*self.bearers {
             Bearers::Static(tokens) => tokens.all(),
             Bearers::OAuth(_) => self.introspection_secret.iter().cloned().collect(),
@@ -253,12 +257,12 @@ impl Authenticator {
         [of_callers, self.operators.tokens()].concat()
     }
 
-    pub fn health(&self) -> AuthHealth {
+    pub(crate) fn health(&self) -> AuthHealth {
         self.health.clone()
     }
 
     /// The seed of a new session's subject key: stable for a federated principal, else random.
-    pub fn subject_seed(&self, method: &AuthMethod) -> Result<[u8; 32], SeedFileError> {
+    pub(crate) fn subject_seed(&self, method: &AuthMethod) -> Result<[u8; 32], SeedFileError> {
         match (&self.federation_seed_file, method) {
             (Some(path), AuthMethod::OAuth(bearer)) => Ok(identity::federated_seed(
                 &keys::read_or_create_seed(path)?,

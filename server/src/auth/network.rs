@@ -9,7 +9,7 @@ use url::Url;
 use super::headers::{OriginNotAllowed, check_origin};
 
 #[derive(clap::Args, Clone, Debug)]
-pub struct Network {
+pub(crate) struct Network {
     /// A browser origin that may use /mcp, beside the loopback ones (repeatable)
     #[arg(long, value_name = "URL", value_parser = allowed_origin)]
     allow_origin: Vec<String>,
@@ -21,7 +21,7 @@ pub struct Network {
 
 impl Network {
     /// As [`check_origin`], with the origins of `--allow-origin`.
-    pub fn check_origin<'a>(
+    pub(crate) fn check_origin<'a>(
         &self,
         headers: &'a HeaderMap,
     ) -> Result<Option<&'a str>, OriginNotAllowed> {
@@ -37,7 +37,7 @@ impl Network {
 
     /// The nearest address that is no trusted proxy. Each proxy appends its own peer to
     /// `X-Forwarded-For`, so what stands further left than that address is only the caller's word.
-    pub fn caller_address(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
+    pub(crate) fn caller_address(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
         let lines = headers.get_all("x-forwarded-for").into_iter().rev();
         let mut hops = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
         let mut caller = peer.to_canonical();

@@ -20,7 +20,7 @@ use super::{AuthArgs, AuthConfigError, AuthError, identity};
 use crate::types::clock::UnixMillis;
 use crate::types::secret::Secret;
 
-pub struct ResourceServer {
+pub(crate) struct ResourceServer {
     verifier: Verifier,
     expected: Expected,
     pub advertisement: Advertisement,
@@ -45,7 +45,7 @@ struct Discovery {
 const ANY_TENANT: &str = "{tenantid}";
 
 impl ResourceServer {
-    pub async fn start(args: &AuthArgs, base: &Url) -> Result<Self, AuthConfigError> {
+    pub(crate) async fn start(args: &AuthArgs, base: &Url) -> Result<Self, AuthConfigError> {
         let base_url = base.as_str().trim_end_matches('/');
         let discovery = discover(args).await?;
         let verifier = Verifier::new(args, discovery.as_ref()).await?;
@@ -78,7 +78,11 @@ impl ResourceServer {
         })
     }
 
-    pub async fn verify(&self, token: &str, server: Option<&str>) -> Result<Verified, AuthError> {
+    pub(crate) async fn verify(
+        &self,
+        token: &str,
+        server: Option<&str>,
+    ) -> Result<Verified, AuthError> {
         let jwt = || UnverifiedJwt::parse(token);
         let claims = match &self.verifier {
             Verifier::FixedKey(key) => key.verify(jwt()?)?,

@@ -17,7 +17,7 @@ const READ_TOKEN: &str = "(read token)";
 const MCP_TOKEN: &str = "(MCP token)";
 
 #[derive(clap::Args, Clone, Debug)]
-pub struct OperatorArgs {
+pub(crate) struct OperatorArgs {
     /// The bearer of the admin routes; prefer the variable [default: the --auth-token]
     #[arg(
         long,
@@ -47,7 +47,7 @@ pub struct OperatorArgs {
 
 /// Each role may do all that those before it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Role {
+pub(crate) enum Role {
     Read,
     Approve,
     Admin,
@@ -55,7 +55,7 @@ pub enum Role {
 
 /// What a route demands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Permission {
+pub(crate) enum Permission {
     Read,
     /// Approve or deny a held call.
     Decide,
@@ -66,7 +66,7 @@ pub enum Permission {
 }
 
 #[derive(Clone, Debug)]
-pub struct Operator {
+pub(crate) struct Operator {
     pub name: Arc<str>,
     pub role: Role,
     /// Its token opens `/mcp` too, so whoever holds it may be a caller who is being controlled.
@@ -74,7 +74,7 @@ pub struct Operator {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Forbidden {
+pub(crate) enum Forbidden {
     #[error("the admin read token cannot write; use the admin token")]
     ReadToken,
     #[error("this needs the role `{}`, and this token has `{}`", needed.as_str(), held.as_str())]
@@ -87,7 +87,7 @@ pub enum Forbidden {
 }
 
 impl Role {
-    pub fn as_str(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Read => "read",
             Self::Approve => "approve",
@@ -104,9 +104,9 @@ impl Role {
 }
 
 impl Permission {
-    pub const ALL: [Self; 4] = [Self::Read, Self::Decide, Self::Restrict, Self::Manage];
+    pub(crate) const ALL: [Self; 4] = [Self::Read, Self::Decide, Self::Restrict, Self::Manage];
 
-    pub fn as_str(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Read => "read",
             Self::Decide => "decide",
@@ -117,7 +117,7 @@ impl Permission {
 }
 
 impl Operator {
-    pub fn may(&self, permission: Permission) -> Result<(), Forbidden> {
+    pub(crate) fn may(&self, permission: Permission) -> Result<(), Forbidden> {
         let (needed, open_to_callers) = match permission {
             Permission::Read => (Role::Read, true),
             Permission::Decide => (Role::Approve, false),
@@ -139,7 +139,7 @@ struct Row {
     token: Secret,
 }
 
-pub struct Operators {
+pub(crate) struct Operators {
     of_flags: Vec<(&'static str, Role, Secret)>,
     file: Option<TokenFile<Role>>,
     /// Keyed by digest, so that the time of a look-up says nothing about a token.
@@ -148,7 +148,7 @@ pub struct Operators {
 
 impl Operators {
     /// `mcp_token` is the `--auth-token`, which stands in where no operator has a token.
-    pub fn load(
+    pub(crate) fn load(
         args: &OperatorArgs,
         mcp_token: Option<Secret>,
         opens_mcp: impl Fn(&str) -> bool,
@@ -195,7 +195,7 @@ impl Operators {
     }
 
     /// Afterwards the file's good lines hold and no others, whether or not there is an error.
-    pub fn reload(&self, opens_mcp: impl Fn(&str) -> bool) -> Result<(), TokenFileError> {
+    pub(crate) fn reload(&self, opens_mcp: impl Fn(&str) -> bool) -> Result<(), TokenFileError> {
         if self.file.is_none() {
             return Ok(());
         }
@@ -226,7 +226,7 @@ impl Operators {
         error.map_or(Ok(()), Err)
     }
 
-    pub fn find(&self, token: &str, opens_mcp: bool) -> Option<Operator> {
+    pub(crate) fn find(&self, token: &str, opens_mcp: bool) -> Option<Operator> {
         let digest = fingerprint(token);
         self.table.read().get(&digest).map(|row| Operator {
             name: row.name.clone(),
@@ -235,7 +235,7 @@ impl Operators {
         })
     }
 
-    pub fn tokens(&self) -> Vec<Secret> {
+    pub(crate) fn tokens(&self) -> Vec<Secret> {
         let table = self.table.read();
         table.values().map(|row| row.token.clone()).collect()
     }

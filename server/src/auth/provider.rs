@@ -17,14 +17,14 @@ const MAX_ANSWER_BYTES: usize = 1024 * 1024;
 
 /// One URL of the provider.
 #[derive(Clone)]
-pub struct Endpoint {
+pub(crate) struct Endpoint {
     name: &'static str,
     pub url: Url,
     client: Client,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum FetchError {
+pub(crate) enum FetchError {
     #[error("{0}")]
     Transport(String),
     #[error("it answered {0}")]
@@ -34,7 +34,7 @@ pub enum FetchError {
 }
 
 /// Parses a URL that tokens or keys will travel over. `name` is the flag that gave it.
-pub fn secure_url(name: &'static str, text: &str) -> Result<Url, AuthConfigError> {
+pub(crate) fn secure_url(name: &'static str, text: &str) -> Result<Url, AuthConfigError> {
     let url = Url::parse(text).map_err(|problem| AuthConfigError::NotAUrl { name, problem })?;
     if !url.username().is_empty() || url.password().is_some() {
         return Err(AuthConfigError::CredentialsInUrl(name));
@@ -50,7 +50,7 @@ pub fn secure_url(name: &'static str, text: &str) -> Result<Url, AuthConfigError
 }
 
 impl Endpoint {
-    pub fn new(name: &'static str, text: &str) -> Result<Self, AuthConfigError> {
+    pub(crate) fn new(name: &'static str, text: &str) -> Result<Self, AuthConfigError> {
         let url = secure_url(name, text)?;
         let proxy = match is_localhost(&url) {
             true => Proxy::Never,
@@ -69,12 +69,12 @@ impl Endpoint {
         }
     }
 
-    pub fn request(&self, method: Method) -> RequestBuilder {
+    pub(crate) fn request(&self, method: Method) -> RequestBuilder {
         let request = self.client.request(method, self.url.clone());
         request.header(ACCEPT, "application/json")
     }
 
-    pub async fn get<T: DeserializeOwned>(&self) -> Result<T, AuthConfigError> {
+    pub(crate) async fn get<T: DeserializeOwned>(&self) -> Result<T, AuthConfigError> {
         let body = send(self.request(Method::GET)).await;
         body.and_then(|body| Ok(serde_json::from_slice(&body)?))
             .map_err(|problem| AuthConfigError::Fetch {
@@ -86,7 +86,7 @@ impl Endpoint {
 }
 
 /// The body of a 2xx answer.
-pub async fn send(request: RequestBuilder) -> Result<Bytes, FetchError> {
+pub(crate) async fn send(request: RequestBuilder) -> Result<Bytes, FetchError> {
     let response = request.send().await.map_err(|error| transport(&error))?;
     if !response.status().is_success() {
         return Err(FetchError::Status(response.status()));

@@ -10,7 +10,7 @@ const WINDOW: Duration = Duration::from_secs(60);
 const LINES_PER_WINDOW: u32 = 20;
 
 #[derive(Default)]
-pub struct RefusalLog(Mutex<Window>);
+pub(crate) struct RefusalLog(Mutex<Window>);
 
 #[derive(Default)]
 struct Window {
@@ -21,7 +21,7 @@ struct Window {
 
 impl RefusalLog {
     /// Nothing of the token is logged: a wrong one is often a right one of another service.
-    pub fn note(&self, route: &str, address: IpAddr, reason: &dyn Display) {
+    pub(crate) fn note(&self, route: &str, address: IpAddr, reason: &dyn Display) {
         let Some(unlogged) = self.0.lock().take_line(Instant::now()) else {
             return;
         };

@@ -15,14 +15,17 @@ use crate::types::secret::Secret;
 /// Keyed by digest, so that the time of a look-up says nothing about a token.
 type Table = HashMap<[u8; 32], Arc<Verified>>;
 
-pub struct StaticTokens {
+pub(crate) struct StaticTokens {
     unnamed: Option<Secret>,
     file: Option<TokenFile<BTreeSet<String>>>,
     table: watch::Sender<Table>,
 }
 
 impl StaticTokens {
-    pub fn load(unnamed: Option<Secret>, path: Option<PathBuf>) -> Result<Self, AuthConfigError> {
+    pub(crate) fn load(
+        unnamed: Option<Secret>,
+        path: Option<PathBuf>,
+    ) -> Result<Self, AuthConfigError> {
         let unnamed = unnamed.map(|token| token.into_token("--auth-token"));
         let tokens = Self {
             unnamed: unnamed.transpose()?,
@@ -41,7 +44,7 @@ impl StaticTokens {
     }
 
     /// Afterwards the file's good lines hold and no others, whether or not there is an error.
-    pub fn reload(&self) -> Result<(), TokenFileError> {
+    pub(crate) fn reload(&self) -> Result<(), TokenFileError> {
         if self.file.is_none() {
             return Ok(());
         }
@@ -66,22 +69,22 @@ impl StaticTokens {
         error.map_or(Ok(()), Err)
     }
 
-    pub fn find(&self, token: &str) -> Option<Arc<Verified>> {
+    pub(crate) fn find(&self, token: &str) -> Option<Arc<Verified>> {
         let digest = fingerprint(token);
         self.table.borrow().get(&digest).cloned()
     }
 
-    pub fn count(&self) -> usize {
+    pub(crate) fn count(&self) -> usize {
         self.table.borrow().len()
     }
 
-    pub fn all(&self) -> Vec<Secret> {
+    pub(crate) fn all(&self) -> Vec<Secret> {
         let table = self.table.borrow();
         table.values().map(|row| row.token.clone()).collect()
     }
 
     /// Completes once the table no longer has this very row, which is at the next reload.
-    pub async fn replaced(&self, row: &Arc<Verified>) {
+    pub(crate) async fn replaced(&self, row: &Arc<Verified>) {
         let digest = fingerprint(row.token.expose());
         let is_gone = |table: &Table| table.get(&digest).is_none_or(|now| !Arc::ptr_eq(now, row));
         // It fails only without a sender, and `self` holds that.

@@ -15,12 +15,12 @@ const MIN_TOKEN_BYTES: usize = 16;
 const RANDOM: usize = 8;
 
 /// What a file held. A bad line spoils only itself, so that it cannot keep a removed token alive.
-pub struct Contents<T> {
+pub(crate) struct Contents<T> {
     pub entries: Vec<Entry<T>>,
     pub error: Option<TokenFileError>,
 }
 
-pub struct Entry<T> {
+pub(crate) struct Entry<T> {
     pub name: String,
     pub token: Secret,
     /// What the words after the token say.
@@ -29,7 +29,7 @@ pub struct Entry<T> {
 
 #[derive(Debug, thiserror::Error)]
 #[error("{flag} {}: {problem}", path.display())]
-pub struct TokenFileError {
+pub(crate) struct TokenFileError {
     flag: &'static str,
     path: PathBuf,
     problem: Problem,
@@ -53,7 +53,7 @@ enum Problem {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum LineError {
+pub(crate) enum LineError {
     #[error("expected a name and a token, separated by white space")]
     NotAPair,
     #[error("a name is at most {MAX_NAME_BYTES} letters, digits and `._@+-`")]
@@ -78,7 +78,7 @@ pub enum LineError {
     RepeatedToken,
 }
 
-pub struct TokenFile<T> {
+pub(crate) struct TokenFile<T> {
     pub flag: &'static str,
     pub path: PathBuf,
     /// Reads the words after a token.
@@ -87,7 +87,7 @@ pub struct TokenFile<T> {
 
 impl<T> TokenFile<T> {
     /// A file that cannot be read holds no token. `is_taken` knows the tokens that none may repeat.
-    pub fn read(&self, is_taken: impl Fn(&str) -> bool) -> Contents<T> {
+    pub(crate) fn read(&self, is_taken: impl Fn(&str) -> bool) -> Contents<T> {
         let (entries, problem) = match read_text(&self.path) {
             Ok(text) => parse(&text, self.detail, is_taken),
             Err(problem) => (Vec::new(), Some(problem)),
@@ -96,7 +96,7 @@ impl<T> TokenFile<T> {
         Contents { entries, error }
     }
 
-    pub fn empty(&self) -> TokenFileError {
+    pub(crate) fn empty(&self) -> TokenFileError {
         self.error(Problem::Empty)
     }
 
@@ -187,7 +187,7 @@ fn split<'a, 'w>(words: &'w [&'a str]) -> Result<(&'a str, &'a str, &'w [&'a str
     Ok((name, token, rest))
 }
 
-pub fn is_name(word: &str, also_allowed: &str) -> bool {
+pub(crate) fn is_name(word: &str, also_allowed: &str) -> bool {
     let allowed = |letter: char| {
         letter.is_alphanumeric() || "._@+-".contains(letter) || also_allowed.contains(letter)
     };

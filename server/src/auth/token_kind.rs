@@ -9,7 +9,7 @@ use super::method::FederationMethod;
 
 /// Google's access tokens are opaque. The JWT that it gives a service for calling another is an ID
 /// token whose audience is the callee.
-pub const GOOGLE: &str = "https://accounts.google.com";
+pub(crate) const GOOGLE: &str = "https://accounts.google.com";
 
 const ACCESS_LABELS: [&str; 6] = [
     "bearer",
@@ -22,7 +22,7 @@ const ACCESS_LABELS: [&str; 6] = [
 /// These name a format, and say nothing of the kind.
 const NEUTRAL_LABELS: [&str; 4] = ["", "jwt", "jws", "jose"];
 
-pub fn is_access_token(claims: &Claims, expected: &Expected) -> bool {
+pub(crate) fn is_access_token(claims: &Claims, expected: &Expected) -> bool {
     // Several providers mark a refresh token only by leaving `token_type` out of their answer.
     let may_be_refresh_token = expected.method == FederationMethod::Introspection
         && claims.scopes().contains("offline_access")
@@ -31,7 +31,7 @@ pub fn is_access_token(claims: &Claims, expected: &Expected) -> bool {
 }
 
 /// Whether the token itself shows that it is no access token.
-pub fn is_another_kind(claims: &Claims, expected: &Expected) -> bool {
+pub(crate) fn is_another_kind(claims: &Claims, expected: &Expected) -> bool {
     let labels: Vec<_> = labels(claims).collect();
     // Logout tokens and other security events (RFC 8417) need have no label.
     !claims.events.is_null()

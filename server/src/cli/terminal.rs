@@ -18,7 +18,7 @@ fn is_unsafe(mark: char) -> bool {
 }
 
 /// One line, with each unsafe character spelled as in JSON, so that JSON keeps its meaning.
-pub fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for mark in text.chars() {
         match is_unsafe(mark) {
@@ -30,12 +30,12 @@ pub fn printable(text: &str) -> String {
 }
 
 /// A word that can be pasted into a shell.
-pub fn quoted(word: &str) -> String {
+pub(crate) fn quoted(word: &str) -> String {
     let word = printable(word);
     shlex::try_quote(&word).unwrap_or_default().into_owned()
 }
 
-pub fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> io::Result<()> {
+pub(crate) fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     for line in lines {
         writeln!(stdout, "{}", printable(line.as_ref()))?;
@@ -44,17 +44,17 @@ pub fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> io::Resu
 }
 
 /// Whether the reader has seen enough, as `head` does. That is no failure.
-pub fn reader_left(error: &io::Error) -> bool {
+pub(crate) fn reader_left(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::BrokenPipe
 }
 
 /// `1 receipt`, `2 receipts`.
-pub fn counted(count: u64, noun: &str) -> String {
+pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Rows as lines, in aligned columns.
-pub fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
+pub(crate) fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
     let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell)));
     let rows: Vec<_> = rows.collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
@@ -72,7 +72,7 @@ pub fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> V
     rows.iter().map(line).collect()
 }
 
-pub fn table<const N: usize>(
+pub(crate) fn table<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Vec<String> {
@@ -80,7 +80,7 @@ pub fn table<const N: usize>(
 }
 
 /// Names and their values, one pair a line.
-pub fn fields<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> Vec<String> {
+pub(crate) fn fields<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> Vec<String> {
     columns(
         pairs
             .into_iter()

@@ -13,7 +13,7 @@ use crate::receipt::GrantUse;
 use crate::session::{HeldCapability, Session};
 use crate::types::clock::{UnixMillis, UnixSeconds};
 use crate::types::ids::ServerName;
-use crate::types::offload::offload;
+use crate::types::offload::offload_lookups;
 use crate::types::scope::Operation;
 
 /// Every check but velocity and the budget. It uses nothing up, so it can be repeated. A tool call
@@ -48,8 +48,12 @@ pub(super) async fn request(
     let started = Instant::now();
     let verdict = match target {
         Target::Tool(tool) => {
+            let looks_up = || Policy::looks_up_paths(tool, &request.arguments());
             let (policy, tool, arguments) = (policy.clone(), tool.clone(), request.arguments());
-            offload(request.bytes, move || policy.judge(&tool, &arguments)).await
+            offload_lookups(request.bytes, looks_up, move || {
+                policy.judge(&tool, &arguments)
+            })
+            .await
         }
         Target::Resource(uri, _) => return guard_resource(policy, uri).await.map(|()| None),
         Target::Prompt(_) | Target::Nothing => return Ok(None),
@@ -129,7 +133,12 @@ pub(super) async fn subscription(
             && grants(&policy, &server, &target)
             && policy.check_resource(uri).is_ok()
     };
-    Ok(offload(bytes, move || uris.into_iter().partition(is_allowed)).await)
+    Ok(offload_lookups(
+        bytes,
+        || bytes > 0,
+        move || uris.into_iter().partition(is_allowed),
+    )
+    .await)
 }
 
 /// The first capability that covers `target`. A later one never stands in for it.
@@ -207,5 +216,5 @@ async fn in_force(gateway: &Gateway, held: &HeldCapability) -> Result<(), Refusa
 
 async fn guard_resource(policy: &Arc<Policy>, uri: &str) -> Result<(), Refusal> {
     let (policy, uri) = (policy.clone(), uri.to_owned());
-    Ok(offload(uri.len(), move || policy.check_resource(&uri)).await?)
+    Ok(offload_lookups(uri.len(), || true, move || policy.check_resource(&uri)).await?)
 }

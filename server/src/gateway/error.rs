@@ -14,7 +14,7 @@ use crate::upstream::child::ChildError;
 
 /// A message that is not taken in. The transport says so in its own way.
 #[derive(Debug, thiserror::Error)]
-pub enum Rejection {
+pub(crate) enum Rejection {
     #[error("{0}")]
     Invalid(&'static str),
     #[error("initialize params exceed the {0}-byte limit")]
@@ -121,7 +121,7 @@ impl From<AmbiguousKey> for Refusal {
 }
 
 impl Refusal {
-    pub fn guard(&self) -> GuardName {
+    pub(crate) fn guard(&self) -> GuardName {
         match self {
             Self::Guard(denial) => denial.guard,
             _ => GuardName::Kernel,
@@ -129,7 +129,7 @@ impl Refusal {
     }
 
     /// One of a few fixed words, for the metrics.
-    pub fn cause(&self) -> &'static str {
+    pub(crate) fn cause(&self) -> &'static str {
         match self {
             Self::UnknownMethod
             | Self::InvalidParams(_)
@@ -147,7 +147,7 @@ impl Refusal {
     }
 
     /// What the client is told: `message`, in the form that its request and its era call for.
-    pub fn outcome(&self, message: &str, request: &Request, era: Era) -> Outcome {
+    pub(crate) fn outcome(&self, message: &str, request: &Request, era: Era) -> Outcome {
         let code = match self {
             Self::UnknownMethod => jsonrpc::METHOD_NOT_FOUND,
             Self::InvalidParams(_) | Self::NoPrompt => jsonrpc::INVALID_PARAMS,

@@ -70,7 +70,7 @@ pub(super) enum Reached {
 
 impl Exchange {
     /// The running child and a turn on it, and whether that took a wait.
-    pub async fn acquire(&mut self, method: Method) -> Result<(Link, bool), Refusal> {
+    pub(crate) async fn acquire(&mut self, method: Method) -> Result<(Link, bool), Refusal> {
         if let Some(link) = self
             .host
             .running()
@@ -149,7 +149,7 @@ impl Exchange {
     }
 
     /// A sessionless client repeats some arguments in headers, on which a proxy may have acted.
-    pub async fn check_mirrored(&self, child: &Child) -> Result<(), Refusal> {
+    pub(crate) async fn check_mirrored(&self, child: &Child) -> Result<(), Refusal> {
         let (Target::Tool(tool), Era::Sessionless) = (&self.request.target, self.session.era())
         else {
             return Ok(());
@@ -174,7 +174,7 @@ impl Exchange {
 
     /// Sends the request under an id of the edge's, which is its progress token too, since
     /// clients choose both so that they collide.
-    pub async fn dispatch(
+    pub(crate) async fn dispatch(
         &mut self,
         link: Link,
         record: &Record,
@@ -226,7 +226,7 @@ impl Exchange {
     }
 
     /// Has what the child says of the request that it knows as `child_id` come to this client.
-    pub fn route_messages(&self, child_id: RelayId, record: &Record) {
+    pub(crate) fn route_messages(&self, child_id: RelayId, record: &Record) {
         let dispatch = Dispatch {
             child_id: Some(child_id),
             call: record.as_parent(self),
@@ -236,7 +236,7 @@ impl Exchange {
         self.session.streams.lock().dispatched(self.id, dispatch);
     }
 
-    pub async fn await_child(
+    pub(crate) async fn await_child(
         &mut self,
         call: &mut InFlight,
         record: &mut Record,
@@ -284,7 +284,7 @@ impl Exchange {
     }
 
     /// Answers the client.
-    pub async fn finish(&mut self, outcome: Outcome) {
+    pub(crate) async fn finish(&mut self, outcome: Outcome) {
         let request = self.request.clone();
         let written = offload(outcome.json().get().len(), move || {
             (Line::response(&request.id, &outcome), outcome.error_code())
@@ -315,12 +315,12 @@ async fn end_of_grace(session: &Session) {
 }
 
 impl InFlight {
-    pub fn child_id(&self) -> Option<RelayId> {
+    pub(crate) fn child_id(&self) -> Option<RelayId> {
         self.reply.as_ref().map(|reply| reply.id)
     }
 
     /// For the next round, which must reach the same process.
-    pub fn into_link(mut self) -> Link {
+    pub(crate) fn into_link(mut self) -> Link {
         Link {
             child: self.link.child.clone(),
             turn: self.link.turn.take(),

@@ -18,14 +18,14 @@ pub(super) enum Audience {
 }
 
 impl Audience {
-    pub fn of(server: &Server, session: &Arc<Session>) -> Self {
+    pub(crate) fn of(server: &Server, session: &Arc<Session>) -> Self {
         match server.is_shared() {
             true => Self::Members,
             false => Self::Session(session.clone()),
         }
     }
 
-    pub fn sessions(&self, gateway: &Gateway, server: &Server) -> Vec<Arc<Session>> {
+    pub(crate) fn sessions(&self, gateway: &Gateway, server: &Server) -> Vec<Arc<Session>> {
         match self {
             Self::Session(session) => {
                 Vec::from_iter((!session.ended.is_cancelled()).then(|| session.clone()))
@@ -50,7 +50,7 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub async fn pass_on(&self, message: ChildMessage, memory: Claim) {
+    pub(crate) async fn pass_on(&self, message: ChildMessage, memory: Claim) {
         match message {
             ChildMessage::Request(request) => self.ask(request, memory).await,
             ChildMessage::Notification(note) => self.notify(note).await,

@@ -17,7 +17,7 @@ use crate::upstream::Server;
 
 /// Who is calling which server.
 #[derive(Clone)]
-pub struct Caller {
+pub(crate) struct Caller {
     pub credential: Credential,
     pub origin: Option<String>,
     pub server: Arc<Server>,
@@ -31,7 +31,7 @@ impl Caller {
 
 impl Gateway {
     /// The session in any state, if it is this caller's.
-    pub fn find(&self, caller: &Caller, id: &SessionId) -> Result<Entry, Rejection> {
+    pub(crate) fn find(&self, caller: &Caller, id: &SessionId) -> Result<Entry, Rejection> {
         let entry = self.ledger.find(id).filter(|entry| {
             let identity = entry.identity();
             identity.server == caller.server.route
@@ -52,7 +52,11 @@ impl Gateway {
     }
 
     /// As `find`, but ready or draining.
-    pub fn find_live(&self, caller: &Caller, id: &SessionId) -> Result<Arc<Session>, Rejection> {
+    pub(crate) fn find_live(
+        &self,
+        caller: &Caller,
+        id: &SessionId,
+    ) -> Result<Arc<Session>, Rejection> {
         match self.find(caller, id)? {
             Entry::Live(session) => Ok(session),
             ended => Err(Rejection::NotReady(ended.state())),
@@ -61,7 +65,7 @@ impl Gateway {
 
     /// Runs a request in a task of its own, and returns once the kind of its answer is decided.
     /// With no `session`, the caller is of the sessionless era. `memory` is what the request took.
-    pub async fn submit(
+    pub(crate) async fn submit(
         self: &Arc<Self>,
         caller: Caller,
         session: Option<Arc<Session>>,
@@ -103,7 +107,7 @@ impl Gateway {
     }
 
     /// Opens the session's stream of news, or resumes the stream that `cursor` was on.
-    pub async fn listen(
+    pub(crate) async fn listen(
         self: &Arc<Self>,
         caller: Caller,
         session: Arc<Session>,
@@ -115,7 +119,7 @@ impl Gateway {
         Ok(EventStream::new(self, caller, session, id, events))
     }
 
-    pub async fn admit_listener(
+    pub(crate) async fn admit_listener(
         &self,
         caller: &Caller,
         session: &Session,
@@ -126,7 +130,7 @@ impl Gateway {
     }
 
     /// Taken from a draining session too, whose calls in flight may need it to finish.
-    pub fn respond(&self, session: &Session, response: Response, memory: Claim) {
+    pub(crate) fn respond(&self, session: &Session, response: Response, memory: Claim) {
         self.ledger.apply(session, Event::Activity);
         if let Some(id) = question::id_of(&response.id) {
             let answered = Resolution::Answered(response.outcome, memory);
@@ -135,7 +139,7 @@ impl Gateway {
     }
 
     /// No notification waits behind a call.
-    pub async fn notify(
+    pub(crate) async fn notify(
         &self,
         caller: &Caller,
         session: &Session,
@@ -172,7 +176,7 @@ impl Gateway {
         Ok(())
     }
 
-    pub async fn delete(&self, caller: &Caller, id: &SessionId) -> Result<(), Rejection> {
+    pub(crate) async fn delete(&self, caller: &Caller, id: &SessionId) -> Result<(), Rejection> {
         let entry = Entry::Live(self.find_live(caller, id)?);
         Ok(self.ledger.apply_durably(&entry, Event::Delete).await?)
     }

@@ -32,7 +32,7 @@ pub(super) struct Filter {
 }
 
 impl Filter {
-    pub fn new(listing: Listing, exchange: &Exchange) -> Self {
+    pub(crate) fn new(listing: Listing, exchange: &Exchange) -> Self {
         Self {
             listing,
             server: exchange.server.name.clone(),
@@ -44,7 +44,7 @@ impl Filter {
 
     /// Drops what is not granted from one page. The cursor and the rest keep their bytes.
     /// A client of the handshake era takes only `object_outputs`.
-    pub fn apply(&self, page: &mut Object, object_outputs: bool) -> Result<(), Refusal> {
+    pub(crate) fn apply(&self, page: &mut Object, object_outputs: bool) -> Result<(), Refusal> {
         let (array, key) = match self.listing {
             Listing::Tools => ("tools", "name"),
             Listing::Prompts => ("prompts", "name"),

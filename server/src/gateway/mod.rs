@@ -31,10 +31,10 @@ use tokio::sync::{Mutex as AsyncMutex, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use error::Rejection;
-pub use intake::Caller;
-pub use reply::EventStream;
-pub use request::Request;
+pub(crate) use error::Rejection;
+pub(crate) use intake::Caller;
+pub(crate) use reply::EventStream;
+pub(crate) use request::Request;
 
 use crate::api::health::FanoutStats;
 use crate::approvals::Approvals;
@@ -48,7 +48,7 @@ use crate::types::quota::{Fairness, Quota, Share};
 use crate::types::secret::Secret;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Settings {
+pub(crate) struct Settings {
     pub keep_sessions: bool,
     pub allow_client_roots: bool,
     pub max_calls: usize,
@@ -58,7 +58,7 @@ pub struct Settings {
 }
 
 /// The other parts of the edge that a request meets.
-pub struct Parts {
+pub(crate) struct Parts {
     pub auth: Arc<Authenticator>,
     pub ledger: Arc<Ledger>,
     pub trust: Trust,
@@ -68,7 +68,7 @@ pub struct Parts {
     pub memory: Arc<Quota>,
 }
 
-pub struct Gateway {
+pub(crate) struct Gateway {
     settings: Settings,
     auth: Arc<Authenticator>,
     ledger: Arc<Ledger>,
@@ -90,7 +90,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn new(settings: Settings, parts: Parts, fairness: &Fairness) -> Self {
+    pub(crate) fn new(settings: Settings, parts: Parts, fairness: &Fairness) -> Self {
         Self {
             settings,
             auth: parts.auth,
@@ -111,27 +111,27 @@ impl Gateway {
         }
     }
 
-    pub fn memory_of(&self, principal: &Principal) -> Share {
+    pub(crate) fn memory_of(&self, principal: &Principal) -> Share {
         self.memory.share(principal)
     }
 
-    pub fn bytes_in_flight(&self) -> usize {
+    pub(crate) fn bytes_in_flight(&self) -> usize {
         self.memory.used()
     }
 
     /// No receipt keeps these.
-    pub fn set_own_secrets(&self, secrets: Vec<Secret>) {
+    pub(crate) fn set_own_secrets(&self, secrets: Vec<Secret>) {
         *self.own_secrets.write() = secrets.into();
     }
 
     /// After a revocation, a block or a reload: streams, subscriptions and held calls are judged
     /// again now, and not only in a few seconds.
-    pub fn review_now(&self) {
+    pub(crate) fn review_now(&self) {
         self.review.send_replace(());
     }
 
     /// `None` until a session has joined a shared child.
-    pub fn fanout_stats(&self) -> Option<FanoutStats> {
+    pub(crate) fn fanout_stats(&self) -> Option<FanoutStats> {
         *self.fanout.lock()
     }
 }

@@ -21,7 +21,7 @@ const MAX_PARAMS_BYTES: usize = 256 << 10;
 impl Gateway {
     /// The new session's id, unless the child refused, and the answer. `presented` is a session
     /// id that came with the request; some clients keep sending that of an ended one.
-    pub async fn initialize(
+    pub(crate) async fn initialize(
         self: &Arc<Self>,
         caller: Caller,
         request: &Request,

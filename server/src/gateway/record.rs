@@ -50,7 +50,7 @@ enum Stage {
 }
 
 impl Record {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             id: CallId::fresh(),
             grant: None,
@@ -64,16 +64,16 @@ impl Record {
         }
     }
 
-    pub fn next_round(&mut self) {
+    pub(crate) fn next_round(&mut self) {
         self.round = self.round.map(|round| round + 1);
         (self.masked_secrets, self.in_child, self.with_operator) = Default::default();
     }
 
-    pub fn start_clock(&mut self) {
+    pub(crate) fn start_clock(&mut self) {
         self.started = Instant::now();
     }
 
-    pub fn as_parent(&self, exchange: &Exchange) -> Option<ParentCall> {
+    pub(crate) fn as_parent(&self, exchange: &Exchange) -> Option<ParentCall> {
         match &exchange.request.target {
             Target::Tool(tool) => Some(ParentCall {
                 id: self.id.clone(),
@@ -83,7 +83,7 @@ impl Record {
         }
     }
 
-    pub fn decided(
+    pub(crate) fn decided(
         &mut self,
         id: &ApprovalId,
         Decision {
@@ -102,11 +102,11 @@ impl Record {
         ));
     }
 
-    pub fn is_approved(&self) -> bool {
+    pub(crate) fn is_approved(&self) -> bool {
         matches!(self.approval, Some((_, true)))
     }
 
-    pub async fn hold(&mut self, exchange: &Exchange) -> Result<(), Refusal> {
+    pub(crate) async fn hold(&mut self, exchange: &Exchange) -> Result<(), Refusal> {
         if let Some(call) = self.call(exchange, &None) {
             self.stage = Stage::Held(exchange.gateway.audit.hold(call).await?);
         }
@@ -114,7 +114,7 @@ impl Record {
     }
 
     /// Charges the call and writes it down. Only then may the child see it.
-    pub async fn begin(&mut self, exchange: &Exchange) -> Result<(), Refusal> {
+    pub(crate) async fn begin(&mut self, exchange: &Exchange) -> Result<(), Refusal> {
         let (gateway, stage) = (&exchange.gateway, self.take_stage());
         let named = named_in_read(exchange);
         let Some(call) = self.call(exchange, &named) else {
@@ -143,7 +143,11 @@ impl Record {
     }
 
     /// Writes the receipt of what the child answered. The error is what the client gets if that fails.
-    pub async fn end(&mut self, exchange: &Exchange, outcome: &Outcome) -> Result<(), Outcome> {
+    pub(crate) async fn end(
+        &mut self,
+        exchange: &Exchange,
+        outcome: &Outcome,
+    ) -> Result<(), Outcome> {
         let reason;
         let (ending, verdict) = match outcome {
             Outcome::Result(result) => {
@@ -190,7 +194,7 @@ impl Record {
 
     /// Writes the receipt of a request that gets no answer from the child, and returns what the
     /// client is told.
-    pub async fn refuse(&mut self, exchange: &Exchange, refusal: Refusal) -> Outcome {
+    pub(crate) async fn refuse(&mut self, exchange: &Exchange, refusal: Refusal) -> Outcome {
         let (Gateway { audit, metrics, .. }, stage) = (&*exchange.gateway, self.take_stage());
         let (mut reason, guard, named) = (
             refusal.to_string(),
@@ -361,7 +365,7 @@ fn secret_finder(gateway: &Gateway, caller: &Credential, policy: &Arc<Policy>) -
 }
 
 impl Gateway {
-    pub fn own_secret_finder(&self) -> IsSecret {
+    pub(crate) fn own_secret_finder(&self) -> IsSecret {
         let own = self.own_secrets.read().clone();
         Arc::new(move |text: &str| own.iter().any(|token| holds_token(text, token.expose())))
     }

@@ -73,7 +73,7 @@ pub(super) async fn answer(
 }
 
 /// It ends when its caller's token does, or its access to the server.
-pub struct EventStream {
+pub(crate) struct EventStream {
     events: backlog::Receiver<StreamEvent>,
     access_ends: BoxFuture<'static, ()>,
     has_begun: bool,
@@ -121,12 +121,12 @@ impl EventStream {
         }
     }
 
-    pub fn session(&self) -> &SessionId {
+    pub(crate) fn session(&self) -> &SessionId {
         self.attachment.session.id()
     }
 
     /// Safe to cancel. It must not be called again after `None`.
-    pub async fn next(&mut self) -> Option<StreamEvent> {
+    pub(crate) async fn next(&mut self) -> Option<StreamEvent> {
         let event = tokio::select! {
             biased;
             // The first event says nothing, but lets the client resume under a newer token.

@@ -50,7 +50,7 @@ impl Method {
         })
     }
 
-    pub fn exists_in(self, era: Era) -> bool {
+    pub(crate) fn exists_in(self, era: Era) -> bool {
         match self {
             Self::Subscribe | Self::Unsubscribe | Self::Ping | Self::SetLogLevel => {
                 era == Era::Handshake
@@ -61,7 +61,7 @@ impl Method {
     }
 
     /// Whether the child may put questions to the client before it answers.
-    pub fn may_ask(self) -> bool {
+    pub(crate) fn may_ask(self) -> bool {
         matches!(self, Self::CallTool | Self::ReadResource | Self::GetPrompt)
     }
 }
@@ -84,7 +84,7 @@ pub(super) struct ClientMeta {
     pub log_level: Option<Json>,
 }
 
-pub struct Request {
+pub(crate) struct Request {
     pub id: Json,
     pub method_name: String,
     /// The arguments that the transport repeated beside the body, by lower-case name.
@@ -108,7 +108,7 @@ pub struct Request {
 
 impl Request {
     /// Never fails: a malformed call is refused on the same way as any other, with its receipt.
-    pub fn read(sent: jsonrpc::Request) -> Self {
+    pub(crate) fn read(sent: jsonrpc::Request) -> Self {
         let mut request = Self {
             id: sent.id,
             method: Method::parse(&sent.method),
@@ -218,7 +218,7 @@ impl Request {
         Ok(())
     }
 
-    pub fn is_known_in(&self, era: Era) -> bool {
+    pub(crate) fn is_known_in(&self, era: Era) -> bool {
         self.method.is_some_and(|method| method.exists_in(era))
     }
 
@@ -228,12 +228,12 @@ impl Request {
         (self.flaw.clone()).map_or(Ok(method), |flaw| Err(Refusal::InvalidParams(flaw)))
     }
 
-    pub fn names_its_version(&self) -> bool {
+    pub(crate) fn names_its_version(&self) -> bool {
         self.client.version.is_some()
     }
 
     /// The version that it names, if its `_meta` is complete for the sessionless era.
-    pub fn sessionless_version(&self) -> Result<String, String> {
+    pub(crate) fn sessionless_version(&self) -> Result<String, String> {
         let lacks = |key| format!("`_meta` lacks `{key}`");
         let version = self.client.version.as_deref();
         let version = version.and_then(|it| serde_json::from_str(it.get()).ok());
@@ -248,7 +248,7 @@ impl Request {
     }
 
     /// The tool, prompt or resource that a call, a get or a read names.
-    pub fn name(&self) -> Option<&str> {
+    pub(crate) fn name(&self) -> Option<&str> {
         match &self.target {
             Target::Tool(name) | Target::Resource(name, _) | Target::Prompt(name) => {
                 self.method.is_some_and(Method::may_ask).then_some(name)

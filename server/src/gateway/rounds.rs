@@ -47,7 +47,7 @@ struct ParkedCall {
 }
 
 impl Parked {
-    pub fn new(fairness: &Fairness) -> Self {
+    pub(crate) fn new(fairness: &Fairness) -> Self {
         Self {
             calls: Mutex::default(),
             slots: Quota::of_slots(MAX_PARKED, fairness),
@@ -157,7 +157,7 @@ pub(super) struct Asked {
 
 impl Asked {
     /// A child of the handshake era has sent a request, and goes on waiting.
-    pub fn by_request(
+    pub(crate) fn by_request(
         exchange: &Exchange,
         record: &mut Record,
         call: InFlight,
@@ -167,7 +167,7 @@ impl Asked {
     }
 
     /// A sessionless child has answered `input_required`.
-    pub async fn by_result(
+    pub(crate) async fn by_result(
         exchange: &Exchange,
         record: &mut Record,
         call: InFlight,
@@ -255,7 +255,7 @@ impl Asked {
     }
 
     /// `None` if a sessionless client never came back, so that nobody is left to answer.
-    pub async fn put_to_client(
+    pub(crate) async fn put_to_client(
         mut self,
         exchange: &mut Exchange,
         record: &Record,
@@ -423,7 +423,7 @@ pub(super) struct Answered {
 
 impl Answered {
     /// Gives the answers to the child: as responses if it still waits, else with the call again.
-    pub async fn deliver(
+    pub(crate) async fn deliver(
         mut self,
         exchange: &mut Exchange,
         record: &Record,

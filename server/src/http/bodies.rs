@@ -17,12 +17,12 @@ use crate::types::ids::{CapabilityId, Principal};
 /// The body of a local answer, or the plane's own.
 #[derive(Serialize)]
 #[serde(untagged)]
-pub enum Body<Local, Forwarded> {
+pub(crate) enum Body<Local, Forwarded> {
     Local(Local),
     Forwarded(Forwarded),
 }
 
-pub fn render<Value, Local, Forwarded>(
+pub(crate) fn render<Value, Local, Forwarded>(
     answer: Answer<Value, Forwarded>,
     body: impl FnOnce(Value) -> Local,
 ) -> Body<Local, Forwarded> {
@@ -38,7 +38,7 @@ impl<Local: Serialize, Forwarded: Serialize> IntoResponse for Body<Local, Forwar
     }
 }
 
-pub fn authority(status: AuthorityStatus) -> api::Authority {
+pub(crate) fn authority(status: AuthorityStatus) -> api::Authority {
     let (keys, configured) = (status.trusted_keys(), status.backend().is_some());
     api::Authority {
         applies_to_future_sessions_only: true,
@@ -53,7 +53,7 @@ pub fn authority(status: AuthorityStatus) -> api::Authority {
     }
 }
 
-pub fn control_plane_health(configured: &Configured) -> ControlPlaneHealth {
+pub(crate) fn control_plane_health(configured: &Configured) -> ControlPlaneHealth {
     ControlPlaneHealth {
         control_token_configured: configured.control_token,
         control_url: configured.control_url.clone(),
@@ -61,7 +61,7 @@ pub fn control_plane_health(configured: &Configured) -> ControlPlaneHealth {
     }
 }
 
-pub fn stores_health(configured: &Configured) -> StoresHealth {
+pub(crate) fn stores_health(configured: &Configured) -> StoresHealth {
     StoresHealth {
         authority_db_configured: configured.authority_db,
         authority_seed_configured: configured.authority_seed,
@@ -72,7 +72,7 @@ pub fn stores_health(configured: &Configured) -> StoresHealth {
     }
 }
 
-pub fn receipts<Query: ReceiptQuery>(
+pub(crate) fn receipts<Query: ReceiptQuery>(
     filters: Query,
     list: Rows<Box<RawValue>>,
 ) -> ReceiptList<Query> {
@@ -86,7 +86,7 @@ pub fn receipts<Query: ReceiptQuery>(
     }
 }
 
-pub fn budgets(query: CapabilityQuery, list: Rows<Usage>) -> api::BudgetList {
+pub(crate) fn budgets(query: CapabilityQuery, list: Rows<Usage>) -> api::BudgetList {
     let usage = |row: Usage| api::Usage {
         capability_id: row.capability_id,
         grant_index: row.grant_index,
@@ -102,7 +102,7 @@ pub fn budgets(query: CapabilityQuery, list: Rows<Usage>) -> api::BudgetList {
     }
 }
 
-pub fn revocations(query: CapabilityQuery, list: Rows<Revocation>) -> api::RevocationList {
+pub(crate) fn revocations(query: CapabilityQuery, list: Rows<Revocation>) -> api::RevocationList {
     let revocation = |row: Revocation| api::Revocation {
         capability_id: row.capability_id,
         revoked_at: row.revoked_at,
@@ -117,7 +117,7 @@ pub fn revocations(query: CapabilityQuery, list: Rows<Revocation>) -> api::Revoc
     }
 }
 
-pub fn revoked(capability_id: CapabilityId, answer: Answer<bool, Revoked>) -> Revoked {
+pub(crate) fn revoked(capability_id: CapabilityId, answer: Answer<bool, Revoked>) -> Revoked {
     match answer {
         Answer::Local(newly_revoked) => Revoked {
             capability_id,
@@ -129,7 +129,10 @@ pub fn revoked(capability_id: CapabilityId, answer: Answer<bool, Revoked>) -> Re
     }
 }
 
-pub async fn block(trust: &dyn Backend, principal: Principal) -> Result<Blocked, TrustError> {
+pub(crate) async fn block(
+    trust: &dyn Backend,
+    principal: Principal,
+) -> Result<Blocked, TrustError> {
     let outcome = trust.block(&principal).await?;
     Ok(Blocked {
         newly_blocked: outcome.newly_blocked,
@@ -138,7 +141,10 @@ pub async fn block(trust: &dyn Backend, principal: Principal) -> Result<Blocked,
     })
 }
 
-pub async fn blocks(trust: &dyn Backend, query: BlocksQuery) -> Result<BlockList, TrustError> {
+pub(crate) async fn blocks(
+    trust: &dyn Backend,
+    query: BlocksQuery,
+) -> Result<BlockList, TrustError> {
     let after = query
         .at
         .zip(query.after)

@@ -20,7 +20,7 @@ use crate::types::quota::Quota;
 /// Also the most that a connection buffers.
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
-pub struct ConnectionLimits {
+pub(crate) struct ConnectionLimits {
     pub open: Arc<Quota<IpAddr>>,
     /// Connections taken past the limit, for one request each, so that an operator still gets in.
     pub spare: usize,
@@ -30,7 +30,7 @@ pub struct ConnectionLimits {
 
 /// Attached to every request.
 #[derive(Clone, Copy, Debug)]
-pub struct Peer {
+pub(crate) struct Peer {
     pub address: IpAddr,
     /// Whether this connection came past the limit.
     pub over_limit: bool,
@@ -38,13 +38,13 @@ pub struct Peer {
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {address}: {source}")]
-pub struct BindError {
+pub(crate) struct BindError {
     address: SocketAddr,
     source: io::Error,
 }
 
 /// Binds `address`, and returns the one that was bound.
-pub fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), BindError> {
+pub(crate) fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), BindError> {
     let bound = || {
         let socket = match address {
             SocketAddr::V4(_) => TcpSocket::new_v4()?,
@@ -60,7 +60,7 @@ pub fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), BindError>
 }
 
 /// Serves until `stop`, then closes the socket and returns once the open replies are finished.
-pub async fn serve(
+pub(crate) async fn serve(
     mut listener: TcpListener,
     router: Router,
     limits: ConnectionLimits,

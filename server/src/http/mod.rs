@@ -1,10 +1,10 @@
 //! The listener and the routes. No other module knows axum.
 
-pub mod admin;
+pub(crate) mod admin;
 mod bodies;
-pub mod listener;
-pub mod mcp;
-pub mod plane;
-pub mod probes;
+pub(crate) mod listener;
+pub(crate) mod mcp;
+pub(crate) mod plane;
+pub(crate) mod probes;
 
-pub use axum::Router;
+pub(crate) use axum::Router;

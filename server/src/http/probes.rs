@@ -9,7 +9,7 @@ use axum::routing::get;
 
 use crate::monitor::Monitor;
 
-pub fn router(monitor: Arc<Monitor>) -> Router {
+pub(crate) fn router(monitor: Arc<Monitor>) -> Router {
     Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))

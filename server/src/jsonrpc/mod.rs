@@ -8,69 +8,69 @@ mod tests;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-pub use object::{AmbiguousKey, Object};
-pub use strict::{nests_deeper_than, refuse_repeated_keys, unambiguous_value};
+pub(crate) use object::{AmbiguousKey, Object};
+pub(crate) use strict::{nests_deeper_than, refuse_repeated_keys, unambiguous_value};
 
-pub const PARSE_ERROR: i32 = -32700;
-pub const INVALID_REQUEST: i32 = -32600;
-pub const METHOD_NOT_FOUND: i32 = -32601;
-pub const INVALID_PARAMS: i32 = -32602;
-pub const INTERNAL_ERROR: i32 = -32603;
+pub(crate) const PARSE_ERROR: i32 = -32700;
+pub(crate) const INVALID_REQUEST: i32 = -32600;
+pub(crate) const METHOD_NOT_FOUND: i32 = -32601;
+pub(crate) const INVALID_PARAMS: i32 = -32602;
+pub(crate) const INTERNAL_ERROR: i32 = -32603;
 /// MCP's code for a missing resource, and the edge's for whatever it withholds.
-pub const REFUSED: i32 = -32002;
-pub const CANCELLED: i32 = -32800;
-pub const HEADER_MISMATCH: i32 = -32020;
-pub const MISSING_CAPABILITY: i32 = -32021;
-pub const UNSUPPORTED_VERSION: i32 = -32022;
+pub(crate) const REFUSED: i32 = -32002;
+pub(crate) const CANCELLED: i32 = -32800;
+pub(crate) const HEADER_MISMATCH: i32 = -32020;
+pub(crate) const MISSING_CAPABILITY: i32 = -32021;
+pub(crate) const UNSUPPORTED_VERSION: i32 = -32022;
 /// An error that asks the user to open a URL.
-pub const ELICITATION_REQUIRED: i32 = -32042;
+pub(crate) const ELICITATION_REQUIRED: i32 = -32042;
 /// In place of `REFUSED` and `ELICITATION_REQUIRED`, which the sessionless era bans.
-pub const SESSIONLESS_REFUSED: i32 = -31002;
+pub(crate) const SESSIONLESS_REFUSED: i32 = -31002;
 
-pub type Json = Box<RawValue>;
+pub(crate) type Json = Box<RawValue>;
 
 #[derive(Debug)]
-pub enum Message {
+pub(crate) enum Message {
     Request(Request),
     Notification(Notification),
     Response(Response),
 }
 
 #[derive(Debug)]
-pub struct Request {
+pub(crate) struct Request {
     pub id: Json,
     pub method: String,
     pub params: Option<Json>,
 }
 
 #[derive(Debug)]
-pub struct Notification {
+pub(crate) struct Notification {
     pub method: String,
     pub params: Option<Json>,
 }
 
 impl Notification {
     /// Empty unless the params are an object.
-    pub fn fields(&self) -> Object {
+    pub(crate) fn fields(&self) -> Object {
         let params = self.params.as_deref().and_then(Object::from_json);
         params.unwrap_or_default()
     }
 }
 
 #[derive(Debug)]
-pub struct Response {
+pub(crate) struct Response {
     pub id: Json,
     pub outcome: Outcome,
 }
 
 #[derive(Clone, Debug)]
-pub enum Outcome {
+pub(crate) enum Outcome {
     Result(Json),
     Error(Json),
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum EnvelopeError {
+pub(crate) enum EnvelopeError {
     #[error("invalid JSON: {0}")]
     NotJson(serde_json::Error),
     #[error("JSON-RPC batches are not supported")]
@@ -82,7 +82,7 @@ pub enum EnvelopeError {
 }
 
 impl EnvelopeError {
-    pub fn code(&self) -> i32 {
+    pub(crate) fn code(&self) -> i32 {
         match self {
             Self::NotJson(_) => PARSE_ERROR,
             _ => INVALID_REQUEST,
@@ -91,7 +91,7 @@ impl EnvelopeError {
 }
 
 impl Message {
-    pub fn parse(bytes: &[u8]) -> Result<Self, EnvelopeError> {
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self, EnvelopeError> {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         let Ok(mut envelope) = serde_json::from_slice::<Object>(bytes) else {
             return Err(match serde_json::from_slice::<&RawValue>(bytes) {
@@ -131,30 +131,30 @@ fn is_id(json: &RawValue) -> bool {
 }
 
 impl Outcome {
-    pub fn empty() -> Self {
+    pub(crate) fn empty() -> Self {
         Self::Result(Object::default().to_json())
     }
 
-    pub fn error(code: i32, message: &str) -> Self {
+    pub(crate) fn error(code: i32, message: &str) -> Self {
         Self::Error(json(&ErrorObject { code, message }))
     }
 
-    pub fn method_not_found() -> Self {
+    pub(crate) fn method_not_found() -> Self {
         Self::error(METHOD_NOT_FOUND, "method not found")
     }
 
-    pub fn error_with(code: i32, message: &str, data: &impl Serialize) -> Self {
+    pub(crate) fn error_with(code: i32, message: &str, data: &impl Serialize) -> Self {
         let error = serde_json::json!({"code": code, "message": message, "data": data});
         Self::Error(json(&error))
     }
 
     /// The result, or the error.
-    pub fn json(&self) -> &RawValue {
+    pub(crate) fn json(&self) -> &RawValue {
         let (Self::Result(json) | Self::Error(json)) = self;
         json
     }
 
-    pub fn error_code(&self) -> Option<i32> {
+    pub(crate) fn error_code(&self) -> Option<i32> {
         match self {
             Self::Result(_) => None,
             Self::Error(error) => error_code(error),
@@ -163,19 +163,19 @@ impl Outcome {
 }
 
 #[derive(Serialize)]
-pub struct ErrorObject<'a> {
+pub(crate) struct ErrorObject<'a> {
     pub code: i32,
     pub message: &'a str,
 }
 
 /// JavaScript reads `-32042.0` as `-32042`, so the edge does too.
-pub fn error_code(error: &RawValue) -> Option<i32> {
+pub(crate) fn error_code(error: &RawValue) -> Option<i32> {
     let code: f64 = Object::from_json(error)?.parsed("code")?;
     Some(code as i32)
 }
 
 /// The `message` of an error that a peer sent, with its code, cut to a length fit for a receipt.
-pub fn describe_error(error: &RawValue) -> String {
+pub(crate) fn describe_error(error: &RawValue) -> String {
     let error = Object::from_json(error).unwrap_or_default();
     let code = error.get("code").map_or("?", RawValue::get);
     let message = error.text("message").unwrap_or_default();
@@ -183,13 +183,13 @@ pub fn describe_error(error: &RawValue) -> String {
 }
 
 /// A peer's free text, cut to 1 KiB.
-pub fn shortened(mut text: String) -> String {
+pub(crate) fn shortened(mut text: String) -> String {
     text.truncate(text.floor_char_boundary(1024));
     text
 }
 
 /// For the edge's own types, whose keys are all text.
-pub fn json(value: &impl Serialize) -> Json {
+pub(crate) fn json(value: &impl Serialize) -> Json {
     serde_json::value::to_raw_value(value).expect("a value with text keys serializes")
 }
 
@@ -210,10 +210,10 @@ struct Envelope<'a> {
 
 /// One message with no line break inside it, fit for a pipe, an event or a body.
 #[derive(Clone, Debug)]
-pub struct Line(String);
+pub(crate) struct Line(String);
 
 impl Line {
-    pub fn request(id: &RawValue, method: &str, params: Option<&RawValue>) -> Self {
+    pub(crate) fn request(id: &RawValue, method: &str, params: Option<&RawValue>) -> Self {
         Self::of(Envelope {
             id: Some(id),
             method: Some(method),
@@ -222,7 +222,7 @@ impl Line {
         })
     }
 
-    pub fn notification(method: &str, params: Option<&RawValue>) -> Self {
+    pub(crate) fn notification(method: &str, params: Option<&RawValue>) -> Self {
         Self::of(Envelope {
             method: Some(method),
             params,
@@ -230,7 +230,7 @@ impl Line {
         })
     }
 
-    pub fn response(id: &RawValue, outcome: &Outcome) -> Self {
+    pub(crate) fn response(id: &RawValue, outcome: &Outcome) -> Self {
         let (result, error) = match outcome {
             Outcome::Result(result) => (Some(&**result), None),
             Outcome::Error(error) => (None, Some(&**error)),
@@ -261,7 +261,7 @@ impl Line {
         Self(text)
     }
 
-    pub fn into_string(self) -> String {
+    pub(crate) fn into_string(self) -> String {
         self.0
     }
 }

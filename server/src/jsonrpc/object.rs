@@ -16,20 +16,20 @@ const MAX_MEMBERS: usize = 4096;
 
 /// Members keep their order, and repeats are kept so that they can be refused.
 #[derive(Clone, Debug, Default)]
-pub struct Object(Vec<(String, Json)>);
+pub(crate) struct Object(Vec<(String, Json)>);
 
 #[derive(Debug, thiserror::Error)]
 #[error("the key `{0}` is repeated, or given in another letter case")]
-pub struct AmbiguousKey(&'static str);
+pub(crate) struct AmbiguousKey(&'static str);
 
 impl Object {
     /// `None` when the value is not an object.
-    pub fn from_json(json: &RawValue) -> Option<Self> {
+    pub(crate) fn from_json(json: &RawValue) -> Option<Self> {
         serde_json::from_str(json.get()).ok()
     }
 
     /// Refuses members that another parser could take for one of `keys`.
-    pub fn refuse_ambiguous(&self, keys: &[&'static str]) -> Result<(), AmbiguousKey> {
+    pub(crate) fn refuse_ambiguous(&self, keys: &[&'static str]) -> Result<(), AmbiguousKey> {
         for key in keys {
             let mut alike = self.0.iter().filter(|(name, _)| same_letters(name, key));
             if alike.next().is_some_and(|(name, _)| name != key) || alike.next().is_some() {
@@ -39,37 +39,37 @@ impl Object {
         Ok(())
     }
 
-    pub fn get(&self, key: &str) -> Option<&RawValue> {
+    pub(crate) fn get(&self, key: &str) -> Option<&RawValue> {
         let member = self.0.iter().find(|(name, _)| name == key);
         member.map(|(_, value)| &**value)
     }
 
     /// `None` when the member is absent or is not a `T`.
-    pub fn parsed<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+    pub(crate) fn parsed<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
         serde_json::from_str(self.get(key)?.get()).ok()
     }
 
-    pub fn text(&self, key: &str) -> Option<String> {
+    pub(crate) fn text(&self, key: &str) -> Option<String> {
         self.parsed(key)
     }
 
-    pub fn object(&self, key: &str) -> Option<Self> {
+    pub(crate) fn object(&self, key: &str) -> Option<Self> {
         self.parsed(key)
     }
 
     /// Whether `key` is there with a value other than null.
-    pub fn has(&self, key: &str) -> bool {
+    pub(crate) fn has(&self, key: &str) -> bool {
         self.get(key).is_some_and(|value| value.get() != "null")
     }
 
     /// Removes `key` in every spelling, and returns the first value.
-    pub fn take(&mut self, key: &str) -> Option<Json> {
+    pub(crate) fn take(&mut self, key: &str) -> Option<Json> {
         let removed = self.0.extract_if(.., |(name, _)| same_letters(name, key));
         removed.map(|(_, value)| value).reduce(|first, _| first)
     }
 
     /// Leaves `value` as the only member that could be read as `key`, in the old one's place.
-    pub fn set(&mut self, key: &str, value: Json) {
+    pub(crate) fn set(&mut self, key: &str, value: Json) {
         let place = self.0.iter().position(|(name, _)| same_letters(name, key));
         self.take(key);
         let place = place.unwrap_or(self.0.len());
@@ -77,7 +77,7 @@ impl Object {
     }
 
     /// Changes the object under `key`, which is made if it is absent and left out if it ends empty.
-    pub fn edit(&mut self, key: &str, change: impl FnOnce(&mut Self)) {
+    pub(crate) fn edit(&mut self, key: &str, change: impl FnOnce(&mut Self)) {
         let mut inner = self.object(key).unwrap_or_default();
         change(&mut inner);
         match inner.0.is_empty() {
@@ -86,20 +86,20 @@ impl Object {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn into_members(self) -> Vec<(String, Json)> {
+    pub(crate) fn into_members(self) -> Vec<(String, Json)> {
         self.0
     }
 
-    pub fn to_json(&self) -> Json {
+    pub(crate) fn to_json(&self) -> Json {
         super::json(self)
     }
 
     /// This object followed by further members, whose keys it must not have.
-    pub fn to_json_with(&self, more: &[(&str, Option<&RawValue>)]) -> Json {
+    pub(crate) fn to_json_with(&self, more: &[(&str, Option<&RawValue>)]) -> Json {
         struct Joined<'a>(&'a Object, &'a [(&'a str, Option<&'a RawValue>)]);
         impl serde::Serialize for Joined<'_> {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -11,17 +11,17 @@ use serde_json::value::RawValue;
 use super::object::RESERVED_KEY;
 
 /// Refuses a key that is repeated at any depth, in far less memory than a parsed value takes.
-pub fn refuse_repeated_keys(json: &RawValue) -> Result<(), serde_json::Error> {
+pub(crate) fn refuse_repeated_keys(json: &RawValue) -> Result<(), serde_json::Error> {
     serde_json::from_str(json.get()).map(|Unambiguous| ())
 }
 
-pub fn unambiguous_value(json: &RawValue) -> Result<Value, serde_json::Error> {
+pub(crate) fn unambiguous_value(json: &RawValue) -> Result<Value, serde_json::Error> {
     refuse_repeated_keys(json)?;
     serde_json::from_str(json.get())
 }
 
 /// Whether brackets outside strings nest deeper than `limit`.
-pub fn nests_deeper_than(json: &[u8], limit: usize) -> bool {
+pub(crate) fn nests_deeper_than(json: &[u8], limit: usize) -> bool {
     let (mut depth, mut in_string, mut escaped) = (0usize, false, false);
     for byte in json {
         match byte {

@@ -20,7 +20,7 @@ const KEPT_MINUTES: u64 = 60;
 type ByServer<Metric> = Family<Vec<(&'static str, String)>, Metric>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum CallVerdict {
+pub(crate) enum CallVerdict {
     Allow,
     Deny,
     Cancelled,
@@ -40,7 +40,7 @@ pub(super) struct EdgeFamilies {
 }
 
 /// The series of one server. They exist from its start, since `rate()` needs the zero.
-pub struct ServerMetrics {
+pub(crate) struct ServerMetrics {
     /// In the order of `CallVerdict`.
     calls: [Counter; 4],
     in_edge: Histogram,
@@ -51,7 +51,7 @@ pub struct ServerMetrics {
 }
 
 /// What is read at the moment of a scrape.
-pub struct Readings {
+pub(crate) struct Readings {
     pub active_sessions: usize,
     pub calls_in_flight: usize,
     pub bytes_in_flight: usize,
@@ -69,7 +69,7 @@ pub struct Readings {
 }
 
 impl EdgeFamilies {
-    pub fn new(registry: &mut Registry) -> Self {
+    pub(crate) fn new(registry: &mut Registry) -> Self {
         let all = registry.sub_registry_with_prefix("edge");
         // From 100 µs to 26 s.
         let seconds: fn() -> Histogram = || Histogram::new(exponential_buckets(0.0001, 4.0, 10));
@@ -120,7 +120,7 @@ impl EdgeFamilies {
         families
     }
 
-    pub fn server(&self, name: &ServerName) -> ServerMetrics {
+    pub(crate) fn server(&self, name: &ServerName) -> ServerMetrics {
         let labels = |more: &[(&'static str, &str)]| {
             let more = more.iter().map(|(key, value)| (*key, (*value).to_owned()));
             [("server", name.to_string())]
@@ -146,7 +146,7 @@ impl EdgeFamilies {
         }
     }
 
-    pub fn call_ended(&self, verdict: CallVerdict) {
+    pub(crate) fn call_ended(&self, verdict: CallVerdict) {
         let (totals, minutes) = &mut *self.history.lock();
         let at = UnixSeconds(UnixSeconds::now().0 / 60 * 60);
         minutes.retain(|minute| minute.at <= at && at.0 - minute.at.0 < KEPT_MINUTES * 60);
@@ -171,7 +171,7 @@ impl EdgeFamilies {
     }
 
     /// The last hour, oldest first, with no minute left out.
-    pub fn minutes(&self) -> Vec<Minute> {
+    pub(crate) fn minutes(&self) -> Vec<Minute> {
         let (_, minutes) = &*self.history.lock();
         let now = UnixSeconds::now().0 / 60;
         let all =
@@ -186,7 +186,7 @@ impl EdgeFamilies {
 }
 
 impl ServerMetrics {
-    pub fn call_ended(&self, verdict: CallVerdict, in_edge: Duration, in_child: Duration) {
+    pub(crate) fn call_ended(&self, verdict: CallVerdict, in_edge: Duration, in_child: Duration) {
         self.calls[verdict as usize].inc();
         self.in_edge.observe(in_edge.as_secs_f64());
         if !in_child.is_zero() {
@@ -194,7 +194,7 @@ impl ServerMetrics {
         }
     }
 
-    pub fn child_started(&self, succeeded: bool) {
+    pub(crate) fn child_started(&self, succeeded: bool) {
         if succeeded {
             &self.started
         } else {
@@ -203,7 +203,7 @@ impl ServerMetrics {
         .inc();
     }
 
-    pub fn child_died(&self) {
+    pub(crate) fn child_died(&self) {
         self.deaths.inc();
     }
 }

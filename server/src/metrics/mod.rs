@@ -11,7 +11,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
-pub use edge::{CallVerdict, Readings, ServerMetrics};
+pub(crate) use edge::{CallVerdict, Readings, ServerMetrics};
 
 use crate::api::status::{CallCounts, Minute};
 use crate::types::ids::ServerName;
@@ -49,12 +49,12 @@ const EMPTY_FAMILIES: [(&str, &str); 16] = [
 
 /// Where a call failed for a reason that is not the client's.
 #[derive(Clone, Copy)]
-pub enum Surface {
+pub(crate) enum Surface {
     Child,
     Store,
 }
 
-pub struct Metrics {
+pub(crate) struct Metrics {
     registry: Registry,
     verdicts: Counters<2>,
     denials: Counters<2>,
@@ -131,61 +131,61 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    pub fn allowed(&self) {
+    pub(crate) fn allowed(&self) {
         self.verdicts.get_or_create(&verdict(POLICY, "allow")).inc();
     }
 
-    pub fn denied(&self, guard: &'static str) {
+    pub(crate) fn denied(&self, guard: &'static str) {
         self.verdicts.get_or_create(&verdict(guard, "deny")).inc();
         self.denials.get_or_create(&denial(guard)).inc();
     }
 
-    pub fn evaluated(&self, allowed: bool, took: Duration) {
+    pub(crate) fn evaluated(&self, allowed: bool, took: Duration) {
         let labels = verdict(POLICY, if allowed { "allow" } else { "deny" });
         self.evaluation
             .get_or_create(&labels)
             .observe(took.as_secs_f64());
     }
 
-    pub fn reloaded(&self, policies_applied: bool, tokens_applied: bool) {
+    pub(crate) fn reloaded(&self, policies_applied: bool, tokens_applied: bool) {
         self.reloads.get_or_create(&reload(policies_applied)).inc();
         if !(policies_applied && tokens_applied) {
             self.edge.failed_reloads.inc();
         }
     }
 
-    pub fn failed(&self, surface: Surface) {
+    pub(crate) fn failed(&self, surface: Surface) {
         self.failures.get_or_create(&failure(surface)).inc();
         if let Surface::Child = surface {
             self.retained_charges.inc();
         }
     }
 
-    pub fn refused(&self, cause: &'static str) {
+    pub(crate) fn refused(&self, cause: &'static str) {
         self.edge.refusals.get_or_create(&[("cause", cause)]).inc();
     }
 
-    pub fn refusals(&self, cause: &'static str) -> u64 {
+    pub(crate) fn refusals(&self, cause: &'static str) -> u64 {
         self.edge.refusals.get_or_create(&[("cause", cause)]).get()
     }
 
-    pub fn server(&self, name: &ServerName) -> ServerMetrics {
+    pub(crate) fn server(&self, name: &ServerName) -> ServerMetrics {
         self.edge.server(name)
     }
 
-    pub fn call_ended(&self, verdict: CallVerdict) {
+    pub(crate) fn call_ended(&self, verdict: CallVerdict) {
         self.edge.call_ended(verdict);
     }
 
-    pub fn call_totals(&self) -> CallCounts {
+    pub(crate) fn call_totals(&self) -> CallCounts {
         self.edge.history.lock().0
     }
 
-    pub fn minutes(&self) -> Vec<Minute> {
+    pub(crate) fn minutes(&self) -> Vec<Minute> {
         self.edge.minutes()
     }
 
-    pub fn render(&self, readings: &Readings) -> Result<String, fmt::Error> {
+    pub(crate) fn render(&self, readings: &Readings) -> Result<String, fmt::Error> {
         let mut text = String::new();
         prometheus_text::encode(&mut text, &self.registry)?;
         prometheus_text::encode(&mut text, &readings.registry())?;

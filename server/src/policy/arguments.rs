@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub(crate) enum Kind {
     Null,
     /// A number or a boolean.
     Scalar,
@@ -26,21 +26,21 @@ struct Slot {
     end: u32,
 }
 
-pub struct Arguments {
+pub(crate) struct Arguments {
     /// In the order of the JSON, each key before its value. A list keeps no nulls or scalars.
     slots: Vec<Slot>,
     texts: String,
 }
 
 #[derive(Clone, Copy)]
-pub struct Node<'a> {
+pub(crate) struct Node<'a> {
     arguments: &'a Arguments,
     slot: Slot,
 }
 
 impl Arguments {
     /// Fails on what servers read differently: a lone surrogate, or a number out of range.
-    pub fn parse(json: &RawValue) -> Result<Self, serde_json::Error> {
+    pub(crate) fn parse(json: &RawValue) -> Result<Self, serde_json::Error> {
         u32::try_from(json.get().len()).map_err(Error::custom)?;
         let mut arguments = Self {
             slots: Vec::new(),
@@ -50,7 +50,7 @@ impl Arguments {
         Ok(arguments)
     }
 
-    pub fn root(&self) -> Node<'_> {
+    pub(crate) fn root(&self) -> Node<'_> {
         Node {
             arguments: self,
             slot: self.slots[0],
@@ -80,20 +80,20 @@ impl Arguments {
 }
 
 impl<'a> Node<'a> {
-    pub fn kind(self) -> Kind {
+    pub(crate) fn kind(self) -> Kind {
         self.slot.kind
     }
 
-    pub fn as_str(self) -> Option<&'a str> {
+    pub(crate) fn as_str(self) -> Option<&'a str> {
         let Slot { kind, start, end } = self.slot;
         (kind == Kind::Text).then(|| &self.arguments.texts[start as usize..end as usize])
     }
 
-    pub fn items(self) -> impl Iterator<Item = Self> {
+    pub(crate) fn items(self) -> impl Iterator<Item = Self> {
         self.inside(Kind::List)
     }
 
-    pub fn entries(self) -> impl Iterator<Item = (&'a str, Self)> {
+    pub(crate) fn entries(self) -> impl Iterator<Item = (&'a str, Self)> {
         let mut inside = self.inside(Kind::Object);
         std::iter::from_fn(move || Some((inside.next()?.as_str()?, inside.next()?)))
     }
@@ -113,7 +113,7 @@ impl<'a> Node<'a> {
     }
 
     /// Offers every key and string to `find`, a string together with the nearest key above it.
-    pub fn find_in_texts<T>(
+    pub(crate) fn find_in_texts<T>(
         self,
         key: &str,
         find: &mut impl FnMut(&str, &'a str) -> Option<T>,
@@ -184,7 +184,7 @@ impl<'de> Visitor<'de> for &mut Arguments {
 }
 
 /// A key or a string, where it stands in some JSON.
-pub struct Literal<'a> {
+pub(crate) struct Literal<'a> {
     /// What lies between the one before and this one.
     pub gap: &'a str,
     pub place: std::ops::Range<usize>,
@@ -192,7 +192,7 @@ pub struct Literal<'a> {
 }
 
 /// Every key and string, at any depth.
-pub fn literals(json: &RawValue) -> impl Iterator<Item = Literal<'_>> {
+pub(crate) fn literals(json: &RawValue) -> impl Iterator<Item = Literal<'_>> {
     let (json, mut end) = (json.get(), 0);
     std::iter::from_fn(move || {
         let gap = &json[end..end + json[end..].find('"')?];
@@ -209,7 +209,7 @@ pub fn literals(json: &RawValue) -> impl Iterator<Item = Literal<'_>> {
 }
 
 /// The size of the JSON without spaces and needless escapes.
-pub fn compact_size(json: &RawValue) -> usize {
+pub(crate) fn compact_size(json: &RawValue) -> usize {
     let signs = |gap: &str| {
         gap.bytes()
             .filter(|byte| !byte.is_ascii_whitespace())

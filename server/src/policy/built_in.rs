@@ -3,7 +3,7 @@
 use super::patterns::BuiltIn;
 
 /// Places that hold credentials, whatever a file there is called.
-pub const FORBIDDEN_PLACES: &[&str] = &[
+pub(crate) const FORBIDDEN_PLACES: &[&str] = &[
     "**/.ssh/**",
     "**/.gnupg/**",
     "**/.aws/**",
@@ -50,7 +50,7 @@ pub const FORBIDDEN_PLACES: &[&str] = &[
 ];
 
 /// Names that credentials go by, unless the name is also one of `HARMLESS_NAMES`.
-pub const FORBIDDEN_NAMES: &[&str] = &[
+pub(crate) const FORBIDDEN_NAMES: &[&str] = &[
     "**/.env",
     "**/.env.*",
     "**/.env-*",
@@ -65,7 +65,7 @@ pub const FORBIDDEN_NAMES: &[&str] = &[
     "**/id_ed25519*",
 ];
 
-pub const HARMLESS_NAMES: &[&str] = &[
+pub(crate) const HARMLESS_NAMES: &[&str] = &[
     "**/.env*example",
     "**/.env*sample",
     "**/.env*template",
@@ -119,7 +119,7 @@ macro_rules! piped_to {
     () => { r"(?:[^;&|\n]|&[^&\s]|\|[^|;\n])*\|&?\s*(?:(?:sudo|env)\s+(?:-\S+\s+|\w+=\S*\s+)*)?(?:\S*/)?" };
 }
 
-pub const REMOVES_EVERYTHING: BuiltIn = rule(
+pub(crate) const REMOVES_EVERYTHING: BuiltIn = rule(
     "remove the root, a home or a system folder",
     concat!(
         r"(?:^|[^\w-])rm(?:",
@@ -135,7 +135,7 @@ pub const REMOVES_EVERYTHING: BuiltIn = rule(
     ),
 );
 
-pub const COMMANDS: &[BuiltIn] = &[
+pub(crate) const COMMANDS: &[BuiltIn] = &[
     rule(
         "download and run",
         concat!(
@@ -188,7 +188,7 @@ pub const COMMANDS: &[BuiltIn] = &[
 ];
 
 /// These see only the lines that a change adds.
-pub const CHANGES: &[BuiltIn] = &[
+pub(crate) const CHANGES: &[BuiltIn] = &[
     rule(
         "switch off a security check",
         concat!(
@@ -220,10 +220,10 @@ pub const CHANGES: &[BuiltIn] = &[
 const PLACEHOLDER: &str = r#"(?i)your[_-]|[_-]here\b|change[_-]?me|placeholder|redacted|x{8}|\*{4}|\.\.\.|[:=]\s*["']?(?:my[_-]?|new[_-]?|the[_-]?)?pass(?:word)?["'\s@]"#;
 
 /// No shape is shorter, so many texts need no search, and many edges never compile one.
-pub const SHORTEST_SECRET: usize = 13;
+pub(crate) const SHORTEST_SECRET: usize = 13;
 
 /// Where a shape has a group named `secret`, only that is masked in a result.
-pub const SECRETS: &[BuiltIn] = &[
+pub(crate) const SECRETS: &[BuiltIn] = &[
     rule("aws_access_key", r"A[KS]IA[0-9A-Z]{16}"),
     rule(
         "aws_secret_key",
@@ -303,7 +303,7 @@ pub const SECRETS: &[BuiltIn] = &[
 ];
 
 /// Kept out of receipts besides `SECRETS`, since hiding too much costs little there.
-pub const CREDENTIALS: &[BuiltIn] = &[
+pub(crate) const CREDENTIALS: &[BuiltIn] = &[
     rule("url_password", r"://[^\s/@]*:[^\s/]+@|https?://[\w-]{20,}@"),
     rule(
         "authorization",

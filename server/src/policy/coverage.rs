@@ -11,14 +11,14 @@ const MAX_DEPTH: usize = 12;
 const MAX_NODES: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fill {
+pub(crate) enum Fill {
     Everything,
     /// Only what no call can leave out.
     Required,
 }
 
 /// Arguments that fill in the properties of the schema, with values that say nothing themselves.
-pub fn sample_arguments(schema: &Value, fill: Fill) -> Value {
+pub(crate) fn sample_arguments(schema: &Value, fill: Fill) -> Value {
     Sampler {
         fill,
         root: schema,

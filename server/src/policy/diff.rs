@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-pub enum Line<'a> {
+pub(crate) enum Line<'a> {
     /// A header, with the path that it names.
     File(Cow<'a, str>),
     Added,
@@ -22,7 +22,7 @@ const FILE_HEADERS: &[&str] = &[
     "Index: ",
 ];
 
-pub fn lines(diff: &str) -> impl Iterator<Item = Line<'_>> {
+pub(crate) fn lines(diff: &str) -> impl Iterator<Item = Line<'_>> {
     let mut lines = diff.lines().peekable();
     std::iter::from_fn(move || {
         let line = lines.next()?;

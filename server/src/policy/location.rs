@@ -13,13 +13,13 @@ const PATH_MAX: usize = 4096;
 const MAX_LOOKUPS_FOR_A_PATH: usize = 256;
 
 /// What is left of the work that the paths of one call may cause.
-pub struct Budget {
+pub(crate) struct Budget {
     bytes: usize,
     lookups: usize,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum TooCostly {
+pub(crate) enum TooCostly {
     #[error("the paths of the call come to more than 24 MiB in all their readings")]
     Text,
     #[error("the path has too many links or folders to follow")]
@@ -36,7 +36,7 @@ impl Default for Budget {
 }
 
 impl Budget {
-    pub fn spend_bytes(&mut self, bytes: usize) -> Result<(), TooCostly> {
+    pub(crate) fn spend_bytes(&mut self, bytes: usize) -> Result<(), TooCostly> {
         self.bytes = self.bytes.checked_sub(bytes).ok_or(TooCostly::Text)?;
         Ok(())
     }
@@ -49,13 +49,13 @@ impl Budget {
 
 /// Where a server's paths start.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Folders {
+pub(crate) struct Folders {
     home: Option<String>,
     working: String,
 }
 
 impl Folders {
-    pub fn new(home: Option<&Path>, working: &Path) -> Self {
+    pub(crate) fn new(home: Option<&Path>, working: &Path) -> Self {
         Self {
             home: home.map(|home| home.to_string_lossy().into_owned()),
             working: fold(&format!("/{}", working.display())),
@@ -63,7 +63,7 @@ impl Folders {
     }
 
     /// Those of the edge, which a child inherits unless it is given its own.
-    pub fn of_this_process() -> Self {
+    pub(crate) fn of_this_process() -> Self {
         let home = std::env::var_os("HOME");
         Self::new(
             home.as_deref().map(Path::new),
@@ -164,7 +164,7 @@ impl Folders {
 }
 
 #[derive(Default)]
-pub struct Location {
+pub(crate) struct Location {
     readings: Vec<Reading>,
 }
 
@@ -186,22 +186,22 @@ impl Location {
         }
     }
 
-    pub fn readings(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn readings(&self) -> impl Iterator<Item = &str> {
         self.readings.iter().map(|reading| reading.path.as_str())
     }
 
-    pub fn likely_readings(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn likely_readings(&self) -> impl Iterator<Item = &str> {
         let likely = self.readings.iter().filter(|reading| reading.is_likely);
         likely.map(|reading| reading.path.as_str())
     }
 
-    pub fn is_relative(&self) -> bool {
+    pub(crate) fn is_relative(&self) -> bool {
         self.likely_readings().any(|path| !path.starts_with('/'))
     }
 
     /// What a relative reading names below whichever folder a server starts it in, or climbs to.
     /// It is empty for that folder itself.
-    pub fn tails(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn tails(&self) -> impl Iterator<Item = &str> {
         let relative = self
             .readings()
             .filter(|path| !path.starts_with('/') && path.len() <= PATH_MAX);
@@ -212,7 +212,7 @@ impl Location {
     }
 
     /// Whether it is one of `folders`, or could be if it started in a folder above that.
-    pub fn may_be_one_of(&self, folders: &[String]) -> bool {
+    pub(crate) fn may_be_one_of(&self, folders: &[String]) -> bool {
         folders.iter().any(|folder| {
             let ends_in = |tail: &str| {
                 tail.is_empty()
@@ -226,7 +226,7 @@ impl Location {
 }
 
 /// Removes `.`, `..` and repeated slashes, without a look at the disk.
-pub fn fold(path: &str) -> String {
+pub(crate) fn fold(path: &str) -> String {
     let is_absolute = path.starts_with('/');
     let mut folded = String::with_capacity(path.len() + 1);
     // The length of the `..` segments at the start of a relative path.
@@ -271,12 +271,12 @@ fn is_free_of_links(_: &str) -> bool {
 }
 
 /// The folders above an absolute path, from the root down.
-pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn ancestors(path: &str) -> impl Iterator<Item = &str> {
     let slashes = path.match_indices('/').filter(|_| path.starts_with('/'));
     slashes.map(|(index, _)| &path[..index.max(1)])
 }
 
-pub fn is_within(path: &str, folder: &str) -> bool {
+pub(crate) fn is_within(path: &str, folder: &str) -> bool {
     let rest = path.strip_prefix(folder);
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }

@@ -17,13 +17,13 @@ const MIN_BINARY_LENGTH: usize = 256;
 const PEM_GAP: usize = 160;
 const PEM_LINE: usize = 32;
 
-pub struct Masked {
+pub(crate) struct Masked {
     pub json: Box<RawValue>,
     /// How many pieces of text were hidden.
     pub count: usize,
 }
 
-pub fn mask_json(secrets: &Secrets, json: &RawValue) -> Option<Masked> {
+pub(crate) fn mask_json(secrets: &Secrets, json: &RawValue) -> Option<Masked> {
     let source = json.get();
     let (mut masked, mut copied, mut count) = (String::new(), 0, 0);
     let mut previous = Cow::Borrowed("");

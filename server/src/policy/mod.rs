@@ -36,15 +36,15 @@ use action::Actions;
 use arguments::Arguments;
 use coverage::Fill;
 use guards::{Guards, Protected, ToolAccess};
-pub use guards::{MeteredCall, VelocityMeter};
-pub use location::Folders;
-pub use mask::Masked;
-pub use patterns::check_plain_typing;
-pub use source::{PolicyError, Source};
+pub(crate) use guards::{MeteredCall, VelocityMeter};
+pub(crate) use location::Folders;
+pub(crate) use mask::Masked;
+pub(crate) use patterns::check_plain_typing;
+pub(crate) use source::{PolicyError, Source};
 
 /// The flags that bear on every policy of an edge.
 #[derive(clap::Args, Clone, Debug)]
-pub struct PolicyOptions {
+pub(crate) struct PolicyOptions {
     /// How long the grants of a HushSpec policy last (a native policy names its own lifetimes)
     #[arg(long, value_name = "SECONDS", default_value_t = WEEK_SECONDS, value_parser = clap::value_parser!(u64).range(1..))]
     pub capability_ttl: u64,
@@ -67,7 +67,7 @@ impl Default for PolicyOptions {
 
 /// What a policy must know of the server that it guards, and of the edge.
 #[derive(Clone, Debug)]
-pub struct Surroundings {
+pub(crate) struct Surroundings {
     pub folders: Folders,
     /// The edge's stores, keys and token files, which no call may touch.
     pub protected_files: Vec<PathBuf>,
@@ -75,7 +75,7 @@ pub struct Surroundings {
 
 impl Surroundings {
     /// For a child that inherits the edge's home and working folders.
-    pub fn inherited(protected_files: Vec<PathBuf>) -> Self {
+    pub(crate) fn inherited(protected_files: Vec<PathBuf>) -> Self {
         Self {
             folders: Folders::of_this_process(),
             protected_files,
@@ -85,7 +85,7 @@ impl Surroundings {
 
 /// What a policy says about the edge as a whole.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Kernel {
+pub(crate) struct Kernel {
     pub allow_sampling: bool,
     pub allow_sampling_tool_use: bool,
     pub allow_elicitation: bool,
@@ -96,7 +96,7 @@ pub struct Kernel {
 
 /// Why a guard refused a request.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Denial {
+pub(crate) struct Denial {
     pub guard: GuardName,
     /// The whole text, for the client and the receipt. It names the rule and quotes no secret.
     pub reason: String,
@@ -105,7 +105,7 @@ pub struct Denial {
 /// What the guards make of a tool call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
-pub enum Verdict {
+pub(crate) enum Verdict {
     Allow,
     /// Every other guard lets it through. The denial is for an edge that has nobody to ask.
     NeedsConfirmation(Denial),
@@ -115,7 +115,7 @@ pub enum Verdict {
 #[cfg(any(test, fuzzing))]
 impl Verdict {
     /// The outcome where nobody can confirm a call.
-    pub fn without_approvals(self) -> Result<(), Denial> {
+    pub(crate) fn without_approvals(self) -> Result<(), Denial> {
         match self {
             Self::Allow => Ok(()),
             Self::NeedsConfirmation(denial) | Self::Deny(denial) => Err(denial),
@@ -124,7 +124,7 @@ impl Verdict {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ChangedLists {
+pub(crate) struct ChangedLists {
     pub tools: bool,
     pub resources: bool,
     pub prompts: bool,
@@ -138,7 +138,7 @@ struct Rules {
     warnings: Vec<String>,
 }
 
-pub struct Policy {
+pub(crate) struct Policy {
     hash: String,
     /// The file, and those that it extends.
     sources: Vec<Source>,
@@ -150,7 +150,7 @@ pub struct Policy {
 impl Policy {
     /// Reads a policy, and logs what it may do against its author's intent. No call may touch
     /// the protected files, the policy's own files, or `/proc`.
-    pub fn load(
+    pub(crate) fn load(
         file: &Path,
         options: &PolicyOptions,
         surroundings: &Surroundings,
@@ -185,7 +185,7 @@ impl Policy {
     }
 
     /// Readies a reloaded policy to take the place of `previous`, and logs each guard that it drops.
-    pub fn replacing(mut self, previous: &Self) -> Result<Self, PolicyError> {
+    pub(crate) fn replacing(mut self, previous: &Self) -> Result<Self, PolicyError> {
         let is_cut = |source: &&Source| {
             previous
                 .sources
@@ -215,12 +215,12 @@ impl Policy {
     }
 
     /// Its file, and those that it extends.
-    pub fn files(&self) -> impl Iterator<Item = &Path> {
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Path> {
         self.sources.iter().map(Source::path)
     }
 
     /// Keeps calls from the files of the edge's other policies too.
-    pub fn protecting<'a>(self, policy_files: impl Iterator<Item = &'a Path>) -> Self {
+    pub(crate) fn protecting<'a>(self, policy_files: impl Iterator<Item = &'a Path>) -> Self {
         Self {
             protected: self.protected.with_policies(policy_files),
             ..self
@@ -234,15 +234,15 @@ impl Policy {
     }
 
     /// SHA-256 of the file followed by the files that it extends.
-    pub fn hash(&self) -> &str {
+    pub(crate) fn hash(&self) -> &str {
         &self.hash
     }
 
-    pub fn kernel(&self) -> &Kernel {
+    pub(crate) fn kernel(&self) -> &Kernel {
         &self.rules.kernel
     }
 
-    pub fn capabilities(&self) -> &[CapabilityTemplate] {
+    pub(crate) fn capabilities(&self) -> &[CapabilityTemplate] {
         &self.rules.capabilities
     }
 
@@ -253,24 +253,24 @@ impl Policy {
     }
 
     /// The grant that a new session would use for this tool.
-    pub fn tool_grant(&self, server_id: &str, tool: &str) -> Option<&ToolGrant> {
+    pub(crate) fn tool_grant(&self, server_id: &str, tool: &str) -> Option<&ToolGrant> {
         let found = self
             .scopes()
             .find_map(|scope| scope.tool_grant(server_id, tool));
         found.map(|(_, grant)| grant)
     }
 
-    pub fn grants_resource(&self, uri: &str, operation: Operation) -> bool {
+    pub(crate) fn grants_resource(&self, uri: &str, operation: Operation) -> bool {
         self.scopes()
             .any(|scope| scope.grants_resource(uri, operation))
     }
 
-    pub fn grants_prompt(&self, name: &str) -> bool {
+    pub(crate) fn grants_prompt(&self, name: &str) -> bool {
         self.scopes().any(|scope| scope.grants_prompt(name))
     }
 
     /// The lists that a client may see change when this policy takes the place of `previous`.
-    pub fn changed_lists(&self, previous: &Self) -> ChangedLists {
+    pub(crate) fn changed_lists(&self, previous: &Self) -> ChangedLists {
         let (now, before) = (|| self.scopes(), || previous.scopes());
         let names = |policy| {
             Self::tool_access(policy).map(|access| {
@@ -301,7 +301,7 @@ impl Policy {
     }
 
     /// A misspelt `--server-id` would otherwise show only as an empty tool list.
-    pub fn warn_if_meant_for_another_server(&self, server_id: &str) {
+    pub(crate) fn warn_if_meant_for_another_server(&self, server_id: &str) {
         let grants = self
             .capabilities()
             .iter()
@@ -317,19 +317,19 @@ impl Policy {
     }
 
     /// False when tool access refuses the tool whatever its arguments.
-    pub fn offers_tool(&self, tool: &str, has_approvals: bool) -> bool {
+    pub(crate) fn offers_tool(&self, tool: &str, has_approvals: bool) -> bool {
         self.tool_access().is_none_or(|access| {
             access.check_name(tool).is_ok() && (has_approvals || access.unconfirmed(tool).is_none())
         })
     }
 
     /// The guards that are switched on, by the names that their denials carry.
-    pub fn guard_names(&self) -> Vec<GuardName> {
+    pub(crate) fn guard_names(&self) -> Vec<GuardName> {
         self.rules.guards.names()
     }
 
     /// The guards that would look into the arguments of a tool with this input schema.
-    pub fn guards_that_see(&self, tool: &str, schema: &Value) -> Vec<GuardName> {
+    pub(crate) fn guards_that_see(&self, tool: &str, schema: &Value) -> Vec<GuardName> {
         let sample = Arguments::parse(&json(&coverage::sample_arguments(schema, Fill::Everything)));
         let watching = |sample: Arguments| {
             self.rules
@@ -340,7 +340,7 @@ impl Policy {
     }
 
     /// The guard that denies every call of a tool with this input schema, if one does.
-    pub fn always_denies(&self, tool: &str, schema: &Value) -> Option<GuardName> {
+    pub(crate) fn always_denies(&self, tool: &str, schema: &Value) -> Option<GuardName> {
         let sample =
             Arguments::parse(&json(&coverage::sample_arguments(schema, Fill::Required))).ok()?;
         self.rules
@@ -349,7 +349,7 @@ impl Policy {
     }
 
     /// The names that tool access lists, in any of its lists.
-    pub fn named_tools(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn named_tools(&self) -> impl Iterator<Item = &str> {
         let lists = self
             .tool_access()
             .into_iter()
@@ -359,7 +359,7 @@ impl Policy {
 
     /// Applies every guard but velocity to a tool call. It uses nothing up, so a call that has
     /// waited can be judged again.
-    pub fn judge(&self, tool: &str, arguments: &RawValue) -> Verdict {
+    pub(crate) fn judge(&self, tool: &str, arguments: &RawValue) -> Verdict {
         match self
             .rules
             .guards
@@ -371,14 +371,20 @@ impl Policy {
         }
     }
 
+    /// Whether judging this call looks at the disk, to follow links.
+    pub(crate) fn looks_up_paths(tool: &str, arguments: &RawValue) -> bool {
+        let names_a_path = |it: Arguments| !Actions::of_call(tool, it.root()).paths.is_empty();
+        Arguments::parse(arguments).is_ok_and(names_a_path)
+    }
+
     /// The secret guard alone, for what a client sends outside a call's arguments.
-    pub fn check_secrets(&self, json: &RawValue) -> Result<(), Denial> {
+    pub(crate) fn check_secrets(&self, json: &RawValue) -> Result<(), Denial> {
         let verdict = self.rules.guards.check_secrets(json);
         verdict.map_err(|refusal| refusal.into_denial(false))
     }
 
     /// A `file:` URI meets the path guards as a read. Other URIs pass.
-    pub fn check_resource(&self, uri: &str) -> Result<(), Denial> {
+    pub(crate) fn check_resource(&self, uri: &str) -> Result<(), Denial> {
         let actions = Actions::of_resource(uri);
         let verdict = self
             .rules
@@ -390,7 +396,7 @@ impl Policy {
     }
 
     /// Counts the call against every velocity limit, or against none if one refuses it.
-    pub fn check_velocity(
+    pub(crate) fn check_velocity(
         &self,
         meter: &VelocityMeter,
         call: &MeteredCall<'_>,
@@ -404,17 +410,17 @@ impl Policy {
     }
 
     /// The JSON with the secret guard's shapes hidden. `None` if there is nothing to hide.
-    pub fn mask_secrets(&self, json: &RawValue) -> Option<Masked> {
+    pub(crate) fn mask_secrets(&self, json: &RawValue) -> Option<Masked> {
         mask::mask_json(self.rules.guards.secrets.as_ref()?, json)
     }
 
     /// Whether one string must be kept out of a receipt. `key` is the nearest above it.
-    pub fn is_secret(&self, key: &str, text: &str) -> bool {
+    pub(crate) fn is_secret(&self, key: &str, text: &str) -> bool {
         guards::is_secret(key, text, self.rules.guards.secrets.as_ref())
     }
 
     /// Whether the arguments hold a built-in secret shape or one of the policy's own.
-    pub fn holds_secret(&self, arguments: &RawValue) -> bool {
+    pub(crate) fn holds_secret(&self, arguments: &RawValue) -> bool {
         let secrets = self.rules.guards.secrets.as_ref();
         Arguments::parse(arguments).map_or(true, |arguments| {
             guards::holds_secret(arguments.root(), secrets)

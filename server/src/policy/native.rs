@@ -183,7 +183,7 @@ struct SecretsBlock {
     skip_paths: PathPatterns,
 }
 
-pub fn read(source: &Source, folders: &Folders) -> Result<Rules, PolicyError> {
+pub(crate) fn read(source: &Source, folders: &Folders) -> Result<Rules, PolicyError> {
     source.refuse_slips("guards")?;
     let Document {
         kernel,

@@ -15,7 +15,7 @@ const NO_VALUE: &str =
     "no value: give one (`[]` is an empty list, `{}` an empty block), or remove the key";
 
 #[derive(Debug, thiserror::Error)]
-pub enum PolicyError {
+pub(crate) enum PolicyError {
     #[error("failed to read policy file: {}: {cause}", file.display())]
     Unreadable { file: PathBuf, cause: io::Error },
     #[error("failed to parse policy YAML: {0}")]
@@ -24,7 +24,7 @@ pub enum PolicyError {
     Invalid(String),
 }
 
-pub struct Source {
+pub(crate) struct Source {
     path: PathBuf,
     bytes: Vec<u8>,
     text: String,
@@ -47,7 +47,7 @@ enum Spaced {
 }
 
 impl Source {
-    pub fn read(path: &Path) -> Result<Self, PolicyError> {
+    pub(crate) fn read(path: &Path) -> Result<Self, PolicyError> {
         let bytes = read_limited(path).map_err(|cause| PolicyError::Unreadable {
             file: path.to_owned(),
             cause,
@@ -74,16 +74,16 @@ impl Source {
         Ok(source)
     }
 
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
-    pub fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
     /// Whether this is the start of `earlier`, up to the middle of a line.
-    pub fn is_cut_from(&self, earlier: &Self) -> bool {
+    pub(crate) fn is_cut_from(&self, earlier: &Self) -> bool {
         let rest = earlier
             .text
             .strip_prefix(&self.text)
@@ -94,11 +94,11 @@ impl Source {
         !self.text.is_empty() && rest.is_some_and(|rest| !ends_a_line(rest))
     }
 
-    pub fn has_key(&self, key: &str) -> bool {
+    pub(crate) fn has_key(&self, key: &str) -> bool {
         self.keys.contains_key(key)
     }
 
-    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, PolicyError> {
+    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, PolicyError> {
         let mut track = serde_path_to_error::Track::new();
         let parsed = serde_saphyr::with_deserializer_from_str_with_options(
             &self.text,
@@ -109,7 +109,7 @@ impl Source {
     }
 
     /// Refuses valid YAML that is rarely what its author meant, among the rules in `section`.
-    pub fn refuse_slips(&self, section: &str) -> Result<(), PolicyError> {
+    pub(crate) fn refuse_slips(&self, section: &str) -> Result<(), PolicyError> {
         for (key, entry) in &self.keys {
             let is_rule = key.split('.').next() == Some(section);
             let list = key
@@ -146,7 +146,10 @@ impl Source {
     }
 
     /// Refuses a key with no value, unless it `may_be_null`.
-    pub fn refuse_nulls(&self, may_be_null: impl Fn(&str) -> bool) -> Result<(), PolicyError> {
+    pub(crate) fn refuse_nulls(
+        &self,
+        may_be_null: impl Fn(&str) -> bool,
+    ) -> Result<(), PolicyError> {
         match self
             .keys
             .iter()
@@ -158,17 +161,17 @@ impl Source {
     }
 
     /// Whether an item of a list has no quotes, and could be two.
-    pub fn lacks_a_comma(&self, key: &str) -> bool {
+    pub(crate) fn lacks_a_comma(&self, key: &str) -> bool {
         let spaced = self.keys.get(key).and_then(|entry| entry.spaced);
         matches!(spaced, Some(Spaced::InBrackets | Spaced::OverLines))
     }
 
-    pub fn invalid(&self, key: &str, problem: impl fmt::Display) -> PolicyError {
+    pub(crate) fn invalid(&self, key: &str, problem: impl fmt::Display) -> PolicyError {
         PolicyError::Invalid(self.remark(key, problem))
     }
 
     /// `FILE, line N: KEY: TEXT`
-    pub fn remark(&self, key: &str, text: impl fmt::Display) -> String {
+    pub(crate) fn remark(&self, key: &str, text: impl fmt::Display) -> String {
         self.place(self.line_of(key), &format!("{key}: {text}"))
     }
 
@@ -202,7 +205,7 @@ impl Source {
     }
 
     /// A key that was left out stands where its parent does.
-    pub fn line_of(&self, key: &str) -> Option<u64> {
+    pub(crate) fn line_of(&self, key: &str) -> Option<u64> {
         match self.keys.get(key) {
             Some(entry) => Some(entry.line),
             None => self.line_of(&key[..key.rfind(['.', '['])?]),
@@ -358,13 +361,13 @@ impl<'de> Visitor<'de> for OutlineVisitor {
 
 /// A block of a feature that this server does not have. Only its switch is read.
 #[derive(Deserialize)]
-pub struct Unsupported {
+pub(crate) struct Unsupported {
     pub enabled: Option<bool>,
 }
 
-pub const CANNOT_ENFORCE: &str = "this server cannot enforce the rule; remove it";
+pub(crate) const CANNOT_ENFORCE: &str = "this server cannot enforce the rule; remove it";
 
 /// The default of an `enabled` key.
-pub fn on() -> bool {
+pub(crate) fn on() -> bool {
     true
 }

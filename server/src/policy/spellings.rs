@@ -7,7 +7,7 @@ use unicode_normalization::UnicodeNormalization;
 
 use super::location::{Budget, Folders, TooCostly, fold};
 
-pub struct Spelling<'a> {
+pub(crate) struct Spelling<'a> {
     pub text: Cow<'a, str>,
     /// An unlikely spelling must not be forbidden, but no allowlist needs to cover it. To a server
     /// that knows no URIs, `file:///a` is a file in a folder named `file:`.
@@ -17,7 +17,7 @@ pub struct Spelling<'a> {
 /// Rewrites a text as some servers do. The flag says that most do, so the old text is unlikely.
 type Step = fn(&str, &Folders) -> (Vec<String>, bool);
 
-pub fn spellings<'a>(
+pub(crate) fn spellings<'a>(
     text: &'a str,
     folders: &Folders,
     budget: &mut Budget,
@@ -104,13 +104,13 @@ fn unwrapped(text: &str) -> &str {
 }
 
 /// True of `file:/../state`, which as a plain path is `state`.
-pub fn leaves_its_first_folder(text: &str) -> bool {
+pub(crate) fn leaves_its_first_folder(text: &str) -> bool {
     let first = |path: &str| path.split('/').next().map(str::to_owned);
     text.contains("..") && first(&fold(text)) != first(text)
 }
 
 /// A URI's scheme in lower case, and what follows its colon.
-pub fn split_scheme(text: &str) -> Option<(String, &str)> {
+pub(crate) fn split_scheme(text: &str) -> Option<(String, &str)> {
     let mut scheme = String::new();
     for (index, letter) in text.char_indices() {
         match letter {
@@ -128,7 +128,7 @@ pub fn split_scheme(text: &str) -> Option<(String, &str)> {
 }
 
 /// `file:`, also inside another scheme, as in `git+file:` or `view-source:file:`.
-pub fn is_file_uri(text: &str) -> bool {
+pub(crate) fn is_file_uri(text: &str) -> bool {
     file_uri_rest(text).is_some()
 }
 
@@ -144,7 +144,7 @@ fn file_uri_rest(text: &str) -> Option<&str> {
 }
 
 /// The path in a URI of a server's own scheme, such as `sqlite:///data/a.db`.
-pub fn path_after_scheme(text: &str) -> Option<&str> {
+pub(crate) fn path_after_scheme(text: &str) -> Option<&str> {
     let (_, rest) = split_scheme(text)?;
     let rest = rest.strip_prefix("//").unwrap_or(rest);
     rest.starts_with(['/', '~', '.']).then_some(rest)

@@ -3,7 +3,7 @@
 
 /// What a call does to a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
+pub(crate) enum Access {
     Read,
     Write,
     Patch,
@@ -15,7 +15,7 @@ pub enum Access {
 
 /// How much of a folder a call takes in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub(crate) enum Reach {
     /// The entry itself, and at most the names below it.
     Entry,
     /// The text of every file below it.
@@ -25,7 +25,7 @@ pub enum Reach {
 }
 
 /// What a tool's name says.
-pub struct Tool {
+pub(crate) struct Tool {
     pub access: Access,
     pub reach: Reach,
     pub copies: bool,
@@ -89,7 +89,7 @@ const NETWORK: &[&str] = &[
 ];
 
 impl Tool {
-    pub fn named(name: &str) -> Self {
+    pub(crate) fn named(name: &str) -> Self {
         let spaced = spaced_words(name);
         let has = |words: &[&str]| spaced.split(' ').any(|word| words.contains(&word));
         let is = |words: &[&str]| words.contains(&spaced.as_str());
@@ -127,7 +127,7 @@ impl Tool {
 }
 
 /// Whether an `action` or `operation` argument turns a reading tool into a writing one.
-pub fn is_writing_verb(verb: &str) -> bool {
+pub(crate) fn is_writing_verb(verb: &str) -> bool {
     verb.len() <= 64 && matches!(Tool::named(verb).access, Access::Write | Access::Patch)
 }
 
@@ -149,7 +149,7 @@ fn spaced_words(name: &str) -> String {
 
 /// What an argument's name says about its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub(crate) enum Role {
     Path,
     /// A path that is written, whatever the tool does with its others.
     Destination,
@@ -182,7 +182,7 @@ pub enum Role {
 }
 
 impl Role {
-    pub fn of(key: &str) -> Self {
+    pub(crate) fn of(key: &str) -> Self {
         let key = squashed(key);
         let key = key.strip_suffix('s').unwrap_or(&key);
         let ends = |endings: &[&str]| endings.iter().any(|ending| key.ends_with(ending));
@@ -247,7 +247,7 @@ fn squashed(key: &str) -> String {
         .collect()
 }
 
-pub fn names_a_credential(key: &str) -> bool {
+pub(crate) fn names_a_credential(key: &str) -> bool {
     const ENDINGS: &[&str] = &[
         "password",
         "passwd",

@@ -26,7 +26,7 @@ const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 const SECRET: &str = "[secret]";
 
 /// Whether a text holds something that the policy or the edge knows to be a secret.
-pub type IsSecret = Arc<dyn Fn(&str) -> bool + Send + Sync>;
+pub(crate) type IsSecret = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
 /// A password in a URL, a credential in a query or a variable, or the value of an HTTP header.
 static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
@@ -60,10 +60,10 @@ pub(super) struct Replacement {
     cause: Cause,
 }
 
-pub struct KeptArguments(pub(super) Action, pub(super) Vec<Replacement>);
+pub(crate) struct KeptArguments(pub(super) Action, pub(super) Vec<Replacement>);
 
 /// Keeps secrets out of one receipt. What it found in the arguments is left out of the reason too.
-pub struct Redactor {
+pub(crate) struct Redactor {
     is_secret: IsSecret,
     key: HashKey,
     found: Vec<String>,
@@ -71,7 +71,7 @@ pub struct Redactor {
 }
 
 impl Redactor {
-    pub fn new(is_secret: IsSecret, key: HashKey) -> Self {
+    pub(crate) fn new(is_secret: IsSecret, key: HashKey) -> Self {
         Self {
             is_secret,
             key,
@@ -80,7 +80,7 @@ impl Redactor {
         }
     }
 
-    pub fn arguments(&mut self, arguments: Option<&RawValue>) -> KeptArguments {
+    pub(crate) fn arguments(&mut self, arguments: Option<&RawValue>) -> KeptArguments {
         let given = arguments.map(RawValue::get).filter(|json| *json != "null");
         let given = given.unwrap_or("{}");
         let kept = match canonical_text(given) {
@@ -99,7 +99,7 @@ impl Redactor {
     }
 
     /// A name or a reason, cut to length and without its secrets.
-    pub fn text(&self, text: &str) -> String {
+    pub(crate) fn text(&self, text: &str) -> String {
         // Cut in two steps, so that no secret escapes by lying across the cut.
         let mut text = text[..text.floor_char_boundary(2 * MAX_REASON_BYTES)].to_owned();
         for secret in &self.found {

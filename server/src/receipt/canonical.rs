@@ -13,7 +13,7 @@ use serde_json::ser::Formatter;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-pub fn canonical(value: &Value) -> String {
+pub(crate) fn canonical(value: &Value) -> String {
     as_declared(&Sorted(value))
 }
 
@@ -31,7 +31,7 @@ pub(super) fn sha256(text: &str) -> String {
 }
 
 /// JSON that has a canonical form. A repeated key, 1e999 or a lone surrogate has none.
-pub fn parse(json: &RawValue) -> Result<Value, serde_json::Error> {
+pub(crate) fn parse(json: &RawValue) -> Result<Value, serde_json::Error> {
     canonical_text(json.get())?;
     serde_json::from_str(json.get())
 }

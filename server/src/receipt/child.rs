@@ -12,20 +12,20 @@ use crate::types::ids::{CallId, Principal, SessionId};
 use crate::types::keys::PublicKey;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OperationKind {
+pub(crate) enum OperationKind {
     CreateMessage,
     CreateElicitation,
     ListRoots,
 }
 
-pub enum ChildOutcome<'a> {
+pub(crate) enum ChildOutcome<'a> {
     Result(&'a RawValue),
     Error(&'a str),
     Cancelled(&'a str),
     Incomplete(&'a str),
 }
 
-pub struct ChildRequest<'a> {
+pub(crate) struct ChildRequest<'a> {
     /// Empty outside a call.
     pub parent: &'a CallId,
     pub session: Option<&'a SessionId>,
@@ -36,7 +36,7 @@ pub struct ChildRequest<'a> {
     pub is_secret: &'a IsSecret,
 }
 
-pub struct ChildDraft {
+pub(crate) struct ChildDraft {
     id: String,
     request_id: String,
     parent: CallId,
@@ -148,7 +148,7 @@ impl Ending {
 
 impl Content {
     /// The hash of a client's answer to the child.
-    pub fn of_answer(kind: OperationKind, result: &RawValue) -> Self {
+    pub(crate) fn of_answer(kind: OperationKind, result: &RawValue) -> Self {
         let result = if kind == OperationKind::ListRoots {
             bare_roots(result)
         } else {
@@ -170,7 +170,11 @@ fn bare_roots(result: &RawValue) -> &RawValue {
 
 impl ChildDraft {
     /// `content` is the hash of its result, if that was made already.
-    pub fn new(request: ChildRequest<'_>, content: Option<Content>, redactor: &Redactor) -> Self {
+    pub(crate) fn new(
+        request: ChildRequest<'_>,
+        content: Option<Content>,
+        redactor: &Redactor,
+    ) -> Self {
         let (operation, infix) = match request.kind {
             OperationKind::CreateMessage => ("create_message", "sample"),
             OperationKind::CreateElicitation => ("create_elicitation", "elicit"),

@@ -13,12 +13,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-pub use arguments::{IsSecret, Redactor};
-pub use canonical::{canonical, parse};
-pub use child::{ChildDraft, ChildOutcome, ChildRequest, OperationKind};
-pub use statement::{ActionOutcome, ChainHead, Checkpoint, OperatorAction, OperatorDraft};
-pub use tool::{Approval, Call, CallKind, CallOutcome, CallRecord, GrantUse, ToolDraft};
-pub use verify::{VerifyError, verify};
+pub(crate) use arguments::{IsSecret, Redactor};
+pub(crate) use canonical::{canonical, parse};
+pub(crate) use child::{ChildDraft, ChildOutcome, ChildRequest, OperationKind};
+pub(crate) use statement::{ActionOutcome, ChainHead, Checkpoint, OperatorAction, OperatorDraft};
+pub(crate) use tool::{Approval, Call, CallKind, CallOutcome, CallRecord, GrantUse, ToolDraft};
+pub(crate) use verify::{VerifyError, verify};
 
 use crate::types::clock::UnixSeconds;
 use crate::types::ids::ReceiptId;
@@ -27,7 +27,7 @@ use crate::types::keys::{PublicKey, SecretKey};
 /// Each kind is a chain of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub(crate) enum Kind {
     Tool,
     Child,
     /// A read of a resource or a prompt.
@@ -38,7 +38,7 @@ pub enum Kind {
 
 /// A receipt's place in its chain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Link {
+pub(crate) struct Link {
     /// From 1.
     pub number: u64,
     /// The id of the receipt before; null in the first.
@@ -47,7 +47,7 @@ pub struct Link {
 
 /// What a list can be filtered by, the most selective first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Facet {
+pub(crate) enum Facet {
     RequestId,
     ParentRequestId,
     CapabilityId,
@@ -61,18 +61,18 @@ pub enum Facet {
 }
 
 impl Kind {
-    pub const ALL: [Self; 4] = [Self::Tool, Self::Child, Self::Read, Self::Operator];
+    pub(crate) const ALL: [Self; 4] = [Self::Tool, Self::Child, Self::Read, Self::Operator];
 
     /// The last part of its routes.
-    pub fn plural(self) -> &'static str {
+    pub(crate) fn plural(self) -> &'static str {
         ["tools", "children", "reads", "operators"][self as usize]
     }
 
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         ["tool", "child", "read", "operator"][self as usize]
     }
 
-    pub fn facets(self) -> &'static [Facet] {
+    pub(crate) fn facets(self) -> &'static [Facet] {
         use Facet::*;
         match self {
             Self::Tool | Self::Read => &[
@@ -98,21 +98,21 @@ impl Kind {
 
 /// A receipt that lacks only its time, its place and its signature.
 #[expect(clippy::large_enum_variant, reason = "almost every draft is a call's")]
-pub enum Draft {
+pub(crate) enum Draft {
     Call(ToolDraft),
     Child(ChildDraft),
     Operator(OperatorDraft),
 }
 
 /// A receipt that lacks only its signature. The next one needs just its id, so signing can wait.
-pub struct Linked {
+pub(crate) struct Linked {
     /// Its text has an empty `signature`.
     receipt: Signed,
     message: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Signed {
+pub(crate) struct Signed {
     pub kind: Kind,
     pub id: ReceiptId,
     pub timestamp: UnixSeconds,
@@ -126,7 +126,7 @@ pub struct Signed {
 }
 
 impl Draft {
-    pub fn kind(&self) -> Kind {
+    pub(crate) fn kind(&self) -> Kind {
         match self {
             Self::Call(draft) => draft.kind(),
             Self::Child(_) => Kind::Child,
@@ -135,7 +135,7 @@ impl Draft {
     }
 
     /// The only part that can be large.
-    pub fn argument_bytes(&self) -> usize {
+    pub(crate) fn argument_bytes(&self) -> usize {
         match self {
             Self::Call(draft) => draft.argument_bytes(),
             Self::Child(_) | Self::Operator(_) => 0,
@@ -143,7 +143,7 @@ impl Draft {
     }
 
     /// What the receipt says instead, once the result that it attests to was withheld.
-    pub fn withheld(self, reason: &str) -> Self {
+    pub(crate) fn withheld(self, reason: &str) -> Self {
         match self {
             Self::Call(draft) => Self::Call(draft.withheld(reason)),
             Self::Child(draft) => Self::Child(draft.withheld(reason)),
@@ -151,7 +151,7 @@ impl Draft {
         }
     }
 
-    pub fn link(&self, signer: PublicKey, link: &Link, now: UnixSeconds) -> Linked {
+    pub(crate) fn link(&self, signer: PublicKey, link: &Link, now: UnixSeconds) -> Linked {
         match self {
             Self::Call(draft) => draft.link(signer, link, now),
             Self::Child(draft) => draft.link(signer, link, now),
@@ -161,11 +161,11 @@ impl Draft {
 }
 
 impl Linked {
-    pub fn id(&self) -> &ReceiptId {
+    pub(crate) fn id(&self) -> &ReceiptId {
         &self.receipt.id
     }
 
-    pub fn sign(mut self, key: &SecretKey) -> Signed {
+    pub(crate) fn sign(mut self, key: &SecretKey) -> Signed {
         const EMPTY: &str = r#","signature":"""#;
         // The keys that sort after it hold no object of a client's, and a string escapes its quotes.
         let at = self
@@ -193,13 +193,13 @@ enum HashedAs {
 }
 
 /// The hash of a result: of its canonical form, or of its own bytes if it has none.
-pub struct Content {
+pub(crate) struct Content {
     hash: String,
     hashed_as: Option<HashedAs>,
 }
 
 impl Content {
-    pub fn of(result: &RawValue) -> Self {
+    pub(crate) fn of(result: &RawValue) -> Self {
         Self::between("", result, "")
     }
 

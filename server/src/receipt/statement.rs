@@ -14,7 +14,7 @@ use crate::types::keys::{PublicKey, SecretKey};
 pub(super) const OPERATOR_ACTION: &str = "operator_action";
 const CHECKPOINT: &str = "checkpoint";
 
-pub struct OperatorAction<'a> {
+pub(crate) struct OperatorAction<'a> {
     pub operator: &'a str,
     pub role: &'a str,
     pub operation: &'a str,
@@ -23,20 +23,24 @@ pub struct OperatorAction<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub enum ActionOutcome<'a> {
+pub(crate) enum ActionOutcome<'a> {
     /// Recorded before it is carried out.
     Accepted,
     Done,
     Failed(&'a str),
 }
 
-pub struct OperatorDraft {
+pub(crate) struct OperatorDraft {
     body: Value,
     facets: Vec<String>,
 }
 
 impl OperatorDraft {
-    pub fn new(action: &OperatorAction, outcome: ActionOutcome, mut redactor: Redactor) -> Self {
+    pub(crate) fn new(
+        action: &OperatorAction,
+        outcome: ActionOutcome,
+        mut redactor: Redactor,
+    ) -> Self {
         let parameters = serde_json::value::to_raw_value(&action.parameters).ok();
         let KeptArguments(kept, replaced) = redactor.arguments(parameters.as_deref());
         let (state, reason) = match outcome {
@@ -74,7 +78,7 @@ impl OperatorDraft {
 
 /// The last receipt of one signer's chain, or the last that was pruned from it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ChainHead {
+pub(crate) struct ChainHead {
     pub id: ReceiptId,
     pub number: u64,
     pub signer: PublicKey,
@@ -82,20 +86,20 @@ pub struct ChainHead {
 
 /// Says how far each chain of one kind was pruned, so that the rest still verifies.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Checkpoint {
+pub(crate) struct Checkpoint {
     pub chains: Vec<ChainHead>,
     pub kind: Kind,
     pub pruned_before: UnixSeconds,
 }
 
 impl Checkpoint {
-    pub fn sign(&self, key: &SecretKey, now: UnixSeconds) -> Signed {
+    pub(crate) fn sign(&self, key: &SecretKey, now: UnixSeconds) -> Signed {
         let body = json!({CHECKPOINT: self, "receipt_kind": CHECKPOINT});
         linked(self.kind, body, Vec::new(), key.public(), now).sign(key)
     }
 
     /// The checkpoint in a signed text, which it does not verify.
-    pub fn read(text: &str) -> Option<Self> {
+    pub(crate) fn read(text: &str) -> Option<Self> {
         #[derive(Deserialize)]
         struct Statement {
             checkpoint: Checkpoint,

@@ -16,7 +16,7 @@ pub(super) const MEDIATED_READ: &str = "mediated_read";
 const KERNEL: &str = "kernel";
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct GrantUse {
+pub(crate) struct GrantUse {
     pub capability: CapabilityId,
     pub issuer: PublicKey,
     pub subject: PublicKey,
@@ -26,7 +26,7 @@ pub struct GrantUse {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum CallKind {
+pub(crate) enum CallKind {
     #[default]
     Tool,
     /// Of a resource or a prompt. It is never charged.
@@ -44,7 +44,7 @@ impl From<CallKind> for Kind {
 
 /// An operator's decision on a call that was held.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Approval {
+pub(crate) struct Approval {
     pub by: String,
     pub id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -52,7 +52,7 @@ pub struct Approval {
 }
 
 #[derive(Clone)]
-pub struct Call<'a> {
+pub(crate) struct Call<'a> {
     pub kind: CallKind,
     pub id: CallId,
     pub session: Option<SessionId>,
@@ -73,7 +73,7 @@ pub struct Call<'a> {
     pub charge: bool,
 }
 
-pub enum CallOutcome<'a> {
+pub(crate) enum CallOutcome<'a> {
     Allowed {
         result: &'a RawValue,
         is_error: bool,
@@ -89,7 +89,7 @@ pub enum CallOutcome<'a> {
 
 /// What a receipt will say of a call. This is the stored form of a pending call.
 #[derive(Serialize, Deserialize)]
-pub struct CallRecord {
+pub(crate) struct CallRecord {
     #[serde(default)]
     kind: CallKind,
     id: CallId,
@@ -123,7 +123,7 @@ struct Decision {
     verdict: &'static str,
 }
 
-pub struct ToolDraft {
+pub(crate) struct ToolDraft {
     call: CallRecord,
     decision: Decision,
     content_hash: String,
@@ -133,7 +133,12 @@ pub struct ToolDraft {
 }
 
 impl CallRecord {
-    pub fn new(call: Call<'_>, kept: KeptArguments, redactor: &Redactor, now: UnixSeconds) -> Self {
+    pub(crate) fn new(
+        call: Call<'_>,
+        kept: KeptArguments,
+        redactor: &Redactor,
+        now: UnixSeconds,
+    ) -> Self {
         let KeptArguments(action, replaced) = kept;
         Self {
             kind: call.kind,
@@ -158,7 +163,12 @@ impl CallRecord {
         }
     }
 
-    pub fn allowed(self, content: Content, is_error: bool, masked_secrets: usize) -> ToolDraft {
+    pub(crate) fn allowed(
+        self,
+        content: Content,
+        is_error: bool,
+        masked_secrets: usize,
+    ) -> ToolDraft {
         ToolDraft {
             is_error: (self.kind == CallKind::Tool).then_some(is_error),
             masked_secrets: (masked_secrets > 0).then_some(masked_secrets),
@@ -173,19 +183,19 @@ impl CallRecord {
         }
     }
 
-    pub fn cancelled(self, reason: &str) -> ToolDraft {
+    pub(crate) fn cancelled(self, reason: &str) -> ToolDraft {
         self.without_result("cancelled", None, reason)
     }
 
-    pub fn incomplete(self, reason: &str) -> ToolDraft {
+    pub(crate) fn incomplete(self, reason: &str) -> ToolDraft {
         self.without_result("incomplete", None, reason)
     }
 
-    pub fn refused_by(self, guard: &str, reason: &str) -> ToolDraft {
+    pub(crate) fn refused_by(self, guard: &str, reason: &str) -> ToolDraft {
         self.without_result("deny", Some(guard), reason)
     }
 
-    pub fn refused(self, reason: &str) -> ToolDraft {
+    pub(crate) fn refused(self, reason: &str) -> ToolDraft {
         self.refused_by(KERNEL, reason)
     }
 

@@ -11,7 +11,7 @@ use super::{Facet, Kind, Signed, signed_text};
 use crate::types::clock::UnixSeconds;
 
 #[derive(Debug, thiserror::Error)]
-pub enum VerifyError {
+pub(crate) enum VerifyError {
     #[error("it cannot be read as JSON: {0}")]
     Json(#[from] serde_json::Error),
     #[error("its `{0}` is missing or malformed")]
@@ -27,7 +27,7 @@ pub enum VerifyError {
 }
 
 /// Shows that a receipt agrees with the key inside it. Whose key that is, the caller must judge.
-pub fn verify(text: &str) -> Result<Signed, VerifyError> {
+pub(crate) fn verify(text: &str) -> Result<Signed, VerifyError> {
     let mut receipt = parse(serde_json::from_str(text)?)?;
     let kind = match receipt["receipt_kind"].as_str() {
         _ if receipt.get("operation_kind").is_some() => Kind::Child,

@@ -12,7 +12,7 @@ use crate::auth::Credential;
 use crate::policy::{Policy, PolicyError, check_plain_typing};
 
 /// What a caller's token says of it.
-pub struct Caller<'a> {
+pub(crate) struct Caller<'a> {
     pub principal: &'a str,
     pub groups: &'a BTreeSet<String>,
     pub roles: &'a BTreeSet<String>,
@@ -33,7 +33,7 @@ impl<'a> From<&'a Credential> for Caller<'a> {
 }
 
 #[derive(Clone)]
-pub struct AccessRule {
+pub(crate) struct AccessRule {
     /// Its place among the server's rules, from 1, and its line in the file.
     pub number: usize,
     pub line: u64,
@@ -46,10 +46,10 @@ const KEYS: [&str; 5] = ["principals", "groups", "roles", "scopes", "tenants"];
 
 /// For each of `KEYS`, the values of which a caller must have one. Any caller fits a key with none.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Condition([BTreeSet<String>; 5]);
+pub(crate) struct Condition([BTreeSet<String>; 5]);
 
 impl Condition {
-    pub fn fits(&self, caller: &Caller<'_>) -> bool {
+    pub(crate) fn fits(&self, caller: &Caller<'_>) -> bool {
         let [principals, groups, roles, scopes, tenants] = &self.0;
         let shares =
             |wanted: &BTreeSet<String>, held| wanted.is_empty() || !wanted.is_disjoint(held);
@@ -102,7 +102,11 @@ pub(super) struct RuleEntry {
 
 impl RuleEntry {
     /// A slip here would send a caller on to a later rule, which may allow more.
-    pub fn condition(self, reader: &Reader<'_>, rule_key: &str) -> Result<Condition, PolicyError> {
+    pub(crate) fn condition(
+        self,
+        reader: &Reader<'_>,
+        rule_key: &str,
+    ) -> Result<Condition, PolicyError> {
         let lists = [
             self.principals,
             self.groups,

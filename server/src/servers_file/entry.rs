@@ -78,11 +78,11 @@ struct SandboxEntry {
 }
 
 impl Entry {
-    pub fn is_enabled(&self) -> bool {
+    pub(crate) fn is_enabled(&self) -> bool {
         !self.disabled && self.enabled != Some(false)
     }
 
-    pub fn launch(&self, reader: &Reader<'_>) -> Result<Launch, PolicyError> {
+    pub(crate) fn launch(&self, reader: &Reader<'_>) -> Result<Launch, PolicyError> {
         self.refuse_what_only_a_client_does(reader)?;
         let command = self
             .command

@@ -14,9 +14,9 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-pub use self::access::{AccessRule, Caller};
+pub(crate) use self::access::{AccessRule, Caller};
 use self::entry::Entry;
-pub use self::variables::Environment;
+pub(crate) use self::variables::Environment;
 use self::variables::Reader;
 use crate::policy::{Folders, Policy, PolicyError, PolicyOptions, Source, Surroundings};
 use crate::types::sandbox::Sandbox;
@@ -29,7 +29,7 @@ const SECTIONS: [&str; 2] = ["servers", "mcpServers"];
 
 #[derive(Debug, thiserror::Error)]
 #[error("invalid servers file: {0}")]
-pub struct ServersError(String);
+pub(crate) struct ServersError(String);
 
 impl From<PolicyError> for ServersError {
     fn from(error: PolicyError) -> Self {
@@ -40,12 +40,12 @@ impl From<PolicyError> for ServersError {
     }
 }
 
-pub struct ServersFile {
+pub(crate) struct ServersFile {
     /// By the `NAME` of `/mcp/NAME`.
     pub servers: BTreeMap<String, ServerEntry>,
 }
 
-pub struct ServerEntry {
+pub(crate) struct ServerEntry {
     pub launch: Launch,
     pub access: Vec<AccessRule>,
 }
@@ -53,7 +53,7 @@ pub struct ServerEntry {
 /// All that a server's children depend on. While it stays equal, they can go on running.
 /// It has no `Debug`, since the words and variables may hold secrets.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Launch {
+pub(crate) struct Launch {
     /// The command, and then its arguments.
     pub words: Vec<OsString>,
     /// The child's whole environment.
@@ -79,14 +79,14 @@ struct Draft {
 
 impl ServersFile {
     /// Whether the file is one of these, and not a policy.
-    pub fn is_one(file: &Path) -> bool {
+    pub(crate) fn is_one(file: &Path) -> bool {
         Source::read(file).is_ok_and(|source| SECTIONS.iter().any(|key| source.has_key(key)))
     }
 
     /// Reads the file and every policy that it names. No server may touch the `protected` files,
     /// this file, or any server's policy. It does not look for the servers' commands and folders,
     /// since one that is missing must not stop the others.
-    pub fn load(
+    pub(crate) fn load(
         file: &Path,
         options: &PolicyOptions,
         protected: &[PathBuf],
@@ -96,7 +96,7 @@ impl ServersFile {
     }
 
     /// As `load`, with each policy readied to take the place of its earlier version.
-    pub fn reload(
+    pub(crate) fn reload(
         file: &Path,
         options: &PolicyOptions,
         protected: &[PathBuf],
@@ -278,7 +278,7 @@ impl Draft {
 
 impl ServerEntry {
     /// The first rule that fits. A caller with none may not use the server.
-    pub fn rule_for(&self, caller: &Caller<'_>) -> Option<&AccessRule> {
+    pub(crate) fn rule_for(&self, caller: &Caller<'_>) -> Option<&AccessRule> {
         self.access.iter().find(|rule| rule.condition.fits(caller))
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::policy::{PolicyError, Source};
 
 /// Looks a variable up in the edge's environment.
-pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+pub(crate) type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 pub(super) struct Reader<'a> {
     pub source: &'a Source,
@@ -18,7 +18,7 @@ pub(super) struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    pub fn server_name(&self) -> &str {
+    pub(crate) fn server_name(&self) -> &str {
         self.key.split_once('.').map_or("", |(_, name)| name)
     }
 
@@ -26,29 +26,29 @@ impl Reader<'_> {
         format!("{}.{key}", self.key)
     }
 
-    pub fn invalid(&self, key: &str, problem: impl Display) -> PolicyError {
+    pub(crate) fn invalid(&self, key: &str, problem: impl Display) -> PolicyError {
         self.source.invalid(&self.full(key), problem)
     }
 
-    pub fn warn(&self, key: &str, text: &str) {
+    pub(crate) fn warn(&self, key: &str, text: &str) {
         tracing::warn!("{}", self.source.remark(&self.full(key), text));
     }
 
-    pub fn line_of(&self, key: &str) -> u64 {
+    pub(crate) fn line_of(&self, key: &str) -> u64 {
         self.source.line_of(&self.full(key)).unwrap_or(1)
     }
 
-    pub fn lacks_a_comma(&self, key: &str) -> bool {
+    pub(crate) fn lacks_a_comma(&self, key: &str) -> bool {
         self.source.lacks_a_comma(&self.full(key))
     }
 
     /// No error quotes the text, which may be a secret.
-    pub fn text(&self, key: &str, text: &str) -> Result<String, PolicyError> {
+    pub(crate) fn text(&self, key: &str, text: &str) -> Result<String, PolicyError> {
         self.expand(text)
             .map_err(|problem| self.invalid(key, problem))
     }
 
-    pub fn path(&self, key: &str, text: &str) -> Result<PathBuf, PolicyError> {
+    pub(crate) fn path(&self, key: &str, text: &str) -> Result<PathBuf, PolicyError> {
         let path = match text
             .strip_prefix('~')
             .filter(|rest| rest.is_empty() || rest.starts_with('/'))

@@ -17,13 +17,13 @@ const LARGE_EVENT_AGE: Duration = Duration::from_secs(60);
 
 /// One of a session's streams. Events are replayed only on the stream that they were for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StreamId {
+pub(crate) enum StreamId {
     Standalone,
     Request(RelayId),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct StreamEvent {
+pub(crate) struct StreamEvent {
     /// `None` where a stream cannot be resumed.
     pub number: Option<u64>,
     /// One message, or nothing in an event that only opens the stream.
@@ -31,7 +31,7 @@ pub struct StreamEvent {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum CursorError {
+pub(crate) enum CursorError {
     #[error("invalid Last-Event-ID format for MCP session")]
     Format,
     #[error("Last-Event-ID does not belong to this MCP session")]
@@ -44,7 +44,7 @@ pub enum CursorError {
     OutsideWindow,
 }
 
-pub struct EventLog {
+pub(crate) struct EventLog {
     session: SessionId,
     /// Zero, unless the session is from before a restart.
     start: u64,
@@ -56,7 +56,7 @@ pub struct EventLog {
 
 impl EventLog {
     /// Events are numbered from `start + 1`.
-    pub fn new(session: SessionId, start: u64) -> Self {
+    pub(crate) fn new(session: SessionId, start: u64) -> Self {
         Self {
             session,
             start,
@@ -69,11 +69,11 @@ impl EventLog {
         }
     }
 
-    pub fn last_number(&self) -> u64 {
+    pub(crate) fn last_number(&self) -> u64 {
         self.last_number
     }
 
-    pub fn append(&mut self, stream: StreamId, data: Bytes) -> StreamEvent {
+    pub(crate) fn append(&mut self, stream: StreamId, data: Bytes) -> StreamEvent {
         self.last_number += 1;
         let kept = Kept {
             number: self.last_number,
@@ -90,7 +90,7 @@ impl EventLog {
     }
 
     /// The stream that `cursor` was on, and what that stream has had since.
-    pub fn since(&self, cursor: &str) -> Result<(StreamId, Vec<StreamEvent>), CursorError> {
+    pub(crate) fn since(&self, cursor: &str) -> Result<(StreamId, Vec<StreamEvent>), CursorError> {
         let (session, number) = cursor.rsplit_once('-').ok_or(CursorError::Format)?;
         if session != self.session.as_str() {
             return Err(CursorError::OtherSession);
@@ -110,19 +110,19 @@ impl EventLog {
         }
     }
 
-    pub fn standalone_after(&self, number: u64) -> Vec<StreamEvent> {
+    pub(crate) fn standalone_after(&self, number: u64) -> Vec<StreamEvent> {
         self.standalone.after(number, StreamId::Standalone)
     }
 
     /// The client has read this stream to its end.
-    pub fn delivered(&mut self, stream: StreamId) {
+    pub(crate) fn delivered(&mut self, stream: StreamId) {
         if self.requests.has_large(|kept| kept.stream == stream) {
             self.requests.forget(stream);
         }
     }
 
     /// Lets go of large events that nobody came for, and of more if memory `is_tight`.
-    pub fn trim(&mut self, is_tight: impl Fn() -> bool) {
+    pub(crate) fn trim(&mut self, is_tight: impl Fn() -> bool) {
         for window in [&mut self.standalone, &mut self.requests] {
             while window.has_large(|kept| kept.added.elapsed() > LARGE_EVENT_AGE)
                 || (window.bytes > KEPT_BYTES_WHEN_TIGHT && is_tight())

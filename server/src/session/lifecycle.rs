@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use crate::types::clock::UnixMillis;
-pub use crate::types::state::State;
+pub(crate) use crate::types::state::State;
 
 /// All in milliseconds.
 #[derive(Clone, Copy, Debug)]
-pub struct Timings {
+pub(crate) struct Timings {
     pub idle_expiry: u64,
     pub drain_grace: u64,
     pub reaper_interval: u64,
@@ -15,7 +15,7 @@ pub struct Timings {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
+pub(crate) enum Event {
     /// A request was accepted or answered.
     Activity,
     Drain,
@@ -30,7 +30,7 @@ pub enum Event {
 
 /// Either keeps a session from expiring.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Attendance {
+pub(crate) struct Attendance {
     /// A request is in flight.
     pub busy: bool,
     /// A GET stream is open.
@@ -38,7 +38,7 @@ pub struct Attendance {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Lifecycle {
+pub(crate) struct Lifecycle {
     pub state: State,
     pub created_at: UnixMillis,
     /// Once the session has ended, the time of its end.
@@ -50,7 +50,11 @@ pub struct Lifecycle {
 }
 
 impl Lifecycle {
-    pub fn new(now: UnixMillis, grants_expire_at: Option<UnixMillis>, timings: &Timings) -> Self {
+    pub(crate) fn new(
+        now: UnixMillis,
+        grants_expire_at: Option<UnixMillis>,
+        timings: &Timings,
+    ) -> Self {
         Self {
             state: State::Ready,
             created_at: now,
@@ -62,7 +66,7 @@ impl Lifecycle {
     }
 
     /// Applies the deadlines that have passed.
-    pub fn advance(&mut self, now: UnixMillis, attendance: Attendance, timings: &Timings) {
+    pub(crate) fn advance(&mut self, now: UnixMillis, attendance: Attendance, timings: &Timings) {
         self.follow_clock_back(now);
         let passed = |deadline: Option<UnixMillis>| deadline.is_some_and(|time| time <= now);
         let is_attended = attendance.busy || attendance.listening;
@@ -81,7 +85,7 @@ impl Lifecycle {
     }
 
     /// If the clock has stepped back, the deadlines step back with it.
-    pub fn follow_clock_back(&mut self, now: UnixMillis) {
+    pub(crate) fn follow_clock_back(&mut self, now: UnixMillis) {
         let step = self.last_seen_at.0.saturating_sub(now.0);
         let times = [
             &mut self.created_at,
@@ -93,7 +97,7 @@ impl Lifecycle {
         }
     }
 
-    pub fn apply(&mut self, event: Event, now: UnixMillis, timings: &Timings) {
+    pub(crate) fn apply(&mut self, event: Event, now: UnixMillis, timings: &Timings) {
         match (self.state, event) {
             (State::Deleted | State::Expired | State::Closed, _) => {}
             (State::Draining, Event::Activity) => {}
@@ -115,7 +119,7 @@ impl Lifecycle {
         }
     }
 
-    pub fn is_forgotten(&self, now: UnixMillis, timings: &Timings) -> bool {
+    pub(crate) fn is_forgotten(&self, now: UnixMillis, timings: &Timings) -> bool {
         self.state.has_ended() && self.last_seen_at.plus(timings.tombstone_retention) <= now
     }
 

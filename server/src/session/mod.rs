@@ -16,14 +16,16 @@ use parking_lot::Mutex;
 use tokio::sync::Mutex as AsyncMutex;
 use tokio_util::sync::CancellationToken;
 
-pub use events::{CursorError, StreamEvent, StreamId};
-pub use ledger::{Entry, Ledger, LedgerLimits, NoRoom, Snapshot};
-pub use lifecycle::{Event, Lifecycle, State, Timings};
-pub use questions::{Questions, Resolution};
-pub use record::{CapabilityRef, HeldCapability, Identity, LoadError, RENEWABLE_FOR_SECONDS};
-pub use sessionless::CallerKey;
-pub use streams::{Accepts, Answer, Dispatch, ParentCall, Streams};
-pub use subscriptions::{List, Listen, Subscriptions, TooManySubscriptions};
+pub(crate) use events::{CursorError, StreamEvent, StreamId};
+pub(crate) use ledger::{Entry, Ledger, LedgerLimits, NoRoom, Snapshot};
+pub(crate) use lifecycle::{Event, Lifecycle, State, Timings};
+pub(crate) use questions::{Questions, Resolution};
+pub(crate) use record::{
+    CapabilityRef, HeldCapability, Identity, LoadError, RENEWABLE_FOR_SECONDS,
+};
+pub(crate) use sessionless::CallerKey;
+pub(crate) use streams::{Accepts, Answer, Dispatch, ParentCall, Streams};
+pub(crate) use subscriptions::{List, Listen, Subscriptions, TooManySubscriptions};
 
 use crate::auth::Credential;
 use crate::jsonrpc::Json;
@@ -33,7 +35,7 @@ use crate::types::protocol::{Era, LogLevel};
 use crate::types::quota::{Claim, Share};
 
 /// A session that is ready or draining, or has ended with calls still in flight.
-pub struct Session {
+pub(crate) struct Session {
     pub identity: Arc<Identity>,
     /// The `initialize` params as the child got them, for any child that takes its place.
     pub initialize: Json,
@@ -66,25 +68,25 @@ struct Stored {
 }
 
 impl Session {
-    pub fn id(&self) -> &SessionId {
+    pub(crate) fn id(&self) -> &SessionId {
         &self.identity.id
     }
 
     /// A session of the sessionless era is the edge's own, and its client never learns the id.
-    pub fn era(&self) -> Era {
+    pub(crate) fn era(&self) -> Era {
         self.identity.protocol_version.era()
     }
 
-    pub fn state(&self) -> State {
+    pub(crate) fn state(&self) -> State {
         self.stored.lock().lifecycle.state
     }
 
-    pub fn capabilities(&self) -> Arc<[HeldCapability]> {
+    pub(crate) fn capabilities(&self) -> Arc<[HeldCapability]> {
         self.stored.lock().capabilities.clone()
     }
 
     /// What `logging/setLevel` last asked for.
-    pub fn log_level(&self) -> Option<LogLevel> {
+    pub(crate) fn log_level(&self) -> Option<LogLevel> {
         self.stored.lock().log_level
     }
 

@@ -11,7 +11,7 @@ use crate::types::quota::Claim;
 
 const MAX_OPEN: usize = 256;
 
-pub enum Resolution {
+pub(crate) enum Resolution {
     /// With the memory that the answer takes.
     Answered(Outcome, Claim),
     /// The child took the question back.
@@ -19,7 +19,7 @@ pub enum Resolution {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Unaskable {
+pub(crate) enum Unaskable {
     #[error("the session can no longer answer")]
     Closed,
     #[error("{MAX_OPEN} requests already wait for this client")]
@@ -32,14 +32,14 @@ struct Question {
 }
 
 #[derive(Default)]
-pub struct Questions {
+pub(crate) struct Questions {
     open: HashMap<RelayId, Question>,
     closed: bool,
 }
 
 impl Questions {
     /// The receiver fails if the client can no longer answer.
-    pub fn ask(
+    pub(crate) fn ask(
         &mut self,
         id: RelayId,
         child_id: Json,
@@ -55,22 +55,22 @@ impl Questions {
         Ok(resolution)
     }
 
-    pub fn is_waiting(&self) -> bool {
+    pub(crate) fn is_waiting(&self) -> bool {
         !self.open.is_empty()
     }
 
-    pub fn resolve(&mut self, id: RelayId, resolution: Resolution) {
+    pub(crate) fn resolve(&mut self, id: RelayId, resolution: Resolution) {
         if let Some(question) = self.open.remove(&id) {
             let _ = question.waiter.send(resolution);
         }
     }
 
-    pub fn asked_as(&self, child_id: &RawValue) -> Option<RelayId> {
+    pub(crate) fn asked_as(&self, child_id: &RawValue) -> Option<RelayId> {
         let mut open = self.open.iter();
         open.find_map(|(id, question)| (question.child_id.get() == child_id.get()).then_some(*id))
     }
 
-    pub fn close(&mut self) {
+    pub(crate) fn close(&mut self) {
         self.closed = true;
         self.open.clear();
     }

@@ -19,11 +19,11 @@ use crate::types::protocol::{LogLevel, ProtocolVersion};
 
 /// How long after its expiry a capability can still be renewed. Its revocation and its budget are
 /// kept at least that long.
-pub const RENEWABLE_FOR_SECONDS: u64 = 24 * 60 * 60;
+pub(crate) const RENEWABLE_FOR_SECONDS: u64 = 24 * 60 * 60;
 
 /// Who opened a session, and where. Fixed for good, and kept by its tombstone.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Identity {
+pub(crate) struct Identity {
     pub id: SessionId,
     pub method: AuthMethod,
     pub origin: Option<String>,
@@ -34,7 +34,7 @@ pub struct Identity {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct CapabilityRef {
+pub(crate) struct CapabilityRef {
     pub id: CapabilityId,
     pub issuer: PublicKey,
     pub subject: PublicKey,
@@ -42,7 +42,7 @@ pub struct CapabilityRef {
 
 /// A renewal keeps the id, so a revocation and a budget go on holding.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct HeldCapability {
+pub(crate) struct HeldCapability {
     #[serde(flatten)]
     pub capability: Capability,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -50,11 +50,11 @@ pub struct HeldCapability {
 }
 
 impl HeldCapability {
-    pub fn expires_at(&self) -> UnixSeconds {
+    pub(crate) fn expires_at(&self) -> UnixSeconds {
         self.renewed_until.unwrap_or(self.capability.expires_at)
     }
 
-    pub fn is_renewable(&self, now: UnixSeconds) -> bool {
+    pub(crate) fn is_renewable(&self, now: UnixSeconds) -> bool {
         let kept_until = self.renewed_until.map(|it| it.plus(RENEWABLE_FOR_SECONDS));
         now < kept_until.unwrap_or(self.capability.expires_at)
     }
@@ -125,7 +125,7 @@ impl Key<'_> {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum LoadError {
+pub(crate) enum LoadError {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error("the session database holds a record that cannot be read: {0}")]
@@ -145,7 +145,7 @@ pub(super) struct Loaded {
 pub(super) struct SessionStore(pub Option<SessionRecords>);
 
 impl SessionStore {
-    pub async fn load(&self) -> Result<Loaded, LoadError> {
+    pub(crate) async fn load(&self) -> Result<Loaded, LoadError> {
         let mut loaded = Loaded::default();
         let Some(records) = &self.0 else {
             return Ok(loaded);
@@ -164,7 +164,7 @@ impl SessionStore {
         Ok(loaded)
     }
 
-    pub fn save(
+    pub(crate) fn save(
         &self,
         key: Key<'_>,
         value: &dyn Fn() -> Box<RawValue>,
@@ -178,13 +178,13 @@ impl SessionStore {
         )
     }
 
-    pub fn remove(&self, key: Key<'_>, durability: Durability) -> impl Written + use<> {
+    pub(crate) fn remove(&self, key: Key<'_>, durability: Durability) -> impl Written + use<> {
         wait(self.0.as_ref().map(|it| it.remove(&key.text(), durability)))
     }
 }
 
 /// A write that is already queued.
-pub trait Written: Future<Output = Result<(), StoreError>> + Send {}
+pub(crate) trait Written: Future<Output = Result<(), StoreError>> + Send {}
 impl<T: Future<Output = Result<(), StoreError>> + Send> Written for T {}
 
 async fn wait(queued: Option<impl Written>) -> Result<(), StoreError> {

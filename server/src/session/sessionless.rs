@@ -10,7 +10,7 @@ use crate::types::ids::{CapabilityId, Principal, ServerName, SessionId};
 
 /// Callers with the same key share a session.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct CallerKey {
+pub(crate) struct CallerKey {
     server: Option<ServerName>,
     pub(super) principal: Principal,
     tenant: Option<String>,
@@ -18,7 +18,7 @@ pub struct CallerKey {
 }
 
 impl CallerKey {
-    pub fn new(server: &Option<ServerName>, method: &AuthMethod) -> Self {
+    pub(crate) fn new(server: &Option<ServerName>, method: &AuthMethod) -> Self {
         Self {
             server: server.clone(),
             principal: method.principal().clone(),
@@ -29,7 +29,7 @@ impl CallerKey {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct LastSession {
+pub(crate) struct LastSession {
     pub(super) caller: CallerKey,
     pub id: SessionId,
     capabilities: Vec<(CapabilityId, UnixSeconds)>,
@@ -45,7 +45,7 @@ impl LastSession {
         }
     }
 
-    pub fn unexpired_capabilities(&self) -> impl Iterator<Item = &CapabilityId> {
+    pub(crate) fn unexpired_capabilities(&self) -> impl Iterator<Item = &CapabilityId> {
         let (now, all) = (UnixSeconds::now(), self.capabilities.iter());
         all.filter(move |(_, expiry)| *expiry > now)
             .map(|(id, _)| id)

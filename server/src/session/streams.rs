@@ -20,14 +20,14 @@ const BACKLOG_BYTES_WHEN_FULL: usize = 16 << 10;
 
 /// The kinds of answer that a request allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Accepts {
+pub(crate) enum Accepts {
     Json,
     Stream,
     Both,
 }
 
 /// How a request is answered: by the response alone, or by events that end with it.
-pub enum Answer<Stream = backlog::Receiver<StreamEvent>> {
+pub(crate) enum Answer<Stream = backlog::Receiver<StreamEvent>> {
     Whole {
         body: Bytes,
         error_code: Option<i32>,
@@ -36,7 +36,7 @@ pub enum Answer<Stream = backlog::Receiver<StreamEvent>> {
 }
 
 /// What the transport and the gateway wait on for one request.
-pub struct Opened {
+pub(crate) struct Opened {
     pub answer: oneshot::Receiver<Answer>,
     /// The client's reason, if it cancels.
     pub cancelled: oneshot::Receiver<String>,
@@ -44,14 +44,14 @@ pub struct Opened {
 
 /// The tool call that a child's request is taken to be for.
 #[derive(Clone)]
-pub struct ParentCall {
+pub(crate) struct ParentCall {
     pub id: CallId,
     pub tool: String,
 }
 
 /// What the child's messages about a request need.
 #[derive(Default)]
-pub struct Dispatch {
+pub(crate) struct Dispatch {
     /// The child's name for the request, which is its progress token too.
     pub child_id: Option<RelayId>,
     pub call: Option<ParentCall>,
@@ -88,7 +88,7 @@ struct Outlet {
     backlog_bytes: usize,
 }
 
-pub struct Streams {
+pub(crate) struct Streams {
     outlet: Outlet,
     requests: BTreeMap<RelayId, OpenRequest>,
     standalone: Stream,
@@ -122,14 +122,14 @@ impl Streams {
         }
     }
 
-    pub fn attendance(&self) -> Attendance {
+    pub(crate) fn attendance(&self) -> Attendance {
         Attendance {
             busy: !self.requests.is_empty(),
             listening: is_open(&self.standalone),
         }
     }
 
-    pub fn open(&mut self, id: RelayId, client_id: Json, accepts: Accepts) -> Opened {
+    pub(crate) fn open(&mut self, id: RelayId, client_id: Json, accepts: Accepts) -> Opened {
         let (undecided, answer) = oneshot::channel();
         let (cancel, cancelled) = oneshot::channel();
         let request = OpenRequest {
@@ -148,34 +148,34 @@ impl Streams {
         Opened { answer, cancelled }
     }
 
-    pub fn dispatched(&mut self, id: RelayId, dispatch: Dispatch) {
+    pub(crate) fn dispatched(&mut self, id: RelayId, dispatch: Dispatch) {
         if let Some(request) = self.requests.get_mut(&id) {
             request.dispatch = dispatch;
         }
     }
 
     /// A child's request names no parent, so the newest tool call stands for it.
-    pub fn newest_call(&self) -> Option<ParentCall> {
+    pub(crate) fn newest_call(&self) -> Option<ParentCall> {
         let mut requests = self.requests.values().rev();
         requests.find_map(|request| request.dispatch.call.clone())
     }
 
     /// The request that the child knows as `child_id`, and its client's progress token.
-    pub fn progress_token(&self, child_id: RelayId) -> Option<(RelayId, Json)> {
+    pub(crate) fn progress_token(&self, child_id: RelayId) -> Option<(RelayId, Json)> {
         let mut requests = self.requests.iter().rev();
         let (id, request) = requests.find(|(_, it)| it.dispatch.child_id == Some(child_id))?;
         Some((*id, request.dispatch.progress_token.clone()?))
     }
 
     /// The one request that has asked for logs, and its level. A log does not say whose it is.
-    pub fn sole_log_reader(&self) -> Option<(RelayId, LogLevel)> {
+    pub(crate) fn sole_log_reader(&self) -> Option<(RelayId, LogLevel)> {
         let requests = self.requests.iter();
         let mut readers = requests.filter_map(|(id, it)| Some((*id, it.dispatch.log_level?)));
         readers.next().filter(|_| readers.next().is_none())
     }
 
     /// Cancels the newest open request that the client knows by `client_id`.
-    pub fn cancel_named(&mut self, client_id: &RawValue, reason: String) {
+    pub(crate) fn cancel_named(&mut self, client_id: &RawValue, reason: String) {
         let mut requests = self.requests.iter().rev();
         let named =
             requests.find(|(_, it)| it.cancel.is_some() && it.client_id.get() == client_id.get());
@@ -184,14 +184,14 @@ impl Streams {
         }
     }
 
-    pub fn cancel(&mut self, id: RelayId, reason: String) {
+    pub(crate) fn cancel(&mut self, id: RelayId, reason: String) {
         if let Some(cancel) = self.requests.get_mut(&id).and_then(|it| it.cancel.take()) {
             let _ = cancel.send(reason);
         }
     }
 
     /// Decides on a stream for a request that is still undecided and allows one.
-    pub fn start_stream(&mut self, id: RelayId) {
+    pub(crate) fn start_stream(&mut self, id: RelayId) {
         let Some(request) = self.requests.get_mut(&id) else {
             return;
         };
@@ -212,7 +212,7 @@ impl Streams {
     }
 
     /// Sends on one request's stream, where it can be resumed if the client has dropped it.
-    pub fn send_on(&mut self, id: RelayId, line: Line) {
+    pub(crate) fn send_on(&mut self, id: RelayId, line: Line) {
         self.start_stream(id);
         match self.requests.get_mut(&id) {
             Some(request) if request.undecided.is_none() => {
@@ -224,7 +224,7 @@ impl Streams {
     }
 
     /// Sends on an open POST stream, else on the GET stream. With neither, the line comes back.
-    pub fn send_with_calls(&mut self, line: Line) -> Result<(), Line> {
+    pub(crate) fn send_with_calls(&mut self, line: Line) -> Result<(), Line> {
         let open = self.requests.iter().filter(|(_, open)| open.can_stream());
         match open.max_by_key(|(id, open)| (open.dispatch.call.is_some(), **id)) {
             Some((&id, _)) => self.send_on(id, line),
@@ -235,7 +235,7 @@ impl Streams {
     }
 
     /// Sends news that belongs to no call: on the GET stream if it can, and kept for one if not.
-    pub fn announce(&mut self, line: Line) {
+    pub(crate) fn announce(&mut self, line: Line) {
         if is_open(&self.standalone) {
             self.send_standalone(line);
         } else if let Err(line) = self.send_with_calls(line) {
@@ -243,7 +243,7 @@ impl Streams {
         }
     }
 
-    pub fn send_standalone(&mut self, line: Line) {
+    pub(crate) fn send_standalone(&mut self, line: Line) {
         self.outlet
             .send(StreamId::Standalone, &mut self.standalone, line);
         if self.standalone.is_some() {
@@ -252,7 +252,7 @@ impl Streams {
     }
 
     /// Sends the response, which ends the request.
-    pub fn finish(&mut self, id: RelayId, response: Line, error_code: Option<i32>) {
+    pub(crate) fn finish(&mut self, id: RelayId, response: Line, error_code: Option<i32>) {
         let Some(request) = self.requests.remove(&id) else {
             return;
         };
@@ -266,7 +266,7 @@ impl Streams {
     }
 
     /// Opens the GET stream, or resumes the stream of `cursor`. Either replaces the one before it.
-    pub fn listen(
+    pub(crate) fn listen(
         &mut self,
         cursor: Option<&str>,
     ) -> Result<(StreamId, backlog::Receiver<StreamEvent>), CursorError> {
@@ -295,7 +295,7 @@ impl Streams {
         Ok((id, receiver))
     }
 
-    pub fn delivered(&mut self, stream: StreamId) {
+    pub(crate) fn delivered(&mut self, stream: StreamId) {
         // A stream also ends when it is cut off, or replaced, with its request still open.
         if matches!(stream, StreamId::Request(id) if !self.requests.contains_key(&id)) {
             self.outlet.log.delivered(stream);
@@ -307,7 +307,7 @@ impl Streams {
     }
 
     /// The client may open another.
-    pub fn end_standalone(&mut self) {
+    pub(crate) fn end_standalone(&mut self) {
         self.standalone = None;
     }
 

@@ -12,7 +12,7 @@ const MAX_URI_BYTES: usize = 8192;
 const OVERHEAD_BYTES: usize = 128;
 
 #[derive(Debug, thiserror::Error)]
-pub enum TooManySubscriptions {
+pub(crate) enum TooManySubscriptions {
     #[error("a session may subscribe to {MAX_URIS} URIs of {MAX_URI_BYTES} bytes")]
     Limit,
     #[error("{0} bytes in flight (--max-bytes-in-flight)")]
@@ -21,16 +21,16 @@ pub enum TooManySubscriptions {
 
 /// A list whose changes a server announces.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum List {
+pub(crate) enum List {
     Tools,
     Prompts,
     Resources,
 }
 
 impl List {
-    pub const ALL: [Self; 3] = [Self::Tools, Self::Prompts, Self::Resources];
+    pub(crate) const ALL: [Self; 3] = [Self::Tools, Self::Prompts, Self::Resources];
 
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Tools => "tools",
             Self::Prompts => "prompts",
@@ -40,14 +40,14 @@ impl List {
 }
 
 /// An open `subscriptions/listen`.
-pub struct Listen {
+pub(crate) struct Listen {
     pub client_id: Json,
     pub lists: Vec<List>,
     pub uris: Vec<String>,
 }
 
 #[derive(Default)]
-pub struct Subscriptions {
+pub(crate) struct Subscriptions {
     /// From `resources/subscribe`.
     uris: HashMap<String, Claim>,
     pub listens: BTreeMap<RelayId, Listen>,
@@ -76,30 +76,30 @@ impl Subscriptions {
         self.uris.remove(uri);
     }
 
-    pub fn check_room(&self, more: &[impl AsRef<str>]) -> Result<(), TooManySubscriptions> {
+    pub(crate) fn check_room(&self, more: &[impl AsRef<str>]) -> Result<(), TooManySubscriptions> {
         let listened: usize = self.listens.values().map(|listen| listen.uris.len()).sum();
         let fits = self.uris.len() + listened + more.len() <= MAX_URIS
             && more.iter().all(|uri| uri.as_ref().len() <= MAX_URI_BYTES);
         fits.then_some(()).ok_or(TooManySubscriptions::Limit)
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.uris.is_empty() && self.listens.is_empty()
     }
 
     /// Those of the listens too.
-    pub fn uris(&self) -> impl Iterator<Item = &String> {
+    pub(crate) fn uris(&self) -> impl Iterator<Item = &String> {
         let listened = self.listens.values().flat_map(|listen| &listen.uris);
         self.uris.keys().chain(listened)
     }
 
-    pub fn covers(&self, updated: &str) -> bool {
+    pub(crate) fn covers(&self, updated: &str) -> bool {
         self.uris.keys().any(|uri| is_part_of(updated, uri))
     }
 }
 
 impl Listen {
-    pub fn covers(&self, updated: &str) -> bool {
+    pub(crate) fn covers(&self, updated: &str) -> bool {
         self.uris.iter().any(|uri| is_part_of(updated, uri))
     }
 }

@@ -12,7 +12,7 @@ use crate::types::ids::SessionId;
 const MAX_BYTES: usize = 32 << 20;
 
 #[derive(Clone)]
-pub struct Tombstone {
+pub(crate) struct Tombstone {
     pub(super) identity: Arc<Identity>,
     pub(super) capabilities: Arc<[CapabilityRef]>,
     pub(super) lifecycle: Lifecycle,
@@ -27,7 +27,7 @@ pub(super) struct Tombstones {
 }
 
 impl Tombstones {
-    pub fn add(&mut self, tombstone: Tombstone) {
+    pub(crate) fn add(&mut self, tombstone: Tombstone) {
         let id = tombstone.identity.id.clone();
         let bytes = json(&(&tombstone.identity, &tombstone.capabilities))
             .get()
@@ -37,16 +37,16 @@ impl Tombstones {
         self.by_id.insert(id, tombstone);
     }
 
-    pub fn get(&self, id: &SessionId) -> Option<&Tombstone> {
+    pub(crate) fn get(&self, id: &SessionId) -> Option<&Tombstone> {
         self.by_id.get(id)
     }
 
-    pub fn all(&self) -> impl ExactSizeIterator<Item = &Tombstone> {
+    pub(crate) fn all(&self) -> impl ExactSizeIterator<Item = &Tombstone> {
         self.by_id.values()
     }
 
     /// Forgets those that are past their retention or past the limits, and returns their ids.
-    pub fn purge(&mut self, limit: usize, timings: &Timings) -> Vec<SessionId> {
+    pub(crate) fn purge(&mut self, limit: usize, timings: &Timings) -> Vec<SessionId> {
         let (now, mut purged) = (UnixMillis::now(), Vec::new());
         let ends = [self.order.front(), self.order.back()].map(|end| self.by_id.get(&end?.0));
         if ends

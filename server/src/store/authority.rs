@@ -8,10 +8,10 @@ use crate::types::keys::{PublicKey, SecretKey};
 const HISTORY: &str =
     "SELECT generation, public_key, rotated_at FROM authority_keys ORDER BY generation";
 
-pub struct AuthorityStore(pub Database);
+pub(crate) struct AuthorityStore(pub Database);
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Generation {
+pub(crate) struct Generation {
     pub number: u64,
     pub public_key: PublicKey,
     pub rotated_at: UnixSeconds,
@@ -19,7 +19,7 @@ pub struct Generation {
 
 impl AuthorityStore {
     /// Makes the first key, unless there is one.
-    pub async fn open(database: Database) -> Result<Self, StoreError> {
+    pub(crate) async fn open(database: Database) -> Result<Self, StoreError> {
         let store = Self(database);
         if store.history().await?.is_empty() {
             let first =
@@ -33,11 +33,11 @@ impl AuthorityStore {
     }
 
     /// Oldest first.
-    pub async fn history(&self) -> Result<Vec<Generation>, StoreError> {
+    pub(crate) async fn history(&self) -> Result<Vec<Generation>, StoreError> {
         self.0.read(sql(HISTORY, []), generation).await
     }
 
-    pub async fn current_key(&self) -> Result<SecretKey, StoreError> {
+    pub(crate) async fn current_key(&self) -> Result<SecretKey, StoreError> {
         let newest = sql(
             "SELECT seed FROM authority_keys ORDER BY generation DESC LIMIT 1",
             [],
@@ -48,7 +48,7 @@ impl AuthorityStore {
     }
 
     /// Returns the history as this rotation left it. A retired key is never needed again.
-    pub async fn rotate(&self) -> Result<Vec<Generation>, StoreError> {
+    pub(crate) async fn rotate(&self) -> Result<Vec<Generation>, StoreError> {
         let statements = vec![
             sql("UPDATE authority_keys SET seed = '' WHERE seed <> ''", []),
             new_key(

@@ -13,14 +13,14 @@ use crate::types::clock::UnixSeconds;
 use crate::types::ids::CapabilityId;
 
 #[derive(Clone)]
-pub struct BudgetStore {
+pub(crate) struct BudgetStore {
     pub database: Database,
     /// The receipt file, if calls are charged there.
     journal: Option<Sqlite>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Usage {
+pub(crate) struct Usage {
     pub capability_id: CapabilityId,
     pub grant_index: u64,
     pub invocation_count: u64,
@@ -28,7 +28,7 @@ pub struct Usage {
 }
 
 #[derive(Clone)]
-pub struct Charge {
+pub(crate) struct Charge {
     pub capability: CapabilityId,
     pub grant: u32,
     pub limit: Option<u32>,
@@ -36,7 +36,7 @@ pub struct Charge {
 }
 
 impl Charge {
-    pub fn now(grant: &GrantUse) -> Self {
+    pub(crate) fn now(grant: &GrantUse) -> Self {
         Self {
             capability: grant.capability.clone(),
             grant: grant.index,
@@ -81,16 +81,16 @@ impl Usage {
 }
 
 impl BudgetStore {
-    pub fn new(database: Database, journal: Option<Sqlite>) -> Self {
+    pub(crate) fn new(database: Database, journal: Option<Sqlite>) -> Self {
         Self { database, journal }
     }
 
-    pub fn charges_in_journal(&self) -> bool {
+    pub(crate) fn charges_in_journal(&self) -> bool {
         self.journal.is_some()
     }
 
     /// Counts calls in one commit. For each, the new count, unless its grant is used up.
-    pub async fn charge(&self, charges: &[Charge]) -> Result<Vec<Option<u64>>, StoreError> {
+    pub(crate) async fn charge(&self, charges: &[Charge]) -> Result<Vec<Option<u64>>, StoreError> {
         let key = self
             .database
             .choose("capability_id", "sha256(capability_id)");
@@ -159,7 +159,7 @@ impl BudgetStore {
     }
 
     /// Carries the journal's totals over. It can be repeated, so a crash at any point loses nothing.
-    pub async fn settle(&self) -> Result<(), StoreError> {
+    pub(crate) async fn settle(&self) -> Result<(), StoreError> {
         const CARRY: &str = "INSERT INTO usages VALUES (?1, ?2, ?3, ?4) ON CONFLICT
             DO UPDATE SET invocations = ?3, updated_at = ?4 WHERE invocations < ?3";
         const FORGET: &str = "DELETE FROM recent_usages
@@ -180,7 +180,7 @@ impl BudgetStore {
     }
 
     /// Newest first.
-    pub async fn list(
+    pub(crate) async fn list(
         &self,
         capability: Option<&CapabilityId>,
         limit: u64,
@@ -200,7 +200,7 @@ impl BudgetStore {
         self.database.read(query, Usage::decode).await
     }
 
-    pub async fn forget(&self, capabilities: &[CapabilityId]) -> Result<(), StoreError> {
+    pub(crate) async fn forget(&self, capabilities: &[CapabilityId]) -> Result<(), StoreError> {
         let delete = |id: &CapabilityId| {
             sql(
                 "DELETE FROM usages WHERE capability_id = ?1",

@@ -23,7 +23,7 @@ struct Heads {
 }
 
 impl Chain {
-    pub fn new(head: Option<ChainHead>) -> Arc<Self> {
+    pub(crate) fn new(head: Option<ChainHead>) -> Arc<Self> {
         Arc::new(Self {
             heads: Mutex::new(Heads {
                 queued: head.clone(),
@@ -33,12 +33,12 @@ impl Chain {
         })
     }
 
-    pub fn head(&self) -> Option<ChainHead> {
+    pub(crate) fn head(&self) -> Option<ChainHead> {
         self.heads.lock().committed.clone()
     }
 
     /// Links and signs `draft`, and has `insert` write it in a synced commit.
-    pub async fn append<T: Send + 'static>(
+    pub(crate) async fn append<T: Send + 'static>(
         self: &Arc<Self>,
         file: &Sqlite,
         key: &Arc<SecretKey>,

@@ -10,7 +10,7 @@ use super::{Durability, Fault, Postgres, Role, Sqlite, StoreError};
 const MAX_TERM_BYTES: usize = 600;
 
 #[derive(Clone)]
-pub enum Database {
+pub(crate) enum Database {
     Sqlite(Sqlite),
     Postgres(Postgres),
 }
@@ -81,22 +81,22 @@ impl From<String> for Cell {
 }
 
 impl Row {
-    pub fn new(cells: Vec<Cell>) -> Self {
+    pub(crate) fn new(cells: Vec<Cell>) -> Self {
         Self(cells.into_iter())
     }
 
-    pub fn integer(&mut self) -> Option<i64> {
+    pub(crate) fn integer(&mut self) -> Option<i64> {
         match self.0.next()? {
             Cell::Integer(number) => Some(number),
             _ => None,
         }
     }
 
-    pub fn number(&mut self) -> Option<u64> {
+    pub(crate) fn number(&mut self) -> Option<u64> {
         self.integer()?.try_into().ok()
     }
 
-    pub fn text(&mut self) -> Option<String> {
+    pub(crate) fn text(&mut self) -> Option<String> {
         match self.0.next()? {
             Cell::Text(text) => Some(text),
             _ => None,
@@ -106,7 +106,7 @@ impl Row {
 
 impl Database {
     /// The `backend` of a body.
-    pub fn label(&self) -> &'static str {
+    pub(crate) fn label(&self) -> &'static str {
         self.choose("sqlite", "postgres")
     }
 
@@ -118,7 +118,7 @@ impl Database {
         }
     }
 
-    pub async fn close(&self) {
+    pub(crate) async fn close(&self) {
         match self {
             Self::Sqlite(sqlite) => sqlite.close().await,
             Self::Postgres(postgres) => postgres.close(),

@@ -18,7 +18,7 @@ use crate::types::keys::SecretKey;
 const PENDING_PAGE: u64 = 64;
 const OUTBOX_PAGE: u64 = 64;
 
-pub struct Journal {
+pub(crate) struct Journal {
     file: Sqlite,
     key: Arc<SecretKey>,
     chains: Vec<Arc<Chain>>,
@@ -28,14 +28,14 @@ pub struct Journal {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct PendingId(u64);
+pub(crate) struct PendingId(u64);
 
 /// A receipt's place in the outbox.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct OutboxId(u64);
+pub(crate) struct OutboxId(u64);
 
 /// A signed receipt that the plane may not have yet.
-pub struct Unconfirmed {
+pub(crate) struct Unconfirmed {
     pub id: OutboxId,
     pub kind: Kind,
     pub text: String,
@@ -43,7 +43,7 @@ pub struct Unconfirmed {
 
 impl Journal {
     /// A file that has no signing key yet takes `fresh_key`.
-    pub async fn open(
+    pub(crate) async fn open(
         file: Sqlite,
         tables: Option<ReceiptStore>,
         fresh_key: SecretKey,
@@ -75,21 +75,21 @@ impl Journal {
         })
     }
 
-    pub fn key(&self) -> &SecretKey {
+    pub(crate) fn key(&self) -> &SecretKey {
         &self.key
     }
 
-    pub fn head(&self, kind: Kind) -> Option<ChainHead> {
+    pub(crate) fn head(&self, kind: Kind) -> Option<ChainHead> {
         self.chains[kind as usize].head()
     }
 
-    pub fn fresh_id(&self) -> PendingId {
+    pub(crate) fn fresh_id(&self) -> PendingId {
         PendingId(self.next_pending.fetch_add(1, Relaxed))
     }
 
     /// Once this returns, the call gets a receipt even after a power cut. `charge` is made in the
     /// same commit; if its grant is used up, nothing is written and the answer is false.
-    pub async fn begin(
+    pub(crate) async fn begin(
         &self,
         PendingId(id): PendingId,
         call: &CallRecord,
@@ -115,7 +115,7 @@ impl Journal {
     }
 
     /// The oldest few calls that were begun and have no receipt.
-    pub async fn pending(&self) -> Result<Vec<(PendingId, CallRecord)>, StoreError> {
+    pub(crate) async fn pending(&self) -> Result<Vec<(PendingId, CallRecord)>, StoreError> {
         let query = sql(
             "SELECT id, record FROM pending_calls ORDER BY id LIMIT ?1",
             [PENDING_PAGE.into()],
@@ -131,7 +131,7 @@ impl Journal {
 
     /// Adds a receipt to its chain, and removes the pending call that it is for. The answer is its
     /// place in the outbox, if it went there.
-    pub async fn append(
+    pub(crate) async fn append(
         &self,
         draft: &Draft,
         pending: Option<PendingId>,
@@ -168,7 +168,7 @@ impl Journal {
     }
 
     /// The oldest few after `after`. Only the first may take them past `max_bytes`.
-    pub async fn unconfirmed(
+    pub(crate) async fn unconfirmed(
         &self,
         after: OutboxId,
         max_bytes: usize,
@@ -197,7 +197,7 @@ impl Journal {
     }
 
     /// Nothing waits for this: if it is lost, the receipts are only sent once more.
-    pub fn confirm(&self, receipts: &[Unconfirmed]) {
+    pub(crate) fn confirm(&self, receipts: &[Unconfirmed]) {
         let ids = Cell::Integers(receipts.iter().map(|receipt| receipt.id.0 as i64).collect());
         let delete = sql(
             "DELETE FROM outbox WHERE id IN (SELECT value FROM json_each(?1))",
@@ -207,7 +207,7 @@ impl Journal {
     }
 
     /// How many calls and receipts a session file holds for a plane.
-    pub async fn count_unconfirmed(sessions: &Sqlite) -> Result<u64, StoreError> {
+    pub(crate) async fn count_unconfirmed(sessions: &Sqlite) -> Result<u64, StoreError> {
         let count = "SELECT (SELECT COUNT(*) FROM outbox) + (SELECT COUNT(*) FROM pending_calls)";
         Database::Sqlite(sessions.clone())
             .read_one(sql(count, []), Row::number)

@@ -16,19 +16,19 @@ mod tests;
 
 use std::sync::Arc;
 
-pub use authority::{AuthorityStore, Generation};
-pub use budgets::{BudgetStore, Charge, Usage};
-pub use database::Database;
-pub use journal::{Journal, OutboxId, PendingId, Unconfirmed};
-pub use postgres::Postgres;
-pub use receipts::{Numbered, ReceiptStore, Selection};
-pub use revocations::{Block, BlockOutcome, Holding, Revocation, RevocationStore};
-pub use schema::Role;
-pub use sessions::SessionRecords;
-pub use sqlite::{FileError, FileSet, Sqlite, locate, with_siblings};
+pub(crate) use authority::{AuthorityStore, Generation};
+pub(crate) use budgets::{BudgetStore, Charge, Usage};
+pub(crate) use database::Database;
+pub(crate) use journal::{Journal, OutboxId, PendingId, Unconfirmed};
+pub(crate) use postgres::Postgres;
+pub(crate) use receipts::{Numbered, ReceiptStore, Selection};
+pub(crate) use revocations::{Block, BlockOutcome, Holding, Revocation, RevocationStore};
+pub(crate) use schema::Role;
+pub(crate) use sessions::SessionRecords;
+pub(crate) use sqlite::{FileError, FileSet, Sqlite, locate, with_siblings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Durability {
+pub(crate) enum Durability {
     /// Survives a power cut.
     Synced,
     /// Survives the death of the process.
@@ -38,13 +38,13 @@ pub enum Durability {
 /// It names no path and no URL, since a client may read it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{store}: {fault}")]
-pub struct StoreError {
+pub(crate) struct StoreError {
     store: &'static str,
     fault: Arc<Fault>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub(crate) enum Fault {
     #[error("sqlite error: {0}")]
     Sqlite(#[from] rusqlite::Error),
     #[error("postgres error: {0}")]
@@ -90,7 +90,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub fn of(self, role: Role) -> StoreError {
+    pub(crate) fn of(self, role: Role) -> StoreError {
         StoreError {
             store: role.name(),
             fault: Arc::new(self),

@@ -10,35 +10,35 @@ const EXPIRY_GRACE_SECONDS: u64 = 3600;
 const PRUNE_STEP: u64 = 256;
 
 #[derive(Clone)]
-pub struct RevocationStore(pub Database);
+pub(crate) struct RevocationStore(pub Database);
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Revocation {
+pub(crate) struct Revocation {
     pub capability_id: CapabilityId,
     pub revoked_at: UnixSeconds,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Block {
+pub(crate) struct Block {
     pub blocked_at: UnixSeconds,
     pub principal: Principal,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct BlockOutcome {
+pub(crate) struct BlockOutcome {
     pub newly_blocked: bool,
     pub newly_revoked: usize,
 }
 
 /// A capability that a principal was given, and when it expires.
-pub struct Holding {
+pub(crate) struct Holding {
     pub capability_id: CapabilityId,
     pub expires_at: UnixSeconds,
 }
 
 impl RevocationStore {
     /// Whether this is its first revocation.
-    pub async fn revoke(
+    pub(crate) async fn revoke(
         &self,
         capability: &CapabilityId,
         now: UnixSeconds,
@@ -49,13 +49,13 @@ impl RevocationStore {
         Ok(!self.0.write(insert, Durability::Synced).await?.is_empty())
     }
 
-    pub async fn is_revoked(&self, capability: &CapabilityId) -> Result<bool, StoreError> {
+    pub(crate) async fn is_revoked(&self, capability: &CapabilityId) -> Result<bool, StoreError> {
         let query = "SELECT revoked_at FROM revocations WHERE capability_id = ?1";
         self.0.finds(sql(query, [capability.as_str().into()])).await
     }
 
     /// For each of them, in one statement.
-    pub async fn are_revoked(
+    pub(crate) async fn are_revoked(
         &self,
         capabilities: &[CapabilityId],
     ) -> Result<Vec<bool>, StoreError> {
@@ -87,7 +87,7 @@ impl RevocationStore {
     }
 
     /// Newest first.
-    pub async fn list(
+    pub(crate) async fn list(
         &self,
         capability: Option<&CapabilityId>,
         limit: u64,
@@ -113,7 +113,7 @@ impl RevocationStore {
 
     /// Notes what a principal was given, then says whether it is blocked. `block` takes the same
     /// two steps in the other order, so whichever of them comes second sees the first.
-    pub async fn enrol(
+    pub(crate) async fn enrol(
         &self,
         principal: &Principal,
         holdings: &[Holding],
@@ -147,7 +147,7 @@ impl RevocationStore {
     }
 
     /// Blocks a principal and revokes all that it holds.
-    pub async fn block(
+    pub(crate) async fn block(
         &self,
         principal: &Principal,
         now: UnixSeconds,
@@ -175,7 +175,7 @@ impl RevocationStore {
     }
 
     /// Whether it was blocked. What was revoked stays revoked.
-    pub async fn unblock(&self, principal: &Principal) -> Result<bool, StoreError> {
+    pub(crate) async fn unblock(&self, principal: &Principal) -> Result<bool, StoreError> {
         let delete = sql(
             "DELETE FROM blocks WHERE principal = ?1 RETURNING blocked_at",
             [principal.as_str().into()],
@@ -184,7 +184,7 @@ impl RevocationStore {
     }
 
     /// Newest first, beginning after `after`.
-    pub async fn blocks(
+    pub(crate) async fn blocks(
         &self,
         after: Option<&Block>,
         limit: u64,
@@ -210,7 +210,7 @@ impl RevocationStore {
     }
 
     /// A few capabilities that expired before `before`, and so long ago that no clock differs on it.
-    pub async fn long_expired(
+    pub(crate) async fn long_expired(
         &self,
         before: UnixSeconds,
         now: UnixSeconds,
@@ -229,7 +229,7 @@ impl RevocationStore {
     }
 
     /// Removes what `long_expired` gave, with its revocations. One that was extended since stays.
-    pub async fn forget(&self, expired: &[Holding]) -> Result<(), StoreError> {
+    pub(crate) async fn forget(&self, expired: &[Holding]) -> Result<(), StoreError> {
         let texts = [
             "DELETE FROM revocations WHERE capability_id = ?1
              AND EXISTS (SELECT 1 FROM holdings WHERE expires_at = ?2 AND capability_id = ?1)",

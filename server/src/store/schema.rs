@@ -7,7 +7,7 @@ use rusqlite_migration::{M, Migrations};
 use super::Fault;
 
 /// Any change to a table, or to the JSON inside one, needs a new version.
-pub const VERSION: i64 = 2;
+pub(crate) const VERSION: i64 = 2;
 
 macro_rules! scripts {
     ($($name:literal),*) => {
@@ -17,7 +17,7 @@ macro_rules! scripts {
 
 /// What a database is for. A file serves one role for life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub(crate) enum Role {
     Authority,
     Receipts,
     Sessions,
@@ -42,7 +42,7 @@ impl Role {
         Self::Plane,
     ];
 
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Authority => "capability authority database",
             Self::Receipts => "receipt database",
@@ -74,7 +74,7 @@ impl Role {
     }
 
     /// The name of its file under `--state-dir`, and in a backup.
-    pub fn file_name(self) -> &'static str {
+    pub(crate) fn file_name(self) -> &'static str {
         match self {
             Self::Authority => "authority.db",
             Self::Receipts | Self::PlaneReceipts => "receipts.db",

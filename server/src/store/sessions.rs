@@ -3,11 +3,11 @@
 use super::database::{Row, Sql, sql};
 use super::{Database, Durability, Sqlite, StoreError};
 
-pub struct SessionRecords(pub Sqlite);
+pub(crate) struct SessionRecords(pub Sqlite);
 
 impl SessionRecords {
     /// Each with its id.
-    pub async fn load(&self) -> Result<Vec<(String, String)>, StoreError> {
+    pub(crate) async fn load(&self) -> Result<Vec<(String, String)>, StoreError> {
         let database = Database::Sqlite(self.0.clone());
         database
             .read(
@@ -18,7 +18,7 @@ impl SessionRecords {
     }
 
     /// Queued at the call, in call order. The future only waits, and may be dropped.
-    pub fn save(
+    pub(crate) fn save(
         &self,
         id: &str,
         record: String,
@@ -29,7 +29,7 @@ impl SessionRecords {
         self.write(sql(upsert, [id.into(), record.into()]), durability)
     }
 
-    pub fn remove(
+    pub(crate) fn remove(
         &self,
         id: &str,
         durability: Durability,

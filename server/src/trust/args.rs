@@ -10,7 +10,7 @@ use crate::types::secret::Secret;
 const SEED_FILE: &str = "authority seed file";
 
 #[derive(Clone, Default, clap::Args)]
-pub struct StoreArgs {
+pub(crate) struct StoreArgs {
     /// A folder for authority.db, receipts.db and sessions.db; a file's own flag overrides it
     #[arg(long, value_name = "DIR")]
     pub(super) state_dir: Option<PathBuf>,
@@ -41,7 +41,7 @@ pub struct StoreArgs {
 }
 
 #[derive(Default, clap::Args)]
-pub struct TrustArgs {
+pub(crate) struct TrustArgs {
     #[command(flatten)]
     pub(super) stores: StoreArgs,
     /// A control plane to use for the authority, receipts, revocations and budgets; a comma-separated list fails over
@@ -58,16 +58,16 @@ pub struct TrustArgs {
 }
 
 impl TrustArgs {
-    pub fn control_token(&self) -> Option<&Secret> {
+    pub(crate) fn control_token(&self) -> Option<&Secret> {
         self.control_token.as_ref()
     }
 
-    pub fn keep_receipts(&self) -> Option<Duration> {
+    pub(crate) fn keep_receipts(&self) -> Option<Duration> {
         self.stores.keep_receipts
     }
 
     /// Whether the authority, the receipts, the revocations and the budgets outlast a restart.
-    pub fn is_lasting(&self) -> bool {
+    pub(crate) fn is_lasting(&self) -> bool {
         let stores = self.stores.clone().with_defaults();
         match self.control_url {
             Some(_) => self.control_token.is_some(),
@@ -80,7 +80,7 @@ impl TrustArgs {
     }
 
     /// What no tool may touch.
-    pub fn files(&self) -> Vec<PathBuf> {
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
         let stores = self.stores.clone().with_defaults();
         stores
             .paths()

@@ -7,14 +7,14 @@ use super::{Missing, TrustError};
 use crate::store::{AuthorityStore, Generation};
 use crate::types::keys::{self, PublicKey, SecretKey, SeedFileError};
 
-pub enum Authority {
+pub(crate) enum Authority {
     Database(AuthorityStore),
     SeedFile(Arc<Path>),
     /// With no backend: a key for this run only, which no route shows.
     Unlisted(Box<SecretKey>),
 }
 
-pub enum AuthorityStatus {
+pub(crate) enum AuthorityStatus {
     /// Oldest first.
     Database {
         backend: &'static str,
@@ -26,7 +26,7 @@ pub enum AuthorityStatus {
 }
 
 impl AuthorityStatus {
-    pub fn backend(&self) -> Option<&'static str> {
+    pub(crate) fn backend(&self) -> Option<&'static str> {
         match self {
             Self::Database { backend, .. } => Some(backend),
             Self::SeedFile(_) => Some("seed_file"),
@@ -34,7 +34,7 @@ impl AuthorityStatus {
         }
     }
 
-    pub fn generation(&self) -> Option<&Generation> {
+    pub(crate) fn generation(&self) -> Option<&Generation> {
         match self {
             Self::Database { history, .. } => history.last(),
             _ => None,
@@ -42,7 +42,7 @@ impl AuthorityStatus {
     }
 
     /// The current key is the last.
-    pub fn trusted_keys(&self) -> Vec<PublicKey> {
+    pub(crate) fn trusted_keys(&self) -> Vec<PublicKey> {
         match self {
             Self::Database { history, .. } => history.iter().map(|each| each.public_key).collect(),
             Self::SeedFile(key) => Vec::from_iter(*key),
@@ -52,18 +52,18 @@ impl AuthorityStatus {
 }
 
 impl Authority {
-    pub fn is_configured(&self) -> bool {
+    pub(crate) fn is_configured(&self) -> bool {
         !matches!(self, Self::Unlisted(_))
     }
 
-    pub fn seed_file(&self) -> Option<&Path> {
+    pub(crate) fn seed_file(&self) -> Option<&Path> {
         match self {
             Self::SeedFile(path) => Some(path),
             _ => None,
         }
     }
 
-    pub async fn status(&self) -> Result<AuthorityStatus, TrustError> {
+    pub(crate) async fn status(&self) -> Result<AuthorityStatus, TrustError> {
         Ok(match self {
             Self::Database(store) => AuthorityStatus::Database {
                 backend: store.0.label(),
@@ -77,7 +77,7 @@ impl Authority {
         })
     }
 
-    pub async fn rotate(&self) -> Result<AuthorityStatus, TrustError> {
+    pub(crate) async fn rotate(&self) -> Result<AuthorityStatus, TrustError> {
         Ok(match self {
             Self::Database(store) => AuthorityStatus::Database {
                 backend: store.0.label(),
@@ -91,7 +91,7 @@ impl Authority {
         })
     }
 
-    pub async fn key(&self) -> Result<SecretKey, TrustError> {
+    pub(crate) async fn key(&self) -> Result<SecretKey, TrustError> {
         Ok(match self {
             Self::Database(store) => store.current_key().await?,
             Self::SeedFile(path) => {

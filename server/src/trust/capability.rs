@@ -10,7 +10,7 @@ use crate::types::keys::{PublicKey, SecretKey};
 use crate::types::scope::{CapabilityTemplate, Scope};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Capability {
+pub(crate) struct Capability {
     #[serde(default)]
     schema: String,
     pub id: CapabilityId,
@@ -24,7 +24,7 @@ pub struct Capability {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum CapabilityError {
+pub(crate) enum CapabilityError {
     #[error("it is malformed: {0}")]
     Malformed(#[from] serde_json::Error),
     #[error("its signature does not verify")]
@@ -32,7 +32,7 @@ pub enum CapabilityError {
 }
 
 impl Capability {
-    pub fn issue(
+    pub(crate) fn issue(
         key: &SecretKey,
         subject: PublicKey,
         template: &CapabilityTemplate,
@@ -54,7 +54,7 @@ impl Capability {
     }
 
     /// Reads one that its own `issuer` signed. Whether that key is trusted, the caller must judge.
-    pub fn verify(json: &RawValue) -> Result<Self, CapabilityError> {
+    pub(crate) fn verify(json: &RawValue) -> Result<Self, CapabilityError> {
         let mut signed = parse(json)?;
         let capability = Self::deserialize(&signed)?;
         if let Some(members) = signed.as_object_mut() {

@@ -9,7 +9,7 @@ use crate::types::keys::SeedFileError;
 use crate::types::secret::MalformedToken;
 
 #[derive(Debug, thiserror::Error)]
-pub enum OpenError {
+pub(crate) enum OpenError {
     #[error(
         "the durable admission authority owns revocation and budget state; remove --revocation-db and \
          --budget-db, as the session database holds both"
@@ -52,7 +52,7 @@ pub enum OpenError {
 
 /// A store that was not configured.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
-pub enum Missing {
+pub(crate) enum Missing {
     #[error("remote authority admin requires --authority-seed-file or --authority-db")]
     Authority,
     #[error("remote receipt admin requires --receipt-db")]
@@ -65,7 +65,7 @@ pub enum Missing {
 
 impl Missing {
     /// What a plane needs in order to have it.
-    pub fn flags(self) -> &'static str {
+    pub(crate) fn flags(self) -> &'static str {
         match self {
             Self::Authority => "--authority-seed-file or --authority-db",
             Self::Receipts => "--receipt-db",
@@ -77,7 +77,7 @@ impl Missing {
 
 /// Its text is the body of the admin route's answer.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum TrustError {
+pub(crate) enum TrustError {
     #[error(transparent)]
     Missing(#[from] Missing),
     #[error("remote trust admin requires --control-token when --control-url is configured")]
@@ -100,7 +100,7 @@ pub enum TrustError {
 
 impl TrustError {
     /// Whether the configuration is at fault (409), as against something that failed (500).
-    pub fn is_conflict(&self) -> bool {
+    pub(crate) fn is_conflict(&self) -> bool {
         matches!(
             self,
             Self::Missing(_) | Self::NoControlToken | Self::NotOffered | Self::Backup(_)

@@ -16,7 +16,7 @@ use crate::types::scope::CapabilityTemplate;
 
 const BLOCKS_PER_PAGE: usize = 10_000;
 
-pub struct Local {
+pub(crate) struct Local {
     pub authority: Authority,
     pub revocations: Option<RevocationStore>,
     pub budgets: Option<BudgetStore>,
@@ -25,11 +25,11 @@ pub struct Local {
 }
 
 impl Local {
-    pub fn revocation_store(&self) -> Result<&RevocationStore, Missing> {
+    pub(crate) fn revocation_store(&self) -> Result<&RevocationStore, Missing> {
         self.revocations.as_ref().ok_or(Missing::Revocations)
     }
 
-    pub fn budget_store(&self) -> Result<&BudgetStore, Missing> {
+    pub(crate) fn budget_store(&self) -> Result<&BudgetStore, Missing> {
         self.budgets.as_ref().ok_or(Missing::Budgets)
     }
 }

@@ -12,13 +12,13 @@ mod remote;
 use std::ops::Deref;
 use std::sync::Arc;
 
-pub use args::{StoreArgs, TrustArgs};
-pub use authority::AuthorityStatus;
-pub use capability::{Capability, CapabilityError};
-pub use error::{Missing, OpenError, TrustError};
-pub use local::Local;
-pub use open::{Opened, StoreRules, open, open_plane};
-pub use remote::Remote;
+pub(crate) use args::{StoreArgs, TrustArgs};
+pub(crate) use authority::AuthorityStatus;
+pub(crate) use capability::{Capability, CapabilityError};
+pub(crate) use error::{Missing, OpenError, TrustError};
+pub(crate) use local::Local;
+pub(crate) use open::{Opened, StoreRules, open, open_plane};
+pub(crate) use remote::Remote;
 
 use crate::api::plane;
 use crate::api::query::CapabilityQuery;
@@ -30,19 +30,19 @@ use crate::types::keys::PublicKey;
 use crate::types::scope::CapabilityTemplate;
 
 /// What the fourteen pairs answer with: local values, or the plane's own body.
-pub enum Answer<Value, Body> {
+pub(crate) enum Answer<Value, Body> {
     Local(Value),
     Forwarded(Body),
 }
 
 /// A local list, and the engine that holds it.
-pub struct Rows<Row> {
+pub(crate) struct Rows<Row> {
     pub backend: &'static str,
     pub rows: Vec<Row>,
 }
 
 impl Answer<bool, Revoked> {
-    pub fn newly_revoked(&self) -> bool {
+    pub(crate) fn newly_revoked(&self) -> bool {
         match self {
             Self::Local(newly) => *newly,
             Self::Forwarded(body) => body.newly_revoked,
@@ -52,7 +52,7 @@ impl Answer<bool, Revoked> {
 
 /// Nothing is cached, and what cannot be asked is an error.
 #[async_trait::async_trait]
-pub trait Backend: Send + Sync {
+pub(crate) trait Backend: Send + Sync {
     async fn authority(&self) -> Result<Answer<AuthorityStatus, plane::Authority>, TrustError>;
     async fn rotate(&self) -> Result<Answer<AuthorityStatus, plane::Authority>, TrustError>;
     async fn issue(
@@ -91,7 +91,7 @@ pub trait Backend: Send + Sync {
 
 /// Which flags were given, for `/admin/health`.
 #[derive(Clone, Default)]
-pub struct Configured {
+pub(crate) struct Configured {
     pub control_url: Option<String>,
     pub control_token: bool,
     pub authority_db: bool,
@@ -103,7 +103,7 @@ pub struct Configured {
 }
 
 #[derive(Clone)]
-pub struct Trust {
+pub(crate) struct Trust {
     backend: Arc<dyn Backend>,
     pub configured: Arc<Configured>,
 }
@@ -118,7 +118,7 @@ impl Deref for Trust {
 
 impl Trust {
     /// Notes a session's capabilities, and says whether it may open or go on.
-    pub async fn admits(
+    pub(crate) async fn admits(
         &self,
         principal: &Principal,
         capabilities: &[Capability],
@@ -130,7 +130,7 @@ impl Trust {
         Ok(!self.enrol(principal, &Vec::from_iter(holdings)).await?)
     }
 
-    pub async fn is_blocked(&self, principal: &Principal) -> Result<bool, TrustError> {
+    pub(crate) async fn is_blocked(&self, principal: &Principal) -> Result<bool, TrustError> {
         self.enrol(principal, &[]).await
     }
 }

@@ -14,14 +14,14 @@ use crate::types::secret::Secret;
 
 /// What the policy's `kernel` block says about stores.
 #[derive(Clone, Copy, Default)]
-pub struct StoreRules {
+pub(crate) struct StoreRules {
     pub admission_off: bool,
     pub allow_ephemeral_receipts: Option<bool>,
     pub allow_ephemeral_revocations: Option<bool>,
 }
 
 /// An edge's trust, and what it stands on: either `local` or `plane`.
-pub struct Opened {
+pub(crate) struct Opened {
     pub trust: Trust,
     pub files: FileSet,
     pub local: Option<Arc<Local>>,
@@ -40,7 +40,7 @@ impl StoreRules {
 }
 
 /// Opens an edge's stores, and warns of missing ones.
-pub async fn open(args: &TrustArgs, rules: StoreRules) -> Result<Opened, OpenError> {
+pub(crate) async fn open(args: &TrustArgs, rules: StoreRules) -> Result<Opened, OpenError> {
     let named = args.stores.clone().with_defaults();
     if !rules.admission_off && named.splits_session_state() {
         return Err(OpenError::SessionDatabaseOwnsState);
@@ -164,7 +164,7 @@ async fn open_forwarding(
 }
 
 /// A plane's trust, its files, and the database of its receipts. Other planes may share them all.
-pub async fn open_plane(
+pub(crate) async fn open_plane(
     args: &StoreArgs,
     url: Option<&Secret>,
 ) -> Result<(Local, FileSet, Option<Database>), OpenError> {

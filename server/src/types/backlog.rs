@@ -5,23 +5,23 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tokio::sync::mpsc;
 
-pub struct Sender<T> {
+pub(crate) struct Sender<T> {
     items: mpsc::UnboundedSender<(T, usize)>,
     unread: Arc<AtomicUsize>,
 }
 
-pub struct Receiver<T> {
+pub(crate) struct Receiver<T> {
     items: mpsc::UnboundedReceiver<(T, usize)>,
     unread: Arc<AtomicUsize>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum SendError {
+pub(crate) enum SendError {
     Full,
     Closed,
 }
 
-pub fn channel<T>() -> (Sender<T>, Receiver<T>) {
+pub(crate) fn channel<T>() -> (Sender<T>, Receiver<T>) {
     let (sender, receiver) = mpsc::unbounded_channel();
     let unread = Arc::<AtomicUsize>::default();
     let sender = Sender {
@@ -37,7 +37,7 @@ pub fn channel<T>() -> (Sender<T>, Receiver<T>) {
 
 impl<T> Sender<T> {
     /// An item is taken while fewer than `limit` bytes wait, so any single item fits.
-    pub fn send(&self, item: T, bytes: usize, limit: usize) -> Result<(), SendError> {
+    pub(crate) fn send(&self, item: T, bytes: usize, limit: usize) -> Result<(), SendError> {
         if self.unread.load(Relaxed) >= limit {
             return Err(SendError::Full);
         }
@@ -46,13 +46,13 @@ impl<T> Sender<T> {
         sent.map_err(|_| SendError::Closed)
     }
 
-    pub fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         !self.items.is_closed()
     }
 }
 
 impl<T> Receiver<T> {
-    pub async fn next(&mut self) -> Option<T> {
+    pub(crate) async fn next(&mut self) -> Option<T> {
         let (item, bytes) = self.items.recv().await?;
         self.unread.fetch_sub(bytes, Relaxed);
         Some(item)

@@ -6,29 +6,29 @@ use serde::{Deserialize, Serialize};
 
 /// Unix milliseconds: every `lifecycle` time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct UnixMillis(pub u64);
+pub(crate) struct UnixMillis(pub u64);
 
 /// Unix seconds: receipts, capabilities, revocations, budgets and rotations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct UnixSeconds(pub u64);
+pub(crate) struct UnixSeconds(pub u64);
 
 impl UnixMillis {
-    pub fn now() -> Self {
+    pub(crate) fn now() -> Self {
         let elapsed = SystemTime::now().duration_since(UNIX_EPOCH);
         Self(elapsed.map_or(0, |elapsed| elapsed.as_millis() as u64))
     }
 
-    pub fn plus(self, millis: u64) -> Self {
+    pub(crate) fn plus(self, millis: u64) -> Self {
         Self(self.0.saturating_add(millis))
     }
 }
 
 impl UnixSeconds {
-    pub fn now() -> Self {
+    pub(crate) fn now() -> Self {
         Self(UnixMillis::now().0 / 1000)
     }
 
-    pub fn plus(self, seconds: u64) -> Self {
+    pub(crate) fn plus(self, seconds: u64) -> Self {
         Self(self.0.saturating_add(seconds))
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum GuardName {
+pub(crate) enum GuardName {
     /// No rule of a policy: a missing grant, a revocation, a used-up budget or a bad request.
     Kernel,
     McpTool,
@@ -19,7 +19,7 @@ pub enum GuardName {
 }
 
 impl GuardName {
-    pub const fn as_str(self) -> &'static str {
+    pub(crate) const fn as_str(self) -> &'static str {
         match self {
             Self::Kernel => "kernel",
             Self::McpTool => "mcp-tool",

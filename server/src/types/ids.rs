@@ -11,10 +11,10 @@ macro_rules! text_id {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(transparent)]
-        pub struct $name(Arc<str>);
+        pub(crate) struct $name(Arc<str>);
 
         impl $name {
-            pub fn as_str(&self) -> &str {
+            pub(crate) fn as_str(&self) -> &str {
                 &self.0
             }
         }
@@ -66,35 +66,35 @@ text_id!(
 
 impl ApprovalId {
     /// Short enough to type, and never that of a call before a restart.
-    pub fn random() -> Self {
+    pub(crate) fn random() -> Self {
         hex::encode(rand::random::<[u8; 6]>()).into()
     }
 }
 
 /// The id that a peer sees in place of the sender's own. Unique in the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct RelayId(pub u64);
+pub(crate) struct RelayId(pub u64);
 
 impl RelayId {
-    pub fn fresh() -> Self {
+    pub(crate) fn fresh() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         Self(NEXT.fetch_add(1, Relaxed))
     }
 }
 
 impl SessionId {
-    pub fn random() -> Self {
+    pub(crate) fn random() -> Self {
         hex::encode(rand::random::<[u8; 32]>()).into()
     }
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("a principal is `static-bearer:NAME` or `oidc:ISSUER#…`, as the list of sessions shows it")]
-pub struct NoPrincipal;
+pub(crate) struct NoPrincipal;
 
 impl Principal {
     /// Refuses a name that nobody can have, which a block would accept and never match.
-    pub fn check(&self) -> Result<(), NoPrincipal> {
+    pub(crate) fn check(&self) -> Result<(), NoPrincipal> {
         match self.0.split_once(':') {
             Some(("static-bearer" | "oidc", name)) if !name.is_empty() => Ok(()),
             _ => Err(NoPrincipal),
@@ -103,13 +103,13 @@ impl Principal {
 }
 
 impl CapabilityId {
-    pub fn fresh() -> Self {
+    pub(crate) fn fresh() -> Self {
         format!("cap-{}", uuid::Uuid::now_v7()).into()
     }
 }
 
 impl CallId {
-    pub fn fresh() -> Self {
+    pub(crate) fn fresh() -> Self {
         format!("mcp-edge-req-{}", uuid::Uuid::now_v7().simple()).into()
     }
 }

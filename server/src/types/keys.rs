@@ -17,18 +17,18 @@ const MAX_SEED_FILE_BYTES: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub struct PublicKey([u8; 32]);
+pub(crate) struct PublicKey([u8; 32]);
 
 /// It has neither `Debug` nor `Display`, so that it cannot reach a log.
 #[derive(Clone)]
-pub struct SecretKey(SigningKey);
+pub(crate) struct SecretKey(SigningKey);
 
 /// Makes hashes that only the holder of a `SecretKey` can check a guess against.
 #[derive(Clone)]
-pub struct HashKey([u8; 32]);
+pub(crate) struct HashKey([u8; 32]);
 
 impl HashKey {
-    pub fn hash(&self, text: &str) -> String {
+    pub(crate) fn hash(&self, text: &str) -> String {
         hex::encode(hmac(&self.0, text))
     }
 }
@@ -39,11 +39,11 @@ fn hmac(key: &[u8; 32], text: &str) -> [u8; 32] {
 }
 
 impl PublicKey {
-    pub fn from_seed(seed: &[u8; 32]) -> Self {
+    pub(crate) fn from_seed(seed: &[u8; 32]) -> Self {
         SecretKey::from_seed(seed).public()
     }
 
-    pub fn verifies(&self, message: &str, signature: &str) -> bool {
+    pub(crate) fn verifies(&self, message: &str, signature: &str) -> bool {
         let (Ok(key), Ok(signature)) = (
             VerifyingKey::from_bytes(&self.0),
             FromHex::from_hex(signature),
@@ -56,27 +56,27 @@ impl PublicKey {
 }
 
 impl SecretKey {
-    pub fn generate() -> Self {
+    pub(crate) fn generate() -> Self {
         Self::from_seed(&rand::random())
     }
 
-    pub fn from_seed(seed: &[u8; 32]) -> Self {
+    pub(crate) fn from_seed(seed: &[u8; 32]) -> Self {
         Self(SigningKey::from_bytes(seed))
     }
 
-    pub fn expose_seed(&self) -> String {
+    pub(crate) fn expose_seed(&self) -> String {
         hex::encode(self.0.as_bytes())
     }
 
-    pub fn public(&self) -> PublicKey {
+    pub(crate) fn public(&self) -> PublicKey {
         PublicKey(self.0.verifying_key().to_bytes())
     }
 
-    pub fn hash_key(&self) -> HashKey {
+    pub(crate) fn hash_key(&self) -> HashKey {
         HashKey(hmac(self.0.as_bytes(), "values left out of receipts"))
     }
 
-    pub fn sign(&self, message: &str) -> String {
+    pub(crate) fn sign(&self, message: &str) -> String {
         hex::encode(self.0.sign(message.as_bytes()).to_bytes())
     }
 }
@@ -118,7 +118,7 @@ impl fmt::Display for PublicKey {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum SeedFileError {
+pub(crate) enum SeedFileError {
     #[error("cannot use the seed file {0:?}: {1}")]
     Io(PathBuf, io::Error),
     #[error("the seed file {0:?} must hold 64 hex digits")]
@@ -126,7 +126,7 @@ pub enum SeedFileError {
 }
 
 /// `None` when there is no such file.
-pub fn read_seed(path: &Path) -> Result<Option<[u8; 32]>, SeedFileError> {
+pub(crate) fn read_seed(path: &Path) -> Result<Option<[u8; 32]>, SeedFileError> {
     let mut bytes = Vec::new();
     let file = File::open(path);
     match file.and_then(|file| file.take(MAX_SEED_FILE_BYTES).read_to_end(&mut bytes)) {
@@ -143,7 +143,7 @@ pub fn read_seed(path: &Path) -> Result<Option<[u8; 32]>, SeedFileError> {
 }
 
 /// Of several processes that find no file, one makes it and all read that one.
-pub fn read_or_create_seed(path: &Path) -> Result<[u8; 32], SeedFileError> {
+pub(crate) fn read_or_create_seed(path: &Path) -> Result<[u8; 32], SeedFileError> {
     if let Some(seed) = read_seed(path)? {
         return Ok(seed);
     }
@@ -155,7 +155,7 @@ pub fn read_or_create_seed(path: &Path) -> Result<[u8; 32], SeedFileError> {
 }
 
 /// A reader sees the old seed or the new one, never a part of either.
-pub fn replace_seed(path: &Path) -> Result<[u8; 32], SeedFileError> {
+pub(crate) fn replace_seed(path: &Path) -> Result<[u8; 32], SeedFileError> {
     let seed = rand::random();
     let written = write_seed(path, &seed, NamedTempFile::persist);
     written.map_err(|error| SeedFileError::Io(path.to_owned(), error))?;

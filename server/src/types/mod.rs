@@ -1,15 +1,15 @@
 //! Small types that every other module may use.
 
-pub mod backlog;
-pub mod clock;
-pub mod guard;
-pub mod http_client;
-pub mod ids;
-pub mod keys;
-pub mod offload;
-pub mod protocol;
-pub mod quota;
-pub mod sandbox;
-pub mod scope;
-pub mod secret;
-pub mod state;
+pub(crate) mod backlog;
+pub(crate) mod clock;
+pub(crate) mod guard;
+pub(crate) mod http_client;
+pub(crate) mod ids;
+pub(crate) mod keys;
+pub(crate) mod offload;
+pub(crate) mod protocol;
+pub(crate) mod quota;
+pub(crate) mod sandbox;
+pub(crate) mod scope;
+pub(crate) mod secret;
+pub(crate) mod state;

@@ -1,4 +1,4 @@
-//! Keeps work on large messages off the threads that serve everyone else.
+//! Keeps work on large messages, and waits for a disk, off the threads that serve everyone else.
 
 use tokio::sync::Semaphore;
 
@@ -6,23 +6,31 @@ use tokio::sync::Semaphore;
 const SMALL_BYTES: usize = 8 << 10;
 const LARGE_BYTES: usize = 256 << 10;
 
-// Two queues, so that ordinary messages never wait behind huge ones. One huge message at a time
+// Several queues, so that ordinary messages never wait behind huge ones. One huge message at a time
 // also bounds the memory that such work needs.
 static MEDIUM: Semaphore = Semaphore::const_new(8);
+static DISK: Semaphore = Semaphore::const_new(32);
 static LARGE: Semaphore = Semaphore::const_new(1);
 
 /// Runs `work`, whose cost grows with a message of so many `bytes`.
-pub async fn offload<T: Send + 'static>(
+pub(crate) async fn offload<T: Send + 'static>(
     bytes: usize,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> T {
-    if bytes <= SMALL_BYTES {
-        return work();
-    }
-    let queue = if bytes <= LARGE_BYTES {
-        &MEDIUM
-    } else {
-        &LARGE
+    offload_lookups(bytes, || false, work).await
+}
+
+/// As `offload`, for work that may also wait for a disk. `looks_up` is asked of small messages only.
+pub(crate) async fn offload_lookups<T: Send + 'static>(
+    bytes: usize,
+    looks_up: impl FnOnce() -> bool,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    let queue = match bytes {
+        ..=SMALL_BYTES if looks_up() => &DISK,
+        ..=SMALL_BYTES => return work(),
+        ..=LARGE_BYTES => &MEDIUM,
+        _ => &LARGE,
     };
     let permit = queue.acquire().await;
     let done = tokio::task::spawn_blocking(move || {

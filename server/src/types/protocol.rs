@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum ProtocolVersion {
+pub(crate) enum ProtocolVersion {
     #[serde(rename = "2024-11-05")]
     V2024_11_05,
     #[serde(rename = "2025-03-26")]
@@ -20,21 +20,21 @@ pub enum ProtocolVersion {
 
 /// Revisions up to 2025-11-25 open with `initialize`. Later ones have no handshake and no session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Era {
+pub(crate) enum Era {
     Handshake,
     Sessionless,
 }
 
 impl ProtocolVersion {
-    pub const NEWEST_WITH_HANDSHAKE: Self = Self::V2025_11_25;
-    pub const SESSIONLESS: Self = Self::V2026_07_28;
+    pub(crate) const NEWEST_WITH_HANDSHAKE: Self = Self::V2025_11_25;
+    pub(crate) const SESSIONLESS: Self = Self::V2026_07_28;
 
-    pub fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         let text = serde::de::value::StrDeserializer::<serde::de::value::Error>::new(text);
         Self::deserialize(text).ok()
     }
 
-    pub fn era(self) -> Era {
+    pub(crate) fn era(self) -> Era {
         match self <= Self::NEWEST_WITH_HANDSHAKE {
             true => Era::Handshake,
             false => Era::Sessionless,
@@ -50,7 +50,7 @@ impl fmt::Display for ProtocolVersion {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum LogLevel {
+pub(crate) enum LogLevel {
     #[default]
     Debug,
     Info,
@@ -63,11 +63,11 @@ pub enum LogLevel {
 }
 
 /// The keys of `_meta` that stand in for the handshake in the sessionless era.
-pub mod meta {
-    pub const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
-    pub const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
-    pub const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
-    pub const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
-    pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
-    pub const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
+pub(crate) mod meta {
+    pub(crate) const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
+    pub(crate) const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+    pub(crate) const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
+    pub(crate) const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
+    pub(crate) const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+    pub(crate) const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
 }

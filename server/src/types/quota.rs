@@ -16,10 +16,10 @@ const MESSAGE_OVERHEAD_BYTES: usize = 256;
 
 /// Whether the edge has more than one principal. A lone one has nobody to leave room for.
 #[derive(Clone, Debug, Default)]
-pub struct Fairness(Arc<AtomicBool>);
+pub(crate) struct Fairness(Arc<AtomicBool>);
 
 impl Fairness {
-    pub fn set(&self, applies: bool) {
+    pub(crate) fn set(&self, applies: bool) {
         self.0.store(applies, Relaxed);
     }
 
@@ -29,14 +29,14 @@ impl Fairness {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Exhausted {
+pub(crate) enum Exhausted {
     #[error("the edge already has {0}")]
     Limit(usize),
     #[error("this caller already has its share of the edge's {0}")]
     Share(usize),
 }
 
-pub struct Quota<Owner = Principal> {
+pub(crate) struct Quota<Owner = Principal> {
     limit: usize,
     /// An owner may hold this many times what it leaves free.
     ratio: usize,
@@ -53,12 +53,12 @@ struct Usage<Owner> {
 
 impl<Owner: Clone + Eq + Hash> Quota<Owner> {
     /// One owner gets at most three quarters of what the others leave.
-    pub fn of_slots(limit: usize, fairness: &Fairness) -> Arc<Self> {
+    pub(crate) fn of_slots(limit: usize, fairness: &Fairness) -> Arc<Self> {
         Self::new(limit, 3, fairness)
     }
 
     /// One owner gets at most half of what the others leave.
-    pub fn of_bytes(limit: usize, fairness: &Fairness) -> Arc<Self> {
+    pub(crate) fn of_bytes(limit: usize, fairness: &Fairness) -> Arc<Self> {
         Self::new(limit, 1, fairness)
     }
 
@@ -76,45 +76,45 @@ impl<Owner: Clone + Eq + Hash> Quota<Owner> {
         })
     }
 
-    pub fn share(self: &Arc<Self>, owner: &Owner) -> Share<Owner> {
+    pub(crate) fn share(self: &Arc<Self>, owner: &Owner) -> Share<Owner> {
         Share {
             quota: self.clone(),
             owner: owner.clone(),
         }
     }
 
-    pub fn used(&self) -> usize {
+    pub(crate) fn used(&self) -> usize {
         self.usage.lock().total
     }
 }
 
 /// One owner's way to a quota.
 #[derive(Clone)]
-pub struct Share<Owner = Principal> {
+pub(crate) struct Share<Owner = Principal> {
     quota: Arc<Quota<Owner>>,
     owner: Owner,
 }
 
 impl<Owner: Clone + Eq + Hash> Share<Owner> {
-    pub fn claim(&self, amount: usize) -> Result<Claim<Owner>, Exhausted> {
+    pub(crate) fn claim(&self, amount: usize) -> Result<Claim<Owner>, Exhausted> {
         let mut claim = self.empty_claim();
         claim.grow(amount).map(|()| claim)
     }
 
     /// For what exists already and cannot be refused. Later claims are refused in its place.
-    pub fn force(&self, amount: usize) -> Claim<Owner> {
+    pub(crate) fn force(&self, amount: usize) -> Claim<Owner> {
         let mut claim = self.empty_claim();
         claim.add(&mut self.quota.usage.lock(), amount);
         claim
     }
 
     /// Whether this owner holds over half of what it could.
-    pub fn is_tight(&self) -> bool {
+    pub(crate) fn is_tight(&self) -> bool {
         let usage = self.quota.usage.lock();
         self.check(&usage, self.held(&usage)).is_err()
     }
 
-    pub fn empty_claim(&self) -> Claim<Owner> {
+    pub(crate) fn empty_claim(&self) -> Claim<Owner> {
         Claim {
             share: self.clone(),
             amount: 0,
@@ -146,7 +146,7 @@ impl<Owner: Clone + Eq + Hash> Share<Owner> {
 
 impl Share {
     /// A message that counts against this share until its last copy is dropped.
-    pub fn attach(&self, text: String) -> Bytes {
+    pub(crate) fn attach(&self, text: String) -> Bytes {
         struct Counted {
             text: String,
             _claim: Claim,
@@ -163,14 +163,14 @@ impl Share {
 
 /// An amount that is held until this is dropped.
 #[must_use]
-pub struct Claim<Owner: Clone + Eq + Hash = Principal> {
+pub(crate) struct Claim<Owner: Clone + Eq + Hash = Principal> {
     share: Share<Owner>,
     amount: usize,
     overdraft: Option<OwnedSemaphorePermit>,
 }
 
 impl<Owner: Clone + Eq + Hash> Claim<Owner> {
-    pub fn grow(&mut self, amount: usize) -> Result<(), Exhausted> {
+    pub(crate) fn grow(&mut self, amount: usize) -> Result<(), Exhausted> {
         let quota = self.share.quota.clone();
         let mut usage = quota.usage.lock();
         if self.overdraft.is_none() {
@@ -182,7 +182,7 @@ impl<Owner: Clone + Eq + Hash> Claim<Owner> {
 
     /// Waits for room. One claim at a time may go past the limit, since otherwise claims that
     /// are each half grown would wait for one another for ever.
-    pub async fn grow_when_possible(&mut self, amount: usize) {
+    pub(crate) async fn grow_when_possible(&mut self, amount: usize) {
         let quota = self.share.quota.clone();
         loop {
             let released = quota.released.notified();
@@ -199,7 +199,7 @@ impl<Owner: Clone + Eq + Hash> Claim<Owner> {
     }
 
     /// Lets another claim go past the limit, as this one has stopped growing.
-    pub fn settle(&mut self) {
+    pub(crate) fn settle(&mut self) {
         if self.overdraft.take().is_some() {
             self.share.quota.released.notify_waiters();
         }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Debug, clap::Args)]
-pub struct Sandbox {
+pub(crate) struct Sandbox {
     #[arg(long)]
     pub read: Vec<PathBuf>,
     /// These can be read too.
@@ -17,12 +17,12 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub fn listed(&self) -> impl Iterator<Item = &PathBuf> {
+    pub(crate) fn listed(&self) -> impl Iterator<Item = &PathBuf> {
         self.read.iter().chain(&self.write)
     }
 
     /// The protected files that lie in a listed folder.
-    pub fn exceptions(&self) -> Vec<&PathBuf> {
+    pub(crate) fn exceptions(&self) -> Vec<&PathBuf> {
         let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let is_listed = |file: &&PathBuf| {
             self.listed()

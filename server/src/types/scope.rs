@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Operation {
+pub(crate) enum Operation {
     Invoke,
     ReadResult,
     Read,
@@ -19,7 +19,7 @@ pub enum Operation {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ToolGrant {
+pub(crate) struct ToolGrant {
     pub server_id: String,
     pub tool_name: String,
     pub operations: Vec<Operation>,
@@ -28,19 +28,19 @@ pub struct ToolGrant {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ResourceGrant {
+pub(crate) struct ResourceGrant {
     pub uri_pattern: String,
     pub operations: Vec<Operation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PromptGrant {
+pub(crate) struct PromptGrant {
     pub prompt_name: String,
     pub operations: Vec<Operation>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Grants {
+pub(crate) struct Grants {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub grants: Vec<ToolGrant>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -50,14 +50,14 @@ pub struct Grants {
 }
 
 impl Grants {
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 }
 
 /// One capability that a policy gives to each new session.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct CapabilityTemplate {
+pub(crate) struct CapabilityTemplate {
     pub ttl_seconds: u64,
     pub scope: Scope,
 }
@@ -65,7 +65,7 @@ pub struct CapabilityTemplate {
 /// Grants with an index, so that a lookup takes no longer for many of them. Clones share both.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Scope {
+pub(crate) struct Scope {
     lists: Arc<Grants>,
     #[serde(skip)]
     index: Arc<OnceLock<Index>>,
@@ -98,7 +98,7 @@ impl Eq for Scope {}
 
 impl Scope {
     /// The grant for a call, and its index. An exact server wins, then an exact tool, then the first.
-    pub fn tool_grant(&self, server_id: &str, tool: &str) -> Option<(u32, &ToolGrant)> {
+    pub(crate) fn tool_grant(&self, server_id: &str, tool: &str) -> Option<(u32, &ToolGrant)> {
         let servers = [server_id, "*"].map(|server| self.index().tools.get(server));
         let index = *servers
             .into_iter()
@@ -108,18 +108,18 @@ impl Scope {
     }
 
     /// Only a grant of everything covers a URI that could climb out of a granted prefix.
-    pub fn grants_resource(&self, uri: &str, operation: Operation) -> bool {
+    pub(crate) fn grants_resource(&self, uri: &str, operation: Operation) -> bool {
         let uri = if climbs(uri) { "" } else { uri };
         let uris = self.index().resources.get(&operation);
         uris.is_some_and(|uris| uris.cover(uri))
     }
 
-    pub fn grants_prompt(&self, name: &str) -> bool {
+    pub(crate) fn grants_prompt(&self, name: &str) -> bool {
         self.index().prompts.cover(name)
     }
 
     /// The grants that `held` lacks. A tool's call limit does not make its grant another one.
-    pub fn without(&self, held: &Self) -> Self {
+    pub(crate) fn without(&self, held: &Self) -> Self {
         fn missing<'a, T: Clone, K: Eq + Hash>(
             all: &'a [T],
             held: &'a [T],

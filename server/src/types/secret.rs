@@ -8,10 +8,10 @@ use subtle::ConstantTimeEq;
 
 /// A token or a database URL. It has no `Display`, and its `Debug` shows nothing.
 #[derive(Clone)]
-pub struct Secret(String);
+pub(crate) struct Secret(String);
 
 #[derive(Debug, thiserror::Error)]
-pub enum MalformedToken {
+pub(crate) enum MalformedToken {
     #[error("{0} must be non-empty, unpadded, and control-free")]
     Shape(&'static str),
     #[error("{0} must be ASCII, or no Authorization header could match it")]
@@ -19,21 +19,21 @@ pub enum MalformedToken {
 }
 
 impl Secret {
-    pub fn new(text: &str) -> Self {
+    pub(crate) fn new(text: &str) -> Self {
         Self(text.to_owned())
     }
 
-    pub fn expose(&self) -> &str {
+    pub(crate) fn expose(&self) -> &str {
         &self.0
     }
 
     /// Takes constant time for a candidate of the same length.
-    pub fn matches(&self, candidate: &str) -> bool {
+    pub(crate) fn matches(&self, candidate: &str) -> bool {
         self.0.as_bytes().ct_eq(candidate.as_bytes()).into()
     }
 
     /// Refuses a value that cannot travel intact as a bearer token, naming its flag.
-    pub fn into_token(self, flag: &'static str) -> Result<Self, MalformedToken> {
+    pub(crate) fn into_token(self, flag: &'static str) -> Result<Self, MalformedToken> {
         let text = &self.0;
         if text.is_empty() || text.trim() != text || text.contains(char::is_control) {
             return Err(MalformedToken::Shape(flag));

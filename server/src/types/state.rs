@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum State {
+pub(crate) enum State {
     Ready,
     Draining,
     Deleted,
@@ -15,7 +15,7 @@ pub enum State {
 }
 
 impl State {
-    pub fn has_ended(self) -> bool {
+    pub(crate) fn has_ended(self) -> bool {
         !matches!(self, Self::Ready | Self::Draining)
     }
 }

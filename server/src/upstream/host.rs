@@ -17,7 +17,7 @@ const STABLE_AFTER: Duration = Duration::from_secs(60);
 
 /// Dropping it stops the child.
 #[derive(Default)]
-pub struct Host {
+pub(crate) struct Host {
     pub turns: Turns,
     child: Mutex<Option<Arc<Child>>>,
     /// Held while a child starts, so that it starts once.
@@ -31,13 +31,13 @@ struct Attempt {
 }
 
 impl Host {
-    pub fn running(&self) -> Option<Arc<Child>> {
+    pub(crate) fn running(&self) -> Option<Arc<Child>> {
         self.child.lock().clone().filter(|child| child.is_running())
     }
 
     /// The running child, or the one that `start` gives. Each start that follows soon after
     /// another waits twice as long, and all who wait for one start share its failure.
-    pub async fn running_or(
+    pub(crate) async fn running_or(
         &self,
         start: impl Future<Output = Result<Arc<Child>, ChildError>>,
     ) -> Result<Arc<Child>, ChildError> {

@@ -6,9 +6,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 /// By tool.
-pub type MirroredArguments = HashMap<String, Vec<Mirrored>>;
+pub(crate) type MirroredArguments = HashMap<String, Vec<Mirrored>>;
 
-pub struct Mirrored {
+pub(crate) struct Mirrored {
     /// In lower case.
     pub header: String,
     path: Vec<String>,
@@ -32,7 +32,7 @@ struct Tool<'a> {
 
 const MAX_DEPTH: usize = 32;
 
-pub fn of_tool(tool: &RawValue) -> Option<(String, Vec<Mirrored>)> {
+pub(crate) fn of_tool(tool: &RawValue) -> Option<(String, Vec<Mirrored>)> {
     let tool: Tool = serde_json::from_str(tool.get()).ok()?;
     let (mut found, mut schemas) = (Vec::new(), vec![(Vec::new(), tool.input_schema)]);
     while let Some((path, schema)) = schemas.pop() {
@@ -54,7 +54,7 @@ pub fn of_tool(tool: &RawValue) -> Option<(String, Vec<Mirrored>)> {
 
 impl Mirrored {
     /// Whether a header's value, or its absence, says what the arguments do.
-    pub fn agrees(&self, arguments: &RawValue, header: Option<&str>) -> bool {
+    pub(crate) fn agrees(&self, arguments: &RawValue, header: Option<&str>) -> bool {
         let value = self.path.iter().try_fold(arguments, |outer, key| {
             let members = serde_json::from_str::<HashMap<String, &RawValue>>(outer.get());
             members.ok()?.remove(key)

@@ -1,9 +1,9 @@
 //! The MCP servers behind the edge, each with its policies and its children.
 
-pub mod child;
+pub(crate) mod child;
 mod host;
 mod mirrored;
-pub mod sandbox;
+pub(crate) mod sandbox;
 mod server;
 mod turns;
 
@@ -12,9 +12,9 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-pub use host::Host;
-pub use server::{Access, Server};
-pub use turns::{Sharing, Turn};
+pub(crate) use host::Host;
+pub(crate) use server::{Access, Server};
+pub(crate) use turns::{Sharing, Turn};
 
 use crate::types::ids::ServerName;
 
@@ -22,19 +22,19 @@ use crate::types::ids::ServerName;
 type ServerMap = BTreeMap<Option<ServerName>, Arc<Server>>;
 
 #[derive(Default)]
-pub struct Servers(RwLock<ServerMap>);
+pub(crate) struct Servers(RwLock<ServerMap>);
 
 impl Servers {
-    pub fn get(&self, route: &Option<ServerName>) -> Option<Arc<Server>> {
+    pub(crate) fn get(&self, route: &Option<ServerName>) -> Option<Arc<Server>> {
         self.0.read().get(route).cloned()
     }
 
-    pub fn all(&self) -> Vec<Arc<Server>> {
+    pub(crate) fn all(&self) -> Vec<Arc<Server>> {
         self.0.read().values().cloned().collect()
     }
 
     /// Returns those that are no longer served.
-    pub fn replace(&self, servers: Vec<Arc<Server>>) -> Vec<Arc<Server>> {
+    pub(crate) fn replace(&self, servers: Vec<Arc<Server>>) -> Vec<Arc<Server>> {
         let by_route = servers.iter().map(|it| (it.route.clone(), it.clone()));
         let before = std::mem::replace(&mut *self.0.write(), by_route.collect());
         let is_gone = |old: &Arc<Server>| !servers.iter().any(|new| Arc::ptr_eq(new, old));

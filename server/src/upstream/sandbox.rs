@@ -26,14 +26,14 @@ use seccompiler::{
 use self::reach::Closed;
 use crate::types::sandbox::Sandbox;
 
-pub const SUBCOMMAND: &str = "run-sandboxed";
+pub(crate) const SUBCOMMAND: &str = "run-sandboxed";
 /// Before this version, which came with Linux 6.2, any file can be truncated.
 const NEEDED: ABI = ABI::V3;
 /// Later versions add device controls, signals and Unix sockets.
 const WANTED: ABI = ABI::V9;
 
 #[derive(Debug, thiserror::Error)]
-pub enum SandboxError {
+pub(crate) enum SandboxError {
     #[error(
         "the kernel cannot enforce the sandbox, which needs Linux 6.2 or newer with Landlock switched on: {0}"
     )]
@@ -49,7 +49,7 @@ pub enum SandboxError {
 }
 
 /// The command that runs `words` in the sandbox.
-pub fn wrap(sandbox: &Sandbox, words: &[OsString]) -> Result<Vec<OsString>, SandboxError> {
+pub(crate) fn wrap(sandbox: &Sandbox, words: &[OsString]) -> Result<Vec<OsString>, SandboxError> {
     ruleset()?;
     let closed = Closed::new(&sandbox.protected);
     for listed in sandbox.listed() {
@@ -85,7 +85,7 @@ pub fn wrap(sandbox: &Sandbox, words: &[OsString]) -> Result<Vec<OsString>, Sand
 }
 
 #[derive(clap::Args)]
-pub struct SandboxArgs {
+pub(crate) struct SandboxArgs {
     #[command(flatten)]
     sandbox: Sandbox,
     #[arg(last = true, required = true)]
@@ -93,7 +93,7 @@ pub struct SandboxArgs {
 }
 
 /// Restricts this process and replaces it with the command, which keeps its id and its pipes.
-pub fn run(SandboxArgs { sandbox, words }: SandboxArgs) -> Result<Infallible, SandboxError> {
+pub(crate) fn run(SandboxArgs { sandbox, words }: SandboxArgs) -> Result<Infallible, SandboxError> {
     let failed = |cause| SandboxError::Program {
         program: words[0].clone(),
         cause,

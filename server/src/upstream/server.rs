@@ -18,13 +18,13 @@ use crate::types::protocol::Era;
 use crate::types::quota::Share;
 
 /// The policies of a server, and whom each is for.
-pub enum Access {
+pub(crate) enum Access {
     Everyone(Arc<Policy>),
     /// The first that fits decides.
     Rules(Vec<AccessRule>),
 }
 
-pub struct Server {
+pub(crate) struct Server {
     pub name: ServerName,
     /// The `NAME` of `/mcp/NAME`; `None` for the one server at `/mcp`.
     pub route: Option<ServerName>,
@@ -42,7 +42,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(
+    pub(crate) fn new(
         name: ServerName,
         route: Option<ServerName>,
         access: Access,
@@ -64,16 +64,16 @@ impl Server {
         }
     }
 
-    pub fn access(&self) -> Arc<Access> {
+    pub(crate) fn access(&self) -> Arc<Access> {
         self.access.read().clone()
     }
 
-    pub fn replace_access(&self, access: Access) {
+    pub(crate) fn replace_access(&self, access: Access) {
         *self.access.write() = Arc::new(access);
     }
 
     /// The policy in force for this caller. `None` when no rule lets it in.
-    pub fn policy_for(&self, caller: &Credential) -> Option<Arc<Policy>> {
+    pub(crate) fn policy_for(&self, caller: &Credential) -> Option<Arc<Policy>> {
         match &**self.access.read() {
             Access::Everyone(policy) => Some(policy.clone()),
             Access::Rules(rules) => {
@@ -85,44 +85,44 @@ impl Server {
         }
     }
 
-    pub fn is_shared(&self) -> bool {
+    pub(crate) fn is_shared(&self) -> bool {
         self.shared.is_some()
     }
 
     /// The host that a new session would have.
-    pub fn new_host(&self) -> Arc<Host> {
+    pub(crate) fn new_host(&self) -> Arc<Host> {
         self.shared.clone().unwrap_or_default()
     }
 
-    pub fn host(&self, session: &SessionId) -> Option<Arc<Host>> {
+    pub(crate) fn host(&self, session: &SessionId) -> Option<Arc<Host>> {
         self.hosts.lock().get(session).cloned()
     }
 
     /// Gives the session `host`, unless it has one. Returns its host, and whether it had none.
-    pub fn join(&self, session: &SessionId, host: Arc<Host>) -> (Arc<Host>, bool) {
+    pub(crate) fn join(&self, session: &SessionId, host: Arc<Host>) -> (Arc<Host>, bool) {
         let mut hosts = self.hosts.lock();
         let is_new = !hosts.contains_key(session);
         (hosts.entry(session.clone()).or_insert(host).clone(), is_new)
     }
 
     /// The session's own child stops once its last request has let go of the host.
-    pub fn leave(&self, session: &SessionId) {
+    pub(crate) fn leave(&self, session: &SessionId) {
         self.hosts.lock().remove(session);
         self.velocity.forget(session);
     }
 
-    pub fn members(&self) -> Vec<SessionId> {
+    pub(crate) fn members(&self) -> Vec<SessionId> {
         self.hosts.lock().keys().cloned().collect()
     }
 
     /// Why its children cannot start, as far as is known.
-    pub fn problem(&self) -> Option<String> {
+    pub(crate) fn problem(&self) -> Option<String> {
         self.launcher
             .obstacle()
             .or_else(|| self.start_failure.lock().clone())
     }
 
-    pub async fn start_child(
+    pub(crate) async fn start_child(
         &self,
         preferred: Era,
         initialize: &RawValue,

@@ -11,7 +11,7 @@ use crate::jsonrpc::Request;
 use crate::types::ids::SessionId;
 
 /// What else the child may work on meanwhile.
-pub enum Sharing {
+pub(crate) enum Sharing {
     /// Any other request whose client cannot be asked anything.
     Overlapping,
     /// The session's other requests. They join its turn unless someone is queued; an `urgent` one
@@ -21,14 +21,14 @@ pub enum Sharing {
     Alone(mpsc::Sender<Request>),
 }
 
-pub struct Turn {
+pub(crate) struct Turn {
     pub sharing: Sharing,
     _shared: Option<OwnedRwLockReadGuard<()>>,
     _exclusive: Option<OwnedRwLockWriteGuard<()>>,
 }
 
 #[derive(Default)]
-pub struct Turns {
+pub(crate) struct Turns {
     lock: Arc<RwLock<()>>,
     exclusive: Mutex<Weak<Turn>>,
     queued: AtomicUsize,
@@ -43,7 +43,7 @@ impl Drop for Queued<'_> {
 }
 
 impl Turns {
-    pub async fn take(&self, sharing: Sharing) -> Arc<Turn> {
+    pub(crate) async fn take(&self, sharing: Sharing) -> Arc<Turn> {
         if let Sharing::WithinSession { session, urgent } = &sharing
             && let Some(turn) = self.exclusive()
             && matches!(&turn.sharing, Sharing::WithinSession { session: holder, .. } if holder == session)
@@ -70,7 +70,7 @@ impl Turns {
     }
 
     /// The turn that keeps everyone else out, if there is one now.
-    pub fn exclusive(&self) -> Option<Arc<Turn>> {
+    pub(crate) fn exclusive(&self) -> Option<Arc<Turn>> {
         self.exclusive.lock().upgrade()
     }
 }

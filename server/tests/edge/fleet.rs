@@ -113,7 +113,7 @@ async fn on_postgres_what_is_done_through_one_edge_binds_the_other() {
     acts_as_one(planes_on_postgres().await).await;
 }
 
-pub async fn control_postgres(order: &str) {
+pub(crate) async fn control_postgres(order: &str) {
     let mut control = tokio::process::Command::new(postgres_setting("CHIO_TEST_POSTGRES_CONTROL"));
     assert!(control.arg(order).status().await.unwrap().success());
 }

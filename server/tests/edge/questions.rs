@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::support::{Events, POLICY, Setup, assert_contains, request};
 
 /// A step of the awkward child that sends a request.
-pub fn asking(method: &str) -> Value {
+pub(crate) fn asking(method: &str) -> Value {
     json!({"ask": [method, {}]})
 }
 

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 use crate::support::{Setup, assert_contains, eventually, outcome, refusal, request};
 
 /// A step of the awkward child that sends a notification.
-pub fn notifying(method: &str, params: &str) -> Value {
+pub(crate) fn notifying(method: &str, params: &str) -> Value {
     json!({"line": format!(r#"{{"jsonrpc":"2.0","method":"notifications/{method}","params":{params}}}"#)})
 }
 
-pub fn progress(done: u32) -> Value {
+pub(crate) fn progress(done: u32) -> Value {
     notifying(
         "progress",
         &format!(r#"{{"progressToken":$TOKEN,"progress":{done}}}"#),

@@ -10,7 +10,7 @@ const MIB: usize = 1 << 20;
 
 #[derive(clap::Args, Clone, Copy, Debug)]
 #[command(next_help_heading = "Limits")]
-pub struct Limits {
+pub(crate) struct Limits {
     /// Requests to /mcp in a minute from one address; 0 for no limit
     #[arg(long, value_name = "N", default_value_t = 600)]
     pub mcp_rate_limit: u32,
@@ -71,7 +71,7 @@ pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl Limits {
-    pub fn child(&self) -> ChildLimits {
+    pub(crate) fn child(&self) -> ChildLimits {
         ChildLimits {
             line_bytes: self.max_child_line_bytes,
             backlog_bytes: self.max_backlog_bytes,
@@ -80,7 +80,7 @@ impl Limits {
         }
     }
 
-    pub fn bytes_in_flight(&self) -> usize {
+    pub(crate) fn bytes_in_flight(&self) -> usize {
         let largest = self.max_request_bytes.max(self.max_child_line_bytes);
         self.max_bytes_in_flight
             .unwrap_or(4 * largest.max(16 * MIB))

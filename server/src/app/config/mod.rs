@@ -8,7 +8,7 @@ use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use limits::Limits;
+pub(crate) use limits::Limits;
 
 use crate::auth::{AuthArgs, Authenticator, Permission};
 use crate::gateway::Settings;
@@ -19,7 +19,7 @@ use crate::session::Timings;
 use crate::trust::TrustArgs;
 
 #[derive(clap::Args)]
-pub struct ServeArgs {
+pub(crate) struct ServeArgs {
     /// The policy file, in the native or the HushSpec format
     #[arg(long, value_name = "FILE", required_unless_present = "servers")]
     pub policy: Option<PathBuf>,
@@ -77,7 +77,7 @@ pub struct ServeArgs {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum ConfigError {
+pub(crate) enum ConfigError {
     #[error("--server-id must not be empty")]
     EmptyServerId,
     #[error("{0} must be a whole number of milliseconds, 1 or more, not {1:?}")]
@@ -98,16 +98,16 @@ pub enum ConfigError {
 
 impl ServeArgs {
     /// The files that no tool may touch.
-    pub fn protected_files(&self) -> Vec<PathBuf> {
+    pub(crate) fn protected_files(&self) -> Vec<PathBuf> {
         [self.trust.files(), self.auth.secret_files()].concat()
     }
 
-    pub fn server_id(&self) -> &str {
+    pub(crate) fn server_id(&self) -> &str {
         self.server_id.as_deref().unwrap_or("chio")
     }
 
     /// Finds the mistakes that clap cannot, and reads the timings.
-    pub fn validate(&self, auth: &Authenticator) -> Result<Timings, ConfigError> {
+    pub(crate) fn validate(&self, auth: &Authenticator) -> Result<Timings, ConfigError> {
         if self.server_id().trim().is_empty() {
             return Err(ConfigError::EmptyServerId);
         }
@@ -132,7 +132,7 @@ impl ServeArgs {
         })
     }
 
-    pub fn gateway(&self) -> Settings {
+    pub(crate) fn gateway(&self) -> Settings {
         Settings {
             keep_sessions: self.keep_sessions || self.servers.is_some(),
             allow_client_roots: self.allow_client_roots,
@@ -142,7 +142,7 @@ impl ServeArgs {
         }
     }
 
-    pub fn transport(&self) -> mcp::Options {
+    pub(crate) fn transport(&self) -> mcp::Options {
         mcp::Options {
             has_named_servers: self.servers.is_some(),
             sessionless: self.sessionless,
@@ -153,7 +153,7 @@ impl ServeArgs {
         }
     }
 
-    pub fn about(&self) -> About {
+    pub(crate) fn about(&self) -> About {
         About {
             id: self.server_id().to_owned(),
             name: self

@@ -16,7 +16,7 @@ use crate::types::ids::ApprovalId;
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
-pub struct DecisionArgs {
+pub(crate) struct DecisionArgs {
     /// As `approvals` shows it
     id: String,
     /// Kept in the call's receipt; the client is told that of a denial
@@ -24,7 +24,7 @@ pub struct DecisionArgs {
     reason: Option<String>,
 }
 
-pub async fn list(admin: &Admin) -> Result<(), Failure> {
+pub(crate) async fn list(admin: &Admin) -> Result<(), Failure> {
     let body = admin.client.send(get(&["ext", "approvals"])).await?;
     let list = admin.show(&body, |list: &ApprovalList| {
         list.approvals.iter().flat_map(describe).collect()
@@ -36,7 +36,7 @@ pub async fn list(admin: &Admin) -> Result<(), Failure> {
     Ok(())
 }
 
-pub async fn decide(
+pub(crate) async fn decide(
     admin: &Admin,
     DecisionArgs { id, reason }: DecisionArgs,
     approves: bool,
@@ -61,7 +61,7 @@ pub async fn decide(
 }
 
 /// Shows each call as it comes. At a terminal it shows one at a time, and asks.
-pub async fn watch(admin: &Admin) -> Result<(), Failure> {
+pub(crate) async fn watch(admin: &Admin) -> Result<(), Failure> {
     let mut typed = (std::io::stdin().is_terminal() && !admin.json).then(typed_lines);
     let (mut seen, mut asked_about) = (HashSet::<ApprovalId>::new(), None::<ApprovalId>);
     let mut waiting = fetch(admin).await?;

@@ -18,7 +18,7 @@ const MAX_BODY_BYTES: usize = 256 << 20;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
-pub struct Target {
+pub(crate) struct Target {
     /// Where the admin routes are
     #[arg(
         long,
@@ -48,7 +48,7 @@ pub struct Target {
     timeout: u64,
 }
 
-pub struct Client {
+pub(crate) struct Client {
     http: reqwest::Client,
     base: Url,
     token: Secret,
@@ -57,22 +57,22 @@ pub struct Client {
 }
 
 /// The body of a 200.
-pub struct Body(String);
+pub(crate) struct Body(String);
 
 impl Body {
-    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, Failure> {
         let junk =
             |error: serde_json::Error| Failure::Junk(printable(&shortened(error.to_string())));
         serde_json::from_str(&self.0).map_err(junk)
     }
 
-    pub fn lines(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn lines(&self) -> impl Iterator<Item = &str> {
         self.0.lines()
     }
 }
 
 /// A request to a route under `/admin/`.
-pub struct Request<'a> {
+pub(crate) struct Request<'a> {
     method: Method,
     path: &'a [&'a str],
     query: String,
@@ -81,7 +81,7 @@ pub struct Request<'a> {
     timeout: Option<Duration>,
 }
 
-pub fn get<'a>(path: &'a [&'a str]) -> Request<'a> {
+pub(crate) fn get<'a>(path: &'a [&'a str]) -> Request<'a> {
     Request {
         method: Method::GET,
         path,
@@ -91,7 +91,7 @@ pub fn get<'a>(path: &'a [&'a str]) -> Request<'a> {
     }
 }
 
-pub fn post<'a>(path: &'a [&'a str]) -> Request<'a> {
+pub(crate) fn post<'a>(path: &'a [&'a str]) -> Request<'a> {
     Request {
         method: Method::POST,
         ..get(path)
@@ -99,25 +99,25 @@ pub fn post<'a>(path: &'a [&'a str]) -> Request<'a> {
 }
 
 impl Request<'_> {
-    pub fn query(self, query: &impl Serialize) -> Self {
+    pub(crate) fn query(self, query: &impl Serialize) -> Self {
         let query = serde_urlencoded::to_string(query).expect("a query is flat");
         Self { query, ..self }
     }
 
     /// For work that grows with a store.
-    pub fn patiently(self) -> Self {
+    pub(crate) fn patiently(self) -> Self {
         let timeout = Some(Duration::from_secs(86_400));
         Self { timeout, ..self }
     }
 
-    pub fn json(self, body: &impl Serialize) -> Self {
+    pub(crate) fn json(self, body: &impl Serialize) -> Self {
         let body = Some(serde_json::json!(body));
         Self { body, ..self }
     }
 }
 
 impl Client {
-    pub fn new(target: Target) -> Result<Self, Failure> {
+    pub(crate) fn new(target: Target) -> Result<Self, Failure> {
         let base = base_url(&target.url)?;
         let token = target.token.ok_or(Failure::NoToken)?;
         let http = http_client::builder(&[&base], Proxy::Never);
@@ -130,7 +130,7 @@ impl Client {
     }
 
     /// A control plane has under `/v1/ext/` what an edge has under `/admin/ext/`.
-    pub async fn send(&self, request: Request<'_>) -> Result<Body, Failure> {
+    pub(crate) async fn send(&self, request: Request<'_>) -> Result<Body, Failure> {
         if !self.at_plane.load(Relaxed) {
             match self.exchange(self.build("admin", &request)).await {
                 Err(Failure::NoRoute(_)) if request.path.first() == Some(&"ext") => {}

@@ -46,14 +46,14 @@ fn columns(kind: Kind) -> &'static [(&'static str, &'static str)] {
 }
 
 /// With a byte order mark, without which Excel does not read UTF-8.
-pub fn headings(kind: Kind) -> Vec<u8> {
+pub(crate) fn headings(kind: Kind) -> Vec<u8> {
     let headings = ["\u{feff}number", "time"]
         .into_iter()
         .chain(columns(kind).iter().map(|(heading, _)| *heading));
     format!("{}\r\n", Vec::from_iter(headings).join(",")).into_bytes()
 }
 
-pub fn row(kind: Kind, number: u64, receipt: &RawValue) -> Vec<u8> {
+pub(crate) fn row(kind: Kind, number: u64, receipt: &RawValue) -> Vec<u8> {
     let receipt: Value = serde_json::from_str(receipt.get()).unwrap_or_default();
     let time = readable(UnixSeconds(receipt["timestamp"].as_u64().unwrap_or(0)));
     let cells = columns(kind)

@@ -10,7 +10,7 @@ use crate::cli::terminal::counted;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
-pub struct DrainArgs {
+pub(crate) struct DrainArgs {
     /// A session's id, or a unique prefix of it
     #[arg(required_unless_present = "all", conflicts_with_all = ["all", "wait"])]
     id: Option<String>,
@@ -25,7 +25,7 @@ pub struct DrainArgs {
     max_wait: u64,
 }
 
-pub async fn run(admin: &Admin, args: DrainArgs) -> Result<(), Failure> {
+pub(crate) async fn run(admin: &Admin, args: DrainArgs) -> Result<(), Failure> {
     if let Some(id) = &args.id {
         return sessions::end(admin, id, "drain").await;
     }
@@ -55,12 +55,12 @@ async fn wait(admin: &Admin, patience: Duration) -> Result<Body, Failure> {
     }
 }
 
-pub async fn undo(admin: &Admin) -> Result<(), Failure> {
+pub(crate) async fn undo(admin: &Admin) -> Result<(), Failure> {
     let body = admin.client.send(post(&["ext", "undrain"])).await?;
     admin.show(&body, |status| vec![describe(status)]).map(drop)
 }
 
-pub fn describe(status: &DrainStatus) -> String {
+pub(crate) fn describe(status: &DrainStatus) -> String {
     let state = match status.draining {
         false => "taking new sessions",
         true if is_idle(status) => "drained",

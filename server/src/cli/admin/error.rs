@@ -8,7 +8,7 @@ use crate::types::secret::MalformedToken;
 
 /// Text from an edge or a user is made printable before it is put in here.
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub(crate) enum Failure {
     #[error("{}", .0.join("\nerror: "))]
     Unwell(Vec<String>),
     #[error(

@@ -31,7 +31,12 @@ struct Metadata {
     chain: Option<Link>,
 }
 
-pub async fn run(admin: &Admin, filters: Filters, after: u64, as_csv: bool) -> Result<(), Failure> {
+pub(crate) async fn run(
+    admin: &Admin,
+    filters: Filters,
+    after: u64,
+    as_csv: bool,
+) -> Result<(), Failure> {
     let (kind, filtered) = (filters.kind(), filters.leave_some_out());
     let query = PageQuery {
         after,

@@ -22,7 +22,7 @@ use client::{Body, Client, Target};
 use error::Failure;
 
 #[derive(clap::Args)]
-pub struct AdminArgs {
+pub(crate) struct AdminArgs {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
@@ -106,7 +106,7 @@ fn principal(text: &str) -> Result<Principal, NoPrincipal> {
     principal.check().map(|()| principal)
 }
 
-pub async fn run(args: AdminArgs) -> Result<(), Failure> {
+pub(crate) async fn run(args: AdminArgs) -> Result<(), Failure> {
     let admin = Admin {
         client: Client::new(args.target)?,
         json: args.json,

@@ -7,7 +7,7 @@ use jiff::{Span, Timestamp};
 use crate::types::clock::{UnixMillis, UnixSeconds};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum BadMoment {
+pub(crate) enum BadMoment {
     #[error(
         "expected 2026-03-01T12:00:00Z, 2026-03-01, Unix seconds, or a time ago such as 90m, 2h or 7d"
     )]
@@ -16,12 +16,12 @@ pub enum BadMoment {
     TooLate,
 }
 
-pub fn since(text: &str) -> Result<UnixSeconds, BadMoment> {
+pub(crate) fn since(text: &str) -> Result<UnixSeconds, BadMoment> {
     parse(text, Time::MIN, Timestamp::now())
 }
 
 /// A date stands for its last second, so that the day is included.
-pub fn until(text: &str) -> Result<UnixSeconds, BadMoment> {
+pub(crate) fn until(text: &str) -> Result<UnixSeconds, BadMoment> {
     parse(text, Time::MAX, Timestamp::now())
 }
 
@@ -50,7 +50,7 @@ fn parse(text: &str, time_of_day: Time, now: Timestamp) -> Result<UnixSeconds, B
 }
 
 /// In a form that `since` and `until` take.
-pub fn readable(time: impl Into<UnixMillis>) -> String {
+pub(crate) fn readable(time: impl Into<UnixMillis>) -> String {
     let seconds = time.into().0 / 1000;
     let moment = Timestamp::from_second(seconds as i64);
     moment.map_or(seconds.to_string(), |moment| moment.to_string())

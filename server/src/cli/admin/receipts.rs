@@ -17,7 +17,7 @@ use crate::types::ids::Principal;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
-pub struct ReceiptsArgs {
+pub(crate) struct ReceiptsArgs {
     #[command(subcommand)]
     command: Option<ReceiptsCommand>,
     /// How many rows, at most 200
@@ -53,7 +53,7 @@ enum ReceiptsCommand {
 
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Filters")]
-pub struct Filters {
+pub(crate) struct Filters {
     /// The receipts of the child's requests, in place of those of tool calls
     #[arg(long, groups = ["kind", "has_state"])]
     children: bool,
@@ -113,7 +113,7 @@ pub struct Filters {
 }
 
 impl Filters {
-    pub fn kind(&self) -> Kind {
+    pub(crate) fn kind(&self) -> Kind {
         match self {
             Self { children: true, .. } => Kind::Child,
             Self { reads: true, .. } => Kind::Read,
@@ -124,7 +124,7 @@ impl Filters {
         }
     }
 
-    pub fn leave_some_out(&self) -> bool {
+    pub(crate) fn leave_some_out(&self) -> bool {
         let &Self {
             children,
             reads,
@@ -140,7 +140,7 @@ impl Filters {
             }
     }
 
-    pub async fn into_query(self, admin: &Admin) -> Result<PageQuery, Failure> {
+    pub(crate) async fn into_query(self, admin: &Admin) -> Result<PageQuery, Failure> {
         if self.until.is_some() && self.since > self.until {
             return Err(Failure::EmptyPeriod);
         }
@@ -210,7 +210,7 @@ struct List {
     receipts: Vec<Value>,
 }
 
-pub async fn run(admin: &Admin, args: ReceiptsArgs) -> Result<(), Failure> {
+pub(crate) async fn run(admin: &Admin, args: ReceiptsArgs) -> Result<(), Failure> {
     match args.command {
         Some(ReceiptsCommand::Export {
             after,
@@ -278,7 +278,7 @@ async fn newest(admin: &Admin, kind: Kind, mut query: PageQuery) -> Result<Recei
     }
 }
 
-pub async fn page(admin: &Admin, kind: Kind, query: &PageQuery) -> Result<Body, Failure> {
+pub(crate) async fn page(admin: &Admin, kind: Kind, query: &PageQuery) -> Result<Body, Failure> {
     admin
         .client
         .send(get(&["ext", "receipts", kind.plural()]).query(query))

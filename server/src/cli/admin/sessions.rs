@@ -14,7 +14,7 @@ const WHOLE_ID_LENGTH: usize = 64;
 
 type List = SessionList<Who>;
 type Listed = SessionView<ListedCapability, Who>;
-pub type Session = SessionView<TrustedCapability, Who>;
+pub(crate) type Session = SessionView<TrustedCapability, Who>;
 
 fn all(list: &List) -> impl Iterator<Item = &Listed> {
     list.active_sessions.iter().chain(&list.terminal_sessions)
@@ -39,7 +39,7 @@ fn describe_state(session: &SessionState, caller: Vec<(&str, Option<String>)>) -
     )
 }
 
-pub fn describe(session: &Session) -> Vec<String> {
+pub(crate) fn describe(session: &Session) -> Vec<String> {
     let auth = &session.auth_context;
     let caller = vec![
         ("principal", Some(auth.method.principal.to_string())),
@@ -65,7 +65,7 @@ pub fn describe(session: &Session) -> Vec<String> {
     lines
 }
 
-pub async fn list(admin: &Admin) -> Result<(), Failure> {
+pub(crate) async fn list(admin: &Admin) -> Result<(), Failure> {
     let body = admin.client.send(get(&["sessions"])).await?;
     let row = |session: &Listed| {
         let state = &session.session_state;
@@ -82,14 +82,14 @@ pub async fn list(admin: &Admin) -> Result<(), Failure> {
     Ok(())
 }
 
-pub async fn show(admin: &Admin, prefix: &str) -> Result<(), Failure> {
+pub(crate) async fn show(admin: &Admin, prefix: &str) -> Result<(), Failure> {
     let id = resolve(admin, prefix).await?;
     let body = admin.client.send(get(&["sessions", &id, "trust"])).await?;
     admin.show(&body, describe).map(drop)
 }
 
 /// `how` is the route: `drain` or `shutdown`.
-pub async fn end(admin: &Admin, prefix: &str, how: &str) -> Result<(), Failure> {
+pub(crate) async fn end(admin: &Admin, prefix: &str, how: &str) -> Result<(), Failure> {
     let id = resolve(admin, prefix).await?;
     let body = admin.client.send(post(&["sessions", &id, how])).await?;
     admin
@@ -98,7 +98,7 @@ pub async fn end(admin: &Admin, prefix: &str, how: &str) -> Result<(), Failure> 
 }
 
 /// A whole id is taken as it is, since its receipts outlive its tombstone.
-pub async fn resolve(admin: &Admin, prefix: &str) -> Result<String, Failure> {
+pub(crate) async fn resolve(admin: &Admin, prefix: &str) -> Result<String, Failure> {
     if prefix.len() >= WHOLE_ID_LENGTH {
         return Ok(prefix.to_owned());
     }

@@ -35,7 +35,7 @@ fn describe_authority(authority: &Authority) -> Vec<String> {
     fields(current.into_iter().chain(earlier))
 }
 
-pub async fn health(admin: &Admin) -> Result<(), Failure> {
+pub(crate) async fn health(admin: &Admin) -> Result<(), Failure> {
     let problems = match admin.client.send(get(&["ext", "status"])).await {
         Ok(status) => Some(status.parse::<Status>()?.problems),
         // Another implementation has the fourteen pairs alone.
@@ -98,19 +98,19 @@ pub async fn health(admin: &Admin) -> Result<(), Failure> {
     }
 }
 
-pub async fn authority(admin: &Admin) -> Result<(), Failure> {
+pub(crate) async fn authority(admin: &Admin) -> Result<(), Failure> {
     let body = admin.client.send(get(&["authority"])).await?;
     admin.show(&body, describe_authority).map(drop)
 }
 
-pub async fn rotate(admin: &Admin) -> Result<(), Failure> {
+pub(crate) async fn rotate(admin: &Admin) -> Result<(), Failure> {
     let body = admin.client.send(post(&["authority"])).await?;
     admin.show(&body, describe_authority)?;
     advise("only later sessions use the new key; `chio admin drain --all` ends the earlier ones");
     Ok(())
 }
 
-pub async fn chains(admin: &Admin) -> Result<(), Failure> {
+pub(crate) async fn chains(admin: &Admin) -> Result<(), Failure> {
     let body = admin.client.send(get(&["ext", "chains"])).await?;
     let published = admin.show(&body, |chains: &Chains| {
         let heads = [
@@ -162,7 +162,7 @@ fn describe_head<'a>(name: &'a str, head: Option<&Head>) -> Vec<(&'a str, String
 }
 
 /// The body is text, with or without `--json`.
-pub async fn metrics(admin: &Admin) -> Result<(), Failure> {
+pub(crate) async fn metrics(admin: &Admin) -> Result<(), Failure> {
     let body = admin.client.send(get(&["metrics"])).await?;
     Ok(print_lines(body.lines())?)
 }

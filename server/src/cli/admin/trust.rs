@@ -17,7 +17,7 @@ const MORE_ROWS: &str = "--limit shows up to 200, and --capability finds any one
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
-pub struct RevokeArgs {
+pub(crate) struct RevokeArgs {
     /// A session's id or a unique prefix of it, or a capability's id that begins with `cap-`
     id: Option<String>,
     /// A capability's id, of any form
@@ -26,7 +26,7 @@ pub struct RevokeArgs {
 }
 
 #[derive(clap::Args, Serialize)]
-pub struct ListArgs {
+pub(crate) struct ListArgs {
     /// Only this capability
     #[arg(long = "capability", value_name = "ID")]
     capability_id: Option<String>,
@@ -35,7 +35,7 @@ pub struct ListArgs {
     limit: u8,
 }
 
-pub async fn revoke(admin: &Admin, args: RevokeArgs) -> Result<(), Failure> {
+pub(crate) async fn revoke(admin: &Admin, args: RevokeArgs) -> Result<(), Failure> {
     let principal = match args.id {
         Some(prefix) if !prefix.starts_with("cap-") => Some(revoke_session(admin, &prefix).await?),
         id => {
@@ -77,7 +77,7 @@ async fn revoke_capability(admin: &Admin, id: String) -> Result<(), Failure> {
     Ok(())
 }
 
-pub async fn revocations(admin: &Admin, args: ListArgs) -> Result<(), Failure> {
+pub(crate) async fn revocations(admin: &Admin, args: ListArgs) -> Result<(), Failure> {
     let body = admin
         .client
         .send(get(&["revocations"]).query(&args))
@@ -90,7 +90,7 @@ pub async fn revocations(admin: &Admin, args: ListArgs) -> Result<(), Failure> {
     Ok(())
 }
 
-pub async fn budgets(admin: &Admin, args: ListArgs) -> Result<(), Failure> {
+pub(crate) async fn budgets(admin: &Admin, args: ListArgs) -> Result<(), Failure> {
     let body = admin.client.send(get(&["budgets"]).query(&args)).await?;
     let row = |usage: &Usage| {
         [
@@ -110,7 +110,7 @@ pub async fn budgets(admin: &Admin, args: ListArgs) -> Result<(), Failure> {
     Ok(())
 }
 
-pub async fn block(admin: &Admin, principal: Principal) -> Result<(), Failure> {
+pub(crate) async fn block(admin: &Admin, principal: Principal) -> Result<(), Failure> {
     let request = post(&["ext", "blocks"]).json(&Who { principal });
     let blocked = admin.show(&admin.client.send(request).await?, |blocked: &Blocked| {
         let verb = if blocked.newly_blocked {
@@ -132,7 +132,7 @@ pub async fn block(admin: &Admin, principal: Principal) -> Result<(), Failure> {
     Ok(())
 }
 
-pub async fn unblock(admin: &Admin, principal: Principal) -> Result<(), Failure> {
+pub(crate) async fn unblock(admin: &Admin, principal: Principal) -> Result<(), Failure> {
     let request = post(&["ext", "unblock"]).json(&Who { principal });
     let unblocked = admin.show(&admin.client.send(request).await?, |answer: &Unblocked| {
         let verb = if answer.was_blocked {
@@ -149,7 +149,7 @@ pub async fn unblock(admin: &Admin, principal: Principal) -> Result<(), Failure>
     Ok(())
 }
 
-pub async fn blocks(admin: &Admin) -> Result<(), Failure> {
+pub(crate) async fn blocks(admin: &Admin) -> Result<(), Failure> {
     let mut all = BlockList {
         blocks: Vec::new(),
         more: true,

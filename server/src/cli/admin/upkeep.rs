@@ -12,7 +12,7 @@ use crate::types::clock::UnixSeconds;
 /// Requests in a row that remove nothing, since a long read keeps the log from being erased.
 const MAX_IDLE_REQUESTS: u32 = 10;
 
-pub async fn prune(admin: &Admin, before: UnixSeconds) -> Result<(), Failure> {
+pub(crate) async fn prune(admin: &Admin, before: UnixSeconds) -> Result<(), Failure> {
     let (mut total, mut idle) = (
         Pruned {
             more: true,
@@ -50,7 +50,7 @@ pub async fn prune(admin: &Admin, before: UnixSeconds) -> Result<(), Failure> {
     }
 }
 
-pub async fn back_up(admin: &Admin, folder: PathBuf) -> Result<(), Failure> {
+pub(crate) async fn back_up(admin: &Admin, folder: PathBuf) -> Result<(), Failure> {
     let backup = Backup {
         folder: std::path::absolute(folder)?,
     };

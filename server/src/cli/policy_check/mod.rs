@@ -35,7 +35,7 @@ const CHILD_LIMITS: ChildLimits = ChildLimits {
 };
 
 #[derive(clap::Args)]
-pub struct CheckArgs {
+pub(crate) struct CheckArgs {
     /// A policy, or a file for --servers
     file: PathBuf,
 
@@ -69,7 +69,7 @@ fn json_object(text: &str) -> Result<Value, serde_json::Error> {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum CheckError {
+pub(crate) enum CheckError {
     #[error(transparent)]
     Policy(#[from] PolicyError),
     #[error(transparent)]
@@ -90,7 +90,7 @@ pub enum CheckError {
     Output(#[from] io::Error),
 }
 
-pub async fn run(args: CheckArgs) -> Result<ExitCode, CheckError> {
+pub(crate) async fn run(args: CheckArgs) -> Result<ExitCode, CheckError> {
     let call = args.tool.as_deref().map(|tool| Call {
         tool,
         arguments: json(&args.arguments.clone().unwrap_or(Value::Object(Map::new()))),

@@ -11,32 +11,32 @@ use crate::types::scope::{Operation, ToolGrant};
 
 const CONFIRMATION: &str = "needs confirmation (denied without --approval-timeout)";
 
-pub struct Call<'a> {
+pub(crate) struct Call<'a> {
     pub tool: &'a str,
     pub arguments: Json,
 }
 
 #[derive(Clone, Copy)]
-pub enum Question<'a> {
+pub(crate) enum Question<'a> {
     Summary,
     Call(&'a Call<'a>),
     Tools(&'a [Tool]),
 }
 
 #[derive(Default)]
-pub struct Answer {
+pub(crate) struct Answer {
     pub lines: Vec<String>,
     pub is_denial: bool,
 }
 
-pub struct Check<'a> {
+pub(crate) struct Check<'a> {
     pub policy: &'a Policy,
     /// With none, the grants for any server count.
     pub server_id: Option<&'a str>,
 }
 
 impl Check<'_> {
-    pub fn answer(&self, question: Question<'_>) -> Answer {
+    pub(crate) fn answer(&self, question: Question<'_>) -> Answer {
         let (lines, is_denial) = match question {
             Question::Summary => (self.summary(), false),
             Question::Tools(tools) => (self.tool_table(tools), false),

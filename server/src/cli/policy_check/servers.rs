@@ -8,7 +8,7 @@ use crate::servers_file::{AccessRule, Caller, ServerEntry, ServersFile};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The caller, for a servers file")]
-pub struct CallerArgs {
+pub(crate) struct CallerArgs {
     /// Its principal, such as static-bearer:NAME
     #[arg(long, value_name = "PRINCIPAL")]
     principal: Option<String>,
@@ -31,7 +31,7 @@ pub struct CallerArgs {
 }
 
 impl CallerArgs {
-    pub fn is_given(&self) -> bool {
+    pub(crate) fn is_given(&self) -> bool {
         self.principal.is_some()
             || self.tenant.is_some()
             || [&self.group, &self.role, &self.scope]
@@ -51,7 +51,7 @@ impl CallerArgs {
     }
 }
 
-pub fn answer(
+pub(crate) fn answer(
     file: &ServersFile,
     only: Option<&str>,
     caller: &CallerArgs,

@@ -5,7 +5,7 @@ use crate::receipt::{ChainHead, Link};
 use crate::types::ids::ReceiptId;
 
 #[derive(Default)]
-pub struct Chain {
+pub(crate) struct Chain {
     /// The number that the next receipt must follow, and that one's id, if it is known.
     position: Option<(u64, Option<ReceiptId>)>,
     /// The furthest receipt of an earlier export, which one that overlaps it must meet again.
@@ -18,18 +18,18 @@ pub struct Chain {
 
 impl Chain {
     /// With `None`, it may begin anywhere.
-    pub fn after(number: Option<u64>) -> Self {
+    pub(crate) fn after(number: Option<u64>) -> Self {
         Self {
             position: number.map(|number| (number, None)),
             ..Self::default()
         }
     }
 
-    pub fn last(&self) -> Option<&(u64, ReceiptId)> {
+    pub(crate) fn last(&self) -> Option<&(u64, ReceiptId)> {
         self.furthest.as_ref()
     }
 
-    pub fn take(
+    pub(crate) fn take(
         &mut self,
         name: String,
         id: &ReceiptId,
@@ -67,7 +67,7 @@ impl Chain {
     }
 
     /// A checkpoint says that this chain was pruned up to `head`.
-    pub fn prune(&mut self, head: &ChainHead, allow_gaps: bool) -> Result<(), Flaw> {
+    pub(crate) fn prune(&mut self, head: &ChainHead, allow_gaps: bool) -> Result<(), Flaw> {
         let name = format!("the checkpoint at number {}", head.number);
         match self.furthest {
             None => self.pruned = head.number,

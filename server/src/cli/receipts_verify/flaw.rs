@@ -4,12 +4,12 @@ use crate::cli::terminal::printable;
 use crate::jsonrpc::shortened;
 use crate::types::keys::PublicKey;
 
-pub const MAX_SIGNERS: usize = 100_000;
+pub(crate) const MAX_SIGNERS: usize = 100_000;
 const GAP_HINT: &str = "hint: a filtered export needs --allow-gaps, and one made with --after N the flags that it printed";
 
 /// Ids and names in here are printable.
 #[derive(Debug, thiserror::Error)]
-pub enum Flaw {
+pub(crate) enum Flaw {
     #[error(
         "this is no receipt{place}: {cause}\nhint: the file must have one whole receipt a line"
     )]
@@ -51,6 +51,6 @@ pub enum Flaw {
     Empty,
 }
 
-pub fn shown(text: &str) -> String {
+pub(crate) fn shown(text: &str) -> String {
     printable(&shortened(text.to_owned()))
 }

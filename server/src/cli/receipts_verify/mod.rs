@@ -19,7 +19,7 @@ const MAX_LINE_BYTES: u64 = 16 << 20;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("signer").args(["keys", "any_key"]).required(true))]
-pub struct VerifyArgs {
+pub(crate) struct VerifyArgs {
     /// JSON Lines from `chio admin receipts export`; - for stdin
     file: PathBuf,
     #[command(flatten)]
@@ -49,7 +49,7 @@ struct Expected {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Rejection {
+pub(crate) enum Rejection {
     #[error("cannot read {0:?}: {1}")]
     Unreadable(PathBuf, io::Error),
     #[error(
@@ -68,7 +68,7 @@ pub enum Rejection {
     Output(io::Error),
 }
 
-pub fn run(args: VerifyArgs) -> Result<(), Rejection> {
+pub(crate) fn run(args: VerifyArgs) -> Result<(), Rejection> {
     let unreadable = |error| Rejection::Unreadable(args.file.clone(), error);
     let mut input = open(&args.file).map_err(unreadable)?;
     let mut verifier = Verifier::new(args.expected);

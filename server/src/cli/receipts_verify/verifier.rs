@@ -43,7 +43,7 @@ impl Claims {
     }
 }
 
-pub struct Verifier {
+pub(crate) struct Verifier {
     expected: Expected,
     kind: Option<Kind>,
     /// The name and id of the last line.
@@ -57,7 +57,7 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    pub fn new(expected: Expected) -> Self {
+    pub(crate) fn new(expected: Expected) -> Self {
         Self {
             expected,
             kind: None,
@@ -69,7 +69,7 @@ impl Verifier {
         }
     }
 
-    pub fn take(&mut self, line: &str) -> Result<(), Flaw> {
+    pub(crate) fn take(&mut self, line: &str) -> Result<(), Flaw> {
         let claims: Claims = serde_json::from_str(line).map_err(|error| Flaw::NoReceipt {
             place: self
                 .last
@@ -147,7 +147,7 @@ impl Verifier {
     }
 
     /// The report: what was shown, then what was not.
-    pub fn finish(self) -> Result<Vec<String>, Flaw> {
+    pub(crate) fn finish(self) -> Result<Vec<String>, Flaw> {
         let (kind, expected) = (self.kind.ok_or(Flaw::Empty)?, &self.expected);
         if let Some(head) = expected.heads.iter().find(|head| !self.met.contains(head)) {
             let last = self

@@ -16,7 +16,7 @@ use crate::types::offload::offload;
 
 const MAX_REASON_BYTES: usize = 1024;
 
-pub async fn list(gate: Gate) -> Result<impl IntoResponse, AdminError> {
+pub(crate) async fn list(gate: Gate) -> Result<impl IntoResponse, AdminError> {
     let approvals = gate.admit()?.approvals.list();
     let bytes = approvals.iter().map(|it| it.arguments.get().len()).sum();
     let body = offload(bytes, || {
@@ -25,7 +25,7 @@ pub async fn list(gate: Gate) -> Result<impl IntoResponse, AdminError> {
     Ok(([(CONTENT_TYPE, "application/json")], body.await))
 }
 
-pub fn decide(is_approved: bool) -> MethodRouter<Guarded> {
+pub(crate) fn decide(is_approved: bool) -> MethodRouter<Guarded> {
     post(move |gate, Path(id), body| decision(gate, id, is_approved, body))
 }
 

@@ -8,14 +8,14 @@ use super::{Gate, Operation, Reply};
 use crate::api::trust::Authority;
 use crate::http::bodies::{self, render};
 
-pub async fn read(gate: Gate) -> Reply<impl Serialize> {
+pub(crate) async fn read(gate: Gate) -> Reply<impl Serialize> {
     Ok(Json(render(
         gate.admit()?.trust.authority().await?,
         bodies::authority,
     )))
 }
 
-pub async fn rotate(gate: Gate) -> Reply<impl Serialize> {
+pub(crate) async fn rotate(gate: Gate) -> Reply<impl Serialize> {
     let write = gate.admit_to(Operation::RotateAuthority)?;
     let (edge, parameters) = (write.edge.clone(), json!({}));
     let work = async move {

@@ -9,11 +9,11 @@ use crate::api::trust::{BlockList, Blocked, BlocksQuery, Unblocked, Who};
 use crate::http::bodies;
 use crate::jsonrpc::shortened;
 
-pub async fn list(gate: Gate, Query(query): Query<BlocksQuery>) -> Reply<BlockList> {
+pub(crate) async fn list(gate: Gate, Query(query): Query<BlocksQuery>) -> Reply<BlockList> {
     Ok(Json(bodies::blocks(&*gate.admit()?.trust, query).await?))
 }
 
-pub async fn block(gate: Gate, Json(Who { principal }): Json<Who>) -> Reply<Blocked> {
+pub(crate) async fn block(gate: Gate, Json(Who { principal }): Json<Who>) -> Reply<Blocked> {
     let write = gate.admit_to(Operation::Block)?;
     principal.check().map_err(AdminError::NoPrincipal)?;
     let (edge, parameters) = (write.edge.clone(), json!({"principal": principal}));
@@ -30,7 +30,7 @@ pub async fn block(gate: Gate, Json(Who { principal }): Json<Who>) -> Reply<Bloc
     write.perform(parameters, work).await
 }
 
-pub async fn unblock(gate: Gate, Json(Who { principal }): Json<Who>) -> Reply<Unblocked> {
+pub(crate) async fn unblock(gate: Gate, Json(Who { principal }): Json<Who>) -> Reply<Unblocked> {
     let write = gate.admit_to(Operation::Unblock)?;
     let (edge, parameters) = (write.edge.clone(), json!({"principal": principal}));
     let work = async move {

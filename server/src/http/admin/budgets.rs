@@ -8,7 +8,10 @@ use super::{Gate, Reply};
 use crate::api::query::CapabilityQuery;
 use crate::http::bodies::{self, render};
 
-pub async fn list(gate: Gate, Query(query): Query<CapabilityQuery>) -> Reply<impl Serialize> {
+pub(crate) async fn list(
+    gate: Gate,
+    Query(query): Query<CapabilityQuery>,
+) -> Reply<impl Serialize> {
     let list = gate.admit()?.trust.budgets(&query).await?;
     Ok(Json(render(list, |list| bodies::budgets(query, list))))
 }

@@ -8,11 +8,11 @@ use super::{AdminError, Gate, Operation, Reply};
 use crate::api::status::DrainStatus;
 use crate::trust::TrustError;
 
-pub async fn read(gate: Gate) -> Reply<DrainStatus> {
+pub(crate) async fn read(gate: Gate) -> Reply<DrainStatus> {
     Ok(status(&*gate.admit()?))
 }
 
-pub async fn begin(gate: Gate) -> Reply<DrainStatus> {
+pub(crate) async fn begin(gate: Gate) -> Reply<DrainStatus> {
     let write = gate.admit_to(Operation::Drain)?;
     let (edge, parameters) = (write.edge.clone(), json!({}));
     let work = async move {
@@ -29,7 +29,7 @@ pub async fn begin(gate: Gate) -> Reply<DrainStatus> {
     write.perform(parameters, work).await
 }
 
-pub async fn end(gate: Gate) -> Reply<DrainStatus> {
+pub(crate) async fn end(gate: Gate) -> Reply<DrainStatus> {
     let write = gate.admit_to(Operation::Undrain)?;
     let (edge, parameters) = (write.edge.clone(), json!({}));
     let work = async move {

@@ -9,7 +9,7 @@ use crate::trust::TrustError;
 use crate::types::ids::NoPrincipal;
 
 #[derive(Debug, thiserror::Error)]
-pub enum AdminError {
+pub(crate) enum AdminError {
     #[error("origin not allowed")]
     Origin,
     #[error(transparent)]

@@ -18,23 +18,23 @@ use crate::receipt::{ActionOutcome, OperatorAction};
 
 /// The router's state. Only the gate can open it.
 #[derive(Clone)]
-pub struct Guarded(Arc<Parts>);
+pub(crate) struct Guarded(Arc<Parts>);
 
 impl Guarded {
-    pub fn new(edge: Arc<Parts>) -> Self {
+    pub(crate) fn new(edge: Arc<Parts>) -> Self {
         Self(edge)
     }
 }
 
 /// Extracting this never refuses: the API rejects a malformed query or body before it judges
 /// the caller, so each handler asks the gate once its other extractors have run.
-pub struct Gate {
+pub(crate) struct Gate {
     caller: Result<(Arc<Parts>, Operator), AdminError>,
     is_read: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Operation {
+pub(crate) enum Operation {
     RotateAuthority,
     RevokeCapability,
     RevokeSession,
@@ -52,7 +52,7 @@ pub enum Operation {
 
 /// Leave to make one write.
 #[must_use]
-pub struct Write {
+pub(crate) struct Write {
     pub edge: Arc<Parts>,
     pub operator: Operator,
     operation: Operation,
@@ -85,12 +85,12 @@ impl Operation {
 
 impl Gate {
     /// For a GET, which every role may make.
-    pub fn admit(self) -> Result<Arc<Parts>, AdminError> {
+    pub(crate) fn admit(self) -> Result<Arc<Parts>, AdminError> {
         assert!(self.is_read, "a write must name its operation");
         Ok(self.caller?.0)
     }
 
-    pub fn admit_to(self, operation: Operation) -> Result<Write, AdminError> {
+    pub(crate) fn admit_to(self, operation: Operation) -> Result<Write, AdminError> {
         let (edge, operator) = self.caller?;
         operator.may(operation.describe().1)?;
         Ok(Write {
@@ -103,7 +103,7 @@ impl Gate {
 
 impl Write {
     /// Does `work`, and signs it into the operators' chain with these `parameters`.
-    pub async fn perform<T: Send + 'static>(
+    pub(crate) async fn perform<T: Send + 'static>(
         self,
         parameters: Value,
         work: impl Future<Output = Result<T, AdminError>> + Send + 'static,
@@ -116,7 +116,7 @@ impl Write {
     ///
     /// What widens access is recorded first, and is not done without its record. All else is done
     /// first, so that a broken store never keeps an operator from stopping something.
-    pub async fn perform_partly<T: Send + 'static>(
+    pub(crate) async fn perform_partly<T: Send + 'static>(
         self,
         parameters: Value,
         work: impl Future<Output = T> + Send + 'static,
@@ -177,7 +177,7 @@ fn judge(request: &request::Parts, edge: &Parts) -> Result<Operator, AdminError>
 }
 
 /// `GET /admin/ext/whoami`
-pub async fn whoami(gate: Gate) -> Reply<Whoami> {
+pub(crate) async fn whoami(gate: Gate) -> Reply<Whoami> {
     let (edge, operator) = gate.caller?;
     let permissions = (Permission::ALL.into_iter()).filter(|&it| operator.may(it).is_ok());
     Ok(Json(Whoami {

@@ -8,13 +8,13 @@ use crate::api::health::{Auth, EnterpriseProviders, Federation, Health, OAuth, S
 use crate::http::bodies::{self, render};
 
 /// How the edge names itself.
-pub struct About {
+pub(crate) struct About {
     pub id: String,
     pub name: String,
     pub version: String,
 }
 
-pub async fn read(gate: Gate) -> Reply<impl Serialize> {
+pub(crate) async fn read(gate: Gate) -> Reply<impl Serialize> {
     let edge = gate.admit()?;
     edge.ledger.sweep();
     let (active_count, terminal_count) = edge.ledger.counts();

@@ -7,11 +7,11 @@ use axum::response::IntoResponse;
 use super::{AdminError, Gate, Reply};
 use crate::api::status::Status;
 
-pub async fn read(gate: Gate) -> Result<impl IntoResponse, AdminError> {
+pub(crate) async fn read(gate: Gate) -> Result<impl IntoResponse, AdminError> {
     let text = gate.admit()?.monitor.scrape()?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4")], text))
 }
 
-pub async fn status(gate: Gate) -> Reply<Status> {
+pub(crate) async fn status(gate: Gate) -> Reply<Status> {
     Ok(Json(gate.admit()?.monitor.status().await))
 }

@@ -24,7 +24,7 @@ use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 
-pub use health::About;
+pub(crate) use health::About;
 
 use crate::api::query::{ChildReceiptQuery, ToolReceiptQuery};
 use crate::approvals::Approvals;
@@ -42,7 +42,7 @@ use gate::{Gate, Guarded, Operation};
 type Reply<T> = Result<Json<T>, AdminError>;
 
 /// What the routes work on.
-pub struct Parts {
+pub(crate) struct Parts {
     pub auth: Arc<Authenticator>,
     pub about: Arc<About>,
     pub trust: Trust,
@@ -54,7 +54,7 @@ pub struct Parts {
     pub monitor: Arc<Monitor>,
 }
 
-pub fn router(parts: Parts, request_timeout: Duration) -> Router {
+pub(crate) fn router(parts: Parts, request_timeout: Duration) -> Router {
     let deadline = from_fn_with_state(request_timeout, within_deadline);
     Router::new()
         .route("/admin/health", get(health::read))

@@ -13,7 +13,7 @@ use crate::api::receipts::{BackedUp, Backup, Chains, PageQuery, Prune, Pruned};
 use crate::http::bodies::{self, render};
 use crate::receipt::Kind;
 
-pub async fn list<Filters: ReceiptQuery>(
+pub(crate) async fn list<Filters: ReceiptQuery>(
     gate: Gate,
     Query(query): Query<Filters>,
 ) -> Result<Response, AdminError> {
@@ -21,17 +21,17 @@ pub async fn list<Filters: ReceiptQuery>(
     Ok(render(list, |list| bodies::receipts(query, list)).into_response())
 }
 
-pub fn page(kind: Kind) -> MethodRouter<Guarded> {
+pub(crate) fn page(kind: Kind) -> MethodRouter<Guarded> {
     get(async move |gate: Gate, Query(query): Query<PageQuery>| {
         Ok::<_, AdminError>(Json(gate.admit()?.audit.page(kind, &query).await?))
     })
 }
 
-pub async fn chains(gate: Gate) -> Reply<Chains> {
+pub(crate) async fn chains(gate: Gate) -> Reply<Chains> {
     Ok(Json(gate.admit()?.audit.chains()?))
 }
 
-pub async fn prune(gate: Gate, Json(prune): Json<Prune>) -> Reply<Pruned> {
+pub(crate) async fn prune(gate: Gate, Json(prune): Json<Prune>) -> Reply<Pruned> {
     let write = gate.admit_to(Operation::Prune)?;
     let (edge, parameters) = (write.edge.clone(), json!(prune));
     let work = async move {
@@ -47,7 +47,7 @@ pub async fn prune(gate: Gate, Json(prune): Json<Prune>) -> Reply<Pruned> {
 }
 
 /// A large store takes longer than a request may, so this has no deadline, and asks the gate first.
-pub async fn back_up(gate: Gate, request: Request) -> Result<Response, AdminError> {
+pub(crate) async fn back_up(gate: Gate, request: Request) -> Result<Response, AdminError> {
     let write = gate.admit_to(Operation::Backup)?;
     let folder = match Json::from_request(request, &()).await {
         Ok(Json(Backup { folder })) => folder,

@@ -11,12 +11,18 @@ use crate::api::trust::RevokeRequest;
 use crate::http::bodies::{self, render};
 use crate::jsonrpc::shortened;
 
-pub async fn list(gate: Gate, Query(query): Query<CapabilityQuery>) -> Reply<impl Serialize> {
+pub(crate) async fn list(
+    gate: Gate,
+    Query(query): Query<CapabilityQuery>,
+) -> Reply<impl Serialize> {
     let list = gate.admit()?.trust.revocations(&query).await?;
     Ok(Json(render(list, |list| bodies::revocations(query, list))))
 }
 
-pub async fn revoke(gate: Gate, Json(request): Json<RevokeRequest>) -> Reply<impl Serialize> {
+pub(crate) async fn revoke(
+    gate: Gate,
+    Json(request): Json<RevokeRequest>,
+) -> Reply<impl Serialize> {
     let write = gate.admit_to(Operation::RevokeCapability)?;
     let (edge, parameters) = (write.edge.clone(), json!(request));
     let work = async move {

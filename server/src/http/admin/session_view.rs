@@ -7,9 +7,9 @@ use crate::auth::AuthMethod;
 use crate::session::{Snapshot, State};
 use crate::upstream::Servers;
 
-pub type View<Capability> = SessionView<Capability, AuthMethod>;
+pub(crate) type View<Capability> = SessionView<Capability, AuthMethod>;
 
-pub fn view<Capability>(
+pub(crate) fn view<Capability>(
     servers: &Servers,
     session: &Snapshot,
     capabilities: Vec<Capability>,
@@ -25,7 +25,7 @@ pub fn view<Capability>(
     }
 }
 
-pub fn state(servers: &Servers, session: &Snapshot) -> SessionState {
+pub(crate) fn state(servers: &Servers, session: &Snapshot) -> SessionState {
     let lifecycle = session.lifecycle;
     let (hosted_isolation, hosted_identity_profile) = match servers
         .get(&session.identity.server)

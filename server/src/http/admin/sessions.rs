@@ -24,7 +24,7 @@ use crate::types::ids::SessionId;
 /// A silent control plane is not waited out twice, once for the revokes and once for the reads.
 const READ_BACK_WITHIN: Duration = Duration::from_millis(4500);
 
-pub async fn list(gate: Gate) -> Reply<SessionList<AuthMethod>> {
+pub(crate) async fn list(gate: Gate) -> Reply<SessionList<AuthMethod>> {
     let edge = gate.admit()?;
     edge.ledger.sweep();
     let (mut active, mut terminal) = (Vec::new(), Vec::new());
@@ -48,14 +48,14 @@ pub async fn list(gate: Gate) -> Reply<SessionList<AuthMethod>> {
     }))
 }
 
-pub async fn trust(gate: Gate, Path(id): Path<SessionId>) -> Reply<View<TrustedCapability>> {
+pub(crate) async fn trust(gate: Gate, Path(id): Path<SessionId>) -> Reply<View<TrustedCapability>> {
     let edge = gate.admit()?;
     let entry = find(&edge, &id)?;
     edge.trust.require_revocations()?;
     Ok(Json(with_revocations(&edge, &entry).await?))
 }
 
-pub async fn revoke(gate: Gate, Path(id): Path<SessionId>) -> Reply<Value> {
+pub(crate) async fn revoke(gate: Gate, Path(id): Path<SessionId>) -> Reply<Value> {
     let write = gate.admit_to(Operation::RevokeSession)?;
     let edge = write.edge.clone();
     let entry = find(&edge, &id)?;
@@ -82,7 +82,7 @@ pub async fn revoke(gate: Gate, Path(id): Path<SessionId>) -> Reply<Value> {
     Ok(Json(body))
 }
 
-pub async fn drain(gate: Gate, Path(id): Path<SessionId>) -> Reply<Drained> {
+pub(crate) async fn drain(gate: Gate, Path(id): Path<SessionId>) -> Reply<Drained> {
     let write = gate.admit_to(Operation::DrainSession)?;
     let (edge, parameters) = (write.edge.clone(), parameters(&write.edge, &id));
     let work = async move {
@@ -96,7 +96,7 @@ pub async fn drain(gate: Gate, Path(id): Path<SessionId>) -> Reply<Drained> {
     write.perform(parameters, work).await
 }
 
-pub async fn shut_down(gate: Gate, Path(id): Path<SessionId>) -> Reply<ShutDown> {
+pub(crate) async fn shut_down(gate: Gate, Path(id): Path<SessionId>) -> Reply<ShutDown> {
     let write = gate.admit_to(Operation::ShutDownSession)?;
     let (edge, parameters) = (write.edge.clone(), parameters(&write.edge, &id));
     let work = async move {

@@ -10,12 +10,12 @@ use axum::response::{IntoResponse, Response};
 
 const EXPOSED: &str = "Mcp-Session-Id, WWW-Authenticate, Retry-After";
 
-pub fn is_preflight(headers: &HeaderMap) -> bool {
+pub(crate) fn is_preflight(headers: &HeaderMap) -> bool {
     headers.contains_key(ORIGIN) && headers.contains_key(ACCESS_CONTROL_REQUEST_METHOD)
 }
 
 /// Any header is allowed, since a tool's schema can name new ones.
-pub fn preflight(headers: &HeaderMap) -> Response {
+pub(crate) fn preflight(headers: &HeaderMap) -> Response {
     let asked = headers.get(ACCESS_CONTROL_REQUEST_HEADERS);
     let allowed = asked.map(|names| [(ACCESS_CONTROL_ALLOW_HEADERS, names.clone())]);
     let fixed = [
@@ -25,7 +25,7 @@ pub fn preflight(headers: &HeaderMap) -> Response {
     (StatusCode::NO_CONTENT, allowed, fixed, ()).into_response()
 }
 
-pub fn share_with(origin: &str, response: &mut Response) {
+pub(crate) fn share_with(origin: &str, response: &mut Response) {
     if let Ok(origin) = HeaderValue::from_str(origin) {
         let headers = response.headers_mut();
         headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
@@ -38,7 +38,7 @@ pub fn share_with(origin: &str, response: &mut Response) {
 }
 
 /// For a document that any page may read.
-pub fn public(response: impl IntoResponse) -> Response {
+pub(crate) fn public(response: impl IntoResponse) -> Response {
     (
         [
             (ACCESS_CONTROL_ALLOW_ORIGIN, "*"),

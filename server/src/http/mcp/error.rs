@@ -16,7 +16,7 @@ use crate::session::{NoRoom, State};
 use crate::upstream::child::ChildError;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum EndedSessionStatus {
+pub(crate) enum EndedSessionStatus {
     #[value(name = "410")]
     Gone,
     #[value(name = "404")]
@@ -24,7 +24,7 @@ pub enum EndedSessionStatus {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum McpError {
+pub(crate) enum McpError {
     #[error("MCP request rate limit exceeded")]
     RateLimited { retry_after: u64 },
     #[error("the edge has too many open connections (--max-connections)")]
@@ -58,7 +58,7 @@ pub enum McpError {
 
 impl McpError {
     /// One of a few fixed words, for the metrics.
-    pub fn cause(&self) -> &'static str {
+    pub(crate) fn cause(&self) -> &'static str {
         self.classify(EndedSessionStatus::Gone).1
     }
 
@@ -120,7 +120,11 @@ impl McpError {
     }
 
     /// With an `id`, the body is a JSON-RPC error in any case.
-    pub fn into_response(self, ended: EndedSessionStatus, id: Option<&RawValue>) -> Response {
+    pub(crate) fn into_response(
+        self,
+        ended: EndedSessionStatus,
+        id: Option<&RawValue>,
+    ) -> Response {
         let (status, message) = (self.classify(ended).0, self.to_string());
         if status == StatusCode::INTERNAL_SERVER_ERROR {
             tracing::error!(error = ?message, "a request to /mcp failed");

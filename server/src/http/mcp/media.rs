@@ -30,7 +30,7 @@ const COMMENT: Bytes = Bytes::from_static(b":\n\n");
 const ALWAYS_TAKEN_BYTES: usize = 4 << 10;
 
 /// `None` when `Accept` allows neither type.
-pub fn accepts(headers: &HeaderMap) -> Option<Accepts> {
+pub(crate) fn accepts(headers: &HeaderMap) -> Option<Accepts> {
     let json = allows(headers, [JSON, "application/*", "*/*"]);
     let stream = allows(headers, [EVENT_STREAM, "text/*", "*/*"]);
     match (json, stream) {
@@ -60,14 +60,14 @@ fn essence(media_type: &str) -> &str {
     media_type.split(';').next().unwrap_or_default().trim()
 }
 
-pub enum Incoming {
+pub(crate) enum Incoming {
     Request(Box<Request>),
     Notification(Notification),
     Response(jsonrpc::Response),
 }
 
 /// With the memory that the message is counted against.
-pub async fn read_message(
+pub(crate) async fn read_message(
     headers: &HeaderMap,
     body: Body,
     options: &Options,
@@ -133,14 +133,14 @@ async fn read_body(
     Ok((bytes, memory))
 }
 
-pub fn reply(answer: Answer<EventStream>) -> Response {
+pub(crate) fn reply(answer: Answer<EventStream>) -> Response {
     match answer {
         Answer::Whole { body, .. } => whole(body),
         Answer::Stream(stream) => events(stream),
     }
 }
 
-pub fn whole(body: Bytes) -> Response {
+pub(crate) fn whole(body: Bytes) -> Response {
     (
         [(CONTENT_TYPE, HeaderValue::from_static(JSON))],
         Body::from(body),
@@ -148,7 +148,7 @@ pub fn whole(body: Bytes) -> Response {
         .into_response()
 }
 
-pub fn events(events: EventStream) -> Response {
+pub(crate) fn events(events: EventStream) -> Response {
     let session = events.session().clone();
     let events = stream::unfold(events, async |mut events| {
         Some((events.next().await?, events))
@@ -170,7 +170,7 @@ fn frame(session: &SessionId, StreamEvent { number, data }: StreamEvent) -> Vec<
     vec![head.into(), data, Bytes::from_static(b"\n\n")]
 }
 
-pub fn event_stream(body: Body) -> Response {
+pub(crate) fn event_stream(body: Body) -> Response {
     let headers = [
         (CONTENT_TYPE, EVENT_STREAM),
         (CACHE_CONTROL, "no-cache"),

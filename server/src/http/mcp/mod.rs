@@ -19,8 +19,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Extension, Json, Router};
 
-pub use error::EndedSessionStatus;
-pub use rate_limit::RateLimit;
+pub(crate) use error::EndedSessionStatus;
+pub(crate) use rate_limit::RateLimit;
 
 use crate::auth::{Authenticator, METADATA_PATH};
 use crate::gateway::{self, Caller, Gateway, Rejection};
@@ -39,7 +39,7 @@ const VERSION_HEADER: HeaderName = HeaderName::from_static("mcp-protocol-version
 const METHODS: &str = "POST,GET,HEAD,DELETE";
 
 #[derive(Clone, Copy)]
-pub struct Options {
+pub(crate) struct Options {
     pub has_named_servers: bool,
     pub sessionless: bool,
     pub ended_session_status: EndedSessionStatus,
@@ -48,7 +48,7 @@ pub struct Options {
     pub request_timeout: Duration,
 }
 
-pub struct Transport {
+pub(crate) struct Transport {
     pub options: Options,
     pub rate_limit: RateLimit,
     pub auth: Arc<Authenticator>,
@@ -57,7 +57,7 @@ pub struct Transport {
     pub metrics: Arc<Metrics>,
 }
 
-pub fn router(transport: Transport) -> Router {
+pub(crate) fn router(transport: Transport) -> Router {
     let mut router = Router::new()
         .route("/mcp", any(serve))
         .route("/mcp/", any(serve));

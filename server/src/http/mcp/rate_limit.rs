@@ -10,7 +10,7 @@ use super::McpError;
 
 const WINDOW: Duration = Duration::from_secs(60);
 
-pub struct RateLimit {
+pub(crate) struct RateLimit {
     per_window: u32,
     max_peers: usize,
     window: Mutex<Option<Window>>,
@@ -23,7 +23,7 @@ struct Window {
 
 impl RateLimit {
     /// A `per_window` of 0 admits everything.
-    pub fn new(per_window: u32, max_peers: usize) -> Self {
+    pub(crate) fn new(per_window: u32, max_peers: usize) -> Self {
         Self {
             per_window,
             max_peers,
@@ -31,7 +31,7 @@ impl RateLimit {
         }
     }
 
-    pub fn admit(&self, peer: IpAddr, now: Instant) -> Result<(), McpError> {
+    pub(crate) fn admit(&self, peer: IpAddr, now: Instant) -> Result<(), McpError> {
         if self.per_window == 0 {
             return Ok(());
         }

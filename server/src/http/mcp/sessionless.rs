@@ -13,14 +13,14 @@ use crate::types::protocol::{Era, ProtocolVersion};
 use crate::types::quota::Claim;
 
 /// Whether the headers name neither a session nor a version that has sessions.
-pub fn has_no_old_session(headers: &HeaderMap) -> bool {
+pub(crate) fn has_no_old_session(headers: &HeaderMap) -> bool {
     let version = headers
         .get(VERSION_HEADER)
         .and_then(|it| ProtocolVersion::parse(it.to_str().ok()?));
     !headers.contains_key(SESSION_HEADER) && version.is_none_or(|it| it.era() == Era::Sessionless)
 }
 
-pub async fn serve(
+pub(crate) async fn serve(
     transport: &Transport,
     caller: Caller,
     headers: &HeaderMap,

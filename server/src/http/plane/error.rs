@@ -11,7 +11,7 @@ use crate::store::StoreError;
 use crate::trust::{CapabilityError, Missing, TrustError};
 
 #[derive(Debug, thiserror::Error)]
-pub enum Refusal {
+pub(crate) enum Refusal {
     #[error("missing or invalid control bearer token")]
     Bearer,
     #[error("the request took too long")]

@@ -18,9 +18,9 @@ use crate::auth;
 use crate::types::secret::Secret;
 use error::Refusal;
 
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 
-pub fn router(trust: Arc<PlaneStores>, token: Secret) -> Router {
+pub(crate) fn router(trust: Arc<PlaneStores>, token: Secret) -> Router {
     let gated = routes::all().route_layer(from_fn_with_state(Arc::new(token), gate));
     gated
         .route("/health", get(Json(serde_json::json!({"ok": true}))))

@@ -30,7 +30,7 @@ use crate::types::scope::CapabilityTemplate;
 type Plane = State<Arc<PlaneStores>>;
 type Reply<T> = Result<Json<T>, Refusal>;
 
-pub fn all() -> Router<Arc<PlaneStores>> {
+pub(crate) fn all() -> Router<Arc<PlaneStores>> {
     Router::new()
         .route(plane::AUTHORITY, get(authority).post(rotate))
         .route(plane::ISSUE, post(issue))

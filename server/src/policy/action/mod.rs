@@ -18,7 +18,7 @@ const MAX_OTHERS: usize = 65_536;
 /// Several commands of one object may share their `args`.
 const MAX_COMMAND_BYTES: usize = 16 << 20;
 
-pub struct PathUse<'a> {
+pub(crate) struct PathUse<'a> {
     pub path: Cow<'a, str>,
     /// The folder in which the call says that a relative path starts.
     pub base: Option<&'a str>,
@@ -27,7 +27,7 @@ pub struct PathUse<'a> {
 }
 
 #[derive(Default)]
-pub struct Actions<'a> {
+pub(crate) struct Actions<'a> {
     pub paths: Vec<PathUse<'a>>,
     /// A file tool was given a number or an object for a path.
     pub has_unreadable_path: bool,
@@ -44,7 +44,7 @@ pub struct Actions<'a> {
 }
 
 impl<'a> Actions<'a> {
-    pub fn of_call(tool: &str, arguments: Node<'a>) -> Self {
+    pub(crate) fn of_call(tool: &str, arguments: Node<'a>) -> Self {
         let mut walk = Walk {
             tool: Tool::named(tool),
             actions: Self::default(),
@@ -65,7 +65,7 @@ impl<'a> Actions<'a> {
         actions
     }
 
-    pub fn of_resource(uri: &'a str) -> Self {
+    pub(crate) fn of_resource(uri: &'a str) -> Self {
         let mut actions = Self::default();
         let frame = Frame {
             access: Access::Read,
@@ -78,7 +78,7 @@ impl<'a> Actions<'a> {
     }
 
     /// The limit that the call is over. Its actions are then incomplete, and it must be denied.
-    pub fn exceeded_limit(&self) -> Option<String> {
+    pub(crate) fn exceeded_limit(&self) -> Option<String> {
         let others = self.addresses.len()
             + self.commands.len()
             + self.diffs.len()

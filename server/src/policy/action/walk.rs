@@ -11,7 +11,7 @@ pub(super) struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    pub fn value(&mut self, role: Role, value: Node<'a>, frame: Frame<'a>) {
+    pub(crate) fn value(&mut self, role: Role, value: Node<'a>, frame: Frame<'a>) {
         if self.actions.exceeded_limit().is_some() {
             return;
         }

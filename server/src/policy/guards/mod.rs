@@ -17,18 +17,18 @@ use super::arguments::Arguments;
 use super::location::{Budget, Folders, Location, TooCostly};
 use super::vocabulary::Access;
 use crate::types::guard::GuardName;
-pub use network::{Egress, InternalNetwork};
-pub use patch::PatchIntegrity;
-pub use paths::{AllowlistBlock, ForbiddenPaths, PathAllowlist};
-pub use protected::Protected;
-pub use secrets::{SecretPatterns, Secrets, holds_secret, is_secret};
-pub use shell::ShellCommands;
-pub use tool_access::{DefaultAction, ToolAccess};
-pub use velocity::{MeteredCall, Velocity, VelocityMeter};
+pub(crate) use network::{Egress, InternalNetwork};
+pub(crate) use patch::PatchIntegrity;
+pub(crate) use paths::{AllowlistBlock, ForbiddenPaths, PathAllowlist};
+pub(crate) use protected::Protected;
+pub(crate) use secrets::{SecretPatterns, Secrets, holds_secret, is_secret};
+pub(crate) use shell::ShellCommands;
+pub(crate) use tool_access::{DefaultAction, ToolAccess};
+pub(crate) use velocity::{MeteredCall, Velocity, VelocityMeter};
 
 /// The guards that a policy has switched on.
 #[derive(Default)]
-pub struct Guards {
+pub(crate) struct Guards {
     pub tool_access: Option<ToolAccess>,
     pub forbidden_paths: Option<ForbiddenPaths>,
     pub path_allowlist: Option<PathAllowlist>,
@@ -41,7 +41,7 @@ pub struct Guards {
 }
 
 impl Guards {
-    pub fn names(&self) -> Vec<GuardName> {
+    pub(crate) fn names(&self) -> Vec<GuardName> {
         names_where([
             (GuardName::McpTool, self.tool_access.is_some()),
             (GuardName::ForbiddenPath, self.forbidden_paths.is_some()),
@@ -56,7 +56,7 @@ impl Guards {
     }
 
     /// The guards that find something of their own to judge in these actions.
-    pub fn watching(&self, actions: &Actions<'_>) -> Vec<GuardName> {
+    pub(crate) fn watching(&self, actions: &Actions<'_>) -> Vec<GuardName> {
         let has_paths = !actions.paths.is_empty() || !actions.diffs.is_empty();
         let has_commands = !actions.commands.is_empty();
         let has_addresses = !actions.addresses.is_empty();
@@ -76,7 +76,7 @@ impl Guards {
     }
 
     /// The guard that leaves no values with which a call of these kinds of action could pass.
-    pub fn always_denying(&self, tool: &str, actions: &Actions<'_>) -> Option<GuardName> {
+    pub(crate) fn always_denying(&self, tool: &str, actions: &Actions<'_>) -> Option<GuardName> {
         let has_no_room =
             |access: &ToolAccess| access.max_args_size.is_some_and(|limit| limit < "{}".len());
         let denying = names_where([
@@ -114,7 +114,7 @@ impl Guards {
     }
 
     /// `Ok` holds the refusal of a call that only needs confirmation.
-    pub fn check(
+    pub(crate) fn check(
         &self,
         tool: &str,
         json: &RawValue,
@@ -159,7 +159,7 @@ impl Guards {
         Ok(unconfirmed)
     }
 
-    pub fn check_secrets(&self, json: &RawValue) -> Result<(), Refusal> {
+    pub(crate) fn check_secrets(&self, json: &RawValue) -> Result<(), Refusal> {
         let Some(secrets) = &self.secrets else {
             return Ok(());
         };
@@ -169,7 +169,7 @@ impl Guards {
     }
 
     /// Judges one path after another, so that the readings of only one are held at a time.
-    pub fn check_paths(
+    pub(crate) fn check_paths(
         &self,
         actions: &Actions<'_>,
         folders: &Folders,
@@ -234,7 +234,7 @@ fn parse(json: &RawValue) -> Result<Arguments, Refusal> {
 
 /// Where a call writes, as the secret guard's `skip_paths` see it.
 #[derive(PartialEq, Eq)]
-pub enum Written {
+pub(crate) enum Written {
     Nothing,
     OnlySkippedPaths,
     Elsewhere,
@@ -254,7 +254,7 @@ fn names_where(guards: impl IntoIterator<Item = (GuardName, bool)>) -> Vec<Guard
 }
 
 /// A denial, before it is known whether the call's own words may be quoted.
-pub struct Refusal {
+pub(crate) struct Refusal {
     guard: GuardName,
     rule: String,
     subject: Option<String>,
@@ -275,7 +275,7 @@ impl Refusal {
         self
     }
 
-    pub fn into_denial(self, may_quote: bool) -> Denial {
+    pub(crate) fn into_denial(self, may_quote: bool) -> Denial {
         let Self {
             guard,
             rule,

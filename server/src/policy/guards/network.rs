@@ -11,20 +11,20 @@ use crate::types::guard::GuardName;
 /// A host name has at most 253, and converting a long one from Unicode takes quadratic time.
 const MAX_AUTHORITY_BYTES: usize = 1024;
 
-pub struct Egress {
+pub(crate) struct Egress {
     pub allow: Hosts,
     pub block: Hosts,
     pub default: DefaultAction,
 }
 
-pub struct InternalNetwork {
+pub(crate) struct InternalNetwork {
     pub extra_blocked_hosts: Hosts,
     pub dns_rebinding_detection: bool,
     /// Whether a host that the egress rule allows by its exact name may be internal.
     pub yields_to_egress: bool,
 }
 
-pub fn check(
+pub(crate) fn check(
     address: &str,
     egress: Option<&Egress>,
     internal: Option<&InternalNetwork>,
@@ -91,7 +91,7 @@ fn host_of(address: &str) -> Option<Host> {
 }
 
 impl Egress {
-    pub fn new(
+    pub(crate) fn new(
         allow: HostPatterns,
         block: HostPatterns,
         default: DefaultAction,
@@ -103,7 +103,7 @@ impl Egress {
         })
     }
 
-    pub fn admits_none(&self) -> bool {
+    pub(crate) fn admits_none(&self) -> bool {
         self.default == DefaultAction::Block && self.allow.is_empty()
     }
 
@@ -156,7 +156,7 @@ const REBINDING_DOMAINS: &[&str] = &[
 
 impl InternalNetwork {
     /// The guard as it comes with an egress rule.
-    pub fn implied() -> Self {
+    pub(crate) fn implied() -> Self {
         Self {
             extra_blocked_hosts: Hosts::default(),
             dns_rebinding_detection: true,

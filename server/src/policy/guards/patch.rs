@@ -16,7 +16,7 @@ static BUILT_IN: LazyLock<Regexes> = LazyLock::new(|| Regexes::built_in(CHANGES)
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct PatchIntegrity {
+pub(crate) struct PatchIntegrity {
     pub enabled: bool,
     max_additions: usize,
     max_deletions: usize,
@@ -58,12 +58,12 @@ impl Default for PatchIntegrity {
 
 impl PatchIntegrity {
     /// The native format has patterns of its own where the key is left out.
-    pub fn with_built_ins(mut self) -> Self {
+    pub(crate) fn with_built_ins(mut self) -> Self {
         self.has_built_ins = self.forbidden_patterns.is_none();
         self
     }
 
-    pub fn check(&self, actions: &Actions<'_>) -> Result<(), Refusal> {
+    pub(crate) fn check(&self, actions: &Actions<'_>) -> Result<(), Refusal> {
         if let Some(pattern) = self
             .own_match(actions)
             .or_else(|| self.built_in_match(actions))

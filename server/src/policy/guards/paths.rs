@@ -9,7 +9,7 @@ use crate::policy::patterns::{Effect, Globs, PathPatterns};
 use crate::policy::vocabulary::{Access, Reach};
 use crate::types::guard::GuardName;
 
-pub struct ForbiddenPaths {
+pub(crate) struct ForbiddenPaths {
     patterns: Globs,
     exceptions: Globs,
     /// The built-in names, and the harmless ones among them, which excuse no other pattern.
@@ -18,7 +18,7 @@ pub struct ForbiddenPaths {
 
 impl ForbiddenPaths {
     /// The built-in lists stand in for empty `patterns`.
-    pub fn new(
+    pub(crate) fn new(
         mut patterns: PathPatterns,
         additional: PathPatterns,
         exceptions: &PathPatterns,
@@ -49,7 +49,7 @@ impl ForbiddenPaths {
         pattern.filter(|_| !self.exceptions.is_match(path))
     }
 
-    pub fn check(
+    pub(crate) fn check(
         &self,
         location: &Location,
         reach: Reach,
@@ -92,21 +92,21 @@ impl ForbiddenPaths {
 /// `path_allowlist`, the same in both formats but for the default of `enabled`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct AllowlistBlock {
+pub(crate) struct AllowlistBlock {
     pub enabled: Option<bool>,
     read: PathPatterns,
     write: PathPatterns,
     patch: PathPatterns,
 }
 
-pub struct PathAllowlist {
+pub(crate) struct PathAllowlist {
     read: Globs,
     write: Globs,
     patch: Globs,
 }
 
 impl PathAllowlist {
-    pub fn new(block: &AllowlistBlock, folders: &Folders) -> Result<Self, regex::Error> {
+    pub(crate) fn new(block: &AllowlistBlock, folders: &Folders) -> Result<Self, regex::Error> {
         let globs = |patterns| Globs::new(patterns, Effect::Permits, folders);
         Ok(Self {
             read: globs(&block.read)?,
@@ -128,11 +128,11 @@ impl PathAllowlist {
         lists.into_iter().flatten()
     }
 
-    pub fn admits_none(&self, access: Access) -> bool {
+    pub(crate) fn admits_none(&self, access: Access) -> bool {
         self.needed(access).any(|(_, globs)| globs.is_empty())
     }
 
-    pub fn check(&self, location: &Location, access: Access) -> Result<(), Refusal> {
+    pub(crate) fn check(&self, location: &Location, access: Access) -> Result<(), Refusal> {
         let Some((list, _)) = self
             .needed(access)
             .find(|(_, globs)| !globs.covers(location))

@@ -11,7 +11,7 @@ use crate::types::guard::GuardName;
 /// The files that SQLite and the edge keep beside a store.
 const COMPANIONS: &[&str] = &["", "-wal", "-shm", "-journal", ".lock", "-lock"];
 
-pub struct Protected {
+pub(crate) struct Protected {
     files: Vec<String>,
     /// Each file as it is named from each folder above it.
     tails: Vec<String>,
@@ -22,7 +22,7 @@ pub struct Protected {
 }
 
 impl Protected {
-    pub fn new<'a>(
+    pub(crate) fn new<'a>(
         secret_files: &'a [PathBuf],
         policy_files: impl Iterator<Item = &'a Path>,
     ) -> Self {
@@ -37,7 +37,7 @@ impl Protected {
         .with_policies(policy_files)
     }
 
-    pub fn with_policies<'a>(self, policy_files: impl Iterator<Item = &'a Path>) -> Self {
+    pub(crate) fn with_policies<'a>(self, policy_files: impl Iterator<Item = &'a Path>) -> Self {
         let Self {
             mut files,
             secret_folders,
@@ -60,7 +60,7 @@ impl Protected {
         }
     }
 
-    pub fn check(&self, location: &Location, reach: Reach) -> Result<(), Refusal> {
+    pub(crate) fn check(&self, location: &Location, reach: Reach) -> Result<(), Refusal> {
         let is_in_proc = |path: &str| location::is_within(path, "/proc");
         let holders: &[String] = match reach {
             Reach::Entry => &[],

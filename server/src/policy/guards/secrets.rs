@@ -21,7 +21,7 @@ static KEPT_FROM_RECEIPTS: LazyLock<Regexes> =
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct SecretPattern {
+pub(crate) struct SecretPattern {
     pub name: String,
     pattern: Pattern,
     severity: Severity,
@@ -38,9 +38,9 @@ enum Severity {
     Warn,
 }
 
-pub type SecretPatterns = List<SecretPattern, MAX_REGEXES>;
+pub(crate) type SecretPatterns = List<SecretPattern, MAX_REGEXES>;
 
-pub struct Secrets {
+pub(crate) struct Secrets {
     /// The gravest come first. The built-in shapes stand in for an empty list.
     own: Regexes,
     /// The names of the patterns that only warn.
@@ -49,7 +49,7 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    pub fn new(
+    pub(crate) fn new(
         List(mut patterns): SecretPatterns,
         skip_paths: &PathPatterns,
         folders: &Folders,
@@ -75,19 +75,19 @@ impl Secrets {
     }
 
     /// The guard's shapes that occur in a text.
-    pub fn shapes_in<'a>(&'a self, text: &str) -> impl Iterator<Item = &'a Pattern> {
+    pub(crate) fn shapes_in<'a>(&'a self, text: &str) -> impl Iterator<Item = &'a Pattern> {
         let is_built_in = self.own.is_empty() && text.len() >= SHORTEST_SECRET;
         let shapes: &Regexes = if is_built_in { &BUILT_IN } else { &self.own };
         shapes.matching(text)
     }
 
-    pub fn skips(&self, location: &Location) -> bool {
+    pub(crate) fn skips(&self, location: &Location) -> bool {
         self.skip_paths.covers(location)
     }
 
     /// `Ok` holds the refusal of a call that only needs confirmation. Text that a call takes out
     /// of a file is not searched, or a leak could never be removed.
-    pub fn check(
+    pub(crate) fn check(
         &self,
         arguments: Node<'_>,
         actions: &Actions<'_>,
@@ -135,14 +135,14 @@ impl Secrets {
 
 /// For receipts, where hiding too much costs little: every shape counts, and so does a value
 /// that its key calls a credential.
-pub fn is_secret(key: &str, text: &str, secrets: Option<&Secrets>) -> bool {
+pub(crate) fn is_secret(key: &str, text: &str, secrets: Option<&Secrets>) -> bool {
     let may_have_a_shape = text.len() >= SHORTEST_SECRET || text.contains(['=', '@']);
     may_have_a_shape && KEPT_FROM_RECEIPTS.first_match(text).is_some()
         || secrets.is_some_and(|secrets| secrets.own.may_match(text))
         || !text.is_empty() && names_a_credential(key)
 }
 
-pub fn holds_secret(arguments: Node<'_>, secrets: Option<&Secrets>) -> bool {
+pub(crate) fn holds_secret(arguments: Node<'_>, secrets: Option<&Secrets>) -> bool {
     arguments
         .find_in_texts("", &mut |key, text| {
             is_secret(key, text, secrets).then_some(())

@@ -12,7 +12,7 @@ use crate::types::guard::GuardName;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct ShellCommands {
+pub(crate) struct ShellCommands {
     #[serde(default = "on")]
     pub enabled: bool,
     #[serde(default)]
@@ -23,7 +23,7 @@ pub struct ShellCommands {
 
 impl ShellCommands {
     /// The native format has patterns of its own; HushSpec has only those written.
-    pub fn with_built_ins(mut self) -> Self {
+    pub(crate) fn with_built_ins(mut self) -> Self {
         static ALL: LazyLock<Regexes> =
             LazyLock::new(|| Regexes::built_in(COMMANDS.iter().chain([&REMOVES_EVERYTHING])));
         static ALWAYS: LazyLock<Regexes> =
@@ -37,7 +37,7 @@ impl ShellCommands {
     }
 
     /// A pattern such as `.*` matches the empty command, and any other.
-    pub fn admits_none(&self) -> bool {
+    pub(crate) fn admits_none(&self) -> bool {
         ["", "a"]
             .iter()
             .all(|command| self.forbidden_patterns.may_match(command))
@@ -49,7 +49,7 @@ impl ShellCommands {
             .or_else(|| self.built_in?.first_match(command))
     }
 
-    pub fn check(&self, command: &str) -> Result<(), Refusal> {
+    pub(crate) fn check(&self, command: &str) -> Result<(), Refusal> {
         // To a shell, `r"m" -rf '/'` is `rm -rf /`.
         let unquoted = || {
             let removed = ["\\\n", "\\", "\"", "'"]

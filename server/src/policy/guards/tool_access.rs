@@ -13,12 +13,12 @@ use crate::types::scope::{Operation, ToolGrant};
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum DefaultAction {
+pub(crate) enum DefaultAction {
     Allow,
     Block,
 }
 
-pub struct ToolAccess {
+pub(crate) struct ToolAccess {
     pub allow: ToolNames,
     pub block: ToolNames,
     pub require_confirmation: ToolNames,
@@ -27,7 +27,7 @@ pub struct ToolAccess {
 }
 
 #[derive(PartialEq, Eq)]
-pub struct ToolNames {
+pub(crate) struct ToolNames {
     in_order: Vec<String>,
     set: HashSet<String>,
 }
@@ -43,7 +43,7 @@ impl From<Vec<Name>> for ToolNames {
 }
 
 impl ToolNames {
-    pub fn iter(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &str> {
         self.in_order.iter().map(String::as_str)
     }
 
@@ -53,7 +53,7 @@ impl ToolNames {
 }
 
 impl ToolAccess {
-    pub fn check_name(&self, tool: &str) -> Result<(), Refusal> {
+    pub(crate) fn check_name(&self, tool: &str) -> Result<(), Refusal> {
         let rule = if self.block.lists(tool) {
             "the tool is listed in tool_access.block"
         } else if self.allows_unlisted()
@@ -68,14 +68,14 @@ impl ToolAccess {
     }
 
     /// If the tool needs confirmation, the refusal for an edge that has nobody to ask.
-    pub fn unconfirmed(&self, tool: &str) -> Option<Refusal> {
+    pub(crate) fn unconfirmed(&self, tool: &str) -> Option<Refusal> {
         let rule = "the tool is listed in tool_access.require_confirmation, and this edge cannot ask for confirmation";
         self.require_confirmation
             .lists(tool)
             .then(|| Refusal::new(GuardName::McpTool, rule))
     }
 
-    pub fn check_size(&self, arguments: &RawValue) -> Result<(), Refusal> {
+    pub(crate) fn check_size(&self, arguments: &RawValue) -> Result<(), Refusal> {
         let Some(limit) = self
             .max_args_size
             .filter(|limit| arguments.get().len() > *limit)
@@ -98,7 +98,7 @@ impl ToolAccess {
 
     /// The grants of a policy that lists none of its own. A tool that needs confirmation gets
     /// one, so that its calls reach this guard and are told why they fail.
-    pub fn grants(access: Option<&Self>) -> Vec<ToolGrant> {
+    pub(crate) fn grants(access: Option<&Self>) -> Vec<ToolGrant> {
         let mut names: Vec<&str> = Vec::new();
         match access.filter(|access| !access.allows_unlisted()) {
             None => names.push("*"),

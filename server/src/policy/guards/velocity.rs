@@ -13,7 +13,7 @@ use crate::types::scope::ToolGrant;
 /// For sessions, and for principals. Only those that called within a window count.
 const MAX_TRACKED: usize = 65_536;
 
-pub struct Velocity {
+pub(crate) struct Velocity {
     pub per_grant: Option<u32>,
     pub per_session: Option<u32>,
     pub per_principal: Option<u32>,
@@ -21,7 +21,7 @@ pub struct Velocity {
     pub burst_factor: f64,
 }
 
-pub struct MeteredCall<'a> {
+pub(crate) struct MeteredCall<'a> {
     pub principal: &'a Principal,
     /// All of a principal's calls outside a session count as one session's.
     pub session: Option<&'a SessionId>,
@@ -30,7 +30,7 @@ pub struct MeteredCall<'a> {
 
 /// What has been spent on one server. It holds no limits, so a reloaded policy refills nobody's bucket.
 #[derive(Default)]
-pub struct VelocityMeter(Mutex<Buckets>);
+pub(crate) struct VelocityMeter(Mutex<Buckets>);
 
 #[derive(Default)]
 struct Buckets {
@@ -60,7 +60,7 @@ struct Bucket {
 }
 
 impl Velocity {
-    pub fn admits_none(&self) -> bool {
+    pub(crate) fn admits_none(&self) -> bool {
         [self.per_grant, self.per_session, self.per_principal].contains(&Some(0))
     }
 
@@ -79,7 +79,7 @@ impl Velocity {
 }
 
 impl VelocityMeter {
-    pub fn forget(&self, session: &SessionId) {
+    pub(crate) fn forget(&self, session: &SessionId) {
         self.0
             .lock()
             .unwrap_or_else(PoisonError::into_inner)

@@ -30,7 +30,7 @@ fn parent_path(child: &Source, name: &str, library: Option<&Path>) -> Result<Pat
         .unwrap_or(beside))
 }
 
-pub fn read_parent(
+pub(crate) fn read_parent(
     child: &Source,
     name: &str,
     earlier: &[Source],

@@ -123,7 +123,7 @@ struct VelocityBlock {
 }
 
 /// Returns the rules, and the files that they came from, starting with `first`.
-pub fn read(
+pub(crate) fn read(
     first: Source,
     options: &PolicyOptions,
     folders: &Folders,

@@ -36,7 +36,7 @@ static MISTAKES: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| {
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-pub struct PathPattern(String);
+pub(crate) struct PathPattern(String);
 
 impl TryFrom<String> for PathPattern {
     type Error = String;
@@ -57,7 +57,7 @@ impl TryFrom<String> for PathPattern {
 
 impl PathPatterns {
     /// With each `folder/**` standing only for what is in the folder, not for a file of its name.
-    pub fn below_folders(&self) -> Self {
+    pub(crate) fn below_folders(&self) -> Self {
         let narrowed = |PathPattern(text): &PathPattern| {
             PathPattern(if text.ends_with("/**") {
                 format!("{text}/*")
@@ -68,7 +68,7 @@ impl PathPatterns {
         Self(self.0.iter().map(narrowed).collect())
     }
 
-    pub fn built_in(patterns: &[&str]) -> Self {
+    pub(crate) fn built_in(patterns: &[&str]) -> Self {
         Self(
             patterns
                 .iter()
@@ -79,7 +79,7 @@ impl PathPatterns {
 }
 
 /// Path patterns, ready to match.
-pub struct Globs {
+pub(crate) struct Globs {
     set: RegexSet,
     /// For each regex of the set, the pattern as the policy wrote it.
     written: Vec<String>,
@@ -92,7 +92,7 @@ pub struct Globs {
 impl Globs {
     /// A relative pattern that refuses applies in every folder, as in a `.gitignore`. One that
     /// permits applies in the working folder.
-    pub fn new(
+    pub(crate) fn new(
         patterns: &PathPatterns,
         effect: Effect,
         start: &Folders,
@@ -130,32 +130,32 @@ impl Globs {
         })
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.written.is_empty()
     }
 
-    pub fn folders(&self) -> &[String] {
+    pub(crate) fn folders(&self) -> &[String] {
         &self.folders
     }
 
     /// False only if the path matches no absolute pattern, in whichever of the folders it starts.
-    pub fn may_match_below_a_folder(&self, tail: &str) -> bool {
+    pub(crate) fn may_match_below_a_folder(&self, tail: &str) -> bool {
         !tail.is_empty() && self.tails.is_match(tail.as_bytes())
     }
 
-    pub fn first_match(&self, path: &str) -> Option<&str> {
+    pub(crate) fn first_match(&self, path: &str) -> Option<&str> {
         let matches = self
             .is_match(path)
             .then(|| self.set.matches(path.as_bytes()))?;
         Some(&self.written[matches.iter().next()?])
     }
 
-    pub fn is_match(&self, path: &str) -> bool {
+    pub(crate) fn is_match(&self, path: &str) -> bool {
         !self.is_empty() && self.set.is_match(path.as_bytes())
     }
 
     /// Whether the path matches in every likely reading.
-    pub fn covers(&self, location: &Location) -> bool {
+    pub(crate) fn covers(&self, location: &Location) -> bool {
         location.likely_readings().all(|path| self.is_match(path))
     }
 }

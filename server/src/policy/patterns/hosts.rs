@@ -11,7 +11,7 @@ use super::{Effect, HostPatterns, MAX_COMPILED_BYTES, check_plain_typing};
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-pub struct HostPattern(String);
+pub(crate) struct HostPattern(String);
 
 impl TryFrom<String> for HostPattern {
     type Error = String;
@@ -45,7 +45,7 @@ impl TryFrom<String> for HostPattern {
 }
 
 #[derive(Default)]
-pub struct Hosts {
+pub(crate) struct Hosts {
     exact: HashSet<String>,
     wildcards: RegexSet,
     /// For each regex of the set, its pattern.
@@ -55,7 +55,7 @@ pub struct Hosts {
 }
 
 impl Hosts {
-    pub fn new(patterns: HostPatterns, effect: Effect) -> Result<Self, regex::Error> {
+    pub(crate) fn new(patterns: HostPatterns, effect: Effect) -> Result<Self, regex::Error> {
         let patterns = patterns.0.into_iter().map(|HostPattern(text)| text);
         let (written, exact): (Vec<String>, Vec<String>) =
             patterns.partition(|text| text.contains('*'));
@@ -81,12 +81,12 @@ impl Hosts {
         })
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.exact.is_empty() && self.written.is_empty()
     }
 
     /// `name` is the host as text.
-    pub fn first_match(&self, host: &Host, name: &str) -> Option<&str> {
+    pub(crate) fn first_match(&self, host: &Host, name: &str) -> Option<&str> {
         if let Some(exact) = self.exact.get(name) {
             return Some(exact);
         }
@@ -96,7 +96,7 @@ impl Hosts {
     }
 
     /// Whether the list gives this very host, not just a wildcard that covers it.
-    pub fn names(&self, host: &str) -> bool {
+    pub(crate) fn names(&self, host: &str) -> bool {
         self.exact.contains(host)
     }
 }

@@ -10,12 +10,12 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use unicode_normalization::UnicodeNormalization;
 
-pub use globs::{Globs, PathPattern};
-pub use hosts::{HostPattern, Hosts};
-pub use regexes::{BuiltIn, Pattern, Regexes};
+pub(crate) use globs::{Globs, PathPattern};
+pub(crate) use hosts::{HostPattern, Hosts};
+pub(crate) use regexes::{BuiltIn, Pattern, Regexes};
 
 const MAX_PATTERN_BYTES: usize = 2048;
-pub const MAX_REGEXES: usize = 64;
+pub(crate) const MAX_REGEXES: usize = 64;
 const MAX_GLOBS: usize = 1024;
 /// For one list, compiled.
 const MAX_COMPILED_BYTES: usize = 32 << 20;
@@ -23,10 +23,10 @@ const MAX_COMPILED_BYTES: usize = 32 << 20;
 /// A list of at most `MAX` entries.
 #[derive(Deserialize)]
 #[serde(try_from = "Vec<T>")]
-pub struct List<T, const MAX: usize>(pub Vec<T>);
+pub(crate) struct List<T, const MAX: usize>(pub Vec<T>);
 
-pub type PathPatterns = List<PathPattern, MAX_GLOBS>;
-pub type HostPatterns = List<HostPattern, MAX_GLOBS>;
+pub(crate) type PathPatterns = List<PathPattern, MAX_GLOBS>;
+pub(crate) type HostPatterns = List<HostPattern, MAX_GLOBS>;
 
 impl<T, const MAX: usize> Default for List<T, MAX> {
     fn default() -> Self {
@@ -47,14 +47,14 @@ impl<T, const MAX: usize> TryFrom<Vec<T>> for List<T, MAX> {
 
 /// Where a pattern can be read in two ways, a list that refuses takes the wider one.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Effect {
+pub(crate) enum Effect {
     Refuses,
     Permits,
 }
 
 /// HushSpec compares paths and tool names in Unicode's composed form.
 /// The stream-safe form bounds the memory that a long run of accents takes.
-pub fn composed(text: &str) -> Cow<'_, str> {
+pub(crate) fn composed(text: &str) -> Cow<'_, str> {
     if text.is_ascii() {
         text.into()
     } else {
@@ -97,7 +97,7 @@ fn check_typing(text: &str) -> Result<(), String> {
 }
 
 /// For entries other than regexes, where a space or a quote at either end is never meant.
-pub fn check_plain_typing(text: &str) -> Result<(), String> {
+pub(crate) fn check_plain_typing(text: &str) -> Result<(), String> {
     const STRAY: &[char] = &['"', '\'', '`', ',', ';'];
     check_typing(text)?;
     let problem = if text.trim() != text {
@@ -119,7 +119,7 @@ const RUN_TOGETHER: &str = "this looks like two entries: give each its own `-` l
 /// An exact tool name, or `*` for every tool.
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-pub struct Name(pub String);
+pub(crate) struct Name(pub String);
 
 impl TryFrom<String> for Name {
     type Error = String;

@@ -16,7 +16,7 @@ const MAX_REGEX_BYTES: usize = 4 << 20;
 const MATCH_REACH: usize = 2048;
 
 /// A pattern that comes with the edge. A match that `unless` finds harmless does not count.
-pub struct BuiltIn {
+pub(crate) struct BuiltIn {
     pub name: &'static str,
     pub pattern: &'static str,
     pub unless: Option<&'static str>,
@@ -24,7 +24,7 @@ pub struct BuiltIn {
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-pub struct Pattern {
+pub(crate) struct Pattern {
     /// What a denial calls it.
     pub name: String,
     source: String,
@@ -97,7 +97,7 @@ impl Pattern {
     }
 
     /// The next match from `start` on. Of one with a group named `secret`, only that group.
-    pub fn find_at(&self, text: &str, mut start: usize) -> Option<Range<usize>> {
+    pub(crate) fn find_at(&self, text: &str, mut start: usize) -> Option<Range<usize>> {
         let ((regex, unless), text) = (self.compiled(), text.as_bytes());
         while start <= text.len() {
             let first_end = regex.shortest_match_at(text, start)?;
@@ -119,7 +119,7 @@ impl Pattern {
 /// Patterns that are searched for in one pass.
 #[derive(Default, Deserialize)]
 #[serde(try_from = "List<Pattern, MAX_REGEXES>")]
-pub struct Regexes {
+pub(crate) struct Regexes {
     patterns: Vec<Pattern>,
     set: RegexSet,
 }
@@ -137,22 +137,22 @@ impl TryFrom<List<Pattern, MAX_REGEXES>> for Regexes {
 }
 
 impl Regexes {
-    pub fn built_in<'a>(patterns: impl IntoIterator<Item = &'a BuiltIn>) -> Self {
+    pub(crate) fn built_in<'a>(patterns: impl IntoIterator<Item = &'a BuiltIn>) -> Self {
         Self::try_from(List(patterns.into_iter().map(Pattern::from).collect()))
             .expect("valid built-ins")
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.patterns.is_empty()
     }
 
     /// False only if no pattern matches.
-    pub fn may_match(&self, text: &str) -> bool {
+    pub(crate) fn may_match(&self, text: &str) -> bool {
         !self.is_empty() && self.set.is_match(text.as_bytes())
     }
 
     /// The patterns that match, in their order.
-    pub fn matching<'a>(&'a self, text: &str) -> impl Iterator<Item = &'a Pattern> {
+    pub(crate) fn matching<'a>(&'a self, text: &str) -> impl Iterator<Item = &'a Pattern> {
         let found = self
             .may_match(text)
             .then(|| self.set.matches(text.as_bytes()));
@@ -163,7 +163,7 @@ impl Regexes {
         found.filter(move |pattern| pattern.unless.is_none() || pattern.find_at(text, 0).is_some())
     }
 
-    pub fn first_match(&self, text: &str) -> Option<&str> {
+    pub(crate) fn first_match(&self, text: &str) -> Option<&str> {
         self.matching(text)
             .next()
             .map(|pattern| pattern.name.as_str())

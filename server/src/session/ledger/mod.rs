@@ -27,7 +27,7 @@ use crate::types::quota::{Claim, Exhausted, Quota};
 /// A crash sets a session's `lastSeenAt` back by at most this much.
 const SAVE_ACTIVITY_EVERY_MILLIS: u64 = 1000;
 
-pub struct LedgerLimits {
+pub(crate) struct LedgerLimits {
     pub sessions: Arc<Quota>,
     pub memory: Arc<Quota>,
     pub tombstones: usize,
@@ -37,7 +37,7 @@ pub struct LedgerLimits {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum NoRoom {
+pub(crate) enum NoRoom {
     #[error("{0} sessions (--max-sessions)")]
     Full(Exhausted),
     #[error("the edge is draining, and opens no new session")]
@@ -47,13 +47,13 @@ pub enum NoRoom {
 }
 
 #[derive(Clone)]
-pub enum Entry {
+pub(crate) enum Entry {
     Live(Arc<Session>),
     Ended(Tombstone),
 }
 
 /// A session at one moment.
-pub struct Snapshot {
+pub(crate) struct Snapshot {
     pub identity: Arc<Identity>,
     pub capabilities: Arc<[CapabilityRef]>,
     pub lifecycle: Lifecycle,
@@ -61,21 +61,21 @@ pub struct Snapshot {
 }
 
 impl Entry {
-    pub fn identity(&self) -> &Arc<Identity> {
+    pub(crate) fn identity(&self) -> &Arc<Identity> {
         match self {
             Self::Live(session) => &session.identity,
             Self::Ended(tombstone) => &tombstone.identity,
         }
     }
 
-    pub fn state(&self) -> State {
+    pub(crate) fn state(&self) -> State {
         match self {
             Self::Live(session) => session.state(),
             Self::Ended(tombstone) => tombstone.lifecycle.state,
         }
     }
 
-    pub fn snapshot(&self) -> Snapshot {
+    pub(crate) fn snapshot(&self) -> Snapshot {
         let (capabilities, lifecycle, attendance) = match self {
             Self::Ended(it) => (it.capabilities.clone(), it.lifecycle, Attendance::default()),
             Self::Live(session) => {
@@ -110,7 +110,7 @@ struct Tables {
     draining: bool,
 }
 
-pub struct Ledger {
+pub(crate) struct Ledger {
     pub timings: Timings,
     limits: LedgerLimits,
     store: SessionStore,
@@ -120,7 +120,7 @@ pub struct Ledger {
 
 impl Ledger {
     /// Room for one session, to be held while its child starts.
-    pub fn reserve(&self, principal: &Principal) -> Result<Claim, NoRoom> {
+    pub(crate) fn reserve(&self, principal: &Principal) -> Result<Claim, NoRoom> {
         if self.is_draining() {
             return Err(NoRoom::Draining);
         }
@@ -129,7 +129,7 @@ impl Ledger {
     }
 
     /// Adds a ready session. `persist` makes it survive a restart.
-    pub fn add(
+    pub(crate) fn add(
         &self,
         slot: Claim,
         identity: Identity,
@@ -190,7 +190,7 @@ impl Ledger {
     }
 
     /// The session with its deadlines applied, unless it is unknown or forgotten.
-    pub fn find(&self, id: &SessionId) -> Option<Entry> {
+    pub(crate) fn find(&self, id: &SessionId) -> Option<Entry> {
         if let Some(session) = self.live_session(id)
             && !self.advance(&session).has_ended()
         {
@@ -201,22 +201,22 @@ impl Ledger {
         (!forgotten).then_some(Entry::Ended(tombstone))
     }
 
-    pub fn live_session(&self, id: &SessionId) -> Option<Arc<Session>> {
+    pub(crate) fn live_session(&self, id: &SessionId) -> Option<Arc<Session>> {
         self.tables.lock().live.get(id).cloned()
     }
 
-    pub fn live(&self) -> Vec<Arc<Session>> {
+    pub(crate) fn live(&self) -> Vec<Arc<Session>> {
         self.tables.lock().live.values().cloned().collect()
     }
 
-    pub fn live_on(&self, server: &Option<ServerName>) -> Vec<Arc<Session>> {
+    pub(crate) fn live_on(&self, server: &Option<ServerName>) -> Vec<Arc<Session>> {
         let mut sessions = self.live();
         sessions.retain(|session| session.identity.server == *server);
         sessions
     }
 
     /// Every session and tombstone, oldest first.
-    pub fn snapshots(&self) -> Vec<Snapshot> {
+    pub(crate) fn snapshots(&self) -> Vec<Snapshot> {
         let entries: Vec<Entry> = {
             let tables = self.tables.lock();
             let live = tables.live.values().cloned().map(Entry::Live);
@@ -229,20 +229,20 @@ impl Ledger {
     }
 
     /// How many are active, and how many have ended.
-    pub fn counts(&self) -> (usize, usize) {
+    pub(crate) fn counts(&self) -> (usize, usize) {
         let tables = self.tables.lock();
         (tables.live.len(), tables.ended.all().len())
     }
 
     /// Applies `event` and returns the state that follows. The write is queued, not awaited.
-    pub fn apply(&self, session: &Session, event: Event) -> State {
+    pub(crate) fn apply(&self, session: &Session, event: Event) -> State {
         self.change(session, |lifecycle, now| {
             lifecycle.apply(event, now, &self.timings)
         })
     }
 
     /// Counts a new request as activity, and returns the state that it meets.
-    pub fn admit(&self, session: &Session) -> State {
+    pub(crate) fn admit(&self, session: &Session) -> State {
         self.change(session, |lifecycle, now| {
             // A stream does not keep a session whose requests could only be refused from now on.
             let attendance = Attendance {
@@ -256,7 +256,7 @@ impl Ledger {
 
     /// Applies `event` at once; the future ends when that is on disk. An ended session is written
     /// again, so that a retry after a failed write makes it durable.
-    pub fn apply_durably(&self, entry: &Entry, event: Event) -> impl Written + use<> {
+    pub(crate) fn apply_durably(&self, entry: &Entry, event: Event) -> impl Written + use<> {
         if let Entry::Live(session) = entry {
             self.apply(session, event);
         }
@@ -265,7 +265,7 @@ impl Ledger {
 
     /// Drains every ready session, and refuses new ones until `undrain`. It holds at once; the
     /// future ends when that is on disk.
-    pub fn drain_all(&self) -> impl Written {
+    pub(crate) fn drain_all(&self) -> impl Written {
         let marked = {
             let mut tables = self.tables.lock();
             tables.draining = true;
@@ -281,17 +281,17 @@ impl Ledger {
         async { marked.await.and(self.persist_all().await) }
     }
 
-    pub fn undrain(&self) -> impl Written {
+    pub(crate) fn undrain(&self) -> impl Written {
         let mut tables = self.tables.lock();
         tables.draining = false;
         self.store.remove(Key::Draining, Durability::Synced)
     }
 
-    pub fn is_draining(&self) -> bool {
+    pub(crate) fn is_draining(&self) -> bool {
         self.tables.lock().draining
     }
 
-    pub fn persist(&self, entry: &Entry) -> impl Written + use<> {
+    pub(crate) fn persist(&self, entry: &Entry) -> impl Written + use<> {
         match entry {
             Entry::Ended(tombstone) => {
                 let (identity, capabilities) = (&tombstone.identity, &tombstone.capabilities);
@@ -322,7 +322,7 @@ impl Ledger {
     }
 
     /// Expires, deletes and purges whatever is due.
-    pub fn sweep(&self) {
+    pub(crate) fn sweep(&self) {
         for session in self.live() {
             self.advance(&session);
             session.streams.lock().trim();
@@ -330,7 +330,7 @@ impl Ledger {
         self.purge(&mut self.tables.lock());
     }
 
-    pub async fn reap_forever(&self) {
+    pub(crate) async fn reap_forever(&self) {
         loop {
             tokio::time::sleep(Duration::from_millis(self.timings.reaper_interval)).await;
             self.sweep();
@@ -338,7 +338,7 @@ impl Ledger {
     }
 
     /// For a stop: no client will be heard again, and every session stays resumable.
-    pub fn hang_up_all(&self) {
+    pub(crate) fn hang_up_all(&self) {
         for session in self.live() {
             if session.streams.lock().attendance().listening {
                 self.apply(&session, Event::Activity);
@@ -347,7 +347,7 @@ impl Ledger {
         }
     }
 
-    pub async fn persist_all(&self) -> Result<(), StoreError> {
+    pub(crate) async fn persist_all(&self) -> Result<(), StoreError> {
         let sessions = self.live().into_iter().map(Entry::Live);
         let writes = sessions.map(|entry| self.persist(&entry));
         futures_util::future::try_join_all(writes).await.map(drop)

@@ -12,7 +12,7 @@ use crate::store::{Durability, SessionRecords};
 use crate::types::clock::UnixMillis;
 
 impl Ledger {
-    pub async fn open(
+    pub(crate) async fn open(
         records: Option<SessionRecords>,
         timings: Timings,
         limits: LedgerLimits,

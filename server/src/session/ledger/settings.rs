@@ -17,7 +17,7 @@ const FORGET_EVERY: usize = 256;
 
 impl Ledger {
     /// Has no effect on a session that has ended, whose tombstone lists what it held.
-    pub async fn replace_capabilities(
+    pub(crate) async fn replace_capabilities(
         &self,
         session: &Session,
         capabilities: Arc<[HeldCapability]>,
@@ -37,14 +37,14 @@ impl Ledger {
         saved.await
     }
 
-    pub fn set_log_level(&self, session: &Session, level: LogLevel) {
+    pub(crate) fn set_log_level(&self, session: &Session, level: LogLevel) {
         let mut stored = session.stored.lock();
         stored.log_level = Some(level);
         drop(self.save_live(session, &stored, Durability::Lazy));
     }
 
     /// The write is `None` if the session had this subscription already.
-    pub fn subscribe(
+    pub(crate) fn subscribe(
         &self,
         session: &Session,
         uri: &str,
@@ -57,18 +57,18 @@ impl Ledger {
         Ok(is_new.then(|| self.store.save(key, &row, Durability::Lazy)))
     }
 
-    pub fn unsubscribe(&self, session: &Session, uri: &str) -> impl Written + use<> {
+    pub(crate) fn unsubscribe(&self, session: &Session, uri: &str) -> impl Written + use<> {
         let mut subscriptions = session.subscriptions.lock();
         subscriptions.remove(uri);
         self.store
             .remove(Key::Subscription(session.id(), uri), Durability::Lazy)
     }
 
-    pub fn last_session(&self, caller: &CallerKey) -> Option<LastSession> {
+    pub(crate) fn last_session(&self, caller: &CallerKey) -> Option<LastSession> {
         self.tables.lock().last_sessions.get(caller).cloned()
     }
 
-    pub fn make_room_for_caller(&self) -> Result<(), NoRoom> {
+    pub(crate) fn make_room_for_caller(&self) -> Result<(), NoRoom> {
         let tables = &mut *self.tables.lock();
         if tables.last_sessions.len().is_multiple_of(FORGET_EVERY)
             || tables.last_sessions.len() > MAX_SESSIONLESS_CALLERS
@@ -88,7 +88,7 @@ impl Ledger {
     }
 
     /// Makes this the session of its sessionless caller.
-    pub fn note_last_session(&self, session: &Session) -> impl Written + use<> {
+    pub(crate) fn note_last_session(&self, session: &Session) -> impl Written + use<> {
         let last = LastSession::new(&session.identity, &session.capabilities());
         let mut tables = self.tables.lock();
         let saved = self
@@ -99,7 +99,7 @@ impl Ledger {
     }
 
     /// Lets a sessionless principal start afresh, as one with sessions does by reconnecting.
-    pub fn forget_last_sessions(&self, principal: &Principal) {
+    pub(crate) fn forget_last_sessions(&self, principal: &Principal) {
         let forgotten: Vec<_> = {
             let last_sessions = &mut self.tables.lock().last_sessions;
             last_sessions

@@ -48,11 +48,11 @@ const MIGRATIONS: [(&str, &str); VERSION as usize] = [
 const LOCK_SPACE: i32 = i32::from_be_bytes(*b"Chio");
 
 #[derive(Clone)]
-pub struct Postgres(Pool);
+pub(crate) struct Postgres(Pool);
 
 impl Postgres {
     /// Creates or migrates the tables.
-    pub async fn open(url: &Secret) -> Result<Self, StoreError> {
+    pub(crate) async fn open(url: &Secret) -> Result<Self, StoreError> {
         let open = async {
             let pool = pool(url)?;
             let client = timeout(GIVE_UP_AFTER, pool.get())

@@ -20,7 +20,7 @@ use crate::store::Fault;
 use crate::types::secret::Secret;
 
 /// There is no TLS under `sslmode=disable`.
-pub fn parse(url: &Secret) -> Result<(Config, Option<MakeRustlsConnect>), Fault> {
+pub(crate) fn parse(url: &Secret) -> Result<(Config, Option<MakeRustlsConnect>), Fault> {
     let (mut root_file, mut verify_full) = (None, false);
     let settings = Regex::new(r"([?&\s])(?:sslrootcert=([^&\s]*)|sslmode=verify-(ca|full))")
         .expect("it is valid");

@@ -146,7 +146,7 @@ fn add_times(kind: Kind, block: &[Entry]) -> [Sql; 3] {
 
 impl ReceiptStore {
     /// Indexes each kind that has enough new receipts, in commits that no call waits long for.
-    pub async fn index_new(&self) -> Result<(), StoreError> {
+    pub(crate) async fn index_new(&self) -> Result<(), StoreError> {
         for (kind, added) in Kind::ALL.into_iter().zip(self.added.iter()) {
             let count = added.load(Relaxed);
             if count >= MIN_STEP {

@@ -8,7 +8,7 @@ mod select;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
-pub use select::{Numbered, Selection};
+pub(crate) use select::{Numbered, Selection};
 
 use super::database::{Row, Sql, WriteLock, sql, term};
 use super::{Database, Durability, StoreError};
@@ -17,7 +17,7 @@ use crate::types::ids::{CapabilityId, ReceiptId};
 use crate::types::keys::{PublicKey, SecretKey};
 
 #[derive(Clone)]
-pub struct ReceiptStore {
+pub(crate) struct ReceiptStore {
     pub database: Database,
     /// For each kind, how many this process has added since it last indexed.
     added: Arc<[AtomicU64; Kind::ALL.len()]>,
@@ -25,7 +25,7 @@ pub struct ReceiptStore {
 
 /// The end of one kind's table, at one moment.
 #[derive(Default)]
-pub struct TableEnd {
+pub(crate) struct TableEnd {
     /// The newest receipt's id and its number in this store. Once all are pruned, the id is empty.
     pub newest: Option<(ReceiptId, u64)>,
     /// At a plane, the last receipt of each edge's chain.
@@ -33,7 +33,7 @@ pub struct TableEnd {
 }
 
 /// How far one kind's table was indexed, and pruned.
-pub struct Marks {
+pub(crate) struct Marks {
     indexed: u64,
     pub pruned: u64,
     /// Signed. It is empty until the first prune.
@@ -148,13 +148,13 @@ pub(super) async fn signing_key(
 }
 
 impl ReceiptStore {
-    pub fn new(database: Database) -> Self {
+    pub(crate) fn new(database: Database) -> Self {
         // The last run may have left some.
         let added = Arc::new(Kind::ALL.map(|_| AtomicU64::new(index::MIN_STEP)));
         Self { database, added }
     }
 
-    pub async fn signing_key(&self) -> Result<SecretKey, StoreError> {
+    pub(crate) async fn signing_key(&self) -> Result<SecretKey, StoreError> {
         signing_key(&self.database, SecretKey::generate()).await
     }
 
@@ -162,7 +162,7 @@ impl ReceiptStore {
         self.added[kind as usize].fetch_add(count, Relaxed);
     }
 
-    pub async fn marks(&self, kind: Kind) -> Result<Marks, StoreError> {
+    pub(crate) async fn marks(&self, kind: Kind) -> Result<Marks, StoreError> {
         let query = "SELECT indexed, pruned, checkpoint FROM receipt_marks WHERE kind = ?1";
         let marks = |row: &mut Row| {
             Some(Marks {
@@ -177,7 +177,7 @@ impl ReceiptStore {
     }
 
     /// In one statement, so that no edge's head is older or newer than the table's end.
-    pub async fn end(&self, kind: Kind) -> Result<TableEnd, StoreError> {
+    pub(crate) async fn end(&self, kind: Kind) -> Result<TableEnd, StoreError> {
         let query = format!(
             "SELECT id, number, signer FROM chain_heads WHERE kind = ?1
              UNION ALL SELECT ?2, pruned, ?2 FROM receipt_marks WHERE kind = ?1 AND pruned > 0
@@ -218,7 +218,7 @@ impl ReceiptStore {
     }
 
     /// For a plane: keeps receipts that edges signed, in order, and each once however often it comes.
-    pub async fn accept(&self, mut receipts: Vec<Signed>) -> Result<(), StoreError> {
+    pub(crate) async fn accept(&self, mut receipts: Vec<Signed>) -> Result<(), StoreError> {
         for kind in Kind::ALL {
             self.drop_pruned(kind, &mut receipts).await?;
         }
@@ -238,7 +238,11 @@ impl ReceiptStore {
     }
 
     /// For a plane: keeps a capability, so that the scope behind a receipt can be looked up.
-    pub async fn keep_capability(&self, id: &CapabilityId, json: String) -> Result<(), StoreError> {
+    pub(crate) async fn keep_capability(
+        &self,
+        id: &CapabilityId,
+        json: String,
+    ) -> Result<(), StoreError> {
         let insert = sql(
             "INSERT INTO lineage VALUES (?1, ?2) ON CONFLICT DO NOTHING",
             [term(id.as_str()), json.into()],
@@ -249,7 +253,7 @@ impl ReceiptStore {
             .map(drop)
     }
 
-    pub async fn forget_capabilities(&self, ids: &[CapabilityId]) -> Result<(), StoreError> {
+    pub(crate) async fn forget_capabilities(&self, ids: &[CapabilityId]) -> Result<(), StoreError> {
         let delete = |id: &CapabilityId| {
             sql(
                 "DELETE FROM lineage WHERE capability_id = ?1",

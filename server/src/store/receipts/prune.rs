@@ -31,7 +31,7 @@ struct Metadata {
 impl ReceiptStore {
     /// Removes a few receipts that are older than `before`, and says how many. Only the start of a
     /// table is ever removed, so it stops at the first that is newer.
-    pub async fn prune_step(
+    pub(crate) async fn prune_step(
         &self,
         kind: Kind,
         before: UnixSeconds,

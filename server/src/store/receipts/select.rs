@@ -11,7 +11,7 @@ use crate::store::database::{Cell, Row, Sql, indexable, sql};
 use crate::types::clock::UnixSeconds;
 
 #[derive(Clone, Debug, Default)]
-pub struct Selection {
+pub(crate) struct Selection {
     pub facets: Vec<(Facet, String)>,
     /// Both bounds on the number are exclusive.
     pub after: u64,
@@ -24,7 +24,7 @@ pub struct Selection {
 }
 
 #[derive(Debug)]
-pub struct Numbered {
+pub(crate) struct Numbered {
     pub number: u64,
     pub receipt: Box<RawValue>,
 }
@@ -41,7 +41,7 @@ struct Search<'a> {
 }
 
 impl ReceiptStore {
-    pub async fn select(
+    pub(crate) async fn select(
         &self,
         kind: Kind,
         selection: &Selection,

@@ -23,7 +23,7 @@ const LOG_MODE_OFFSET: u64 = 18;
 const VERSION_OFFSET: usize = 60;
 const APPLICATION_ID_OFFSET: usize = 68;
 
-pub struct StoreFile {
+pub(crate) struct StoreFile {
     pub path: PathBuf,
     role: Role,
     /// Open for as long as any connection is: closing it would drop SQLite's POSIX locks too.
@@ -35,7 +35,7 @@ pub struct StoreFile {
 }
 
 /// Creates the folder of `path` if need be, and returns the one name that its file goes by.
-pub fn locate(path: &Path) -> io::Result<PathBuf> {
+pub(crate) fn locate(path: &Path) -> io::Result<PathBuf> {
     let path = std::path::absolute(path)?;
     let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(io::ErrorKind::IsADirectory.into());
@@ -52,7 +52,7 @@ pub fn locate(path: &Path) -> io::Result<PathBuf> {
 }
 
 /// A database and the files that are kept beside it.
-pub fn with_siblings(path: &Path) -> [PathBuf; 5] {
+pub(crate) fn with_siblings(path: &Path) -> [PathBuf; 5] {
     ["", "-wal", "-shm", "-journal", "-lock"].map(|suffix| sibling(path, suffix))
 }
 
@@ -87,7 +87,7 @@ fn open_private(path: &Path) -> io::Result<File> {
 
 impl StoreFile {
     /// Returns the file and its writing connection. A file that is refused is not written to.
-    pub fn open(path: &Path, role: Role) -> Result<(Self, Connection), Fault> {
+    pub(crate) fn open(path: &Path, role: Role) -> Result<(Self, Connection), Fault> {
         let handle = open_private(path)?;
         let metadata = handle.metadata()?;
         if !metadata.is_file() {
@@ -129,7 +129,7 @@ impl StoreFile {
         Ok((file, connection))
     }
 
-    pub fn connect(&self) -> Result<Connection, Fault> {
+    pub(crate) fn connect(&self) -> Result<Connection, Fault> {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let connection = Connection::open_with_flags(&self.path, flags)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
@@ -172,7 +172,7 @@ impl StoreFile {
     }
 
     /// SQLite would go on using a file that was unlinked or overwritten, and lose what it wrote.
-    pub fn check_readable(&self) -> Result<Permissions, Fault> {
+    pub(crate) fn check_readable(&self) -> Result<Permissions, Fault> {
         let metadata = fs::metadata(&self.path).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => Fault::Replaced,
             _ => error.into(),
@@ -184,7 +184,7 @@ impl StoreFile {
         Ok(metadata.permissions())
     }
 
-    pub fn check_writable(&self) -> Result<(), Fault> {
+    pub(crate) fn check_writable(&self) -> Result<(), Fault> {
         if self.check_readable()?.readonly() {
             return Err(Fault::ReadOnly);
         }
@@ -199,7 +199,7 @@ impl StoreFile {
     }
 
     /// Moves the log into the file, if the file is sound, and lets the next edge in.
-    pub fn close(&self, connection: Connection) -> Result<(), Fault> {
+    pub(crate) fn close(&self, connection: Connection) -> Result<(), Fault> {
         match self.check_writable() {
             Ok(()) | Err(Fault::LogRemoved) => {}
             unsound => return unsound,

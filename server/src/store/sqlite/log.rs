@@ -16,7 +16,7 @@ use crate::types::clock::UnixMillis;
 const MAX_LOG_PAGES: i64 = 1000;
 
 /// It rewrites the first page too, so that every log says which version it is of.
-pub fn stamp(connection: &Connection) -> Result<i64, Fault> {
+pub(crate) fn stamp(connection: &Connection) -> Result<i64, Fault> {
     connection.execute_batch(&format!("PRAGMA user_version = {VERSION}"))?;
     let update = "UPDATE log_stamp SET stamp = MAX(stamp + 1, ?1) RETURNING stamp";
     Ok(
@@ -35,13 +35,13 @@ fn run_checkpoint(connection: &Connection, statement: &str) -> Result<Option<i64
     Ok((!busy).then_some(pages - moved))
 }
 
-pub fn is_long(connection: &Connection) -> bool {
+pub(crate) fn is_long(connection: &Connection) -> bool {
     let waiting = run_checkpoint(connection, "PRAGMA wal_checkpoint(NOOP)");
     waiting.is_ok_and(|pages| pages >= Some(MAX_LOG_PAGES))
 }
 
 /// Whether the whole log was moved. With `erase`, its bytes are gone too.
-pub fn checkpoint(connection: &Connection, erase: bool) -> Result<bool, Fault> {
+pub(crate) fn checkpoint(connection: &Connection, erase: bool) -> Result<bool, Fault> {
     let transaction = immediate(connection)?;
     let sealed = stamp(connection)?;
     transaction.commit()?;
@@ -68,7 +68,7 @@ fn immediate(connection: &Connection) -> rusqlite::Result<rusqlite::Transaction<
 }
 
 /// Refuses a log that was written for another state of the file. It changes neither.
-pub fn check_belongs(path: &Path, with_log: &Connection) -> Result<(), Fault> {
+pub(crate) fn check_belongs(path: &Path, with_log: &Connection) -> Result<(), Fault> {
     let read = |connection: &Connection, column: &str| {
         let version: i64 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         match version {

@@ -15,8 +15,8 @@ use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRe
 use rusqlite::{Connection, ToSql, params_from_iter};
 use tokio::sync::Semaphore;
 
-pub use file::{locate, with_siblings};
-pub use set::{FileError, FileSet};
+pub(crate) use file::{locate, with_siblings};
+pub(crate) use set::{FileError, FileSet};
 
 use super::database::{Cell, Row, Sql, sql};
 use super::{Durability, Fault, Role, StoreError};
@@ -28,7 +28,7 @@ const ERASE_ATTEMPTS: u32 = 100;
 const ERASE_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
-pub struct Sqlite(Arc<Shared>);
+pub(crate) struct Sqlite(Arc<Shared>);
 
 struct Shared {
     role: Role,
@@ -40,13 +40,13 @@ struct Shared {
 }
 
 impl Sqlite {
-    pub fn open(path: &Path, role: Role) -> Result<Self, Fault> {
+    pub(crate) fn open(path: &Path, role: Role) -> Result<Self, Fault> {
         let (file, connection) = StoreFile::open(path, role)?;
         Self::start(role, connection, Some(Arc::new(file)))
     }
 
     /// For state that must be kept while the edge runs, although it has no file.
-    pub fn in_memory(role: Role) -> Result<Self, StoreError> {
+    pub(crate) fn in_memory(role: Role) -> Result<Self, StoreError> {
         let open = || {
             let mut connection = Connection::open_in_memory()?;
             role.migrate(&mut connection)?;
@@ -69,7 +69,7 @@ impl Sqlite {
         })))
     }
 
-    pub async fn close(&self) {
+    pub(crate) async fn close(&self) {
         let shared = self.0.clone();
         let closed = tokio::task::spawn_blocking(move || {
             shared.readers.lock().clear();
@@ -80,7 +80,7 @@ impl Sqlite {
         }
     }
 
-    pub fn role(&self) -> Role {
+    pub(crate) fn role(&self) -> Role {
         self.0.role
     }
 
@@ -88,7 +88,7 @@ impl Sqlite {
         self.0.file.as_ref().map(|file| file.path.as_path())
     }
 
-    pub async fn setting(&self, name: &str) -> Result<Option<String>, StoreError> {
+    pub(crate) async fn setting(&self, name: &str) -> Result<Option<String>, StoreError> {
         let mut rows = self
             .look_up(sql(
                 "SELECT value FROM settings WHERE name = ?1",
@@ -99,7 +99,11 @@ impl Sqlite {
     }
 
     /// `None` removes it.
-    pub async fn set_setting(&self, name: &str, value: Option<&str>) -> Result<(), StoreError> {
+    pub(crate) async fn set_setting(
+        &self,
+        name: &str,
+        value: Option<&str>,
+    ) -> Result<(), StoreError> {
         let statement = match value {
             Some(value) => sql(
                 "REPLACE INTO settings VALUES (?1, ?2)",
@@ -113,12 +117,12 @@ impl Sqlite {
     }
 
     /// Why the latest commit failed.
-    pub fn failure(&self) -> Option<StoreError> {
+    pub(crate) fn failure(&self) -> Option<StoreError> {
         self.0.writer.failure()
     }
 
     /// How many commits have failed.
-    pub fn failures(&self) -> u64 {
+    pub(crate) fn failures(&self) -> u64 {
         self.0.writer.failures()
     }
 
@@ -134,7 +138,7 @@ impl Sqlite {
     }
 
     /// Tries a write if the file seems unwell, so that an idle edge notices a failure, and its end.
-    pub async fn probe(&self) -> Result<(), StoreError> {
+    pub(crate) async fn probe(&self) -> Result<(), StoreError> {
         match self.check() {
             Ok(()) => Ok(()),
             Err(_) => self.write(Durability::Lazy, log::stamp).await.map(drop),
@@ -142,7 +146,7 @@ impl Sqlite {
     }
 
     /// Removes the earlier versions of pages that the log still holds. False if readers prevent it.
-    pub async fn erase_log(&self) -> bool {
+    pub(crate) async fn erase_log(&self) -> bool {
         for _ in 0..ERASE_ATTEMPTS {
             if self.0.writer.erase_log().await {
                 return true;
@@ -153,7 +157,7 @@ impl Sqlite {
     }
 
     /// Writes the state of one moment to a new file, and holds up no writer.
-    pub async fn copy_to(&self, target: &Path) -> Result<(), StoreError> {
+    pub(crate) async fn copy_to(&self, target: &Path) -> Result<(), StoreError> {
         let (file, target) = (self.0.file.clone(), target.to_owned());
         let copy = tokio::task::spawn_blocking(move || {
             let file = file.ok_or(Fault::Closed)?;

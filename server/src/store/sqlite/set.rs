@@ -9,18 +9,21 @@ use crate::store::{Fault, Role};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use {path:?} as the {}: {fault}", role.name())]
-pub struct FileError {
+pub(crate) struct FileError {
     pub role: Role,
     pub path: PathBuf,
     pub fault: Fault,
 }
 
 #[derive(Clone, Default)]
-pub struct FileSet(Vec<Sqlite>);
+pub(crate) struct FileSet(Vec<Sqlite>);
 
 impl FileSet {
     /// `recreate` names the lost files that may be made anew.
-    pub async fn open(named: &[(Role, PathBuf)], recreate: &[PathBuf]) -> Result<Self, FileError> {
+    pub(crate) async fn open(
+        named: &[(Role, PathBuf)],
+        recreate: &[PathBuf],
+    ) -> Result<Self, FileError> {
         let failed = |(role, path): &(Role, PathBuf), fault| FileError {
             role: *role,
             path: path.clone(),
@@ -75,11 +78,11 @@ impl FileSet {
         Ok(Self(files))
     }
 
-    pub fn get(&self, role: Role) -> Option<Sqlite> {
+    pub(crate) fn get(&self, role: Role) -> Option<Sqlite> {
         self.0.iter().find(|file| file.role() == role).cloned()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Sqlite> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Sqlite> {
         self.0.iter()
     }
 }

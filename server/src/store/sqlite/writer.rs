@@ -74,14 +74,14 @@ struct Queue {
     failures: AtomicU64,
 }
 
-pub struct Writer {
+pub(crate) struct Writer {
     role: Role,
     queue: Arc<Queue>,
     thread: Mutex<Option<std::thread::JoinHandle<()>>>,
 }
 
 impl Writer {
-    pub fn start(
+    pub(crate) fn start(
         role: Role,
         connection: Connection,
         file: Option<Arc<StoreFile>>,
@@ -109,7 +109,7 @@ impl Writer {
     /// Queues `work` at once, or refuses it. The future only waits for the commit, and may be dropped.
     /// An error from `work` fails the whole batch, so it is for faults of the store alone.
     /// `settle` hears on the writer's thread whether it was committed.
-    pub fn submit<T, F, S>(
+    pub(crate) fn submit<T, F, S>(
         &self,
         durability: Durability,
         work: F,
@@ -142,7 +142,7 @@ impl Writer {
     }
 
     /// Whether the log is now empty. A reader can prevent that.
-    pub async fn erase_log(&self) -> bool {
+    pub(crate) async fn erase_log(&self) -> bool {
         let (reply, answer) = oneshot::channel();
         match &mut *self.queue.waiting.lock() {
             Waiting { closing: true, .. } => return false,
@@ -152,16 +152,16 @@ impl Writer {
         answer.await.unwrap_or(false)
     }
 
-    pub fn failure(&self) -> Option<StoreError> {
+    pub(crate) fn failure(&self) -> Option<StoreError> {
         self.queue.failure.lock().clone()
     }
 
-    pub fn failures(&self) -> u64 {
+    pub(crate) fn failures(&self) -> u64 {
         self.queue.failures.load(Relaxed)
     }
 
     /// Commits what is queued, and ends the thread.
-    pub fn stop(&self) {
+    pub(crate) fn stop(&self) {
         self.queue.waiting.lock().closing = true;
         self.queue.filled.notify_one();
         if let Some(Err(_)) = self.thread.lock().take().map(|thread| thread.join()) {

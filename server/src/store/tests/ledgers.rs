@@ -34,7 +34,7 @@ async fn charge(
     store.charge(&[charge]).await.unwrap()[0]
 }
 
-pub async fn racing_starts_agree_on_a_key_and_racing_rotations_each_get_a_generation(
+pub(crate) async fn racing_starts_agree_on_a_key_and_racing_rotations_each_get_a_generation(
     place: &Place,
 ) {
     let stores = try_join_all(place.open_twice().await.map(AuthorityStore::open))
@@ -59,7 +59,7 @@ pub async fn racing_starts_agree_on_a_key_and_racing_rotations_each_get_a_genera
     );
 }
 
-pub async fn a_revocation_is_new_once_and_ties_are_listed_by_id(place: &Place) {
+pub(crate) async fn a_revocation_is_new_once_and_ties_are_listed_by_id(place: &Place) {
     let [one, other] = place.open_twice().await.map(RevocationStore);
     let id = CapabilityId::from("b");
     assert!(!other.is_revoked(&id).await.unwrap());
@@ -78,7 +78,7 @@ pub async fn a_revocation_is_new_once_and_ties_are_listed_by_id(place: &Place) {
     assert_eq!(other.list(Some(&id), 3).await.unwrap()[0].revoked_at, NOW);
 }
 
-pub async fn racing_charges_never_exceed_a_limit(place: &Place) {
+pub(crate) async fn racing_charges_never_exceed_a_limit(place: &Place) {
     let stores = place
         .open_twice()
         .await
@@ -106,7 +106,7 @@ pub async fn racing_charges_never_exceed_a_limit(place: &Place) {
     );
 }
 
-pub async fn usage_is_counted_by_grant_and_listed_newest_first(place: &Place) {
+pub(crate) async fn usage_is_counted_by_grant_and_listed_newest_first(place: &Place) {
     let store = BudgetStore::new(place.open().await, None);
     for (id, grant, later) in [
         ("b", 1, 0),
@@ -134,7 +134,7 @@ pub async fn usage_is_counted_by_grant_and_listed_newest_first(place: &Place) {
     assert_eq!(listed(Some("b"), 3).await, ["b0=1", "b1=2"]);
 }
 
-pub async fn a_block_revokes_what_its_principal_holds_and_lasts_until_lifted(place: &Place) {
+pub(crate) async fn a_block_revokes_what_its_principal_holds_and_lasts_until_lifted(place: &Place) {
     let [one, other] = place.open_twice().await.map(RevocationStore);
     let [ada, bob] = ["ada", "bob"].map(Principal::from);
     let (soon, long_ago) = (NOW.plus(60), UnixSeconds(1));
@@ -179,7 +179,7 @@ pub async fn a_block_revokes_what_its_principal_holds_and_lasts_until_lifted(pla
     assert!(one.is_revoked(&"a1".into()).await.unwrap());
 }
 
-pub async fn a_session_that_races_a_block_is_refused_or_revoked(place: &Place) {
+pub(crate) async fn a_session_that_races_a_block_is_refused_or_revoked(place: &Place) {
     let [one, other] = place.open_twice().await.map(RevocationStore);
     for round in 0..30 {
         let name = format!("round {round}");
@@ -193,7 +193,7 @@ pub async fn a_session_that_races_a_block_is_refused_or_revoked(place: &Place) {
     }
 }
 
-pub async fn any_text_can_be_an_id(place: &Place) {
+pub(crate) async fn any_text_can_be_an_id(place: &Place) {
     let (store, budgets) = (
         RevocationStore(place.open().await),
         BudgetStore::new(place.open().await, None),
@@ -232,7 +232,7 @@ pub async fn any_text_can_be_an_id(place: &Place) {
     );
 }
 
-pub async fn only_the_revocations_of_long_expired_capabilities_are_forgotten(place: &Place) {
+pub(crate) async fn only_the_revocations_of_long_expired_capabilities_are_forgotten(place: &Place) {
     let (store, ada) = (RevocationStore(place.open().await), Principal::from("ada"));
     let (long_ago, just_now) = (UnixSeconds(NOW.0 - 4000), UnixSeconds(NOW.0 - 60));
     let held = [

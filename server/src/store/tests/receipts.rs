@@ -28,7 +28,7 @@ async fn numbers(store: &ReceiptStore, kind: Kind, selection: &Selection) -> Vec
     rows.iter().map(|row| row.number).collect()
 }
 
-pub async fn each_receipt_is_kept_once_and_numbered_without_gaps(place: &Place) {
+pub(crate) async fn each_receipt_is_kept_once_and_numbered_without_gaps(place: &Place) {
     let stores = place.open_twice().await.map(ReceiptStore::new);
     for batch in 0..7 {
         let sends = (batch * 20..batch * 20 + 20).map(|turn| {
@@ -57,7 +57,7 @@ pub async fn each_receipt_is_kept_once_and_numbered_without_gaps(place: &Place) 
     );
 }
 
-pub async fn every_selection_finds_what_a_scan_would(place: &Place) {
+pub(crate) async fn every_selection_finds_what_a_scan_would(place: &Place) {
     let store = ReceiptStore::new(place.open().await);
     let mut random = StdRng::seed_from_u64(1);
     for kind in [Kind::Tool, Kind::Child, Kind::Operator] {
@@ -163,7 +163,7 @@ fn scan(all: &[Signed], selection: &Selection) -> Vec<u64> {
     numbers
 }
 
-pub async fn any_text_can_be_a_filter(place: &Place) {
+pub(crate) async fn any_text_can_be_a_filter(place: &Place) {
     let store = ReceiptStore::new(place.open().await);
     let long: String = (0..2000)
         .map(|number| format!("{:x}", number * 7919 % 65_521))

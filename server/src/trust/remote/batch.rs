@@ -15,11 +15,11 @@ type Answer = Result<bool, TrustError>;
 
 /// Its queue is bounded by the calls in flight.
 #[derive(Clone)]
-pub struct Batcher<Item>(mpsc::UnboundedSender<(Item, oneshot::Sender<Answer>)>);
+pub(crate) struct Batcher<Item>(mpsc::UnboundedSender<(Item, oneshot::Sender<Answer>)>);
 
 impl<Item: Send + 'static> Batcher<Item> {
     /// `send` gives an answer for each item.
-    pub fn start<Sent>(send: impl Fn(Vec<Item>) -> Sent + Send + 'static) -> Self
+    pub(crate) fn start<Sent>(send: impl Fn(Vec<Item>) -> Sent + Send + 'static) -> Self
     where
         Sent: Future<Output = Vec<Answer>> + Send + 'static,
     {
@@ -42,7 +42,7 @@ impl<Item: Send + 'static> Batcher<Item> {
         Self(sender)
     }
 
-    pub async fn ask(&self, item: Item) -> Answer {
+    pub(crate) async fn ask(&self, item: Item) -> Answer {
         let (reply, answer) = oneshot::channel();
         let _ = self.0.send((item, reply));
         answer

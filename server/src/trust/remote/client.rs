@@ -23,7 +23,7 @@ const MAX_BODY_BYTES: usize = 64 << 20;
 const MAX_QUOTED_BYTES: usize = 512;
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum PlaneError {
+pub(crate) enum PlaneError {
     #[error("trust control service request failed with {}: {text}", status.as_u16())]
     Status { status: StatusCode, text: String },
     #[error("trust control service transport failed: {url}: {detail}")]
@@ -43,17 +43,17 @@ impl From<serde_json::Error> for PlaneError {
 }
 
 impl PlaneError {
-    pub fn lacks_store(&self) -> bool {
+    pub(crate) fn lacks_store(&self) -> bool {
         self.status() == Some(409)
     }
 
     /// Whether the plane has no such route, or no store for it.
-    pub fn is_not_offered(&self) -> bool {
+    pub(crate) fn is_not_offered(&self) -> bool {
         matches!(self.status(), Some(404 | 405 | 409 | 501))
     }
 
     /// Whether the plane works, and will not take this one request.
-    pub fn is_about_the_request(&self) -> bool {
+    pub(crate) fn is_about_the_request(&self) -> bool {
         matches!(self.status(), Some(400 | 413 | 422))
     }
 
@@ -75,7 +75,7 @@ impl PlaneError {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Effect {
+pub(crate) enum Effect {
     Repeatable,
     /// It goes to the next URL only if no connection was made.
     Once,
@@ -83,13 +83,13 @@ pub enum Effect {
 
 /// Where in the list a request begins.
 #[derive(Clone, Copy)]
-pub enum Start {
+pub(crate) enum Start {
     First,
     /// So that a stalled plane delays one call, and not every call.
     LastGood,
 }
 
-pub struct Request {
+pub(crate) struct Request {
     method: Method,
     path: String,
     query: String,
@@ -98,7 +98,7 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn get(path: impl Into<String>) -> Self {
+    pub(crate) fn get(path: impl Into<String>) -> Self {
         Self {
             method: Method::GET,
             path: path.into(),
@@ -108,14 +108,14 @@ impl Request {
         }
     }
 
-    pub fn post(path: impl Into<String>, body: &impl Serialize) -> Self {
+    pub(crate) fn post(path: impl Into<String>, body: &impl Serialize) -> Self {
         Self::post_text(
             path,
             serde_json::to_string(body).expect("a request is plain data"),
         )
     }
 
-    pub fn post_text(path: impl Into<String>, json: String) -> Self {
+    pub(crate) fn post_text(path: impl Into<String>, json: String) -> Self {
         Self {
             method: Method::POST,
             body: Some(json),
@@ -123,7 +123,7 @@ impl Request {
         }
     }
 
-    pub fn query(mut self, query: &impl Serialize) -> Self {
+    pub(crate) fn query(mut self, query: &impl Serialize) -> Self {
         let pairs = serde_urlencoded::to_string(query).expect("a query is flat");
         if !pairs.is_empty() {
             self.query
@@ -133,7 +133,7 @@ impl Request {
         self
     }
 
-    pub fn once(self) -> Self {
+    pub(crate) fn once(self) -> Self {
         Self {
             effect: Effect::Once,
             ..self
@@ -141,7 +141,7 @@ impl Request {
     }
 }
 
-pub struct Client {
+pub(crate) struct Client {
     http: reqwest::Client,
     /// Never empty, and without a final slash.
     urls: Vec<String>,
@@ -153,7 +153,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(list: &str, token: Option<Secret>) -> Result<Self, OpenError> {
+    pub(crate) fn new(list: &str, token: Option<Secret>) -> Result<Self, OpenError> {
         let entries = list
             .split(',')
             .map(str::trim)
@@ -181,16 +181,16 @@ impl Client {
         })
     }
 
-    pub fn token(&self) -> Result<&Secret, TrustError> {
+    pub(crate) fn token(&self) -> Result<&Secret, TrustError> {
         self.token.as_ref().ok_or(TrustError::NoControlToken)
     }
 
-    pub fn urls(&self) -> &[String] {
+    pub(crate) fn urls(&self) -> &[String] {
         &self.urls
     }
 
     /// Why the latest request failed, and how many have.
-    pub fn failures(&self) -> (Option<String>, u64) {
+    pub(crate) fn failures(&self) -> (Option<String>, u64) {
         let failure = self
             .latest
             .lock()
@@ -200,14 +200,14 @@ impl Client {
         (failure.or_else(no_token), self.failures.load(Relaxed))
     }
 
-    pub fn was_asked_within(&self, time: Duration) -> bool {
+    pub(crate) fn was_asked_within(&self, time: Duration) -> bool {
         self.latest
             .lock()
             .as_ref()
             .is_some_and(|(at, _)| at.elapsed() < time)
     }
 
-    pub async fn send<T: DeserializeOwned>(
+    pub(crate) async fn send<T: DeserializeOwned>(
         &self,
         start: Start,
         request: Request,

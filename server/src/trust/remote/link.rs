@@ -17,7 +17,7 @@ use crate::store::{Sqlite, StoreError};
 use crate::trust::TrustError;
 use crate::types::ids::CapabilityId;
 
-pub struct Link {
+pub(crate) struct Link {
     pub client: Client,
     has_offered_ext: AtomicBool,
     /// Remembers that across restarts.
@@ -29,7 +29,7 @@ fn setting_name(url: &str) -> String {
 }
 
 impl Link {
-    pub async fn open(client: Client, file: Option<Sqlite>) -> Result<Self, StoreError> {
+    pub(crate) async fn open(client: Client, file: Option<Sqlite>) -> Result<Self, StoreError> {
         let mut offered = false;
         if let Some(file) = &file {
             for url in client.urls() {
@@ -43,11 +43,11 @@ impl Link {
         })
     }
 
-    pub fn has_offered_ext(&self) -> bool {
+    pub(crate) fn has_offered_ext(&self) -> bool {
         self.has_offered_ext.load(Relaxed)
     }
 
-    pub async fn ext<T: DeserializeOwned>(
+    pub(crate) async fn ext<T: DeserializeOwned>(
         &self,
         start: Start,
         request: Request,
@@ -70,7 +70,7 @@ impl Link {
     }
 
     /// `None` if the items must go one by one: to the core routes, which are just as strict.
-    pub async fn batch<T: Serialize>(
+    pub(crate) async fn batch<T: Serialize>(
         &self,
         request: impl FnOnce(&Batch<&T>) -> Request,
         items: &[T],
@@ -93,7 +93,10 @@ impl Link {
         }
     }
 
-    pub async fn are_revoked(&self, ids: Vec<CapabilityId>) -> Vec<Result<bool, TrustError>> {
+    pub(crate) async fn are_revoked(
+        &self,
+        ids: Vec<CapabilityId>,
+    ) -> Vec<Result<bool, TrustError>> {
         if ids.len() > 1
             && let Some(answers) = self
                 .batch(|batch| Request::post(plane::ARE_REVOKED, batch), &ids)
@@ -104,7 +107,10 @@ impl Link {
         join_all(ids.into_iter().map(|id| self.is_revoked(id))).await
     }
 
-    pub async fn charge_all(&self, charges: Vec<Increment>) -> Vec<Result<bool, TrustError>> {
+    pub(crate) async fn charge_all(
+        &self,
+        charges: Vec<Increment>,
+    ) -> Vec<Result<bool, TrustError>> {
         if charges.len() > 1
             && let Some(answers) = self
                 .batch(

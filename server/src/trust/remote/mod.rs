@@ -12,7 +12,7 @@ use std::time::Duration;
 use serde::de::{DeserializeOwned, Error as _, IgnoredAny};
 use serde_json::json;
 
-pub use client::PlaneError;
+pub(crate) use client::PlaneError;
 
 use super::{Answer, AuthorityStatus, Backend, Capability, OpenError, Rows, TrustError};
 use crate::api::plane;
@@ -36,7 +36,7 @@ const PROBE_AT_MOST_EVERY: Duration = Duration::from_secs(1);
 type Object = HashMap<String, IgnoredAny>;
 
 #[derive(Clone)]
-pub struct Remote {
+pub(crate) struct Remote {
     link: Arc<Link>,
     revocation_checks: Batcher<CapabilityId>,
     charges: Batcher<plane::Increment>,
@@ -66,17 +66,17 @@ impl Remote {
         })
     }
 
-    pub fn has_offered_ext(&self) -> bool {
+    pub(crate) fn has_offered_ext(&self) -> bool {
         self.link.has_offered_ext()
     }
 
     /// Why the latest request failed, and how many have.
-    pub fn failures(&self) -> (Option<String>, u64) {
+    pub(crate) fn failures(&self) -> (Option<String>, u64) {
         self.link.client.failures()
     }
 
     /// Brings `failures` up to date, with what every call asks first.
-    pub async fn probe(&self) {
+    pub(crate) async fn probe(&self) {
         let _probing = self.probing.lock().await;
         if !self.link.client.was_asked_within(PROBE_AT_MOST_EVERY) {
             self.link.are_revoked(vec!["probe".into()]).await;

@@ -12,7 +12,7 @@ use crate::trust::TrustError;
 
 impl Remote {
     /// Sends them in one request, and says whether the plane takes them that way.
-    pub async fn send_receipts(&self, receipts: &[&str]) -> Result<bool, TrustError> {
+    pub(crate) async fn send_receipts(&self, receipts: &[&str]) -> Result<bool, TrustError> {
         let request = |batch: &plane::Batch<&&str>| {
             let receipts = Vec::from_iter(batch.items.iter().map(|text| **text)).join(",");
             Request::post_text(plane::RECEIPTS, format!(r#"{{"items":[{receipts}]}}"#))
@@ -25,13 +25,13 @@ impl Remote {
             .is_some())
     }
 
-    pub async fn send_receipt(&self, kind: Kind, receipt: &str) -> Result<(), TrustError> {
+    pub(crate) async fn send_receipt(&self, kind: Kind, receipt: &str) -> Result<(), TrustError> {
         let request = Request::post_text(plane::accept_path(kind), receipt.to_owned());
         self.for_client::<Object>(request).await.map(drop)
     }
 
     /// It is passed on as it came, so that no receipt is respelled.
-    pub async fn receipts<Query: ReceiptQuery>(
+    pub(crate) async fn receipts<Query: ReceiptQuery>(
         &self,
         query: &Query,
     ) -> Result<Box<RawValue>, TrustError> {
@@ -54,7 +54,7 @@ impl Remote {
         }
     }
 
-    pub async fn receipt_page(
+    pub(crate) async fn receipt_page(
         &self,
         kind: Kind,
         query: &PageQuery,
@@ -67,7 +67,7 @@ impl Remote {
             .await
     }
 
-    pub async fn prune(&self, prune: Prune) -> Result<Pruned, TrustError> {
+    pub(crate) async fn prune(&self, prune: Prune) -> Result<Pruned, TrustError> {
         self.link
             .ext(Start::First, Request::post(plane::PRUNE, &prune))
             .await

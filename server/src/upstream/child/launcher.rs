@@ -24,7 +24,7 @@ use crate::types::quota::Share;
 const PROBE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Starts children, and can stop all that it started.
-pub struct Launcher {
+pub(crate) struct Launcher {
     /// Or why no child can start.
     command: RwLock<Result<ChildCommand, String>>,
     limits: ChildLimits,
@@ -41,13 +41,13 @@ enum Opening<'a> {
 }
 
 /// A child that has answered it.
-pub struct Started {
+pub(crate) struct Started {
     pub child: Arc<Child>,
     pub output: Output,
 }
 
 /// The `initialize` params for a child that the edge itself is the client of.
-pub fn own_initialize(offers_roots: bool) -> Json {
+pub(crate) fn own_initialize(offers_roots: bool) -> Json {
     let mut capabilities = json!({"sampling": {}, "elicitation": {}});
     if offers_roots {
         capabilities["roots"] = json!({});
@@ -60,7 +60,7 @@ pub fn own_initialize(offers_roots: bool) -> Json {
 }
 
 /// The `_meta` of a request that the edge itself makes of a sessionless child.
-pub fn own_meta() -> serde_json::Value {
+pub(crate) fn own_meta() -> serde_json::Value {
     json!({
         meta::VERSION: ProtocolVersion::SESSIONLESS,
         meta::CAPABILITIES: {},
@@ -73,7 +73,7 @@ fn own_info() -> serde_json::Value {
 }
 
 impl Launcher {
-    pub fn new(command: Result<ChildCommand, String>, limits: ChildLimits) -> Self {
+    pub(crate) fn new(command: Result<ChildCommand, String>, limits: ChildLimits) -> Self {
         Self {
             command: RwLock::new(command),
             limits,
@@ -85,7 +85,7 @@ impl Launcher {
     }
 
     /// Why no child can start, if that is known without trying.
-    pub fn obstacle(&self) -> Option<String> {
+    pub(crate) fn obstacle(&self) -> Option<String> {
         match &*self.command.read() {
             Ok(command) => command.find_program().err().map(|error| error.to_string()),
             Err(reason) => Some(reason.clone()),
@@ -94,7 +94,7 @@ impl Launcher {
 
     /// Starts a child in the `preferred` era if it speaks that, else in the other.
     /// No process sees both eras, and what was refused once is not tried first again.
-    pub async fn start(
+    pub(crate) async fn start(
         &self,
         preferred: Era,
         initialize: &RawValue,
@@ -176,11 +176,11 @@ impl Launcher {
     }
 
     /// For the children that start from now on.
-    pub fn replace_command(&self, command: Result<ChildCommand, String>) {
+    pub(crate) fn replace_command(&self, command: Result<ChildCommand, String>) {
         *self.command.write() = command;
     }
 
-    pub async fn stop_all(&self) {
+    pub(crate) async fn stop_all(&self) {
         self.stop.cancel();
         self.supervisors.close();
         self.supervisors.wait().await;

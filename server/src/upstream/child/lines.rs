@@ -9,7 +9,7 @@ const FIRST_STEP_BYTES: usize = 16 << 10;
 const STEP_BYTES: usize = 256 << 10;
 const TAIL_BYTES: usize = 256;
 
-pub enum Chunk {
+pub(crate) enum Chunk {
     /// A line, with its ending.
     Line(Vec<u8>),
     /// The start of a line past the limit. Its `Tail` follows.
@@ -18,7 +18,7 @@ pub enum Chunk {
     Tail(Vec<u8>),
 }
 
-pub struct Lines<R> {
+pub(crate) struct Lines<R> {
     reader: BufReader<R>,
     limit: usize,
     memory: Share,
@@ -27,7 +27,7 @@ pub struct Lines<R> {
 }
 
 impl<R: AsyncRead + Unpin> Lines<R> {
-    pub fn new(pipe: R, limit: usize, memory: Share) -> Self {
+    pub(crate) fn new(pipe: R, limit: usize, memory: Share) -> Self {
         Self {
             reader: BufReader::new(pipe),
             limit,
@@ -37,7 +37,7 @@ impl<R: AsyncRead + Unpin> Lines<R> {
     }
 
     /// `None` once the pipe is closed or broken. While `memory` has no room, the child waits.
-    pub async fn next(&mut self) -> Option<(Chunk, Claim)> {
+    pub(crate) async fn next(&mut self) -> Option<(Chunk, Claim)> {
         let mut claim = self.memory.empty_claim();
         if let Some(mut tail) = self.tail.take() {
             while !self.read(&mut tail, FIRST_STEP_BYTES).await? {

@@ -4,14 +4,14 @@ use std::time::{Duration, Instant};
 
 const LINES_PER_SECOND: u32 = 100;
 
-pub struct LogRate {
+pub(crate) struct LogRate {
     pipe: &'static str,
     second: Instant,
     count: u32,
 }
 
 impl LogRate {
-    pub fn of(pipe: &'static str) -> Self {
+    pub(crate) fn of(pipe: &'static str) -> Self {
         Self {
             pipe,
             second: Instant::now(),
@@ -20,7 +20,7 @@ impl LogRate {
     }
 
     /// Whether one more line may be logged. The first that may not is logged as such.
-    pub fn admits(&mut self) -> bool {
+    pub(crate) fn admits(&mut self) -> bool {
         if self.second.elapsed() >= Duration::from_secs(1) {
             *self = Self::of(self.pipe);
         }

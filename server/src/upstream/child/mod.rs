@@ -7,7 +7,7 @@ mod output;
 mod process;
 mod requests;
 mod salvage;
-pub mod supervisor;
+pub(crate) mod supervisor;
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -22,9 +22,9 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use launcher::own_meta;
-pub use launcher::{Launcher, Started, own_initialize};
-pub use output::{ChildMessage, Output};
-pub use process::{ChildCommand, MissingCommand};
+pub(crate) use launcher::{Launcher, Started, own_initialize};
+pub(crate) use output::{ChildMessage, Output};
+pub(crate) use process::{ChildCommand, MissingCommand};
 
 use super::mirrored::{self, MirroredArguments};
 use crate::jsonrpc::{Json, Line, Object, Outcome, describe_error, json};
@@ -37,7 +37,7 @@ use requests::{Answer, Requests};
 const MAX_TOOL_PAGES: usize = 1000;
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum ChildError {
+pub(crate) enum ChildError {
     #[error("failed to spawn the MCP server: {0}")]
     Spawn(String),
     #[error("the MCP server did not answer initialize within {0} s (--child-start-timeout)")]
@@ -55,7 +55,7 @@ pub enum ChildError {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct ChildLimits {
+pub(crate) struct ChildLimits {
     pub line_bytes: usize,
     pub backlog_bytes: usize,
     pub start_timeout: Duration,
@@ -68,7 +68,7 @@ struct Greeting {
     result: Object,
 }
 
-pub struct Child {
+pub(crate) struct Child {
     input: backlog::Sender<Bytes>,
     limits: ChildLimits,
     memory: Share,
@@ -102,17 +102,17 @@ impl Child {
         }
     }
 
-    pub fn era(&self) -> Era {
+    pub(crate) fn era(&self) -> Era {
         self.greeting.get().map_or(Era::Handshake, |it| it.era)
     }
 
     /// Its answer to `initialize` or `server/discover`.
-    pub fn greeting(&self) -> Object {
+    pub(crate) fn greeting(&self) -> Object {
         let greeting = self.greeting.get();
         greeting.map(|it| it.result.clone()).unwrap_or_default()
     }
 
-    pub fn send(&self, line: Line) -> Result<(), ChildError> {
+    pub(crate) fn send(&self, line: Line) -> Result<(), ChildError> {
         let line = self.memory.attach(line.into_string() + "\n");
         let bytes = line.len();
         let sent = self.input.send(line, bytes, self.limits.backlog_bytes);
@@ -129,7 +129,7 @@ impl Child {
         }
     }
 
-    pub fn request(
+    pub(crate) fn request(
         self: &Arc<Self>,
         id: RelayId,
         session: Option<SessionId>,
@@ -140,7 +140,7 @@ impl Child {
     }
 
     /// Sends a request that was written under `id`. Dropping the `Reply` makes a late answer vanish.
-    pub fn request_line(
+    pub(crate) fn request_line(
         self: &Arc<Self>,
         id: RelayId,
         session: Option<SessionId>,
@@ -158,30 +158,30 @@ impl Child {
     }
 
     /// Sends a request whose answer is of no interest.
-    pub fn tell(&self, method: &str, params: &serde_json::Value) -> RelayId {
+    pub(crate) fn tell(&self, method: &str, params: &serde_json::Value) -> RelayId {
         let id = RelayId::fresh();
         self.send_or_skip(Line::request(&json(&id), method, Some(&json(params))));
         id
     }
 
-    pub fn respond(&self, id: &RawValue, outcome: &Outcome) {
+    pub(crate) fn respond(&self, id: &RawValue, outcome: &Outcome) {
         self.send_or_skip(Line::response(id, outcome));
     }
 
-    pub fn cancel(&self, id: RelayId, reason: &str) {
+    pub(crate) fn cancel(&self, id: RelayId, reason: &str) {
         let params = json(&json!({"requestId": id, "reason": reason}));
         self.send_or_skip(Line::notification("notifications/cancelled", Some(&params)));
     }
 
     /// Sends `notifications/initialized`, if the child needs it and has not had it.
-    pub fn finish_handshake(&self) {
+    pub(crate) fn finish_handshake(&self) {
         if self.era() == Era::Handshake && !self.initialized.swap(true, Relaxed) {
             self.send_or_skip(Line::notification("notifications/initialized", None));
         }
     }
 
     /// Has a sessionless child report changed lists, and updates of these resources and no others.
-    pub fn listen(&self, uris: impl FnOnce() -> Vec<String>) {
+    pub(crate) fn listen(&self, uris: impl FnOnce() -> Vec<String>) {
         let mut listen = self.listen.lock();
         let notifications = json!({
             "toolsListChanged": true,
@@ -196,7 +196,7 @@ impl Child {
     }
 
     /// Every tool, page by page. One may come twice.
-    pub async fn tools(self: &Arc<Self>) -> Result<Vec<Json>, ChildError> {
+    pub(crate) async fn tools(self: &Arc<Self>) -> Result<Vec<Json>, ChildError> {
         let (mut tools, mut params, mut bytes) = (Vec::new(), Object::default(), 0);
         let mut cursors = HashSet::new();
         if self.era() == Era::Sessionless {
@@ -233,40 +233,40 @@ impl Child {
     }
 
     /// `None` until `learn_tools`, and again after `forget_tools`.
-    pub fn mirrored_arguments(&self) -> Option<Arc<MirroredArguments>> {
+    pub(crate) fn mirrored_arguments(&self) -> Option<Arc<MirroredArguments>> {
         self.mirrored.lock().clone()
     }
 
-    pub async fn learn_tools(self: &Arc<Self>) {
+    pub(crate) async fn learn_tools(self: &Arc<Self>) {
         // A child that lists no tools has asked for no headers.
         let tools = self.tools().await.unwrap_or_default();
         let found = tools.iter().filter_map(|tool| mirrored::of_tool(tool));
         *self.mirrored.lock() = Some(Arc::new(found.collect()));
     }
 
-    pub fn forget_tools(&self) {
+    pub(crate) fn forget_tools(&self) {
         self.mirrored.lock().take();
     }
 
     /// The session that the child's logs and requests must be for, if it can be told.
-    pub fn sole_session(&self) -> Option<SessionId> {
+    pub(crate) fn sole_session(&self) -> Option<SessionId> {
         self.with_requests(Requests::sole_session)?
     }
 
-    pub fn session_of(&self, id: RelayId) -> Option<SessionId> {
+    pub(crate) fn session_of(&self, id: RelayId) -> Option<SessionId> {
         self.with_requests(|requests| requests.session_of(id))?
     }
 
-    pub fn stop(&self) {
+    pub(crate) fn stop(&self) {
         self.stop.cancel();
     }
 
     /// Whether the edge asked it to stop.
-    pub fn was_stopped(&self) -> bool {
+    pub(crate) fn was_stopped(&self) -> bool {
         self.stop.is_cancelled()
     }
 
-    pub fn is_running(&self) -> bool {
+    pub(crate) fn is_running(&self) -> bool {
         self.requests.lock().is_some()
     }
 
@@ -289,7 +289,7 @@ impl Child {
     }
 }
 
-pub struct Reply {
+pub(crate) struct Reply {
     child: Arc<Child>,
     pub id: RelayId,
     answer: oneshot::Receiver<Answer>,
@@ -297,7 +297,7 @@ pub struct Reply {
 
 impl Reply {
     /// Safe to cancel and to call again, until it has returned.
-    pub async fn wait(&mut self) -> Answer {
+    pub(crate) async fn wait(&mut self) -> Answer {
         (&mut self.answer).await.unwrap_or(Err(ChildError::Gone))
     }
 }

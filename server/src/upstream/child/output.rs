@@ -19,13 +19,13 @@ use crate::types::quota::Claim;
 const DOUBT_GRACE: Duration = Duration::from_secs(2);
 
 /// What a child sends of its own accord.
-pub enum ChildMessage {
+pub(crate) enum ChildMessage {
     Request(Request),
     Notification(Notification),
 }
 
 /// Answers arrive only while this is read; dropping it stops the child.
-pub struct Output {
+pub(crate) struct Output {
     child: Arc<Child>,
     lines: Lines<ChildStdout>,
     skipped: LogRate,
@@ -50,12 +50,12 @@ impl Output {
         }
     }
 
-    pub fn child(&self) -> &Arc<Child> {
+    pub(crate) fn child(&self) -> &Arc<Child> {
         &self.child
     }
 
     /// Hands out answers until the child says something else. `None` when it is gone.
-    pub async fn next(&mut self) -> Option<(ChildMessage, Claim)> {
+    pub(crate) async fn next(&mut self) -> Option<(ChildMessage, Claim)> {
         loop {
             if let Some(message) = self.read_line().await? {
                 return Some(message);

@@ -30,7 +30,7 @@ const STDERR_LINES_KEPT: usize = 10;
 
 /// What to run, without a shell.
 #[derive(Clone)]
-pub struct ChildCommand {
+pub(crate) struct ChildCommand {
     /// What must exist. It is the first of the `words`, unless they run it in a sandbox.
     pub program: OsString,
     pub words: Vec<OsString>,
@@ -42,11 +42,11 @@ pub struct ChildCommand {
 
 #[derive(Debug, thiserror::Error)]
 #[error("the child command {0:?} was not found, or is not executable")]
-pub struct MissingCommand(OsString);
+pub(crate) struct MissingCommand(OsString);
 
 impl ChildCommand {
     /// With the edge's environment, less each `CHIO_*` variable and each whose value `is_secret`.
-    pub fn inheriting(
+    pub(crate) fn inheriting(
         words: &[OsString],
         is_secret: impl Fn(&str) -> bool,
     ) -> Result<Self, MissingCommand> {
@@ -63,7 +63,7 @@ impl ChildCommand {
         command.find_program().map(|()| command)
     }
 
-    pub fn find_program(&self) -> Result<(), MissingCommand> {
+    pub(crate) fn find_program(&self) -> Result<(), MissingCommand> {
         let folder = self.folder.as_deref().unwrap_or(Path::new("."));
         let found = which::which_in(
             &self.program,
@@ -125,7 +125,7 @@ pub(super) struct Process {
 
 impl Process {
     /// Runs until the child exits or `stop` fires, and leaves none of its processes behind.
-    pub async fn run(
+    pub(crate) async fn run(
         self,
         input: backlog::Receiver<Bytes>,
         memory: Share,

@@ -13,7 +13,7 @@ use crate::types::quota::Claim;
 const MAX_ABANDONED: usize = 1024;
 
 /// An answer, and the memory that it is counted against.
-pub type Answer = Result<(Outcome, Claim), ChildError>;
+pub(crate) type Answer = Result<(Outcome, Claim), ChildError>;
 
 struct Waiter {
     session: Option<SessionId>,
@@ -30,17 +30,21 @@ pub(super) struct Requests {
 }
 
 impl Requests {
-    pub fn add(&mut self, id: RelayId, session: Option<SessionId>) -> oneshot::Receiver<Answer> {
+    pub(crate) fn add(
+        &mut self,
+        id: RelayId,
+        session: Option<SessionId>,
+    ) -> oneshot::Receiver<Answer> {
         let (answer, answered) = oneshot::channel();
         self.waiting.insert(id, Waiter { session, answer });
         answered
     }
 
-    pub fn waiting_ids(&self) -> Vec<RelayId> {
+    pub(crate) fn waiting_ids(&self) -> Vec<RelayId> {
         self.waiting.keys().copied().collect()
     }
 
-    pub fn answer(&mut self, id: RelayId, answer: Answer) {
+    pub(crate) fn answer(&mut self, id: RelayId, answer: Answer) {
         self.abandoned.remove(&id);
         if let Some(waiter) = self.waiting.remove(&id) {
             let _ = waiter.answer.send(answer);
@@ -48,7 +52,7 @@ impl Requests {
     }
 
     /// Stops waiting, with an `error` for whoever still does.
-    pub fn abandon(&mut self, id: RelayId, until: Instant, error: ChildError) {
+    pub(crate) fn abandon(&mut self, id: RelayId, until: Instant, error: ChildError) {
         let Some(waiter) = self.waiting.remove(&id) else {
             return;
         };
@@ -61,7 +65,7 @@ impl Requests {
     }
 
     /// The session that waits for the child, if the child can be working for no other.
-    pub fn sole_session(&mut self) -> Option<SessionId> {
+    pub(crate) fn sole_session(&mut self) -> Option<SessionId> {
         let now = Instant::now();
         self.abandoned.retain(|_, (_, until)| *until > now);
         let mut waiting = self.waiting.values().filter_map(|it| it.session.as_ref());
@@ -72,7 +76,7 @@ impl Requests {
         is_sole.then(|| first.clone())
     }
 
-    pub fn session_of(&self, id: RelayId) -> Option<SessionId> {
+    pub(crate) fn session_of(&self, id: RelayId) -> Option<SessionId> {
         self.waiting.get(&id)?.session.clone()
     }
 }

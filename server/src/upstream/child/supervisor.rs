@@ -15,12 +15,12 @@ use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// The first argument with which `chio` runs as a supervisor.
-pub const ARGUMENT: &str = "supervise-child";
+pub(crate) const ARGUMENT: &str = "supervise-child";
 /// Makes a supervisor kill all its descendants at once. SIGTERM is passed on to the child's group.
 pub(super) const KILL_ALL: Signal = Signal::HUP;
 
 /// Runs `command`, and exits as it did.
-pub fn run(command: Vec<OsString>) -> ExitCode {
+pub(crate) fn run(command: Vec<OsString>) -> ExitCode {
     let code = supervise(&command).unwrap_or_else(|error| {
         let _ = writeln!(io::stderr(), "cannot run {:?}: {error}", command.first());
         127
@@ -83,7 +83,7 @@ fn kill_descendants() {
 }
 
 /// This process's children, and whether each is a zombie.
-pub fn own_children() -> impl Iterator<Item = (Pid, bool)> {
+pub(crate) fn own_children() -> impl Iterator<Item = (Pid, bool)> {
     let own = getpid().as_raw_nonzero().to_string();
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(move |entry| {

@@ -66,7 +66,7 @@ const INTERPRETERS: &[&str] = &[
 ];
 
 /// `program` is an absolute path.
-pub fn of_program(program: &Path, arguments: &[OsString]) -> Vec<PathBuf> {
+pub(crate) fn of_program(program: &Path, arguments: &[OsString]) -> Vec<PathBuf> {
     let mut needs: Vec<PathBuf> = SYSTEM.iter().map(PathBuf::from).collect();
     add_program(program, &mut needs);
     if let Some(interpreter) = interpreter_of(program) {
@@ -141,7 +141,7 @@ fn interpreter_of(script: &Path) -> Option<PathBuf> {
 }
 
 /// To be called inside the sandbox. Git stops at a user's settings that exist but cannot be read.
-pub fn variables() -> Option<(&'static str, &'static str)> {
+pub(crate) fn variables() -> Option<(&'static str, &'static str)> {
     let home = PathBuf::from(std::env::var_os("HOME")?);
     let is_closed = |name: &&str| {
         File::open(home.join(name)).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)

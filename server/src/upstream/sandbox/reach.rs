@@ -8,21 +8,21 @@ use std::path::{Path, PathBuf};
 const COMPANIONS: &[&str] = &["", "-wal", "-shm", "-journal", "-lock", ".lock"];
 
 /// The edge's own files, by their real paths, and the links that lead to them.
-pub struct Closed {
+pub(crate) struct Closed {
     paths: Vec<PathBuf>,
     /// A rule on a hard link would open the file under every name.
     inodes: Vec<(u64, u64)>,
 }
 
 #[derive(Default)]
-pub struct Reach {
+pub(crate) struct Reach {
     pub whole: Vec<PathBuf>,
     /// Folders that may be listed, but not changed.
     pub names_only: Vec<PathBuf>,
 }
 
 impl Closed {
-    pub fn new(files: &[PathBuf]) -> Self {
+    pub(crate) fn new(files: &[PathBuf]) -> Self {
         let mut paths = Vec::new();
         for file in files {
             let real = real_path(file);
@@ -39,17 +39,17 @@ impl Closed {
         }
     }
 
-    pub fn covers(&self, real: &Path) -> bool {
+    pub(crate) fn covers(&self, real: &Path) -> bool {
         self.paths.iter().any(|closed| real.starts_with(closed))
             || inode(real).is_some_and(|inode| self.inodes.contains(&inode))
     }
 
-    pub fn lies_below(&self, real: &Path) -> bool {
+    pub(crate) fn lies_below(&self, real: &Path) -> bool {
         self.paths.iter().any(|closed| closed.starts_with(real))
     }
 
     /// All that can be opened of `paths`. Those that do not exist are left out.
-    pub fn reach(&self, paths: &[PathBuf]) -> Reach {
+    pub(crate) fn reach(&self, paths: &[PathBuf]) -> Reach {
         let mut reach = Reach::default();
         let mut ahead: Vec<PathBuf> = paths
             .iter()

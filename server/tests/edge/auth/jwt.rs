@@ -85,7 +85,11 @@ async fn one_defect_is_enough_and_is_named() {
     for (token, text) in cases {
         let response = with_token(&session, &token).http(Method::DELETE).send();
         let response = response.await.unwrap();
-        let status = if text.ends_with("required scope") { 403 } else { 401 };
+        let status = if text.ends_with("required scope") {
+            403
+        } else {
+            401
+        };
         assert_eq!(response.status(), status, "{text}");
         assert!(response.headers().contains_key("www-authenticate"));
         assert_eq!(response.text().await.unwrap(), text);

@@ -15,42 +15,42 @@ use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::task::AbortOnDropHandle;
 
-pub const DISCOVERY: &str = "/.well-known/openid-configuration";
-pub const JWKS: &str = "/jwks";
-pub const INTROSPECT: &str = "/introspect";
+pub(crate) const DISCOVERY: &str = "/.well-known/openid-configuration";
+pub(crate) const JWKS: &str = "/jwks";
+pub(crate) const INTROSPECT: &str = "/introspect";
 
 /// An Ed25519 key whose `kid` is its number.
 #[derive(Clone, Copy)]
-pub struct Key(pub u8);
+pub(crate) struct Key(pub u8);
 
 impl Key {
     fn secret(self) -> SigningKey {
         SigningKey::from_bytes(&[self.0; 32])
     }
 
-    pub fn hex(self) -> String {
+    pub(crate) fn hex(self) -> String {
         hex::encode(self.secret().verifying_key())
     }
 
-    pub fn sign(self, claims: &Value) -> String {
+    pub(crate) fn sign(self, claims: &Value) -> String {
         self.sign_under(&json!({"alg": "EdDSA", "kid": self.0.to_string()}), claims)
     }
 
-    pub fn sign_under(self, header: &Value, claims: &Value) -> String {
+    pub(crate) fn sign_under(self, header: &Value, claims: &Value) -> String {
         let parts = [header, claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
         let signed = parts.join(".");
         let signature = self.secret().sign(signed.as_bytes()).to_bytes();
         format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature))
     }
 
-    pub fn jwk(self) -> Value {
+    pub(crate) fn jwk(self) -> Value {
         let x = URL_SAFE_NO_PAD.encode(self.secret().verifying_key());
         json!({"kty": "OKP", "crv": "Ed25519", "kid": self.0.to_string(), "x": x})
     }
 }
 
 #[derive(Clone)]
-pub enum Answer {
+pub(crate) enum Answer {
     Json(Value),
     Text(String),
     Status(StatusCode),
@@ -59,7 +59,7 @@ pub enum Answer {
 }
 
 #[derive(Clone)]
-pub struct Received {
+pub(crate) struct Received {
     pub headers: HeaderMap,
     pub body: String,
 }
@@ -70,7 +70,7 @@ struct Script {
     received: HashMap<String, Vec<Received>>,
 }
 
-pub struct Provider {
+pub(crate) struct Provider {
     pub url: String,
     script: Arc<Mutex<Script>>,
     _server: AbortOnDropHandle<std::io::Result<()>>,
@@ -78,7 +78,7 @@ pub struct Provider {
 
 impl Provider {
     /// Its issuer is its URL, and it publishes `Key(1)`.
-    pub async fn start() -> Self {
+    pub(crate) async fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let script = Arc::<Mutex<Script>>::default();
@@ -94,25 +94,25 @@ impl Provider {
         provider
     }
 
-    pub fn at(&self, path: &str) -> String {
+    pub(crate) fn at(&self, path: &str) -> String {
         format!("{}{path}", self.url)
     }
 
-    pub fn answer(&self, path: &'static str, answer: Answer) {
+    pub(crate) fn answer(&self, path: &'static str, answer: Answer) {
         self.script.lock().answers.insert(path, answer);
     }
 
-    pub fn claim_to_be(&self, issuer: &str) {
+    pub(crate) fn claim_to_be(&self, issuer: &str) {
         let document = json!({"issuer": issuer, "jwks_uri": self.at(JWKS)});
         self.answer(DISCOVERY, Answer::Json(document));
     }
 
-    pub fn publish(&self, keys: &[Key]) {
+    pub(crate) fn publish(&self, keys: &[Key]) {
         let keys: Vec<_> = keys.iter().map(|key| key.jwk()).collect();
         self.answer(JWKS, Answer::Json(json!({"keys": keys})));
     }
 
-    pub fn received(&self, path: &str) -> Vec<Received> {
+    pub(crate) fn received(&self, path: &str) -> Vec<Received> {
         let script = self.script.lock();
         script.received.get(path).cloned().unwrap_or_default()
     }
@@ -140,7 +140,7 @@ async fn respond(
 }
 
 /// A URL that refuses connections for as long as the socket holds its port.
-pub fn dead_url() -> (TcpSocket, String) {
+pub(crate) fn dead_url() -> (TcpSocket, String) {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let url = format!("http://{}", socket.local_addr().unwrap());

@@ -7,9 +7,9 @@ use serde_json::json;
 use super::{OTHER_CALLER, method_of, open_as, refusal_of, refused, with_token};
 use crate::support::{ADMIN_TOKEN, Edge, MCP_TOKEN, Setup, assert_contains, outcome, refusal};
 
-pub const ALICE: &str = "first-token-of-alice";
-pub const ALICE_NEW: &str = "second-token-of-alice";
-pub const BOB: &str = "only-token-of-bob";
+pub(crate) const ALICE: &str = "first-token-of-alice";
+pub(crate) const ALICE_NEW: &str = "second-token-of-alice";
+pub(crate) const BOB: &str = "only-token-of-bob";
 const UNKNOWN: &str = "missing or invalid bearer token";
 
 fn with_file(text: &str) -> Setup {
@@ -18,11 +18,11 @@ fn with_file(text: &str) -> Setup {
     setup
 }
 
-pub fn alice_and_bob() -> Setup {
+pub(crate) fn alice_and_bob() -> Setup {
     with_file(&format!("alice {ALICE}\nbob {BOB}\n"))
 }
 
-pub async fn reload(edge: &Edge, text: &str, logged: &str) {
+pub(crate) async fn reload(edge: &Edge, text: &str, logged: &str) {
     edge.setup.write("tokens.txt", text);
     edge.signal(Signal::HUP);
     edge.wait_for_log(logged).await;

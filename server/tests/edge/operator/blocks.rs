@@ -7,16 +7,16 @@ use serde_json::json;
 use super::{ALICE, BOB, client_of, open_as, with_alice_and_bob};
 use crate::support::{Edge, Session, Setup, assert_contains, outcome, refusal, request, rows};
 
-pub async fn assert_revoked(session: &Session) {
+pub(crate) async fn assert_revoked(session: &Session) {
     assert_contains(refusal(&session.call("echo", json!({})).await), "revoked");
 }
 
-pub async fn assert_served(session: &Session) {
+pub(crate) async fn assert_served(session: &Session) {
     let result = session.call("echo", json!({})).await;
     assert_ne!(result["isError"], true, "{result}");
 }
 
-pub async fn assert_alice_is_kept_out(edge: &Edge) {
+pub(crate) async fn assert_alice_is_kept_out(edge: &Edge) {
     let children = edge.children().pids();
     let refusal = "this principal is blocked".to_owned();
     assert_eq!(client_of(edge, ALICE).knock().await, (403, refusal));

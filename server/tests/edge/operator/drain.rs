@@ -33,10 +33,7 @@ async fn it_drains_every_session_and_refuses_new_ones_until_undrain() {
     let edge = Setup::new().variable(GRACE, 600_000).start().await;
     let (shell, sessions) = (edge.shell(), [edge.open().await, edge.open().await]);
     let drained = shell.run("drain --all").await;
-    let drained = drained.ended(
-        0,
-        &["503 until `chio admin undrain`, also after a restart"],
-    );
+    let drained = drained.ended(0, &["503 until `chio admin undrain`, also after a restart"]);
     assert_contains(&drained.stdout, "draining, with 2 active sessions");
     assert_eq!(edge.client().knock().await, refused());
     assert_eq!(edge.children().pids().len(), 2);

@@ -10,7 +10,7 @@ mod export;
 mod failures;
 mod fleet;
 mod retention;
-pub mod verify;
+pub(crate) mod verify;
 
 use axum::Router;
 use serde_json::json;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::sample;
 use crate::support::{Edge, Ran, Setup, assert_contains, chio};
 
-pub async fn verify(content: impl AsRef<[u8]>, flags: &str) -> Ran {
+pub(crate) async fn verify(content: impl AsRef<[u8]>, flags: &str) -> Ran {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(content.as_ref()).unwrap();
     let mut command = chio();
@@ -20,7 +20,7 @@ pub async fn verify(content: impl AsRef<[u8]>, flags: &str) -> Ran {
 }
 
 /// The flags that an export tells its user to verify it with.
-pub fn advised_flags(export: &Ran) -> &str {
+pub(crate) fn advised_flags(export: &Ran) -> &str {
     let (_, rest) = export
         .stderr
         .split_once("chio receipts verify FILE")

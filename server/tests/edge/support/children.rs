@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::eventually;
 
-pub struct Children(PathBuf);
+pub(crate) struct Children(PathBuf);
 
 impl Children {
     pub(super) fn in_folder(folder: PathBuf) -> Self {
@@ -14,7 +14,7 @@ impl Children {
     }
 
     /// Every child that was ever started.
-    pub fn pids(&self) -> Vec<i32> {
+    pub(crate) fn pids(&self) -> Vec<i32> {
         let names = self
             .0
             .read_dir()
@@ -26,19 +26,19 @@ impl Children {
         pids
     }
 
-    pub fn file(&self, pid: i32, extension: &str) -> Option<String> {
+    pub(crate) fn file(&self, pid: i32, extension: &str) -> Option<String> {
         std::fs::read_to_string(self.0.join(format!("{pid}.{extension}"))).ok()
     }
 
     /// The bytes that they received, child after child.
-    pub fn raw(&self) -> String {
+    pub(crate) fn raw(&self) -> String {
         self.pids()
             .into_iter()
             .filter_map(|pid| self.file(pid, "in"))
             .collect()
     }
 
-    pub fn received(&self, method: &str) -> Vec<Value> {
+    pub(crate) fn received(&self, method: &str) -> Vec<Value> {
         let raw = self.raw();
         let messages = raw
             .lines()
@@ -49,20 +49,20 @@ impl Children {
     }
 
     /// Waits until `method` has arrived `count` times, and returns the last of them.
-    pub async fn wait_for(&self, method: &str, count: usize) -> Value {
+    pub(crate) async fn wait_for(&self, method: &str, count: usize) -> Value {
         eventually(method, async || {
             self.received(method).into_iter().nth(count - 1)
         })
         .await
     }
 
-    pub fn open_gate(&self, name: &str) {
+    pub(crate) fn open_gate(&self, name: &str) {
         std::fs::write(self.0.join(format!("{name}.gate")), "").unwrap();
     }
 }
 
 /// A zombie does not count: an orphan may wait long for its reaper.
-pub fn is_running(pid: i32) -> bool {
+pub(crate) fn is_running(pid: i32) -> bool {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status"));
     status.is_ok_and(|status| !status.contains("State:\tZ"))
 }

@@ -10,7 +10,7 @@ use super::children::Children;
 use super::process::Process;
 use super::{ADMIN_TOKEN, MCP_TOKEN, Session, Setup, eventually, http_client, outcome, until};
 
-pub struct Edge {
+pub(crate) struct Edge {
     // First, so that it ends before its folder goes.
     process: Process,
     pub setup: Setup,
@@ -23,7 +23,7 @@ pub struct Edge {
 
 impl Edge {
     /// Starts `command`, which is `setup.command()` or something that wraps it.
-    pub async fn start(command: Command, setup: Setup) -> Self {
+    pub(crate) async fn start(command: Command, setup: Setup) -> Self {
         let mut process = Process::spawn(command, setup.path("edge.log"));
         let url = process.announced("remote MCP edge listening on ", "/mcp\n");
         let (url, log) = (url.await, process.log());
@@ -38,59 +38,59 @@ impl Edge {
         }
     }
 
-    pub fn log(&self) -> String {
+    pub(crate) fn log(&self) -> String {
         self.process.log()
     }
 
-    pub async fn wait_for_log(&self, part: &str) {
+    pub(crate) async fn wait_for_log(&self, part: &str) {
         until(part, async || self.log().contains(part)).await;
     }
 
-    pub fn children(&self) -> Children {
+    pub(crate) fn children(&self) -> Children {
         self.setup.children()
     }
 
-    pub fn pid(&self) -> Pid {
+    pub(crate) fn pid(&self) -> Pid {
         Pid::from_child(&self.process.child)
     }
 
-    pub fn signal(&self, signal: Signal) {
+    pub(crate) fn signal(&self, signal: Signal) {
         kill_process(self.pid(), signal).unwrap();
     }
 
-    pub async fn exited(mut self) -> (ExitStatus, Setup) {
+    pub(crate) async fn exited(mut self) -> (ExitStatus, Setup) {
         let status = eventually("the exit", async || self.process.child.try_wait().unwrap());
         (status.await, self.setup)
     }
 
     /// Stops the edge with `signal` and starts it again on the same files, at another port.
-    pub async fn restart(self, signal: Signal) -> Self {
+    pub(crate) async fn restart(self, signal: Signal) -> Self {
         self.signal(signal);
         self.exited().await.1.start().await
     }
 
     /// A request to `path` with the admin token.
-    pub fn admin(&self, method: Method, path: &str) -> RequestBuilder {
+    pub(crate) fn admin(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self
             .http
             .request(method, format!("{}{path}", self.admin_url));
         request.bearer_auth(ADMIN_TOKEN)
     }
 
-    pub async fn get(&self, path: &str) -> Value {
+    pub(crate) async fn get(&self, path: &str) -> Value {
         body_of(self.admin(Method::GET, path)).await
     }
 
-    pub async fn post(&self, path: &str) -> Value {
+    pub(crate) async fn post(&self, path: &str) -> Value {
         body_of(self.admin(Method::POST, path)).await
     }
 
     /// The newest 200, newest first.
-    pub async fn tool_receipts(&self) -> Vec<Value> {
+    pub(crate) async fn tool_receipts(&self) -> Vec<Value> {
         self.receipts("tools").await
     }
 
-    pub async fn child_receipts(&self) -> Vec<Value> {
+    pub(crate) async fn child_receipts(&self) -> Vec<Value> {
         self.receipts("children").await
     }
 
@@ -99,17 +99,17 @@ impl Edge {
         page["receipts"].as_array().unwrap().clone()
     }
 
-    pub async fn state_of(&self, session: &Session) -> Value {
+    pub(crate) async fn state_of(&self, session: &Session) -> Value {
         self.get(&session.admin_path("trust")).await["lifecycle"]["state"].clone()
     }
 
     /// A client with the MCP token and no session yet.
-    pub fn client(&self) -> Session {
+    pub(crate) fn client(&self) -> Session {
         Session::unopened(self, MCP_TOKEN)
     }
 
     /// Sends SIGHUP, and waits until one more line of the log says that it was `outcome`.
-    pub async fn reload(&self, outcome: &str) {
+    pub(crate) async fn reload(&self, outcome: &str) {
         let before = self.log().matches(outcome).count();
         self.signal(Signal::HUP);
         until(outcome, async || {
@@ -119,7 +119,7 @@ impl Edge {
     }
 
     /// The value of one series, named with its labels.
-    pub async fn metric(&self, series: &str) -> f64 {
+    pub(crate) async fn metric(&self, series: &str) -> f64 {
         let (_, text) = outcome(self.admin(Method::GET, "/admin/metrics")).await;
         let value = text
             .lines()
@@ -130,17 +130,17 @@ impl Edge {
             .unwrap()
     }
 
-    pub async fn set_block(&self, route: &str, principal: &str) {
+    pub(crate) async fn set_block(&self, route: &str, principal: &str) {
         let request = self.admin(Method::POST, &format!("/admin/ext/{route}"));
         body_of(request.json(&json!({"principal": principal}))).await;
     }
 
-    pub async fn open(&self) -> Session {
+    pub(crate) async fn open(&self) -> Session {
         self.client().open().await
     }
 
     /// A client of one of the `TEAM`, with no session yet.
-    pub fn client_of(&self, name: &str) -> Session {
+    pub(crate) fn client_of(&self, name: &str) -> Session {
         Session::unopened(self, &format!("token-of-{name}-0123456789"))
     }
 }

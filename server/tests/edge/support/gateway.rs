@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 use super::{Plane, http_client, outcome};
 
 #[derive(Clone, Copy)]
-pub enum Mishap {
+pub(crate) enum Mishap {
     Stall,
     /// The plane never hears of the request.
     Answer(u16, &'static str),
@@ -30,13 +30,13 @@ struct Shared {
     seen: Mutex<Vec<String>>,
 }
 
-pub struct Gateway {
+pub(crate) struct Gateway {
     pub url: String,
     shared: Arc<Shared>,
 }
 
 impl Gateway {
-    pub async fn before(plane: &Plane) -> Self {
+    pub(crate) async fn before(plane: &Plane) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let shared = Arc::new(Shared {
@@ -53,15 +53,15 @@ impl Gateway {
     }
 
     /// Befalls each request whose `METHOD /path?query` begins with `start`. The newest rule wins.
-    pub fn on(&self, start: &'static str, mishap: Mishap) {
+    pub(crate) fn on(&self, start: &'static str, mishap: Mishap) {
         self.shared.mishaps.lock().insert(0, (start, mishap));
     }
 
-    pub fn mend(&self) {
+    pub(crate) fn mend(&self) {
         self.shared.mishaps.lock().clear();
     }
 
-    pub fn count(&self, start: &str) -> usize {
+    pub(crate) fn count(&self, start: &str) -> usize {
         self.shared
             .seen
             .lock()

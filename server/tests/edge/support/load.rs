@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Edge, POLICY, Session, request, text, until};
 
 /// `POLICY`, with `echo` limited to so many calls a session.
-pub fn policy_with_limit(calls: u32) -> String {
+pub(crate) fn policy_with_limit(calls: u32) -> String {
     POLICY.replace(
         "tool: echo,",
         &format!("tool: echo, max_invocations: {calls},"),
@@ -16,7 +16,7 @@ pub fn policy_with_limit(calls: u32) -> String {
 }
 
 /// The id of a session's first capability.
-pub async fn capability_of(edge: &Edge, session: &Session) -> String {
+pub(crate) async fn capability_of(edge: &Edge, session: &Session) -> String {
     let trust = edge.get(&session.admin_path("trust")).await;
     trust["capabilities"][0]["capabilityId"]
         .as_str()
@@ -25,14 +25,14 @@ pub async fn capability_of(edge: &Edge, session: &Session) -> String {
 }
 
 #[derive(Default)]
-pub struct Load {
+pub(crate) struct Load {
     /// The tags of the calls whose result came back.
     answered: Mutex<Vec<String>>,
 }
 
 impl Load {
     /// Whether the call was allowed; `None` when the edge is gone.
-    pub async fn call(&self, session: &Session) -> Option<bool> {
+    pub(crate) async fn call(&self, session: &Session) -> Option<bool> {
         let tag = uuid::Uuid::now_v7().to_string();
         let call = request(
             "tools/call",
@@ -45,17 +45,17 @@ impl Load {
         Some(allowed)
     }
 
-    pub fn answered(&self) -> usize {
+    pub(crate) fn answered(&self) -> usize {
         self.answered.lock().len()
     }
 
-    pub async fn wait_for_more(&self, calls: usize) {
+    pub(crate) async fn wait_for_more(&self, calls: usize) {
         let wanted = self.answered() + calls;
         until("more answered calls", async || self.answered() >= wanted).await;
     }
 
     /// No call has two receipts, each that a child saw has one, and each answered one is `allow`.
-    pub fn audit(&self, seen: &[Value], receipts: &[Value]) {
+    pub(crate) fn audit(&self, seen: &[Value], receipts: &[Value]) {
         let mut verdicts = HashMap::new();
         for receipt in receipts {
             let tag = receipt["action"]["parameters"]["tag"].as_str().unwrap();

@@ -2,32 +2,32 @@
 
 mod children;
 mod edge;
-pub mod gateway;
-pub mod load;
-pub mod plane;
+pub(crate) mod gateway;
+pub(crate) mod load;
+pub(crate) mod plane;
 mod process;
 mod session;
 mod setup;
 mod shell;
-pub mod stored;
+pub(crate) mod stored;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-pub use children::is_running;
-pub use edge::Edge;
-pub use plane::Plane;
-pub use session::{Events, Session, request};
-pub use setup::{ADMIN_TOKEN, MCP_TOKEN, POLICY, Setup, TEAM, chio};
-pub use shell::{Ran, Shell, closed_pipe, rows};
+pub(crate) use children::is_running;
+pub(crate) use edge::Edge;
+pub(crate) use plane::Plane;
+pub(crate) use session::{Events, Session, request};
+pub(crate) use setup::{ADMIN_TOKEN, MCP_TOKEN, POLICY, Setup, TEAM, chio};
+pub(crate) use shell::{Ran, Shell, closed_pipe, rows};
 
 /// Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Polls `probe` until it gives a value.
-pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+pub(crate) async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
         if let Some(value) = probe().await {
@@ -39,11 +39,11 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
 }
 
 /// Polls until `holds`.
-pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+pub(crate) async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     eventually(what, async || holds().await.then_some(())).await;
 }
 
-pub fn http_client() -> reqwest::Client {
+pub(crate) fn http_client() -> reqwest::Client {
     #[expect(deprecated, reason = "no test uses TLS")]
     static PROVIDER: LazyLock<bool> = LazyLock::new(|| {
         rustls::crypto::ring::default_provider()
@@ -56,24 +56,24 @@ pub fn http_client() -> reqwest::Client {
 }
 
 /// Sends the request, and returns its status and body.
-pub async fn outcome(request: reqwest::RequestBuilder) -> (u16, String) {
+pub(crate) async fn outcome(request: reqwest::RequestBuilder) -> (u16, String) {
     let response = request.send().await.unwrap();
     (response.status().as_u16(), response.text().await.unwrap())
 }
 
 /// The text of a tool result.
-pub fn text(result: &Value) -> &str {
+pub(crate) fn text(result: &Value) -> &str {
     let text = result["content"][0]["text"].as_str();
     text.unwrap_or_else(|| panic!("no text in {result}"))
 }
 
 /// The text of a tool result that must be an error.
-pub fn refusal(result: &Value) -> &str {
+pub(crate) fn refusal(result: &Value) -> &str {
     assert_eq!(result["isError"], true, "not refused: {result}");
     text(result)
 }
 
 #[track_caller]
-pub fn assert_contains(text: &str, part: &str) {
+pub(crate) fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in {text:?}");
 }

@@ -13,12 +13,12 @@ use super::edge::body_of;
 use super::process::Process;
 use super::{PATIENCE, Setup, chio, http_client};
 
-pub const CONTROL_TOKEN: &str = "control-token-of-the-tests";
+pub(crate) const CONTROL_TOKEN: &str = "control-token-of-the-tests";
 
 /// Each test on PostgreSQL holds this; the one that restarts the server holds it alone.
-pub static POSTGRES: RwLock<()> = RwLock::const_new(());
+pub(crate) static POSTGRES: RwLock<()> = RwLock::const_new(());
 
-pub struct Plane {
+pub(crate) struct Plane {
     // First, so that it ends before its folder goes.
     process: Process,
     _folder: TempDir,
@@ -27,7 +27,7 @@ pub struct Plane {
 }
 
 impl Plane {
-    pub fn command(flags: &[&str]) -> Command {
+    pub(crate) fn command(flags: &[&str]) -> Command {
         let mut command = chio();
         command
             .args(["trust", "serve", "--listen", "127.0.0.1:0"])
@@ -37,19 +37,19 @@ impl Plane {
     }
 
     /// On SQLite files of its own.
-    pub async fn new() -> Self {
+    pub(crate) async fn new() -> Self {
         Self::start(Self::command(&["--state-dir", "state"])).await
     }
 
-    pub async fn in_folder(state: &Path) -> Self {
+    pub(crate) async fn in_folder(state: &Path) -> Self {
         Self::start(Self::command(&["--state-dir", state.to_str().unwrap()])).await
     }
 
-    pub async fn on_postgres(url: &str) -> Self {
+    pub(crate) async fn on_postgres(url: &str) -> Self {
         Self::start(Self::command(&["--database-url", url])).await
     }
 
-    pub async fn start(mut command: Command) -> Self {
+    pub(crate) async fn start(mut command: Command) -> Self {
         let folder = tempfile::tempdir().unwrap();
         command.current_dir(&folder);
         let mut process = Process::spawn(command, folder.path().join("plane.log"));
@@ -65,7 +65,7 @@ impl Plane {
     }
 
     /// What a start that must be refused prints.
-    pub fn refusal(command: Command) -> String {
+    pub(crate) fn refusal(command: Command) -> String {
         let refused = assert_cmd::Command::from_std(command)
             .timeout(PATIENCE)
             .assert()
@@ -73,12 +73,12 @@ impl Plane {
         String::from_utf8_lossy(&refused.get_output().stderr).into_owned()
     }
 
-    pub fn log(&self) -> String {
+    pub(crate) fn log(&self) -> String {
         self.process.log()
     }
 
     /// Sends SIGKILL. The socket refuses connections, and keeps other tests off the port.
-    pub fn kill(self) -> TcpSocket {
+    pub(crate) fn kill(self) -> TcpSocket {
         let address = self.url.trim_start_matches("http://").parse().unwrap();
         drop(self);
         let socket = TcpSocket::new_v4().unwrap();
@@ -88,22 +88,22 @@ impl Plane {
     }
 
     /// A request to `path` with the control token.
-    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+    pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.http
             .request(method, format!("{}{path}", self.url))
             .bearer_auth(CONTROL_TOKEN)
     }
 
-    pub async fn get(&self, path: &str) -> Value {
+    pub(crate) async fn get(&self, path: &str) -> Value {
         body_of(self.request(Method::GET, path)).await
     }
 
-    pub async fn post(&self, path: &str, body: &Value) -> Value {
+    pub(crate) async fn post(&self, path: &str, body: &Value) -> Value {
         body_of(self.request(Method::POST, path).json(body)).await
     }
 
     /// Every tool receipt, oldest first.
-    pub async fn tool_receipts(&self) -> Vec<Value> {
+    pub(crate) async fn tool_receipts(&self) -> Vec<Value> {
         let mut receipts = Vec::new();
         loop {
             let path = format!(
@@ -120,18 +120,18 @@ impl Plane {
 }
 
 impl Setup {
-    pub fn forwarding_to(self, urls: &str) -> Self {
+    pub(crate) fn forwarding_to(self, urls: &str) -> Self {
         self.flag("--control-url", urls)
             .flag("--control-token", CONTROL_TOKEN)
     }
 }
 
-pub fn postgres_setting(name: &str) -> String {
+pub(crate) fn postgres_setting(name: &str) -> String {
     std::env::var(name).expect("run this under ci/postgres")
 }
 
 /// Makes an empty database, and returns its URL with this `sslmode`.
-pub async fn postgres_database(sslmode: &str) -> String {
+pub(crate) async fn postgres_database(sslmode: &str) -> String {
     let (server, name) = (
         postgres_setting("CHIO_TEST_POSTGRES"),
         format!("test_{}", rand::random::<u64>()),
@@ -144,7 +144,7 @@ pub async fn postgres_database(sslmode: &str) -> String {
     format!("{server}/{name}?sslmode={sslmode}")
 }
 
-pub async fn postgres_run(url: &str, statement: &str) {
+pub(crate) async fn postgres_run(url: &str, statement: &str) {
     let (client, connection) = tokio_postgres::connect(url, tokio_postgres::NoTls)
         .await
         .unwrap();

@@ -6,19 +6,19 @@ use std::process::{Child, Command};
 
 use super::eventually;
 
-pub struct Process {
+pub(crate) struct Process {
     pub child: Child,
     log: PathBuf,
 }
 
 impl Process {
-    pub fn spawn(mut command: Command, log: PathBuf) -> Self {
+    pub(crate) fn spawn(mut command: Command, log: PathBuf) -> Self {
         let child = command.stderr(File::create(&log).unwrap()).spawn().unwrap();
         Self { child, log }
     }
 
     /// Waits for the ready line, and returns what it has between `before` and `after`.
-    pub async fn announced(&mut self, before: &str, after: &str) -> String {
+    pub(crate) async fn announced(&mut self, before: &str, after: &str) -> String {
         let announced = eventually("the ready line", async || {
             assert_eq!(self.child.try_wait().unwrap(), None, "the server exited");
             let log = self.log();
@@ -27,7 +27,7 @@ impl Process {
         announced.await
     }
 
-    pub fn log(&self) -> String {
+    pub(crate) fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 }

@@ -9,7 +9,7 @@ use sse_stream::{Sse, SseStream};
 use super::{Edge, outcome};
 
 #[derive(Clone)]
-pub struct Session {
+pub(crate) struct Session {
     /// Empty until `initialize`.
     pub id: String,
     pub token: String,
@@ -17,12 +17,12 @@ pub struct Session {
     http: reqwest::Client,
 }
 
-pub fn request(method: &str, params: Value) -> Value {
+pub(crate) fn request(method: &str, params: Value) -> Value {
     json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
 }
 
 impl Session {
-    pub fn unopened(edge: &Edge, token: &str) -> Self {
+    pub(crate) fn unopened(edge: &Edge, token: &str) -> Self {
         Self {
             id: String::new(),
             token: token.to_owned(),
@@ -32,7 +32,7 @@ impl Session {
     }
 
     /// The same session at a restarted edge.
-    pub fn at(&self, edge: &Edge) -> Self {
+    pub(crate) fn at(&self, edge: &Edge) -> Self {
         let id = self.id.clone();
         let (_, path) = self.url.split_once("/mcp").unwrap();
         Self {
@@ -42,7 +42,7 @@ impl Session {
     }
 
     /// The same client at `/mcp` followed by `path`.
-    pub fn on(&self, path: &str) -> Self {
+    pub(crate) fn on(&self, path: &str) -> Self {
         let (base, _) = self.url.split_once("/mcp").unwrap();
         Self {
             url: format!("{base}/mcp{path}"),
@@ -51,14 +51,14 @@ impl Session {
     }
 
     /// A session whose client declares sampling, elicitation and roots.
-    pub async fn open(self) -> Self {
+    pub(crate) async fn open(self) -> Self {
         let capabilities = json!({"sampling": {}, "elicitation": {}, "roots": {}});
         let params = json!({"protocolVersion": "2025-11-25", "capabilities": capabilities});
         self.initialize(params).await.0
     }
 
     /// Does the whole handshake, and returns the result of `initialize` too.
-    pub async fn initialize(mut self, params: Value) -> (Self, Value) {
+    pub(crate) async fn initialize(mut self, params: Value) -> (Self, Value) {
         let response = self
             .post(request("initialize", params))
             .send()
@@ -74,16 +74,16 @@ impl Session {
     }
 
     /// The status and body of an `initialize` that may be refused.
-    pub async fn knock(&self) -> (u16, String) {
+    pub(crate) async fn knock(&self) -> (u16, String) {
         outcome(self.post(request("initialize", json!({})))).await
     }
 
-    pub fn admin_path(&self, action: &str) -> String {
+    pub(crate) fn admin_path(&self, action: &str) -> String {
         format!("/admin/sessions/{}/{action}", self.id)
     }
 
     /// A request with the token and the session id, and nothing else.
-    pub fn http(&self, method: Method) -> RequestBuilder {
+    pub(crate) fn http(&self, method: Method) -> RequestBuilder {
         let request = self
             .http
             .request(method, &self.url)
@@ -95,23 +95,23 @@ impl Session {
     }
 
     /// It accepts either reply type.
-    pub fn post(&self, body: impl ToString) -> RequestBuilder {
+    pub(crate) fn post(&self, body: impl ToString) -> RequestBuilder {
         let request = self.http(Method::POST).body(body.to_string());
         request.header("content-type", "application/json")
     }
 
     /// Returns once the reply's head has come.
-    pub async fn send(&self, body: impl ToString) -> Events {
+    pub(crate) async fn send(&self, body: impl ToString) -> Events {
         Events::of(self.post(body).send().await.unwrap())
     }
 
     /// The whole JSON-RPC response.
-    pub async fn request(&self, method: &str, params: Value) -> Value {
+    pub(crate) async fn request(&self, method: &str, params: Value) -> Value {
         self.send(request(method, params)).await.response().await
     }
 
     /// The result of a tool call.
-    pub async fn call(&self, tool: &str, arguments: Value) -> Value {
+    pub(crate) async fn call(&self, tool: &str, arguments: Value) -> Value {
         let params = json!({"name": tool, "arguments": arguments});
         self.send(request("tools/call", params))
             .await
@@ -120,7 +120,7 @@ impl Session {
     }
 
     /// Has the awkward child act out `steps`, and returns the call's stream at once.
-    pub async fn act(&self, steps: Value) -> Events {
+    pub(crate) async fn act(&self, steps: Value) -> Events {
         let meta = json!({"progressToken": "token"});
         let arguments = json!({"steps": steps, "tag": self.id});
         let params = json!({"name": "echo", "arguments": arguments, "_meta": meta});
@@ -133,23 +133,23 @@ impl Session {
         )
     }
 
-    pub async fn notify(&self, method: &str, params: Value) {
+    pub(crate) async fn notify(&self, method: &str, params: Value) {
         self.deliver(json!({"jsonrpc": "2.0", "method": method, "params": params}))
             .await;
     }
 
     /// Answers a request of the child's.
-    pub async fn answer(&self, question: &Value, result: Value) {
+    pub(crate) async fn answer(&self, question: &Value, result: Value) {
         self.deliver(json!({"jsonrpc": "2.0", "id": question["id"], "result": result}))
             .await;
     }
 
-    pub async fn deliver(&self, message: Value) {
+    pub(crate) async fn deliver(&self, message: Value) {
         assert_eq!(outcome(self.post(message)).await, (202, String::new()));
     }
 
     /// Opens the GET stream, or resumes a stream after `cursor`.
-    pub async fn listen(&self, cursor: Option<&str>) -> Events {
+    pub(crate) async fn listen(&self, cursor: Option<&str>) -> Events {
         let mut get = self.http(Method::GET);
         if let Some(cursor) = cursor {
             get = get.header("last-event-id", cursor);
@@ -159,14 +159,14 @@ impl Session {
 }
 
 /// The messages of a 200 reply, be it a stream or one JSON body.
-pub struct Events {
+pub(crate) struct Events {
     events: BoxStream<'static, Sse>,
     /// The id of the last event read.
     pub cursor: Option<String>,
 }
 
 impl Events {
-    pub fn of(response: Response) -> Self {
+    pub(crate) fn of(response: Response) -> Self {
         assert_eq!(response.status(), 200);
         let events = if response.headers()["content-type"] == "application/json" {
             let body = async { Sse::default().data(response.text().await.unwrap()) };
@@ -182,13 +182,13 @@ impl Events {
     }
 
     /// The next event's data as it was sent; `None` at the end of the stream.
-    pub async fn data(&mut self) -> Option<String> {
+    pub(crate) async fn data(&mut self) -> Option<String> {
         let event = self.events.next().await?;
         self.cursor = event.id;
         Some(event.data.unwrap_or_default())
     }
 
-    pub async fn next(&mut self) -> Option<Value> {
+    pub(crate) async fn next(&mut self) -> Option<Value> {
         loop {
             let data = self.data().await?;
             if !data.is_empty() {
@@ -198,7 +198,7 @@ impl Events {
     }
 
     /// The response, which must be the next message, but for the news of a reload.
-    pub async fn response(&mut self) -> Value {
+    pub(crate) async fn response(&mut self) -> Value {
         let mut message = self.next().await.expect("the stream ended");
         while message["method"]
             .as_str()
@@ -210,7 +210,7 @@ impl Events {
         message
     }
 
-    pub async fn result(&mut self) -> Value {
+    pub(crate) async fn result(&mut self) -> Value {
         let mut response = self.response().await;
         assert_eq!(response.get("error"), None);
         response["result"].take()

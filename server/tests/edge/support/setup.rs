@@ -9,15 +9,15 @@ use tempfile::TempDir;
 use super::children::Children;
 use super::{Edge, PATIENCE};
 
-pub const MCP_TOKEN: &str = "mcp-token-of-the-tests";
-pub const ADMIN_TOKEN: &str = "admin-token-of-the-tests";
+pub(crate) const MCP_TOKEN: &str = "mcp-token-of-the-tests";
+pub(crate) const ADMIN_TOKEN: &str = "admin-token-of-the-tests";
 
 /// A tokens file. `Edge::client_of` knows these tokens.
-pub const TEAM: &str =
+pub(crate) const TEAM: &str =
     "alice token-of-alice-0123456789 seniors\nbob token-of-bob-0123456789 interns\n";
 
 /// Grants all that the awkward child lists, but for what it calls `hidden` or `shut`.
-pub const POLICY: &str = r#"
+pub(crate) const POLICY: &str = r#"
 kernel: {allow_sampling: true, allow_elicitation: true}
 capabilities:
   default:
@@ -48,14 +48,14 @@ static AWKWARD_CHILD: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 /// The binary under test, with an environment of `PATH` alone.
-pub fn chio() -> Command {
+pub(crate) fn chio() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_chio"));
     command.env_clear().stdin(Stdio::null());
     command.env("PATH", std::env::var_os("PATH").unwrap_or_default());
     command
 }
 
-pub struct Setup {
+pub(crate) struct Setup {
     folder: TempDir,
     flags: Vec<(String, Option<String>)>,
     variables: Vec<(String, String)>,
@@ -65,7 +65,7 @@ pub struct Setup {
 impl Setup {
     /// `POLICY`, both tokens, every store under `state/`, and no rate limit.
     /// The edge runs in a folder of its own, so flags may name relative paths.
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let children = folder.path().join("children");
         std::fs::create_dir(&children).unwrap();
@@ -88,66 +88,66 @@ impl Setup {
     }
 
     /// With the principals of `TEAM` in place of the one MCP token.
-    pub fn team(self) -> Self {
+    pub(crate) fn team(self) -> Self {
         self.write("tokens", TEAM);
         self.without("--auth-token")
             .flag("--auth-tokens-file", "tokens")
     }
 
-    pub fn policy(self, text: &str) -> Self {
+    pub(crate) fn policy(self, text: &str) -> Self {
         self.write("policy.yaml", text);
         self
     }
 
     /// Sets a flag, in place of any earlier value.
-    pub fn flag(self, name: &str, value: impl ToString) -> Self {
+    pub(crate) fn flag(self, name: &str, value: impl ToString) -> Self {
         let mut setup = self.without(name);
         setup.flags.push((name.to_owned(), Some(value.to_string())));
         setup
     }
 
-    pub fn switch(mut self, name: &str) -> Self {
+    pub(crate) fn switch(mut self, name: &str) -> Self {
         self.flags.push((name.to_owned(), None));
         self
     }
 
-    pub fn without(mut self, name: &str) -> Self {
+    pub(crate) fn without(mut self, name: &str) -> Self {
         self.flags.retain(|(flag, _)| flag != name);
         self
     }
 
-    pub fn variable(mut self, name: &str, value: impl ToString) -> Self {
+    pub(crate) fn variable(mut self, name: &str, value: impl ToString) -> Self {
         self.variables.push((name.to_owned(), value.to_string()));
         self
     }
 
-    pub fn quirk(mut self, quirk: &str) -> Self {
+    pub(crate) fn quirk(mut self, quirk: &str) -> Self {
         self.child.push(quirk.to_owned());
         self
     }
 
-    pub fn child(mut self, command: &[&str]) -> Self {
+    pub(crate) fn child(mut self, command: &[&str]) -> Self {
         self.child = command.iter().map(|word| (*word).to_owned()).collect();
         self
     }
 
-    pub fn child_command(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn child_command(&self) -> impl Iterator<Item = &str> {
         self.child.iter().map(String::as_str)
     }
 
-    pub fn path(&self, name: &str) -> PathBuf {
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+    pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         std::fs::write(self.path(name), content).unwrap();
     }
 
-    pub fn children(&self) -> Children {
+    pub(crate) fn children(&self) -> Children {
         Children::in_folder(self.path("children"))
     }
 
-    pub fn command(&self) -> Command {
+    pub(crate) fn command(&self) -> Command {
         let mut command = chio();
         command
             .current_dir(&self.folder)
@@ -161,7 +161,7 @@ impl Setup {
     }
 
     /// The command, run by the shell after `prelude`.
-    pub fn command_after(&self, prelude: &str) -> Command {
+    pub(crate) fn command_after(&self, prelude: &str) -> Command {
         let (edge, mut shell) = (self.command(), Command::new("sh"));
         shell.args(["-c", &format!("{prelude} exec \"$0\" \"$@\"")]);
         shell
@@ -171,12 +171,12 @@ impl Setup {
         shell
     }
 
-    pub async fn start(self) -> Edge {
+    pub(crate) async fn start(self) -> Edge {
         Edge::start(self.command(), self).await
     }
 
     /// What a start that must be refused prints.
-    pub fn refusal(&self) -> String {
+    pub(crate) fn refusal(&self) -> String {
         let mut command = assert_cmd::Command::from_std(self.command());
         let refused = command.timeout(PATIENCE).assert().code(1);
         String::from_utf8_lossy(&refused.get_output().stderr).into_owned()

@@ -6,26 +6,26 @@ use serde_json::Value;
 
 use super::{ADMIN_TOKEN, Edge, PATIENCE, assert_contains, chio};
 
-pub struct Shell {
+pub(crate) struct Shell {
     pub url: String,
     pub token: String,
 }
 
 #[derive(Debug)]
-pub struct Ran {
+pub(crate) struct Ran {
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
 impl Edge {
-    pub fn shell(&self) -> Shell {
+    pub(crate) fn shell(&self) -> Shell {
         Shell::new(&self.admin_url, ADMIN_TOKEN)
     }
 }
 
 impl Shell {
-    pub fn new(url: &str, token: &str) -> Self {
+    pub(crate) fn new(url: &str, token: &str) -> Self {
         Self {
             url: url.to_owned(),
             token: token.to_owned(),
@@ -33,7 +33,7 @@ impl Shell {
     }
 
     /// `chio admin` with the words of `line`.
-    pub fn command(&self, line: &str) -> Command {
+    pub(crate) fn command(&self, line: &str) -> Command {
         let mut command = chio();
         command.arg("admin").args(shlex::split(line).unwrap());
         command.env("CHIO_ADMIN_URL", &self.url);
@@ -42,36 +42,36 @@ impl Shell {
     }
 
     /// Whatever it does, it must not print the token.
-    pub async fn run(&self, line: &str) -> Ran {
+    pub(crate) async fn run(&self, line: &str) -> Ran {
         let ran = Ran::of(self.command(line)).await;
         assert!(!format!("{ran:?}").contains(&self.token), "{ran:?}");
         ran
     }
 
     /// The output of a command that must succeed.
-    pub async fn ok(&self, line: &str) -> String {
+    pub(crate) async fn ok(&self, line: &str) -> String {
         self.run(line).await.succeeded().stdout
     }
 
-    pub async fn json(&self, line: &str) -> Value {
+    pub(crate) async fn json(&self, line: &str) -> Value {
         serde_json::from_str(&self.ok(&format!("{line} --json")).await).unwrap()
     }
 }
 
 impl Ran {
-    pub async fn of(mut command: Command) -> Self {
+    pub(crate) async fn of(mut command: Command) -> Self {
         command.stdout(Stdio::piped());
         Self::redirected(command).await
     }
 
     /// For a command whose stdout is set already.
-    pub async fn redirected(command: Command) -> Self {
+    pub(crate) async fn redirected(command: Command) -> Self {
         let mut command = tokio::process::Command::from(command);
         let child = command.stderr(Stdio::piped()).kill_on_drop(true).spawn();
         Self::awaited(child.unwrap()).await
     }
 
-    pub async fn awaited(child: tokio::process::Child) -> Self {
+    pub(crate) async fn awaited(child: tokio::process::Child) -> Self {
         let output = tokio::time::timeout(PATIENCE, child.wait_with_output());
         let output = output.await.unwrap().unwrap();
         Self {
@@ -82,14 +82,14 @@ impl Ran {
     }
 
     #[track_caller]
-    pub fn succeeded(self) -> Self {
+    pub(crate) fn succeeded(self) -> Self {
         assert_eq!(self.code, Some(0), "{self:?}");
         self
     }
 
     /// It must have exited with `code`, and said each of `parts` on stderr.
     #[track_caller]
-    pub fn ended(self, code: i32, parts: &[&str]) -> Self {
+    pub(crate) fn ended(self, code: i32, parts: &[&str]) -> Self {
         assert_eq!(self.code, Some(code), "{self:?}");
         for part in parts {
             assert_contains(&self.stderr, part);
@@ -99,13 +99,13 @@ impl Ran {
 }
 
 /// The cells of each line of a table.
-pub fn rows(table: &str) -> Vec<Vec<&str>> {
+pub(crate) fn rows(table: &str) -> Vec<Vec<&str>> {
     let lines = table.lines().map(|line| line.split("  ").map(str::trim));
     let lines = lines.map(|cells| cells.filter(|cell| !cell.is_empty()).collect());
     lines.collect()
 }
 
 /// A stdout whose reader has gone.
-pub fn closed_pipe() -> Stdio {
+pub(crate) fn closed_pipe() -> Stdio {
     std::io::pipe().unwrap().1.into()
 }

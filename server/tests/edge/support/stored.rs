@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 /// The first column of each row.
-pub fn query(file: &Path, sql: &str) -> Vec<String> {
+pub(crate) fn query(file: &Path, sql: &str) -> Vec<String> {
     let connection = Connection::open(file).unwrap();
     let mut statement = connection.prepare(sql).unwrap();
     let rows = statement.query_map([], |row| row.get(0)).unwrap();
@@ -18,7 +18,7 @@ pub fn query(file: &Path, sql: &str) -> Vec<String> {
 
 /// The `tool` or `child` receipts of a file, oldest first, once they are shown to be one chain
 /// signed by one key. They must be ASCII without floats, so that plain sorted JSON is canonical.
-pub fn chain(file: &Path, kind: &str) -> Vec<Value> {
+pub(crate) fn chain(file: &Path, kind: &str) -> Vec<Value> {
     let texts = query(
         file,
         &format!("SELECT receipt FROM {kind}_receipts ORDER BY number"),
@@ -55,7 +55,7 @@ fn assert_signed(receipt: &Value, kind: &str) {
     .unwrap();
 }
 
-pub fn verdicts(receipts: &[Value]) -> Vec<&str> {
+pub(crate) fn verdicts(receipts: &[Value]) -> Vec<&str> {
     receipts
         .iter()
         .map(|receipt| receipt["decision"]["verdict"].as_str().unwrap())

@@ -20,7 +20,7 @@ macro_rules! files {
     };
 }
 
-pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
+pub(crate) fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let page = [("", "text/html; charset=utf-8", include_str!("page.html"))];
     let scripts = files!("text/javascript; charset=utf-8":
         "main.js", "api.js", "dom.js", "text.js", "actions.js", "overview.js", "approvals.js",
