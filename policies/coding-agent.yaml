@@ -61,6 +61,8 @@ rules:
     exceptions: [
       "**/.env*example", "**/.env*sample", "**/.env*template", "**/.env*.dist", "**/.env*.schema",
       "**/*example.env", "**/*sample.env", "**/*template.env", "**/id_*.pub",
+      # A Python environment named .env.
+      "**/.env/bin/**", "**/.env/lib*/**", "**/.env/pyvenv.cfg",
     ]
 
   # With no patterns of its own, this refuses the built-in shapes of keys and tokens, and masks

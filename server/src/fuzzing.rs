@@ -185,6 +185,6 @@ fn load(file: &Path, yaml: &str) -> Result<Policy, PolicyError> {
     Policy::load(
         file,
         &PolicyOptions::default(),
-        &Surroundings::inherited(Vec::new()),
+        &Surroundings::inherited(&[], Vec::new()),
     )
 }

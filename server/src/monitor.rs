@@ -52,6 +52,7 @@ impl Monitor {
                 .iter()
                 .map(|it| it.id().clone())
                 .collect(),
+            shared: server.is_shared(),
         });
         let servers: Vec<_> = servers.collect();
         let mut problems = Vec::new();

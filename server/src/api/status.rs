@@ -44,6 +44,7 @@ pub(crate) struct ServerStatus {
     pub problem: Option<String>,
     /// Its active ones.
     pub sessions: Vec<SessionId>,
+    pub shared: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -8,10 +8,10 @@ use tokio::net::TcpListener;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
-use super::StartError;
 use super::config::ServeArgs;
 use super::process::{self, Capacity};
 use super::servers::{self, Definition};
+use super::{StartError, moved_trust};
 use crate::approvals::Approvals;
 use crate::audit::{self, Audit, Stores};
 use crate::auth::Authenticator;
@@ -78,7 +78,16 @@ impl Edge {
             backlog_bytes: limits.max_backlog_bytes,
             renews: args.gateway().keep_sessions,
         };
-        let ledger = Arc::new(Ledger::open(sessions, timings, ledger_limits).await?);
+        let ledger = Arc::new(Ledger::open(sessions.clone(), timings, ledger_limits).await?);
+        if let Some(records) = &sessions {
+            moved_trust::close_sessions(
+                records,
+                &ledger,
+                &trust.configured,
+                definition.store_rules(),
+            )
+            .await?;
+        }
         servers::retire(Vec::new(), &servers, &ledger);
         let (auth, approvals) = (
             Arc::new(auth),
@@ -94,7 +103,7 @@ impl Edge {
             memory,
         };
         let gateway = Arc::new(Gateway::new(args.gateway(), parts, &fairness));
-        gateway.set_own_secrets(secrets);
+        gateway.note_loaded(secrets);
         let monitor = Arc::new(Monitor {
             gateway: gateway.clone(),
             ledger: ledger.clone(),
@@ -178,8 +187,7 @@ impl Edge {
             Ok(definition)
         });
         let policies = policies.map(|definition| self.definition = definition);
-        self.gateway.set_own_secrets(secrets);
-        self.gateway.review_now();
+        self.gateway.note_loaded(secrets);
         let faults = [
             tokens.as_ref().err().map(ToString::to_string),
             policies.as_ref().err().map(ToString::to_string),

@@ -2,6 +2,7 @@
 
 pub(crate) mod config;
 mod edge;
+mod moved_trust;
 pub(crate) mod plane;
 mod process;
 mod servers;
@@ -17,6 +18,7 @@ use crate::log::announce;
 use crate::policy::PolicyError;
 use crate::servers_file::ServersError;
 use crate::session::LoadError;
+use crate::store::StoreError;
 use crate::trust::OpenError;
 use crate::types::secret::MalformedToken;
 use crate::upstream::child::MissingCommand;
@@ -45,6 +47,13 @@ pub(crate) enum StartError {
     Stores(#[from] OpenError),
     #[error(transparent)]
     Sessions(#[from] LoadError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(
+        "the session database holds blocks, which {0} would not know of; start as before, note and \
+         unblock what `chio admin blocks` lists, and block them again afterwards"
+    )]
+    BlocksWouldLapse(&'static str),
     #[error("cannot set up the process: {0}")]
     Process(#[from] std::io::Error),
 }

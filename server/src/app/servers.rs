@@ -37,7 +37,11 @@ impl Definition {
             }));
         }
         let file = args.policy.clone().unwrap_or_default();
-        let mut policy = Policy::load(&file, options, &Surroundings::inherited(protected))?;
+        let mut policy = Policy::load(
+            &file,
+            options,
+            &Surroundings::inherited(&args.command, protected),
+        )?;
         if let Some(Self::One(previous)) = previous {
             policy = policy.replacing(previous)?;
         }
@@ -74,7 +78,11 @@ impl Definition {
                 Launcher::new(command, args.limits.child()),
                 metrics.server(&name),
             );
-            Arc::new(Server::new(name, route, access, launcher, shared, metrics))
+            let mut server = Server::new(name, route, access, launcher, shared, metrics);
+            if let Some(replaced) = servers.get(&server.route) {
+                server.velocity = replaced.velocity.clone();
+            }
+            Arc::new(server)
         };
         let file = match (self, servers.get(&None)) {
             (Self::Several(file), _) => file,
@@ -95,23 +103,42 @@ impl Definition {
                 return Ok(servers.replace(vec![server]));
             }
         };
-        let served = file.servers.iter().map(|(name, ServerEntry { launch, access })| {
-            let is_untouched = matches!(previous, Some(Self::Several(before)) if before.servers.get(name).is_some_and(|it| it.launch == *launch));
-            let (name, command) = (ServerName::from(name.as_str()), command_of(launch, is_secret));
-            let (route, access) = (Some(name.clone()), Access::Rules(access.clone()));
-            let server = match servers.get(&route).filter(|_| is_untouched) {
-                None => new(name, route, access, command, launch.shared),
-                Some(server) => {
-                    server.replace_access(access);
-                    server.launcher.replace_command(command);
-                    server
+        let served = file
+            .servers
+            .iter()
+            .map(|(name, ServerEntry { launch, access })| {
+                let before = match previous {
+                    Some(Self::Several(before)) => before.servers.get(name).map(|it| &it.launch),
+                    _ => None,
+                };
+                if before.is_some_and(|it| it.sandbox.is_some()) && launch.sandbox.is_none() {
+                    tracing::warn!(
+                        server = name,
+                        "the reloaded file drops this server's sandbox"
+                    );
                 }
-            };
-            if let Some(cause) = server.launcher.obstacle() {
-                tracing::error!(server = %server.name, ?cause, "this server cannot start");
-            }
-            server
-        });
+                let is_untouched = before == Some(launch);
+                let (name, command) = (
+                    ServerName::from(name.as_str()),
+                    command_of(launch, is_secret),
+                );
+                let (route, access) = (Some(name.clone()), Access::Rules(access.clone()));
+                let server = match servers.get(&route).filter(|_| is_untouched) {
+                    None => {
+                        tracing::info!("serving /mcp/{name}");
+                        new(name, route, access, command, launch.shared)
+                    }
+                    Some(server) => {
+                        server.replace_access(access);
+                        server.launcher.replace_command(command);
+                        server
+                    }
+                };
+                if let Some(cause) = server.launcher.obstacle() {
+                    tracing::error!(server = %server.name, ?cause, "this server cannot start");
+                }
+                server
+            });
         Ok(servers.replace(served.collect()))
     }
 }

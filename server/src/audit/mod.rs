@@ -68,6 +68,7 @@ pub(crate) async fn open(args: &TrustArgs, rules: StoreRules) -> Result<Stores, 
     let sessions = files.get(Role::Sessions);
     let mut forwarding = None;
     if let Some(plane) = &plane {
+        tokio::spawn(plane.clone().watch());
         let file = match sessions.clone() {
             Some(file) => file,
             None => {

@@ -32,6 +32,8 @@ pub(crate) struct Recorder {
 #[derive(Default)]
 struct Unwritten {
     drafts: Vec<(Draft, Option<PendingId>)>,
+    /// These two include those that a retry has taken out.
+    count: usize,
     bytes: usize,
 }
 
@@ -129,12 +131,12 @@ impl Recorder {
             .forwarder
             .as_ref()
             .map_or(0, |forwarder| forwarder.overdue());
-        self.unwritten.lock().drafts.len() as u64 + at_plane
+        self.unwritten.lock().count as u64 + at_plane
     }
 
     pub(crate) async fn retry_writes(&self) {
         let _retrying = self.retrying.lock().await;
-        let drafts = std::mem::take(&mut *self.unwritten.lock()).drafts;
+        let drafts = std::mem::take(&mut self.unwritten.lock().drafts);
         let writes = join_all(
             drafts
                 .iter()
@@ -142,12 +144,14 @@ impl Recorder {
         )
         .await;
         let failures = Vec::from_iter(writes.iter().map(Result::is_err));
-        for ((draft, pending), _) in drafts
-            .into_iter()
-            .zip(failures)
-            .filter(|(_, failed)| *failed)
-        {
-            self.keep(draft, pending);
+        let mut unwritten = self.unwritten.lock();
+        for ((draft, pending), has_failed) in drafts.into_iter().zip(failures) {
+            if has_failed {
+                unwritten.drafts.push((draft, pending));
+            } else {
+                unwritten.count -= 1;
+                unwritten.bytes -= draft.argument_bytes();
+            }
         }
     }
 
@@ -174,7 +178,8 @@ impl Recorder {
 
     fn keep(&self, draft: Draft, pending: Option<PendingId>) {
         let mut unwritten = self.unwritten.lock();
-        if unwritten.drafts.len() < MAX_UNWRITTEN && unwritten.bytes < MAX_UNWRITTEN_BYTES {
+        if unwritten.count < MAX_UNWRITTEN && unwritten.bytes < MAX_UNWRITTEN_BYTES {
+            unwritten.count += 1;
             unwritten.bytes += draft.argument_bytes();
             unwritten.drafts.push((draft, pending));
         } else {

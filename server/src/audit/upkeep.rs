@@ -14,6 +14,7 @@ use crate::api::receipts::Pruned;
 use crate::store::{BudgetStore, FileSet, Role, Sqlite, StoreError};
 use crate::trust::{Local, Missing, TrustError};
 use crate::types::clock::UnixSeconds;
+use crate::types::guard::BACKUP_NOTE;
 
 pub(super) const INTERVAL: Duration = Duration::from_millis(500);
 /// Short enough for a request that an edge forwards.
@@ -212,6 +213,9 @@ impl Upkeep {
         {
             return Err(refused(&"it is not empty"));
         }
+        let note =
+            "These files hold private keys. While this note is here, no tool may touch them.\n";
+        fs::write(folder.join(BACKUP_NOTE), note).map_err(|error| refused(&error))?;
         let partial = tempfile::TempDir::with_prefix_in("incomplete-", folder)
             .map_err(|error| refused(&error))?;
         let mut names = Vec::new();

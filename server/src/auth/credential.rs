@@ -11,6 +11,7 @@ use crate::types::secret::Secret;
 
 /// How often the OAuth token of an open stream is verified anew.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(5);
+const FRESH_FOR: Duration = Duration::from_secs(1);
 /// A stream lasts through so many rechecks in a row at which the provider gives no verdict.
 const MAX_MISSED_RECHECKS: u32 = 3;
 
@@ -85,6 +86,13 @@ impl Credential {
     /// For keeping it out of receipts.
     pub(crate) fn token(&self) -> &Secret {
         &self.verified.token
+    }
+
+    /// Whether it is worth verifying again after so long. A static token costs next to nothing.
+    pub(crate) fn may_be_stale(&self, after: Duration) -> bool {
+        matches!(*self.bearers, Bearers::Static(_))
+            || after > FRESH_FOR
+            || self.time_left().is_zero()
     }
 
     /// The same caller with its present groups, if the token is still good and still theirs.

@@ -1,32 +1,25 @@
 //! Showing other people's text to a person: it must stay text, and never drive the terminal.
 
 use std::io::{self, Write};
+use std::sync::LazyLock;
 
+use regex::{Captures, Regex};
 use unicode_width::UnicodeWidthStr;
 
 /// Longer cells push their own row out of line, and no other.
 const MAX_COLUMN_WIDTH: usize = 72;
 
 /// Controls, and the invisible marks that reorder or hide what is around them.
-fn is_unsafe(mark: char) -> bool {
-    mark.is_control()
-        || matches!(
-            mark,
-            '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}'
-        )
-        || matches!(mark, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}')
-}
+static UNSAFE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"[\p{Cc}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]").expect("a valid regex")
+});
 
 /// One line, with each unsafe character spelled as in JSON, so that JSON keeps its meaning.
 pub(crate) fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for mark in text.chars() {
-        match is_unsafe(mark) {
-            true => shown.push_str(&format!("\\u{:04x}", u32::from(mark))),
-            false => shown.push(mark),
-        }
-    }
-    shown
+    let spelled = |found: &Captures<'_>| {
+        String::from_iter(found[0].encode_utf16().map(|unit| format!("\\u{unit:04x}")))
+    };
+    UNSAFE.replace_all(text, spelled).into_owned()
 }
 
 /// A word that can be pasted into a shell.
@@ -90,6 +83,12 @@ pub(crate) fn fields<'a>(pairs: impl IntoIterator<Item = (&'a str, String)>) -> 
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn what_cannot_be_seen_is_spelled_out() {
+        let shown = super::printable("é\u{200d}\u{ad}\u{e0041}\u{3164}\n");
+        assert_eq!(shown, r"é\u200d\u00ad\udb40\udc41\u3164\u000a");
+    }
+
     #[test]
     fn wide_and_combining_characters_keep_columns_in_line() {
         let rows = [["日本", "a"], ["e\u{301}", "b"], ["abc", "c"]];

@@ -10,7 +10,7 @@ use super::request::Target;
 use super::{Gateway, Rejection, renewal};
 use crate::policy::{Denial, MeteredCall, Policy, Verdict};
 use crate::receipt::GrantUse;
-use crate::session::{HeldCapability, Session};
+use crate::session::{Event, HeldCapability, Session};
 use crate::types::clock::{UnixMillis, UnixSeconds};
 use crate::types::ids::ServerName;
 use crate::types::offload::offload_lookups;
@@ -45,6 +45,13 @@ pub(super) async fn request(
     if !grants(policy, &server.name, target) {
         return Err(not_granted(target));
     }
+    if let Target::Tool(tool) = target
+        && !can_count(held, policy, &server.name, tool)
+    {
+        gateway.ledger.apply(session, Event::Replace);
+        let cause = "the policy now limits this tool under another grant; open a new session";
+        return Err(Refusal::Denied(cause.to_owned()));
+    }
     let started = Instant::now();
     let verdict = match target {
         Target::Tool(tool) => {
@@ -56,7 +63,13 @@ pub(super) async fn request(
             .await
         }
         Target::Resource(uri, _) => return guard_resource(policy, uri).await.map(|()| None),
-        Target::Prompt(_) | Target::Nothing => return Ok(None),
+        Target::Prompt(name) => {
+            let (policy, name, arguments) = (policy.clone(), name.clone(), request.arguments());
+            let check = move || policy.check_prompt(&name, &arguments);
+            offload_lookups(request.bytes, || true, check).await?;
+            return Ok(None);
+        }
+        Target::Nothing => return Ok(None),
     };
     let allowed = !matches!(verdict, Verdict::Deny(_));
     gateway.metrics.evaluated(allowed, started.elapsed());
@@ -201,6 +214,15 @@ fn grant_use(
         subject: capability.subject,
         index,
         max_invocations: issued.into_iter().chain(now).min(),
+    })
+}
+
+/// Calls are counted by grant, so a limit holds only on the grant that the session was given.
+fn can_count(held: &HeldCapability, policy: &Policy, server: &ServerName, tool: &str) -> bool {
+    let issued = held.capability.scope.tool_grant(server.as_str(), tool);
+    let now = policy.tool_grant(server.as_str(), tool);
+    issued.zip(now).is_none_or(|((_, issued), now)| {
+        now.max_invocations.is_none() || now.tool_name == issued.tool_name
     })
 }
 

@@ -72,7 +72,7 @@ impl Reader {
     ) -> Option<jsonrpc::Json> {
         let policy = self.server.policy_for(session.caller.lock().as_ref()?)?;
         let params = params.unwrap_or_else(|| Object::default().to_json());
-        Some(translate::masked(&policy, params).await.0)
+        Some(translate::masked(&self.gateway, &policy, params).await.0)
     }
 
     async fn ask(&self, mut request: jsonrpc::Request, memory: Claim) {

@@ -44,6 +44,7 @@ use crate::metrics::Metrics;
 use crate::session::{CallerKey, Ledger};
 use crate::trust::Trust;
 use crate::types::ids::Principal;
+use crate::types::own_secrets::OwnSecrets;
 use crate::types::quota::{Fairness, Quota, Share};
 use crate::types::secret::Secret;
 
@@ -81,9 +82,10 @@ pub(crate) struct Gateway {
     parked: rounds::Parked,
     /// A lock for each sessionless caller whose session is being opened.
     opening: Mutex<HashMap<CallerKey, Weak<AsyncMutex<()>>>>,
-    own_secrets: RwLock<Arc<[Secret]>>,
+    own_secrets: RwLock<Arc<OwnSecrets>>,
     fanout: Mutex<Option<FanoutStats>>,
     review: watch::Sender<()>,
+    reloads: watch::Sender<()>,
     /// Work that outlives its connection and ends in a receipt. A stop waits for it.
     pub tasks: TaskTracker,
     pub stopping: CancellationToken,
@@ -106,6 +108,7 @@ impl Gateway {
             own_secrets: RwLock::default(),
             fanout: Mutex::default(),
             review: watch::Sender::default(),
+            reloads: watch::Sender::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
         }
@@ -119,9 +122,11 @@ impl Gateway {
         self.memory.used()
     }
 
-    /// No receipt keeps these.
-    pub(crate) fn set_own_secrets(&self, secrets: Vec<Secret>) {
-        *self.own_secrets.write() = secrets.into();
+    /// After the tokens and policies were read, at a start or a reload.
+    pub(crate) fn note_loaded(&self, own_secrets: Vec<Secret>) {
+        *self.own_secrets.write() = Arc::new(OwnSecrets::new(own_secrets));
+        self.reloads.send_replace(());
+        self.review_now();
     }
 
     /// After a revocation, a block or a reload: streams, subscriptions and held calls are judged

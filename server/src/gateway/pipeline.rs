@@ -56,29 +56,36 @@ async fn run_round(
     answered: Option<Box<Answered>>,
 ) -> Result<RoundEnd, Refusal> {
     let method = exchange.request.check(exchange.session.era())?;
-    let mut confirmation = authorize::request(exchange, record).await?;
+    let mut reloads = exchange.gateway.reloads.subscribe();
+    let mut was_reloaded = || reloads.borrow_and_update().has_changed();
+    let confirmation = authorize::request(exchange, record).await?;
     let mut call = match answered {
         Some(answered) => {
             authorize::confirmed(confirmation, record)?;
             record.begin(exchange).await?;
+            if was_reloaded() {
+                recheck(exchange, record).await?;
+            }
             Box::pin(answered.deliver(exchange, record)).await?
         }
         None => {
             authorize::count_velocity(exchange, record)?;
             let is_held = confirmation.is_some();
-            if let Some(denial) = confirmation.take() {
+            if let Some(denial) = confirmation {
                 Box::pin(hold::until_approved(exchange, record, denial)).await?;
             }
             if let Some(outcome) = local::answer(exchange, method).await? {
                 return Ok(RoundEnd::Complete(outcome));
             }
             let (link, has_waited) = exchange.acquire(method).await?;
-            if is_held || has_waited {
-                confirmation = Box::pin(authorize::again(exchange, record)).await?;
-                authorize::confirmed(confirmation, record)?;
+            if was_reloaded() || is_held || has_waited {
+                recheck(exchange, record).await?;
             }
             exchange.check_mirrored(&link.child).await?;
             record.begin(exchange).await?;
+            if was_reloaded() {
+                recheck(exchange, record).await?;
+            }
             exchange.dispatch(link, record, None, None).await?
         }
     };
@@ -100,6 +107,11 @@ async fn run_round(
     drop(call);
     let outcome = translate::for_client(exchange, record, &child, outcome).await?;
     Ok(RoundEnd::Complete(outcome))
+}
+
+async fn recheck(exchange: &mut Exchange, record: &mut Record) -> Result<(), Refusal> {
+    let confirmation = Box::pin(authorize::again(exchange, record)).await?;
+    authorize::confirmed(confirmation, record)
 }
 
 impl From<Asked> for RoundEnd {

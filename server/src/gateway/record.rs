@@ -15,7 +15,7 @@ use crate::audit::{Admission, HeldCall, PendingCall};
 use crate::auth::Credential;
 use crate::jsonrpc::{Json, Object, Outcome, describe_error, json};
 use crate::metrics::{CallVerdict, Surface};
-use crate::policy::Policy;
+use crate::policy::{Policy, has_a_secrets_shape};
 use crate::receipt::{
     Approval, Call, CallKind, CallOutcome, ChildOutcome, ChildRequest, GrantUse, IsSecret,
     OperationKind,
@@ -25,9 +25,7 @@ use crate::trust::TrustError;
 use crate::types::guard::GuardName;
 use crate::types::ids::{ApprovalId, CallId};
 use crate::types::offload::offload;
-
-/// A shorter token would be found in ordinary words.
-const SHORTEST_SECRET_WITHIN_TEXT: usize = 8;
+use crate::types::own_secrets;
 
 pub(super) struct Record {
     id: CallId,
@@ -358,21 +356,22 @@ fn told(exchange: &Exchange, refusal: &Refusal, message: &str) -> Outcome {
 
 /// Finds the policy's shapes of secrets, the edge's own tokens, and the caller's.
 fn secret_finder(gateway: &Gateway, caller: &Credential, policy: &Arc<Policy>) -> IsSecret {
-    let (is_own, caller, policy) = (gateway.own_secret_finder(), caller.clone(), policy.clone());
+    let (own, caller, policy) = (
+        gateway.own_secrets.read().clone(),
+        caller.clone(),
+        policy.clone(),
+    );
     Arc::new(move |text: &str| {
-        is_own(text) || holds_token(text, caller.token().expose()) || policy.is_secret("", text)
+        own.are_in(text) || own_secrets::is_in(caller.token(), text) || policy.is_secret("", text)
     })
 }
 
 impl Gateway {
-    pub(crate) fn own_secret_finder(&self) -> IsSecret {
+    /// For what belongs to no caller and no policy.
+    pub(crate) fn secret_finder(&self) -> IsSecret {
         let own = self.own_secrets.read().clone();
-        Arc::new(move |text: &str| own.iter().any(|token| holds_token(text, token.expose())))
+        Arc::new(move |text: &str| own.are_in(text) || has_a_secrets_shape(text))
     }
-}
-
-fn holds_token(text: &str, token: &str) -> bool {
-    token == text || (token.len() >= SHORTEST_SECRET_WITHIN_TEXT && text.contains(token))
 }
 
 fn store_failure(gateway: &Gateway, consequence: &str, error: &TrustError) -> String {

@@ -182,7 +182,8 @@ impl Asked {
         let mut result = Object::from_json(outcome.json()).unwrap_or_default();
         let entries = result.take("inputRequests").filter(|it| it.get() != "null");
         let entries = entries.unwrap_or_else(|| Object::default().to_json());
-        let (entries, masked_secrets) = translate::masked(&exchange.policy, entries).await;
+        let (entries, masked_secrets) =
+            translate::masked(&exchange.gateway, &exchange.policy, entries).await;
         let entries = Object::from_json(&entries).map(Object::into_members);
         let entries = entries.filter(|entries| entries.len() <= MAX_QUESTIONS);
         let entries = entries.ok_or_else(|| {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use super::Gateway;
 use super::error::{Refusal, missing_resource};
 use super::exchange::Exchange;
 use super::lists::{Filter, Listing};
@@ -13,7 +14,7 @@ use super::request::{Method, Request, Target};
 use crate::jsonrpc::{self, Json, Object, Outcome, json};
 use crate::policy::Policy;
 use crate::session::List;
-use crate::types::offload::offload;
+use crate::types::offload::{offload, offload_lookups};
 use crate::types::protocol::{Era, ProtocolVersion, meta};
 use crate::upstream::child::Child;
 
@@ -132,15 +133,18 @@ pub(super) fn own_answer(outcome: Outcome, era: Era) -> Outcome {
     }
 }
 
-/// With the secret guard's shapes masked, and how many there were.
-pub(super) async fn masked(policy: &Arc<Policy>, value: Json) -> (Json, usize) {
-    let policy = policy.clone();
-    offload(value.get().len(), move || {
-        match policy.mask_secrets(&value) {
+/// With secrets masked, and how many there were.
+pub(super) async fn masked(gateway: &Gateway, policy: &Arc<Policy>, value: Json) -> (Json, usize) {
+    let (policy, own) = (policy.clone(), gateway.own_secrets.read().clone());
+    let has_diff = Policy::may_hold_a_diff(value.get());
+    offload_lookups(
+        value.get().len(),
+        || has_diff,
+        move || match policy.mask_secrets(&value, &own) {
             Some(masked) => (masked.json, masked.count),
             None => (value, 0),
-        }
-    })
+        },
+    )
     .await
 }
 
@@ -185,7 +189,7 @@ pub(super) async fn for_client(
             (result, Outcome::Result)
         }
     };
-    let (value, count) = masked(&exchange.policy, value).await;
+    let (value, count) = masked(&exchange.gateway, &exchange.policy, value).await;
     record.masked_secrets = count;
     Ok(wrap(value))
 }

@@ -311,7 +311,7 @@ pub(crate) const CREDENTIALS: &[BuiltIn] = &[
     ),
     rule(
         "parameter",
-        r"(?i:(?:[?&;#]|--)(?:[\w-]*(?:token|secret|passw(?:or)?d|api[_-]?key|signature)|key|sig|pwd))=[^\s&=$]|(?:TOKEN|SECRET|PASSWORD|_KEY)=[^\s=$]",
+        r"(?i:(?:[?&;#]|--)(?:[\w-]*(?:token|secret|passw(?:or)?d|api[_-]?key|signature)|key|sig|pwd))=[^\s&=$]|(?:TOKEN|SECRET|PASSWORD|_PASS|_KEY)(?:=|: )[^\s=$]",
     ),
     rule(
         "option",

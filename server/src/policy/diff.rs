@@ -1,6 +1,7 @@
 //! The little that guards need to know of a diff, in the unified or the `*** Begin Patch` form.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 pub(crate) enum Line<'a> {
     /// A header, with the path that it names.
@@ -92,4 +93,34 @@ fn unquoted(name: &str) -> Cow<'_, str> {
         };
         bytes.push(byte);
     }
+}
+
+/// Where a unified diff shows the lines of files that are `chosen`.
+pub(crate) fn hunks_of(diff: &str, chosen: &dyn Fn(&str) -> bool) -> Vec<Range<usize>> {
+    let mut hunks: Vec<Range<usize>> = Vec::new();
+    if !diff.contains("\n+++ ") {
+        return hunks;
+    }
+    let is_chosen = |header, side| matches!(file(header, side), Line::File(path) if chosen(&path));
+    let (mut lines, mut end, mut is_inside) = (diff.split_inclusive('\n').peekable(), 0, false);
+    while let Some(line) = lines.next() {
+        let start = end;
+        end += line.len();
+        let old = line.strip_prefix("--- ");
+        if let Some((old, new)) =
+            old.and_then(|old| Some((old, lines.next_if(|it| it.starts_with("+++ "))?)))
+        {
+            end += new.len();
+            is_inside = is_chosen(old, "a/") || is_chosen(&new[4..], "b/");
+        } else if is_inside && line.starts_with(['+', '-', ' ', '@']) {
+            let place = start..start + line.trim_end_matches(['\r', '\n']).len();
+            match hunks.last_mut() {
+                Some(last) if start - last.end <= 2 => last.end = place.end,
+                _ => hunks.push(place),
+            }
+        } else if !line.starts_with(['\\', '\r', '\n']) {
+            is_inside = false;
+        }
+    }
+    hunks
 }

@@ -2,6 +2,7 @@
 //! links, and in where a relative path starts, so the guards judge every reading.
 
 use std::borrow::Cow;
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::Path;
 
@@ -52,6 +53,8 @@ impl Budget {
 pub(crate) struct Folders {
     home: Option<String>,
     working: String,
+    /// Those on its command line, where a file server starts a relative path.
+    served: Vec<String>,
 }
 
 impl Folders {
@@ -59,7 +62,16 @@ impl Folders {
         Self {
             home: home.map(|home| home.to_string_lossy().into_owned()),
             working: fold(&format!("/{}", working.display())),
+            served: Vec::new(),
         }
+    }
+
+    pub(crate) fn serving(mut self, command: &[OsString]) -> Self {
+        let arguments = command.iter().skip(1).filter_map(|word| word.to_str());
+        let paths = arguments.map(|word| Path::new(&self.working).join(&*self.expand_home(word)));
+        let folders = paths.filter(|path| path.is_dir());
+        self.served = folders.map(|path| fold(&path.to_string_lossy())).collect();
+        self
     }
 
     /// Those of the edge, which a child inherits unless it is given its own.
@@ -82,6 +94,14 @@ impl Folders {
         for spelling in spellings(path, self, budget)? {
             let Some(base) = base.filter(|_| !spelling.text.starts_with('/')) else {
                 self.add_readings(&mut location, &spelling.text, spelling.is_likely, budget)?;
+                for folder in self
+                    .served
+                    .iter()
+                    .filter(|_| !spelling.text.starts_with('/'))
+                {
+                    let joined = format!("{folder}/{}", spelling.text);
+                    self.add_readings(&mut location, &joined, false, budget)?;
+                }
                 continue;
             };
             for base in spellings(base, self, budget)? {

@@ -1,16 +1,20 @@
-//! Hides the secret guard's shapes in what a server answers. The rest stays byte for byte.
+//! Hides secrets in what a server answers. The rest stays byte for byte.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::value::RawValue;
 
 use super::arguments::{Literal, literals};
+use super::diff;
 use super::guards::Secrets;
 use super::vocabulary::names_a_credential;
+use crate::types::own_secrets::OwnSecrets;
 
-const MASK: &str = "[REDACTED]";
+/// The secret guard refuses to write it, since a file saved with it would have lost its secret.
+pub(super) const MASK: &str = "[REDACTED by chio]";
 /// Longer base64 under `data` or `blob` is an image or the like, in which a shape is chance.
 const MIN_BINARY_LENGTH: usize = 256;
 /// In a PEM block, the most text between two lines of the key: headers, or a diff's margins.
@@ -23,53 +27,95 @@ pub(crate) struct Masked {
     pub count: usize,
 }
 
-pub(crate) fn mask_json(secrets: &Secrets, json: &RawValue) -> Option<Masked> {
-    let source = json.get();
-    let (mut masked, mut copied, mut count) = (String::new(), 0, 0);
-    let mut previous = Cow::Borrowed("");
-    for Literal { gap, place, text } in literals(json) {
-        let key = if gap.trim() == ":" { &*previous } else { "" };
-        if let Some((hidden, pieces)) = mask_member(secrets, key, &text) {
-            masked += &source[copied..place.start];
-            masked += &serde_json::Value::String(hidden).to_string();
-            (copied, count) = (place.end, count + pieces);
-        }
-        previous = text;
-    }
-    (count > 0).then(|| Masked {
-        json: RawValue::from_string(masked + &source[copied..])
-            .expect("only whole strings were replaced"),
-        count,
-    })
+pub(super) struct Masker<'a> {
+    pub secrets: Option<&'a Secrets>,
+    pub own: &'a OwnSecrets,
+    pub is_forbidden: &'a dyn Fn(&str) -> bool,
 }
 
-fn mask_member(secrets: &Secrets, key: &str, text: &str) -> Option<(String, usize)> {
-    if matches!(key, "data" | "blob")
-        && let Ok(bytes) = STANDARD.decode(text)
-    {
-        // A file server hands out any file as a blob, if it is asked to.
-        let masked = str::from_utf8(&bytes)
-            .ok()
-            .and_then(|text| mask_text(secrets, text));
-        if masked.is_some() || text.len() >= MIN_BINARY_LENGTH {
-            return masked.map(|(text, count)| (STANDARD.encode(text), count));
+impl Masker<'_> {
+    pub(super) fn json(&self, json: &RawValue) -> Option<Masked> {
+        let source = json.get();
+        let (mut masked, mut copied, mut count) = (String::new(), 0, 0);
+        let mut previous = Cow::Borrowed("");
+        for Literal { gap, place, text } in literals(json) {
+            let key = if gap.trim() == ":" { &*previous } else { "" };
+            if let Some((hidden, pieces)) = self.member(key, &text) {
+                masked += &source[copied..place.start];
+                masked += &serde_json::Value::String(hidden).to_string();
+                (copied, count) = (place.end, count + pieces);
+            }
+            previous = text;
         }
+        (count > 0).then(|| Masked {
+            json: RawValue::from_string(masked + &source[copied..])
+                .expect("only whole strings were replaced"),
+            count,
+        })
     }
-    mask_text(secrets, text).or_else(|| {
+
+    fn member(&self, key: &str, text: &str) -> Option<(String, usize)> {
+        if matches!(key, "data" | "blob")
+            && let Ok(mut bytes) = STANDARD.decode(text)
+        {
+            // A file server hands out any file as a blob, if it is asked to. Every secret is ASCII.
+            let readable = bytes
+                .iter()
+                .map(|&byte| if byte.is_ascii() { byte } else { b' ' });
+            let places = self.places(&String::from_iter(readable.map(char::from)));
+            if !places.is_empty() {
+                bytes = replaced(&bytes, &places);
+                return Some((STANDARD.encode(bytes), places.len()));
+            } else if text.len() >= MIN_BINARY_LENGTH {
+                return None;
+            }
+        }
+        let places = self.places(text);
+        if !places.is_empty() {
+            let masked = String::from_utf8_lossy(&replaced(text.as_bytes(), &places)).into_owned();
+            return Some((masked, places.len()));
+        }
         // Structured content would give away what is hidden in its copy as text.
-        let assignment =
-            names_a_credential(key).then(|| format!("{key}=\"{text}\" {key}={text}"))?;
-        secrets
-            .shapes_in(&assignment)
-            .next()
-            .map(|_| (MASK.to_owned(), 1))
-    })
+        let secrets = self.secrets.filter(|_| names_a_credential(key))?;
+        let assignment = format!("{key}=\"{text}\" {key}={text}");
+        let shape = secrets.shapes_in(&assignment).next();
+        shape.map(|_| (MASK.to_owned(), 1))
+    }
+
+    /// What is to be hidden, in order, and with none that touch.
+    fn places(&self, text: &str) -> Vec<Range<usize>> {
+        let mut places = Vec::from_iter(self.own.places_in(text));
+        places.extend(diff::hunks_of(text, self.is_forbidden));
+        if let Some(secrets) = self.secrets {
+            add_shapes(secrets, text, &mut places);
+            places.extend(ends_of_keys(text).filter(|_| secrets.is_built_in()));
+        }
+        places.sort_by_key(|place| place.start);
+        places.dedup_by(|next, last| {
+            let touches = next.start <= last.end;
+            last.end = if touches {
+                last.end.max(next.end)
+            } else {
+                last.end
+            };
+            touches
+        });
+        places
+    }
 }
 
-fn mask_text(secrets: &Secrets, text: &str) -> Option<(String, usize)> {
-    let mut is_hidden = Vec::new();
+fn replaced(text: &[u8], places: &[Range<usize>]) -> Vec<u8> {
+    let (mut masked, mut copied) = (Vec::with_capacity(text.len()), 0);
+    for place in places {
+        masked.extend([&text[copied..place.start], MASK.as_bytes()].concat());
+        copied = place.end;
+    }
+    masked.extend(&text[copied..]);
+    masked
+}
+
+fn add_shapes(secrets: &Secrets, text: &str, places: &mut Vec<Range<usize>>) {
     for shape in secrets.shapes_in(text) {
-        is_hidden.resize(text.len(), false);
         let mut start = 0;
         while let Some(found) = shape.find_at(text, start) {
             let end = match &text.as_bytes()[found.clone()] {
@@ -80,23 +126,36 @@ fn mask_text(secrets: &Secrets, text: &str) -> Option<(String, usize)> {
                 // A shape may give only the start of a token.
                 _ => found.end + run_length(&text.as_bytes()[found.end..], b"_-"),
             };
-            is_hidden[found.start..end].fill(true);
+            match places.last_mut() {
+                Some(last) if (last.start..=last.end).contains(&found.start) => {
+                    last.end = last.end.max(end)
+                }
+                _ if found.start < end => places.push(found.start..end),
+                _ => {}
+            }
             start = end.max(start + 1).max(found.start + 1);
         }
     }
-    if !is_hidden.contains(&true) {
-        return None;
-    }
-    let (mut masked, mut count) = (String::with_capacity(text.len()), 0);
-    for (index, letter) in text.char_indices() {
-        if !is_hidden[index] {
-            masked.push(letter);
-        } else if index == 0 || !is_hidden[index - 1] {
-            masked += MASK;
-            count += 1;
-        }
-    }
-    Some((masked, count))
+}
+
+/// The last lines of each private key, which `tail` or a diff shows without the first.
+fn ends_of_keys(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let last_lines = text.match_indices("-----END ").filter(|(end, _)| {
+        let label = &text[end + "-----END ".len()..];
+        label[..run_length(label.as_bytes(), b" ")].contains("PRIVATE KEY")
+    });
+    last_lines.filter_map(|(end, _)| {
+        let is_base64 = |line: &&str| {
+            let line = line.trim().trim_start_matches('-');
+            run_length(line.as_bytes(), b"+/=") == line.len()
+        };
+        let lines = text[..end]
+            .split_inclusive('\n')
+            .rev()
+            .take_while(is_base64);
+        let length: usize = lines.map(str::len).sum();
+        (length >= PEM_LINE).then(|| end - length..end)
+    })
 }
 
 /// How many letters, digits and `signs` a text starts with.

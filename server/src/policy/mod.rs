@@ -22,6 +22,7 @@ mod tests;
 mod vocabulary;
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -31,6 +32,7 @@ use sha2::{Digest, Sha256};
 use crate::jsonrpc::json;
 use crate::types::clock::UnixMillis;
 use crate::types::guard::GuardName;
+use crate::types::own_secrets::OwnSecrets;
 use crate::types::scope::{CapabilityTemplate, Operation, Scope, ToolGrant};
 use action::Actions;
 use arguments::Arguments;
@@ -39,6 +41,7 @@ use guards::{Guards, Protected, ToolAccess};
 pub(crate) use guards::{MeteredCall, VelocityMeter};
 pub(crate) use location::Folders;
 pub(crate) use mask::Masked;
+use mask::Masker;
 pub(crate) use patterns::check_plain_typing;
 pub(crate) use source::{PolicyError, Source};
 
@@ -75,9 +78,9 @@ pub(crate) struct Surroundings {
 
 impl Surroundings {
     /// For a child that inherits the edge's home and working folders.
-    pub(crate) fn inherited(protected_files: Vec<PathBuf>) -> Self {
+    pub(crate) fn inherited(command: &[OsString], protected_files: Vec<PathBuf>) -> Self {
         Self {
-            folders: Folders::of_this_process(),
+            folders: Folders::of_this_process().serving(command),
             protected_files,
         }
     }
@@ -147,6 +150,11 @@ pub(crate) struct Policy {
     protected: Protected,
 }
 
+/// Whether a text must be kept out of a receipt under every policy.
+pub(crate) fn has_a_secrets_shape(text: &str) -> bool {
+    guards::is_secret("", text, None)
+}
+
 impl Policy {
     /// Reads a policy, and logs what it may do against its author's intent. No call may touch
     /// the protected files, the policy's own files, or `/proc`.
@@ -165,6 +173,16 @@ impl Policy {
         } else {
             (native::read(&source, folders)?, vec![source])
         };
+        // HushSpec allows everything under no rules, but an emptied file must allow nothing.
+        let is_emptied =
+            |it: &&Source| it.has_key("hushspec") && !it.has_key("rules") && !it.has_key("extends");
+        if let Some(emptied) = sources.iter().find(is_emptied) {
+            let file = emptied.path().display();
+            rules.capabilities.clear();
+            rules.warnings.push(format!(
+                "{file} has no `rules`; write `rules: {{}}` to allow everything"
+            ));
+        }
         if rules.capabilities.is_empty() {
             let warning = "the policy grants nothing, so every call will be denied";
             rules.warnings.push(warning.to_owned());
@@ -185,7 +203,7 @@ impl Policy {
     }
 
     /// Readies a reloaded policy to take the place of `previous`, and logs each guard that it drops.
-    pub(crate) fn replacing(mut self, previous: &Self) -> Result<Self, PolicyError> {
+    pub(crate) fn replacing(self, previous: &Self) -> Result<Self, PolicyError> {
         let is_cut = |source: &&Source| {
             previous
                 .sources
@@ -197,13 +215,6 @@ impl Policy {
             return Err(PolicyError::Invalid(format!(
                 "{file} looks half-written: it stops in the middle of a line that it had; if that is meant, end it with a line break"
             )));
-        }
-        // HushSpec allows everything under no rules, but an emptied file must allow nothing.
-        if self.has_no_rules() && (!previous.has_no_rules() || previous.capabilities().is_empty()) {
-            tracing::warn!(
-                "the reloaded policy has no `rules`, so every call will be denied; write `rules: {{}}` to allow them all"
-            );
-            self.rules.capabilities.clear();
         }
         let kept = self.guard_names();
         for guard in previous.guard_names() {
@@ -225,12 +236,6 @@ impl Policy {
             protected: self.protected.with_policies(policy_files),
             ..self
         }
-    }
-
-    fn has_no_rules(&self) -> bool {
-        self.sources
-            .iter()
-            .all(|source| source.has_key("hushspec") && !source.has_key("rules"))
     }
 
     /// SHA-256 of the file followed by the files that it extends.
@@ -383,8 +388,22 @@ impl Policy {
         verdict.map_err(|refusal| refusal.into_denial(false))
     }
 
-    /// A `file:` URI meets the path guards as a read. Other URIs pass.
+    /// A server may act on a prompt's arguments as on those of a tool of that name.
+    pub(crate) fn check_prompt(&self, name: &str, arguments: &RawValue) -> Result<(), Denial> {
+        let guards = &self.rules.guards;
+        match guards.check_arguments(name, arguments, &self.folders, &self.protected) {
+            Ok(None) => Ok(()),
+            Ok(Some(refusal)) | Err(refusal) => {
+                Err(refusal.into_denial(!self.holds_secret(arguments)))
+            }
+        }
+    }
+
+    /// A `file:` URI meets the guards as a read, and a web address as a fetch.
     pub(crate) fn check_resource(&self, uri: &str) -> Result<(), Denial> {
+        if action::has_network_scheme(uri) {
+            return self.check_prompt("fetch", &json(&serde_json::json!({"url": uri})));
+        }
         let actions = Actions::of_resource(uri);
         let verdict = self
             .rules
@@ -409,9 +428,26 @@ impl Policy {
         verdict.map_err(|refusal| refusal.into_denial(false))
     }
 
-    /// The JSON with the secret guard's shapes hidden. `None` if there is nothing to hide.
-    pub(crate) fn mask_secrets(&self, json: &RawValue) -> Option<Masked> {
-        mask::mask_json(self.rules.guards.secrets.as_ref()?, json)
+    /// The JSON without the secret guard's shapes, the edge's `own` tokens, and what a diff shows
+    /// of a forbidden file. `None` if there is nothing to hide.
+    pub(crate) fn mask_secrets(&self, json: &RawValue, own: &OwnSecrets) -> Option<Masked> {
+        let guards = &self.rules.guards;
+        let is_forbidden = |path: &str| {
+            let verdict =
+                guards.check_paths(&Actions::of_mention(path), &self.folders, &self.protected);
+            verdict.is_err()
+        };
+        let masker = Masker {
+            secrets: guards.secrets.as_ref(),
+            own,
+            is_forbidden: &is_forbidden,
+        };
+        masker.json(json)
+    }
+
+    /// Whether masking this text may look at the disk.
+    pub(crate) fn may_hold_a_diff(text: &str) -> bool {
+        text.contains("+++ ")
     }
 
     /// Whether one string must be kept out of a receipt. `key` is the nearest above it.

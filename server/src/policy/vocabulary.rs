@@ -20,6 +20,8 @@ pub(crate) enum Reach {
     Entry,
     /// The text of every file below it.
     Contents,
+    /// A whole folder may be given this name.
+    NewName,
     /// It is moved, copied, packed or removed whole.
     Tree,
 }
@@ -260,6 +262,7 @@ pub(crate) fn names_a_credential(key: &str) -> bool {
         "secretkey",
         "privatekey",
         "signingkey",
+        "keypem",
         "authorization",
         "credential",
         "credentials",
@@ -273,8 +276,11 @@ pub(crate) fn names_a_credential(key: &str) -> bool {
         "continuationtoken",
         "progresstoken",
     ];
+    let is_pass = ["_pass", "_PASS", "-pass", "Pass"]
+        .iter()
+        .any(|it| key.ends_with(it));
     // A long list asks once for each of its items, so only the end of a long key is read.
     let key = squashed(&key[key.floor_char_boundary(key.len().saturating_sub(32))..]);
     let ends = |endings: &[&str]| endings.iter().any(|ending| key.ends_with(ending));
-    matches!(key.as_str(), "auth" | "pass") || ends(ENDINGS) && !ends(CURSORS)
+    is_pass || matches!(key.as_str(), "auth" | "pass") || ends(ENDINGS) && !ends(CURSORS)
 }

@@ -208,7 +208,8 @@ impl Draft {
             );
         }
         let surroundings = Surroundings {
-            folders: Folders::new(launch.env.get("HOME").map(Path::new), &launch.cwd),
+            folders: Folders::new(launch.env.get("HOME").map(Path::new), &launch.cwd)
+                .serving(&launch.words),
             protected_files: protected.to_vec(),
         };
         let mut draft = Self {

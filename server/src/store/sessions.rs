@@ -3,9 +3,28 @@
 use super::database::{Row, Sql, sql};
 use super::{Database, Durability, Sqlite, StoreError};
 
+#[derive(Clone)]
 pub(crate) struct SessionRecords(pub Sqlite);
 
+const KEEPER: &str = "revocations are kept by";
+
 impl SessionRecords {
+    /// What kept the revocations of these sessions in the last run.
+    pub(crate) async fn keeper(&self) -> Result<Option<String>, StoreError> {
+        self.0.setting(KEEPER).await
+    }
+
+    pub(crate) async fn note_keeper(&self, keeper: &str) -> Result<(), StoreError> {
+        self.0
+            .set_setting(KEEPER, Some(keeper), Durability::Lazy)
+            .await
+    }
+
+    pub(crate) async fn holds_blocks(&self) -> Result<bool, StoreError> {
+        let blocks = self.0.look_up(sql("SELECT 1 FROM blocks LIMIT 1", []));
+        Ok(!blocks.await?.is_empty())
+    }
+
     /// Each with its id.
     pub(crate) async fn load(&self) -> Result<Vec<(String, String)>, StoreError> {
         let database = Database::Sqlite(self.0.clone());

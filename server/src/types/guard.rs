@@ -41,3 +41,6 @@ impl fmt::Display for GuardName {
         formatter.write_str(self.as_str())
     }
 }
+
+/// The file by which the guards know a folder as a backup of the stores.
+pub(crate) const BACKUP_NOTE: &str = "chio-backup.txt";

@@ -7,6 +7,7 @@ pub(crate) mod http_client;
 pub(crate) mod ids;
 pub(crate) mod keys;
 pub(crate) mod offload;
+pub(crate) mod own_secrets;
 pub(crate) mod protocol;
 pub(crate) mod quota;
 pub(crate) mod sandbox;

@@ -28,7 +28,7 @@ pub(crate) struct Server {
     pub name: ServerName,
     /// The `NAME` of `/mcp/NAME`; `None` for the one server at `/mcp`.
     pub route: Option<ServerName>,
-    pub velocity: VelocityMeter,
+    pub velocity: Arc<VelocityMeter>,
     pub launcher: Launcher,
     pub metrics: ServerMetrics,
     /// Set when a reload has removed or replaced it.
@@ -53,7 +53,7 @@ impl Server {
         Self {
             name,
             route,
-            velocity: VelocityMeter::default(),
+            velocity: Arc::default(),
             launcher,
             metrics,
             start_failure: Mutex::default(),

@@ -346,3 +346,84 @@ async fn reads_of_resources_and_prompts_have_receipts_of_their_own() {
     }
     assert!(edge.tool_receipts().await.is_empty());
 }
+
+#[tokio::test]
+async fn a_body_that_is_held_back_meets_a_reload_made_meanwhile() {
+    let edge = Setup::new().team().start().await;
+    let alice = edge.client_of("alice").open().await;
+    let (release, released) = tokio::sync::oneshot::channel();
+    let call = request("tools/call", json!({"name": "echo"})).to_string();
+    let body = futures_util::stream::once(async { released.await.map(|()| call) });
+    let post = alice.post("").body(reqwest::Body::wrap_stream(body));
+    let answer = tokio::spawn(outcome(post));
+    crate::support::until("its head is in", async || {
+        edge.metric("chio_edge_bytes_in_flight").await >= 4096.0
+    })
+    .await;
+    edge.setup
+        .write("tokens", TEAM.replace("token-of-alice", "another-token"));
+    edge.reload("policy reloaded").await;
+    release.send(()).unwrap();
+    assert_eq!(answer.await.unwrap().0, 401);
+    assert!(edge.children().received("tools/call").is_empty());
+}
+
+#[tokio::test]
+async fn a_move_to_a_plane_undoes_no_revocation_and_no_block() {
+    let (edge, plane) = (
+        Setup::new().team().start().await,
+        crate::support::Plane::new().await,
+    );
+    let alice = edge.client_of("alice").open().await;
+    edge.post(&alice.admin_path("trust")).await;
+    edge.set_block("blocks", "static-bearer:bob").await;
+    edge.signal(rustix::process::Signal::KILL);
+    let setup = edge.exited().await.1.forwarding_to(&plane.url);
+    assert_contains(&setup.refusal(), "holds blocks");
+
+    let edge = setup
+        .without("--control-url")
+        .without("--control-token")
+        .start()
+        .await;
+    edge.set_block("unblock", "static-bearer:bob").await;
+    edge.signal(rustix::process::Signal::KILL);
+    let edge = edge
+        .exited()
+        .await
+        .1
+        .forwarding_to(&plane.url)
+        .start()
+        .await;
+    assert_eq!(edge.state_of(&alice).await, "closed");
+}
+
+#[tokio::test]
+async fn a_reload_binds_a_call_that_waits_for_its_store() {
+    let edge = Setup::new().start().await;
+    let session = edge.open().await;
+    let lock = rusqlite::Connection::open(edge.setup.path("state/receipts.db")).unwrap();
+    lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let mut call = session.act(json!([])).await;
+    change_policy(&edge, "{}\n").await;
+    drop(lock);
+    refusal(&call.result().await);
+    assert!(edge.children().received("tools/call").is_empty());
+}
+
+#[tokio::test]
+async fn a_limit_that_a_sessions_grant_cannot_count_ends_the_session() {
+    let policy =
+        |grant| format!("capabilities: {{default: {{tools: [{{server: demo, {grant}}}]}}}}\n");
+    let edge = Setup::new().policy(&policy("tool: echo")).start().await;
+    let session = edge.open().await;
+    change_policy(&edge, &policy("tool: '*', max_invocations: 1")).await;
+    assert_contains(
+        refusal(&session.call("echo", json!({})).await),
+        "open a new session",
+    );
+    crate::support::until("it ends", async || {
+        edge.state_of(&session).await == "expired"
+    })
+    .await;
+}

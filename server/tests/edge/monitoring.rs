@@ -106,3 +106,15 @@ async fn an_edge_is_not_ready_while_it_drains_or_its_store_or_plane_fails() {
     assert_eq!(edge.metric("chio_edge_plane_failing").await, 1.0);
     assert_eq!(edge.shell().run("health").await.code, Some(1));
 }
+
+#[tokio::test]
+async fn an_idle_edge_notices_that_its_plane_has_died() {
+    let plane = Plane::new().await;
+    let edge = Setup::new().forwarding_to(&plane.url).start().await;
+    edge.client().knock().await;
+    let _port = plane.kill();
+    until("it shows", async || {
+        edge.metric("chio_edge_plane_failing").await == 1.0
+    })
+    .await;
+}

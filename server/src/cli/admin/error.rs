@@ -104,6 +104,12 @@ fn next_step(status: StatusCode, text: &str) -> &'static str {
         403 if text.contains("read token") => {
             "CHIO_ADMIN_TOKEN holds the read token; set it to the edge's admin token"
         }
+        403 if text.contains("role") || text.contains("opens /mcp") => {
+            "set CHIO_ADMIN_TOKEN to the token of an operator who may do this"
+        }
+        404 if text.contains("wait") => {
+            "it was decided, cancelled or timed out; `chio admin approvals` lists those that wait"
+        }
         404 if text.contains("unknown MCP session") => "`chio admin sessions` lists the known ones",
         404 => "check CHIO_ADMIN_URL: it is the edge's --admin-listen address, if it has one",
         409 if text.contains("cannot back up") => {

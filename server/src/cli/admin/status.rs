@@ -36,25 +36,41 @@ fn describe_authority(authority: &Authority) -> Vec<String> {
 }
 
 pub(crate) async fn health(admin: &Admin) -> Result<(), Failure> {
-    let problems = match admin.client.send(get(&["ext", "status"])).await {
-        Ok(status) => Some(status.parse::<Status>()?.problems),
+    let status = match admin.client.send(get(&["ext", "status"])).await {
+        Ok(status) => Some(status.parse::<Status>()?),
         // Another implementation has the fourteen pairs alone.
         Err(Failure::NoRoute(_)) => None,
         Err(failure) => return Err(failure),
     };
-    let body = admin.client.send(get(&["health"])).await?;
-    let intake = match problems {
+    let unwell =
+        |problems: &[String]| Failure::Unwell(problems.iter().map(|it| printable(it)).collect());
+    let body = match (admin.client.send(get(&["health"])).await, &status) {
+        (Err(_), Some(status)) if !status.problems.is_empty() => {
+            return Err(unwell(&status.problems));
+        }
+        (body, _) => body?,
+    };
+    let intake = match status {
         Some(_) => Some(drain::describe(
             &admin.client.send(get(&["ext", "drain"])).await?.parse()?,
         )),
         None => None,
     };
-    let problems = problems.unwrap_or_default();
+    let (problems, servers) = status
+        .map(|it| (it.problems, it.servers))
+        .unwrap_or_default();
     let describe = |health: &Health<String, Authority>| {
         let (server, sessions) = (&health.server, &health.sessions);
-        let child = match server.shared_hosted_owner {
+        let sharing = |is_shared| match is_shared {
             true => "one for all sessions",
             false => "one for each session",
+        };
+        let each = servers
+            .iter()
+            .map(|it| format!("{}: {}", it.name, sharing(it.shared)));
+        let child = match servers.len() {
+            0 | 1 => sharing(server.shared_hosted_owner).to_owned(),
+            _ => Vec::from_iter(each).join("; "),
         };
         fields([
             (
@@ -78,7 +94,7 @@ pub(crate) async fn health(admin: &Admin) -> Result<(), Failure> {
                     sessions.active_count, sessions.terminal_count
                 ),
             ),
-            ("child", child.to_owned()),
+            ("child", child),
             ("bearer mode", health.auth.mode.clone()),
             (
                 "control plane",
@@ -92,9 +108,7 @@ pub(crate) async fn health(admin: &Admin) -> Result<(), Failure> {
     admin.show(&body, describe)?;
     match problems.is_empty() {
         true => Ok(()),
-        false => Err(Failure::Unwell(
-            problems.iter().map(|it| printable(it)).collect(),
-        )),
+        false => Err(unwell(&problems)),
     }
 }
 

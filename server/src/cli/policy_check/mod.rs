@@ -115,7 +115,7 @@ pub(crate) async fn run(args: CheckArgs) -> Result<ExitCode, CheckError> {
         let policy = Policy::load(
             &args.file,
             &args.options,
-            &Surroundings::inherited(Vec::new()),
+            &Surroundings::inherited(&args.child, Vec::new()),
         )?;
         Check {
             policy: &policy,

@@ -130,7 +130,7 @@ impl Write {
                 role: self.operator.role.as_str(),
                 operation: self.operation.describe().0,
                 parameters,
-                is_secret: &self.edge.gateway.own_secret_finder(),
+                is_secret: &self.edge.gateway.secret_finder(),
             };
             if is_recorded_first {
                 let stored = audit.record_intent(&action).await;

@@ -28,9 +28,9 @@ use crate::http::listener::Peer;
 use crate::jsonrpc::Line;
 use crate::metrics::Metrics;
 use crate::session::{Accepts, Session};
-use crate::types::ids::SessionId;
+use crate::types::ids::{Principal, ServerName, SessionId};
 use crate::types::protocol::ProtocolVersion;
-use crate::upstream::Servers;
+use crate::upstream::{Server, Servers};
 use error::McpError;
 use media::Incoming;
 
@@ -119,14 +119,10 @@ impl Transport {
             .nth(2)
             .filter(|name| !name.is_empty());
         let credential = self.auth.admit(headers, address, name).await?;
-        let server = self
-            .servers
-            .get(&name.map(Into::into))
-            .ok_or(McpError::UnknownServer)?;
         let caller = Caller {
             credential,
             origin: origin.map(str::to_owned),
-            server,
+            server: self.server(&name.map(Into::into))?,
         };
         let principal = caller.credential.principal().clone();
         let answered = match head.method {
@@ -142,7 +138,7 @@ impl Transport {
 
     async fn receive(
         &self,
-        caller: Caller,
+        mut caller: Caller,
         address: IpAddr,
         headers: &HeaderMap,
         body: Body,
@@ -150,7 +146,14 @@ impl Transport {
         const NO_SESSION: &str = "request requires MCP-Session-Id";
         let accepts = media::accepts(headers).ok_or(McpError::PostNotAcceptable)?;
         let share = self.gateway.memory_of(caller.credential.principal());
+        let began = Instant::now();
         let (message, memory) = media::read_message(headers, body, &self.options, &share).await?;
+        // A client can hold its body back until after a reload.
+        caller.server = self.server(&caller.server.route)?;
+        if caller.credential.may_be_stale(began.elapsed()) {
+            let name = caller.server.route.as_ref().map(ServerName::as_str);
+            caller.credential = self.auth.admit(headers, address, name).await?;
+        }
         let is_sessionless = self.options.sessionless && sessionless::has_no_old_session(headers);
         match message {
             Incoming::Request(request)
@@ -243,6 +246,10 @@ impl Transport {
         Ok(StatusCode::NO_CONTENT.into_response())
     }
 
+    fn server(&self, route: &Option<ServerName>) -> Result<Arc<Server>, McpError> {
+        self.servers.get(route).ok_or(McpError::UnknownServer)
+    }
+
     fn live_session(
         &self,
         caller: &Caller,
@@ -262,12 +269,7 @@ impl Transport {
         }
     }
 
-    fn log_block(
-        &self,
-        error: &McpError,
-        address: IpAddr,
-        principal: &crate::types::ids::Principal,
-    ) {
+    fn log_block(&self, error: &McpError, address: IpAddr, principal: &Principal) {
         if let McpError::Rejected(Rejection::Blocked) = error {
             self.auth
                 .log_refusal(address, &format!("{principal} is blocked"));

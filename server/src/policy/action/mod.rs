@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use self::walk::Walk;
+pub(super) use self::walk::has_network_scheme;
 use super::arguments::Node;
 use super::diff::{self, Line};
 use super::spellings::{is_file_uri, leaves_its_first_folder, path_after_scheme, split_scheme};
@@ -74,6 +75,16 @@ impl<'a> Actions<'a> {
         if !actions.add_uri(uri, frame, Reach::Entry) && looks_like_a_path(uri) {
             actions.add_path(uri, frame, Reach::Entry);
         }
+        actions
+    }
+
+    pub(crate) fn of_mention(path: &'a str) -> Self {
+        let mut actions = Self::default();
+        let frame = Frame {
+            access: Access::Mention,
+            base: None,
+        };
+        actions.add_path(path, frame, Reach::Entry);
         actions
     }
 

@@ -78,6 +78,11 @@ impl<'a> Walk<'a> {
             access: Access::Write,
             ..frame
         };
+        let arrival = if reach == Reach::Tree {
+            Reach::NewName
+        } else {
+            Reach::Entry
+        };
         let is_path = self.tool.handles_files || looks_like_a_path(text);
         let may_be_revision = matches!(
             role,
@@ -91,7 +96,7 @@ impl<'a> Walk<'a> {
         match role {
             _ if text.is_empty() && role != Role::Path => {}
             Role::Path => self.path(text, frame, reach),
-            Role::Destination => self.path(text, written, Reach::Entry),
+            Role::Destination => self.path(text, written, arrival),
             Role::Repository => self.path(
                 text,
                 Frame {
@@ -110,9 +115,9 @@ impl<'a> Walk<'a> {
             ),
             Role::MaybeSource if is_path => self.path(text, frame, reach),
             Role::MaybeDestination if is_path && self.tool.copies => {
-                self.path(text, written, Reach::Entry)
+                self.path(text, written, arrival)
             }
-            Role::MaybeDestination if is_path => self.path(text, frame, Reach::Entry),
+            Role::MaybeDestination if is_path => self.path(text, frame, arrival),
             Role::Url => self.url(text, frame),
             Role::MaybeSource | Role::MaybeDestination if !text.contains('\n') => {
                 let is_file = self.actions.add_uri(text, frame, reach);
@@ -192,7 +197,7 @@ fn is_bare_url(text: &str) -> bool {
     !text.trim().contains(' ') && has_network_scheme(text)
 }
 
-fn has_network_scheme(text: &str) -> bool {
+pub(crate) fn has_network_scheme(text: &str) -> bool {
     const SCHEMES: &[&str] = &[
         "http", "https", "ws", "wss", "ftp", "ftps", "sftp", "ssh", "git",
     ];

@@ -127,8 +127,19 @@ impl Guards {
             access.check_size(json)?;
             unconfirmed = access.unconfirmed(tool);
         }
-        let arguments = parse(json)?;
-        let actions = Actions::of_call(tool, arguments.root());
+        Ok(unconfirmed.or(self.check_arguments(tool, json, folders, protected)?))
+    }
+
+    /// As `check`, without tool access.
+    pub(crate) fn check_arguments(
+        &self,
+        name: &str,
+        json: &RawValue,
+        folders: &Folders,
+        protected: &Protected,
+    ) -> Result<Option<Refusal>, Refusal> {
+        let (arguments, mut unconfirmed) = (parse(json)?, None);
+        let actions = Actions::of_call(name, arguments.root());
         let written = self.check_paths(&actions, folders, protected)?;
         if let Some(shell) = &self.shell {
             actions
@@ -143,6 +154,7 @@ impl Guards {
                 self.internal_network.as_ref(),
             )?;
         }
+        secrets::refuse_mask(arguments.root(), &actions)?;
         let is_skipped = written == Written::OnlySkippedPaths
             && actions.addresses.is_empty()
             && actions.commands.is_empty();
@@ -151,7 +163,7 @@ impl Guards {
             .as_ref()
             .filter(|_| actions.emits && !is_skipped)
         {
-            unconfirmed = unconfirmed.or(secrets.check(arguments.root(), &actions)?);
+            unconfirmed = secrets.check(arguments.root(), &actions)?;
         }
         if let Some(patch) = &self.patch {
             patch.check(&actions)?;
@@ -195,7 +207,7 @@ impl Guards {
             }
             protected.check(&location, path.reach)?;
             if let Some(forbidden) = &self.forbidden_paths {
-                forbidden.check(&location, path.reach, &mut budget)?;
+                forbidden.check(&location, path, &mut budget)?;
             }
             if let Some(allowlist) = &self.path_allowlist {
                 allowlist.check(&location, path.access)?;

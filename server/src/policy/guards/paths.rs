@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use super::Refusal;
+use crate::policy::action::PathUse;
 use crate::policy::built_in::{FORBIDDEN_NAMES, FORBIDDEN_PLACES, HARMLESS_NAMES};
 use crate::policy::location::{Budget, Folders, Location};
 use crate::policy::patterns::{Effect, Globs, PathPatterns};
@@ -26,11 +27,9 @@ impl ForbiddenPaths {
     ) -> Result<Self, regex::Error> {
         let mut built_in_names = None;
         if patterns.0.is_empty() {
-            let globs = |list, effect| Globs::new(&PathPatterns::built_in(list), effect, folders);
-            built_in_names = Some((
-                globs(FORBIDDEN_NAMES, Effect::Refuses)?,
-                globs(HARMLESS_NAMES, Effect::Permits)?,
-            ));
+            // To the letter, since a folder named `.env` is a Python environment.
+            let globs = |list| Globs::new(&PathPatterns::built_in(list), Effect::Permits, folders);
+            built_in_names = Some((globs(FORBIDDEN_NAMES)?, globs(HARMLESS_NAMES)?));
             patterns = PathPatterns::built_in(FORBIDDEN_PLACES);
         }
         patterns.0.extend(additional.0);
@@ -52,13 +51,27 @@ impl ForbiddenPaths {
     pub(crate) fn check(
         &self,
         location: &Location,
-        reach: Reach,
+        PathUse { access, reach, .. }: &PathUse<'_>,
         budget: &mut Budget,
     ) -> Result<(), Refusal> {
         let refuse = |rule: String| Err(Refusal::new(GuardName::ForbiddenPath, rule));
         if let Some(pattern) = location.readings().find_map(|path| self.forbidding(path)) {
             return refuse(format!(
                 "the path matches the forbidden pattern `{pattern}`"
+            ));
+        }
+        // A file named HEAD makes a git folder of any folder, and git runs what its settings say.
+        let as_git_folder = |path: &str| {
+            let folder = path
+                .strip_suffix("HEAD")
+                .filter(|it| it.is_empty() || it.ends_with('/'))?;
+            self.forbidding(&format!("{folder}.git/HEAD"))
+        };
+        if !matches!(access, Access::Read | Access::Mention)
+            && let Some(pattern) = location.readings().find_map(as_git_folder)
+        {
+            return refuse(format!(
+                "a file named HEAD makes a git folder, which `{pattern}` forbids"
             ));
         }
         let folders = self.patterns.folders();
@@ -82,8 +95,15 @@ impl ForbiddenPaths {
                 }
             }
         }
-        if reach == Reach::Tree && location.may_be_one_of(folders) {
+        if *reach == Reach::Tree && location.may_be_one_of(folders) {
             return refuse("the folder holds forbidden paths".to_owned());
+        }
+        if matches!(reach, Reach::Tree | Reach::NewName)
+            && location
+                .readings()
+                .any(|path| self.patterns.goes_through(path))
+        {
+            return refuse("a folder of this name can hold forbidden paths".to_owned());
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::Refusal;
 use crate::policy::location::{self, Folders, Location};
 use crate::policy::vocabulary::Reach;
-use crate::types::guard::GuardName;
+use crate::types::guard::{BACKUP_NOTE, GuardName};
 
 /// The files that SQLite and the edge keep beside a store.
 const COMPANIONS: &[&str] = &["", "-wal", "-shm", "-journal", ".lock", "-lock"];
@@ -63,7 +63,7 @@ impl Protected {
     pub(crate) fn check(&self, location: &Location, reach: Reach) -> Result<(), Refusal> {
         let is_in_proc = |path: &str| location::is_within(path, "/proc");
         let holders: &[String] = match reach {
-            Reach::Entry => &[],
+            Reach::Entry | Reach::NewName => &[],
             Reach::Contents => &self.secret_folders,
             Reach::Tree => &self.folders,
         };
@@ -76,6 +76,8 @@ impl Protected {
             "/proc is always forbidden"
         } else if location.readings().any(|path| is_one_of(&self.files, path)) {
             "the edge's own files are always forbidden"
+        } else if location.readings().any(is_in_a_backup) {
+            "a backup of the edge's own files is always forbidden"
         } else if location.tails().any(is_likely) {
             "the relative path could lead to the edge's own files (give an absolute path)"
         } else if location.may_be_one_of(holders) {
@@ -88,6 +90,14 @@ impl Protected {
         };
         Err(Refusal::new(GuardName::ForbiddenPath, rule))
     }
+}
+
+/// Only the names that a backup has cost a look at the disk.
+fn is_in_a_backup(path: &str) -> bool {
+    let is_named_so = [".db", ".seed", BACKUP_NOTE]
+        .iter()
+        .any(|it| path.ends_with(it));
+    is_named_so && path.starts_with('/') && Path::new(path).with_file_name(BACKUP_NOTE).exists()
 }
 
 fn is_one_of(files: &[String], path: &str) -> bool {

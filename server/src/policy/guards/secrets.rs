@@ -3,16 +3,19 @@
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
 use super::Refusal;
-use crate::policy::action::Actions;
+use crate::policy::action::{Actions, PathUse};
 use crate::policy::arguments::Node;
 use crate::policy::built_in::{CREDENTIALS, SECRETS, SHORTEST_SECRET};
 use crate::policy::diff::{self, Line};
 use crate::policy::location::{Folders, Location};
+use crate::policy::mask::MASK;
 use crate::policy::patterns::{Effect, Globs, List, MAX_REGEXES, PathPatterns, Pattern, Regexes};
-use crate::policy::vocabulary::names_a_credential;
+use crate::policy::spellings::split_scheme;
+use crate::policy::vocabulary::{Access, names_a_credential};
 use crate::types::guard::GuardName;
 
 static BUILT_IN: LazyLock<Regexes> = LazyLock::new(|| Regexes::built_in(SECRETS));
@@ -81,6 +84,10 @@ impl Secrets {
         shapes.matching(text)
     }
 
+    pub(crate) fn is_built_in(&self) -> bool {
+        self.own.is_empty()
+    }
+
     pub(crate) fn skips(&self, location: &Location) -> bool {
         self.skip_paths.covers(location)
     }
@@ -111,7 +118,8 @@ impl Secrets {
             if old_texts.contains(&text.as_ptr()) {
                 return None;
             }
-            let mut shape = self.shapes_in(text).next()?;
+            let in_url = || self.shapes_in(&decoded_url(text)?).next();
+            let mut shape = self.shapes_in(text).next().or_else(in_url)?;
             if diffs.contains(&text.as_ptr()) {
                 let kept = text
                     .lines()
@@ -140,6 +148,28 @@ pub(crate) fn is_secret(key: &str, text: &str, secrets: Option<&Secrets>) -> boo
     may_have_a_shape && KEPT_FROM_RECEIPTS.first_match(text).is_some()
         || secrets.is_some_and(|secrets| secrets.own.may_match(text))
         || !text.is_empty() && names_a_credential(key)
+        || decoded_url(text).is_some_and(|url| KEPT_FROM_RECEIPTS.first_match(&url).is_some())
+}
+
+/// A URL as its receiver reads it, if that differs. URL parsers drop tabs and line breaks.
+fn decoded_url(text: &str) -> Option<String> {
+    const DROPPED: [char; 3] = ['\t', '\r', '\n'];
+    split_scheme(text).filter(|_| text.contains('%') || text.contains(DROPPED))?;
+    let joined = text.replace(DROPPED, "");
+    Some(percent_decode_str(&joined).decode_utf8_lossy().into_owned())
+}
+
+/// Refuses to write back what was masked in a result.
+pub(super) fn refuse_mask(arguments: Node<'_>, actions: &Actions<'_>) -> Result<(), Refusal> {
+    let writes = |path: &PathUse<'_>| matches!(path.access, Access::Write | Access::Patch);
+    let mut find = |_: &str, text: &str| text.contains(MASK).then_some(());
+    match actions.paths.iter().any(writes) && arguments.find_in_texts("", &mut find).is_some() {
+        true => Err(Refusal::new(
+            GuardName::SecretLeak,
+            format!("{MASK} stands for a secret that would be lost; edit only the lines around it"),
+        )),
+        false => Ok(()),
+    }
 }
 
 pub(crate) fn holds_secret(arguments: Node<'_>, secrets: Option<&Secrets>) -> bool {

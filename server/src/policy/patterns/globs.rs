@@ -11,13 +11,17 @@ use super::{Effect, MAX_COMPILED_BYTES, PathPatterns, RUN_TOGETHER, check_plain_
 use crate::policy::location::{self, Folders, Location};
 
 /// Habits from other kinds of pattern, which would match nothing here.
-static MISTAKES: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| {
+static MISTAKES: LazyLock<[(Regex, &str); 7]> = LazyLock::new(|| {
     [
         (r"\\", "write a path with `/`; a backslash escapes nothing"),
         (r"^[!^]|\$$", "this is a glob: it takes no `!`, `^` or `$`"),
+        (
+            r"\([^/]*\|[^/]*\)",
+            "this is a glob: give each choice its own entry",
+        ),
         (r"^[a-z]+://", "write a path, not a URL"),
         (
-            r"\[[!^]?([a-z]-[a-z]|[A-Z]-[A-Z]|[0-9]-[0-9])+\]",
+            r"\[[!^]?(([a-z]-[a-z]|[A-Z]-[A-Z]|[0-9]-[0-9])+|[A-Z][a-z]|[a-z][A-Z])\]",
             "brackets stand for themselves: use `?` or `*`",
         ),
         (
@@ -87,6 +91,8 @@ pub(crate) struct Globs {
     folders: Vec<String>,
     /// What is left of each absolute pattern that refuses, below each of those folders.
     tails: RegexSet,
+    /// The named folders on the way to what a pattern refuses in every folder.
+    waypoints: RegexSet,
 }
 
 impl Globs {
@@ -98,11 +104,17 @@ impl Globs {
         start: &Folders,
     ) -> Result<Self, regex::Error> {
         let (mut regexes, mut written, mut folders) = (Vec::new(), Vec::new(), Vec::new());
-        let mut tails = BTreeSet::new();
+        let (mut tails, mut waypoints) = (BTreeSet::new(), BTreeSet::new());
         for PathPattern(pattern) in &patterns.0 {
             for (fixed, rest) in placements(pattern, effect, start) {
                 regexes.push(regex_of(&fixed, &rest, effect));
                 written.push(pattern.clone());
+                let starts = rest.match_indices('/').map(|(slash, _)| &rest[..slash]);
+                for start in
+                    starts.filter(|start| effect == Effect::Refuses && ends_in_a_name(start))
+                {
+                    waypoints.insert(regex_of(&fixed, start, Effect::Permits));
+                }
                 // The folder of `folder/**` is itself covered, so only its ancestors count.
                 let slash = if fixed.is_empty() || rest.is_empty() || rest == "**" {
                     ""
@@ -127,6 +139,7 @@ impl Globs {
             written,
             folders,
             tails: compile(tails)?,
+            waypoints: compile(waypoints)?,
         })
     }
 
@@ -141,6 +154,11 @@ impl Globs {
     /// False only if the path matches no absolute pattern, in whichever of the folders it starts.
     pub(crate) fn may_match_below_a_folder(&self, tail: &str) -> bool {
         !tail.is_empty() && self.tails.is_match(tail.as_bytes())
+    }
+
+    /// Whether renaming this folder could take a path out of a pattern, or into one.
+    pub(crate) fn goes_through(&self, folder: &str) -> bool {
+        self.waypoints.is_match(folder.as_bytes())
     }
 
     pub(crate) fn first_match(&self, path: &str) -> Option<&str> {
@@ -206,12 +224,25 @@ fn choices(glob: &str) -> Option<(&str, &str, &str)> {
     inside.contains(',').then_some((before, inside, after))
 }
 
+fn ends_in_a_name(glob: &str) -> bool {
+    !glob
+        .rsplit('/')
+        .next()
+        .unwrap_or_default()
+        .contains(['*', '?'])
+}
+
 fn regex_of(fixed: &str, rest: &str, effect: Effect) -> String {
     // `folder/**` covers the folder itself, so that it can be listed, or not moved.
     const FOLDER_AND_BELOW: &str = "(?:/|$)";
+    // Who forbids a folder by its name means what is in it too.
+    let end = match effect == Effect::Refuses && ends_in_a_name(rest) && fixed != "/" {
+        true => FOLDER_AND_BELOW,
+        false => "$",
+    };
     let fixed = regex::escape(fixed);
     let (start, rest) = match rest.strip_prefix("**/") {
-        _ if rest.is_empty() => return format!("^{fixed}$"),
+        _ if rest.is_empty() => return format!("^{fixed}{end}"),
         // Open ends let the search stop early, and keep its automaton small.
         Some(rest) if fixed.is_empty() => ("(?:^|/)".to_owned(), rest),
         _ if fixed.is_empty() || fixed == "/" => (format!("^{fixed}"), rest),
@@ -220,7 +251,7 @@ fn regex_of(fixed: &str, rest: &str, effect: Effect) -> String {
     };
     match rest.strip_suffix("/**") {
         Some(folder) => format!("{start}{}{FOLDER_AND_BELOW}", with_choices(folder, effect)),
-        None => format!("{start}{}$", with_choices(rest, effect)),
+        None => format!("{start}{}{end}", with_choices(rest, effect)),
     }
 }
 

@@ -26,6 +26,12 @@ impl TryFrom<String> for HostPattern {
             let mut labels = name.trim_end_matches('.').split('.');
             labels.all(|label| !label.is_empty() && label.chars().all(is_usual))
         };
+        let is_number = |label: &str| label == "*" || label.parse::<u8>().is_ok();
+        if text.ends_with(".*") && text.split('.').all(is_number) && text.split('.').count() < 4 {
+            return Err(
+                "`*` stands for one of an address's four numbers: write them all".to_owned(),
+            );
+        }
         match Host::parse(bracketed.as_deref().unwrap_or(&text)) {
             Ok(Host::Domain(name)) if is_name(&name) => {
                 Ok(Self(name.trim_end_matches('.').to_owned()))

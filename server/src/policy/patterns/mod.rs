@@ -126,7 +126,7 @@ impl TryFrom<String> for Name {
 
     fn try_from(text: String) -> Result<Self, String> {
         check_plain_typing(&text)?;
-        if text != "*" && text.contains(['*', '?', '|']) {
+        if text != "*" && text.contains(['*', '?', '|', '(']) {
             return Err(format!(
                 "`{text}` would match nothing: give whole names, or `*` alone"
             ));

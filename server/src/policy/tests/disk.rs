@@ -110,3 +110,57 @@ fn the_edges_own_files_are_forbidden_whatever_the_policy_says() {
         ],
     );
 }
+
+#[test]
+fn a_forbidden_folder_covers_what_is_in_it_and_cannot_be_renamed_away() {
+    let moved = |from, to, expected| {
+        (
+            "move_file",
+            json!({"source": from, "destination": to}),
+            expected,
+        )
+    };
+    let write = |path, expected| ("write_file", json!({"path": path, "content": ""}), expected);
+    let holds = Some("can hold forbidden paths");
+    Folder::new().expect(
+        &hushspec("forbidden_paths: {patterns: [/p/priv, keys, app/secrets/**, '**/.docker/config.json', '**/.git/**', /q/*]}"),
+        &[
+            read("/p/priv/db/a.txt", FORBIDDEN),
+            read("/p/a/keys/b", FORBIDDEN),
+            read("/p/private/a.txt", None),
+            read("/q/a/b", None),
+            moved("/p/app", "/p/other", holds),
+            moved("/p/.docker", "/p/other", holds),
+            moved("/p/other", "/p/.docker", holds),
+            moved("/p/app/a.txt", "/p/.docker/b.txt", None),
+            write("/p/x/HEAD", Some("makes a git folder")),
+            moved("/p/x/a", "/p/x/HEAD", Some("makes a git folder")),
+            write("/p/x/AHEAD", None),
+            ("git_show", json!({"repo_path": "/p/x", "revision": "HEAD"}), None),
+        ],
+    );
+}
+
+#[test]
+fn a_backup_is_as_forbidden_as_the_stores() {
+    let folder = Folder::new();
+    folder.write("copy/chio-backup.txt", "");
+    let names = ["receipts.db", "authority.seed", "chio-backup.txt"];
+    let mut cases = Vec::from(names.map(|name| read(&format!("$DIR/copy/{name}"), OWN)));
+    cases.push(read("$DIR/shop/receipts.db", None));
+    folder.expect("{}", &cases);
+}
+
+#[test]
+fn a_relative_path_follows_links_from_the_folders_on_the_servers_command_line() {
+    let folder = Folder::new();
+    folder.write("project/.env", "");
+    folder.link("project/settings", ".env");
+    let file = folder.write("policy.yaml", "guards: {forbidden_path: {}}");
+    let command = ["server".into(), folder.path("project").into()];
+    let surroundings = Surroundings::inherited(&command, Vec::new());
+    let policy = Policy::load(&file, &PolicyOptions::default(), &surroundings).unwrap();
+    let is_allowed =
+        |path| policy.judge("read_file", &raw(json!({"path": path}))) == Verdict::Allow;
+    assert_eq!(["settings", "readme"].map(is_allowed), [false, true]);
+}

@@ -295,7 +295,7 @@ fn a_built_in_name_is_looked_up_in_the_library() {
     let error = Policy::load(
         &file,
         &PolicyOptions::default(),
-        &Surroundings::inherited(Vec::new()),
+        &Surroundings::inherited(&[], Vec::new()),
     );
     assert!(
         error

@@ -3,9 +3,14 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::json;
 
 use super::*;
+use crate::types::own_secrets::OwnSecrets;
+use crate::types::secret::Secret;
+
+const OWN_TOKEN: &str = "an/operator's+token";
 
 fn masked(policy: &Policy, json: &str) -> Option<(String, usize)> {
-    let masked = policy.mask_secrets(&RawValue::from_string(json.into()).unwrap())?;
+    let own = OwnSecrets::new(vec![Secret::new(OWN_TOKEN)]);
+    let masked = policy.mask_secrets(&RawValue::from_string(json.into()).unwrap(), &own)?;
     Some((masked.json.get().to_owned(), masked.count))
 }
 
@@ -20,7 +25,7 @@ fn only_the_strings_with_a_secret_are_rewritten() {
     let json = format!(
         r#"{{ "n": 1e999, "\u00e9": [[{{"a": "\"{KEY}\" é {escaped}"}}]], "{KEY}": "\ud800 {KEY}" }}"#
     );
-    let expected = r#"{ "n": 1e999, "\u00e9": [[{"a": "\"[REDACTED]\" é [REDACTED]"}]], "[REDACTED]": "��� [REDACTED]" }"#;
+    let expected = r#"{ "n": 1e999, "\u00e9": [[{"a": "\"[REDACTED by chio]\" é [REDACTED by chio]"}]], "[REDACTED by chio]": "��� [REDACTED by chio]" }"#;
     assert_eq!(masked(&policy, &json), Some((expected.to_owned(), 4)));
     assert_eq!(masked(&policy, r#"{"text": "nothing to hide here"}"#), None);
     assert_eq!(masked(&Folder::new().load("{}").unwrap(), &json), None);
@@ -36,29 +41,33 @@ fn a_secret_is_hidden_whole() {
         (
             &built_in,
             format!("a sk-ant-{tail}-{tail}."),
-            "a [REDACTED].",
+            "a [REDACTED by chio].",
         ),
         (
             &built_in,
             format!("password = 'a!{tail}'\n"),
-            "password = '[REDACTED]'\n",
+            "password = '[REDACTED by chio]'\n",
         ),
         (
             &built_in,
             format!("postgres://app:{tail}@db.acme.test/a"),
-            "postgres://app:[REDACTED]@db.acme.test/a",
+            "postgres://app:[REDACTED by chio]@db.acme.test/a",
         ),
         (
             &built_in,
             format!("+{begin}\n+{line}\n+{line}\n+QQ==\n+-----END RSA PRIVATE KEY-----\n+a"),
-            "+[REDACTED]\n+a",
+            "+[REDACTED by chio]\n+a",
         ),
         (
             &built_in,
             format!("{begin}\n{line}\n{line}\n(cut)"),
-            "[REDACTED]\n(cut)",
+            "[REDACTED by chio]\n(cut)",
         ),
-        (&own, format!("{begin}\n{line}\né"), "-----[REDACTED]\né"),
+        (
+            &own,
+            format!("{begin}\n{line}\né"),
+            "-----[REDACTED by chio]\né",
+        ),
     ] {
         let (json, _) = masked(policy, &json!(text).to_string()).unwrap();
         assert_eq!(json, json!(expected).to_string());
@@ -73,7 +82,7 @@ fn structured_content_and_blobs_give_nothing_away() {
     };
     assert_eq!(
         masked(&policy, &result("a1B2c3D4e5", KEY)),
-        Some((result("[REDACTED]", "[REDACTED]"), 2))
+        Some((result("[REDACTED by chio]", "[REDACTED by chio]"), 2))
     );
     let image = json!({"data": format!("{}{KEY}", "////".repeat(100))});
     assert_eq!(masked(&policy, &image.to_string()), None);
@@ -111,4 +120,86 @@ fn a_receipt_keeps_no_credential() {
             "{arguments}"
         );
     }
+}
+
+fn masked_text(policy: &Policy, text: &str) -> String {
+    let masked = masked(policy, &json!(text).to_string());
+    masked.map_or(text.to_owned(), |(json, _)| {
+        serde_json::from_str(&json).unwrap()
+    })
+}
+
+#[test]
+fn the_edges_own_tokens_are_hidden_under_every_policy() {
+    let policy = Folder::new().load("{}").unwrap();
+    let shown = masked_text(&policy, &format!("ada {OWN_TOKEN} admin"));
+    assert_eq!(shown, "ada [REDACTED by chio] admin");
+}
+
+#[test]
+fn a_diff_shows_nothing_of_a_forbidden_file() {
+    let policy = Folder::new().load("guards: {forbidden_path: {}}").unwrap();
+    let hunk = "@@ -1,2 +1,2 @@\n A=1\n-B=2\n+++ B=3\n";
+    let other = format!("diff --git a/a.txt b/a.txt\n--- a/a.txt\n+++ b/a.txt\n{hunk}");
+    for header in [
+        "--- /dev/null\n+++ b/app/.env\n",
+        "--- a/.env\n+++ /dev/null\n",
+        "--- None\n+++ .ssh/config\n",
+        "--- a/.env\n+++ b/notes.txt\n",
+        "--- a/state/receipts.db\n+++ b/state/receipts.db\n",
+    ] {
+        let shown = masked_text(&policy, &format!("{other}{header}{hunk}{other}"));
+        assert_eq!(shown, format!("{other}{header}[REDACTED by chio]\n{other}"));
+    }
+}
+
+#[test]
+fn the_end_of_a_key_is_hidden_without_its_start() {
+    let (line, end) = (
+        "QUJD".repeat(16),
+        concat!("-----END RSA ", "PRIVATE KEY-----"),
+    );
+    let shown = masked_text(&guarded(), &format!("the tail:\n{line}\nQQ==\n{end}\n"));
+    assert_eq!(shown, format!("the tail:\n[REDACTED by chio]{end}\n"));
+    let certificate = format!("{line}\n-----END CERTIFICATE-----");
+    assert_eq!(masked_text(&guarded(), &certificate), certificate);
+}
+
+#[test]
+fn a_blob_that_is_not_utf_8_loses_only_its_secret() {
+    let blob =
+        |secret: &str| json!({"blob": STANDARD.encode([b"caf\xe9 ", secret.as_bytes()].concat())});
+    let (shown, _) = masked(&guarded(), &blob(KEY).to_string()).unwrap();
+    assert_eq!(shown, blob("[REDACTED by chio]").to_string());
+}
+
+#[test]
+fn a_mask_is_not_written_back_and_no_encoding_takes_a_secret_out_in_a_url() {
+    let write = |path| json!({"path": path, "content": "password = '[REDACTED by chio]'"});
+    let fetch = |query: String| {
+        (
+            "fetch",
+            json!({"url": format!("https://docs.rs/?q={query}")}),
+            Some("secret pattern"),
+        )
+    };
+    Folder::new().expect(
+        &hushspec("secret_patterns: {skip_paths: ['**/fixtures/**']}"),
+        &[
+            ("write_file", write("/app/a.py"), Some("would be lost")),
+            (
+                "write_file",
+                write("/app/fixtures/a.py"),
+                Some("would be lost"),
+            ),
+            (
+                "send_message",
+                json!({"text": "it says [REDACTED by chio]"}),
+                None,
+            ),
+            fetch(format!("x%20sk-ant-{}", "a1".repeat(18))),
+            fetch("password%3Dhunter2hunter2".to_owned()),
+            fetch(KEY.replacen('K', "K\t", 1)),
+        ],
+    );
 }

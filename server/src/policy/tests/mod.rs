@@ -92,7 +92,7 @@ fn load(file: &Path, protected: &[PathBuf]) -> Result<Policy, PolicyError> {
             capability_ttl: 777,
             policy_library: file.parent().map(|folder| folder.join("library")),
         },
-        &Surroundings::inherited(protected.to_vec()),
+        &Surroundings::inherited(&[], protected.to_vec()),
     )
 }
 

@@ -113,3 +113,24 @@ fn git_names_files_in_revisions_and_diffs() {
         ],
     );
 }
+
+#[test]
+fn a_prompt_and_a_web_resource_meet_the_guards_of_a_call() {
+    let rules =
+        "guards: {egress_allowlist: {allowed_domains: [docs.rs]}, tool_access: {allow: [other]}}";
+    let policy = Folder::new().load(rules).unwrap();
+    for (url, is_allowed) in [
+        ("https://docs.rs/a", true),
+        ("https://example.com/a", false),
+        ("http://127.0.0.1/", false),
+    ] {
+        assert_eq!(
+            policy
+                .check_prompt("fetch", &raw(json!({"url": url})))
+                .is_ok(),
+            is_allowed,
+            "{url}"
+        );
+        assert_eq!(policy.check_resource(url).is_ok(), is_allowed, "{url}");
+    }
+}

@@ -13,6 +13,10 @@ fn an_emptied_policy_allows_nothing() {
             policy = folder.load(emptied).unwrap().replacing(&policy).unwrap();
             assert!(policy.tool_grant("any", "echo").is_none(), "{emptied:?}");
         }
+        assert!(folder.load(emptied).unwrap().capabilities().is_empty());
+        folder.write("parent.yaml", "hushspec: '0.1.0'\n");
+        let child = folder.load("hushspec: '0.1.0'\nextends: parent.yaml\nrules: {}\n");
+        assert!(child.unwrap().capabilities().is_empty());
         let open = folder.load("hushspec: '0.1.0'\nrules: {}\n").unwrap();
         assert!(
             open.replacing(&policy)

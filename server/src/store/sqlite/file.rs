@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
+use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
 use super::log;
 use crate::store::schema::VERSION;
@@ -71,8 +72,14 @@ pub(super) fn was_created(path: &Path) -> bool {
     !is_empty(&sibling(path, "-lock")) || !is_empty(&sibling(path, "-wal"))
 }
 
+/// It asks for no times. Once they are read, Linux notes the time of the next write exactly, and
+/// the next sync has to write the inode too.
 fn inode(path: &Path) -> io::Result<(u64, u64)> {
-    fs::metadata(path).map(|metadata| (metadata.dev(), metadata.ino()))
+    let found = statx(CWD, path, AtFlags::empty(), StatxFlags::INO)?;
+    Ok((
+        makedev(found.stx_dev_major, found.stx_dev_minor),
+        found.stx_ino,
+    ))
 }
 
 fn open_private(path: &Path) -> io::Result<File> {
@@ -165,10 +172,20 @@ impl StoreFile {
             connection
                 .execute_batch("PRAGMA temp_store = FILE; VACUUM; PRAGMA temp_store = MEMORY")?;
         }
+        // A new file has nothing to lose, so one sync at the end does for all these steps.
+        let is_new = version == 0;
+        if is_new {
+            connection.execute_batch("PRAGMA synchronous = OFF")?;
+        }
         // A new file is made before its log is turned on, so that its own header says what it is.
         self.role.migrate(connection)?;
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 16777216; PRAGMA synchronous = NORMAL")?;
-        log::checkpoint(connection, version == 1).map(drop)
+        connection
+            .execute_batch("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 16777216")?;
+        log::checkpoint(connection, version == 1)?;
+        if is_new {
+            self.handle.sync_all()?;
+        }
+        Ok(())
     }
 
     /// SQLite would go on using a file that was unlinked or overwritten, and lose what it wrote.

@@ -103,6 +103,7 @@ impl Sqlite {
         &self,
         name: &str,
         value: Option<&str>,
+        durability: Durability,
     ) -> Result<(), StoreError> {
         let statement = match value {
             Some(value) => sql(
@@ -111,9 +112,7 @@ impl Sqlite {
             ),
             None => sql("DELETE FROM settings WHERE name = ?1", [name.into()]),
         };
-        self.write_all(vec![statement], Durability::Synced)
-            .await
-            .map(drop)
+        self.write_all(vec![statement], durability).await.map(drop)
     }
 
     /// Why the latest commit failed.

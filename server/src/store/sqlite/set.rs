@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Sqlite;
 use super::file::{is_empty, was_created};
-use crate::store::{Fault, Role};
+use crate::store::{Durability, Fault, Role};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use {path:?} as the {}: {fault}", role.name())]
@@ -70,7 +70,7 @@ impl FileSet {
             let noted = async {
                 match file.setting(&note).await? {
                     Some(_) => Ok(()),
-                    None => file.set_setting(&note, Some("")).await,
+                    None => file.set_setting(&note, Some(""), Durability::Lazy).await,
                 }
             };
             noted.await.map_err(|error| failed(name, error.into()))?;

@@ -13,7 +13,7 @@ use super::client::{Client, Request, Start};
 use super::lacks;
 use crate::api::plane::{self, Answers, Batch, Charged, Increment};
 use crate::api::query::CapabilityQuery;
-use crate::store::{Sqlite, StoreError};
+use crate::store::{Durability, Sqlite, StoreError};
 use crate::trust::TrustError;
 use crate::types::ids::CapabilityId;
 
@@ -59,7 +59,8 @@ impl Link {
             Ok(answer) if !self.has_offered_ext() => {
                 if let Some(file) = &self.file {
                     for url in self.client.urls() {
-                        file.set_setting(&setting_name(url), Some("")).await?;
+                        file.set_setting(&setting_name(url), Some(""), Durability::Synced)
+                            .await?;
                     }
                 }
                 self.has_offered_ext.store(true, Relaxed);

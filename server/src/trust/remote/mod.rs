@@ -30,6 +30,7 @@ use client::{Client, Request, Start};
 use link::Link;
 
 const MAX_CLOCK_SKEW_SECONDS: u64 = 30;
+const WATCH_INTERVAL: Duration = Duration::from_secs(5);
 const PROBE_AT_MOST_EVERY: Duration = Duration::from_secs(1);
 
 /// Any JSON object, with its values unread.
@@ -80,6 +81,17 @@ impl Remote {
         let _probing = self.probing.lock().await;
         if !self.link.client.was_asked_within(PROBE_AT_MOST_EVERY) {
             self.link.are_revoked(vec!["probe".into()]).await;
+        }
+    }
+
+    /// Lets an idle edge notice an outage, and its end. A plane of another implementation gets no
+    /// requests of this kind while it is well.
+    pub(crate) async fn watch(self) {
+        loop {
+            tokio::time::sleep(WATCH_INTERVAL).await;
+            if self.has_offered_ext() || self.failures().0.is_some() {
+                self.probe().await;
+            }
         }
     }
 
