@@ -321,7 +321,7 @@ async fn a_broken_edit_is_logged_and_changes_nothing() {
 #[tokio::test]
 async fn the_edges_own_files_are_forbidden_under_a_policy_without_guards() {
     let setup = Setup::new().policy("hushspec: \"0.1.0\"\nextends: base.yaml\n");
-    setup.write("base.yaml", "hushspec: \"0.1.0\"\n");
+    setup.write("base.yaml", "hushspec: \"0.1.0\"\nrules: {}\n");
     let setup = setup
         .without("--state-dir")
         .flag("--session-db", "state/sessions");

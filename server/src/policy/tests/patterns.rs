@@ -25,7 +25,7 @@ fn a_glob_matches_as_hushspec_says() {
         ("/srv/key**", "/srv/keys/a/b", "/srv/ke"),
         ("**.pem", "/srv/a/b.pem", "/srv/a.pem/b"),
         ("**/a/*/c/**", "/srv/a/b/c/d", "/srv/a/c/d"),
-        ("/srv/key", "\\srv\\a\\..\\key", "/srv/key/a"),
+        ("/srv/key", "\\srv\\a\\..\\key", "/srv/keys"),
     ] {
         let forbidden = hushspec(&format!("forbidden_paths: {{patterns: ['{pattern}']}}"));
         Folder::new().expect(&forbidden, &[read(matching, FORBIDDEN), read(other, None)]);

@@ -63,8 +63,6 @@ struct Waiting {
     /// Each is told whether the log could be erased.
     erasures: Vec<oneshot::Sender<bool>>,
     closing: bool,
-    /// While the writer gathers, it is woken only for this many jobs.
-    wanted: usize,
 }
 
 #[derive(Default)]
@@ -138,11 +136,8 @@ impl Writer {
         }
         waiting.batch.synced |= durability == Durability::Synced;
         waiting.batch.jobs.push(job);
-        let is_enough = waiting.batch.jobs.len() >= waiting.wanted;
         drop(waiting);
-        if is_enough {
-            self.queue.filled.notify_one();
-        }
+        self.queue.filled.notify_one();
         Ok(async move { answer.await.unwrap_or_else(|_| Err(Fault::Closed.of(role))) })
     }
 
@@ -182,20 +177,8 @@ impl Drop for Writer {
 }
 
 impl Queue {
-    fn next(&self, last: usize) -> Waiting {
-        static TUNE: std::sync::LazyLock<[usize; 2]> = std::sync::LazyLock::new(|| {
-            ["GJ", "GU"].map(|it| std::env::var(it).map_or(0, |it| it.parse().unwrap_or(0)))
-        });
+    fn next(&self) -> Waiting {
         let mut waiting = self.waiting.lock();
-        if last + waiting.batch.jobs.len() > 2 && TUNE[0] > 0 {
-            waiting.wanted = TUNE[0];
-            self.filled.wait_while_for(
-                &mut waiting,
-                |waiting| waiting.batch.jobs.len() < waiting.wanted,
-                Duration::from_micros(TUNE[1] as u64),
-            );
-            waiting.wanted = 0;
-        }
         self.filled.wait_while(&mut waiting, |waiting| {
             waiting.batch.jobs.is_empty() && waiting.erasures.is_empty() && !waiting.closing
         });
@@ -220,15 +203,13 @@ struct Worker {
 
 impl Worker {
     fn serve(mut self, queue: &Queue) {
-        let (mut next_checkpoint, mut last) = (Instant::now(), 0);
+        let mut next_checkpoint = Instant::now();
         loop {
             let Waiting {
                 mut batch,
                 erasures,
                 closing,
-                ..
-            } = queue.next(last);
-            last = batch.jobs.len();
+            } = queue.next();
             if !batch.jobs.is_empty() {
                 let failing = queue.failure.lock().is_some();
                 let committed = self.commit(&mut batch, failing);

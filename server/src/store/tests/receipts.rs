@@ -60,10 +60,10 @@ pub(crate) async fn each_receipt_is_kept_once_and_numbered_without_gaps(place: &
 pub(crate) async fn every_selection_finds_what_a_scan_would(place: &Place) {
     let store = ReceiptStore::new(place.open().await);
     let mut random = StdRng::seed_from_u64(1);
-    for kind in [Kind::Tool, Kind::Child, Kind::Operator] {
+    for kind in [Kind::Tool, Kind::Child, Kind::Read] {
         let mut all = Vec::new();
         for id in 0..600 {
-            // Mostly in order, with a few that come late a few from a clock that is ahead,
+            // Mostly in order, with a few that come late, a few from a clock that is ahead,
             // and a clock that steps back.
             let at = if random.random_ratio(1, 70) {
                 random.random_range(0..120)

@@ -32,7 +32,10 @@ async fn a_backup_under_load_is_a_state_folder_with_all_that_was_answered_before
     let modes = folder
         .read_dir()
         .unwrap()
-        .map(|file| file.unwrap().metadata().unwrap().permissions().mode() & 0o777);
+        .map(Result::unwrap)
+        .filter(|file| file.file_name() != "chio-backup.txt")
+        .map(|file| file.metadata().unwrap().permissions().mode() & 0o777);
+    assert!(folder.join("chio-backup.txt").exists());
     assert_eq!(Vec::from_iter(modes), [0o600; 3]);
     edge.shell().run(&line).await.ended(1, &["it is not empty"]);
 

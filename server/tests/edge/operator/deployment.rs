@@ -23,7 +23,7 @@ async fn the_units_flags_start_an_edge_that_the_scrape_job_can_read() {
     assert_contains(&runbook, &format!("CHIO_ADMIN_URL=http://{target}\n"));
 
     let mut setup = Setup::new()
-        .policy(between(&runbook, "<<'END'\n", "END\n"))
+        .policy(&read(between(&runbook, "notes|' ", " >")))
         .variable("CHIO_ADMIN_READ_TOKEN", "read-token-of-the-tests");
     let flags = between(&unit, "chio mcp serve-http", " -- ").replace("\\\n", "");
     let flags: Vec<_> = flags.split_whitespace().collect();
@@ -44,5 +44,5 @@ async fn the_units_flags_start_an_edge_that_the_scrape_job_can_read() {
     let (status, metrics) =
         outcome(edge.http.get(url).bearer_auth("read-token-of-the-tests")).await;
     assert_eq!(status, 200);
-    assert_contains(&metrics, between(&runbook, "increase of `", "`"));
+    assert_contains(&metrics, "chio_edge_store_failing 0");
 }
