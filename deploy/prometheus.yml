@@ -1,6 +1,11 @@
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files: [alerts.yml]
+
 scrape_configs:
   - job_name: chio
-    scrape_interval: 15s
     metrics_path: /admin/metrics
     authorization:
       # Beside this file. It holds the edge's CHIO_ADMIN_READ_TOKEN.

@@ -1,0 +1,74 @@
+# Prometheus alert rules for an edge. `ci/alerts` makes each of them fire.
+groups:
+  - name: chio
+    rules:
+      - alert: ChioEdgeDown
+        expr: up{job="chio"} == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} gives no metrics"
+          description: The edge is not running, or the read token is wrong.
+
+      - alert: ChioStoreFailing
+        expr: chio_edge_store_failing == 1
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "A store of {{ $labels.instance }} fails, so calls are denied"
+          description: "`chio admin health` names the file and the cause, such as a full disk."
+
+      - alert: ChioPlaneFailing
+        expr: chio_edge_plane_failing == 1
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "The control plane fails {{ $labels.instance }}, so calls are denied"
+          description: "`chio admin health` names the cause. Look at the planes and their database."
+
+      - alert: ChioServerCannotStart
+        expr: chio_edge_server_failing == 1
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "The server {{ $labels.server }} of {{ $labels.instance }} cannot start"
+          description: "`chio admin health` names the cause."
+
+      - alert: ChioChildCrashing
+        expr: increase(chio_edge_child_deaths_total[10m]) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: "Children of {{ $labels.server }} on {{ $labels.instance }} keep dying"
+          description: The edge logs each one's exit status and last lines as `child exited`.
+
+      - alert: ChioReceiptsUnconfirmed
+        expr: chio_edge_unconfirmed_receipts > 0
+        for: 30s
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} receipts of {{ $labels.instance }} wait for their store or plane"
+          description: They follow by themselves once it works. Keep the edge running, and keep its state folder.
+
+      - alert: ChioReloadFailed
+        expr: chio_edge_reload_failing == 1
+        for: 30s
+        labels: {severity: warning}
+        annotations:
+          summary: "The latest reload of {{ $labels.instance }} failed"
+          description: "`chio admin health` names the file. Mend it and reload, or the next start will fail."
+
+      - alert: ChioEdgeFull
+        expr: rate(chio_edge_refusals_total{cause="full"}[1m]) > 0.2
+        for: 30s
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refuses requests for lack of room"
+          description: Each 503 names its limit. `chio admin sessions` shows who holds the sessions.
+
+      - alert: ChioTokensRefused
+        expr: rate(chio_edge_refusals_total{cause=~"token|identity_provider"}[1m]) > 0.2
+        for: 30s
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps refusing tokens ({{ $labels.cause }})"
+          description: Someone guesses, a client's token is out of date, or the identity provider fails. See the log.
