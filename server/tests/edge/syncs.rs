@@ -94,6 +94,7 @@ async fn each_promised_write_is_synced_before_its_reply_and_a_call_syncs_once_on
         ["sync receipts", "reply"]
     );
 
+    // Each admin write is signed into the operators' chain too.
     outcome(
         edge.admin(Method::POST, "/admin/revocations")
             .json(&json!({"capability_id": "x"})),
@@ -101,19 +102,19 @@ async fn each_promised_write_is_synced_before_its_reply_and_a_call_syncs_once_on
     .await;
     assert_eq!(
         steps(&edge, seen, "newlyRevoked").await,
-        ["sync sessions", "reply"]
+        ["sync sessions", "sync receipts", "reply"]
     );
     edge.post("/admin/authority").await;
     assert_eq!(
         steps(&edge, seen, "rotated").await,
-        ["sync authority", "reply"]
+        ["sync authority", "sync receipts", "reply"]
     );
     // The second changes nothing, and must sync all the same: it may be the retry of a failed one.
     for _ in 0..2 {
         edge.post(&session.admin_path("shutdown")).await;
         assert_eq!(
             steps(&edge, seen, "200 OK").await,
-            ["sync sessions", "reply"]
+            ["sync sessions", "sync receipts", "reply"]
         );
     }
 }

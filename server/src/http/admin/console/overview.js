@@ -169,7 +169,10 @@ function edgeControls({ draining, unconfirmedReceipts }) {
   });
   return [
     h("h2", {}, "This edge"),
-    facts({ "New sessions": draining ? "refused" : "accepted", "Receipts not yet stored": unconfirmedReceipts.toLocaleString() }),
+    facts({
+      "New sessions": draining ? "refused" : "accepted",
+      "Receipts not yet stored": unconfirmedReceipts.toLocaleString(),
+    }),
     h("div", { class: "buttons" }, draining ? undrain : drain, rotate),
   ];
 }

@@ -74,13 +74,7 @@ export function sessions(query) {
 function row(session) {
   const { sessionId, lifecycle, authContext } = session;
   const tone = lifecycle.state === "ready" ? "good" : lifecycle.state === "draining" ? "warn" : "plain";
-  const cells = [
-    who(authContext.method.principal),
-    badge(lifecycle.state, tone),
-    "",
-    code(sessionId.slice(0, 12)),
-    "",
-  ];
+  const cells = [who(authContext.method.principal), badge(lifecycle.state, tone), "", code(sessionId.slice(0, 12)), ""];
   return openingRow(cells, () => details(session));
 }
 
