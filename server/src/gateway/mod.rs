@@ -12,6 +12,7 @@ mod lists;
 mod local;
 mod news;
 mod open;
+mod parked;
 mod pipeline;
 mod question;
 mod record;
@@ -79,7 +80,7 @@ pub(crate) struct Gateway {
     metrics: Arc<Metrics>,
     memory: Arc<Quota>,
     calls: Arc<Quota>,
-    parked: rounds::Parked,
+    parked: parked::Parked,
     /// A lock for each sessionless caller whose session is being opened.
     opening: Mutex<HashMap<CallerKey, Weak<AsyncMutex<()>>>>,
     own_secrets: RwLock<Arc<OwnSecrets>>,
@@ -103,7 +104,7 @@ impl Gateway {
             metrics: parts.metrics,
             memory: parts.memory,
             calls: Quota::of_slots(settings.max_calls, fairness),
-            parked: rounds::Parked::new(fairness),
+            parked: parked::Parked::new(fairness),
             opening: Mutex::default(),
             own_secrets: RwLock::default(),
             fanout: Mutex::default(),

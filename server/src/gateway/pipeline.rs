@@ -7,7 +7,7 @@ use super::error::Refusal;
 use super::exchange::{Exchange, Reached};
 use super::record::Record;
 use super::rounds::{self, Answered, Asked};
-use super::{authorize, hold, local, translate};
+use super::{authorize, hold, local, parked, translate};
 use crate::jsonrpc::Outcome;
 use crate::types::protocol::Era;
 
@@ -19,7 +19,7 @@ pub(super) enum RoundEnd {
 
 pub(super) async fn serve(exchange: Exchange) {
     let mut record = Record::new();
-    let (mut exchange, mut round) = match rounds::hand_over(exchange) {
+    let (mut exchange, mut round) = match parked::hand_over(exchange) {
         ControlFlow::Break(()) => return,
         ControlFlow::Continue((exchange, verdict)) => (exchange, verdict.map(|()| None)),
     };

@@ -1,128 +1,24 @@
 //! A call whose child needs input from the client, where either is of the sessionless era.
-//!
-//! The call's task waits through every round, and keeps the child's state to itself. A sessionless
-//! client gets a random handle in its place, and its retry is handed over to that task.
-
-use std::collections::HashMap;
-use std::ops::ControlFlow;
-use std::sync::Arc;
-use std::time::Duration;
+//! The call's task waits through every round, and keeps the child's state to itself.
 
 use futures_util::future::join_all;
-use parking_lot::Mutex;
 use serde::Deserialize;
-use tokio::sync::oneshot;
 
 use super::error::Refusal;
 use super::exchange::{Exchange, InFlight, cancellation};
+use super::parked::{Handle, park};
 use super::question::{self, Asker, Ending, Question};
 use super::record::Record;
-use super::request::{Method, Request};
-use super::{Gateway, translate};
+use super::request::Method;
+use super::translate;
 use crate::jsonrpc::{Json, Object, Outcome, describe_error, json};
 use crate::session::Resolution;
-use crate::types::ids::SessionId;
 use crate::types::offload::offload;
 use crate::types::protocol::Era;
-use crate::types::quota::{Claim, Fairness, Quota};
 use crate::upstream::child::ChildError;
 
 const MAX_ROUNDS: u32 = 16;
 const MAX_QUESTIONS: usize = 64;
-const MAX_PARKED: usize = 1024;
-const HANDLE_LIFETIME: Duration = Duration::from_secs(600);
-/// Longer arguments must come again byte for byte. Shorter ones may be written another way.
-const MAX_REPARSED_BYTES: usize = 8 << 10;
-
-/// The calls that wait for a retry, by handle.
-pub(super) struct Parked {
-    calls: Mutex<HashMap<String, ParkedCall>>,
-    slots: Arc<Quota>,
-}
-
-struct ParkedCall {
-    session: SessionId,
-    request: Arc<Request>,
-    retry: oneshot::Sender<Exchange>,
-}
-
-impl Parked {
-    pub(crate) fn new(fairness: &Fairness) -> Self {
-        Self {
-            calls: Mutex::default(),
-            slots: Quota::of_slots(MAX_PARKED, fairness),
-        }
-    }
-}
-
-/// Good for one retry, and until it is dropped.
-struct Handle {
-    gateway: Arc<Gateway>,
-    text: String,
-    retry: oneshot::Receiver<Exchange>,
-    _slot: Claim,
-}
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        self.gateway.parked.calls.lock().remove(&self.text);
-    }
-}
-
-/// Gives a retry to the call that waits for it. Any other request goes on, or is refused.
-pub(super) fn hand_over(exchange: Exchange) -> ControlFlow<(), (Exchange, Result<(), Refusal>)> {
-    let request = exchange.request.clone();
-    let is_retry =
-        exchange.session.era() == Era::Sessionless && request.method.is_some_and(Method::may_ask);
-    let Some(state) = request.state.as_deref().filter(|_| is_retry) else {
-        return ControlFlow::Continue((exchange, Ok(())));
-    };
-    let refused = |exchange, cause: &str| {
-        ControlFlow::Continue((exchange, Err(Refusal::InvalidParams(cause.to_owned()))))
-    };
-    let answers = request.responses.as_deref().map(Object::from_json);
-    let are_objects = |answers: Object| {
-        answers
-            .into_members()
-            .iter()
-            .all(|(_, it)| it.get().starts_with('{'))
-    };
-    if answers.is_some_and(|answers| !answers.is_some_and(are_objects)) {
-        return refused(exchange, "`inputResponses` must map keys to objects");
-    }
-    let handle: String = serde_json::from_str(state.get()).unwrap_or_default();
-    let gateway = exchange.gateway.clone();
-    // Sent under the lock, so that a handle which lapses now either gets this retry or none.
-    let mut calls = gateway.parked.calls.lock();
-    let fits = |parked: &ParkedCall| {
-        parked.session == *exchange.session.id() && repeats(&request, &parked.request)
-    };
-    let parked = calls
-        .get(&handle)
-        .is_some_and(fits)
-        .then(|| calls.remove(&handle));
-    let unclaimed = match parked.flatten() {
-        Some(parked) => parked.retry.send(exchange).err(),
-        None => Some(exchange),
-    };
-    match unclaimed {
-        None => ControlFlow::Break(()),
-        Some(exchange) => refused(
-            exchange,
-            "`requestState` is unknown, used up or too old, or is for another request",
-        ),
-    }
-}
-
-fn repeats(retry: &Request, first: &Request) -> bool {
-    let (sent, original) = (retry.arguments(), first.arguments());
-    let value = |text: &str| {
-        (text.len() <= MAX_REPARSED_BYTES).then(|| text.parse::<serde_json::Value>().ok())?
-    };
-    (retry.method, &retry.target) == (first.method, &first.target)
-        && (sent.get() == original.get()
-            || value(sent.get()).is_some_and(|it| Some(it) == value(original.get())))
-}
 
 /// Whether a sessionless child has answered with questions. A kind of result that the edge does
 /// not know could hide anything.
@@ -312,41 +208,13 @@ fn key_of(question: &Question) -> String {
     serde_json::from_str(key).unwrap_or_else(|_| format!("request-{key}"))
 }
 
-fn park(exchange: &Exchange) -> Result<Handle, Refusal> {
-    let parked = &exchange.gateway.parked;
-    let slot = parked.slots.share(exchange.caller.principal()).claim(1);
-    let _slot = slot.map_err(|full| {
-        Refusal::Denied(format!("{full} calls that wait for their client's input"))
-    })?;
-    let (text, (sender, retry)) = (hex::encode(rand::random::<[u8; 32]>()), oneshot::channel());
-    let call = ParkedCall {
-        session: exchange.session.id().clone(),
-        request: exchange.request.clone(),
-        retry: sender,
-    };
-    parked.calls.lock().insert(text.clone(), call);
-    Ok(Handle {
-        gateway: exchange.gateway.clone(),
-        text,
-        retry,
-        _slot,
-    })
-}
-
 /// The retry takes the place of `exchange`.
 async fn await_retry(
     exchange: &mut Exchange,
-    mut handle: Handle,
+    handle: Handle,
     questions: &[Question],
 ) -> Result<Vec<Ending>, Option<Refusal>> {
-    let retry = tokio::select! {
-        retry = &mut handle.retry => retry.ok(),
-        () = tokio::time::sleep(HANDLE_LIFETIME.min(exchange.gateway.settings.call_timeout)) => None,
-        () = exchange.session.ended.cancelled() => None,
-        () = exchange.gateway.stopping.cancelled() => None,
-    };
-    handle.retry.close();
-    let retry = retry.or_else(|| handle.retry.try_recv().ok()).ok_or(None)?;
+    let retry = handle.retry(exchange).await.ok_or(None)?;
     // The child's state is still counted where the round before put it.
     let earlier = std::mem::replace(exchange, retry).memory.pop();
     exchange.memory.extend(earlier);

@@ -27,10 +27,10 @@ pub(crate) async fn offload_lookups<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> T {
     let queue = match bytes {
-        ..=SMALL_BYTES if looks_up() => &DISK,
-        ..=SMALL_BYTES => return work(),
-        ..=LARGE_BYTES => &MEDIUM,
-        _ => &LARGE,
+        _ if bytes > LARGE_BYTES => &LARGE,
+        _ if bytes > SMALL_BYTES => &MEDIUM,
+        _ if looks_up() => &DISK,
+        _ => return work(),
     };
     let permit = queue.acquire().await;
     let done = tokio::task::spawn_blocking(move || {

@@ -188,16 +188,16 @@ impl Check<'_> {
         let Some(grant) = self.grant(tool) else {
             return Some("tool is not authorized by the active capability set".to_owned());
         };
-        let standing = self
+        let obstacle = self
             .always_denied(grant, tool, &Value::Null)
             .filter(|cause| cause != CONFIRMATION);
         match self.policy.judge(tool, arguments) {
             Verdict::Deny(denial) => Some(denial.reason),
-            Verdict::NeedsConfirmation(denial) => standing.or(Some(format!(
+            Verdict::NeedsConfirmation(denial) => obstacle.or(Some(format!(
                 "{}; with --approval-timeout, the call is held for an operator",
                 denial.reason
             ))),
-            Verdict::Allow => standing,
+            Verdict::Allow => obstacle,
         }
     }
 
@@ -213,13 +213,13 @@ impl Check<'_> {
             let grant = self
                 .grant(name)
                 .filter(|_| self.policy.offers_tool(name, true));
-            let standing = match grant.map(|grant| self.always_denied(grant, name, input_schema)) {
+            let status = match grant.map(|grant| self.always_denied(grant, name, input_schema)) {
                 None => "hidden".to_owned(),
                 Some(Some(cause)) => cause,
                 Some(None) if guards.is_empty() => "granted but seen by no guard".to_owned(),
                 Some(None) => format!("granted: {}", or_none(&guards)),
             };
-            format!("{name:width$}  {standing}")
+            format!("{name:width$}  {status}")
         };
         let mut lines: Vec<String> = tools.iter().map(row).collect();
         // A misspelt name grants or blocks nothing, and nothing else would say so.

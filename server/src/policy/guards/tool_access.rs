@@ -69,7 +69,7 @@ impl ToolAccess {
 
     /// If the tool needs confirmation, the refusal for an edge that has nobody to ask.
     pub(crate) fn unconfirmed(&self, tool: &str) -> Option<Refusal> {
-        let rule = "the tool is listed in tool_access.require_confirmation, so it needs an edge with --approval-timeout";
+        let rule = "the tool is listed in tool_access.require_confirmation, and no operator has confirmed the call";
         self.require_confirmation
             .lists(tool)
             .then(|| Refusal::new(GuardName::McpTool, rule))
