@@ -16,7 +16,7 @@ use crate::trust::StoreArgs;
 use crate::types::quota::{Fairness, Quota};
 use crate::types::secret::Secret;
 
-const MAX_CONNECTIONS: usize = 16_384;
+const MAX_CONNECTIONS: usize = 8192;
 /// How long requests in flight may hold a stop.
 const STOP_GRACE: Duration = Duration::from_secs(5);
 

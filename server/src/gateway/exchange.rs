@@ -14,7 +14,7 @@ use super::request::{Method, Request, Target};
 use super::{Gateway, hosting, translate};
 use crate::auth::Credential;
 use crate::jsonrpc::{self, Json, Line, Object, Outcome, json};
-use crate::policy::Policy;
+use crate::policy::{Policy, names_a_write};
 use crate::session::{Dispatch, Event, Session};
 use crate::types::ids::RelayId;
 use crate::types::offload::offload;
@@ -128,10 +128,15 @@ impl Exchange {
         method: Method,
     ) -> (Option<Sharing>, Option<mpsc::Receiver<jsonrpc::Request>>) {
         let (is_shared, kernel) = (self.server.is_shared(), self.policy.kernel());
+        let may_ask = kernel.allow_sampling || kernel.allow_elicitation;
         let sharing = match (child.era(), self.session.era()) {
+            _ if is_shared && !may_ask => Some(match &self.request.target {
+                Target::Tool(tool) if names_a_write(tool) => Sharing::Writing,
+                _ => Sharing::Overlapping,
+            }),
             (Era::Sessionless, _) => None,
             (_, Era::Handshake) if !is_shared => None,
-            (_, Era::Handshake) if kernel.allow_sampling || kernel.allow_elicitation => {
+            (_, Era::Handshake) => {
                 let urgent = self.session.questions.lock().is_waiting();
                 Some(Sharing::WithinSession {
                     session: self.session.id().clone(),

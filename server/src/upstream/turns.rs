@@ -17,6 +17,8 @@ pub(crate) enum Sharing {
     /// The session's other requests. They join its turn unless someone is queued; an `urgent` one
     /// joins it even then, as the client may need it to answer the child.
     WithinSession { session: SessionId, urgent: bool },
+    /// Nothing. Many servers read, change and save their state with no lock, and would lose a write.
+    Writing,
     /// Nothing. The child's requests go to this channel.
     Alone(mpsc::Sender<Request>),
 }

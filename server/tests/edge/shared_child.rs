@@ -160,3 +160,29 @@ async fn a_subscription_to_an_overlong_uri_is_refused() {
         assert_eq!(response["error"].is_object(), refused, "{response}");
     }
 }
+
+#[tokio::test]
+async fn a_tool_that_writes_has_the_child_to_itself_even_where_calls_overlap() {
+    let policy = "capabilities: {default: {tools: [{server: demo, tool: '*'}]}}";
+    let edge = Setup::new()
+        .switch("--shared-hosted-owner")
+        .policy(policy)
+        .start()
+        .await;
+    let (first, second) = (edge.open().await, edge.open().await);
+    let mut reading = first.act(json!([{"gate": "go"}])).await;
+    edge.children().wait_for("tools/call", 1).await;
+    let meanwhile = async {
+        until("it waits", async || {
+            edge.get("/admin/ext/drain").await["callsInFlight"] == 2
+        })
+        .await;
+        // Another request's way through the edge gives the write time to get ahead, if it could.
+        edge.open().await;
+        assert_eq!(edge.children().received("tools/call").len(), 1);
+        edge.children().open_gate("go");
+        reading.result().await;
+    };
+    tokio::join!(second.call("create_entities", json!({})), meanwhile);
+    assert_eq!(edge.children().received("tools/call").len(), 2);
+}
