@@ -257,7 +257,7 @@ impl Streams {
             return;
         };
         if let Some(handler) = request.undecided {
-            let body = self.outlet.memory.attach(response.into_string());
+            let body = self.outlet.memory.attach_outgoing(response.into_string());
             let _ = handler.send(Answer::Whole { body, error_code });
         } else {
             let event = self.outlet.event(StreamId::Request(id), response);
@@ -318,7 +318,7 @@ impl Streams {
 
 impl Outlet {
     fn event(&mut self, id: StreamId, line: Line) -> StreamEvent {
-        let data = self.memory.attach(line.into_string());
+        let data = self.memory.attach_outgoing(line.into_string());
         match self.version.era() {
             Era::Handshake => self.log.append(id, data),
             Era::Sessionless => StreamEvent { number: None, data },

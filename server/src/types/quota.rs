@@ -13,6 +13,8 @@ use super::ids::Principal;
 
 /// What a queued message costs beside its text.
 const MESSAGE_OVERHEAD_BYTES: usize = 256;
+/// A smaller answer may be kept for as long as its session, for a stream that is resumed.
+const LARGE_ANSWER_BYTES: usize = 64 << 10;
 
 /// Whether the edge has more than one principal. A lone one has nobody to leave room for.
 #[derive(Clone, Debug, Default)]
@@ -48,6 +50,8 @@ pub(crate) struct Quota<Owner = Principal> {
 
 struct Usage<Owner> {
     total: usize,
+    /// The part that is large answers on their way to clients. It drains without any child's help.
+    outgoing: usize,
     by_owner: HashMap<Owner, usize>,
 }
 
@@ -69,6 +73,7 @@ impl<Owner: Clone + Eq + Hash> Quota<Owner> {
             fairness: fairness.clone(),
             usage: Mutex::new(Usage {
                 total: 0,
+                outgoing: 0,
                 by_owner: HashMap::new(),
             }),
             released: Notify::new(),
@@ -118,6 +123,7 @@ impl<Owner: Clone + Eq + Hash> Share<Owner> {
         Claim {
             share: self.clone(),
             amount: 0,
+            outgoing: 0,
             overdraft: None,
         }
     }
@@ -139,14 +145,29 @@ impl<Owner: Clone + Eq + Hash> Share<Owner> {
     fn may_overdraw(&self) -> bool {
         let (quota, usage) = (&self.quota, self.quota.usage.lock());
         let largest_share = quota.limit / (quota.ratio + 1) * quota.ratio;
-        usage.total <= quota.limit
-            && (!quota.fairness.applies() || self.held(&usage) <= largest_share)
+        let has_room = usage.total <= quota.limit
+            && (!quota.fairness.applies() || self.held(&usage) <= largest_share);
+        // Requests may hold it all, and wait for a child that reads only once its answer is taken.
+        has_room || usage.outgoing <= quota.limit / 8
     }
 }
 
 impl Share {
-    /// A message that counts against this share until its last copy is dropped.
+    /// A message for a child, which counts against this share until its last copy is dropped.
     pub(crate) fn attach(&self, text: String) -> Bytes {
+        self.force(text.len() + MESSAGE_OVERHEAD_BYTES).attach(text)
+    }
+
+    /// As `attach`, for a client.
+    pub(crate) fn attach_outgoing(&self, text: String) -> Bytes {
+        let mut claim = self.force(text.len() + MESSAGE_OVERHEAD_BYTES);
+        claim.settle();
+        claim.attach(text)
+    }
+}
+
+impl Claim {
+    fn attach(self, text: String) -> Bytes {
         struct Counted {
             text: String,
             _claim: Claim,
@@ -156,8 +177,7 @@ impl Share {
                 self.text.as_bytes()
             }
         }
-        let _claim = self.force(text.len() + MESSAGE_OVERHEAD_BYTES);
-        Bytes::from_owner(Counted { text, _claim })
+        Bytes::from_owner(Counted { text, _claim: self })
     }
 }
 
@@ -166,6 +186,7 @@ impl Share {
 pub(crate) struct Claim<Owner: Clone + Eq + Hash = Principal> {
     share: Share<Owner>,
     amount: usize,
+    outgoing: usize,
     overdraft: Option<OwnedSemaphorePermit>,
 }
 
@@ -198,8 +219,12 @@ impl<Owner: Clone + Eq + Hash> Claim<Owner> {
         }
     }
 
-    /// Lets another claim go past the limit, as this one has stopped growing.
+    /// This answer is whole and on its way out, so another claim may go past the limit.
     pub(crate) fn settle(&mut self) {
+        if self.amount > LARGE_ANSWER_BYTES {
+            self.share.quota.usage.lock().outgoing += self.amount - self.outgoing;
+            self.outgoing = self.amount;
+        }
         if self.overdraft.take().is_some() {
             self.share.quota.released.notify_waiters();
         }
@@ -222,6 +247,7 @@ impl<Owner: Clone + Eq + Hash> Drop for Claim<Owner> {
         let Share { quota, owner } = &self.share;
         let mut usage = quota.usage.lock();
         usage.total -= self.amount;
+        usage.outgoing -= self.outgoing;
         match usage.by_owner.get_mut(owner) {
             Some(held) if *held > self.amount => *held -= self.amount,
             _ => drop(usage.by_owner.remove(owner)),
@@ -266,14 +292,24 @@ mod tests {
         assert!(quota.usage.lock().by_owner.is_empty());
     }
 
+    const MIB: usize = 1 << 20;
+
     #[test]
-    fn one_claim_at_a_time_may_overdraw_and_none_while_the_quota_is_overdrawn() {
-        let share = Quota::of_bytes(10, &Fairness::default()).share(&1);
-        let (mut first, mut second) = (share.claim(5).unwrap(), share.claim(5).unwrap());
-        assert!(first.grow_when_possible(5).now_or_never().is_some());
+    fn one_claim_at_a_time_may_overdraw_and_none_until_its_answer_has_gone_out() {
+        let share = Quota::of_bytes(10 * MIB, &Fairness::default()).share(&1);
+        let [mut first, mut second] = [(); 2].map(|()| share.claim(5 * MIB).unwrap());
+        assert!(first.grow_when_possible(5 * MIB).now_or_never().is_some());
+        assert!(second.grow_when_possible(MIB).now_or_never().is_none());
         first.settle();
-        assert!(second.grow_when_possible(5).now_or_never().is_none());
+        assert!(second.grow_when_possible(MIB).now_or_never().is_none());
         drop(first);
-        assert!(second.grow_when_possible(50).now_or_never().is_some());
+        assert!(second.grow_when_possible(50 * MIB).now_or_never().is_some());
+    }
+
+    #[test]
+    fn requests_that_wait_for_a_child_never_keep_its_answer_from_being_read() {
+        let share = Quota::of_bytes(10 * MIB, &fair()).share(&1);
+        let (_requests, mut answer) = (share.force(20 * MIB), share.empty_claim());
+        assert!(answer.grow_when_possible(MIB).now_or_never().is_some());
     }
 }

@@ -109,14 +109,15 @@ pub(crate) async fn run(args: CheckArgs) -> Result<ExitCode, CheckError> {
             std::env::var(name).ok()
         })?;
         servers::answer(&file, args.server_id.as_deref(), &args.caller, question)?
-    } else if args.caller.is_given() {
-        return Err(CheckError::CallerWithoutRules);
     } else {
         let policy = Policy::load(
             &args.file,
             &args.options,
             &Surroundings::inherited(&args.child, Vec::new()),
         )?;
+        if args.caller.is_given() {
+            return Err(CheckError::CallerWithoutRules);
+        }
         Check {
             policy: &policy,
             server_id: args.server_id.as_deref(),
