@@ -8,7 +8,6 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::harness::{Settings, Testbed};
-use crate::mode::Mode;
 use crate::record::ScenarioReport;
 use crate::selection::{Play, Selection};
 use crate::{report, runner, scenarios, snapshot};
@@ -38,15 +37,8 @@ pub fn snapshot_names() -> Vec<(&'static str, &'static str)> {
     snapshot::names().collect()
 }
 
-/// The modes that a scenario is played in by default. Its snapshots belong to the first.
-pub fn modes_of(name: &str) -> Vec<String> {
-    let selection = Selection::default().resolved().unwrap_or_default();
-    let scenario = scenarios::all().filter(|each| each.name == name);
-    let modes = scenario.flat_map(|it| selection.modes_of(it));
-    modes.map(|mode| mode.to_string()).collect()
-}
-
-pub fn play(name: &str, mode: &str, server: &Path, suite: &Path) -> Result<Played> {
+/// Plays it in the mode that its snapshots belong to.
+pub fn play(name: &str, server: &Path, suite: &Path) -> Result<Played> {
     let scenario = scenarios::all()
         .find(|each| each.name == name)
         .context("no such scenario")?;
@@ -58,7 +50,7 @@ pub fn play(name: &str, mode: &str, server: &Path, suite: &Path) -> Result<Playe
         strict: true,
         compare_snapshots: false,
     })?;
-    let mode: Mode = mode.parse()?;
+    let mode = scenario.modes.first();
     let played = runner::run_one(
         &testbed,
         &Play { scenario, mode },

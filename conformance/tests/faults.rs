@@ -75,18 +75,7 @@ fn is_caught(fault: &Fault) -> Result<()> {
         modes: &fault.modes,
     };
     let env = ("SABOTEUR_FAULT", fault.name.as_str());
-    let t = std::time::Instant::now();
     let (caught, reported) = testing::catch(&search, &saboteur(), support::suite(), env)?;
-    eprintln!(
-        "TIMING {} {} {}",
-        t.elapsed().as_millis(),
-        fault.name,
-        reported
-            .lines()
-            .filter(|l| l.contains('/') && l.split(' ').count() == 3 && l.contains(" in "))
-            .collect::<Vec<_>>()
-            .join(" | ")
-    );
     ensure!(caught, "the fault survived\n{reported}");
     ensure!(
         !reported.contains("the saboteur"),
@@ -130,11 +119,11 @@ fn covers(faults: &[Fault]) -> Result<()> {
     let names: BTreeSet<_> = faults.iter().map(|fault| &fault.name).collect();
     ensure!(names.len() == faults.len(), "two faults share a name");
     let covered: BTreeSet<_> = faults.iter().filter_map(Fault::requirement).collect();
-    let mut bare = testing::checked_requirements();
-    bare.retain(|id| !covered.contains(id));
+    let mut unproven = testing::checked_requirements();
+    unproven.retain(|id| !covered.contains(id));
     ensure!(
-        bare.is_empty(),
-        "no fault shows that these can fail: {bare:?}"
+        unproven.is_empty(),
+        "no fault shows that these can fail: {unproven:?}"
     );
     Ok(())
 }

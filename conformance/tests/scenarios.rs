@@ -1,5 +1,5 @@
-//! Each scenario as a test of its own, against the reference server. insta matches its bodies
-//! exactly.
+//! Each scenario as a test of its own, against the reference server, in the mode that its snapshots
+//! belong to. insta matches its bodies exactly. `ci/conformance` plays the other modes.
 
 mod support;
 
@@ -14,10 +14,7 @@ fn main() {
     arguments.test_threads.get_or_insert(8);
     let mut trials = Vec::new();
     for name in testing::scenario_names() {
-        for (index, mode) in testing::modes_of(name).into_iter().enumerate() {
-            let title = format!("{name} in {mode}");
-            trials.push(Trial::test(title, move || play(name, &mode, index == 0)));
-        }
+        trials.push(Trial::test(name, move || play(name)));
     }
     trials.push(Trial::test(
         "every_snapshot_has_a_scenario",
@@ -26,13 +23,10 @@ fn main() {
     libtest_mimic::run(&arguments, trials).exit();
 }
 
-fn play(scenario: &str, mode: &str, takes_snapshots: bool) -> Result<(), Failed> {
-    let played = testing::play(scenario, mode, support::server(), support::suite())?;
+fn play(scenario: &str) -> Result<(), Failed> {
+    let played = testing::play(scenario, support::server(), support::suite())?;
     if !played.problems.is_empty() {
         return Err(played.problems.into());
-    }
-    if !takes_snapshots {
-        return Ok(());
     }
     let (section, short_name) = scenario.split_once('/').ok_or("a name without a section")?;
     let mut settings = insta::Settings::clone_current();

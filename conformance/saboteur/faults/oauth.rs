@@ -37,11 +37,11 @@ pub fn faults() -> Vec<Fault> {
                 x.set_reply_header(CHALLENGE, WITH_METADATA);
             }
         }),
-        fault("OAUTH-3/initialize_is_bare").on(401, Initialize, bare),
-        fault("OAUTH-3/delete_is_bare").on(401, Delete, bare),
+        fault("OAUTH-3/initialize_is_bare").on(401, Initialize, drop_the_metadata),
+        fault("OAUTH-3/delete_is_bare").on(401, Delete, drop_the_metadata),
         fault("OAUTH-3/bare_for_a_wrong_token").on(401, MCP, |x| {
             if x.bearer().is_some() {
-                bare(x);
+                drop_the_metadata(x);
             }
         }),
         admits_sessions_token("OAUTH-4/it_reads_its_own_trust", Trust, |_| true),
@@ -90,7 +90,7 @@ pub fn faults() -> Vec<Fault> {
     ]
 }
 
-fn bare(x: &mut Exchange) {
+fn drop_the_metadata(x: &mut Exchange) {
     x.set_reply_header(CHALLENGE, "Bearer");
 }
 

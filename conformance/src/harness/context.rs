@@ -1,7 +1,7 @@
 //! One scenario's folder, tokens and findings.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
@@ -48,6 +48,7 @@ struct Shared {
     normaliser: Mutex<Normaliser>,
     report: Mutex<ScenarioReport>,
     watch: Watch,
+    bystanders: janitor::Bystanders,
 }
 
 impl Context {
@@ -78,6 +79,7 @@ impl Context {
             edges: Mutex::default(),
             normaliser: Mutex::new(normaliser),
             watch: Watch::default(),
+            bystanders: janitor::Bystanders::now(),
             report: Mutex::new(ScenarioReport::new(name, declared)),
         }));
         context.keep_secret(&admin_secret);
@@ -241,12 +243,8 @@ impl Context {
         let (launches, log) = (self.launches(), self.last_log_lines());
         let processes = std::mem::take(&mut *lock(&self.0.processes));
         futures_util::future::join_all(processes.iter().map(|process| process.kill())).await;
-        let folder = self.0.folder.clone();
-        let _ = tokio::task::spawn_blocking(move || {
-            janitor::end_processes(&folder);
-            std::fs::remove_dir_all(folder)
-        })
-        .await;
+        self.end_processes_of(&self.0.folder).await;
+        let _ = std::fs::remove_dir_all(&self.0.folder);
 
         let mut report = std::mem::take(&mut *lock(&self.0.report));
         if let Some(trouble) = self.0.watch.trouble.get() {
@@ -277,6 +275,13 @@ impl Context {
             (report.launches, report.log) = (launches, log);
         }
         report
+    }
+
+    /// Ends what a launch has left outside its process group.
+    pub(super) async fn end_processes_of(&self, path: &Path) {
+        let (cx, path) = (self.clone(), path.to_owned());
+        let end = move || janitor::end_processes(&path, &cx.0.bystanders);
+        let _ = tokio::task::spawn_blocking(end).await;
     }
 
     /// The command lines of the last launches, each said once.
@@ -398,9 +403,8 @@ impl Context {
 
     pub(super) fn mask(&self, text: &str) -> String {
         let secrets = lock(&self.0.secrets);
-        secrets
-            .iter()
-            .fold(text.to_owned(), |text, secret| text.replace(secret, MASKED))
+        let present = secrets.iter().filter(|secret| text.contains(*secret));
+        present.fold(text.to_owned(), |text, secret| text.replace(secret, MASKED))
     }
 
     /// Text for a message: no secrets, and short names for known ids.

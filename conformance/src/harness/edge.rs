@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use rustix::process::Signal;
 
 use super::process::Process;
-use super::{Context, Endpoint, Launch, janitor};
+use super::{Context, Endpoint, Launch};
 
 const STOP_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -95,8 +95,8 @@ impl Edge {
     /// Sends SIGKILL to it and to all that it has started.
     pub async fn kill(&self) -> Result<()> {
         self.0.process.kill().await;
-        let marker = self.0.marker.clone();
-        Ok(tokio::task::spawn_blocking(move || janitor::end_processes(&marker)).await?)
+        self.cx().end_processes_of(&self.0.marker).await;
+        Ok(())
     }
 
     /// Stops it, and starts the same command line on the same files.

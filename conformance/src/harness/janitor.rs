@@ -85,15 +85,26 @@ pub fn outlive_the_suite(folder: &Path) -> io::Result<()> {
     for group in groups.into_iter().filter_map(Pid::from_raw) {
         let _ = kill_process_group(group, Signal::KILL);
     }
-    end_processes(folder);
+    end_processes(folder, &Bystanders::default());
     fs::remove_dir_all(folder)
 }
 
+/// The processes that ran before a scenario began, and so need not be searched for its own. If one
+/// of their ids is used again meanwhile, the last search of the run finds it.
+#[derive(Clone, Default)]
+pub struct Bystanders(BTreeSet<i32>);
+
+impl Bystanders {
+    pub fn now() -> Self {
+        Self(process_ids().collect())
+    }
+}
+
 /// Kills every process that belongs to `path` or a path under it, and waits until they are gone.
-pub fn end_processes(path: &Path) {
+pub fn end_processes(path: &Path, bystanders: &Bystanders) {
     let deadline = Instant::now() + Duration::from_secs(5);
     loop {
-        let running = processes_of(path);
+        let running = processes_of(path, bystanders);
         if running.is_empty() || Instant::now() > deadline {
             return;
         }
@@ -108,24 +119,31 @@ pub fn end_processes(path: &Path) {
 /// A TCP port on which one of the processes of `path` listens.
 pub fn listening_port(path: &Path) -> Option<u16> {
     const LISTEN: &str = "0A";
-    processes_of(path).into_iter().find_map(|pid| {
-        let process = Path::new("/proc").join(pid.as_raw_pid().to_string());
-        let open_files: Vec<_> = fs::read_dir(process.join("fd"))
-            .ok()?
-            .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok())
-            .collect();
-        let sockets = fs::read_to_string(process.join("net/tcp")).ok()?;
-        sockets.lines().find_map(|line| {
-            let columns: Vec<_> = line.split_whitespace().collect();
-            let socket = format!("socket:[{}]", columns.get(9)?);
-            let owned = open_files.iter().any(|file| file == Path::new(&socket));
-            let port = u16::from_str_radix(columns[1].rsplit(':').next()?, 16).ok()?;
-            (owned && columns[3] == LISTEN).then_some(port)
+    processes_of(path, &Bystanders::default())
+        .into_iter()
+        .find_map(|pid| {
+            let process = Path::new("/proc").join(pid.as_raw_pid().to_string());
+            let open_files: Vec<_> = fs::read_dir(process.join("fd"))
+                .ok()?
+                .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok())
+                .collect();
+            let sockets = fs::read_to_string(process.join("net/tcp")).ok()?;
+            sockets.lines().find_map(|line| {
+                let columns: Vec<_> = line.split_whitespace().collect();
+                let socket = format!("socket:[{}]", columns.get(9)?);
+                let owned = open_files.iter().any(|file| file == Path::new(&socket));
+                let port = u16::from_str_radix(columns[1].rsplit(':').next()?, 16).ok()?;
+                (owned && columns[3] == LISTEN).then_some(port)
+            })
         })
-    })
 }
 
-fn processes_of(path: &Path) -> Vec<Pid> {
+fn process_ids() -> impl Iterator<Item = i32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+fn processes_of(path: &Path, bystanders: &Bystanders) -> Vec<Pid> {
     let name = path.to_string_lossy();
     let is_inside = |text: &str| Path::new(text).starts_with(&*name);
     let is_marker = |variable: &str| {
@@ -134,13 +152,13 @@ fn processes_of(path: &Path) -> Vec<Pid> {
             .and_then(|it| it.strip_prefix('='));
         value.is_some_and(is_inside)
     };
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| {
-            let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+    process_ids()
+        .filter(|id| !bystanders.0.contains(id))
+        .filter_map(|id| {
+            let pid = Pid::from_raw(id)?;
             // The words of a file, unless it has no mention of the path at all.
             let words = |file: &str| {
-                let bytes = fs::read(entry.path().join(file)).unwrap_or_default();
+                let bytes = fs::read(format!("/proc/{id}/{file}")).unwrap_or_default();
                 let text = String::from_utf8_lossy(&bytes);
                 let words = text
                     .contains(&*name)

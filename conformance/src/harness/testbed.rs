@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context as _, Result};
+use rustix::fs::Access;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::sync::Semaphore;
 
@@ -16,6 +17,8 @@ use crate::record::ScenarioReport;
 
 /// Enough for the most `--jobs`.
 const DESCRIPTORS: u64 = 16_384;
+/// Many times what a run writes, and more than a container has by default.
+const ROOM_IN_MEMORY: u64 = 1 << 30;
 
 type OnProblem = Box<dyn Fn(&Context, ScenarioReport) + Send + Sync>;
 
@@ -60,7 +63,7 @@ impl Testbed {
         let temporary = tempfile::Builder::new()
             .prefix("chio-conformance-")
             .permissions(Permissions::from_mode(0o700))
-            .tempdir()
+            .tempdir_in(temporary_root())
             .context("cannot create a temporary folder")?;
         let folder = temporary.path().canonicalize()?;
         let janitor = Janitor::start(&settings.suite, &folder)
@@ -79,5 +82,17 @@ impl Testbed {
 
     pub fn folder(&self) -> &Path {
         &self.folder
+    }
+}
+
+/// `TMPDIR`, else a folder in memory: an edge syncs its stores often, and no scenario cuts the power.
+fn temporary_root() -> PathBuf {
+    let memory = Path::new("/dev/shm");
+    let has_room = rustix::fs::statvfs(memory)
+        .is_ok_and(|it| it.f_bavail.saturating_mul(it.f_frsize) >= ROOM_IN_MEMORY);
+    let is_usable = has_room && rustix::fs::access(memory, Access::WRITE_OK).is_ok();
+    match std::env::var_os("TMPDIR") {
+        None if is_usable => memory.to_owned(),
+        _ => std::env::temp_dir(),
     }
 }

@@ -2,6 +2,7 @@
 //! back, and that a reply comes at all.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex, OnceLock};
 
@@ -36,6 +37,9 @@ pub struct Watch {
     pub launches_at_first_problem: OnceLock<usize>,
     /// The departures from the contract so far, as a scenario that polls meets each many times.
     reported: Mutex<HashSet<String>>,
+    /// A digest of each reply that was judged. Most of a run's replies repeat an earlier one.
+    judged: Mutex<HashSet<u64>>,
+    digester: RandomState,
     keys: Mutex<Keys>,
     allows_any_check: AtomicBool,
 }
@@ -57,6 +61,12 @@ struct Tap {
     /// What the request named, and so may come back.
     input: String,
     received: Vec<u8>,
+}
+
+impl Watch {
+    fn is_first(&self, reply: impl Hash) -> bool {
+        lock(&self.judged).insert(self.digester.hash_one(reply))
+    }
 }
 
 impl Context {
@@ -101,6 +111,10 @@ impl Context {
         };
         let id = if status < 400 { FORMAT_1 } else { FORMAT_2 };
         self.count_check(id.name());
+        let headers = Vec::from_iter(reply.headers.iter().filter(|(name, _)| *name != "date"));
+        if !(self.watch()).is_first((&operation.name, status, headers, &reply.text)) {
+            return;
+        }
         for departure in operation.departures(status, &reply.headers, &reply.text) {
             let place = departure
                 .pointer
@@ -140,7 +154,9 @@ impl Tap {
 impl Drop for Tap {
     fn drop(&mut self) {
         let (cx, received) = (&self.cx, String::from_utf8_lossy(&self.received));
-        let seed = lock(&cx.watch().keys).seed_shown_by(&received);
+        let is_first = cx.watch().is_first(&received);
+        let seed = is_first.then(|| lock(&cx.watch().keys).seed_shown_by(&received));
+        let seed = seed.flatten();
         seed.iter().for_each(|seed| cx.keep_secret(seed));
         let secrets = cx.secrets();
         let token = (secrets.iter()).find(|it| received.contains(*it) && !self.input.contains(*it));
