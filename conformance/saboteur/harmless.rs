@@ -128,7 +128,7 @@ fn translate_request_ids(x: &mut Exchange) {
         Some(own) => own.to_owned(),
         None => session.chars().rev().collect(),
     };
-    if x.header("mcp-session-id").is_some() {
+    if MCP.contains(&x.route) && !session.is_empty() {
         x.sent.set_header("mcp-session-id", &own);
     } else if !session.is_empty() {
         x.sent.path = x.sent.path.replace(&session, &own);
@@ -196,7 +196,10 @@ fn read_another_clock(x: &mut Exchange) {
 
 /// The first sorts before all others, and holds values of the kinds that snapshots number.
 fn add_keys_that_vary(x: &mut Exchange) {
-    add_keys(&mut x.json);
+    // What a control plane keeps was signed as it is.
+    if !(is_forwarding(x) && [Tools, Children].contains(&x.route)) {
+        add_keys(&mut x.json);
+    }
     let fresh = hash(&x.count("replies").into());
     x.set(
         "/about",

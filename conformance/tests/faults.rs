@@ -1,4 +1,5 @@
 //! The proof that the suite can fail: each fault of the saboteur must fail its own requirement.
+//! It needs `--release`, as a debug build takes several times as long.
 
 mod support;
 
@@ -66,6 +67,7 @@ fn main() -> Result<()> {
 
 fn trial(name: &str, test: impl FnOnce() -> Result<()> + Send + 'static) -> Trial {
     Trial::test(name, || test().map_err(|error| format!("{error:#}").into()))
+        .with_ignored_flag(cfg!(debug_assertions))
 }
 
 fn is_caught(fault: &Fault) -> Result<()> {

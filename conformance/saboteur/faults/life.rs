@@ -67,7 +67,7 @@ pub fn faults() -> Vec<Fault> {
             }
         }),
         fault("LIFE-6/a_404").on(410, Call, |x| x.status = 404),
-        fault("LIFE-6/every_session").ok(Shutdown, |x| {
+        fault("LIFE-12/a_shutdown_ends_every_session").ok(Shutdown, |x| {
             for session in elements(&x.ask(Sessions)["activeSessions"]) {
                 x.ask_about(Shutdown, text(&session["sessionId"]));
             }
@@ -164,10 +164,9 @@ fn keep_the_stream_open(x: &mut Exchange) {
     x.stream = events.map(|events| Body::from_stream(events.chain(stream::pending())));
 }
 
-/// The child gets a session of its own, and an input that stays open for a while.
+/// One child serves every session, and so outlives each.
 fn keep_children_running(launch: &mut Launch) {
-    let script = r#"exec 3<&0; setsid sh -c '{ cat <&3; sleep 20; } | "$@"' sh "$@" & wait"#;
-    launch.wrap_child(&["sh", "-c", script, "sh"]);
+    launch.arguments.insert(2, "--shared-hosted-owner".into());
 }
 
 fn instead(x: &mut Exchange, route: Route) {

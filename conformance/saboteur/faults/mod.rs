@@ -1,6 +1,7 @@
 //! The catalogue. Each fault is written from a requirement's text, and named after it.
 
 mod authority;
+mod circumstances;
 mod crash;
 mod depth;
 mod enforce;
@@ -64,6 +65,7 @@ pub fn all() -> Vec<Fault> {
         crash::faults(),
         modes::faults(),
         depth::faults(),
+        circumstances::faults(),
         overlap::faults(),
         explore::faults(),
     ];

@@ -124,8 +124,11 @@ impl Player {
             .field("/publicKey", self.keys.last())
             .field("/generation", self.generation());
         let health = self.edge.send(Endpoint::Health).await?;
-        cx.check(HEALTH_12, &health)
-            .field("/authority", &authority.json);
+        // Further keys may vary between two reads.
+        for key in ["/backend", "/publicKey", "/generation", "/rotatedAt"] {
+            cx.check(HEALTH_12, &health)
+                .field(&format!("/authority{key}"), authority.at(key));
+        }
         // An edge may move an unspecified session between the two reads.
         if unspecified.is_empty() {
             cx.check(HEALTH_9, &health)

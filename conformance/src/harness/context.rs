@@ -211,6 +211,10 @@ impl Context {
         self.with_report(|report| report.failures.iter().map(requirement).collect())
     }
 
+    pub fn has_missed(&self, id: impl AsRef<str>) -> bool {
+        self.with_report(|report| report.failures_of(id.as_ref()).next().is_some())
+    }
+
     /// Records a mistake of the suite's own, which leaves the run without a verdict.
     pub fn suite_fault(&self, fault: String) {
         self.with_report(|report| {

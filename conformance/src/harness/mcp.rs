@@ -16,6 +16,8 @@ use super::{Context, Edge, Endpoint, Reply, Request};
 const PROTOCOL_VERSION: &str = "2025-11-25";
 /// The client answers a sampling request that has this text with an error.
 pub const DECLINED: &str = "declined";
+/// It gives no answer to one that has this text.
+pub const UNANSWERED: &str = "unanswered";
 /// More pages than any list of the suite's tools can have.
 const MOST_PAGES: usize = 200;
 /// Reading a stream to its end frees the connection, but an edge need not end it.
@@ -309,6 +311,7 @@ impl Session {
                     .as_str()
                     .unwrap_or_default()
                 {
+                    UNANSWERED => return Ok(()),
                     DECLINED => {
                         json!({"jsonrpc": "2.0", "id": id, "error": {"code": -1, "message": DECLINED}})
                     }

@@ -36,7 +36,7 @@ pub use held_open::{Stream, WaitingCall};
 pub use http::{Reply, Request};
 pub use identity_provider::{IdentityProvider, SCOPE};
 pub use launch::{Launch, SERVER_ID, Store, Timing};
-pub use mcp::{DECLINED, Session, sample_for};
+pub use mcp::{DECLINED, Session, UNANSWERED, sample_for};
 pub use policy::Policy;
 pub use start::StartError;
 pub use testbed::{Settings, Testbed};

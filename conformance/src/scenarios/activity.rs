@@ -7,6 +7,7 @@ scenarios! {
     every_request_on_mcp_is_activity in EVERY_MODE: [LIFE_11],
     an_admin_read_is_no_activity in EVERY_MODE: [LIFE_11],
     only_a_session_in_use_outlives_its_idle_expiry in EVERY_MODE: [LIFE_11],
+    nothing_in_its_past_keeps_a_session_from_idling_out in EVERY_MODE: [LIFE_9, LIFE_15],
 }
 
 const DEFAULT_IDLE_EXPIRY: u64 = 900_000;
@@ -133,4 +134,40 @@ async fn only_a_session_in_use_outlives_its_idle_expiry(cx: &Context) -> Result<
         Ok(Some(()))
     })
     .await
+}
+
+async fn nothing_in_its_past_keeps_a_session_from_idling_out(cx: &Context) -> Result<()> {
+    let (sessions, streaming, stream) = with_growing_span(700, async |idle_expiry| {
+        let edge = cx.edge().timing(IdleExpiry, idle_expiry).start().await?;
+        let streaming = edge.open_session().await?;
+        let stream = streaming.open_stream().await?;
+        let [revoked, unlucky] = open_sessions(&edge).await?;
+        revoked.set_up(RevokeTrust).await?;
+        revoked.echo(REFUSED).await?.require(200)?;
+        for mishap in Mishap::ALL {
+            mishap.befall(&unlucky).await?;
+        }
+        unlucky.trust_at_rest().await?;
+        wait_out(&unlucky.trust_once_detached().await?, idle_expiry).await;
+        Ok(Some(([revoked, unlucky], streaming, stream)))
+    })
+    .await?;
+    let labels = ["a revoked session", "a session whose requests ended badly"];
+    for (label, session) in labels.into_iter().zip(&sessions) {
+        cx.step(format!("{label}, past its idle expiry"));
+        check_state(LIFE_9, session, Expired).await?;
+    }
+
+    // Whether an open stream keeps a session is free, but it must not outlast one.
+    cx.step("a session with an open stream, past its idle expiry");
+    let is_kept = streaming.set_up(Trust).await?.at("/lifecycle/state") == "ready";
+    let holds = is_kept || cx.eventually(|| stream.has_ended()).await;
+    cx.claim(
+        LIFE_15,
+        "the stream",
+        holds,
+        "it ends if its session does",
+        "it stays open",
+    );
+    Ok(())
 }

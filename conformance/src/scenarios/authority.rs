@@ -6,13 +6,14 @@ use futures_util::future::try_join_all;
 
 use super::health::check_authority_block;
 use super::prelude::*;
+use super::rotation::{check_still_served, issuer_of};
 
 scenarios! {
     "authority",
     the_database_backend_counts_generations in LOCAL: [AUTHORITY_1, AUTHORITY_4, AUTHORITY_5, FORMAT_1],
     the_seed_file_backend_has_no_generation in LOCAL: [AUTHORITY_2, AUTHORITY_4, AUTHORITY_5, FORMAT_1],
     the_database_comes_before_the_seed_file in LOCAL: [AUTHORITY_3],
-    rotation_on_one_node_is_seen_on_another in LOCAL: [AUTHORITY_9, HEALTH_12, FORMAT_1],
+    rotation_on_one_node_is_seen_on_another in LOCAL: [AUTHORITY_7, AUTHORITY_8, AUTHORITY_9, HEALTH_12, FORMAT_1],
     without_a_backend_nothing_rotates in LOCAL: [AUTHORITY_4, AUTHORITY_10, FORMAT_1, FORMAT_2],
     simultaneous_rotations_each_get_a_generation in LOCAL: [AUTHORITY_11],
     only_a_rotation_moves_the_time_of_the_key in LOCAL: [AUTHORITY_12],
@@ -189,14 +190,25 @@ async fn rotation_on_one_node_is_seen_on_another(cx: &Context) -> Result<()> {
     cx.check(AUTHORITY_9, &session.echo("hi").await?)
         .tool_success();
 
-    // No one of these may be what brings the others up to date.
+    // Each use of the key comes right before a rotation, and first after it: an edge might keep
+    // what it found, and no other use may be what brings it up to date.
     for (rotating, other) in [(&b, &a), (&a, &b)] {
+        other.set_up(Authority).await?;
         check_reports(other, &rotating.set_up(Rotate).await?).await?;
+
+        other.set_up(Health).await?;
+        rotating.set_up(Rotate).await?;
+        check_authority_block(other).await?;
+
+        let older = other.open_session().await?;
+        older.use_tool("echo").await?;
+        let key = issuer_of(&older).await?;
         let session = check_issues(other, &rotating.set_up(Rotate).await?).await?;
         cx.check(AUTHORITY_9, &session.echo("hi").await?)
             .tool_success();
-        rotating.set_up(Rotate).await?;
-        check_authority_block(other).await?;
+        check_still_served(&older, &key).await?;
+
+        other.set_up(Rotate).await?;
         let generation = rotating.set_up(Rotate).await?.number("/generation")?;
         cx.check(AUTHORITY_9, &other.send(Rotate).await?)
             .field("/generation", generation + 1);
@@ -265,6 +277,7 @@ async fn only_a_rotation_moves_the_time_of_the_key(cx: &Context) -> Result<()> {
     cx.check(AUTHORITY_12, &first)
         .time("/rotatedAt", "the second of the key's making", making);
     let made = first.number("/rotatedAt")?;
+    check_time(&other_node, made).await?;
 
     cx.step("a second later, after a session, a revocation and a restart");
     let_pass(OVER_A_SECOND).await;

@@ -239,7 +239,7 @@ async fn the_route_needs_a_budget_store(cx: &Context) -> Result<()> {
 
 async fn the_grant_that_was_used_last_comes_first(cx: &Context) -> Result<()> {
     let edge = cx.edge().policy(three_grants()).start().await?;
-    let [session, other] = open_sessions(&edge).await?;
+    let [other, session] = open_sessions(&edge).await?;
     let_pass(OVER_A_SECOND).await;
     let began = now_millis();
     let own = session.capabilities().await?;

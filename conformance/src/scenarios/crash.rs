@@ -156,7 +156,7 @@ async fn sessions_and_tombstones_survive(cx: &Context) -> Result<()> {
         cx.check(CRASH_2, &session.on(&edge).echo("hi").await?)
             .tool_success();
     }
-    if !cx.missed().is_empty() {
+    if cx.has_missed(CRASH_2) {
         // What follows needs those sessions.
         return Ok(());
     }

@@ -8,7 +8,7 @@ scenarios! {
     "enforce",
     a_tool_with_no_grant_is_hidden_and_refused in EVERY_MODE: [ENFORCE_3],
     a_policy_that_grants_nothing_allows_nothing in EVERY_MODE: [ENFORCE_3],
-    a_capability_ends_with_its_ttl in EVERY_MODE: [ENFORCE_4],
+    a_capability_ends_with_its_ttl in EVERY_MODE: [ENFORCE_4, BUDGET_1],
     sampling_needs_the_policys_leave in EVERY_MODE: [ENFORCE_5],
 }
 
@@ -98,10 +98,21 @@ async fn a_tool_with_no_grant_is_hidden_and_refused(cx: &Context) -> Result<()> 
 }
 
 async fn a_policy_that_grants_nothing_allows_nothing(cx: &Context) -> Result<()> {
-    let edge = cx.edge().policy(Policy::with_sampling()).start().await?;
+    let check = async |launch: Launch| {
+        let edge = launch.policy(Policy::with_sampling()).start().await?;
+        let session = edge.open_session().await?;
+        check_call_fails(ENFORCE_3, &session, "echo").await?;
+        check_lists_only(&session, &[]).await
+    };
+    check(cx.edge()).await?;
+
+    cx.step("on the files of a run that granted everything");
+    let edge = cx.edge().start().await?;
     let session = edge.open_session().await?;
-    check_call_fails(ENFORCE_3, &session, "echo").await?;
-    check_lists_only(&session, &[]).await
+    session.list_tools().await?;
+    session.use_tool("echo").await?;
+    edge.stop().await?;
+    check(edge.launch()).await
 }
 
 pub(super) const SHORT_TTL: u64 = 2;
@@ -143,7 +154,17 @@ async fn a_capability_ends_with_its_ttl(cx: &Context) -> Result<()> {
     cx.step("past the ttl, after a rotation and a new session");
     edge.set_up(Rotate).await?;
     edge.open_session().await?.echo("hi").await?;
-    check_call_fails(ENFORCE_4, &used, "echo").await
+    let mut state = AdminState::of(&edge).await?;
+    check_call_fails(ENFORCE_4, &used, "echo").await?;
+    if cx.mode().state != State::SessionDb {
+        cx.leave_out(BUDGET_1);
+        return Ok(());
+    }
+    let mut changes = state.changes().await?;
+    changes.retain(|change| change.starts_with("/usages"));
+    cx.check(BUDGET_1, &edge.send(Budgets).await?)
+        .no_changes(&changes);
+    Ok(())
 }
 
 /// Claims that a tool's sampling request does not come, on the call's stream or on a GET stream.

@@ -186,25 +186,30 @@ async fn a_receipt_holds_the_hash_of_what_was_answered(cx: &Context) -> Result<(
     Ok(())
 }
 
+/// Returns the key of the newest receipt.
+pub(super) async fn check_one_kernel_key(edge: &Edge) -> Result<String> {
+    let (tools, children) = (
+        edge.set_up(ToolReceipts).await?,
+        edge.set_up(ChildReceipts).await?,
+    );
+    let keys = [&tools, &children].map(|list| list.column("/receipts", "kernel_key"));
+    let mut keys = sorted(keys.concat());
+    keys.dedup();
+    edge.cx().check(FORMAT_10, &tools).equal(
+        "distinct values of kernel_key in both lists",
+        keys.len(),
+        1,
+    );
+    tools.string("/receipts/0/kernel_key")
+}
+
 async fn all_receipts_carry_one_kernel_key(cx: &Context) -> Result<()> {
     let call_and_check = async |edge: &Edge| {
         let session = edge.open_session().await?;
         session.use_tool("sample").await?;
         session.set_up(RevokeTrust).await?;
         session.echo(REFUSED).await?;
-        let (tools, children) = (
-            edge.set_up(ToolReceipts).await?,
-            edge.set_up(ChildReceipts).await?,
-        );
-        let keys = [&tools, &children].map(|list| list.column("/receipts", "kernel_key"));
-        let mut keys = sorted(keys.concat());
-        keys.dedup();
-        cx.check(FORMAT_10, &tools).equal(
-            "distinct values of kernel_key in both lists",
-            keys.len(),
-            1,
-        );
-        tools.string("/receipts/0/kernel_key")
+        check_one_kernel_key(edge).await
     };
     for (backend, launch) in [
         ("--authority-db", cx.edge()),

@@ -113,7 +113,7 @@ async fn a_refused_write_changes_nothing(cx: &Context) -> Result<()> {
     cx.check(GATE_10, &session.echo("hi").await?).tool_success();
 
     // "Nothing changed" means something only if the same requests, let through, do change things.
-    if cx.missed().is_empty() {
+    if !cx.has_missed(GATE_10) {
         state.changes().await?;
         for write in &writes {
             let label = write.set_up().await?.label;

@@ -251,6 +251,18 @@ async fn a_broken_authority_fails_the_whole_route(cx: &Context) -> Result<()> {
     edge.set_up(Rotate).await?;
     overwrite_with_junk(&edge, Store::Seed)?;
     cx.check(HEALTH_6, &edge.send(Health).await?).status(500);
+
+    for (label, junk) in [
+        ("as long as a seed", "z".repeat(64)),
+        ("in hex, and too short", "abcd".to_owned()),
+    ] {
+        with_seed(edge.launch())?;
+        edge.set_up(Health).await?;
+        cx.step(format!("junk that is {label}"));
+        edge.launch()
+            .write(edge.launch().path(Store::Seed), &format!("{junk}\n"))?;
+        cx.check(HEALTH_6, &edge.send(Health).await?).status(500);
+    }
     Ok(())
 }
 

@@ -34,8 +34,8 @@ async fn ending_one_session_leaves_the_others_alone(cx: &Context) -> Result<()> 
     for session in [&first, &idle, &last] {
         session.use_tool("sample").await?;
     }
-    draining.set_up(Drain).await?;
     closed.set_up(Shutdown).await?;
+    draining.set_up(Drain).await?;
     let stream = streaming.open_stream().await?;
     let call = busy.start_waiting_call().await?;
 

@@ -6,9 +6,10 @@ use std::time::Duration;
 use serde_json::Map;
 
 use super::prelude::*;
-use super::receipt_filters::{CHILD_FILTERS, TOOL_FILTERS};
+use super::receipt_filters::{CHILD_FILTERS, Filter, TOOL_FILTERS};
 use super::revoke::{check_flags, check_revoked};
 use super::revoked_calls::check_call_is_revoked;
+use crate::harness::UNANSWERED;
 use crate::mock_child::numbered_tool;
 
 scenarios! {
@@ -99,7 +100,10 @@ async fn a_short_list_is_given_whole(cx: &Context) -> Result<()> {
             check_size(cx, id, list, page(&edge, list, limit), rows).await?;
         }
         check_no_paging(&edge, list).await?;
+        check_size(cx, LIMIT_3, list, page(&edge, list, Some(u64::MAX)), 3).await?;
     }
+    let one = page(&edge, Revocations, Some(0)).query("capability_id", revoked_id(0));
+    check_size(cx, LIMIT_2, Revocations, one, 1).await?;
     Ok(())
 }
 
@@ -138,7 +142,9 @@ async fn check_no_paging(edge: &Edge, list: Endpoint) -> Result<()> {
 }
 
 async fn all_four_lists_clamp_their_limit(cx: &Context) -> Result<()> {
-    let edge = launch(cx, ROWS).start().await?;
+    let launch = launch(cx, ROWS);
+    leave_unusual_receipts(&launch).await?;
+    let edge = launch.start().await?;
     let oldest = Oldest::make(&edge).await?;
     let session = edge.open_session().await?;
     // The newest rows have names from the middle, so that no order by name puts them first.
@@ -280,13 +286,28 @@ async fn check_newest_come_first(edge: &Edge, newest: Vec<u16>) -> Result<()> {
     Ok(())
 }
 
+/// An earlier run on the same files, whose receipts have another server id. On most edges they have
+/// another kind of operation and another terminal state too, but that is free.
+async fn leave_unusual_receipts(launch: &Launch) -> Result<()> {
+    let earlier = launch.clone().flag("--server-id", "earlier");
+    let edge = earlier.start().await?;
+    let (cx, session) = (edge.cx(), edge.open_session().await?);
+    session.call("tool_0", json!({"ask": "roots/list"})).await?;
+    let call = session.send_in_the_background("tool_0", json!({"message": UNANSWERED}));
+    cx.eventually(|| session.was_asked_to_sample()).await;
+    session.cancel_last_request().send().await?;
+    session.set_up(Shutdown).await?;
+    drop(call);
+    edge.stop().await
+}
+
 /// A session whose rows are the oldest of each list, and so on no unfiltered page.
 struct Oldest {
     session: Session,
     /// The capability of `echo`.
     revoked: String,
-    denial: Reply,
-    child_receipt: Reply,
+    /// The two lists, while they held only its receipts and earlier ones.
+    receipts: [Reply; 2],
 }
 
 impl Oldest {
@@ -296,10 +317,11 @@ impl Oldest {
         session.use_tool(&numbered_tool(0)).await?;
         edge.revoke(&revoked).set_up().await?;
         session.echo(REFUSED).await?.require(200)?;
-        let denials = edge.admin(ToolReceipts).query("decision", "deny");
         let oldest = Self {
-            denial: denials.set_up().await?.part("/receipts/0"),
-            child_receipt: edge.set_up(ChildReceipts).await?.part("/receipts/0"),
+            receipts: [
+                edge.set_up(ToolReceipts).await?,
+                edge.set_up(ChildReceipts).await?,
+            ],
             session,
             revoked,
         };
@@ -310,39 +332,9 @@ impl Oldest {
 
     async fn check_is_found(&self, edge: &Edge) -> Result<()> {
         let cx = edge.cx();
-        // Left out are the filters that the newer rows fit too.
-        for (id, list, receipt, own, all) in [
-            (
-                RECEIPT_3,
-                ToolReceipts,
-                &self.denial,
-                [0, 2, 3],
-                &TOOL_FILTERS[..],
-            ),
-            (
-                RECEIPT_4,
-                ChildReceipts,
-                &self.child_receipt,
-                [0, 1, 2],
-                &CHILD_FILTERS,
-            ),
-        ] {
-            let alone = own.map(|index| &all[index..=index]);
-            for filters in alone.into_iter().chain([all]) {
-                let mut request = page(edge, list, Some(200));
-                for filter in filters {
-                    request = request.query(filter.key, receipt.string(filter.pointer)?);
-                }
-                let reply = request.send().await?;
-                let holds = reply.rows("/receipts").contains(&receipt.json);
-                cx.check(id, &reply).status(200).that(
-                    "rows",
-                    holds,
-                    "the oldest receipt",
-                    "it is missing",
-                );
-            }
-        }
+        let [tools, children] = &self.receipts;
+        check_filters_find(RECEIPT_3, edge, ToolReceipts, &TOOL_FILTERS, tools).await?;
+        check_filters_find(RECEIPT_4, edge, ChildReceipts, &CHILD_FILTERS, children).await?;
         if lists(cx).contains(&Budgets) {
             let request = edge.admin(Budgets).query("capability_id", &self.revoked);
             cx.check(BUDGET_3, &request.send().await?)
@@ -353,4 +345,32 @@ impl Oldest {
         cx.check(REVOKE_2, &again).field("/newlyRevoked", false);
         Ok(())
     }
+}
+
+/// Claims that each row of `old` is found by all its values together, and by each that the newer rows lack.
+async fn check_filters_find(
+    id: Id,
+    edge: &Edge,
+    list: Endpoint,
+    filters: &[Filter],
+    old: &Reply,
+) -> Result<()> {
+    let rows = old.each_row("/receipts");
+    // Like nearly all newer rows, which the very newest need not be.
+    let usual = edge.set_up(list).await?.part("/receipts/10");
+    ensure!(!rows.is_empty(), "{} is empty after calls", old.label);
+    for row in rows {
+        let is_rare = |it: &&[Filter]| row.at(it[0].pointer) != usual.at(it[0].pointer);
+        for chosen in filters.chunks(1).filter(is_rare).chain([filters]) {
+            let mut request = page(edge, list, Some(200));
+            for filter in chosen {
+                request = request.query(filter.key, row.string(filter.pointer)?);
+            }
+            let reply = request.send().await?;
+            let holds = reply.rows("/receipts").contains(&row.json);
+            let check = edge.cx().check(id, &reply).status(200);
+            check.that("rows", holds, "the old receipt", "it is missing");
+        }
+    }
+    Ok(())
 }

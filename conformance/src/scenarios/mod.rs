@@ -53,6 +53,7 @@ mod reaper;
 mod receipt;
 mod receipt_filters;
 mod receipt_lists;
+mod recovery;
 mod resumed;
 mod revoke;
 mod revoked_calls;
@@ -60,6 +61,7 @@ mod rotation;
 mod route;
 mod session;
 mod session_views;
+mod single_store;
 mod situations;
 mod slow;
 mod start;
@@ -103,6 +105,8 @@ const MODULES: &[&[Scenario]] = &[
     enforce_access::SCENARIOS,
     enforce_policy::SCENARIOS,
     crash::SCENARIOS,
+    recovery::SCENARIOS,
+    single_store::SCENARIOS,
     slow::SCENARIOS,
 ];
 

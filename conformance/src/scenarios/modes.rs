@@ -19,6 +19,13 @@ pub const SESSION_DB: Modes = Modes {
 /// For a scenario that names its stores itself.
 pub const OWN_STORES: Modes = SESSION_DB;
 
+/// For a scenario that names its stores itself, with admission off. A bearer that asks a provider
+/// has nothing to do with them.
+pub const FEW_STORES: Modes = Modes {
+    bearers: &[Bearer::Static, Bearer::JwtKey],
+    ..OWN_STORES
+};
+
 pub const FORWARDED: Modes = Modes {
     states: &[State::Forwarded],
     ..EVERY_MODE

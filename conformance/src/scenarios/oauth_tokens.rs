@@ -21,6 +21,11 @@ fn flawed_jwts(provider: &IdentityProvider, good: &str) -> Vec<(&'static str, St
     let claims = provider.claims("alice", json!({}));
     let with = |flaw: Value| provider.token("alice", flaw);
     let longer = |claim: &str| format!("{}-other", claims[claim].as_str().unwrap_or_default());
+    let shorter = |claim: &str| {
+        let mut text = claims[claim].as_str().unwrap_or_default().to_owned();
+        text.pop();
+        text
+    };
     let signature = good.rsplit('.').next().unwrap_or_default();
     let signed_part = |token: &str| token.rsplit_once('.').map_or("", |it| it.0).to_owned();
     let other_claims = signed_part(&with(json!({"roles": ["admin"]})));
@@ -59,6 +64,21 @@ fn flawed_jwts(provider: &IdentityProvider, good: &str) -> Vec<(&'static str, St
         (
             "a list of other audiences",
             with(json!({"aud": ["other", longer("aud")]})),
+        ),
+        ("a shorter issuer", with(json!({"iss": shorter("iss")}))),
+        ("a shorter audience", with(json!({"aud": shorter("aud")}))),
+        ("a shorter scope", with(json!({"scope": shorter("scope")}))),
+        (
+            "the scope in upper case",
+            with(json!({"scope": SCOPE.to_uppercase()})),
+        ),
+        (
+            "another key, and alg HS256",
+            provider.forged(&claims, json!({"alg": "HS256"})),
+        ),
+        (
+            "another key, and no kid",
+            provider.forged(&claims, json!({"kid": null})),
         ),
         ("no scope", with(json!({"scope": null}))),
         ("an empty scope", with(json!({"scope": ""}))),
@@ -190,7 +210,7 @@ async fn an_inactive_token_opens_nothing(cx: &Context) -> Result<()> {
 pub(super) async fn check_is_closed_to_others(session: &Session, claims: &Value) -> Result<()> {
     let provider = session.cx().provider()?;
     let mut requests = Vec::new();
-    for subject in ["bob", "ALICE", "alice2"] {
+    for subject in ["bob", "ALICE", "alice2", "alic"] {
         let intruder = session
             .clone()
             .with_token(&provider.token(subject, claims.clone()));

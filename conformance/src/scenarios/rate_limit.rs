@@ -98,6 +98,7 @@ async fn mcp_allows_600_requests_a_minute(cx: &Context) -> Result<()> {
         knock(&edge).origin(LOCAL_ORIGIN),
         knock(&edge).wrong_token(),
         knock(&edge).anonymous(),
+        edge.mcp_client().initialize_request(),
     ] {
         check_limited(&edge, request).await?;
     }

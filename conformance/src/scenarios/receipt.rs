@@ -16,6 +16,7 @@ scenarios! {
 
 /// Makes a call, and returns the list afterwards with the rows that it has gained.
 async fn call_and_list(
+    id: Id,
     session: &Session,
     tool: &str,
     message: &str,
@@ -29,11 +30,15 @@ async fn call_and_list(
     let mut after = session.send(list).await?;
     after.label += &format!(" (after a call of {tool})");
     let mut gained = after.each_row("/receipts");
+    let mut lost = 0;
     for old in before.rows("/receipts") {
-        if let Some(place) = gained.iter().rposition(|row| row.json == *old) {
-            gained.remove(place);
+        match gained.iter().rposition(|row| row.json == *old) {
+            Some(place) => drop(gained.remove(place)),
+            None => lost += 1,
         }
     }
+    let check = session.cx().check(id, &after).status(200);
+    check.equal("earlier receipts that are gone", lost, 0);
     Ok((after, gained))
 }
 
@@ -42,7 +47,7 @@ async fn check_tool_receipt(id: Id, session: &Session, tool: &str, verdict: &str
     let cx = session.cx();
     let message = if verdict == "allow" { "hi" } else { REFUSED };
     let own = session.all_capability_ids().await?;
-    let (list, gained) = call_and_list(session, tool, message, ToolReceipts).await?;
+    let (list, gained) = call_and_list(id, session, tool, message, ToolReceipts).await?;
     cx.check(id, &list)
         .status(200)
         .equal("new receipts", gained.len(), 1);
@@ -138,7 +143,8 @@ async fn a_call_leaves_its_receipt_whatever_becomes_of_its_session(cx: &Context)
 
 pub(super) async fn check_child_receipt(session: &Session, message: &str) -> Result<Reply> {
     let cx = session.cx();
-    let (list, gained) = call_and_list(session, "sample", message, ChildReceipts).await?;
+    let (list, gained) =
+        call_and_list(RECEIPT_2, session, "sample", message, ChildReceipts).await?;
     cx.check(RECEIPT_2, &list)
         .status(200)
         .equal("new receipts", gained.len(), 1);
@@ -215,7 +221,7 @@ async fn a_revoked_call_leaves_one_denial_and_no_count(cx: &Context) -> Result<(
 }
 
 pub(super) async fn check_parent(session: &Session) -> Result<()> {
-    let (_, gained) = call_and_list(session, "sample", "hi", ChildReceipts).await?;
+    let (_, gained) = call_and_list(RECEIPT_11, session, "sample", "hi", ChildReceipts).await?;
     let child = gained
         .first()
         .context("a call that sampled left no child receipt")?;

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::format::check_receipts_verify;
 use super::prelude::*;
 
 scenarios! {
     "receipt",
-    each_tool_filter_narrows_alone_and_together in EVERY_MODE: [RECEIPT_3, FORMAT_1],
+    each_tool_filter_narrows_alone_and_together in EVERY_MODE: [RECEIPT_3, FORMAT_5, FORMAT_1],
     each_child_filter_narrows_alone_and_together in EVERY_MODE: [RECEIPT_4, FORMAT_1],
 }
 
@@ -173,6 +174,7 @@ async fn each_tool_filter_narrows_alone_and_together(cx: &Context) -> Result<()>
     first.echo(REFUSED).await?.require(200)?;
     first.use_tool("sample").await?;
     add_unfinished_calls(&second).await?;
+    check_receipts_verify(&edge).await?;
     check_filters(RECEIPT_3, &edge, ToolReceipts, &TOOL_FILTERS).await?;
 
     let values = [revoked.as_str(), SERVER_ID, "echo", "deny"];

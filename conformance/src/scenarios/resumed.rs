@@ -30,6 +30,7 @@ scenarios! {
     "resumed",
     a_ready_session_outlives_a_restart in EVERY_MODE: [FORMAT_6],
     a_ready_session_outlives_a_rotation_and_a_restart in EVERY_MODE: [FORMAT_7],
+    a_session_that_was_busy_at_the_stop_outlives_it in EVERY_MODE: [FORMAT_6, CRASH_3],
     a_new_policy_does_not_undo_a_revocation in EVERY_MODE: [FORMAT_8],
     it_is_shown_like_any_other in EVERY_MODE: [SESSION_3, SESSION_4, SESSION_5, SESSION_6, SESSION_10, HEALTH_9, LIFE_11],
     its_calls_are_recorded in EVERY_MODE: [RECEIPT_1, RECEIPT_2, RECEIPT_11, FORMAT_5, FORMAT_9, AUTHORITY_6, AUTHORITY_7, AUTHORITY_8],
@@ -110,6 +111,44 @@ async fn a_ready_session_outlives_a_rotation_and_a_restart(cx: &Context) -> Resu
         }
         check_resumes(FORMAT_7, &sessions).await?;
     }
+    Ok(())
+}
+
+async fn a_session_that_was_busy_at_the_stop_outlives_it(cx: &Context) -> Result<()> {
+    let edge = cx.edge().start().await?;
+    let session = edge.open_session().await?;
+    let before = session.set_up(Trust).await?;
+    let call = session.start_waiting_call().await?;
+    edge.terminate();
+    let_pass(SLACK).await;
+    call.finish().await?;
+    edge.stop().await?;
+
+    cx.step("after a restart under another admin token");
+    let launch = edge.launch().flag("--admin-token", "the-next-token");
+    let edge = launch.start().await?;
+    cx.check(FORMAT_6, &session.on(&edge).echo("hi").await?)
+        .tool_success();
+    edge.stop().await?;
+
+    cx.step("after a second restart");
+    let edge = launch
+        .flag("--admin-token", cx.admin_token())
+        .start()
+        .await?;
+    check_shows_as_before(FORMAT_6, &session.on(&edge), &before).await?;
+
+    cx.step("killed during a further call");
+    let _call = session.on(&edge).start_waiting_call().await?;
+    let receipts = edge
+        .crash_and_restart()
+        .await?
+        .admin(ToolReceipts)
+        .query("tool_name", "wait");
+    let list = receipts
+        .poll(|list| list.rows("/receipts").len() >= 2)
+        .await?;
+    cx.check(CRASH_3, &list).rows("/receipts", 2);
     Ok(())
 }
 

@@ -10,7 +10,7 @@ scenarios! {
     rotating_a_seed_file_affects_only_future_sessions in LOCAL: [AUTHORITY_6, AUTHORITY_7, AUTHORITY_8],
 }
 
-async fn issuer_of(session: &Session) -> Result<Value> {
+pub(super) async fn issuer_of(session: &Session) -> Result<Value> {
     let trust = session.set_up(Trust).await?;
     Ok(trust.string("/capabilities/0/issuerPublicKey")?.into())
 }
@@ -23,7 +23,7 @@ async fn check_new_session(edge: &Edge) -> Result<(Reply, Session)> {
     Ok((rotation, session))
 }
 
-async fn check_still_served(session: &Session, key: &Value) -> Result<()> {
+pub(super) async fn check_still_served(session: &Session, key: &Value) -> Result<()> {
     let cx = session.cx();
     for tool in ["echo", "sample"] {
         cx.check(AUTHORITY_8, &session.call(tool, json!({})).await?)

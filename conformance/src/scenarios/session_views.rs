@@ -8,6 +8,7 @@ scenarios! {
     both_views_show_the_same_capabilities in EVERY_MODE: [SESSION_3, SESSION_4],
     the_auth_context_says_who_opened_it in EVERY_MODE: [SESSION_5, FORMAT_1],
     ownership_follows_the_streams in EVERY_MODE: [SESSION_6, FORMAT_1],
+    ownership_outlasts_a_mishap in EVERY_MODE: [SESSION_6],
     ownership_has_its_keys_in_every_state in EVERY_MODE: [SESSION_6],
 }
 
@@ -183,7 +184,7 @@ pub(super) async fn check_doing(session: &Session, doing: Doing) -> Result<Reply
     ];
     let has_settled = |trust: &Reply| flags.iter().all(|(flag, value)| trust.at(flag) == value);
     // After one miss, waiting for each of the others would only make the run long.
-    if session.cx().missed().is_empty() {
+    if !session.cx().has_missed(SESSION_6) {
         session.admin(Trust).poll(has_settled).await?;
     }
     let [entry, trust] = session.views().await?;
@@ -246,6 +247,25 @@ async fn ownership_follows_the_streams(cx: &Context) -> Result<()> {
     check_doing(&bystander, REQUEST).await?;
     call.finish().await?;
     check_doing(&bystander, NOTHING).await.map(drop)
+}
+
+async fn ownership_outlasts_a_mishap(cx: &Context) -> Result<()> {
+    let session = cx.edge().start().await?.open_session().await?;
+    for mishap in Mishap::ALL {
+        mishap.befall(&session).await?;
+        check_doing(&session, NOTHING).await?;
+    }
+
+    cx.step("a second GET has come and gone beside a stream");
+    let first = session.open_stream().await?;
+    session.request(Method::GET).send().await?;
+    let_pass(SLACK).await;
+    // An edge may refuse the second, serve both, or end the first.
+    let flag = "/ownership/notificationStreamAttached";
+    let is_true = |trust: &Reply| trust.at(flag) == !first.has_ended();
+    cx.check(SESSION_6, &session.admin(Trust).poll(is_true).await?)
+        .field(flag, !first.has_ended());
+    Ok(())
 }
 
 async fn ownership_has_its_keys_in_every_state(cx: &Context) -> Result<()> {

@@ -2,7 +2,7 @@
 //! situation holds in each of them.
 
 use super::prelude::*;
-use crate::harness::{Stream, WaitingCall};
+use crate::harness::{DECLINED, Stream, WaitingCall};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Situation {
@@ -85,6 +85,55 @@ impl Held {
         let answer = call.finish().await?;
         self.session.trust_at_rest().await?;
         Ok(Some(answer))
+    }
+}
+
+/// A request that ends in an unusual way, and so may leave something behind.
+#[derive(Clone, Copy)]
+pub enum Mishap {
+    HangUp,
+    Cancellation,
+    ToolError,
+    UnknownMethod,
+    DeclinedSample,
+    DroppedStream,
+}
+
+impl Mishap {
+    pub const ALL: [Self; 6] = [
+        Self::HangUp,
+        Self::Cancellation,
+        Self::ToolError,
+        Self::UnknownMethod,
+        Self::DeclinedSample,
+        Self::DroppedStream,
+    ];
+
+    /// Also labels the steps that follow.
+    pub async fn befall(self, session: &Session) -> Result<()> {
+        session.cx().step(match self {
+            Self::HangUp => "after a client hung up during a call",
+            Self::Cancellation => "after a cancelled call",
+            Self::ToolError => "after a tool's error",
+            Self::UnknownMethod => "after an unknown method",
+            Self::DeclinedSample => "after a declined sample",
+            Self::DroppedStream => "after a stream was closed",
+        });
+        match self {
+            Self::HangUp => session.start_waiting_call().await?.hang_up().await?,
+            Self::Cancellation => {
+                let call = session.start_waiting_call().await?;
+                session.cancel_last_request().send().await?;
+                call.hang_up().await?;
+            }
+            Self::ToolError => drop(session.call("fail", json!({})).await?),
+            Self::UnknownMethod => drop(session.rpc("unheard/of", json!({})).await?),
+            Self::DeclinedSample => {
+                drop(session.call("sample", json!({"message": DECLINED})).await?)
+            }
+            Self::DroppedStream => drop(session.open_stream().await?),
+        }
+        Ok(())
     }
 }
 

@@ -15,6 +15,7 @@ scenarios! {
     help_keeps_the_admin_token_secret in PLAIN: [START_7],
     the_session_store_excludes_other_revocation_and_budget_stores in SESSION_DB: [START_8],
     sigterm_lets_a_call_finish in EVERY_MODE: [START_9],
+    sigterm_lets_the_call_of_a_draining_session_finish in EVERY_MODE: [START_9],
     a_variable_stands_in_for_the_auth_token in STATIC: [START_10],
     a_flag_wins_over_its_variable in EVERY_MODE: [START_11],
     sigterm_ends_an_idle_edge_with_0 in EVERY_MODE: [START_12],
@@ -392,6 +393,17 @@ async fn sigterm_lets_a_call_finish(cx: &Context) -> Result<()> {
         "an exit after the call",
         "it keeps running",
     );
+    Ok(())
+}
+
+async fn sigterm_lets_the_call_of_a_draining_session_finish(cx: &Context) -> Result<()> {
+    let edge = start_with_endless_grace(cx).await?;
+    let session = edge.open_session().await?;
+    let call = session.start_waiting_call().await?;
+    session.set_up(Drain).await?;
+    edge.terminate();
+    let_pass(SLACK).await;
+    cx.check(START_9, &call.finish().await?).tool_success();
     Ok(())
 }
 

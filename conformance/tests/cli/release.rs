@@ -86,18 +86,20 @@ fn a_new_key_that_holds_a_token_is_a_leak_that_nothing_approves() {
 #[test]
 fn a_report_from_before_modes_is_read() {
     let bench = two_reports("other-mode");
-    let mut report: Value = serde_json::from_str(&bench.read("old.json")).unwrap();
     let remove = |object: &mut Value, keys: &[&str]| {
         (object.as_object_mut().unwrap()).retain(|key, _| !keys.contains(&&**key));
     };
-    remove(&mut report["selection"], &["modes", "all_modes"]);
-    for play in report["scenarios"].as_array_mut().unwrap() {
-        remove(
-            play,
-            &["mode", "failures_left_out", "breakdown", "launches"],
-        );
+    for name in ["old.json", "new.json"] {
+        let mut report: Value = serde_json::from_str(&bench.read(name)).unwrap();
+        remove(&mut report["selection"], &["modes", "all_modes"]);
+        for play in report["scenarios"].as_array_mut().unwrap() {
+            remove(
+                play,
+                &["mode", "failures_left_out", "breakdown", "launches"],
+            );
+        }
+        bench.write(name, report.to_string());
     }
-    bench.write("old.json", report.to_string());
     expect(
         &mut bench.suite("diff old.json new.json"),
         1,

@@ -14,7 +14,8 @@ pub fn server() -> &'static Path {
     static SERVER: LazyLock<PathBuf> = LazyLock::new(|| {
         // With examples among the targets, features resolve as for tests: nothing is built twice.
         let mut build = Command::new(env!("CARGO"));
-        build.args(["build", "--quiet", "--bins", "--examples"]);
+        build.args(["build", "--quiet", "--bins", "--example", "saboteur"]);
+        build.args(["--example", "skeleton_edge"]);
         build.current_dir(env!("CARGO_MANIFEST_DIR"));
         // Build scripts watch these, and cargo set them for this process alone.
         for (name, _) in std::env::vars_os() {

@@ -183,7 +183,7 @@ impl PlaneData {
         let mut body = self.serve(call)?;
         if let Some((key, value)) = &self.novelty {
             body[key] = value.clone();
-            for rows in ["usages", "revocations"] {
+            for rows in ["usages", "revocations", "receipts"] {
                 let rows = body.get_mut(rows).and_then(Value::as_array_mut);
                 rows.into_iter()
                     .flatten()

@@ -3,11 +3,13 @@
 use super::{AWKWARD, carries, plane_path};
 use crate::harness::{Behaviour, ControlPlane};
 use crate::scenarios::prelude::*;
+use crate::scenarios::revoke::check_flags;
 
 scenarios! {
     "forward",
     reads_answer_with_what_the_plane_holds_now in FORWARDED: [FORWARD_1, FORMAT_1],
     writes_are_made_at_the_plane in FORWARDED: [FORWARD_1, FORMAT_1],
+    local_stores_are_passed_over in FORWARDED: [FORWARD_1, FORWARD_5, FORWARD_6],
     a_slow_plane_is_waited_for in FORWARDED: [FORWARD_1],
     budget_rows_keep_their_costs in FORWARDED: [FORWARD_3],
     the_unfiltered_revocation_list_has_no_revoked_key in FORWARDED: [FORWARD_4, FORMAT_1],
@@ -176,6 +178,59 @@ async fn writes_are_made_at_the_plane(cx: &Context) -> Result<()> {
     Ok(())
 }
 
+async fn local_stores_are_passed_over(cx: &Context) -> Result<()> {
+    let stores = [
+        Store::Sessions,
+        Store::Receipts,
+        Store::Authority,
+        Store::Revocations,
+        Store::Budgets,
+    ];
+    let local = with_stores(cx.edge_without_stores(), &stores);
+    let edge = local.start().await?;
+    let session = edge.open_session().await?;
+    session.use_tool("sample").await?;
+    let [revoked_locally, _] = session.capability_ids().await?;
+    session.set_up(RevokeTrust).await?;
+    session.set_up(Shutdown).await?;
+    edge.stop().await?;
+
+    let plane = cx.control_plane()?;
+    let edge = local.forwarding_to(&plane).start().await?;
+    cx.step("beside local stores with rows of their own");
+    check_read(&edge, &plane, Revocations, Some(&revoked_locally), None).await?;
+    check_flags(FORWARD_6, cx, &session.on(&edge).send(Trust).await?, &[]);
+    cx.check(FORWARD_1, &edge.revoke(&revoked_locally).send().await?)
+        .field("/newlyRevoked", true)
+        .equal(
+            "revoked at the plane",
+            plane.data().is_revoked(&revoked_locally),
+            true,
+        );
+    let rotation = edge.send(Rotate).await?;
+    let authority = plane.data().authority();
+    carries(cx, FORWARD_1, &rotation, "", &authority);
+    carries(
+        cx,
+        FORWARD_5,
+        &edge.send(Health).await?,
+        "/authority",
+        &authority,
+    );
+    // An edge may send its old receipts on, so the plane's lists are narrowed to rows that stay put.
+    plane.data().add_history("first");
+    for list in [ToolReceipts, Budgets, Revocations] {
+        check_read(&edge, &plane, list, Some("first"), None).await?;
+    }
+    check_read(&edge, &plane, Revocations, None, None).await?;
+    let children = edge
+        .admin(ChildReceipts)
+        .query("session_id", "another-session");
+    cx.check(FORWARD_1, &children.send().await?)
+        .rows("/receipts", 1);
+    Ok(())
+}
+
 async fn a_slow_plane_is_waited_for(cx: &Context) -> Result<()> {
     let plane = cx.control_plane()?;
     let edge = plane.edge().start().await?;
@@ -340,7 +395,9 @@ async fn keys_that_the_edge_does_not_know_are_passed_on(cx: &Context) -> Result<
         );
     }
     for body in bodies {
-        let rows = [body.each_row("/usages"), body.each_row("/revocations")].concat();
+        let rows = ["/usages", "/revocations", "/receipts"]
+            .map(|it| body.each_row(it))
+            .concat();
         for part in rows.iter().chain([&body]) {
             cx.check(FORWARD_16, part)
                 .includes("/newAtThePlane", &novelty);
