@@ -3,12 +3,17 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock, mpsc};
+use tokio::sync::{OwnedMutexGuard, OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock, mpsc};
+use tokio::time::timeout;
 
 use crate::jsonrpc::Request;
 use crate::types::ids::SessionId;
+
+/// So that a write which never ends does not stop all others.
+const MAX_WAIT_FOR_WRITES: Duration = Duration::from_secs(30);
 
 /// What else the child may work on meanwhile.
 pub(crate) enum Sharing {
@@ -17,7 +22,8 @@ pub(crate) enum Sharing {
     /// The session's other requests. They join its turn unless someone is queued; an `urgent` one
     /// joins it even then, as the client may need it to answer the child.
     WithinSession { session: SessionId, urgent: bool },
-    /// Nothing. Many servers read, change and save their state with no lock, and would lose a write.
+    /// As `Overlapping`, but no other write. Many servers read, change and save their state with
+    /// no lock, and would lose one.
     Writing,
     /// Nothing. The child's requests go to this channel.
     Alone(mpsc::Sender<Request>),
@@ -27,11 +33,13 @@ pub(crate) struct Turn {
     pub sharing: Sharing,
     _shared: Option<OwnedRwLockReadGuard<()>>,
     _exclusive: Option<OwnedRwLockWriteGuard<()>>,
+    _writing: Option<OwnedMutexGuard<()>>,
 }
 
 #[derive(Default)]
 pub(crate) struct Turns {
     lock: Arc<RwLock<()>>,
+    writing: Arc<tokio::sync::Mutex<()>>,
     exclusive: Mutex<Weak<Turn>>,
     queued: AtomicUsize,
 }
@@ -55,9 +63,16 @@ impl Turns {
         }
         self.queued.fetch_add(1, Relaxed);
         let _queued = Queued(&self.queued);
-        if let Sharing::Overlapping = sharing {
+        if let Sharing::Overlapping | Sharing::Writing = sharing {
+            let mut _writing = None;
+            if let Sharing::Writing = sharing {
+                _writing = timeout(MAX_WAIT_FOR_WRITES, self.writing.clone().lock_owned())
+                    .await
+                    .ok();
+            }
             return Arc::new(Turn {
                 sharing,
+                _writing,
                 _shared: Some(self.lock.clone().read_owned().await),
                 _exclusive: None,
             });
@@ -65,6 +80,7 @@ impl Turns {
         let turn = Arc::new(Turn {
             sharing,
             _shared: None,
+            _writing: None,
             _exclusive: Some(self.lock.clone().write_owned().await),
         });
         *self.exclusive.lock() = Arc::downgrade(&turn);

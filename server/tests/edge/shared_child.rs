@@ -162,27 +162,29 @@ async fn a_subscription_to_an_overlong_uri_is_refused() {
 }
 
 #[tokio::test]
-async fn a_tool_that_writes_has_the_child_to_itself_even_where_calls_overlap() {
+async fn where_calls_overlap_a_write_waits_for_other_writes_and_for_nothing_else() {
     let policy = "capabilities: {default: {tools: [{server: demo, tool: '*'}]}}";
     let edge = Setup::new()
         .switch("--shared-hosted-owner")
         .policy(policy)
         .start()
         .await;
-    let (first, second) = (edge.open().await, edge.open().await);
-    let mut reading = first.act(json!([{"gate": "go"}])).await;
-    edge.children().wait_for("tools/call", 1).await;
+    let (first, second, children) = (edge.open().await, edge.open().await, edge.children());
+    let _hanging = first.act(json!([{"gate": "never"}])).await;
+    let slow_write = first.call("create_entities", json!({"steps": [{"gate": "go"}]}));
+    let next_write = async {
+        children.wait_for("tools/call", 2).await;
+        second.call("add_observations", json!({})).await;
+    };
     let meanwhile = async {
         until("it waits", async || {
-            edge.get("/admin/ext/drain").await["callsInFlight"] == 2
+            edge.get("/admin/ext/drain").await["callsInFlight"] == 3
         })
         .await;
-        // Another request's way through the edge gives the write time to get ahead, if it could.
-        edge.open().await;
-        assert_eq!(edge.children().received("tools/call").len(), 1);
-        edge.children().open_gate("go");
-        reading.result().await;
+        second.call("echo", json!({})).await;
+        assert_eq!(children.received("tools/call").len(), 3);
+        children.open_gate("go");
     };
-    tokio::join!(second.call("create_entities", json!({})), meanwhile);
-    assert_eq!(edge.children().received("tools/call").len(), 2);
+    tokio::join!(slow_write, next_write, meanwhile);
+    assert_eq!(children.received("tools/call").len(), 4);
 }
