@@ -10,7 +10,12 @@ fn main() -> io::Result<()> {
     let constants: String = fs::read_to_string("fixtures/requirements.yaml")?
         .lines()
         .filter_map(|line| line.trim().strip_prefix("- id: "))
-        .map(|id| format!("pub const {}: Id = Id({id:?});\n", id.replace('-', "_")))
+        .map(|id| {
+            format!(
+                "pub(crate) const {}: Id = Id({id:?});\n",
+                id.replace('-', "_")
+            )
+        })
         .collect();
     let out = env::var_os("OUT_DIR").ok_or(io::ErrorKind::NotFound)?;
     fs::write(PathBuf::from(out).join("ids.rs"), constants)

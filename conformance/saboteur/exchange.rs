@@ -16,7 +16,7 @@ use crate::proxy::Proxy;
 use crate::route::{Route, session_in};
 
 #[derive(Clone, Default)]
-pub struct Request {
+pub(crate) struct Request {
     /// The client's address, unless that is 127.0.0.1.
     pub source: Option<IpAddr>,
     pub method: Method,
@@ -27,27 +27,27 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn target(&self) -> String {
+    pub(crate) fn target(&self) -> String {
         match self.query.as_str() {
             "" => self.path.clone(),
             query => format!("{}?{query}", self.path),
         }
     }
 
-    pub fn json(&self) -> Value {
+    pub(crate) fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap_or_default()
     }
 
-    pub fn params(&self) -> form_urlencoded::Parse<'_> {
+    pub(crate) fn params(&self) -> form_urlencoded::Parse<'_> {
         form_urlencoded::parse(self.query.as_bytes())
     }
 
-    pub fn set_header(&mut self, name: &'static str, value: &str) {
+    pub(crate) fn set_header(&mut self, name: &'static str, value: &str) {
         self.headers.insert(name, header_value(value));
     }
 }
 
-pub struct Exchange {
+pub(crate) struct Exchange {
     pub route: Route,
     /// The request as it came. Methods that read a request read this one.
     pub asked: Request,
@@ -66,7 +66,7 @@ pub struct Exchange {
 
 /// The request.
 impl Exchange {
-    pub fn new(proxy: Arc<Proxy>, request: Request) -> Self {
+    pub(crate) fn new(proxy: Arc<Proxy>, request: Request) -> Self {
         Self {
             route: Route::of(&request.method, &request.path, &request.json()),
             asked: request.clone(),
@@ -80,63 +80,63 @@ impl Exchange {
         }
     }
 
-    pub fn launch(&self) -> &Launch {
+    pub(crate) fn launch(&self) -> &Launch {
         &self.proxy.asked
     }
 
-    pub fn header(&self, name: &str) -> Option<String> {
+    pub(crate) fn header(&self, name: &str) -> Option<String> {
         let value = self.asked.headers.get(name)?;
         Some(String::from_utf8_lossy(value.as_bytes()).into_owned())
     }
 
-    pub fn bearer(&self) -> Option<String> {
+    pub(crate) fn bearer(&self) -> Option<String> {
         let header = self.header("authorization")?;
         header.strip_prefix("Bearer ").map(str::to_owned)
     }
 
     /// The session that the path or the header names.
-    pub fn session(&self) -> String {
+    pub(crate) fn session(&self) -> String {
         let in_path = session_in(&self.asked.path).map(str::to_owned);
         in_path
             .or(self.header("mcp-session-id"))
             .unwrap_or_default()
     }
 
-    pub fn param(&self, key: &str) -> Option<String> {
+    pub(crate) fn param(&self, key: &str) -> Option<String> {
         let found = self.asked.params().find(|(each, _)| each == key);
         found.map(|(_, value)| value.into_owned())
     }
 
-    pub fn limit(&self) -> Option<u64> {
+    pub(crate) fn limit(&self) -> Option<u64> {
         self.param("limit")?.parse().ok()
     }
 
-    pub fn drop_param(&mut self, key: &str) {
+    pub(crate) fn drop_param(&mut self, key: &str) {
         let others = self.sent.params().filter(|(each, _)| each != key);
         self.sent.query = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(others)
             .finish();
     }
 
-    pub fn set_param(&mut self, key: &str, value: impl ToString) {
+    pub(crate) fn set_param(&mut self, key: &str, value: impl ToString) {
         self.drop_param(key);
         self.sent.query = form_urlencoded::Serializer::new(self.sent.query.clone())
             .append_pair(key, &value.to_string())
             .finish();
     }
 
-    pub fn set_bearer(&mut self, token: &str) {
+    pub(crate) fn set_bearer(&mut self, token: &str) {
         let header = format!("Bearer {token}");
         self.sent.set_header("authorization", &header);
     }
 
     /// Gives the request the admin token.
-    pub fn authorize(&mut self) {
+    pub(crate) fn authorize(&mut self) {
         self.set_bearer(&self.proxy.admin_token.clone());
     }
 
     /// Makes the request one for another of the pairs.
-    pub fn divert(&mut self, route: Route) {
+    pub(crate) fn divert(&mut self, route: Route) {
         self.sent.method = route.method();
         self.sent.path = route.path(&self.session());
     }
@@ -144,11 +144,11 @@ impl Exchange {
 
 /// The reply.
 impl Exchange {
-    pub fn is_answered(&self) -> bool {
+    pub(crate) fn is_answered(&self) -> bool {
         self.status != 0
     }
 
-    pub async fn forward(&mut self) -> reqwest::Result<()> {
+    pub(crate) async fn forward(&mut self) -> reqwest::Result<()> {
         let response = self.proxy.send(&self.sent).await?;
         self.status = response.status().as_u16();
         self.reply_headers = response.headers().clone();
@@ -162,31 +162,31 @@ impl Exchange {
         Ok(())
     }
 
-    pub fn answer(&mut self, status: u16, text: &str) {
+    pub(crate) fn answer(&mut self, status: u16, text: &str) {
         (self.status, self.text) = (status, text.to_owned());
         (self.json, self.stream) = (Value::Null, None);
         self.set_reply_header("content-type", "text/plain; charset=utf-8");
     }
 
-    pub fn answer_json(&mut self, status: u16, body: Value) {
+    pub(crate) fn answer_json(&mut self, status: u16, body: Value) {
         self.answer(status, &body.to_string());
         self.json = body;
         self.set_reply_header("content-type", "application/json");
     }
 
     /// Answers a tool call.
-    pub fn answer_call(&mut self, text: &str, is_error: bool) {
+    pub(crate) fn answer_call(&mut self, text: &str, is_error: bool) {
         let result = json!({"content": [{"type": "text", "text": text}], "isError": is_error});
         let id = self.asked.json()["id"].take();
         self.answer_json(200, json!({"jsonrpc": "2.0", "id": id, "result": result}));
     }
 
-    pub fn set_reply_header(&mut self, name: &'static str, value: &str) {
+    pub(crate) fn set_reply_header(&mut self, name: &'static str, value: &str) {
         self.reply_headers.insert(name, header_value(value));
     }
 
     /// Changes the rows of one of the four lists, and keeps `count` true.
-    pub fn rows(&mut self, change: impl FnMut(&mut Vec<Value>)) {
+    pub(crate) fn rows(&mut self, change: impl FnMut(&mut Vec<Value>)) {
         let rows = self.route.rows();
         self.json.list(rows, change);
         let count = self.json.pointer(rows).map_or(0, |all| elements(all).len());
@@ -204,14 +204,14 @@ impl Edit for Exchange {
 /// Requests of the fault's own, and its memory.
 impl Exchange {
     /// Sends `sent` now, and takes the reply in place of any earlier one.
-    pub fn resend(&mut self) {
+    pub(crate) fn resend(&mut self) {
         if Handle::current().block_on(self.forward()).is_err() {
             self.answer(502, "the server is gone");
         }
     }
 
     /// Sends a changed copy of the request past the gate, and returns the reply's JSON.
-    pub fn aside(&self, change: impl FnOnce(&mut Exchange)) -> Value {
+    pub(crate) fn aside(&self, change: impl FnOnce(&mut Exchange)) -> Value {
         let mut copy = Exchange::new(self.proxy.clone(), self.asked.clone());
         copy.sent.headers.remove("origin");
         copy.authorize();
@@ -221,11 +221,11 @@ impl Exchange {
     }
 
     /// Asks one of the pairs about this request's session.
-    pub fn ask(&self, route: Route) -> Value {
+    pub(crate) fn ask(&self, route: Route) -> Value {
         self.ask_about(route, &self.session())
     }
 
-    pub fn ask_about(&self, route: Route, session: &str) -> Value {
+    pub(crate) fn ask_about(&self, route: Route, session: &str) -> Value {
         self.aside(|copy| {
             copy.sent.method = route.method();
             copy.sent.path = route.path(session);
@@ -233,7 +233,7 @@ impl Exchange {
         })
     }
 
-    pub fn revoke(&self, capability: &Value) {
+    pub(crate) fn revoke(&self, capability: &Value) {
         self.aside(|copy| {
             copy.divert(Route::Revoke);
             copy.sent.set_header("content-type", "application/json");
@@ -242,7 +242,7 @@ impl Exchange {
     }
 
     /// This request's session as the server lists it, or null.
-    pub fn entry(&self) -> Value {
+    pub(crate) fn entry(&self) -> Value {
         let list = self.ask(Route::Sessions);
         let mut all = ["activeSessions", "terminalSessions"]
             .into_iter()
@@ -253,16 +253,16 @@ impl Exchange {
     }
 
     /// The state of this request's session, or nothing if the server knows none.
-    pub fn state(&self) -> String {
+    pub(crate) fn state(&self) -> String {
         text(&self.entry()["lifecycle"]["state"]).to_owned()
     }
 
     /// Whether this request's session has a call in flight.
-    pub fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         self.entry()["ownership"]["requestStreamActive"] == true
     }
 
-    pub fn has_a_stream(&self) -> bool {
+    pub(crate) fn has_a_stream(&self) -> bool {
         self.entry()["ownership"]["notificationStreamAttached"] == true
     }
 
@@ -270,17 +270,17 @@ impl Exchange {
         self.proxy.memory.lock().expect("a panic ends the process")
     }
 
-    pub fn remember(&self, key: &str, value: impl Into<Value>) {
+    pub(crate) fn remember(&self, key: &str, value: impl Into<Value>) {
         self.memory().insert(key.to_owned(), value.into());
     }
 
     /// Null if nothing was remembered.
-    pub fn recall(&self, key: &str) -> Value {
+    pub(crate) fn recall(&self, key: &str) -> Value {
         self.memory().get(key).cloned().unwrap_or_default()
     }
 
     /// Counts this occasion, from 1.
-    pub fn count(&self, key: &str) -> u64 {
+    pub(crate) fn count(&self, key: &str) -> u64 {
         let mut memory = self.memory();
         let count = memory.get(key).and_then(Value::as_u64).unwrap_or(0) + 1;
         memory.insert(key.to_owned(), count.into());
@@ -288,7 +288,7 @@ impl Exchange {
     }
 
     /// Keeps a part of the reply as it was in the first reply to the same target.
-    pub fn freeze(&mut self, pointer: &str) {
+    pub(crate) fn freeze(&mut self, pointer: &str) {
         let key = format!("{}#{pointer}", self.asked.target());
         let now = self.json.pointer(pointer).cloned().unwrap_or_default();
         let first = self.memory().entry(key).or_insert(now).clone();

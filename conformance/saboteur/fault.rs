@@ -12,7 +12,7 @@ type Hook = Box<dyn Fn(&mut Exchange) + Send + Sync>;
 type Hooks = Vec<(Vec<Route>, Hook)>;
 
 #[derive(Default, Serialize)]
-pub struct Fault {
+pub(crate) struct Fault {
     /// `REQUIREMENT/what_is_wrong`.
     pub name: String,
     scenarios: Option<&'static str>,
@@ -28,7 +28,7 @@ pub struct Fault {
     after: Hooks,
 }
 
-pub fn fault(name: impl Into<String>) -> Fault {
+pub(crate) fn fault(name: impl Into<String>) -> Fault {
     Fault {
         name: name.into(),
         ..Fault::default()
@@ -37,60 +37,63 @@ pub fn fault(name: impl Into<String>) -> Fault {
 
 impl Fault {
     /// Narrows its test to these scenarios, where others of the requirement would be played first.
-    pub fn within(mut self, glob: &'static str) -> Self {
+    pub(crate) fn within(mut self, glob: &'static str) -> Self {
         self.scenarios = Some(glob);
         self
     }
 
     /// Leaves every other launch alone.
-    pub fn when(mut self, condition: impl Fn(&Launch) -> bool + Send + Sync + 'static) -> Self {
+    pub(crate) fn when(
+        mut self,
+        condition: impl Fn(&Launch) -> bool + Send + Sync + 'static,
+    ) -> Self {
         self.conditions.push(Box::new(condition));
         self
     }
 
-    pub fn with(self, flag: &'static str) -> Self {
+    pub(crate) fn with(self, flag: &'static str) -> Self {
         self.when(move |launch| launch.has(flag))
     }
 
-    pub fn without(self, flag: &'static str) -> Self {
+    pub(crate) fn without(self, flag: &'static str) -> Self {
         self.when(move |launch| !launch.has(flag))
     }
 
-    pub fn after_a_restart(self) -> Self {
+    pub(crate) fn after_a_restart(self) -> Self {
         self.when(|launch| launch.is_restart)
     }
 
-    pub fn after_a_crash(self) -> Self {
+    pub(crate) fn after_a_crash(self) -> Self {
         self.when(|launch| launch.follows_a_crash)
     }
 
-    pub fn under_oauth(mut self) -> Self {
+    pub(crate) fn under_oauth(mut self) -> Self {
         self.modes = &["jwt", "introspection"];
         self.with("--auth-jwt-issuer")
     }
 
-    pub fn on_a_shared_child(mut self) -> Self {
+    pub(crate) fn on_a_shared_child(mut self) -> Self {
         self.modes = &["shared"];
         self.with("--shared-hosted-owner")
     }
 
-    pub fn on_separate_files(mut self) -> Self {
+    pub(crate) fn on_separate_files(mut self) -> Self {
         self.modes = &["files"];
         self.with("--revocation-db")
     }
 
-    pub fn when_forwarding(mut self) -> Self {
+    pub(crate) fn when_forwarding(mut self) -> Self {
         self.modes = &["forwarded"];
         self.with("--control-url")
     }
 
-    pub fn launch(mut self, hook: impl Fn(&mut Launch) + Send + Sync + 'static) -> Self {
+    pub(crate) fn launch(mut self, hook: impl Fn(&mut Launch) + Send + Sync + 'static) -> Self {
         self.launch.push(Box::new(hook));
         self
     }
 
     /// Changes a request, or answers it in the server's place.
-    pub fn before(
+    pub(crate) fn before(
         mut self,
         routes: impl Into<Vec<Route>>,
         hook: impl Fn(&mut Exchange) + Send + Sync + 'static,
@@ -100,7 +103,7 @@ impl Fault {
     }
 
     /// Changes a reply. Of an event stream it sees only the status and the headers.
-    pub fn after(
+    pub(crate) fn after(
         mut self,
         routes: impl Into<Vec<Route>>,
         hook: impl Fn(&mut Exchange) + Send + Sync + 'static,
@@ -110,7 +113,7 @@ impl Fault {
     }
 
     /// Changes a reply that has this status.
-    pub fn on(
+    pub(crate) fn on(
         self,
         status: u16,
         routes: impl Into<Vec<Route>>,
@@ -123,7 +126,7 @@ impl Fault {
         })
     }
 
-    pub fn ok(
+    pub(crate) fn ok(
         self,
         routes: impl Into<Vec<Route>>,
         hook: impl Fn(&mut Exchange) + Send + Sync + 'static,
@@ -131,19 +134,19 @@ impl Fault {
         self.on(200, routes, hook)
     }
 
-    pub fn applies_to(&self, launch: &Launch) -> bool {
+    pub(crate) fn applies_to(&self, launch: &Launch) -> bool {
         self.conditions.iter().all(|holds| holds(launch))
     }
 
-    pub fn change_launch(&self, launch: &mut Launch) {
+    pub(crate) fn change_launch(&self, launch: &mut Launch) {
         self.launch.iter().for_each(|hook| hook(launch));
     }
 
-    pub fn change_request(&self, exchange: &mut Exchange) {
+    pub(crate) fn change_request(&self, exchange: &mut Exchange) {
         run(&self.before, exchange);
     }
 
-    pub fn change_reply(&self, exchange: &mut Exchange) {
+    pub(crate) fn change_reply(&self, exchange: &mut Exchange) {
         run(&self.after, exchange);
     }
 }

@@ -23,7 +23,7 @@ const SESSION_PREFIX: &str = "Session_";
 const CLOCK_AHEAD_MILLIS: i64 = 60;
 const PRIMING: &str = ": hello\r\n\r\nid: 0\r\nretry: 1000\r\ndata:\r\n\r\n";
 
-pub fn variants() -> [Fault; 2] {
+pub(crate) fn variants() -> [Fault; 2] {
     [different(), slow()]
 }
 

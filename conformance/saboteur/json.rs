@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-pub trait Edit {
+pub(crate) trait Edit {
     /// Visits what the pointer finds, which may be nothing.
     fn each(&mut self, pointer: &str, visit: impl FnMut(&mut Value));
 
@@ -91,11 +91,11 @@ fn split(pointer: &str) -> (&str, &str) {
 }
 
 /// The elements of an array, and none of anything else.
-pub fn elements(value: &Value) -> &[Value] {
+pub(crate) fn elements(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// A string's text, and none of anything else.
-pub fn text(value: &Value) -> &str {
+pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }

@@ -5,12 +5,12 @@ use std::path::Path;
 use std::time::Duration;
 use std::{env, fs, process};
 
-pub const READY_PREFIX: &str = "remote MCP edge listening on ";
+pub(crate) const READY_PREFIX: &str = "remote MCP edge listening on ";
 /// A file in the state folder, which only SIGKILL leaves behind.
-pub const RUNNING: &str = "saboteur-is-running";
+pub(crate) const RUNNING: &str = "saboteur-is-running";
 
 #[derive(Clone)]
-pub struct Launch {
+pub(crate) struct Launch {
     pub arguments: Vec<String>,
     pub env: BTreeMap<String, String>,
     /// Whether an earlier launch left its stores.
@@ -31,7 +31,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub fn of_this_process() -> Self {
+    pub(crate) fn of_this_process() -> Self {
         let mut launch = Self {
             arguments: env::args().skip(1).collect(),
             env: env::vars().collect(),
@@ -60,41 +60,41 @@ impl Launch {
         self.own_arguments().position(|word| word == flag)
     }
 
-    pub fn has(&self, flag: &str) -> bool {
+    pub(crate) fn has(&self, flag: &str) -> bool {
         self.position(flag).is_some()
     }
 
-    pub fn flag(&self, flag: &str) -> Option<&str> {
+    pub(crate) fn flag(&self, flag: &str) -> Option<&str> {
         Some(self.arguments.get(self.position(flag)? + 1)?)
     }
 
     /// Removes a flag and its value.
-    pub fn unset(&mut self, flag: &str) {
+    pub(crate) fn unset(&mut self, flag: &str) {
         if let Some(at) = self.position(flag) {
             self.arguments.drain(at..at + 2);
         }
     }
 
-    pub fn set(&mut self, flag: &str, value: &str) {
+    pub(crate) fn set(&mut self, flag: &str, value: &str) {
         self.unset(flag);
         let at = self.own_arguments().count();
         self.arguments.splice(at..at, [flag.into(), value.into()]);
     }
 
     /// Changes a flag's value, if the flag is given.
-    pub fn edit(&mut self, flag: &str, change: impl Fn(&str) -> String) {
+    pub(crate) fn edit(&mut self, flag: &str, change: impl Fn(&str) -> String) {
         if let Some(value) = self.flag(flag).map(change) {
             self.set(flag, &value);
         }
     }
 
     /// Has the server start on an empty store in place of the one that this flag names.
-    pub fn forget(&mut self, flag: &str) {
+    pub(crate) fn forget(&mut self, flag: &str) {
         self.edit(flag, |path| format!("{path}-{}", process::id()));
     }
 
     /// Has the server start under a changed copy of its policy.
-    pub fn edit_policy(&mut self, change: impl Fn(&str) -> String) {
+    pub(crate) fn edit_policy(&mut self, change: impl Fn(&str) -> String) {
         self.edit("--policy", |path| {
             let (copy, yaml) = (format!("{path}-changed"), fs::read_to_string(path));
             fs::write(&copy, change(&yaml.unwrap_or_default())).expect("the folder takes a file");
@@ -103,29 +103,29 @@ impl Launch {
     }
 
     /// Puts these words before the child's command.
-    pub fn wrap_child(&mut self, words: &[&str]) {
+    pub(crate) fn wrap_child(&mut self, words: &[&str]) {
         let at = (self.own_arguments().count() + 1).min(self.arguments.len());
         self.arguments
             .splice(at..at, words.iter().map(|word| word.to_string()));
     }
 
     /// A `CHIO_MCP_SESSION_*_MILLIS` variable, by the middle of its name.
-    pub fn timing(&self, name: &str) -> Option<i64> {
+    pub(crate) fn timing(&self, name: &str) -> Option<i64> {
         self.env.get(&timing_variable(name))?.parse().ok()
     }
 
     /// Changes a timing, if it is given.
-    pub fn edit_timing(&mut self, name: &str, change: impl Fn(i64) -> i64) {
+    pub(crate) fn edit_timing(&mut self, name: &str, change: impl Fn(i64) -> i64) {
         if let Some(millis) = self.timing(name).map(change) {
             self.env.insert(timing_variable(name), millis.to_string());
         }
     }
 
-    pub fn mcp_token(&self) -> Option<&str> {
+    pub(crate) fn mcp_token(&self) -> Option<&str> {
         self.token("--auth-token", "CHIO_AUTH_TOKEN")
     }
 
-    pub fn admin_token(&self) -> &str {
+    pub(crate) fn admin_token(&self) -> &str {
         let own = self.token("--admin-token", "CHIO_ADMIN_TOKEN");
         own.or(self.mcp_token()).unwrap_or_default()
     }
@@ -136,6 +136,6 @@ impl Launch {
     }
 }
 
-pub fn timing_variable(name: &str) -> String {
+pub(crate) fn timing_variable(name: &str) -> String {
     format!("CHIO_MCP_SESSION_{name}_MILLIS")
 }

@@ -17,7 +17,7 @@ use crate::exchange::{Exchange, Request};
 use crate::fault::Fault;
 use crate::launch::Launch;
 
-pub struct Proxy {
+pub(crate) struct Proxy {
     /// The launch as the suite asked for it.
     pub asked: Launch,
     /// What opens the real server's admin routes.
@@ -31,7 +31,7 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn router(
+    pub(crate) fn router(
         asked: Launch,
         launched: &Launch,
         fault: Fault,
@@ -67,7 +67,7 @@ impl Proxy {
         clients.entry(source).or_insert_with(new).clone()
     }
 
-    pub async fn send(&self, request: &Request) -> reqwest::Result<reqwest::Response> {
+    pub(crate) async fn send(&self, request: &Request) -> reqwest::Result<reqwest::Response> {
         let url = format!("http://{}{}", self.upstream, request.target());
         self.client_at(request.source)
             .request(request.method.clone(), url)

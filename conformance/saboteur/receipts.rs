@@ -6,15 +6,15 @@ use sha2::{Digest, Sha256};
 
 use crate::json::Edit;
 
-pub fn hash(value: &Value) -> String {
+pub(crate) fn hash(value: &Value) -> String {
     hex::encode(Sha256::digest(canonical(value)))
 }
 
-pub fn sign_tool_receipt(receipt: &mut Value) {
+pub(crate) fn sign_tool_receipt(receipt: &mut Value) {
     sign_tool_receipt_with_id(receipt, hash);
 }
 
-pub fn sign_tool_receipt_with_id(receipt: &mut Value, id_of: impl Fn(&Value) -> String) {
+pub(crate) fn sign_tool_receipt_with_id(receipt: &mut Value, id_of: impl Fn(&Value) -> String) {
     let key = take_over(receipt);
     receipt.remove("/id");
     let id = id_of(receipt);
@@ -22,7 +22,7 @@ pub fn sign_tool_receipt_with_id(receipt: &mut Value, id_of: impl Fn(&Value) -> 
     receipt["id"] = id.into();
 }
 
-pub fn sign_child_receipt(receipt: &mut Value) {
+pub(crate) fn sign_child_receipt(receipt: &mut Value) {
     let key = take_over(receipt);
     receipt["signature"] = signature(&key, receipt);
 }

@@ -33,7 +33,7 @@ pub enum Route {
 
 use Route::*;
 
-pub const PAIRS: [Route; 14] = [
+pub(crate) const PAIRS: [Route; 14] = [
     Health,
     Authority,
     Rotate,
@@ -49,8 +49,8 @@ pub const PAIRS: [Route; 14] = [
     Shutdown,
     Metrics,
 ];
-pub const LISTS: [Route; 4] = [Tools, Children, Budgets, Revocations];
-pub const MCP: [Route; 4] = [Initialize, Call, Delete, Message];
+pub(crate) const LISTS: [Route; 4] = [Tools, Children, Budgets, Revocations];
+pub(crate) const MCP: [Route; 4] = [Initialize, Call, Delete, Message];
 
 impl Route {
     pub fn of(method: &Method, path: &str, body: &Value) -> Self {
@@ -110,6 +110,6 @@ impl From<Route> for Vec<Route> {
     }
 }
 
-pub fn session_in(path: &str) -> Option<&str> {
+pub(crate) fn session_in(path: &str) -> Option<&str> {
     path.strip_prefix("/admin/sessions/")?.split('/').next()
 }

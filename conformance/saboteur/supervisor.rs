@@ -25,7 +25,7 @@ use crate::proxy::Proxy;
 /// How long the last replies and lines may take to pass, once the server is gone.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
-pub async fn run(asked: Launch, fault: Fault) -> Result<ExitCode> {
+pub(crate) async fn run(asked: Launch, fault: Fault) -> Result<ExitCode> {
     let mut launch = asked.clone();
     fault.change_launch(&mut launch);
     launch.edit("--listen", |_| "127.0.0.1:0".into());

@@ -17,7 +17,7 @@ use crate::text::shorten;
 const APPROVALS_VERSION: u32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub(crate) enum Kind {
     /// A reply now holds a secret.
     Leak,
     Breaking,
@@ -26,7 +26,7 @@ pub enum Kind {
 }
 
 /// One change, with every place that shows it.
-pub struct Change {
+pub(crate) struct Change {
     pub kind: Kind,
     pub what: String,
     pub places: BTreeSet<String>,
@@ -35,7 +35,7 @@ pub struct Change {
 }
 
 /// The worst first.
-pub fn between(old: &Report, new: &Report) -> Vec<Change> {
+pub(crate) fn between(old: &Report, new: &Report) -> Vec<Change> {
     let mut groups = Groups::default();
     for (before, after) in old.requirements.iter().zip(&new.requirements) {
         if before.outcome != after.outcome {
@@ -175,7 +175,7 @@ impl Groups {
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Approvals {
+pub(crate) struct Approvals {
     #[serde(rename = "version")]
     _version: u32,
     #[serde(default)]
@@ -184,13 +184,13 @@ pub struct Approvals {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Approval {
+pub(crate) struct Approval {
     pub change: String,
     pub reason: String,
 }
 
 impl Approvals {
-    pub fn read(path: &Path) -> Result<Self> {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
         let approvals: Self = files::read(path, "approvals file", Syntax::Yaml, APPROVALS_VERSION)?;
         for Approval { change, reason } in &approvals.accepted {
             ensure!(
@@ -202,7 +202,7 @@ impl Approvals {
         Ok(approvals)
     }
 
-    pub fn reason_for(&self, change: &Change) -> Option<&str> {
+    pub(crate) fn reason_for(&self, change: &Change) -> Option<&str> {
         let approval = self
             .accepted
             .iter()

@@ -7,7 +7,7 @@ use boon::{Compiler, ErrorKind, SchemaIndex, Schemas, ValidationError};
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
-pub const DOCUMENT: &str = include_str!("../../docs/openapi.json");
+pub(crate) const DOCUMENT: &str = include_str!("../../docs/openapi.json");
 const ADDRESS: &str = "urn:chio:admin-api";
 /// The rows of a list mostly depart in the same way.
 const MOST_DEPARTURES: usize = 8;
@@ -22,14 +22,14 @@ struct Contract {
 }
 
 /// One method on one path.
-pub struct Operation {
+pub(crate) struct Operation {
     /// Such as `GET /admin/sessions/{session_id}/trust`.
     pub name: String,
     pointer: String,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Departure {
+pub(crate) struct Departure {
     /// `status`, `content type`, `header NAME` or `body`.
     pub part: String,
     /// Into the body.
@@ -39,7 +39,7 @@ pub struct Departure {
 }
 
 impl Operation {
-    pub fn find(method: &str, path: &str) -> Option<Self> {
+    pub(crate) fn find(method: &str, path: &str) -> Option<Self> {
         let fits = |template: &&String| {
             template.split('/').count() == path.split('/').count()
                 && (template.split('/').zip(path.split('/'))).all(|(part, given)| {
@@ -54,7 +54,12 @@ impl Operation {
         })
     }
 
-    pub fn departures(&self, status: u16, headers: &HeaderMap, body: &str) -> Vec<Departure> {
+    pub(crate) fn departures(
+        &self,
+        status: u16,
+        headers: &HeaderMap,
+        body: &str,
+    ) -> Vec<Departure> {
         let responses = format!("{}/responses", self.pointer);
         let codes = [status.to_string(), format!("{}XX", status / 100)];
         let response =

@@ -18,18 +18,18 @@ const SHRINKING_DEADLINE: Duration = Duration::from_secs(120);
 /// A race need not go wrong each time that it is played.
 const ATTEMPTS_AT_A_RACE: usize = 5;
 
-pub struct Explorer {
+pub(crate) struct Explorer {
     pub testbed: Arc<Testbed>,
     pub mode: Mode,
     pub interrupt: CancellationToken,
 }
 
-pub struct Case {
+pub(crate) struct Case {
     pub played: Played,
     pub report: ScenarioReport,
 }
 
-pub struct Shrunk {
+pub(crate) struct Shrunk {
     pub case: Case,
     /// False if time ran out or a signal came.
     pub finished: bool,
@@ -37,7 +37,7 @@ pub struct Shrunk {
 
 impl Case {
     /// The requirements that were missed, whatever their level.
-    pub fn missed(&self) -> BTreeSet<String> {
+    pub(crate) fn missed(&self) -> BTreeSet<String> {
         let failures = self.report.failures.iter();
         failures.map(|each| each.requirement.clone()).collect()
     }
@@ -45,7 +45,7 @@ impl Case {
 
 impl Explorer {
     /// An error means no verdict: the server cannot be started, or a signal came.
-    pub fn play(&self, sequence: &Sequence) -> Result<Case> {
+    pub(crate) fn play(&self, sequence: &Sequence) -> Result<Case> {
         let cx = Context::new(&self.testbed, "explore", &[]);
         let (played, mut report) = runner::runtime()?.block_on(async {
             let script = async {
@@ -72,7 +72,7 @@ impl Explorer {
     }
 
     /// Plays it until `is_wanted`, but only once unless it has a race.
-    pub fn play_until(
+    pub(crate) fn play_until(
         &self,
         sequence: &Sequence,
         is_wanted: impl Fn(&Case) -> bool,
@@ -87,7 +87,7 @@ impl Explorer {
     }
 
     /// Looks for a shorter sequence that falls short of the same requirement.
-    pub fn shrink(&self, mut case: Case) -> Shrunk {
+    pub(crate) fn shrink(&self, mut case: Case) -> Shrunk {
         let deadline = Instant::now() + SHRINKING_DEADLINE.mul_f64(self.testbed.settings.patience);
         let wanted = case.played.disagreement.clone();
         let is_wanted = |case: &Case| case.played.disagreement == wanted;

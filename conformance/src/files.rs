@@ -11,13 +11,13 @@ use serde::de::DeserializeOwned;
 const LARGEST_FILE: u64 = 64 << 20;
 
 #[derive(Clone, Copy)]
-pub enum Syntax {
+pub(crate) enum Syntax {
     Json,
     Yaml,
 }
 
 /// Refuses any other version than the given one before it looks at the rest.
-pub fn read<T: DeserializeOwned>(
+pub(crate) fn read<T: DeserializeOwned>(
     path: &Path,
     kind: &str,
     syntax: Syntax,

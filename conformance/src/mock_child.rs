@@ -12,7 +12,7 @@ use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
 
 #[derive(clap::Args)]
-pub struct Options {
+pub(crate) struct Options {
     /// Append every message received to this file, one a line, and keep a record of this process beside it
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
@@ -24,19 +24,19 @@ pub struct Options {
     numbered_tools: u16,
 }
 
-pub fn numbered_tool(number: u16) -> String {
+pub(crate) fn numbered_tool(number: u16) -> String {
     format!("tool_{number}")
 }
 
 /// The file that lets one call of `wait` finish, beside `all`, which lets all of them.
-pub fn release_file(all: &Path, message: &str) -> PathBuf {
+pub(crate) fn release_file(all: &Path, message: &str) -> PathBuf {
     let mut path = all.as_os_str().to_owned();
     path.push(format!("-{message}"));
     path.into()
 }
 
 /// Holds a file for each child: a line with its environment, and then the messages that it got.
-pub fn records_folder(log: &Path) -> PathBuf {
+pub(crate) fn records_folder(log: &Path) -> PathBuf {
     log.with_extension("children")
 }
 
@@ -56,7 +56,7 @@ fn open_logs(log: &Path) -> io::Result<Vec<File>> {
 }
 
 /// Serves until stdin closes.
-pub fn serve(options: &Options) -> Result<()> {
+pub(crate) fn serve(options: &Options) -> Result<()> {
     let mut logs = match &options.log {
         Some(path) => open_logs(path).with_context(|| format!("cannot open {}", path.display()))?,
         None => Vec::new(),

@@ -177,7 +177,7 @@ impl TryFrom<String> for Mode {
 
 /// How many of its modes a scenario is played in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Coverage {
+pub(crate) enum Coverage {
     /// Enough to meet every value of every axis.
     EveryValue,
     /// Enough to meet every two values together.
@@ -186,29 +186,29 @@ pub enum Coverage {
 
 /// The modes in which a scenario's claims hold: every mix of these values.
 #[derive(Clone, Copy, Debug)]
-pub struct Modes {
+pub(crate) struct Modes {
     pub bearers: &'static [Bearer],
     pub children: &'static [Child],
     pub states: &'static [State],
 }
 
 impl Modes {
-    pub const ALL: Self = Self {
+    pub(crate) const ALL: Self = Self {
         bearers: &Bearer::ALL,
         children: &Child::ALL,
         states: &State::ALL,
     };
 
     /// The mode that the scenario's snapshots belong to: plain, as far as it allows.
-    pub fn first(self) -> Mode {
+    pub(crate) fn first(self) -> Mode {
         self.iter().next().unwrap_or_default()
     }
 
-    pub fn contains(self, mode: Mode) -> bool {
+    pub(crate) fn contains(self, mode: Mode) -> bool {
         self.iter().any(|each| each == mode)
     }
 
-    pub fn iter(self) -> impl Iterator<Item = Mode> {
+    pub(crate) fn iter(self) -> impl Iterator<Item = Mode> {
         self.bearers.iter().flat_map(move |&bearer| {
             self.children.iter().flat_map(move |&child| {
                 self.states.iter().map(move |&state| Mode {
@@ -222,7 +222,12 @@ impl Modes {
 
     /// The modes to play a scenario in, as far as the profiles allow. Its name decides how the
     /// values are mixed, so the mix differs between scenarios and is the same in every run.
-    pub fn plan(self, scenario: &str, profiles: &[Profile], coverage: Coverage) -> Vec<Mode> {
+    pub(crate) fn plan(
+        self,
+        scenario: &str,
+        profiles: &[Profile],
+        coverage: Coverage,
+    ) -> Vec<Mode> {
         let mut candidates: Vec<_> = self.iter().filter(|it| it.is_within(profiles)).collect();
         let mut plan = Vec::from_iter(candidates.first().copied());
         candidates.sort_by_cached_key(|mode| Sha256::digest(format!("{scenario} {mode}")).to_vec());

@@ -20,7 +20,7 @@ const LONGEST_TEXT: usize = 600;
 const LARGEST_BODY: usize = 32 << 10;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct ScenarioReport {
+pub(crate) struct ScenarioReport {
     pub name: String,
     #[serde(default)]
     pub mode: Mode,
@@ -51,7 +51,7 @@ pub struct ScenarioReport {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Failure {
+pub(crate) struct Failure {
     pub requirement: String,
     /// The request, or the launch, that was judged.
     pub subject: String,
@@ -68,7 +68,7 @@ pub struct Failure {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Blockage {
+pub(crate) struct Blockage {
     pub requirement: String,
     pub reason: String,
     /// The last one before it, if there was any.
@@ -76,7 +76,7 @@ pub struct Blockage {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Exchange {
+pub(crate) struct Exchange {
     pub request: String,
     pub response: String,
     /// The request as a `curl` command. It holds the tokens, so no report does.
@@ -85,7 +85,7 @@ pub struct Exchange {
 }
 
 impl ScenarioReport {
-    pub fn new(name: &str, declared: &[&str]) -> Self {
+    pub(crate) fn new(name: &str, declared: &[&str]) -> Self {
         let checks = declared.iter().map(|id| ((*id).to_owned(), 0)).collect();
         Self {
             name: name.to_owned(),
@@ -95,28 +95,28 @@ impl ScenarioReport {
     }
 
     /// Such as `gate/no_token_is_401, mode plain`.
-    pub fn place(&self) -> String {
+    pub(crate) fn place(&self) -> String {
         format!("{}, mode {}", self.name, self.mode)
     }
 
-    pub fn has_problems(&self) -> bool {
+    pub(crate) fn has_problems(&self) -> bool {
         !self.failures.is_empty() || !self.blocked.is_empty() || self.breakdown.is_some()
     }
 
-    pub fn failures_of<'a>(&'a self, id: &str) -> impl Iterator<Item = &'a Failure> {
+    pub(crate) fn failures_of<'a>(&'a self, id: &str) -> impl Iterator<Item = &'a Failure> {
         self.failures
             .iter()
             .filter(move |each| each.requirement == id)
     }
 
-    pub fn blockages_of<'a>(&'a self, id: &str) -> impl Iterator<Item = &'a Blockage> {
+    pub(crate) fn blockages_of<'a>(&'a self, id: &str) -> impl Iterator<Item = &'a Blockage> {
         self.blocked
             .iter()
             .filter(move |each| each.requirement == id)
     }
 
     /// Counts a failure that there is no room for. If there is room, it counts nothing.
-    pub fn leaves_out_a_failure_of(&mut self, id: &str) -> bool {
+    pub(crate) fn leaves_out_a_failure_of(&mut self, id: &str) -> bool {
         let is_full = self.failures_left_out.contains_key(id)
             || self.failures_of(id).count() >= MOST_FAILURES;
         if is_full {
@@ -125,7 +125,7 @@ impl ScenarioReport {
         is_full
     }
 
-    pub fn add_failure(&mut self, mut failure: Failure) {
+    pub(crate) fn add_failure(&mut self, mut failure: Failure) {
         if self.failures_of(&failure.requirement).count() >= FAILURES_WITH_EXCHANGES {
             failure.exchanges = Vec::new();
         }
@@ -147,21 +147,21 @@ impl ScenarioReport {
         self.failures.push(failure);
     }
 
-    pub fn add_blockage(&mut self, mut blockage: Blockage) {
+    pub(crate) fn add_blockage(&mut self, mut blockage: Blockage) {
         blockage.reason = shorten(&blockage.reason, LONGEST_TEXT);
         if !(self.blockages_of(&blockage.requirement)).any(|each| each.reason == blockage.reason) {
             self.blocked.push(blockage);
         }
     }
 
-    pub fn add_note(&mut self, note: &str) {
+    pub(crate) fn add_note(&mut self, note: &str) {
         if self.notes.len() < MOST_NOTES {
             self.notes.push(shorten(note, 200));
         }
     }
 
     /// Returns false if the name was taken. A digest stands for a body that is too large.
-    pub fn add_body(&mut self, name: &str, reply: &Value) -> bool {
+    pub(crate) fn add_body(&mut self, name: &str, reply: &Value) -> bool {
         let (mut reply, text) = (reply.clone(), reply["body"].to_string());
         if text.len() > LARGEST_BODY {
             let digest = hex::encode(&Sha256::digest(&text)[..8]);
@@ -172,7 +172,7 @@ impl ScenarioReport {
     }
 
     /// Keeps at most `room` failures of a requirement.
-    pub fn trim(&mut self, id: &str, room: usize, keeps_exchanges: bool) {
+    pub(crate) fn trim(&mut self, id: &str, room: usize, keeps_exchanges: bool) {
         let mut seen = 0;
         self.failures.retain(|failure| {
             seen += usize::from(failure.requirement == id);
@@ -188,7 +188,7 @@ impl ScenarioReport {
             .for_each(|(_, it)| it.clear());
     }
 
-    pub fn keep_only(&mut self, is_selected: impl Fn(&str) -> bool) {
+    pub(crate) fn keep_only(&mut self, is_selected: impl Fn(&str) -> bool) {
         self.checks.retain(|id, _| is_selected(id));
         self.failures.retain(|each| is_selected(&each.requirement));
         self.failures_left_out.retain(|id, _| is_selected(id));
@@ -197,11 +197,11 @@ impl ScenarioReport {
 }
 
 /// Stands in a report for a token.
-pub const MASKED: &str = "[masked]";
+pub(crate) const MASKED: &str = "[masked]";
 
 impl Failure {
     /// The claim, with its place in the body.
-    pub fn about(&self) -> String {
+    pub(crate) fn about(&self) -> String {
         match &self.pointer {
             Some(pointer) => format!("{} at {pointer}", self.claim),
             None => self.claim.clone(),

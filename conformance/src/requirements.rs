@@ -7,20 +7,20 @@ use serde::{Deserialize, Serialize};
 
 /// What a check is made under: one of [`ids`], or a claim of a command of its own, such as `upgrade`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Id(&'static str);
+pub(crate) struct Id(&'static str);
 
 /// A constant for each requirement: `GATE_7` is GATE-7.
 #[allow(dead_code, reason = "no scenario names an INNER requirement")]
-pub mod ids {
-    pub use super::Id;
+pub(crate) mod ids {
+    pub(crate) use super::Id;
 
     include!(concat!(env!("OUT_DIR"), "/ids.rs"));
 }
 
 impl Id {
-    pub const UPGRADE: Self = Self("upgrade");
+    pub(crate) const UPGRADE: Self = Self("upgrade");
 
-    pub const fn name(self) -> &'static str {
+    pub(crate) const fn name(self) -> &'static str {
         self.0
     }
 }
@@ -39,7 +39,7 @@ impl AsRef<str> for Id {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
-pub enum Level {
+pub(crate) enum Level {
     /// A miss fails the run.
     Must,
     /// A miss is a warning, and a failure under `--strict`.
@@ -87,7 +87,7 @@ impl fmt::Display for Profile {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Section {
+pub(crate) struct Section {
     pub name: String,
     pub title: String,
     pub profile: Profile,
@@ -98,13 +98,13 @@ pub struct Section {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Requirement {
+pub(crate) struct Requirement {
     pub id: String,
     pub level: Level,
     pub text: String,
 }
 
-pub fn sections() -> &'static [Section] {
+pub(crate) fn sections() -> &'static [Section] {
     static SECTIONS: LazyLock<Vec<Section>> = LazyLock::new(|| {
         serde_saphyr::from_str(include_str!("../../fixtures/requirements.yaml"))
             .expect("the embedded requirements parse")
@@ -112,14 +112,14 @@ pub fn sections() -> &'static [Section] {
     &SECTIONS
 }
 
-pub fn all() -> impl Iterator<Item = (&'static Section, &'static Requirement)> {
+pub(crate) fn all() -> impl Iterator<Item = (&'static Section, &'static Requirement)> {
     sections()
         .iter()
         .flat_map(|section| section.requirements.iter().map(move |each| (section, each)))
 }
 
 /// Looks a requirement up by its id, in any letter case.
-pub fn find(id: &str) -> anyhow::Result<(&'static Section, &'static Requirement)> {
+pub(crate) fn find(id: &str) -> anyhow::Result<(&'static Section, &'static Requirement)> {
     all()
         .find(|(_, requirement)| requirement.id.eq_ignore_ascii_case(id))
         .ok_or_else(|| {

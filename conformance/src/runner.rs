@@ -22,21 +22,21 @@ use crate::selection::Play;
 const SCENARIO_DEADLINE: Duration = Duration::from_secs(600);
 /// After so many scenarios have each waited out a deadline, no further one is begun.
 const MOST_STALLS: usize = 8;
-pub const INTERRUPTED: &str = "the run was interrupted";
+pub(crate) const INTERRUPTED: &str = "the run was interrupted";
 
-pub struct Run {
+pub(crate) struct Run {
     /// In the order in which they were given.
     pub scenarios: Vec<ScenarioReport>,
     /// Why there can be no verdict.
     pub errors: Vec<String>,
 }
 
-pub fn runtime() -> Result<Runtime> {
+pub(crate) fn runtime() -> Result<Runtime> {
     let runtime = Builder::new_current_thread().enable_all().build();
     runtime.context("cannot start a runtime")
 }
 
-pub fn run_all(
+pub(crate) fn run_all(
     testbed: &Arc<Testbed>,
     plays: &[Play],
     jobs: usize,
@@ -100,7 +100,7 @@ fn given_up(Play { scenario, mode }: &Play) -> ScenarioReport {
     }
 }
 
-pub fn run_one(
+pub(crate) fn run_one(
     testbed: &Arc<Testbed>,
     Play { scenario, mode }: &Play,
     interrupt: &CancellationToken,
@@ -120,7 +120,7 @@ pub fn run_one(
 }
 
 /// Runs `script` as a scenario: with a context of its own, a deadline, and nothing left behind.
-pub fn play(
+pub(crate) fn play(
     testbed: &Arc<Testbed>,
     name: &str,
     declared: &'static [&'static str],
@@ -168,7 +168,7 @@ pub fn play(
 }
 
 /// A token that Ctrl-C, SIGTERM or the loss of the terminal cancels.
-pub fn watch_for_signals() -> Result<CancellationToken> {
+pub(crate) fn watch_for_signals() -> Result<CancellationToken> {
     let runtime = runtime()?;
     let mut kinds = vec![SignalKind::interrupt(), SignalKind::terminate()];
     kinds.extend((!is_under_nohup()).then(SignalKind::hangup));

@@ -11,7 +11,7 @@ use crate::scenarios::{self, Scenario};
 
 /// Each list that is not empty narrows the run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
-pub struct Selection {
+pub(crate) struct Selection {
     /// Judge only this profile [default: all but slow]
     #[arg(long = "profile", value_name = "NAME")]
     pub profiles: Vec<Profile>,
@@ -32,14 +32,14 @@ pub struct Selection {
 }
 
 /// One scenario in one mode.
-pub struct Play {
+pub(crate) struct Play {
     pub scenario: &'static Scenario,
     pub mode: Mode,
 }
 
 impl Selection {
     /// Spells out the defaults, so that two selections of the same things are equal.
-    pub fn resolved(mut self) -> Result<Self> {
+    pub(crate) fn resolved(mut self) -> Result<Self> {
         let mut named_profiles = Vec::new();
         for id in &mut self.requirements {
             let (section, requirement) = requirements::find(id)?;
@@ -70,18 +70,18 @@ impl Selection {
     }
 
     /// Whether it leaves out part of a profile. Such a run claims no conformance.
-    pub fn is_filtered(&self) -> bool {
+    pub(crate) fn is_filtered(&self) -> bool {
         !self.requirements.is_empty() || !self.scenarios.is_empty() || !self.modes.is_empty()
     }
 
-    pub fn judges(&self, id: &str) -> bool {
+    pub(crate) fn judges(&self, id: &str) -> bool {
         let in_profile = requirements::find(id)
             .is_ok_and(|(section, _)| self.profiles.contains(&section.profile));
         in_profile
             && (self.requirements.is_empty() || self.requirements.iter().any(|each| each == id))
     }
 
-    pub fn plays(&self) -> Result<Vec<Play>> {
+    pub(crate) fn plays(&self) -> Result<Vec<Play>> {
         let mut named = Vec::new();
         for glob in &self.scenarios {
             named.extend(matching(glob)?.iter().map(|scenario| scenario.name));
@@ -112,7 +112,7 @@ impl Selection {
         Ok(selected)
     }
 
-    pub fn modes_of(&self, scenario: &Scenario) -> Vec<Mode> {
+    pub(crate) fn modes_of(&self, scenario: &Scenario) -> Vec<Mode> {
         let mut named = self.modes.clone();
         named.retain(|mode| scenario.modes.contains(*mode));
         let coverage = match self.all_modes {

@@ -11,7 +11,7 @@ use crate::text::{one_line, shorten};
 const LONGEST_VALUE: usize = 160;
 
 /// Without ids, times and ports.
-pub fn text(text: &str) -> String {
+pub(crate) fn text(text: &str) -> String {
     static UNSTEADY: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| {
         [
             (r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]+Z?", "[time]"),
@@ -36,7 +36,7 @@ pub fn text(text: &str) -> String {
 }
 
 /// Likewise, and short. A digest stands for all that is cut.
-pub fn value(value: &str) -> String {
+pub(crate) fn value(value: &str) -> String {
     let steady = match serde_json::from_str::<Value>(value) {
         Ok(json) if json.is_array() || json.is_object() => in_steady_order(&json),
         _ => text(value),

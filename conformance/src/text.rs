@@ -1,7 +1,7 @@
 //! Makes a stranger's text fit for a terminal, a report or a shell.
 
 /// Cuts a text to at most `limit` bytes, and says so.
-pub fn shorten(text: &str, limit: usize) -> String {
+pub(crate) fn shorten(text: &str, limit: usize) -> String {
     if text.len() <= limit {
         return text.to_owned();
     }
@@ -9,7 +9,7 @@ pub fn shorten(text: &str, limit: usize) -> String {
 }
 
 /// Spells out what would steer a terminal, turn a line around, or make XML unreadable.
-pub fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
         let is_direction_mark =
@@ -24,12 +24,12 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-pub fn one_line(text: &str) -> String {
+pub(crate) fn one_line(text: &str) -> String {
     printable(text).replace('\n', "\\n")
 }
 
 /// One word of a shell command.
-pub fn quoted(word: &str) -> String {
+pub(crate) fn quoted(word: &str) -> String {
     let is_plain =
         |character: char| character.is_ascii_alphanumeric() || "/._-+=:@".contains(character);
     if !word.is_empty() && word.chars().all(is_plain) {
@@ -39,6 +39,6 @@ pub fn quoted(word: &str) -> String {
 }
 
 /// Such as `1 scenario` or `2 scenarios`.
-pub fn counted(count: usize, noun: &str) -> String {
+pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

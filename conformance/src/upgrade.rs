@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::harness::{Context, Edge, Endpoint, Launch, Reply, Session, Store};
 use crate::requirements::Id;
 
-pub async fn check(cx: &Context, old_server: &Path) -> Result<()> {
+pub(crate) async fn check(cx: &Context, old_server: &Path) -> Result<()> {
     let separate_files = [
         Store::Sessions,
         Store::Receipts,

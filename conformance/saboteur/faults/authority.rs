@@ -5,7 +5,7 @@ use super::prelude::*;
 const DB: &str = "--authority-db";
 const SEED: &str = "--authority-seed-file";
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     vec![
         fault("AUTHORITY-1/another_backend_name")
             .ok(Authority, |x| x.swap("/backend", "sqlite", "db")),

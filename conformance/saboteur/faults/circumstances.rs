@@ -5,7 +5,7 @@ use super::enforce::grant;
 use super::prelude::*;
 use crate::receipts::sign_tool_receipt;
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     let tables = [
         two_nodes(),
         recovery(),

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     let crashed = |name: &str, scenario| fault(name).within(scenario).after_a_crash();
     vec![
         crashed(

@@ -6,7 +6,7 @@ use super::prelude::*;
 
 const BIG_STORE: &str = "all_four_lists_*";
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     let tables = [
         resumed(),
         gone(),

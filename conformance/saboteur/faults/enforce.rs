@@ -5,7 +5,7 @@ use std::fs;
 use super::prelude::*;
 use crate::launch::Launch;
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     vec![
         needs_no_bearer("ENFORCE-1/initialize_is_open", |x| x.route == Initialize),
         needs_no_bearer("ENFORCE-1/get_is_open", |x| x.asked.method == "GET"),
@@ -84,7 +84,7 @@ fn seed(x: &Exchange) -> String {
 }
 
 /// Lets a request in that the server refused, with the bearer that it last accepted.
-pub fn needs_no_bearer(name: &str, applies: fn(&Exchange) -> bool) -> Fault {
+pub(crate) fn needs_no_bearer(name: &str, applies: fn(&Exchange) -> bool) -> Fault {
     fault(name)
         .ok(MCP, |x| x.remember("bearer", x.bearer()))
         .on(401, MCP, move |x| {
@@ -99,7 +99,7 @@ pub fn needs_no_bearer(name: &str, applies: fn(&Exchange) -> bool) -> Fault {
         })
 }
 
-pub fn ignores_the_origin(name: &str, applies: fn(&Exchange) -> bool) -> Fault {
+pub(crate) fn ignores_the_origin(name: &str, applies: fn(&Exchange) -> bool) -> Fault {
     fault(name).on(403, MCP, move |x| {
         if applies(x) {
             x.sent.headers.remove("origin");
@@ -108,16 +108,16 @@ pub fn ignores_the_origin(name: &str, applies: fn(&Exchange) -> bool) -> Fault {
     })
 }
 
-pub fn grant(tool: &'static str) -> impl Fn(&mut Launch) {
+pub(crate) fn grant(tool: &'static str) -> impl Fn(&mut Launch) {
     let grant = format!("    tools:\n      - {{server: \"*\", tool: \"{tool}\", ttl: 3600}}\n");
     move |launch| launch.edit_policy(|yaml| yaml.replace("    tools:\n", &grant))
 }
 
-pub fn stretch_the_ttl(seconds: u32) -> impl Fn(&mut Launch) {
+pub(crate) fn stretch_the_ttl(seconds: u32) -> impl Fn(&mut Launch) {
     move |launch| launch.edit_policy(|yaml| yaml.replace("ttl: 2\n", &format!("ttl: {seconds}\n")))
 }
 
-pub fn allow_sampling(launch: &mut Launch) {
+pub(crate) fn allow_sampling(launch: &mut Launch) {
     launch.edit_policy(|yaml| match yaml.split_once("kernel:\n") {
         _ if yaml.contains("allow_sampling") => yaml.to_owned(),
         Some((before, after)) => format!("{before}kernel:\n  allow_sampling: true\n{after}"),
@@ -125,7 +125,7 @@ pub fn allow_sampling(launch: &mut Launch) {
     });
 }
 
-pub fn hands_on(variable: &'static str, name: &'static str) -> impl Fn(&mut Launch) {
+pub(crate) fn hands_on(variable: &'static str, name: &'static str) -> impl Fn(&mut Launch) {
     move |launch| {
         if let Some(value) = launch.env.get(variable) {
             launch.wrap_child(&["env", &format!("{name}={value}")]);

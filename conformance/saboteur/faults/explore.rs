@@ -9,7 +9,7 @@ use super::prelude::*;
 const DOOMED: &str = "doomed-";
 const LOST: &str = "lost-";
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     vec![
         fault("explore/a_draining_session_keeps_its_trust").before(RevokeTrust, |x| {
             if x.state() == "draining" {

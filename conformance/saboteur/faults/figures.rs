@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     vec![
         fault("AUTHORITY-12/the_time_of_the_read")
             .ok(Authority, |x| x.set("/rotatedAt", now_seconds())),

@@ -3,7 +3,7 @@
 use super::prelude::*;
 use crate::receipts::{hash, sign_child_receipt, sign_tool_receipt, sign_tool_receipt_with_id};
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     vec![
         body("a_null_for_a_list", "health/*", Health, |x| {
             x.set("/auth/scopes", Value::Null)

@@ -5,7 +5,7 @@ use std::fs;
 use super::prelude::*;
 use crate::launch::Launch;
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     [data(), trust(), failure()].into_iter().flatten().collect()
 }
 

@@ -5,7 +5,7 @@ use super::prelude::*;
 const NO_BEARER: &str = "missing or invalid bearer token";
 const WRONG_BEARER: &str = "missing or invalid admin bearer token";
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     [bearers(), origins(), order(), rate_limit()]
         .into_iter()
         .flatten()

@@ -5,7 +5,7 @@ use std::fs;
 use super::prelude::*;
 use crate::launch::timing_variable;
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     vec![
         fault("HEALTH-1/no_federation").ok(Health, |x| x.remove("/federation")),
         fault("HEALTH-1/snake_case").ok(Health, |x| x.rename("/controlPlane", "control_plane")),

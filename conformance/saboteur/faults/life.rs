@@ -9,7 +9,7 @@ use crate::launch::{Launch, timing_variable};
 
 const HOUR: i64 = 3_600_000;
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     let mut faults = vec![
         fault("LIFE-1/the_state_before")
             .ok(Drain, |x| x.swap("/lifecycle/state", "draining", "ready")),

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     vec![
         limit("LIMIT-1/one_too_many", Budgets, |asked| asked.or(Some(51))),
         limit("LIMIT-1/one_too_few", Children, |asked| asked.or(Some(49))),
@@ -112,7 +112,7 @@ fn skip_a_row_for(key: &'static str) -> impl Fn(&mut Exchange) {
 }
 
 /// Adds `step` to a row for each receipt of its capability that has this verdict or tool.
-pub fn recount(x: &mut Exchange, word: &str, step: i64) {
+pub(crate) fn recount(x: &mut Exchange, word: &str, step: i64) {
     for receipt in elements(&x.ask(Tools)["receipts"]) {
         let is_meant = receipt["decision"]["verdict"] == word || receipt["tool_name"] == word;
         x.each("/usages/*", |row| {
@@ -123,7 +123,7 @@ pub fn recount(x: &mut Exchange, word: &str, step: i64) {
     }
 }
 
-pub fn match_a_prefix(x: &mut Exchange) {
+pub(crate) fn match_a_prefix(x: &mut Exchange) {
     if let Some(prefix) = x.param("capability_id") {
         let all = x.ask(x.route);
         let all = all.pointer(x.route.rows()).map_or(&[][..], elements);
@@ -132,13 +132,13 @@ pub fn match_a_prefix(x: &mut Exchange) {
     }
 }
 
-pub fn filter_after_the_limit(x: &mut Exchange) {
+pub(crate) fn filter_after_the_limit(x: &mut Exchange) {
     let page = x.aside(|copy| copy.drop_param("capability_id"));
     let newest = page.pointer(x.route.rows()).map_or(&[][..], elements);
     x.rows(|rows| rows.retain(|row| newest.contains(row)));
 }
 
-pub fn lower_the_case(x: &mut Exchange) {
+pub(crate) fn lower_the_case(x: &mut Exchange) {
     if let Some(id) = x.param("capability_id") {
         x.set_param("capability_id", id.to_lowercase());
     }

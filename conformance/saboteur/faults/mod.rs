@@ -27,24 +27,25 @@ use crate::fault::Fault;
 
 /// What every table uses.
 mod prelude {
-    pub use serde_json::{Value, json};
+    pub(crate) use serde_json::{Value, json};
 
-    pub use crate::exchange::Exchange;
-    pub use crate::fault::{Fault, fault};
-    pub use crate::json::{Edit, elements, text};
-    pub use crate::route::Route::{self, *};
-    pub use crate::route::{LISTS, MCP, PAIRS};
+    pub(crate) use crate::exchange::Exchange;
+    pub(crate) use crate::fault::{Fault, fault};
+    pub(crate) use crate::json::{Edit, elements, text};
+    pub(crate) use crate::route::Route::{self, *};
+    pub(crate) use crate::route::{LISTS, MCP, PAIRS};
 
-    pub fn now_millis() -> i64 {
+    pub(crate) fn now_millis() -> i64 {
         let since_epoch = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
         since_epoch.as_millis() as i64
     }
 
     /// Well formed, and nobody's.
-    pub const OTHER_KEY: &str = "8a88e3dd7409f195fd52db2d3cba5d72ca6709bf1d94121bf3748801b40f6f5c";
+    pub(crate) const OTHER_KEY: &str =
+        "8a88e3dd7409f195fd52db2d3cba5d72ca6709bf1d94121bf3748801b40f6f5c";
 }
 
-pub fn all() -> Vec<Fault> {
+pub(crate) fn all() -> Vec<Fault> {
     let tables = [
         route::faults(),
         gate::faults(),

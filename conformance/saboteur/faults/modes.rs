@@ -6,7 +6,7 @@ use super::enforce::{
 };
 use super::prelude::*;
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     let oauth = oauth().into_iter().map(Fault::under_oauth);
     let shared = shared().into_iter().map(Fault::on_a_shared_child);
     let files = files().into_iter().map(Fault::on_separate_files);
@@ -100,7 +100,7 @@ fn forwarded() -> Vec<Fault> {
     ]
 }
 
-pub fn allow_revoked_calls(x: &mut Exchange) {
+pub(crate) fn allow_revoked_calls(x: &mut Exchange) {
     if x.json["result"]["isError"] == true && x.text.contains("revoked") {
         x.answer_call("hi", false);
     }

@@ -9,7 +9,7 @@ const CHALLENGE: &str = "www-authenticate";
 const WITH_METADATA: &str =
     r#"Bearer resource_metadata="http://127.0.0.1/.well-known/oauth-protected-resource/mcp""#;
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     vec![
         fault("OAUTH-1/introspection_is_called_jwt").ok(Health, |x| {
             x.swap("/auth/mode", "introspection_bearer", "jwt_bearer")

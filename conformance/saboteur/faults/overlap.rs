@@ -10,7 +10,7 @@ use super::prelude::*;
 /// Between reading a value and writing it.
 const WINDOW: Duration = Duration::from_millis(10);
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     let racing = |name: &str| fault(name).within("overlap/*");
     vec![
         racing("REVOKE-2/racing_revocations_are_all_new").before(Revoke, |x| {

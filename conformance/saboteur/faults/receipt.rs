@@ -4,7 +4,7 @@ use super::prelude::*;
 
 const BOTH: [Route; 2] = [Tools, Children];
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     vec![
         fault("RECEIPT-1/two_receipts")
             .ok(Tools, |x| x.rows(|rows| rows.extend(rows.first().cloned()))),

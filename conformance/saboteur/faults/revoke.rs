@@ -3,7 +3,7 @@
 use super::limit::{filter_after_the_limit, lower_the_case, match_a_prefix};
 use super::prelude::*;
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     vec![
         fault("REVOKE-1/null_for_false")
             .ok(Revocations, |x| x.swap("/revoked", false, Value::Null)),

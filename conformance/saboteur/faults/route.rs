@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     vec![
         fault("ROUTE-1/no_child_receipts_route").before(Children, |x| x.answer(404, "")),
         fault("ROUTE-1/no_trust_post_while_draining").before(RevokeTrust, |x| {

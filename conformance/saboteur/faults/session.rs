@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     vec![
         fault("SESSION-1/configured_only_with_a_store")
             .without("--session-db")
@@ -187,7 +187,7 @@ fn refuses(name: &str, route: Route, state: &'static str) -> Fault {
     })
 }
 
-pub fn recount(x: &mut Exchange) {
+pub(crate) fn recount(x: &mut Exchange) {
     x.set("/activeCount", elements(&x.json["activeSessions"]).len());
     x.set(
         "/terminalCount",

@@ -8,7 +8,7 @@ use crate::launch::Launch;
 const ADMIN: &str = "--admin-token";
 const AUTH: &str = "--auth-token";
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     vec![
         ready_line("START-1/port_zero", "{address}", "127.0.0.1:0"),
         ready_line("START-1/no_path", "/mcp", ""),

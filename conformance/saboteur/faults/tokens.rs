@@ -8,7 +8,7 @@ use super::prelude::*;
 /// The header and the claims of a JWT.
 type Jwt = [Value; 2];
 
-pub fn faults() -> Vec<Fault> {
+pub(crate) fn faults() -> Vec<Fault> {
     vec![
         fault("OAUTH-7/no_scope_is_required").launch(|l| l.unset("--auth-scope")),
         fault("OAUTH-7/only_the_last_scope_is_required")

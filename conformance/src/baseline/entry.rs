@@ -11,7 +11,7 @@ use crate::{scenarios, steady};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct KnownFailure {
+pub(crate) struct KnownFailure {
     pub requirement: String,
     pub reason: String,
     /// In any scenario and any mode.
@@ -33,14 +33,14 @@ struct Case {
 
 /// One way to fail, in one place. `None` stands for any.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Way {
+pub(crate) struct Way {
     pub scenario: Option<String>,
     pub mode: Option<Mode>,
     pub text: String,
 }
 
 impl KnownFailure {
-    pub fn new(requirement: &str, reason: &str, ways: BTreeSet<Way>) -> Self {
+    pub(crate) fn new(requirement: &str, reason: &str, ways: BTreeSet<Way>) -> Self {
         let mut places: BTreeMap<_, BTreeSet<String>> = BTreeMap::new();
         for way in ways {
             places
@@ -68,7 +68,7 @@ impl KnownFailure {
         }
     }
 
-    pub fn ways(&self) -> BTreeSet<Way> {
+    pub(crate) fn ways(&self) -> BTreeSet<Way> {
         let way = |scenario: Option<&String>, mode, text: &String| Way {
             scenario: scenario.cloned(),
             text: text.clone(),
@@ -95,7 +95,7 @@ impl KnownFailure {
 
 impl Way {
     /// How a requirement failed in a run. A crash or a hang is no way that can be listed.
-    pub fn all_in(report: &Report, id: &str) -> BTreeSet<Self> {
+    pub(crate) fn all_in(report: &Report, id: &str) -> BTreeSet<Self> {
         let mut ways = BTreeSet::new();
         for play in report.scenarios.iter().filter(|it| it.breakdown.is_none()) {
             ways.extend(texts(play, id).into_iter().map(|text| Self {
@@ -108,7 +108,7 @@ impl Way {
     }
 
     /// Leaves out the mode where it plainly makes no difference.
-    pub fn generalised(self, report: &Report, id: &str) -> Self {
+    pub(crate) fn generalised(self, report: &Report, id: &str) -> Self {
         let plays: Vec<_> = (report.scenarios.iter())
             .filter(|it| self.scenario.as_ref() == Some(&it.name))
             .collect();
@@ -123,14 +123,14 @@ impl Way {
         }
     }
 
-    pub fn covers(&self, other: &Self) -> bool {
+    pub(crate) fn covers(&self, other: &Self) -> bool {
         self.text == other.text
             && (self.scenario.is_none() || self.scenario == other.scenario)
             && (self.mode.is_none() || self.mode == other.mode)
     }
 
     /// Whether the run looked everywhere that this way could show.
-    pub fn was_looked_for(&self, report: &Report) -> bool {
+    pub(crate) fn was_looked_for(&self, report: &Report) -> bool {
         let Some(name) = &self.scenario else {
             return report.played_everything();
         };

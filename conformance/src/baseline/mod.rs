@@ -21,7 +21,7 @@ const NO_REASON_YET: &str = "not explained yet";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Baseline {
+pub(crate) struct Baseline {
     version: u32,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     not_built: Vec<NotBuilt>,
@@ -38,7 +38,7 @@ struct NotBuilt {
 }
 
 impl Baseline {
-    pub fn read(path: &Path) -> Result<Self> {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
         let mut baseline: Self = files::read(path, "baseline", Syntax::Yaml, VERSION)?;
         let sections = (baseline.not_built.iter_mut()).map(|it| (&mut it.section, &it.reason));
         let failures =
@@ -56,7 +56,7 @@ impl Baseline {
     }
 
     /// Takes the other's entries for what this one has none for.
-    pub fn or(mut self, mut other: Self) -> Self {
+    pub(crate) fn or(mut self, mut other: Self) -> Self {
         (other.not_built).retain(|it| self.reason_for_section(&it.section).is_none());
         (other.known_failures).retain(|it| self.known(&it.requirement).is_none());
         self.not_built.extend(other.not_built);
@@ -65,7 +65,7 @@ impl Baseline {
     }
 
     /// What the run found unmet, and every entry that it did not put to the test.
-    pub fn updated(&self, report: &Report) -> Self {
+    pub(crate) fn updated(&self, report: &Report) -> Self {
         let mut baseline = Self {
             version: VERSION,
             ..Self::default()
@@ -102,12 +102,12 @@ impl Baseline {
         (!ways.is_empty()).then(|| KnownFailure::new(id, reason, ways))
     }
 
-    pub fn to_yaml(&self) -> Result<String> {
+    pub(crate) fn to_yaml(&self) -> Result<String> {
         Ok(format!("{HEADER}{}", serde_saphyr::to_string(self)?))
     }
 
     /// Turns known misses into expected failures, and records where the baseline is untrue.
-    pub fn apply(&self, report: &mut Report) {
+    pub(crate) fn apply(&self, report: &mut Report) {
         let (mut expected, mut problems) = (BTreeMap::new(), Vec::new());
         let sections = report.sections();
         for NotBuilt { section, reason } in &self.not_built {

@@ -14,7 +14,7 @@ use crate::{scenarios, snapshot};
 const PREAMBLE: &str = include_str!("../../../fixtures/requirements-preamble.md");
 
 #[derive(clap::Args)]
-pub struct ListOptions {
+pub(crate) struct ListOptions {
     /// Print the requirements as a Markdown page
     #[arg(long)]
     markdown: bool,
@@ -23,7 +23,7 @@ pub struct ListOptions {
     json: bool,
 }
 
-pub fn list(options: &ListOptions) -> Result<()> {
+pub(crate) fn list(options: &ListOptions) -> Result<()> {
     print(&if options.markdown {
         markdown()?
     } else if options.json {
@@ -116,7 +116,7 @@ fn markdown() -> Result<String> {
     Ok(page)
 }
 
-pub fn explain(id: &str) -> Result<()> {
+pub(crate) fn explain(id: &str) -> Result<()> {
     let (section, requirement) = requirements::find(id)?;
     let mut text = format!(
         "{} ({}, profile {})\n{}\n",

@@ -13,7 +13,7 @@ use crate::report::{FORMAT_VERSION, Report};
 use crate::text::one_line;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub(crate) struct Options {
     /// The JSON report of the earlier build
     #[arg(value_name = "OLD.json")]
     old: PathBuf,
@@ -25,7 +25,7 @@ pub struct Options {
     accept: Option<PathBuf>,
 }
 
-pub fn run(options: &Options) -> Result<u8> {
+pub(crate) fn run(options: &Options) -> Result<u8> {
     let (old, new) = (read_report(&options.old)?, read_report(&options.new)?);
     confirm_comparable(&old, &new)?;
     let approvals = options
@@ -38,7 +38,7 @@ pub fn run(options: &Options) -> Result<u8> {
 }
 
 /// Prints the changes, and returns 1 if one of them stops a release.
-pub fn show(old: &Report, new: &Report, approvals: &Approvals) -> Result<u8> {
+pub(crate) fn show(old: &Report, new: &Report, approvals: &Approvals) -> Result<u8> {
     let changes = changes::between(old, new);
 
     let mut text = String::new();

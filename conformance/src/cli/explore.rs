@@ -18,7 +18,7 @@ use crate::report::{Finding, Judged, Outcome, terminal};
 use crate::{requirements, runner};
 
 #[derive(clap::Args)]
-pub struct Options {
+pub(crate) struct Options {
     #[command(flatten)]
     server: ServerOptions,
     /// The seed of the first sequence; each next one adds 1 [default: random]
@@ -51,7 +51,7 @@ struct Tally {
     warnings: BTreeMap<String, Sequence>,
 }
 
-pub fn run(options: &Options) -> Result<u8> {
+pub(crate) fn run(options: &Options) -> Result<u8> {
     let explorer = Explorer {
         testbed: Testbed::new(Settings {
             strict: options.strict,

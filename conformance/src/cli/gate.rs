@@ -16,7 +16,7 @@ use crate::runner;
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
-pub struct Options {
+pub(crate) struct Options {
     /// The executable that is in use
     #[arg(long, value_name = "PATH")]
     old: PathBuf,
@@ -44,7 +44,7 @@ pub struct Options {
     markdown: Option<PathBuf>,
 }
 
-pub fn run(options: &Options) -> Result<u8> {
+pub(crate) fn run(options: &Options) -> Result<u8> {
     let failed = options.failed_steps().context("release gate: no verdict")?;
     let verdict = match failed.is_empty() {
         true => style("passed".to_owned()).green(),

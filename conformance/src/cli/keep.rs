@@ -16,12 +16,16 @@ use crate::runner::{INTERRUPTED, Run};
 use crate::selection::Selection;
 use crate::text::printable;
 
-pub struct Keeper {
+pub(crate) struct Keeper {
     has_kept: Arc<AtomicBool>,
 }
 
 impl Keeper {
-    pub fn install(testbed: &Testbed, selection: Selection, interrupt: CancellationToken) -> Self {
+    pub(crate) fn install(
+        testbed: &Testbed,
+        selection: Selection,
+        interrupt: CancellationToken,
+    ) -> Self {
         let has_kept = Arc::new(AtomicBool::new(false));
         let keeper = Self {
             has_kept: has_kept.clone(),
@@ -41,7 +45,7 @@ impl Keeper {
     }
 
     /// The Ctrl-C that was asked for is no interruption: what was found until then stands.
-    pub fn settle(&self, run: &mut Run) {
+    pub(crate) fn settle(&self, run: &mut Run) {
         if self.has_kept.load(Ordering::Relaxed) {
             run.errors.retain(|error| error != INTERRUPTED);
             for play in &mut run.scenarios {

@@ -19,7 +19,7 @@ use crate::runner;
 use crate::selection::Selection;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub(crate) struct Options {
     #[command(flatten)]
     server: ServerOptions,
     #[command(flatten)]
@@ -49,7 +49,7 @@ pub struct Options {
 
 /// What is judged, and how.
 #[derive(clap::Args)]
-pub struct Judging {
+pub(crate) struct Judging {
     #[command(flatten)]
     selection: Selection,
     /// Fail on a missed SHOULD, and on a key that a snapshot lacks
@@ -60,7 +60,7 @@ pub struct Judging {
     jobs: Option<u16>,
 }
 
-pub fn run(options: Options) -> Result<u8> {
+pub(crate) fn run(options: Options) -> Result<u8> {
     let baseline = options
         .baseline
         .as_deref()
@@ -118,7 +118,7 @@ pub fn run(options: Options) -> Result<u8> {
 
 impl Judging {
     /// Where no progress bar shows, `log` gets a line for each play.
-    pub fn judge(
+    pub(crate) fn judge(
         &self,
         server: &ServerOptions,
         interrupt: &CancellationToken,
@@ -164,13 +164,13 @@ impl Judging {
 }
 
 /// Finds a mistyped path before the run, not after it.
-pub fn prepare_to_write(path: &Path) -> Result<()> {
+pub(crate) fn prepare_to_write(path: &Path) -> Result<()> {
     ensure!(!path.is_dir(), "{}: it is a folder", cannot_write(path));
     fs::create_dir_all(path.parent().unwrap_or(path)).with_context(|| cannot_write(path))
 }
 
 /// Tries them all, and returns the first error.
-pub fn write_reports(report: &Report, files: &[(PathBuf, Format)]) -> Result<()> {
+pub(crate) fn write_reports(report: &Report, files: &[(PathBuf, Format)]) -> Result<()> {
     let write = |(path, format): &(PathBuf, Format)| {
         fs::write(path, format.render(report)?).with_context(|| cannot_write(path))
     };

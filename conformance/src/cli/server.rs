@@ -11,7 +11,7 @@ use crate::text::quoted;
 const PATIENCE: std::ops::RangeInclusive<f64> = 0.1..=100.0;
 
 #[derive(clap::Args)]
-pub struct ServerOptions {
+pub(crate) struct ServerOptions {
     /// The executable to judge [default: the `chio` beside this program, else on PATH]
     #[arg(long, value_name = "PATH")]
     pub server: Option<PathBuf>,
@@ -20,7 +20,7 @@ pub struct ServerOptions {
 }
 
 #[derive(Clone, clap::Args)]
-pub struct LaunchOptions {
+pub(crate) struct LaunchOptions {
     /// Multiply every deadline, for a slow server or a busy machine
     #[arg(long, value_name = "FACTOR", default_value_t = 1.0, value_parser = patience)]
     patience: f64,
@@ -30,7 +30,7 @@ pub struct LaunchOptions {
 }
 
 impl ServerOptions {
-    pub fn settings(&self) -> Result<Settings> {
+    pub(crate) fn settings(&self) -> Result<Settings> {
         let suite = env::current_exe().context("cannot find this program's own path")?;
         let beside = suite.with_file_name("chio");
         let server = match &self.server {
@@ -54,7 +54,7 @@ impl ServerOptions {
     }
 
     /// A command line with these flags again, for a shell.
-    pub fn command(&self, subcommand: &str, strict: bool) -> String {
+    pub(crate) fn command(&self, subcommand: &str, strict: bool) -> String {
         let program = env::args_os().next().unwrap_or_default();
         let mut flags = format!("{} {subcommand}", quoted(&program.to_string_lossy()));
         if let Some(server) = &self.server {
@@ -72,14 +72,14 @@ impl ServerOptions {
 
 /// A server runs in a folder of its own, so its path must be absolute. A bare name that is not a
 /// file here is left to `PATH`.
-pub fn locate(server: &Path) -> Result<PathBuf> {
+pub(crate) fn locate(server: &Path) -> Result<PathBuf> {
     if server.components().count() == 1 && !server.is_file() {
         return Ok(server.to_owned());
     }
     path::absolute(server).with_context(|| format!("cannot resolve {}", server.display()))
 }
 
-pub fn patience(text: &str) -> Result<f64, String> {
+pub(crate) fn patience(text: &str) -> Result<f64, String> {
     let factor = text.parse().ok().filter(|factor| PATIENCE.contains(factor));
     factor.ok_or_else(|| {
         format!(

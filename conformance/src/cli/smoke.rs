@@ -16,7 +16,7 @@ const REPLY_DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 #[command(after_help = "The admin token is read from CHIO_ADMIN_TOKEN.")]
-pub struct Options {
+pub(crate) struct Options {
     /// The edge, such as http://127.0.0.1:8931, with or without /mcp
     #[arg(long)]
     url: String,
@@ -31,7 +31,7 @@ pub struct Options {
     patience: f64,
 }
 
-pub fn run(options: &Options) -> Result<u8> {
+pub(crate) fn run(options: &Options) -> Result<u8> {
     let address = Address::of_edge(&options.url)?;
     let token = Token::from_env(smoke::TOKEN_VARIABLE, "the edge's admin token")?;
     let mcp = options.exercise.then(|| {

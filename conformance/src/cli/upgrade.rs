@@ -13,7 +13,7 @@ use crate::requirements::Id;
 use crate::{runner, upgrade};
 
 #[derive(clap::Args)]
-pub struct Options {
+pub(crate) struct Options {
     /// The earlier executable, which writes the state
     #[arg(long, value_name = "PATH")]
     from: PathBuf,
@@ -21,7 +21,7 @@ pub struct Options {
     server: ServerOptions,
 }
 
-pub fn run(options: &Options) -> Result<u8> {
+pub(crate) fn run(options: &Options) -> Result<u8> {
     check(
         &options.from,
         &options.server,
@@ -30,7 +30,7 @@ pub fn run(options: &Options) -> Result<u8> {
 }
 
 /// Prints what was lost, and returns 1 if anything was.
-pub fn check(old: &Path, new: &ServerOptions, interrupt: &CancellationToken) -> Result<u8> {
+pub(crate) fn check(old: &Path, new: &ServerOptions, interrupt: &CancellationToken) -> Result<u8> {
     let (old, testbed) = (locate(old)?, Testbed::new(new.settings()?)?);
     let script = async |cx: &Context| upgrade::check(cx, &old).await;
     let mut found = runner::play(

@@ -33,7 +33,7 @@ fn kind(step: Step) -> (&'static str, u32) {
 }
 
 /// Single steps and, with more than one client, races of up to so many.
-pub fn sequence(seed: u64, clients: usize) -> Sequence {
+pub(crate) fn sequence(seed: u64, clients: usize) -> Sequence {
     // Each sequence leans on some kinds and lacks others. An even mix would end most sessions
     // before they had a history.
     let mut generator = Generator::new(seed, |rng, name| {
@@ -51,7 +51,7 @@ pub fn sequence(seed: u64, clients: usize) -> Sequence {
 }
 
 /// Four sessions that open at once, and then nothing but races of the named kinds of step.
-pub fn races(seed: u64, clients: usize, kinds: &[&str]) -> Sequence {
+pub(crate) fn races(seed: u64, clients: usize, kinds: &[&str]) -> Sequence {
     let mut generator = Generator::new(seed, |_, name| kinds.contains(&name).into());
     generator.kinds.retain(|(weight, _)| *weight > 0);
     generator.add(Turn::of(SESSIONS.map(|name| vec![Step::Open(name)]).into()));

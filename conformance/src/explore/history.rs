@@ -10,7 +10,7 @@ use crate::requirements::ids::*;
 
 /// One step of a race. The times are ticks of one counter, so no clock is involved.
 #[derive(Clone, Debug)]
-pub struct Event {
+pub(crate) struct Event {
     pub step: Step,
     pub sent: usize,
     pub received: usize,
@@ -19,7 +19,7 @@ pub struct Event {
 
 /// What a reply said.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Seen {
+pub(crate) enum Seen {
     /// Nothing that depends on the order.
     Nothing,
     NewlyRevoked(u64),
@@ -33,7 +33,7 @@ pub enum Seen {
 }
 
 /// The first answer that no order explains, and the requirement that it breaks.
-pub fn first_violation(before: &Model, events: &[Event]) -> Option<(usize, Id)> {
+pub(crate) fn first_violation(before: &Model, events: &[Event]) -> Option<(usize, Id)> {
     if is_linearizable(before, events) {
         return None;
     }
@@ -76,7 +76,7 @@ fn broken_by(culprit: &Event, before: &Model, events: &[Event]) -> Id {
 }
 
 /// The requirement that a step must meet in a race.
-pub fn racing_rule(before: &Model, step: Step) -> Id {
+pub(crate) fn racing_rule(before: &Model, step: Step) -> Id {
     match step {
         // That rotations which overlap each get a generation is only a SHOULD.
         Step::Rotate => AUTHORITY_11,

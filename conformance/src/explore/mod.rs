@@ -13,9 +13,9 @@ mod step;
 
 use anyhow::Result;
 
-pub use generate::{races, sequence};
-pub use sequence::Sequence;
-pub use shrink::shrink;
+pub(crate) use generate::{races, sequence};
+pub(crate) use sequence::Sequence;
+pub(crate) use shrink::shrink;
 
 use crate::harness::Context;
 use crate::requirements::ids::*;
@@ -24,7 +24,7 @@ use play::Player;
 
 /// How one sequence went.
 #[derive(Default)]
-pub struct Played {
+pub(crate) struct Played {
     /// The turns that were taken. After a disagreement, the last is the one that showed it.
     pub taken: Sequence,
     /// The requirement that the edge fell short of.
@@ -33,7 +33,7 @@ pub struct Played {
 
 /// Plays a sequence on a fresh edge, up to the first disagreement. An error means that the edge
 /// did not start.
-pub async fn play(cx: &Context, sequence: &Sequence, strict: bool) -> Result<Played> {
+pub(crate) async fn play(cx: &Context, sequence: &Sequence, strict: bool) -> Result<Played> {
     cx.allow_any_check();
     let earlier = cx.missed().len();
     let blocked = |id: Id, error: anyhow::Error| {

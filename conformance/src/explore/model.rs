@@ -9,7 +9,7 @@ use super::step::{Capability, SessionName, Step, Tool};
 use crate::requirements::ids::*;
 
 #[derive(Clone, Default)]
-pub struct Model {
+pub(crate) struct Model {
     pub sessions: BTreeMap<SessionName, SessionModel>,
     pub revoked: BTreeSet<Capability>,
     /// The oldest first.
@@ -18,7 +18,7 @@ pub struct Model {
 }
 
 #[derive(Clone, Copy)]
-pub struct SessionModel {
+pub(crate) struct SessionModel {
     pub state: State,
     /// The requirement that puts it, or keeps it, in this state.
     pub rule: Id,
@@ -27,7 +27,7 @@ pub struct SessionModel {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
+pub(crate) enum State {
     Ready,
     Draining,
     Deleted,
@@ -40,7 +40,7 @@ pub enum State {
 
 /// What a tool call must get.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Answer {
+pub(crate) enum Answer {
     Allowed,
     Revoked,
     Refused(&'static [u16]),
@@ -48,7 +48,7 @@ pub enum Answer {
 
 impl State {
     /// Its `lifecycle.state`, where the requirements give one.
-    pub fn name(self) -> Option<&'static str> {
+    pub(crate) fn name(self) -> Option<&'static str> {
         match self {
             Self::Ready => Some("ready"),
             Self::Draining => Some("draining"),
@@ -58,18 +58,18 @@ impl State {
         }
     }
 
-    pub fn is_active(self) -> bool {
+    pub(crate) fn is_active(self) -> bool {
         matches!(self, Self::Ready | Self::Draining)
     }
 
-    pub fn has_ended(self) -> bool {
+    pub(crate) fn has_ended(self) -> bool {
         matches!(self, Self::Deleted | Self::Closed)
     }
 }
 
 impl Model {
     /// Whether the requirements say what this step does here. If not, it is left out.
-    pub fn specifies(&self, step: Step) -> bool {
+    pub(crate) fn specifies(&self, step: Step) -> bool {
         let state = |name| self.sessions[&name].state;
         match step {
             Step::Call(name, _) => state(name) != State::Lost,
@@ -82,12 +82,12 @@ impl Model {
     }
 
     /// In a race, it takes a session whose state is known.
-    pub fn specifies_in_a_race(&self, step: Step) -> bool {
+    pub(crate) fn specifies_in_a_race(&self, step: Step) -> bool {
         let is_known = |name| self.sessions[&name].state.name().is_some();
         step.opens() || (self.specifies(step) && step.session().is_none_or(is_known))
     }
 
-    pub fn specified_part(&self, turn: &Turn) -> Vec<Turn> {
+    pub(crate) fn specified_part(&self, turn: &Turn) -> Vec<Turn> {
         turn.filter_map(|step| match turn {
             Turn::Alone(_) => self.specifies(step).then_some(step),
             Turn::Race(_) => self.specifies_in_a_race(step).then_some(step),
@@ -96,7 +96,7 @@ impl Model {
 
     /// The order of a session's capabilities is free, so only a receipt tells them apart. That must
     /// be known before the first of these turns revokes just one, if a call is still to come.
-    pub fn calls_needed_before(&self, turns: &[Turn]) -> Vec<Turn> {
+    pub(crate) fn calls_needed_before(&self, turns: &[Turn]) -> Vec<Turn> {
         let steps: Vec<_> = turns.iter().flat_map(Turn::steps).collect();
         let next = turns.first().map(Turn::steps).unwrap_or_default();
         let is_needed = |name: &&SessionName| {
@@ -115,7 +115,7 @@ impl Model {
     }
 
     /// Whether it changes what another step of a race would be told.
-    pub fn is_changed_by(&self, step: Step) -> bool {
+    pub(crate) fn is_changed_by(&self, step: Step) -> bool {
         let state = |name| self.sessions[&name].state;
         match step {
             Step::Revoke(capability) => !self.revoked.contains(&capability),
@@ -127,7 +127,7 @@ impl Model {
     }
 
     /// With the answer comes the requirement that demands it.
-    pub fn answer(&self, name: SessionName, tool: Tool) -> (Answer, Id) {
+    pub(crate) fn answer(&self, name: SessionName, tool: Tool) -> (Answer, Id) {
         let session = self.sessions[&name];
         match session.state {
             State::Draining => (Answer::Refused(&[409]), LIFE_2),
@@ -150,7 +150,7 @@ impl Model {
     }
 
     /// The requirement that this step, taken next, must meet.
-    pub fn rule(&self, step: Step) -> Id {
+    pub(crate) fn rule(&self, step: Step) -> Id {
         let has_ended = |name| self.sessions[&name].state.has_ended();
         match step {
             Step::Open(_) => SESSION_10,
@@ -172,7 +172,7 @@ impl Model {
         }
     }
 
-    pub fn apply(&mut self, step: Step) {
+    pub(crate) fn apply(&mut self, step: Step) {
         match step {
             Step::Open(name) => {
                 let opened = SessionModel {
@@ -197,7 +197,7 @@ impl Model {
         }
     }
 
-    pub fn lose(&mut self, name: SessionName) {
+    pub(crate) fn lose(&mut self, name: SessionName) {
         self.move_on(name, State::Lost, FORMAT_7);
     }
 

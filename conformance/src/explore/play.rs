@@ -18,7 +18,7 @@ const POLICY: &str = include_str!("../../../fixtures/policies/disjoint-grants.ya
 const NEVER: u64 = 3_600_000;
 
 /// An edge, its model, and the ids and keys that the edge chose.
-pub struct Player {
+pub(crate) struct Player {
     pub(super) edge: Edge,
     pub(super) model: Model,
     pub(super) opened: BTreeMap<SessionName, Opened>,
@@ -34,7 +34,7 @@ pub(super) struct Opened {
     pub issuer: Value,
 }
 
-pub async fn start(cx: &Context) -> Result<Edge, StartError> {
+pub(crate) async fn start(cx: &Context) -> Result<Edge, StartError> {
     let launch = cx.edge().policy(POLICY).timing(Timing::IdleExpiry, NEVER);
     let launch = launch.timing(Timing::DrainGrace, NEVER);
     let launch = launch.timing(Timing::TombstoneRetention, NEVER);
@@ -42,7 +42,7 @@ pub async fn start(cx: &Context) -> Result<Edge, StartError> {
 }
 
 impl Player {
-    pub async fn new(edge: Edge) -> Result<Self> {
+    pub(crate) async fn new(edge: Edge) -> Result<Self> {
         let authority = edge.set_up(Endpoint::Authority).await?;
         Ok(Self {
             keys: vec![authority.string("/publicKey")?.into()],
@@ -54,7 +54,7 @@ impl Player {
         })
     }
 
-    pub fn model(&self) -> &Model {
+    pub(crate) fn model(&self) -> &Model {
         &self.model
     }
 
@@ -72,7 +72,7 @@ impl Player {
 
     /// Takes one turn, then reads back all that the model knows. Breaks when the model can no
     /// longer tell what the edge holds.
-    pub async fn take(&mut self, turn: &Turn) -> Result<ControlFlow<()>> {
+    pub(crate) async fn take(&mut self, turn: &Turn) -> Result<ControlFlow<()>> {
         let steps = Vec::from_iter(turn.steps().into_iter().map(|it| (it, self.model.rule(it))));
         let earlier_calls = self.model.allowed_calls.len();
         let flow = match turn {

@@ -8,15 +8,15 @@ use anyhow::{Context as _, Result, ensure};
 use super::step::{List, Step, Tool};
 
 /// Keeps every list under one page of 200 rows, and `/mcp` under its 600 requests a minute.
-pub const MOST_STEPS: usize = 64;
+pub(crate) const MOST_STEPS: usize = 64;
 
 /// Turns in which each session is opened once, before any other turn names it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Sequence(Vec<Turn>);
+pub(crate) struct Sequence(Vec<Turn>);
 
 /// What happens between two audits of the edge.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Turn {
+pub(crate) enum Turn {
     Alone(Step),
     /// The steps of two or more clients. They begin together, and each takes its own in order.
     Race(Vec<Vec<Step>>),
@@ -25,7 +25,7 @@ pub enum Turn {
 impl Step {
     /// Whether it may join these steps in a race. The requirements leave open what the end of a
     /// session does to a call in flight, and what a rotation does to a session that is opening.
-    pub fn may_race_with<'a>(self, others: impl IntoIterator<Item = &'a Step>) -> bool {
+    pub(crate) fn may_race_with<'a>(self, others: impl IntoIterator<Item = &'a Step>) -> bool {
         use Step::*;
         let clashes = |one: Step, other: Step| match (one, other) {
             (Open(_), Rotate) => true,
@@ -46,7 +46,7 @@ impl Step {
 
 impl Turn {
     /// A race of these clients, or single steps if only one client has any.
-    pub fn of(mut clients: Vec<Vec<Step>>) -> Vec<Self> {
+    pub(crate) fn of(mut clients: Vec<Vec<Step>>) -> Vec<Self> {
         clients.retain(|steps| !steps.is_empty());
         match clients.len() {
             ..2 => clients.concat().into_iter().map(Self::Alone).collect(),
@@ -54,7 +54,7 @@ impl Turn {
         }
     }
 
-    pub fn steps(&self) -> Vec<Step> {
+    pub(crate) fn steps(&self) -> Vec<Step> {
         match self {
             Self::Alone(step) => vec![*step],
             Self::Race(clients) => clients.concat(),
@@ -62,7 +62,7 @@ impl Turn {
     }
 
     /// With each step changed, or left out.
-    pub fn filter_map(&self, mut change: impl FnMut(Step) -> Option<Step>) -> Vec<Self> {
+    pub(crate) fn filter_map(&self, mut change: impl FnMut(Step) -> Option<Step>) -> Vec<Self> {
         let mut client =
             |steps: &[Step]| Vec::from_iter(steps.iter().copied().filter_map(&mut change));
         Self::of(match self {
@@ -74,7 +74,7 @@ impl Turn {
 
 impl Sequence {
     /// Leaves out the steps that name a session which is not open, or open one that is.
-    pub fn of(turns: impl IntoIterator<Item = Turn>) -> Self {
+    pub(crate) fn of(turns: impl IntoIterator<Item = Turn>) -> Self {
         let mut sequence = Self::default();
         for turn in turns {
             let kept = turn.filter_map(|step| sequence.may_go_on_with(step).then_some(step));
@@ -83,7 +83,7 @@ impl Sequence {
         sequence
     }
 
-    pub fn may_go_on_with(&self, step: Step) -> bool {
+    pub(crate) fn may_go_on_with(&self, step: Step) -> bool {
         step.session().is_none_or(|session| {
             let open = Step::Open(session);
             let opens = |turn: &Turn| match turn {
@@ -94,20 +94,20 @@ impl Sequence {
         })
     }
 
-    pub fn turns(&self) -> &[Turn] {
+    pub(crate) fn turns(&self) -> &[Turn] {
         &self.0
     }
 
-    pub fn steps(&self) -> Vec<Step> {
+    pub(crate) fn steps(&self) -> Vec<Step> {
         self.0.iter().flat_map(Turn::steps).collect()
     }
 
-    pub fn has_a_race(&self) -> bool {
+    pub(crate) fn has_a_race(&self) -> bool {
         self.0.iter().any(|turn| matches!(turn, Turn::Race(_)))
     }
 
     /// With each step, known by its place in [`Self::steps`], changed or left out.
-    pub fn filter_map(&self, change: impl Fn(usize, Step) -> Option<Step>) -> Self {
+    pub(crate) fn filter_map(&self, change: impl Fn(usize, Step) -> Option<Step>) -> Self {
         let mut places = 0..;
         let mut change = |step| change(places.next()?, step);
         Self::of(Vec::from_iter(
@@ -175,7 +175,7 @@ impl fmt::Display for Turn {
     }
 }
 
-pub fn joined(parts: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
+pub(crate) fn joined(parts: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
     Vec::from_iter(parts.into_iter().map(|part| part.to_string())).join(separator)
 }
 

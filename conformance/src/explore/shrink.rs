@@ -9,7 +9,7 @@ const EXHAUSTIVE: usize = 6;
 
 /// `fails` is asked at most once about each candidate, and the last one that it accepts is the
 /// result. Its error ends the search.
-pub fn shrink<E>(
+pub(crate) fn shrink<E>(
     failing: &Sequence,
     mut fails: impl FnMut(&Sequence) -> Result<bool, E>,
 ) -> Result<Sequence, E> {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-pub const SESSIONS: [SessionName; 4] = [
+pub(crate) const SESSIONS: [SessionName; 4] = [
     SessionName('a'),
     SessionName('b'),
     SessionName('c'),
@@ -11,24 +11,24 @@ pub const SESSIONS: [SessionName; 4] = [
 const LIMITS: [u8; 3] = [0, 1, 2];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SessionName(char);
+pub(crate) struct SessionName(char);
 
 /// One of the two capabilities of a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Capability {
+pub(crate) struct Capability {
     pub session: SessionName,
     pub index: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Tool {
+pub(crate) enum Tool {
     Echo,
     Greet,
     Sample,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Step {
+pub(crate) enum Step {
     Open(SessionName),
     Call(SessionName, Tool),
     Revoke(Capability),
@@ -43,7 +43,7 @@ pub enum Step {
 
 /// A list with its filters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum List {
+pub(crate) enum List {
     Tools {
         capability: Option<Capability>,
         tool: Option<Tool>,
@@ -55,7 +55,7 @@ pub enum List {
 }
 
 impl SessionName {
-    pub fn capabilities(self) -> [Capability; 2] {
+    pub(crate) fn capabilities(self) -> [Capability; 2] {
         [0, 1].map(|index| Capability {
             session: self,
             index,
@@ -64,9 +64,9 @@ impl SessionName {
 }
 
 impl Tool {
-    pub const ALL: [Self; 3] = [Self::Echo, Self::Greet, Self::Sample];
+    pub(crate) const ALL: [Self; 3] = [Self::Echo, Self::Greet, Self::Sample];
 
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Echo => "echo",
             Self::Greet => "greet",
@@ -75,7 +75,7 @@ impl Tool {
     }
 
     /// The capability that grants it under the policy of `explore`, and the grant's place there.
-    pub fn grant(self, session: SessionName) -> (Capability, usize) {
+    pub(crate) fn grant(self, session: SessionName) -> (Capability, usize) {
         let [first, second] = session.capabilities();
         match self {
             Self::Echo => (first, 0),
@@ -87,7 +87,7 @@ impl Tool {
 
 impl Step {
     /// Every step there is.
-    pub fn all() -> Vec<Self> {
+    pub(crate) fn all() -> Vec<Self> {
         let mut steps = vec![Self::Rotate, Self::Restart];
         for session in SESSIONS {
             steps.extend(Tool::ALL.map(|tool| Self::Call(session, tool)));
@@ -118,11 +118,11 @@ impl Step {
         steps
     }
 
-    pub fn opens(self) -> bool {
+    pub(crate) fn opens(self) -> bool {
         matches!(self, Self::Open(_))
     }
 
-    pub fn session(self) -> Option<SessionName> {
+    pub(crate) fn session(self) -> Option<SessionName> {
         match self {
             Self::Rotate | Self::Restart => None,
             Self::Open(session)
@@ -143,7 +143,7 @@ impl Step {
     }
 
     /// The same read, less one of its filters.
-    pub fn simpler(self) -> Vec<Self> {
+    pub(crate) fn simpler(self) -> Vec<Self> {
         let words = |step: Self| -> Vec<String> {
             step.to_string().split(' ').map(str::to_owned).collect()
         };

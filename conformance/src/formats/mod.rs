@@ -1,4 +1,4 @@
 //! Readers for the formats in an edge's replies, written apart from the reference server's own.
 
-pub mod prometheus;
-pub mod receipt;
+pub(crate) mod prometheus;
+pub(crate) mod receipt;

@@ -9,7 +9,7 @@ const NAME: &str = "[a-zA-Z_:][a-zA-Z0-9_:]*";
 const LABEL: &str = r#"([a-zA-Z_][a-zA-Z0-9_]*)[ \t]*=[ \t]*"((?:[^"\\]|\\[\\"n])*)""#;
 
 #[derive(Debug, Default)]
-pub struct Exposition {
+pub(crate) struct Exposition {
     /// Each family's declared type.
     pub types: BTreeMap<String, String>,
     /// Every label in use, with its value.
@@ -35,7 +35,7 @@ static GRAMMAR: LazyLock<Grammar> = LazyLock::new(|| {
     }
 });
 
-pub fn parse(text: &str) -> Exposition {
+pub(crate) fn parse(text: &str) -> Exposition {
     let mut parser = Parser::default();
     for line in text.split('\n').map(|line| line.trim_matches([' ', '\t'])) {
         let result = match line.strip_prefix('#') {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Flaw {
+pub(crate) enum Flaw {
     #[error("its id is not the hash of its body")]
     Id,
     #[error("its parameter_hash is not the hash of its parameters")]
@@ -16,7 +16,7 @@ pub enum Flaw {
     Signature,
 }
 
-pub fn verify_tool(receipt: &Value) -> Result<(), Flaw> {
+pub(crate) fn verify_tool(receipt: &Value) -> Result<(), Flaw> {
     if receipt["action"]["parameter_hash"] != hash(&receipt["action"]["parameters"]) {
         return Err(Flaw::ParameterHash);
     }
@@ -27,7 +27,7 @@ pub fn verify_tool(receipt: &Value) -> Result<(), Flaw> {
     verify_signature(receipt, &json!({"id": receipt["id"], "body": body}))
 }
 
-pub fn verify_child(receipt: &Value) -> Result<(), Flaw> {
+pub(crate) fn verify_child(receipt: &Value) -> Result<(), Flaw> {
     verify_signature(receipt, &without(receipt, &["signature", "algorithm"]))
 }
 
@@ -50,12 +50,12 @@ fn without(receipt: &Value, keys: &[&str]) -> Value {
         .collect()
 }
 
-pub fn hash(value: &Value) -> String {
+pub(crate) fn hash(value: &Value) -> String {
     hex::encode(Sha256::digest(canonical(value)))
 }
 
 /// RFC 8785, but that U+007F to U+009F are escaped and 64-bit integers keep all their digits.
-pub fn canonical(value: &Value) -> String {
+pub(crate) fn canonical(value: &Value) -> String {
     match value {
         Value::Number(number) => match number.as_f64() {
             Some(float) if number.is_f64() => ryu_js::Buffer::new().format(float).to_owned(),

@@ -7,11 +7,11 @@ use serde_json::json;
 use super::{Edge, Reply, Request};
 
 /// Well formed, and never issued.
-pub const UNKNOWN_SESSION: &str =
+pub(crate) const UNKNOWN_SESSION: &str =
     "0000000000000000000000000000000000000000000000000000000000000000";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Endpoint {
+pub(crate) enum Endpoint {
     Health,
     Authority,
     Rotate,
@@ -29,7 +29,7 @@ pub enum Endpoint {
 }
 
 impl Endpoint {
-    pub const ALL: [Self; 14] = [
+    pub(crate) const ALL: [Self; 14] = [
         Self::Health,
         Self::Authority,
         Self::Rotate,
@@ -45,16 +45,16 @@ impl Endpoint {
         Self::Shutdown,
         Self::Metrics,
     ];
-    pub const LISTS: [Self; 4] = [
+    pub(crate) const LISTS: [Self; 4] = [
         Self::ToolReceipts,
         Self::ChildReceipts,
         Self::Budgets,
         Self::Revocations,
     ];
-    pub const PER_SESSION: [Self; 4] =
+    pub(crate) const PER_SESSION: [Self; 4] =
         [Self::Trust, Self::RevokeTrust, Self::Drain, Self::Shutdown];
 
-    pub fn method(self) -> Method {
+    pub(crate) fn method(self) -> Method {
         match self {
             Self::Rotate | Self::Revoke | Self::RevokeTrust | Self::Drain | Self::Shutdown => {
                 Method::POST
@@ -63,7 +63,7 @@ impl Endpoint {
         }
     }
 
-    pub fn path(self, session: &str) -> String {
+    pub(crate) fn path(self, session: &str) -> String {
         let tail = match self {
             Self::Health => "health",
             Self::Authority | Self::Rotate => "authority",
@@ -81,7 +81,7 @@ impl Endpoint {
     }
 
     /// Its part in the name of a snapshot.
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Health => "health",
             Self::Authority => "authority",
@@ -101,7 +101,7 @@ impl Endpoint {
     }
 
     /// Where one of [`Endpoint::LISTS`] holds its rows.
-    pub fn rows(self) -> &'static str {
+    pub(crate) fn rows(self) -> &'static str {
         match self {
             Self::Budgets => "/usages",
             Self::Revocations => "/revocations",
@@ -111,22 +111,22 @@ impl Endpoint {
 }
 
 impl Request {
-    pub fn anonymous(self) -> Self {
+    pub(crate) fn anonymous(self) -> Self {
         self.authorization(None).remark("no token")
     }
 
-    pub fn wrong_token(self) -> Self {
+    pub(crate) fn wrong_token(self) -> Self {
         self.bearer("wrong").remark("a wrong token")
     }
 }
 
 impl Edge {
     /// A valid request with the admin token. It names an unknown session or capability.
-    pub fn admin(&self, endpoint: Endpoint) -> Request {
+    pub(crate) fn admin(&self, endpoint: Endpoint) -> Request {
         self.admin_for(endpoint, UNKNOWN_SESSION)
     }
 
-    pub fn admin_for(&self, endpoint: Endpoint, session: &str) -> Request {
+    pub(crate) fn admin_for(&self, endpoint: Endpoint, session: &str) -> Request {
         let request = self
             .request(endpoint.method(), &endpoint.path(session))
             .bearer(self.cx().admin_token());
@@ -137,21 +137,21 @@ impl Edge {
     }
 
     /// Sends a valid request whose answer is under test.
-    pub async fn send(&self, endpoint: Endpoint) -> Result<Reply> {
+    pub(crate) async fn send(&self, endpoint: Endpoint) -> Result<Reply> {
         self.admin(endpoint).send().await
     }
 
     /// Sends a valid request as a step of the set-up.
-    pub async fn set_up(&self, endpoint: Endpoint) -> Result<Reply> {
+    pub(crate) async fn set_up(&self, endpoint: Endpoint) -> Result<Reply> {
         self.admin(endpoint).set_up().await
     }
 
-    pub fn revoke(&self, capability: &str) -> Request {
+    pub(crate) fn revoke(&self, capability: &str) -> Request {
         self.admin(Endpoint::Revoke)
             .body(json!({"capability_id": capability}))
     }
 
-    pub fn revocation_of(&self, capability: &str) -> Request {
+    pub(crate) fn revocation_of(&self, capability: &str) -> Request {
         self.admin(Endpoint::Revocations)
             .query("capability_id", capability)
     }

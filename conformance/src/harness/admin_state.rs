@@ -12,19 +12,19 @@ use crate::snapshot::differences;
 const SETTLING: Duration = Duration::from_millis(200);
 
 /// It holds only keys that the requirements name, since any other may vary as it likes.
-pub struct AdminState {
+pub(crate) struct AdminState {
     edge: Edge,
     with_activity: bool,
     last: Value,
 }
 
 impl AdminState {
-    pub async fn of(edge: &Edge) -> Result<Self> {
+    pub(crate) async fn of(edge: &Edge) -> Result<Self> {
         Self::read_first(edge, false).await
     }
 
     /// With the streams, and the time at which each session was last seen.
-    pub async fn with_activity(edge: &Edge) -> Result<Self> {
+    pub(crate) async fn with_activity(edge: &Edge) -> Result<Self> {
         tokio::time::sleep(SETTLING).await;
         Self::read_first(edge, true).await
     }
@@ -40,7 +40,7 @@ impl AdminState {
     }
 
     /// What has changed since it was last read. Each change begins with its JSON pointer.
-    pub async fn changes(&mut self) -> Result<Vec<String>> {
+    pub(crate) async fn changes(&mut self) -> Result<Vec<String>> {
         let now = self.read().await?;
         let show = |value: Option<Value>| value.map_or("nothing".to_owned(), |it| it.to_string());
         let changes = differences(&self.last, &now).into_iter();
@@ -51,7 +51,7 @@ impl AdminState {
     }
 
     /// The changes outside one part, such as `authority` or `sessions/ID`.
-    pub async fn changes_beside(&mut self, part: &str) -> Result<Vec<String>> {
+    pub(crate) async fn changes_beside(&mut self, part: &str) -> Result<Vec<String>> {
         let mut changes = self.changes().await?;
         changes.retain(|change| !change[1..].starts_with(part));
         Ok(changes)

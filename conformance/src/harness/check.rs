@@ -11,7 +11,7 @@ use crate::requirements::Id;
 use crate::snapshot;
 
 #[derive(Clone, Copy)]
-pub enum Shape {
+pub(crate) enum Shape {
     Text,
     Number,
     Flag,
@@ -43,7 +43,7 @@ impl Shape {
 
 /// Claims of one requirement about one reply. After a wrong status the rest are left out, and a
 /// claim about the JSON body implies a 200.
-pub struct Check<'a> {
+pub(crate) struct Check<'a> {
     pub(super) cx: &'a Context,
     pub(super) id: &'a str,
     pub(super) reply: &'a Reply,
@@ -52,7 +52,7 @@ pub struct Check<'a> {
 
 impl Context {
     #[must_use = "a check without a claim checks nothing"]
-    pub fn check<'a>(&'a self, id: impl Into<Id>, reply: &'a Reply) -> Check<'a> {
+    pub(crate) fn check<'a>(&'a self, id: impl Into<Id>, reply: &'a Reply) -> Check<'a> {
         Check {
             cx: self,
             id: id.into().name(),
@@ -62,7 +62,7 @@ impl Context {
     }
 
     /// A claim that is about no reply, such as one about the process.
-    pub fn claim(
+    pub(crate) fn claim(
         &self,
         id: impl Into<Id>,
         subject: &str,
@@ -86,12 +86,12 @@ impl Context {
 }
 
 impl Check<'_> {
-    pub fn status(self, status: u16) -> Self {
+    pub(crate) fn status(self, status: u16) -> Self {
         let holds = self.reply.is(status);
         self.status_that(&status.to_string(), |_| holds)
     }
 
-    pub fn status_that(mut self, expected: &str, holds: impl FnOnce(u16) -> bool) -> Self {
+    pub(crate) fn status_that(mut self, expected: &str, holds: impl FnOnce(u16) -> bool) -> Self {
         let holds = self.reply.status.is_some_and(holds);
         self.record("status", None, holds, expected, || self.reply.summary());
         self.wrong_status |= !holds;
@@ -99,17 +99,17 @@ impl Check<'_> {
     }
 
     /// The whole body, to the letter.
-    pub fn text(self, expected: &str) -> Self {
+    pub(crate) fn text(self, expected: &str) -> Self {
         let actual = self.reply.text.as_str();
         self.equal("body", actual, expected)
     }
 
-    pub fn header(self, name: &str, expected: &str) -> Self {
+    pub(crate) fn header(self, name: &str, expected: &str) -> Self {
         let actual = self.reply.header(name);
         self.equal(&format!("header {name}"), actual, expected)
     }
 
-    pub fn field(self, pointer: &str, expected: impl Serialize) -> Self {
+    pub(crate) fn field(self, pointer: &str, expected: impl Serialize) -> Self {
         let expected = json!(expected);
         self.field_that(pointer, &expected.to_string(), |value| {
             value == Some(&expected)
@@ -117,7 +117,7 @@ impl Check<'_> {
     }
 
     /// The value at `pointer` is `expected`, but that its objects may have further keys.
-    pub fn includes(self, pointer: &str, expected: &Value) -> Self {
+    pub(crate) fn includes(self, pointer: &str, expected: &Value) -> Self {
         let check = self.succeeded();
         let differences = snapshot::differences(expected, check.reply.at(pointer));
         let difference = differences.iter().find(|each| !each.is_addition());
@@ -135,25 +135,25 @@ impl Check<'_> {
     }
 
     /// The key is not there, not even as null.
-    pub fn absent(self, pointer: &str) -> Self {
+    pub(crate) fn absent(self, pointer: &str) -> Self {
         self.field_that(pointer, &show(None), |value| value.is_none())
     }
 
-    pub fn shape(self, pointer: &str, shape: Shape) -> Self {
+    pub(crate) fn shape(self, pointer: &str, shape: Shape) -> Self {
         self.field_that(pointer, shape.describe(), |value| {
             value.is_some_and(|value| shape.fits(value))
         })
     }
 
     /// The object at `pointer` has these keys with these shapes, and may have more.
-    pub fn keys(self, pointer: &str, keys: &[(&str, Shape)]) -> Self {
+    pub(crate) fn keys(self, pointer: &str, keys: &[(&str, Shape)]) -> Self {
         keys.iter().fold(self, |check, (key, shape)| {
             check.shape(&format!("{pointer}/{key}"), *shape)
         })
     }
 
     /// An array with this many elements.
-    pub fn rows(self, pointer: &str, expected: usize) -> Self {
+    pub(crate) fn rows(self, pointer: &str, expected: usize) -> Self {
         let check = self.succeeded();
         let actual = check.reply.at(pointer).as_array().map(Vec::len);
         check.record(
@@ -166,7 +166,7 @@ impl Check<'_> {
         check
     }
 
-    pub fn field_that(
+    pub(crate) fn field_that(
         self,
         pointer: &str,
         expected: &str,
@@ -181,7 +181,12 @@ impl Check<'_> {
     }
 
     /// Something worked out from the reply has the expected value.
-    pub fn equal(self, claim: &str, actual: impl Serialize, expected: impl Serialize) -> Self {
+    pub(crate) fn equal(
+        self,
+        claim: &str,
+        actual: impl Serialize,
+        expected: impl Serialize,
+    ) -> Self {
         let (actual, expected) = (json!(actual), json!(expected));
         self.that(
             claim,
@@ -191,7 +196,7 @@ impl Check<'_> {
         )
     }
 
-    pub fn that(mut self, claim: &str, holds: bool, expected: &str, actual: &str) -> Self {
+    pub(crate) fn that(mut self, claim: &str, holds: bool, expected: &str, actual: &str) -> Self {
         if self.reply.status.is_none() {
             self = self.status_that("an answer", |_| false);
         }
@@ -199,13 +204,13 @@ impl Check<'_> {
         self
     }
 
-    pub fn tool_success(self) -> Self {
+    pub(crate) fn tool_success(self) -> Self {
         let (holds, actual) = (self.reply.is_tool_success(), self.reply.summary());
         self.that("the call", holds, "a result that is no error", &actual)
     }
 
     /// A time, which lies in `window`.
-    pub fn time(self, pointer: &str, meaning: &str, window: RangeInclusive<u64>) -> Self {
+    pub(crate) fn time(self, pointer: &str, meaning: &str, window: RangeInclusive<u64>) -> Self {
         let expected = format!("{meaning}: {} to {}", window.start(), window.end());
         self.field_that(pointer, &expected, |time| {
             time.and_then(Value::as_u64)
@@ -214,7 +219,7 @@ impl Check<'_> {
     }
 
     /// No row at `pointer` has a later time under `key` than the row before it.
-    pub fn newest_first(self, pointer: &str, key: &str) -> Self {
+    pub(crate) fn newest_first(self, pointer: &str, key: &str) -> Self {
         let times = self.reply.column(pointer, key);
         let holds = times.is_sorted_by(|a, b| a.as_u64() >= b.as_u64());
         self.succeeded().that(
@@ -226,7 +231,7 @@ impl Check<'_> {
     }
 
     /// `changes` are those of an [`AdminState`](super::AdminState) since before the request.
-    pub fn no_changes(self, changes: &[String]) -> Self {
+    pub(crate) fn no_changes(self, changes: &[String]) -> Self {
         self.that(
             "what it changed",
             changes.is_empty(),

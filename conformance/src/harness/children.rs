@@ -10,35 +10,35 @@ use super::Edge;
 use crate::mock_child::records_folder;
 
 /// One process that an edge has started, in this run or an earlier one on the same files.
-pub struct ChildProcess {
+pub(crate) struct ChildProcess {
     pub environment: BTreeMap<String, String>,
     record: PathBuf,
 }
 
 impl ChildProcess {
     /// It holds a lock on its record for as long as it runs.
-    pub fn is_running(&self) -> bool {
+    pub(crate) fn is_running(&self) -> bool {
         File::open(&self.record).is_ok_and(|record| record.try_lock_shared().is_err())
     }
 }
 
 impl Edge {
     /// The `params` of every `tools/call` that reached a child of this edge.
-    pub fn calls_seen_by_children(&self) -> Vec<Value> {
+    pub(crate) fn calls_seen_by_children(&self) -> Vec<Value> {
         calls_in(&self.launch().child_log())
     }
 
     /// Whether a call with this `message` reached a child.
-    pub fn child_saw(&self, message: &str) -> bool {
+    pub(crate) fn child_saw(&self, message: &str) -> bool {
         has_message(&self.launch().child_log(), message)
     }
 
-    pub fn child_that_saw(&self, message: &str) -> Option<ChildProcess> {
+    pub(crate) fn child_that_saw(&self, message: &str) -> Option<ChildProcess> {
         let mut children = self.children().into_iter();
         children.find(|child| has_message(&child.record, message))
     }
 
-    pub fn children(&self) -> Vec<ChildProcess> {
+    pub(crate) fn children(&self) -> Vec<ChildProcess> {
         let records = fs::read_dir(records_folder(&self.launch().child_log()));
         let read = |record: PathBuf| {
             let environment =

@@ -23,7 +23,7 @@ const KEPT_LOG_LINES: usize = 10;
 const KEPT_LAUNCHES: usize = 2;
 
 #[derive(Clone)]
-pub struct Context(Arc<Shared>);
+pub(crate) struct Context(Arc<Shared>);
 
 struct Shared {
     testbed: Arc<Testbed>,
@@ -53,7 +53,11 @@ struct Shared {
 
 impl Context {
     /// `declared` holds the requirement ids that the scenario may, and must, check.
-    pub fn new(testbed: &Arc<Testbed>, name: &str, declared: &'static [&'static str]) -> Self {
+    pub(crate) fn new(
+        testbed: &Arc<Testbed>,
+        name: &str,
+        declared: &'static [&'static str],
+    ) -> Self {
         let random = || hex::encode(rand::random::<[u8; 12]>());
         let (admin_secret, mcp_secret) = (random(), random());
         // Only the middle is masked, so a report still shows how a wrong token differs.
@@ -88,7 +92,7 @@ impl Context {
     }
 
     /// Has every launch follow `mode`. It comes before the first launch; without it, all is plain.
-    pub async fn enter(&self, mode: Mode, takes_snapshots: bool) -> Result<()> {
+    pub(crate) async fn enter(&self, mode: Mode, takes_snapshots: bool) -> Result<()> {
         let _ = self.0.mode.set((mode, takes_snapshots));
         if mode.bearer != Bearer::Static {
             let provider = IdentityProvider::start(self).await?;
@@ -98,13 +102,13 @@ impl Context {
         Ok(())
     }
 
-    pub fn provider(&self) -> Result<Arc<IdentityProvider>> {
+    pub(crate) fn provider(&self) -> Result<Arc<IdentityProvider>> {
         let provider = lock(&self.0.provider).clone();
         provider.context("a static bearer has no identity provider")
     }
 
     /// Labels the steps from here on. A failure or a blockage among them begins with the label.
-    pub fn step(&self, label: impl Into<String>) {
+    pub(crate) fn step(&self, label: impl Into<String>) {
         *lock(&self.0.step) = label.into();
     }
 
@@ -116,12 +120,12 @@ impl Context {
     }
 
     /// Says in the report what a scenario had to do without.
-    pub fn note(&self, note: String) {
+    pub(crate) fn note(&self, note: String) {
         let note = self.readable(&note);
         self.with_report(|report| report.add_note(&note));
     }
 
-    pub fn mode(&self) -> Mode {
+    pub(crate) fn mode(&self) -> Mode {
         self.0.mode.get().map_or(Mode::PLAIN, |(mode, _)| *mode)
     }
 
@@ -130,35 +134,35 @@ impl Context {
     }
 
     /// Says that a declared requirement may go without a check in this mode.
-    pub fn leave_out(&self, id: impl AsRef<str>) {
+    pub(crate) fn leave_out(&self, id: impl AsRef<str>) {
         lock(&self.0.left_out).push(id.as_ref().to_owned());
     }
 
-    pub fn admin_token(&self) -> &str {
+    pub(crate) fn admin_token(&self) -> &str {
         &self.0.admin_token
     }
 
     /// The bearer that opens `/mcp` in this mode. An OAuth token is alice's.
-    pub fn mcp_token(&self) -> &str {
+    pub(crate) fn mcp_token(&self) -> &str {
         self.0.oauth_token.get().unwrap_or(&self.0.mcp_token)
     }
 
     /// Masks this text in everything that is reported.
-    pub fn keep_secret(&self, secret: &str) {
+    pub(crate) fn keep_secret(&self, secret: &str) {
         lock(&self.0.secrets).extend([secret.to_owned(), secret.to_uppercase()]);
     }
 
-    pub fn holds_a_secret(&self, text: &str) -> bool {
+    pub(crate) fn holds_a_secret(&self, text: &str) -> bool {
         self.mask(text) != text
     }
 
     /// A deadline, stretched by `--patience`.
-    pub fn scaled(&self, deadline: Duration) -> Duration {
+    pub(crate) fn scaled(&self, deadline: Duration) -> Duration {
         deadline.mul_f64(self.settings().patience)
     }
 
     /// Whether the condition came true in time.
-    pub async fn eventually(&self, condition: impl Fn() -> bool) -> bool {
+    pub(crate) async fn eventually(&self, condition: impl Fn() -> bool) -> bool {
         let deadline = Instant::now() + self.scaled(EVENTUALLY);
         while !condition() {
             if Instant::now() > deadline {
@@ -170,7 +174,7 @@ impl Context {
     }
 
     /// Records that one requirement could not be judged, while the scenario goes on.
-    pub fn block(&self, id: impl AsRef<str>, reason: impl AsRef<str>) {
+    pub(crate) fn block(&self, id: impl AsRef<str>, reason: impl AsRef<str>) {
         let id = id.as_ref();
         let blockage = Blockage {
             requirement: id.to_owned(),
@@ -183,17 +187,17 @@ impl Context {
     }
 
     /// Records a crash, or a request without a reply. The first one blocks all that is declared.
-    pub fn record_breakdown(&self, reason: String) {
+    pub(crate) fn record_breakdown(&self, reason: String) {
         let _ = self.0.watch.breakdown.set(reason);
     }
 
-    pub fn record_hang(&self, reason: String) {
+    pub(crate) fn record_hang(&self, reason: String) {
         self.with_report(|report| report.stalled = true);
         self.record_breakdown(reason);
     }
 
     /// Records what kept the suite from working. Nothing that this scenario found then counts.
-    pub fn record_trouble(&self, trouble: Option<String>) {
+    pub(crate) fn record_trouble(&self, trouble: Option<String>) {
         let _ = trouble.map(|trouble| self.0.watch.trouble.set(trouble));
     }
 
@@ -206,17 +210,17 @@ impl Context {
     }
 
     /// The requirement of each failure so far, the earliest first.
-    pub fn missed(&self) -> Vec<String> {
+    pub(crate) fn missed(&self) -> Vec<String> {
         let requirement = |failure: &Failure| failure.requirement.clone();
         self.with_report(|report| report.failures.iter().map(requirement).collect())
     }
 
-    pub fn has_missed(&self, id: impl AsRef<str>) -> bool {
+    pub(crate) fn has_missed(&self, id: impl AsRef<str>) -> bool {
         self.with_report(|report| report.failures_of(id.as_ref()).next().is_some())
     }
 
     /// Records a mistake of the suite's own, which leaves the run without a verdict.
-    pub fn suite_fault(&self, fault: String) {
+    pub(crate) fn suite_fault(&self, fault: String) {
         self.with_report(|report| {
             let fault = format!("a fault of the suite in {}: {fault}", report.name);
             report.suite_faults.push(fault);
@@ -224,7 +228,7 @@ impl Context {
     }
 
     /// Fails if an edge that the scenario left running no longer answers.
-    pub async fn confirm_edges_alive(&self) -> Result<()> {
+    pub(crate) async fn confirm_edges_alive(&self) -> Result<()> {
         let edges = lock(&self.0.edges).clone();
         for edge in edges {
             edge.confirm_alive().await?;
@@ -234,7 +238,7 @@ impl Context {
 
     /// Ends every process, removes the folder, and hands over the findings. `stopped` is why the
     /// scenario did not reach its end; that blocks all it declared.
-    pub async fn finish(self, stopped: Option<String>) -> ScenarioReport {
+    pub(crate) async fn finish(self, stopped: Option<String>) -> ScenarioReport {
         if let Some(status) = lock(&self.0.processes).iter().find_map(|it| it.crash()) {
             self.record_breakdown(format!("the edge crashed ({status})"));
         }
@@ -289,7 +293,7 @@ impl Context {
     }
 
     /// The command lines of the last launches, each said once.
-    pub fn launches(&self) -> Vec<String> {
+    pub(crate) fn launches(&self) -> Vec<String> {
         if let Some((_, launches, _)) = self.0.testbed.unstartable.get() {
             return launches.clone();
         }
@@ -300,7 +304,7 @@ impl Context {
         launches
     }
 
-    pub fn last_log_lines(&self) -> Vec<String> {
+    pub(crate) fn last_log_lines(&self) -> Vec<String> {
         if let Some((.., log)) = self.0.testbed.unstartable.get() {
             return log.clone();
         }
@@ -333,7 +337,7 @@ impl Context {
     }
 
     /// What a person needs to reach the edges and to start them again, with nothing masked.
-    pub fn ways_in(&self) -> Vec<(&'static str, String)> {
+    pub(crate) fn ways_in(&self) -> Vec<(&'static str, String)> {
         let mut ways = Vec::new();
         for edge in lock(&self.0.edges)
             .iter()
@@ -385,12 +389,12 @@ impl Context {
     }
 
     /// Numbers an authority key now, so that a list of keys may come in any order.
-    pub fn name_key(&self, key: &Value) {
+    pub(crate) fn name_key(&self, key: &Value) {
         self.with_normaliser(|normaliser| normaliser.normalise(json!({"publicKey": key})));
     }
 
     /// Forgets all other sessions, and numbers these from 1.
-    pub fn renumber_sessions(&self, sessions: &[Session]) {
+    pub(crate) fn renumber_sessions(&self, sessions: &[Session]) {
         self.with_normaliser(Normaliser::forget_sessions);
         sessions
             .iter()
@@ -412,7 +416,7 @@ impl Context {
     }
 
     /// Text for a message: no secrets, and short names for known ids.
-    pub fn readable(&self, text: &str) -> String {
+    pub(crate) fn readable(&self, text: &str) -> String {
         let text = self
             .mask(text)
             .replace(&*self.0.folder.to_string_lossy(), "[folder]");

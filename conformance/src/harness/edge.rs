@@ -15,7 +15,7 @@ use super::{Context, Endpoint, Launch};
 const STOP_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
-pub struct Edge(Arc<Running>, reqwest::Client);
+pub(crate) struct Edge(Arc<Running>, reqwest::Client);
 
 struct Running {
     launch: Launch,
@@ -48,21 +48,21 @@ impl Edge {
         Ok(edge)
     }
 
-    pub fn cx(&self) -> &Context {
+    pub(crate) fn cx(&self) -> &Context {
         &self.0.launch.cx
     }
 
     /// The command line that started it, to start another on the same files.
-    pub fn launch(&self) -> Launch {
+    pub(crate) fn launch(&self) -> Launch {
         self.0.launch.clone()
     }
 
-    pub fn address(&self) -> SocketAddr {
+    pub(crate) fn address(&self) -> SocketAddr {
         self.0.address
     }
 
     /// Whether its port was open as soon as the ready line appeared.
-    pub fn listened_at_once(&self) -> bool {
+    pub(crate) fn listened_at_once(&self) -> bool {
         self.0.listened_at_once
     }
 
@@ -71,21 +71,21 @@ impl Edge {
     }
 
     /// The same edge, over new connections from this address of the loopback interface.
-    pub fn reached_from(&self, source: Ipv4Addr) -> Result<Self> {
+    pub(crate) fn reached_from(&self, source: Ipv4Addr) -> Result<Self> {
         Ok(Self(self.0.clone(), client_at(source)?))
     }
 
     /// Sends SIGTERM.
-    pub fn terminate(&self) {
+    pub(crate) fn terminate(&self) {
         self.0.process.signal(Signal::TERM);
     }
 
-    pub async fn exit_within(&self, deadline: Duration) -> Option<ExitStatus> {
+    pub(crate) async fn exit_within(&self, deadline: Duration) -> Option<ExitStatus> {
         self.0.process.exit_within(deadline).await
     }
 
     /// Stops it as a supervisor would: SIGTERM, then SIGKILL for whatever is left.
-    pub async fn stop(&self) -> Result<()> {
+    pub(crate) async fn stop(&self) -> Result<()> {
         self.usable()?;
         self.terminate();
         self.exit_within(self.cx().scaled(STOP_DEADLINE)).await;
@@ -93,20 +93,20 @@ impl Edge {
     }
 
     /// Sends SIGKILL to it and to all that it has started.
-    pub async fn kill(&self) -> Result<()> {
+    pub(crate) async fn kill(&self) -> Result<()> {
         self.0.process.kill().await;
         self.cx().end_processes_of(&self.0.marker).await;
         Ok(())
     }
 
     /// Stops it, and starts the same command line on the same files.
-    pub async fn restart(&self) -> Result<Edge> {
+    pub(crate) async fn restart(&self) -> Result<Edge> {
         self.stop().await?;
         Ok(self.0.launch.start().await?)
     }
 
     /// Kills it, and starts the same command line on the same files.
-    pub async fn crash_and_restart(&self) -> Result<Edge> {
+    pub(crate) async fn crash_and_restart(&self) -> Result<Edge> {
         self.usable()?;
         self.kill().await?;
         Ok(self.0.launch.start().await?)

@@ -23,21 +23,21 @@ const HANG_UP: Duration = Duration::from_millis(100);
 type Pending = AbortOnDropHandle<Result<Reply>>;
 
 /// A call of `wait`, which the child answers once it is released.
-pub struct WaitingCall {
+pub(crate) struct WaitingCall {
     session: Session,
     name: String,
     reply: Pending,
 }
 
 /// A GET stream, which is open until it is dropped.
-pub struct Stream {
+pub(crate) struct Stream {
     began: oneshot::Receiver<()>,
     reply: Pending,
 }
 
 impl Session {
     /// Calls a tool, with no claim that an answer ever comes.
-    pub fn send_in_the_background(&self, tool: &'static str, arguments: Value) -> Pending {
+    pub(crate) fn send_in_the_background(&self, tool: &'static str, arguments: Value) -> Pending {
         let session = self.clone();
         AbortOnDropHandle::new(tokio::spawn(async move {
             let request = session.request(Method::POST).held_open();
@@ -46,7 +46,7 @@ impl Session {
     }
 
     /// Calls `wait`. The edge may hold the call back until an earlier one has ended.
-    pub fn send_waiting_call(&self) -> WaitingCall {
+    pub(crate) fn send_waiting_call(&self) -> WaitingCall {
         let name = format!("call {}", rand::random::<u32>());
         WaitingCall {
             session: self.clone(),
@@ -56,14 +56,14 @@ impl Session {
     }
 
     /// Calls `wait`, and returns once the child has the call.
-    pub async fn start_waiting_call(&self) -> Result<WaitingCall> {
+    pub(crate) async fn start_waiting_call(&self) -> Result<WaitingCall> {
         let call = self.send_waiting_call();
         call.arrival().await?;
         Ok(call)
     }
 
     /// Asks for a GET stream, and does not wait for it.
-    pub fn request_stream(&self) -> Stream {
+    pub(crate) fn request_stream(&self) -> Stream {
         let (session, (begin, began)) = (self.clone(), oneshot::channel());
         let request = self.request(Method::GET).held_open();
         let hold = async move |mut response: reqwest::Response| {
@@ -86,7 +86,7 @@ impl Session {
     }
 
     /// Returns once the edge has the stream.
-    pub async fn open_stream(&self) -> Result<Stream> {
+    pub(crate) async fn open_stream(&self) -> Result<Stream> {
         let mut stream = self.request_stream();
         let has_begun = matches!(timeout(STREAM_HEAD, &mut stream.began).await, Ok(Ok(())));
         if !has_begun {
@@ -104,7 +104,7 @@ impl Session {
 }
 
 impl WaitingCall {
-    pub async fn arrival(&self) -> Result<()> {
+    pub(crate) async fn arrival(&self) -> Result<()> {
         let (edge, name) = (self.session.edge(), &self.name);
         let has_settled = || self.reply.is_finished() || edge.child_saw(name);
         edge.cx().eventually(has_settled).await;
@@ -116,7 +116,7 @@ impl WaitingCall {
     }
 
     /// Lets the child answer, and returns what the client gets.
-    pub async fn finish(self) -> Result<Reply> {
+    pub(crate) async fn finish(self) -> Result<Reply> {
         release(&self.session, &self.name)?;
         let deadline = self.session.cx().scaled(REPLY_DEADLINE);
         timeout(deadline, self.reply).await.unwrap_or_else(|_| {
@@ -129,7 +129,7 @@ impl WaitingCall {
     }
 
     /// Closes the connection, and then lets the child answer.
-    pub async fn hang_up(self) -> Result<()> {
+    pub(crate) async fn hang_up(self) -> Result<()> {
         drop(self.reply);
         tokio::time::sleep(HANG_UP).await;
         release(&self.session, &self.name)
@@ -142,7 +142,7 @@ fn release(session: &Session, name: &str) -> Result<()> {
 }
 
 impl Stream {
-    pub fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         self.reply.is_finished()
     }
 }

@@ -11,14 +11,14 @@ use super::{Edge, now_millis, trouble};
 use crate::record::Exchange;
 use crate::text::{quoted, shorten};
 
-pub const REPLY_DEADLINE: Duration = Duration::from_secs(10);
+pub(crate) const REPLY_DEADLINE: Duration = Duration::from_secs(10);
 /// How long a state that is due may take to show.
-pub const EVENTUALLY: Duration = Duration::from_secs(5);
+pub(crate) const EVENTUALLY: Duration = Duration::from_secs(5);
 const RECORDED_BODY: usize = 4000;
 
 #[derive(Clone)]
 #[must_use = "a request does nothing until it is sent"]
-pub struct Request {
+pub(crate) struct Request {
     edge: Edge,
     method: Method,
     path: String,
@@ -31,7 +31,7 @@ pub struct Request {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Reply {
+pub(crate) struct Reply {
     /// The request, as reports name it.
     pub label: String,
     /// `None` after a crash, a hang or a dropped connection; `text` then says which.
@@ -48,7 +48,7 @@ pub struct Reply {
 
 impl Edge {
     /// A request with no headers at all.
-    pub fn request(&self, method: Method, path: &str) -> Request {
+    pub(crate) fn request(&self, method: Method, path: &str) -> Request {
         Request {
             edge: self.clone(),
             method,
@@ -63,45 +63,45 @@ impl Edge {
 }
 
 impl Request {
-    pub fn method(mut self, method: Method) -> Self {
+    pub(crate) fn method(mut self, method: Method) -> Self {
         self.method = method;
         self
     }
 
-    pub fn query(mut self, key: &str, value: impl ToString) -> Self {
+    pub(crate) fn query(mut self, key: &str, value: impl ToString) -> Self {
         self.query.push((key.to_owned(), value.to_string()));
         self
     }
 
     /// Sets a header, or with `None` removes it.
-    pub fn header(mut self, name: &'static str, value: Option<&str>) -> Self {
+    pub(crate) fn header(mut self, name: &'static str, value: Option<&str>) -> Self {
         self.headers.retain(|(header, _)| *header != name);
         self.headers
             .extend(value.map(|value| (name, value.to_owned())));
         self
     }
 
-    pub fn authorization(self, value: Option<&str>) -> Self {
+    pub(crate) fn authorization(self, value: Option<&str>) -> Self {
         self.header("authorization", value)
     }
 
-    pub fn bearer(self, token: &str) -> Self {
+    pub(crate) fn bearer(self, token: &str) -> Self {
         self.authorization(Some(&format!("Bearer {token}")))
     }
 
-    pub fn origin(self, origin: &str) -> Self {
+    pub(crate) fn origin(self, origin: &str) -> Self {
         self.header("origin", Some(origin))
             .remark(format!("Origin: {origin}"))
     }
 
     /// Sends this text as `application/json`, whether or not it is JSON.
-    pub fn body(mut self, body: impl ToString) -> Self {
+    pub(crate) fn body(mut self, body: impl ToString) -> Self {
         self.body = Some(body.to_string());
         self.header("content-type", Some("application/json"))
     }
 
     /// Says in reports what sets this request apart.
-    pub fn remark(mut self, remark: impl Into<String>) -> Self {
+    pub(crate) fn remark(mut self, remark: impl Into<String>) -> Self {
         let remark = remark.into();
         self.remark = Some(match self.remark {
             Some(earlier) => format!("{earlier}, {remark}"),
@@ -110,30 +110,30 @@ impl Request {
         self
     }
 
-    pub fn deadline(mut self, deadline: Duration) -> Self {
+    pub(crate) fn deadline(mut self, deadline: Duration) -> Self {
         self.deadline = Some(deadline);
         self
     }
 
     /// It has no deadline, and how its stream ends is for the scenario to judge.
-    pub fn held_open(mut self) -> Self {
+    pub(crate) fn held_open(mut self) -> Self {
         self.deadline = None;
         self
     }
 
     /// A missing answer is a [`Reply`] too, on which every check fails. `Err` means that the edge
     /// had crashed or hung before.
-    pub async fn send(&self) -> Result<Reply> {
+    pub(crate) async fn send(&self) -> Result<Reply> {
         self.send_and_read(read_body).await
     }
 
     /// Sends it as a step of the set-up, which needs a 200.
-    pub async fn set_up(&self) -> Result<Reply> {
+    pub(crate) async fn set_up(&self) -> Result<Reply> {
         self.send().await?.require(200)
     }
 
     /// Repeats it until the reply is as wanted or time is up, and returns the last reply.
-    pub async fn poll(&self, wanted: impl Fn(&Reply) -> bool) -> Result<Reply> {
+    pub(crate) async fn poll(&self, wanted: impl Fn(&Reply) -> bool) -> Result<Reply> {
         let deadline = Instant::now() + self.edge.cx().scaled(EVENTUALLY);
         loop {
             let reply = self.send().await?;
@@ -319,12 +319,12 @@ pub(super) async fn read_body(response: reqwest::Response) -> Result<String> {
 }
 
 impl Reply {
-    pub fn is(&self, status: u16) -> bool {
+    pub(crate) fn is(&self, status: u16) -> bool {
         self.status == Some(status)
     }
 
     /// The status and the start of the body, for a message.
-    pub fn summary(&self) -> String {
+    pub(crate) fn summary(&self) -> String {
         match self.status {
             Some(status)
                 if self.json.is_object() && self.is(200) && self.json.get("jsonrpc").is_none() =>
@@ -337,7 +337,7 @@ impl Reply {
     }
 
     /// For a step of the set-up: any answer will do.
-    pub fn answered(self) -> Result<Self> {
+    pub(crate) fn answered(self) -> Result<Self> {
         ensure!(
             self.status.is_some(),
             "{} gave {}",
@@ -348,7 +348,7 @@ impl Reply {
     }
 
     /// For a step of the set-up: the scenario cannot go on without this status.
-    pub fn require(self, status: u16) -> Result<Self> {
+    pub(crate) fn require(self, status: u16) -> Result<Self> {
         ensure!(
             self.is(status),
             "{} gave {}, not {status}",
@@ -359,37 +359,37 @@ impl Reply {
     }
 
     /// The value at a JSON pointer, or null.
-    pub fn at(&self, pointer: &str) -> &Value {
+    pub(crate) fn at(&self, pointer: &str) -> &Value {
         self.json.pointer(pointer).unwrap_or(&Value::Null)
     }
 
     /// The rows at a JSON pointer; none if no array is there.
-    pub fn rows(&self, pointer: &str) -> &[Value] {
+    pub(crate) fn rows(&self, pointer: &str) -> &[Value] {
         self.at(pointer).as_array().map_or(&[], Vec::as_slice)
     }
 
     /// One key of every row at a JSON pointer.
-    pub fn column(&self, pointer: &str, key: &str) -> Vec<Value> {
+    pub(crate) fn column(&self, pointer: &str, key: &str) -> Vec<Value> {
         self.rows(pointer)
             .iter()
             .map(|row| row[key].clone())
             .collect()
     }
 
-    pub fn string(&self, pointer: &str) -> Result<String> {
+    pub(crate) fn string(&self, pointer: &str) -> Result<String> {
         match self.at(pointer) {
             Value::String(text) => Ok(text.clone()),
             _ => bail!("{} gave no string at {pointer}", self.label),
         }
     }
 
-    pub fn number(&self, pointer: &str) -> Result<u64> {
+    pub(crate) fn number(&self, pointer: &str) -> Result<u64> {
         let number = self.at(pointer).as_u64();
         number.with_context(|| format!("{} gave no whole number at {pointer}", self.label))
     }
 
     /// All values of a header, joined as HTTP joins them.
-    pub fn header(&self, name: &str) -> Option<String> {
+    pub(crate) fn header(&self, name: &str) -> Option<String> {
         let values = self.headers.get_all(name).iter();
         let values: Vec<_> = values
             .map(|value| String::from_utf8_lossy(value.as_bytes()))

@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Context, Launch, lock, now_millis};
 use crate::mode::Bearer;
 
-pub const SCOPE: &str = "mcp:invoke";
+pub(crate) const SCOPE: &str = "mcp:invoke";
 /// Only ever compared, never fetched. Being fixed, it keeps principals the same from run to run.
 const FIXED_ISSUER: &str = "https://issuer.example";
 const AUDIENCE: &str = "chio-mcp";
@@ -31,7 +31,7 @@ const TOKEN_LIFETIME_SECONDS: u64 = 24 * 60 * 60;
 type Issued = Arc<Mutex<HashMap<String, Value>>>;
 
 /// It serves until it is dropped. Its tokens are of the kind that the context's mode takes.
-pub struct IdentityProvider {
+pub(crate) struct IdentityProvider {
     cx: Context,
     url: String,
     key: SigningKey,
@@ -83,7 +83,7 @@ impl IdentityProvider {
     }
 
     /// Sound claims for `subject`, but for `changes`, in which a null takes a claim out.
-    pub fn claims(&self, subject: &str, changes: Value) -> Value {
+    pub(crate) fn claims(&self, subject: &str, changes: Value) -> Value {
         let sound = json!({
             "iss": self.issuer(), "sub": subject, "aud": AUDIENCE, "scope": SCOPE,
             "exp": now_millis() / 1000 + TOKEN_LIFETIME_SECONDS,
@@ -92,7 +92,7 @@ impl IdentityProvider {
     }
 
     /// A token with those claims.
-    pub fn token(&self, subject: &str, changes: Value) -> String {
+    pub(crate) fn token(&self, subject: &str, changes: Value) -> String {
         let claims = self.claims(subject, changes);
         let token = match self.cx.mode().bearer {
             Bearer::Introspection => self.remember(claims),
@@ -105,34 +105,34 @@ impl IdentityProvider {
         token
     }
 
-    pub fn expired_token(&self, subject: &str) -> String {
+    pub(crate) fn expired_token(&self, subject: &str) -> String {
         let token = self.token(subject, json!({"exp": now_millis() / 1000 - 600}));
         self.deactivate(&token);
         token
     }
 
     /// From here on, introspection says `active: false` beside the token's claims.
-    pub fn deactivate(&self, token: &str) {
+    pub(crate) fn deactivate(&self, token: &str) {
         if let Some(answer) = lock(&self.issued).get_mut(token) {
             answer["active"] = false.into();
         }
     }
 
-    pub fn sign(&self, claims: &Value) -> String {
+    pub(crate) fn sign(&self, claims: &Value) -> String {
         self.sign_with(&self.key, json!({}), claims)
     }
 
     /// A JWT that a stranger has signed, with these changes to the usual header.
-    pub fn forged(&self, claims: &Value, header: Value) -> String {
+    pub(crate) fn forged(&self, claims: &Value, header: Value) -> String {
         self.sign_with(&self.stranger, header, claims)
     }
 
-    pub fn forged_with_its_key(&self, claims: &Value) -> String {
+    pub(crate) fn forged_with_its_key(&self, claims: &Value) -> String {
         self.forged(claims, json!({"jwk": jwk(&self.stranger)}))
     }
 
     /// The two parts of a JWT that its signature covers.
-    pub fn unsigned(&self, header: Value, claims: &Value) -> String {
+    pub(crate) fn unsigned(&self, header: Value, claims: &Value) -> String {
         [&header, claims]
             .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()))
             .join(".")

@@ -17,20 +17,20 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::lock;
 
-pub const MARKER: &str = "CONFORMANCE_LAUNCH";
+pub(crate) const MARKER: &str = "CONFORMANCE_LAUNCH";
 
 /// A process that cleans up once its stdin closes, as that does however the suite ends.
-pub struct Janitor {
+pub(crate) struct Janitor {
     process: Child,
     groups: Groups,
 }
 
 /// Tells the janitor which process groups are running: a line `+ID` or `-ID` for each change.
 #[derive(Clone)]
-pub struct Groups(Arc<Mutex<Option<std::process::ChildStdin>>>);
+pub(crate) struct Groups(Arc<Mutex<Option<std::process::ChildStdin>>>);
 
 impl Janitor {
-    pub fn start(suite: &Path, folder: &Path) -> io::Result<Self> {
+    pub(crate) fn start(suite: &Path, folder: &Path) -> io::Result<Self> {
         let mut process = Command::new(suite)
             .arg("janitor")
             .arg(folder)
@@ -43,7 +43,7 @@ impl Janitor {
         Ok(Self { process, groups })
     }
 
-    pub fn groups(&self) -> Groups {
+    pub(crate) fn groups(&self) -> Groups {
         self.groups.clone()
     }
 }
@@ -56,11 +56,11 @@ impl Drop for Janitor {
 }
 
 impl Groups {
-    pub fn started(&self, group: Pid) {
+    pub(crate) fn started(&self, group: Pid) {
         self.tell('+', group);
     }
 
-    pub fn ended(&self, group: Pid) {
+    pub(crate) fn ended(&self, group: Pid) {
         self.tell('-', group);
     }
 
@@ -73,7 +73,7 @@ impl Groups {
 }
 
 /// The hidden `janitor` command.
-pub fn outlive_the_suite(folder: &Path) -> io::Result<()> {
+pub(crate) fn outlive_the_suite(folder: &Path) -> io::Result<()> {
     let mut groups = BTreeSet::new();
     for line in io::stdin().lock().lines().map_while(Result::ok) {
         match line.parse::<i32>() {
@@ -92,16 +92,16 @@ pub fn outlive_the_suite(folder: &Path) -> io::Result<()> {
 /// The processes that ran before a scenario began, and so need not be searched for its own. If one
 /// of their ids is used again meanwhile, the last search of the run finds it.
 #[derive(Clone, Default)]
-pub struct Bystanders(BTreeSet<i32>);
+pub(crate) struct Bystanders(BTreeSet<i32>);
 
 impl Bystanders {
-    pub fn now() -> Self {
+    pub(crate) fn now() -> Self {
         Self(process_ids().collect())
     }
 }
 
 /// Kills every process that belongs to `path` or a path under it, and waits until they are gone.
-pub fn end_processes(path: &Path, bystanders: &Bystanders) {
+pub(crate) fn end_processes(path: &Path, bystanders: &Bystanders) {
     let deadline = Instant::now() + Duration::from_secs(5);
     loop {
         let running = processes_of(path, bystanders);
@@ -117,7 +117,7 @@ pub fn end_processes(path: &Path, bystanders: &Bystanders) {
 }
 
 /// A TCP port on which one of the processes of `path` listens.
-pub fn listening_port(path: &Path) -> Option<u16> {
+pub(crate) fn listening_port(path: &Path) -> Option<u16> {
     const LISTEN: &str = "0A";
     processes_of(path, &Bystanders::default())
         .into_iter()

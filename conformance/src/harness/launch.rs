@@ -11,11 +11,11 @@ use super::policy::with_admission_off;
 use super::{Context, ControlPlane, StartError};
 use crate::mode::{Child, State};
 
-pub const SERVER_ID: &str = "conformance";
+pub(crate) const SERVER_ID: &str = "conformance";
 const STANDARD_POLICY: &str = include_str!("../../../fixtures/policies/standard.yaml");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Store {
+pub(crate) enum Store {
     Sessions,
     Receipts,
     Authority,
@@ -25,7 +25,7 @@ pub enum Store {
 }
 
 impl Store {
-    pub fn flag(self) -> &'static str {
+    pub(crate) fn flag(self) -> &'static str {
         match self {
             Self::Sessions => "--session-db",
             Self::Receipts => "--receipt-db",
@@ -38,7 +38,7 @@ impl Store {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Timing {
+pub(crate) enum Timing {
     IdleExpiry,
     DrainGrace,
     ReaperInterval,
@@ -46,7 +46,7 @@ pub enum Timing {
 }
 
 impl Timing {
-    pub fn variable(self) -> &'static str {
+    pub(crate) fn variable(self) -> &'static str {
         match self {
             Self::IdleExpiry => "CHIO_MCP_SESSION_IDLE_EXPIRY_MILLIS",
             Self::DrainGrace => "CHIO_MCP_SESSION_DRAIN_GRACE_MILLIS",
@@ -58,7 +58,7 @@ impl Timing {
 
 /// A command line with a state folder of its own. A clone shares that folder.
 #[derive(Clone)]
-pub struct Launch {
+pub(crate) struct Launch {
     pub(super) cx: Context,
     pub(super) folder: PathBuf,
     pub(super) server: PathBuf,
@@ -72,7 +72,7 @@ pub struct Launch {
 
 impl Context {
     /// An edge in the context's mode, on which every endpoint works.
-    pub fn edge(&self) -> Launch {
+    pub(crate) fn edge(&self) -> Launch {
         match self.mode().state {
             State::Forwarded => self.edge_without_authority(),
             _ => self.edge_without_authority().store(Store::Authority),
@@ -80,7 +80,7 @@ impl Context {
     }
 
     /// The same, with no authority of its own. Each forwarding edge gets a plane of its own.
-    pub fn edge_without_authority(&self) -> Launch {
+    pub(crate) fn edge_without_authority(&self) -> Launch {
         let launch = self.edge_without_stores().store(Store::Sessions);
         match self.mode().state {
             State::SessionDb => Launch {
@@ -102,7 +102,7 @@ impl Context {
     }
 
     /// The mode's bearer and child, no store and admission off: the least that an edge can run on.
-    pub fn edge_without_stores(&self) -> Launch {
+    pub(crate) fn edge_without_stores(&self) -> Launch {
         let launch = Launch {
             cx: self.clone(),
             folder: self.new_path("edge"),
@@ -127,80 +127,80 @@ impl Context {
 }
 
 impl Launch {
-    pub fn cx(&self) -> &Context {
+    pub(crate) fn cx(&self) -> &Context {
         &self.cx
     }
 
     /// Sets a flag, in place of any earlier value.
-    pub fn flag(self, name: &'static str, value: impl Into<OsString>) -> Self {
+    pub(crate) fn flag(self, name: &'static str, value: impl Into<OsString>) -> Self {
         self.without(name).also(name, value)
     }
 
     /// Gives a flag once more.
-    pub fn also(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
+    pub(crate) fn also(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
         self.flags.push((name, Some(value.into())));
         self
     }
 
-    pub fn value_of(&self, name: &str) -> Option<String> {
+    pub(crate) fn value_of(&self, name: &str) -> Option<String> {
         let (_, value) = self.flags.iter().find(|(flag, _)| *flag == name)?;
         Some(value.as_ref()?.to_string_lossy().into_owned())
     }
 
-    pub fn forwarding_to(mut self, plane: &ControlPlane) -> Self {
+    pub(crate) fn forwarding_to(mut self, plane: &ControlPlane) -> Self {
         self.plane = Some(plane.clone());
         self.flag("--control-url", plane.url())
             .flag("--control-token", plane.token())
     }
 
-    pub fn plane(&self) -> Option<&ControlPlane> {
+    pub(crate) fn plane(&self) -> Option<&ControlPlane> {
         self.plane.as_ref()
     }
 
     /// Launches another executable than the one under test.
-    pub fn server(mut self, server: &Path) -> Self {
+    pub(crate) fn server(mut self, server: &Path) -> Self {
         server.clone_into(&mut self.server);
         self
     }
 
-    pub fn without(mut self, name: &str) -> Self {
+    pub(crate) fn without(mut self, name: &str) -> Self {
         self.flags.retain(|(flag, _)| *flag != name);
         self
     }
 
-    pub fn store(self, store: Store) -> Self {
+    pub(crate) fn store(self, store: Store) -> Self {
         let path = self.path(store);
         self.flag(store.flag(), path)
     }
 
-    pub fn env(mut self, name: &'static str, value: impl Into<String>) -> Self {
+    pub(crate) fn env(mut self, name: &'static str, value: impl Into<String>) -> Self {
         self.env.insert(name, value.into());
         self
     }
 
-    pub fn timing(self, timing: Timing, millis: u64) -> Self {
+    pub(crate) fn timing(self, timing: Timing, millis: u64) -> Self {
         self.env(timing.variable(), millis.to_string())
     }
 
     /// Where admission is off, the keys that say so are added to it.
-    pub fn policy(mut self, yaml: impl Into<String>) -> Self {
+    pub(crate) fn policy(mut self, yaml: impl Into<String>) -> Self {
         self.policy = yaml.into();
         self
     }
 
     /// Has the mock child offer this many more tools, each of which samples.
-    pub fn numbered_tools(mut self, count: u16) -> Self {
+    pub(crate) fn numbered_tools(mut self, count: u16) -> Self {
         self.numbered_tools = count;
         self
     }
 
     /// Where this launch keeps a store.
-    pub fn path(&self, store: Store) -> PathBuf {
+    pub(crate) fn path(&self, store: Store) -> PathBuf {
         self.folder.join(store.flag().trim_start_matches('-'))
     }
 
     /// Writes a file into the state folder, and returns its path.
-    pub fn write(&self, name: impl AsRef<Path>, contents: &str) -> io::Result<PathBuf> {
+    pub(crate) fn write(&self, name: impl AsRef<Path>, contents: &str) -> io::Result<PathBuf> {
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)

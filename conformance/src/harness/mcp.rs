@@ -15,9 +15,9 @@ use super::{Context, Edge, Endpoint, Reply, Request};
 
 const PROTOCOL_VERSION: &str = "2025-11-25";
 /// The client answers a sampling request that has this text with an error.
-pub const DECLINED: &str = "declined";
+pub(crate) const DECLINED: &str = "declined";
 /// It gives no answer to one that has this text.
-pub const UNANSWERED: &str = "unanswered";
+pub(crate) const UNANSWERED: &str = "unanswered";
 /// More pages than any list of the suite's tools can have.
 const MOST_PAGES: usize = 200;
 /// Reading a stream to its end frees the connection, but an edge need not end it.
@@ -25,7 +25,7 @@ const STREAM_END: Duration = Duration::from_millis(100);
 
 /// An MCP client, before and after the edge has given it a session id.
 #[derive(Clone)]
-pub struct Session {
+pub(crate) struct Session {
     edge: Edge,
     id: Option<String>,
     token: String,
@@ -42,7 +42,7 @@ struct Progress {
 }
 
 /// The client's answer to a sampling request with this text.
-pub fn sample_for(text: &str) -> Value {
+pub(crate) fn sample_for(text: &str) -> Value {
     json!({
         "role": "assistant", "model": "mock", "stopReason": "endTurn",
         "content": {"type": "text", "text": format!("sampled {text}")},
@@ -51,7 +51,7 @@ pub fn sample_for(text: &str) -> Value {
 
 impl Edge {
     /// A client with the MCP token that has sent nothing yet.
-    pub fn mcp_client(&self) -> Session {
+    pub(crate) fn mcp_client(&self) -> Session {
         Session {
             edge: self.clone(),
             id: None,
@@ -61,52 +61,52 @@ impl Edge {
         }
     }
 
-    pub async fn open_session(&self) -> Result<Session> {
+    pub(crate) async fn open_session(&self) -> Result<Session> {
         self.mcp_client().open().await
     }
 }
 
 impl Session {
-    pub fn with_token(mut self, token: &str) -> Self {
+    pub(crate) fn with_token(mut self, token: &str) -> Self {
         self.token = token.to_owned();
         self
     }
 
-    pub fn with_origin(mut self, origin: &str) -> Self {
+    pub(crate) fn with_origin(mut self, origin: &str) -> Self {
         self.origin = Some(origin.to_owned());
         self
     }
 
     /// The same session, as reached through a restarted edge.
-    pub fn on(&self, edge: &Edge) -> Self {
+    pub(crate) fn on(&self, edge: &Edge) -> Self {
         Self {
             edge: edge.clone(),
             ..self.clone()
         }
     }
 
-    pub fn edge(&self) -> &Edge {
+    pub(crate) fn edge(&self) -> &Edge {
         &self.edge
     }
 
-    pub fn cx(&self) -> &Context {
+    pub(crate) fn cx(&self) -> &Context {
         self.edge.cx()
     }
 
-    pub fn id(&self) -> &str {
+    pub(crate) fn id(&self) -> &str {
         self.id.as_deref().unwrap_or_default()
     }
 
-    pub fn initialize_request(&self) -> Request {
+    pub(crate) fn initialize_request(&self) -> Request {
         self.message("initialize", initialize_params())
     }
 
-    pub async fn send_initialize(&self) -> Result<Reply> {
+    pub(crate) async fn send_initialize(&self) -> Result<Reply> {
         self.rpc("initialize", initialize_params()).await
     }
 
     /// Sends `initialize` alone. Under a short idle expiry a second request could come too late.
-    pub async fn initialize(mut self) -> Result<Self> {
+    pub(crate) async fn initialize(mut self) -> Result<Self> {
         let reply = self.send_initialize().await?.require(200)?;
         ensure!(
             reply.at("/result").is_object(),
@@ -122,7 +122,7 @@ impl Session {
     }
 
     /// The whole handshake.
-    pub async fn open(self) -> Result<Self> {
+    pub(crate) async fn open(self) -> Result<Self> {
         let session = self.initialize().await?;
         let initialized = json!({"jsonrpc": "2.0", "method": "notifications/initialized"});
         let request = session
@@ -139,7 +139,7 @@ impl Session {
     }
 
     /// A request to `/mcp` with this client's headers.
-    pub fn request(&self, method: Method) -> Request {
+    pub(crate) fn request(&self, method: Method) -> Request {
         self.edge
             .request(method, "/mcp")
             .bearer(&self.token)
@@ -153,14 +153,14 @@ impl Session {
     }
 
     /// A JSON-RPC request that is meant to be refused. Sending it does not read an event stream.
-    pub fn message(&self, method: &str, params: Value) -> Request {
+    pub(crate) fn message(&self, method: &str, params: Value) -> Request {
         let message =
             json!({"jsonrpc": "2.0", "id": self.next_id(), "method": method, "params": params});
         self.request(Method::POST).body(message).remark(method)
     }
 
     /// The notification that cancels this client's latest call.
-    pub fn cancel_last_request(&self) -> Request {
+    pub(crate) fn cancel_last_request(&self) -> Request {
         let params = json!({"requestId": self.progress.last_call_id.load(Ordering::Relaxed), "reason": "stop"});
         let message =
             json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params});
@@ -170,17 +170,17 @@ impl Session {
     }
 
     /// Sends a JSON-RPC request. The reply's `json` is the response.
-    pub async fn rpc(&self, method: &str, params: Value) -> Result<Reply> {
+    pub(crate) async fn rpc(&self, method: &str, params: Value) -> Result<Reply> {
         let request = self.request(Method::POST).remark(method);
         self.exchange(request, self.next_id(), method, params).await
     }
 
-    pub async fn ping(&self) -> Result<Reply> {
+    pub(crate) async fn ping(&self) -> Result<Reply> {
         self.rpc("ping", json!({})).await
     }
 
     /// The names on every page of `tools/list`.
-    pub async fn list_tools(&self) -> Result<Vec<String>> {
+    pub(crate) async fn list_tools(&self) -> Result<Vec<String>> {
         let (mut names, mut params) = (Vec::new(), json!({}));
         for _ in 0..MOST_PAGES {
             let page = self.rpc("tools/list", params).await?.require(200)?;
@@ -195,17 +195,17 @@ impl Session {
     }
 
     /// Calls a tool. The reply's `json` is the JSON-RPC response.
-    pub async fn call(&self, tool: &str, arguments: Value) -> Result<Reply> {
+    pub(crate) async fn call(&self, tool: &str, arguments: Value) -> Result<Reply> {
         self.call_through(self.request(Method::POST), tool, arguments)
             .await
     }
 
-    pub async fn echo(&self, message: &str) -> Result<Reply> {
+    pub(crate) async fn echo(&self, message: &str) -> Result<Reply> {
         self.call("echo", json!({"message": message})).await
     }
 
     /// Calls a tool as a step of the set-up, which needs the call to be allowed.
-    pub async fn use_tool(&self, tool: &str) -> Result<()> {
+    pub(crate) async fn use_tool(&self, tool: &str) -> Result<()> {
         let reply = self.call(tool, json!({"message": "hi"})).await?;
         ensure!(
             reply.is_tool_success(),
@@ -216,7 +216,7 @@ impl Session {
         Ok(())
     }
 
-    pub fn was_asked_to_sample(&self) -> bool {
+    pub(crate) fn was_asked_to_sample(&self) -> bool {
         self.progress.was_asked_to_sample.load(Ordering::Relaxed)
     }
 
@@ -226,20 +226,20 @@ impl Session {
             .store(true, Ordering::Relaxed);
     }
 
-    pub async fn delete(&self) -> Result<Reply> {
+    pub(crate) async fn delete(&self) -> Result<Reply> {
         self.request(Method::DELETE).send().await
     }
 
     /// A valid admin request that names this session.
-    pub fn admin(&self, endpoint: Endpoint) -> Request {
+    pub(crate) fn admin(&self, endpoint: Endpoint) -> Request {
         self.edge.admin_for(endpoint, self.id())
     }
 
-    pub async fn send(&self, endpoint: Endpoint) -> Result<Reply> {
+    pub(crate) async fn send(&self, endpoint: Endpoint) -> Result<Reply> {
         self.admin(endpoint).send().await
     }
 
-    pub async fn set_up(&self, endpoint: Endpoint) -> Result<Reply> {
+    pub(crate) async fn set_up(&self, endpoint: Endpoint) -> Result<Reply> {
         self.admin(endpoint).set_up().await
     }
 
@@ -347,12 +347,12 @@ fn initialize_params() -> Value {
 
 impl Reply {
     /// Whether a tool call was allowed and the tool reported no error.
-    pub fn is_tool_success(&self) -> bool {
+    pub(crate) fn is_tool_success(&self) -> bool {
         self.is(200) && self.at("/result/content").is_array() && self.at("/result/isError") != true
     }
 
     /// The text of a tool error, if the reply is one.
-    pub fn tool_error(&self) -> Option<String> {
+    pub(crate) fn tool_error(&self) -> Option<String> {
         let texts = self
             .rows("/result/content")
             .iter()

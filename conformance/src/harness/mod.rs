@@ -10,7 +10,7 @@ mod edge;
 mod held_open;
 mod http;
 mod identity_provider;
-pub mod janitor;
+pub(crate) mod janitor;
 mod launch;
 mod mcp;
 mod pin;
@@ -19,44 +19,44 @@ mod process;
 mod script;
 mod start;
 mod testbed;
-pub mod trouble;
+pub(crate) mod trouble;
 mod views;
 mod watch;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-pub use admin::{Endpoint, UNKNOWN_SESSION};
-pub use admin_state::AdminState;
-pub use check::Shape;
-pub use context::Context;
-pub use control_plane::{Behaviour, ControlPlane, RevokeFailure};
-pub use edge::Edge;
-pub use held_open::{Stream, WaitingCall};
-pub use http::{Reply, Request};
-pub use identity_provider::{IdentityProvider, SCOPE};
-pub use launch::{Launch, SERVER_ID, Store, Timing};
-pub use mcp::{DECLINED, Session, UNANSWERED, sample_for};
-pub use policy::Policy;
-pub use start::StartError;
-pub use testbed::{Settings, Testbed};
-pub use views::SessionState;
-pub use watch::CHECKED_EVERYWHERE;
+pub(crate) use admin::{Endpoint, UNKNOWN_SESSION};
+pub(crate) use admin_state::AdminState;
+pub(crate) use check::Shape;
+pub(crate) use context::Context;
+pub(crate) use control_plane::{Behaviour, ControlPlane, RevokeFailure};
+pub(crate) use edge::Edge;
+pub(crate) use held_open::{Stream, WaitingCall};
+pub(crate) use http::{Reply, Request};
+pub(crate) use identity_provider::{IdentityProvider, SCOPE};
+pub(crate) use launch::{Launch, SERVER_ID, Store, Timing};
+pub(crate) use mcp::{DECLINED, Session, UNANSWERED, sample_for};
+pub(crate) use policy::Policy;
+pub(crate) use start::StartError;
+pub(crate) use testbed::{Settings, Testbed};
+pub(crate) use views::SessionState;
+pub(crate) use watch::CHECKED_EVERYWHERE;
 
 /// reqwest needs one even for plain HTTP. A second installation changes nothing.
-pub fn install_tls_provider() {
+pub(crate) fn install_tls_provider() {
     #[expect(deprecated, reason = "only for its lack of post-quantum key exchange")]
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
 /// Unix milliseconds, on the clock that the edge reads too.
-pub fn now_millis() -> u64 {
+pub(crate) fn now_millis() -> u64 {
     let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH);
     since_epoch.map_or(0, |elapsed| elapsed.as_millis() as u64)
 }
 
 /// Lets the clock pass a moment that the edge has named, such as a deadline.
-pub async fn wait_until(unix_millis: u64) {
+pub(crate) async fn wait_until(unix_millis: u64) {
     while let Some(left @ 1..) = unix_millis.checked_sub(now_millis()) {
         tokio::time::sleep(Duration::from_millis(left)).await;
     }

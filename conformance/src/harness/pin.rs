@@ -17,7 +17,7 @@ const SEVERAL: &str = "[several]";
 
 impl Context {
     /// Pins what several replies said, told as one value.
-    pub fn snapshot_summary(&self, id: Id, name: &str, subject: &str, summary: Value) {
+    pub(crate) fn snapshot_summary(&self, id: Id, name: &str, subject: &str, summary: Value) {
         let reply = Reply {
             label: subject.to_owned(),
             ..Reply::default()
@@ -26,14 +26,14 @@ impl Context {
     }
 
     /// Pins a success body. The scenario declares FORMAT-1.
-    pub fn snapshot(&self, name: &str, reply: &Reply) {
+    pub(crate) fn snapshot(&self, name: &str, reply: &Reply) {
         self.check(FORMAT_1, reply).snapshot(name);
     }
 }
 
 impl Check<'_> {
     /// Pins the status and the body.
-    pub fn snapshot(self, name: &str) -> Self {
+    pub(crate) fn snapshot(self, name: &str) -> Self {
         let body = match &self.reply.json {
             Value::Object(_) => self.reply.json.clone(),
             _ => json!(self.reply.text),
@@ -42,12 +42,12 @@ impl Check<'_> {
     }
 
     /// Pins a refusal whose wording is free.
-    pub fn snapshot_status(self, name: &str) -> Self {
+    pub(crate) fn snapshot_status(self, name: &str) -> Self {
         self.snapshot_of(name, json!(snapshot::ANY))
     }
 
     /// Pins a refusal that may be any 4xx, with any wording.
-    pub fn snapshot_client_error(self, name: &str) -> Self {
+    pub(crate) fn snapshot_client_error(self, name: &str) -> Self {
         let status = match self.reply.status {
             Some(400..500) => json!("[4xx]"),
             other => json!(other),
@@ -56,7 +56,7 @@ impl Check<'_> {
     }
 
     /// Pins the status, and something worked out from the body in its place.
-    pub fn snapshot_of(self, name: &str, body: Value) -> Self {
+    pub(crate) fn snapshot_of(self, name: &str, body: Value) -> Self {
         let status = json!(self.reply.status);
         self.pin(name, status, body)
     }

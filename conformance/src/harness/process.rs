@@ -19,7 +19,7 @@ use super::janitor::{Groups, MARKER};
 use super::{lock, script};
 use crate::text::quoted;
 
-pub const READY_PREFIX: &str = "remote MCP edge listening on ";
+pub(crate) const READY_PREFIX: &str = "remote MCP edge listening on ";
 const KEPT_BYTES: usize = 512 << 10;
 const LONGEST_LINE: u64 = 8192;
 /// How long to wait for the last output when a descendant keeps the pipes open.
@@ -33,7 +33,7 @@ const CRASH_SIGNALS: [Signal; 5] = [
     Signal::FPE,
 ];
 
-pub struct Process {
+pub(crate) struct Process {
     pid: Pid,
     command_line: String,
     output: Arc<Output>,
@@ -55,7 +55,7 @@ struct Output {
 }
 
 impl Process {
-    pub fn spawn(mut command: Command, groups: Groups) -> io::Result<Self> {
+    pub(crate) fn spawn(mut command: Command, groups: Groups) -> io::Result<Self> {
         if let Some(flaw) = script::flaw(Path::new(command.as_std().get_program())) {
             return Err(io::Error::other(flaw));
         }
@@ -101,16 +101,16 @@ impl Process {
     }
 
     /// What starts it again from a shell.
-    pub fn command_line(&self) -> &str {
+    pub(crate) fn command_line(&self) -> &str {
         &self.command_line
     }
 
-    pub fn exit_status(&self) -> Option<ExitStatus> {
+    pub(crate) fn exit_status(&self) -> Option<ExitStatus> {
         self.exit.borrow().map(|exit| exit.status)
     }
 
     /// Its exit, if it was ready, and then stopped unasked or died of a fault of its own.
-    pub fn crash(&self) -> Option<ExitStatus> {
+    pub(crate) fn crash(&self) -> Option<ExitStatus> {
         let exit = (*self.exit.borrow())?;
         let is_fault = CRASH_SIGNALS
             .iter()
@@ -118,21 +118,21 @@ impl Process {
         (self.ready_line().is_some() && (is_fault || !exit.was_asked_for)).then_some(exit.status)
     }
 
-    pub fn was_signalled(&self) -> bool {
+    pub(crate) fn was_signalled(&self) -> bool {
         self.signalled.load(Ordering::Relaxed)
     }
 
-    pub async fn exit_within(&self, deadline: Duration) -> Option<ExitStatus> {
+    pub(crate) async fn exit_within(&self, deadline: Duration) -> Option<ExitStatus> {
         let _ = timeout(deadline, self.exit.clone().wait_for(Option::is_some)).await;
         self.exit_status()
     }
 
-    pub fn ready_line(&self) -> Option<String> {
+    pub(crate) fn ready_line(&self) -> Option<String> {
         self.output.ready_line.borrow().clone()
     }
 
     /// Returns at the ready line, the exit or the deadline, whichever comes first.
-    pub async fn settle(&self, deadline: Duration) {
+    pub(crate) async fn settle(&self, deadline: Duration) {
         let mut ready_line = self.output.ready_line.subscribe();
         tokio::select! {
             _ = async { ready_line.wait_for(Option::is_some).await.is_ok() } => {}
@@ -141,19 +141,19 @@ impl Process {
     }
 
     /// The latest lines of both streams.
-    pub fn output(&self) -> Vec<String> {
+    pub(crate) fn output(&self) -> Vec<String> {
         lock(&self.output.lines).0.iter().cloned().collect()
     }
 
     /// Signals the process alone, as a supervisor would.
-    pub fn signal(&self, signal: Signal) {
+    pub(crate) fn signal(&self, signal: Signal) {
         if self.exit_status().is_none() {
             self.signalled.store(true, Ordering::Relaxed);
             let _ = kill_process(self.pid, signal);
         }
     }
 
-    pub async fn kill(&self) {
+    pub(crate) async fn kill(&self) {
         if self.exit_status().is_none() {
             self.signalled.store(true, Ordering::Relaxed);
             let _ = kill_process_group(self.pid, Signal::KILL);

@@ -7,7 +7,7 @@ use std::path::Path;
 /// Linux reads no more of a `#!` line.
 const LONGEST_FIRST_LINE: u64 = 256;
 
-pub fn flaw(program: &Path) -> Option<String> {
+pub(crate) fn flaw(program: &Path) -> Option<String> {
     let mut start = Vec::new();
     let file = File::open(program).ok()?;
     file.take(LONGEST_FIRST_LINE).read_to_end(&mut start).ok()?;

@@ -17,7 +17,7 @@ const START_DEADLINE: Duration = Duration::from_secs(15);
 
 /// Why a launch gave no edge to talk to.
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum StartError {
+pub(crate) enum StartError {
     #[error("the server cannot be executed: {0}")]
     NotExecutable(String),
     #[error("the server exited before its ready line ({status}); its last words: {last_line:?}")]
@@ -41,7 +41,7 @@ pub enum StartError {
 
 impl StartError {
     /// Whether the server runs, and only its announcement is at fault.
-    pub fn is_about_the_ready_line(&self) -> bool {
+    pub(crate) fn is_about_the_ready_line(&self) -> bool {
         matches!(
             self,
             Self::WrongReadyLine(_)
@@ -53,7 +53,7 @@ impl StartError {
 }
 
 /// How a launch that was meant to stop by itself went.
-pub struct Exit {
+pub(crate) struct Exit {
     /// `None` if it was still running.
     pub status: Option<ExitStatus>,
     pub printed_ready_line: bool,
@@ -61,7 +61,7 @@ pub struct Exit {
 }
 
 impl Launch {
-    pub async fn start(&self) -> Result<Edge, StartError> {
+    pub(crate) async fn start(&self) -> Result<Edge, StartError> {
         let turn = self.cx.testbed().starts.acquire().await;
         let (process, marker) = self.spawn(self.arguments()?)?;
         let deadline = self.cx.scaled(START_DEADLINE);
@@ -89,12 +89,12 @@ impl Launch {
     }
 
     /// Starts an edge that should refuse to start.
-    pub async fn refusal(&self) -> Result<Exit, StartError> {
+    pub(crate) async fn refusal(&self) -> Result<Exit, StartError> {
         self.run_to_the_end(self.arguments()?).await
     }
 
     /// Runs `mcp serve-http --help` in this launch's environment.
-    pub async fn help(&self) -> Result<Exit, StartError> {
+    pub(crate) async fn help(&self) -> Result<Exit, StartError> {
         self.arguments()?;
         self.run_to_the_end(vec!["--help".into()]).await
     }

@@ -23,7 +23,7 @@ const ROOM_IN_MEMORY: u64 = 1 << 30;
 type OnProblem = Box<dyn Fn(&Context, ScenarioReport) + Send + Sync>;
 
 #[derive(Clone)]
-pub struct Settings {
+pub(crate) struct Settings {
     /// The implementation under test.
     pub server: PathBuf,
     /// The `chio-conformance` binary, which is also the mock child and the janitor.
@@ -38,7 +38,7 @@ pub struct Settings {
     pub compare_snapshots: bool,
 }
 
-pub struct Testbed {
+pub(crate) struct Testbed {
     pub settings: Settings,
     /// Set when the server cannot be started, so that no scenario waits for it again. With the
     /// error come the command lines and the server's last lines.
@@ -52,7 +52,7 @@ pub struct Testbed {
 }
 
 impl Testbed {
-    pub fn new(settings: Settings) -> Result<Arc<Self>> {
+    pub(crate) fn new(settings: Settings) -> Result<Arc<Self>> {
         super::install_tls_provider();
         let mut limit = getrlimit(Resource::Nofile);
         limit.current =
@@ -80,7 +80,7 @@ impl Testbed {
         }))
     }
 
-    pub fn folder(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &Path {
         &self.folder
     }
 }

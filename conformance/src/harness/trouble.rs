@@ -10,12 +10,12 @@ const LEAST_FREE_BYTES: u64 = 16 << 20;
 const LEAST_FREE_FILES: u64 = 64;
 
 /// Whether the machine has run out of something: descriptors, memory, processes, ports or space.
-pub fn behind(error: &anyhow::Error) -> Option<String> {
+pub(crate) fn behind(error: &anyhow::Error) -> Option<String> {
     let mut causes = error.chain().filter_map(|cause| cause.downcast_ref());
     causes.find_map(of)
 }
 
-pub fn of(error: &io::Error) -> Option<String> {
+pub(crate) fn of(error: &io::Error) -> Option<String> {
     let is_shortage = matches!(
         Errno::from_io_error(error)?,
         Errno::MFILE
@@ -30,7 +30,7 @@ pub fn of(error: &io::Error) -> Option<String> {
     is_shortage.then(|| format!("this machine has run short ({error}); try fewer --jobs"))
 }
 
-pub fn in_folder(folder: &Path) -> Option<String> {
+pub(crate) fn in_folder(folder: &Path) -> Option<String> {
     let is_full = rustix::fs::statvfs(folder).is_ok_and(|it| {
         let lacks_bytes =
             it.f_blocks > 0 && it.f_bavail.saturating_mul(it.f_frsize) < LEAST_FREE_BYTES;

@@ -8,7 +8,7 @@ use super::{Endpoint, Reply, Session};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum SessionState {
+pub(crate) enum SessionState {
     Ready,
     Draining,
     Deleted,
@@ -17,7 +17,7 @@ pub enum SessionState {
 }
 
 /// The two capabilities that the suite's policies give a session.
-pub struct Capabilities {
+pub(crate) struct Capabilities {
     /// The one that covers `echo`.
     pub echo: String,
     pub rest: String,
@@ -25,11 +25,11 @@ pub struct Capabilities {
 
 impl Reply {
     /// The value at a JSON pointer as a reply of its own, for claims about it.
-    pub fn part(&self, pointer: &str) -> Self {
+    pub(crate) fn part(&self, pointer: &str) -> Self {
         self.narrowed(self.at(pointer), &format!("at {pointer}"))
     }
 
-    pub fn each_row(&self, pointer: &str) -> Vec<Self> {
+    pub(crate) fn each_row(&self, pointer: &str) -> Vec<Self> {
         let rows = self.rows(pointer).iter().zip(0..);
         rows.map(|(row, index)| self.narrowed(row, &format!("at {pointer}/{index}")))
             .collect()
@@ -51,14 +51,14 @@ impl Reply {
     }
 
     /// The content type in lower case, without its parameters.
-    pub fn media_type(&self) -> String {
+    pub(crate) fn media_type(&self) -> String {
         let content_type = self.header("content-type").unwrap_or_default();
         let media_type = content_type.split(';').next().unwrap_or_default();
         media_type.trim().to_ascii_lowercase()
     }
 
     /// Of either view of a session: each capability's id and keys, in an order of the suite's.
-    pub fn capabilities(&self) -> Vec<Value> {
+    pub(crate) fn capabilities(&self) -> Vec<Value> {
         let keys = |row: &Value| {
             let id = row.get("capabilityId").unwrap_or(&row["id"]);
             json!([id, row["issuerPublicKey"], row["subjectPublicKey"]])
@@ -69,7 +69,7 @@ impl Reply {
     }
 
     /// Of either view of a session: the keys of `authContext` that say who opened it.
-    pub fn auth_context(&self) -> Value {
+    pub(crate) fn auth_context(&self) -> Value {
         let only = |object: &Value, keys: &[&str]| -> Map<_, _> {
             let given = keys
                 .iter()
@@ -94,7 +94,7 @@ impl Reply {
 
 impl Session {
     /// This session's entry in a reply of `GET /admin/sessions`. It is null if there is none.
-    pub fn entry_in(&self, list: &Reply) -> Reply {
+    pub(crate) fn entry_in(&self, list: &Reply) -> Reply {
         let mut all = list
             .rows("/activeSessions")
             .iter()
@@ -107,19 +107,19 @@ impl Session {
     }
 
     /// Its entry in the list of sessions, and its trust read.
-    pub async fn views(&self) -> Result<[Reply; 2]> {
+    pub(crate) async fn views(&self) -> Result<[Reply; 2]> {
         let entry = self.entry_in(&self.send(Endpoint::Sessions).await?);
         Ok([entry, self.send(Endpoint::Trust).await?])
     }
 
     /// The trust read, once the edge has let go of the last request. It may answer first.
-    pub async fn trust_at_rest(&self) -> Result<Reply> {
+    pub(crate) async fn trust_at_rest(&self) -> Result<Reply> {
         self.trust_once_cleared("/ownership/requestStreamActive")
             .await
     }
 
     /// The trust read, once the edge has noticed that a stream was closed.
-    pub async fn trust_once_detached(&self) -> Result<Reply> {
+    pub(crate) async fn trust_once_detached(&self) -> Result<Reply> {
         self.trust_once_cleared("/ownership/notificationStreamAttached")
             .await
     }
@@ -131,7 +131,7 @@ impl Session {
     }
 
     /// The ids of all its capabilities, in an order that means nothing.
-    pub async fn all_capability_ids(&self) -> Result<Vec<String>> {
+    pub(crate) async fn all_capability_ids(&self) -> Result<Vec<String>> {
         let rows = self
             .set_up(Endpoint::Trust)
             .await?
@@ -140,7 +140,7 @@ impl Session {
     }
 
     /// The two of the suite's usual policies, as snapshots number them. Which covers what is unknown.
-    pub async fn capability_ids(&self) -> Result<[String; 2]> {
+    pub(crate) async fn capability_ids(&self) -> Result<[String; 2]> {
         let mut ids = self.both_capability_ids().await?;
         self.cx()
             .with_normaliser(|normaliser| normaliser.name_capabilities(&mut ids));
@@ -148,7 +148,7 @@ impl Session {
     }
 
     /// Calls `echo` once. No route says what a capability covers, but the call's receipt does.
-    pub async fn capabilities(&self) -> Result<Capabilities> {
+    pub(crate) async fn capabilities(&self) -> Result<Capabilities> {
         let mut ids = self.both_capability_ids().await?;
         self.use_tool("echo").await?;
         let receipts = self.set_up(Endpoint::ToolReceipts).await?;

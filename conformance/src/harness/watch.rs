@@ -20,7 +20,8 @@ use crate::requirements::ids::{ENFORCE_7, FORMAT_1, FORMAT_2, Id};
 use crate::text::shorten;
 
 /// A scenario checks these without declaring them.
-pub const CHECKED_EVERYWHERE: [&str; 3] = [FORMAT_1.name(), FORMAT_2.name(), ENFORCE_7.name()];
+pub(crate) const CHECKED_EVERYWHERE: [&str; 3] =
+    [FORMAT_1.name(), FORMAT_2.name(), ENFORCE_7.name()];
 /// Of a body or a stream. A full page of receipts is a twentieth of it.
 const LARGEST_REPLY: usize = 8 << 20;
 /// Each costs a key derivation. The longest scenario meets a few thousand.
@@ -29,7 +30,7 @@ const MOST_SEED_CANDIDATES: usize = 20_000;
 type Key = [u8; 32];
 
 #[derive(Default)]
-pub struct Watch {
+pub(crate) struct Watch {
     /// The first crash, or request without a reply.
     pub breakdown: OnceLock<String>,
     /// What kept the suite itself from working.
@@ -71,7 +72,7 @@ impl Watch {
 
 impl Context {
     /// For a script that cannot tell beforehand which requirements its steps will touch.
-    pub fn allow_any_check(&self) {
+    pub(crate) fn allow_any_check(&self) {
         self.watch().allows_any_check.store(true, Ordering::Relaxed);
     }
 

@@ -8,7 +8,7 @@ use crate::record::{Blockage, Failure, ScenarioReport};
 use crate::text::{one_line, shorten};
 use crate::{requirements, scenarios};
 
-pub struct Finding<'a> {
+pub(crate) struct Finding<'a> {
     pub judged: &'a Judged,
     pub text: &'static str,
     pub failures: Vec<(&'a ScenarioReport, &'a Failure)>,
@@ -23,7 +23,7 @@ pub struct Finding<'a> {
 
 impl Finding<'_> {
     /// Its first failure or blockage, in one line.
-    pub fn summary(&self) -> String {
+    pub(crate) fn summary(&self) -> String {
         let failed = self.failures.first().map(|(play, it)| {
             let (subject, about, expected, actual) =
                 (&it.subject, it.about(), &it.expected, &it.actual);
@@ -43,7 +43,7 @@ impl Finding<'_> {
     }
 
     /// Where it falls short and where not. Empty if it was played in one mode only.
-    pub fn modes(&self) -> String {
+    pub(crate) fn modes(&self) -> String {
         let plays =
             (self.failures.iter().map(|it| it.0)).chain(self.blockages.iter().map(|it| it.0));
         let unmet: BTreeSet<_> = plays.map(|play| play.mode).collect();
@@ -61,7 +61,7 @@ impl Finding<'_> {
 
 impl Report {
     /// The worst first.
-    pub fn findings(&self) -> Vec<Finding<'_>> {
+    pub(crate) fn findings(&self) -> Vec<Finding<'_>> {
         let unmet = (self.requirements.iter()).filter(|judged| judged.outcome < Outcome::Passed);
         let mut findings: Vec<_> = unmet.map(|judged| self.finding(judged)).collect();
         findings.sort_by_key(|finding| finding.judged.outcome);

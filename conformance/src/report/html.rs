@@ -22,7 +22,7 @@ struct Page<'a> {
     findings: Vec<Finding<'a>>,
 }
 
-pub fn render(report: &Report) -> Result<String> {
+pub(crate) fn render(report: &Report) -> Result<String> {
     let page = Page {
         report,
         tally: tally(&report.requirements),

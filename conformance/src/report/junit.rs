@@ -8,7 +8,7 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use super::{Finding, Judged, Outcome, Report, terminal};
 use crate::text::printable;
 
-pub fn render(report: &Report) -> Result<String> {
+pub(crate) fn render(report: &Report) -> Result<String> {
     let findings = report.findings();
     let mut junit = quick_junit::Report::new("chio-conformance");
     junit.set_time(Duration::from_millis(report.millis));

@@ -10,7 +10,7 @@ use crate::text::{printable, shorten};
 /// With every requirement failing, the page still fits GitHub's limit of 1 MiB.
 const LONGEST_FINDING: usize = 5000;
 
-pub fn render(report: &Report) -> Result<String> {
+pub(crate) fn render(report: &Report) -> Result<String> {
     let mut page = format!(
         "## Chio conformance: {}\n\n{}.\n\n",
         report.headline(),

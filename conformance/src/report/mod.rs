@@ -4,14 +4,14 @@ mod finding;
 mod html;
 mod junit;
 mod markdown;
-pub mod terminal;
+pub(crate) mod terminal;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use finding::Finding;
+pub(crate) use finding::Finding;
 
 use crate::record::ScenarioReport;
 use crate::requirements::{self, Level, Profile, Section};
@@ -19,14 +19,14 @@ use crate::selection::Selection;
 use crate::snapshot;
 use crate::text::counted;
 
-pub const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 1;
 /// Of a requirement in its first scenario and mode. Each next one keeps half as many, down to one.
 const KEPT_FAILURES: usize = 32;
 /// For each requirement, the scenarios that keep their exchanges, command lines and log.
 const KEPT_EVIDENCE: usize = 3;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Report {
+pub(crate) struct Report {
     /// Of this format.
     pub version: u32,
     pub suite: Suite,
@@ -46,14 +46,14 @@ pub struct Report {
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Suite {
+pub(crate) struct Suite {
     pub version: String,
     pub snapshots_digest: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub(crate) enum Verdict {
     /// Every requirement of the selected profiles was judged, and none fell short.
     Conforms,
     /// Nothing fell short, but the run was filtered or leaned on a baseline.
@@ -63,7 +63,7 @@ pub enum Verdict {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Judged {
+pub(crate) struct Judged {
     pub id: String,
     pub level: Level,
     pub profile: Profile,
@@ -76,7 +76,7 @@ pub struct Judged {
 /// Ordered from worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub(crate) enum Outcome {
     Failed,
     Blocked,
     ExpectedFailure,
@@ -87,7 +87,7 @@ pub enum Outcome {
 }
 
 #[derive(Clone, Copy)]
-pub enum Format {
+pub(crate) enum Format {
     Json,
     Junit,
     Html,
@@ -96,7 +96,7 @@ pub enum Format {
 }
 
 impl Format {
-    pub fn render(self, report: &Report) -> anyhow::Result<String> {
+    pub(crate) fn render(self, report: &Report) -> anyhow::Result<String> {
         match self {
             Self::Json => Ok(serde_json::to_string_pretty(report)? + "\n"),
             Self::Junit => junit::render(report),
@@ -108,7 +108,7 @@ impl Format {
 }
 
 /// How a run was asked for.
-pub struct Invocation {
+pub(crate) struct Invocation {
     pub server: String,
     pub selection: Selection,
     pub strict: bool,
@@ -117,7 +117,7 @@ pub struct Invocation {
 
 impl Report {
     /// `errors` say why there can be no verdict.
-    pub fn new(
+    pub(crate) fn new(
         invocation: Invocation,
         mut scenarios: Vec<ScenarioReport>,
         mut errors: Vec<String>,
@@ -161,7 +161,7 @@ impl Report {
         report
     }
 
-    pub fn reach_verdict(&mut self) {
+    pub(crate) fn reach_verdict(&mut self) {
         let selected = || {
             self.requirements
                 .iter()
@@ -184,14 +184,14 @@ impl Report {
     }
 
     /// Whether each selected requirement met all of its scenarios and modes.
-    pub fn played_everything(&self) -> bool {
+    pub(crate) fn played_everything(&self) -> bool {
         let selection = &self.selection;
         let broke_down = self.scenarios.iter().any(|it| it.breakdown.is_some());
         selection.scenarios.is_empty() && selection.modes.is_empty() && !broke_down
     }
 
     /// Drops repeated evidence, so that a server which fails everywhere still gets a small report.
-    pub fn trim(&mut self) {
+    pub(crate) fn trim(&mut self) {
         let mut counts: BTreeMap<String, (usize, usize)> = BTreeMap::new();
         let mut plays: Vec<_> = self.scenarios.iter_mut().collect();
         plays.sort_by_key(|play| finding::rank(play));
@@ -221,7 +221,7 @@ impl Report {
     }
 
     /// The verdict as a sentence.
-    pub fn headline(&self) -> String {
+    pub(crate) fn headline(&self) -> String {
         match self.verdict {
             Verdict::Conforms => format!("Conforms to the {}", self.selection),
             Verdict::Passed if self.selection.is_filtered() => {
@@ -236,7 +236,7 @@ impl Report {
     }
 
     /// Such as `117 scenarios (400 plays, 24 modes) in 9.1 s`.
-    pub fn effort(&self) -> String {
+    pub(crate) fn effort(&self) -> String {
         let names: BTreeSet<_> = self.scenarios.iter().map(|it| &it.name).collect();
         let modes: BTreeSet<_> = self.scenarios.iter().map(|it| it.mode).collect();
         let plays = match modes.len() {
@@ -251,7 +251,7 @@ impl Report {
     }
 
     /// What was run, with what.
-    pub fn provenance(&self) -> String {
+    pub(crate) fn provenance(&self) -> String {
         let strict = if self.strict { "; strict" } else { "" };
         let digest = self.suite.snapshots_digest.get(..12).unwrap_or_default();
         format!(
@@ -260,7 +260,7 @@ impl Report {
         )
     }
 
-    pub fn sections(&self) -> Vec<(&'static Section, Vec<&Judged>)> {
+    pub(crate) fn sections(&self) -> Vec<(&'static Section, Vec<&Judged>)> {
         let members = |section: &Section| {
             let is_member =
                 |judged: &&Judged| section.requirements.iter().any(|each| each.id == judged.id);
@@ -296,7 +296,7 @@ fn judge(id: &str, level: Level, strict: bool, scenarios: &[ScenarioReport]) -> 
 }
 
 /// The worst outcome among these requirements.
-pub fn worst(requirements: &[&Judged]) -> Outcome {
+pub(crate) fn worst(requirements: &[&Judged]) -> Outcome {
     requirements
         .iter()
         .map(|each| each.outcome)
@@ -305,7 +305,7 @@ pub fn worst(requirements: &[&Judged]) -> Outcome {
 }
 
 /// Such as `1 failed, 12 passed`.
-pub fn tally<'a>(requirements: impl IntoIterator<Item = &'a Judged>) -> String {
+pub(crate) fn tally<'a>(requirements: impl IntoIterator<Item = &'a Judged>) -> String {
     let mut counts = BTreeMap::new();
     for judged in requirements {
         *counts.entry(judged.outcome).or_insert(0) += 1;
@@ -318,7 +318,7 @@ pub fn tally<'a>(requirements: impl IntoIterator<Item = &'a Judged>) -> String {
 }
 
 impl Verdict {
-    pub fn exit_code(self) -> u8 {
+    pub(crate) fn exit_code(self) -> u8 {
         match self {
             Self::Conforms | Self::Passed => 0,
             Self::FallsShort => 1,
@@ -328,7 +328,7 @@ impl Verdict {
 }
 
 impl Outcome {
-    pub fn falls_short(self) -> bool {
+    pub(crate) fn falls_short(self) -> bool {
         matches!(self, Self::Failed | Self::Blocked)
     }
 }

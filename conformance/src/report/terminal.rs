@@ -16,15 +16,15 @@ const FAILURES_SHOWN: usize = 6;
 const EXCHANGE_BYTES_SHOWN: usize = 900;
 
 /// Writes a line to stderr. If nobody reads that any more, the work goes on.
-pub fn remark(line: &str) {
+pub(crate) fn remark(line: &str) {
     let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
 /// A bar on a terminal, and a line in a log for each play anywhere else.
-pub struct Progress(ProgressBar, fn(&str));
+pub(crate) struct Progress(ProgressBar, fn(&str));
 
 impl Progress {
-    pub fn new(scenarios: usize, log: fn(&str)) -> Self {
+    pub(crate) fn new(scenarios: usize, log: fn(&str)) -> Self {
         let look = ProgressStyle::with_template("{bar:30.cyan/dim} {pos}/{len} {wide_msg}");
         Self(
             ProgressBar::new(scenarios as u64).with_style(look.expect("the template is valid")),
@@ -32,7 +32,7 @@ impl Progress {
         )
     }
 
-    pub fn finished(&self, scenario: &ScenarioReport, selection: &Selection) {
+    pub(crate) fn finished(&self, scenario: &ScenarioReport, selection: &Selection) {
         self.0.set_message(scenario.name.clone());
         self.0.inc(1);
         if self.0.is_hidden() {
@@ -57,12 +57,12 @@ impl Progress {
         }
     }
 
-    pub fn clear(&self) {
+    pub(crate) fn clear(&self) {
         self.0.finish_and_clear();
     }
 }
 
-pub fn render(report: &Report) -> String {
+pub(crate) fn render(report: &Report) -> String {
     let findings = report.findings();
     let having = |outcome| {
         findings
@@ -156,7 +156,7 @@ fn closing(report: &Report) -> String {
 }
 
 /// The requirement, its first failure in full, the others in brief, and how to see it again.
-pub fn explain(finding: &Finding<'_>) -> String {
+pub(crate) fn explain(finding: &Finding<'_>) -> String {
     explanation(finding, true)
 }
 
@@ -231,7 +231,7 @@ fn blocked_by_reason<'a>(findings: impl Iterator<Item = &'a Finding<'a>>) -> Vec
 }
 
 /// Everything that went wrong in one scenario, for a test's output.
-pub fn scenario_problems(scenario: &ScenarioReport) -> String {
+pub(crate) fn scenario_problems(scenario: &ScenarioReport) -> String {
     let mut parts = scenario.suite_faults.clone();
     for failure in scenario.failures.iter().take(FAILURES_SHOWN) {
         let last = &failure.exchanges[failure.exchanges.len().saturating_sub(1)..];

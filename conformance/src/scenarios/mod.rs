@@ -110,7 +110,7 @@ const MODULES: &[&[Scenario]] = &[
     slow::SCENARIOS,
 ];
 
-pub struct Scenario {
+pub(crate) struct Scenario {
     /// `section/what_it_shows`. The section is also the folder of its snapshots.
     pub name: &'static str,
     pub requirements: &'static [&'static str],
@@ -119,27 +119,27 @@ pub struct Scenario {
     run: for<'a> fn(&'a Context) -> LocalBoxFuture<'a, Result<()>>,
 }
 
-pub fn all() -> impl Iterator<Item = &'static Scenario> {
+pub(crate) fn all() -> impl Iterator<Item = &'static Scenario> {
     MODULES.iter().copied().flatten()
 }
 
-pub fn checking(id: &str) -> impl Iterator<Item = &'static Scenario> {
+pub(crate) fn checking(id: &str) -> impl Iterator<Item = &'static Scenario> {
     all().filter(move |scenario| scenario.requirements.contains(&id))
 }
 
 impl Scenario {
-    pub async fn play(&self, cx: &Context, mode: Mode) -> Result<()> {
+    pub(crate) async fn play(&self, cx: &Context, mode: Mode) -> Result<()> {
         cx.enter(mode, mode == self.modes.first()).await?;
         (self.run)(cx).await
     }
 
     /// The section, and the rest of the name.
-    pub fn parts(&self) -> (&'static str, &'static str) {
+    pub(crate) fn parts(&self) -> (&'static str, &'static str) {
         self.name.split_once('/').unwrap_or(("", self.name))
     }
 
     /// The profile without which it does not run, whatever else it checks on the way.
-    pub fn needs(&self) -> Option<Profile> {
+    pub(crate) fn needs(&self) -> Option<Profile> {
         match self.parts().0 {
             "oauth" => Some(Profile::Oauth),
             "forward" => Some(Profile::Forward),
@@ -150,7 +150,7 @@ impl Scenario {
     }
 
     /// These start first, so that a run does not end with one of them alone.
-    pub fn is_lengthy(&self) -> bool {
+    pub(crate) fn is_lengthy(&self) -> bool {
         matches!(
             self.parts().0,
             "slow" | "limit" | "life" | "resumed" | "enforce"

@@ -1,19 +1,19 @@
 //! What every section uses.
 
-pub use anyhow::{Context as _, Result, ensure};
-pub use reqwest::Method;
-pub use serde_json::{Value, json};
+pub(crate) use anyhow::{Context as _, Result, ensure};
+pub(crate) use reqwest::Method;
+pub(crate) use serde_json::{Value, json};
 
-pub use super::clock::*;
-pub use super::modes::*;
-pub use super::situations::*;
-pub use super::steps::*;
-pub use crate::harness::Endpoint::{self, *};
-pub use crate::harness::SessionState::{self, *};
-pub use crate::harness::Timing::{self, *};
-pub use crate::harness::{
+pub(crate) use super::clock::*;
+pub(crate) use super::modes::*;
+pub(crate) use super::situations::*;
+pub(crate) use super::steps::*;
+pub(crate) use crate::harness::Endpoint::{self, *};
+pub(crate) use crate::harness::SessionState::{self, *};
+pub(crate) use crate::harness::Timing::{self, *};
+pub(crate) use crate::harness::{
     AdminState, Context, Edge, Launch, Policy, Reply, Request, SERVER_ID, Session, Shape, Store,
     now_millis, wait_until,
 };
-pub use crate::mode::{Bearer, Child, State};
-pub use crate::requirements::ids::*;
+pub(crate) use crate::mode::{Bearer, Child, State};
+pub(crate) use crate::requirements::ids::*;

@@ -5,7 +5,7 @@ use super::prelude::*;
 use crate::harness::{DECLINED, Stream, WaitingCall};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Situation {
+pub(crate) enum Situation {
     Idle,
     Streaming,
     /// On a shared child, no other session's call is answered meanwhile.
@@ -15,22 +15,22 @@ pub enum Situation {
 }
 
 /// A session that is kept in its situation.
-pub struct Held {
+pub(crate) struct Held {
     pub session: Session,
     call: Option<WaitingCall>,
     stream: Option<Stream>,
 }
 
 impl Situation {
-    pub const ALL: [Self; 4] = [Self::Idle, Self::Streaming, Self::Busy, Self::Draining];
+    pub(crate) const ALL: [Self; 4] = [Self::Idle, Self::Streaming, Self::Busy, Self::Draining];
 
     /// Opens a session, and puts it into this situation.
-    pub async fn open(self, edge: &Edge) -> Result<Held> {
+    pub(crate) async fn open(self, edge: &Edge) -> Result<Held> {
         self.hold(edge.open_session().await?).await
     }
 
     /// Also labels the steps that follow.
-    pub async fn hold(self, session: Session) -> Result<Held> {
+    pub(crate) async fn hold(self, session: Session) -> Result<Held> {
         session.cx().step(match self {
             Self::Idle => "an idle session",
             Self::Streaming => "a session with an open stream",
@@ -51,7 +51,7 @@ impl Situation {
         })
     }
 
-    pub fn state(self) -> SessionState {
+    pub(crate) fn state(self) -> SessionState {
         match self {
             Self::Draining => Draining,
             _ => Ready,
@@ -61,12 +61,12 @@ impl Situation {
 
 impl Held {
     /// Closes the stream, and lets the call end in whatever way.
-    pub async fn release(self) -> Result<()> {
+    pub(crate) async fn release(self) -> Result<()> {
         self.end().await.map(drop)
     }
 
     /// The same, with the claim that the call gets the child's answer.
-    pub async fn release_unharmed(self, id: Id) -> Result<()> {
+    pub(crate) async fn release_unharmed(self, id: Id) -> Result<()> {
         let cx = self.session.cx().clone();
         if let Some(answer) = self.end().await? {
             cx.check(id, &answer).tool_success();
@@ -90,7 +90,7 @@ impl Held {
 
 /// A request that ends in an unusual way, and so may leave something behind.
 #[derive(Clone, Copy)]
-pub enum Mishap {
+pub(crate) enum Mishap {
     HangUp,
     Cancellation,
     ToolError,
@@ -100,7 +100,7 @@ pub enum Mishap {
 }
 
 impl Mishap {
-    pub const ALL: [Self; 6] = [
+    pub(crate) const ALL: [Self; 6] = [
         Self::HangUp,
         Self::Cancellation,
         Self::ToolError,
@@ -110,7 +110,7 @@ impl Mishap {
     ];
 
     /// Also labels the steps that follow.
-    pub async fn befall(self, session: &Session) -> Result<()> {
+    pub(crate) async fn befall(self, session: &Session) -> Result<()> {
         session.cx().step(match self {
             Self::HangUp => "after a client hung up during a call",
             Self::Cancellation => "after a cancelled call",
@@ -138,12 +138,12 @@ impl Mishap {
 }
 
 /// An edge on which a drained session stays draining.
-pub async fn start_with_endless_grace(cx: &Context) -> Result<Edge> {
+pub(crate) async fn start_with_endless_grace(cx: &Context) -> Result<Edge> {
     Ok(cx.edge().timing(DrainGrace, NEVER).start().await?)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ending {
+pub(crate) enum Ending {
     Delete,
     Shutdown,
     /// It needs an edge with a short drain grace.
@@ -153,11 +153,11 @@ pub enum Ending {
 }
 
 impl Ending {
-    pub const AT_ONCE: [Self; 2] = [Self::Delete, Self::Shutdown];
-    pub const ON_REQUEST: [Self; 3] = [Self::Delete, Self::Shutdown, Self::DrainDeadline];
+    pub(crate) const AT_ONCE: [Self; 2] = [Self::Delete, Self::Shutdown];
+    pub(crate) const ON_REQUEST: [Self; 3] = [Self::Delete, Self::Shutdown, Self::DrainDeadline];
 
     /// Its part in a label, or in the name of a snapshot.
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Delete => "deleted",
             Self::Shutdown => "closed",
@@ -166,7 +166,7 @@ impl Ending {
         }
     }
 
-    pub fn state(self) -> SessionState {
+    pub(crate) fn state(self) -> SessionState {
         match self {
             Self::Delete | Self::DrainDeadline => Deleted,
             Self::Shutdown => Closed,
@@ -175,7 +175,7 @@ impl Ending {
     }
 
     /// Ends a session in this way, as a step of the set-up.
-    pub async fn end(self, session: &Session) -> Result<Reply> {
+    pub(crate) async fn end(self, session: &Session) -> Result<Reply> {
         match self {
             Self::Delete => return session.delete().await?.require(204),
             Self::Shutdown => return session.set_up(Shutdown).await,
@@ -191,11 +191,11 @@ impl Ending {
 }
 
 /// A drain grace that is over at once.
-pub const SHORT_GRACE: u64 = 20;
+pub(crate) const SHORT_GRACE: u64 = 20;
 
 /// One session for each way to end. The last has an edge of its own, since no other session could
 /// be relied on to stay where sessions idle out.
-pub async fn ended_sessions(cx: &Context) -> Result<Vec<(Ending, Session)>> {
+pub(crate) async fn ended_sessions(cx: &Context) -> Result<Vec<(Ending, Session)>> {
     let launch = || cx.edge().timing(DrainGrace, SHORT_GRACE);
     let impatient = launch().timing(IdleExpiry, 200).start().await?;
     let idle = impatient.mcp_client().initialize().await?;
@@ -214,7 +214,7 @@ pub async fn ended_sessions(cx: &Context) -> Result<Vec<(Ending, Session)>> {
 }
 
 /// The same sessions, once their edges have been restarted.
-pub async fn after_a_restart(ended: &[(Ending, Session)]) -> Result<Vec<(Ending, Session)>> {
+pub(crate) async fn after_a_restart(ended: &[(Ending, Session)]) -> Result<Vec<(Ending, Session)>> {
     let mut moved = Vec::new();
     for group in ended.chunk_by(|a, b| a.1.edge().address() == b.1.edge().address()) {
         let edge = group[0].1.edge();

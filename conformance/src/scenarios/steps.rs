@@ -4,39 +4,39 @@ use super::prelude::*;
 use crate::harness::StartError;
 
 /// The first Ed25519 test vector of RFC 8032.
-pub const SEED: &str = "9d61b19deffd5a60ba844af492ec2cc44449c5697b326919703bac031cae7f60";
-pub const SEED_PUBLIC_KEY: &str =
+pub(crate) const SEED: &str = "9d61b19deffd5a60ba844af492ec2cc44449c5697b326919703bac031cae7f60";
+pub(crate) const SEED_PUBLIC_KEY: &str =
     "d75a980182b10ab7d54bfed3c964073a0ee172f3daa62325af021a68f707511a";
 
-pub const LOCAL_ORIGIN: &str = "http://localhost:3000";
-pub const FOREIGN_ORIGIN: &str = "https://example.test";
-pub const NO_BEARER: &str = "missing or invalid bearer token";
-pub const WRONG_BEARER: &str = "missing or invalid admin bearer token";
-pub const ORIGIN_NOT_ALLOWED: &str = "origin not allowed";
-pub const UNKNOWN_MCP_SESSION: &str = "unknown MCP session";
-pub const RECEIPT_LISTS: [Endpoint; 2] = [ToolReceipts, ChildReceipts];
+pub(crate) const LOCAL_ORIGIN: &str = "http://localhost:3000";
+pub(crate) const FOREIGN_ORIGIN: &str = "https://example.test";
+pub(crate) const NO_BEARER: &str = "missing or invalid bearer token";
+pub(crate) const WRONG_BEARER: &str = "missing or invalid admin bearer token";
+pub(crate) const ORIGIN_NOT_ALLOWED: &str = "origin not allowed";
+pub(crate) const UNKNOWN_MCP_SESSION: &str = "unknown MCP session";
+pub(crate) const RECEIPT_LISTS: [Endpoint; 2] = [ToolReceipts, ChildReceipts];
 
 /// The message of every call that must not reach the child.
-pub const REFUSED: &str = "refused";
+pub(crate) const REFUSED: &str = "refused";
 
 /// Takes the authority from a seed file, with a known seed in it.
-pub fn with_seed(launch: Launch) -> Result<Launch> {
+pub(crate) fn with_seed(launch: Launch) -> Result<Launch> {
     launch.write(launch.path(Store::Seed), &format!("{SEED}\n"))?;
     launch.cx().keep_secret(SEED);
     Ok(launch.store(Store::Seed))
 }
 
-pub fn with_stores(launch: Launch, stores: &[Store]) -> Launch {
+pub(crate) fn with_stores(launch: Launch, stores: &[Store]) -> Launch {
     stores.iter().copied().fold(launch, Launch::store)
 }
 
 /// The first capability holds two grants, so that budget rows differ in `grantIndex`.
-pub fn three_grants() -> Policy {
+pub(crate) fn three_grants() -> Policy {
     let policy = Policy::with_sampling().grant("echo", 3000);
     policy.grant("sample", 3000).grant("*", 3600)
 }
 
-pub async fn open_sessions<const N: usize>(edge: &Edge) -> Result<[Session; N]> {
+pub(crate) async fn open_sessions<const N: usize>(edge: &Edge) -> Result<[Session; N]> {
     let mut sessions = std::array::from_fn(|_| edge.mcp_client());
     for session in &mut sessions {
         *session = edge.open_session().await?;
@@ -45,7 +45,7 @@ pub async fn open_sessions<const N: usize>(edge: &Edge) -> Result<[Session; N]> 
 }
 
 /// Starts an edge where starting is itself the claim. `None` means that the claim has failed.
-pub async fn check_starts(id: Id, launch: &Launch) -> Result<Option<Edge>> {
+pub(crate) async fn check_starts(id: Id, launch: &Launch) -> Result<Option<Edge>> {
     let cx = launch.cx();
     match launch.start().await {
         Ok(edge) => Ok(Some(edge)),
@@ -60,7 +60,7 @@ pub async fn check_starts(id: Id, launch: &Launch) -> Result<Option<Edge>> {
 }
 
 /// Whether a request got the status that a claim takes for granted. If not, `id` is blocked.
-pub fn has_status_or_blocks(cx: &Context, id: Id, reply: &Reply, status: u16) -> bool {
+pub(crate) fn has_status_or_blocks(cx: &Context, id: Id, reply: &Reply, status: u16) -> bool {
     if !reply.is(status) {
         let reason = format!("{} gave {}, not {status}", reply.label, reply.summary());
         cx.block(id, reason);
@@ -69,7 +69,7 @@ pub fn has_status_or_blocks(cx: &Context, id: Id, reply: &Reply, status: u16) ->
 }
 
 /// Claims that the list of sessions and the trust read both show this state.
-pub async fn check_state(id: Id, session: &Session, state: SessionState) -> Result<()> {
+pub(crate) async fn check_state(id: Id, session: &Session, state: SessionState) -> Result<()> {
     for view in session.views().await? {
         let cx = session.cx();
         cx.check(id, &view).field("/lifecycle/state", state);
@@ -78,7 +78,12 @@ pub async fn check_state(id: Id, session: &Session, state: SessionState) -> Resu
 }
 
 /// Claims that the list of sessions and health both count so many.
-pub async fn check_counts(id: Id, edge: &Edge, active: usize, terminal: usize) -> Result<()> {
+pub(crate) async fn check_counts(
+    id: Id,
+    edge: &Edge,
+    active: usize,
+    terminal: usize,
+) -> Result<()> {
     let cx = edge.cx();
     cx.check(id, &edge.send(Health).await?)
         .field("/sessions/activeCount", active)
@@ -90,13 +95,13 @@ pub async fn check_counts(id: Id, edge: &Edge, active: usize, terminal: usize) -
 }
 
 /// Claims that no call with the message [`REFUSED`] has reached a child.
-pub fn check_child_saw_no_refused_call(id: Id, edge: &Edge) {
+pub(crate) fn check_child_saw_no_refused_call(id: Id, edge: &Edge) {
     let (holds, cx) = (!edge.child_saw(REFUSED), edge.cx());
     cx.claim(id, "the child", holds, "no refused call", "it got one");
 }
 
 /// Claims that a call fails in whatever way, and never reaches the child.
-pub async fn check_call_fails(id: Id, session: &Session, tool: &str) -> Result<()> {
+pub(crate) async fn check_call_fails(id: Id, session: &Session, tool: &str) -> Result<()> {
     let reply = session.call(tool, json!({"message": REFUSED})).await?;
     let holds = !reply.is_tool_success();
     let check = session.cx().check(id, &reply);
@@ -105,17 +110,17 @@ pub async fn check_call_fails(id: Id, session: &Session, tool: &str) -> Result<(
     Ok(())
 }
 
-pub fn passes_the_gate(status: u16) -> bool {
+pub(crate) fn passes_the_gate(status: u16) -> bool {
     !matches!(status, 401 | 403)
 }
 
 /// A 4xx that is about the request's own content.
-pub fn is_bad_input(status: u16) -> bool {
+pub(crate) fn is_bad_input(status: u16) -> bool {
     (400..500).contains(&status) && !matches!(status, 401 | 403 | 404 | 405)
 }
 
 /// Ids that are not this one, though a loose comparison takes them for it.
-pub fn near_misses(id: &str) -> Vec<String> {
+pub(crate) fn near_misses(id: &str) -> Vec<String> {
     let mut characters = id.chars();
     characters.next_back();
     let all_but_last = characters.as_str();
@@ -132,7 +137,7 @@ pub fn near_misses(id: &str) -> Vec<String> {
 }
 
 /// For comparing lists whose order is not under test.
-pub fn sorted(values: impl IntoIterator<Item = Value>) -> Vec<Value> {
+pub(crate) fn sorted(values: impl IntoIterator<Item = Value>) -> Vec<Value> {
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_by_cached_key(Value::to_string);
     values

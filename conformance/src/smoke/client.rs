@@ -18,25 +18,25 @@ use crate::harness::Endpoint;
 use crate::record::MASKED;
 use crate::text::{one_line, shorten};
 
-pub const TOKEN_VARIABLE: &str = "CHIO_ADMIN_TOKEN";
-pub const MCP_TOKEN_VARIABLE: &str = "CHIO_AUTH_TOKEN";
+pub(crate) const TOKEN_VARIABLE: &str = "CHIO_ADMIN_TOKEN";
+pub(crate) const MCP_TOKEN_VARIABLE: &str = "CHIO_AUTH_TOKEN";
 /// A shorter token could be a word that any reply holds.
 const SHORTEST_TELLING_TOKEN: usize = 12;
 /// Above the session list of an edge with tens of thousands of tombstones.
 const LARGEST_BODY: usize = 128 << 20;
 
 /// Where an edge is: the URL to which `/admin/…` is added.
-pub struct Address(Url);
+pub(crate) struct Address(Url);
 
-pub struct Token(String);
+pub(crate) struct Token(String);
 
 /// Where sessions are opened, and with what.
-pub struct Mcp {
+pub(crate) struct Mcp {
     pub url: Address,
     pub token: Token,
 }
 
-pub struct Client {
+pub(crate) struct Client {
     http: reqwest::Client,
     address: Address,
     token: Token,
@@ -46,7 +46,7 @@ pub struct Client {
 }
 
 #[derive(Clone, Copy, Default)]
-pub enum Bearer {
+pub(crate) enum Bearer {
     #[default]
     Admin,
     /// Shares nothing with the admin token, as a refused token may be logged.
@@ -57,7 +57,7 @@ pub enum Bearer {
 }
 
 #[derive(Clone, Default)]
-pub struct Call {
+pub(crate) struct Call {
     pub method: Method,
     pub path: String,
     pub bearer: Bearer,
@@ -66,7 +66,7 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn about_session(endpoint: Endpoint, id: &str) -> Self {
+    pub(crate) fn about_session(endpoint: Endpoint, id: &str) -> Self {
         Self {
             method: endpoint.method(),
             path: endpoint.path(&encoded(id)),
@@ -76,12 +76,12 @@ impl Call {
 }
 
 /// An id is the edge's own text, and must stay one segment of a path or one value of a query.
-pub fn encoded(id: &str) -> String {
+pub(crate) fn encoded(id: &str) -> String {
     let encoded: String = url::form_urlencoded::byte_serialize(id.as_bytes()).collect();
     encoded.replace('+', "%20")
 }
 
-pub struct Answer {
+pub(crate) struct Answer {
     pub status: u16,
     pub headers: HeaderMap,
     pub text: String,
@@ -91,7 +91,7 @@ pub struct Answer {
 
 impl Address {
     /// The edge's own URL, given with or without `/mcp`.
-    pub fn of_edge(text: &str) -> Result<Self> {
+    pub(crate) fn of_edge(text: &str) -> Result<Self> {
         let Self(mut url) = Self::parse("--url", text)?;
         let path = url.path().trim_end_matches('/');
         let prefix = path.strip_suffix("/mcp").unwrap_or(path).to_owned();
@@ -100,7 +100,7 @@ impl Address {
     }
 
     /// No error repeats the text, which may hold a password.
-    pub fn parse(flag: &str, text: &str) -> Result<Self> {
+    pub(crate) fn parse(flag: &str, text: &str) -> Result<Self> {
         let web = Url::parse(text).ok();
         let web = web.filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = web.with_context(|| {
@@ -117,11 +117,11 @@ impl Address {
         Ok(Self(url))
     }
 
-    pub fn base(&self) -> &str {
+    pub(crate) fn base(&self) -> &str {
         self.0.as_str().trim_end_matches('/')
     }
 
-    pub fn exposes_the_token(&self) -> bool {
+    pub(crate) fn exposes_the_token(&self) -> bool {
         !self.is_encrypted() && !self.is_loopback()
     }
 
@@ -140,7 +140,7 @@ impl Address {
 }
 
 impl Token {
-    pub fn from_env(variable: &str, purpose: &str) -> Result<Self> {
+    pub(crate) fn from_env(variable: &str, purpose: &str) -> Result<Self> {
         let value = env::var(variable).map_err(|error| match error {
             VarError::NotPresent => anyhow!("set {variable} to {purpose}"),
             VarError::NotUnicode(_) => anyhow!("{variable} is not text"),
@@ -157,7 +157,7 @@ impl Token {
 }
 
 impl Client {
-    pub fn new(
+    pub(crate) fn new(
         address: Address,
         token: Token,
         mcp: Option<Mcp>,
@@ -186,16 +186,16 @@ impl Client {
         })
     }
 
-    pub fn address(&self) -> &Address {
+    pub(crate) fn address(&self) -> &Address {
         &self.address
     }
 
-    pub fn may_open_a_session(&self) -> bool {
+    pub(crate) fn may_open_a_session(&self) -> bool {
         self.mcp.is_some()
     }
 
     /// Whether any reply so far held one of the tokens.
-    pub fn has_seen_a_token(&self) -> bool {
+    pub(crate) fn has_seen_a_token(&self) -> bool {
         self.has_seen_a_token.get()
     }
 
@@ -209,13 +209,13 @@ impl Client {
     }
 
     /// Text from the edge, fit to print: one short line without a token.
-    pub fn shown(&self, text: &str) -> String {
+    pub(crate) fn shown(&self, text: &str) -> String {
         let masked = (self.spellings()).fold(text.to_owned(), |text, it| text.replace(&it, MASKED));
         one_line(&shorten(masked.trim(), 400))
     }
 
     /// An error means that no whole answer came.
-    pub async fn send(&self, call: &Call) -> Result<Answer> {
+    pub(crate) async fn send(&self, call: &Call) -> Result<Answer> {
         let side = match call.bearer {
             Bearer::Mcp => self.mcp.as_deref().context("no MCP token")?,
             _ => self,
@@ -294,7 +294,7 @@ impl Client {
 
 impl Answer {
     /// Empty if there is none.
-    pub fn header(&self, name: &str) -> &str {
+    pub(crate) fn header(&self, name: &str) -> &str {
         let value = self.headers.get(name).and_then(|it| it.to_str().ok());
         value.unwrap_or_default()
     }

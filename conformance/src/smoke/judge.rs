@@ -23,14 +23,14 @@ const HEALTH_SECTIONS: [&str; 8] = [
 const HALF_CONFIGURED: &str = "the control plane is half configured: the edge has --control-url \
     and no --control-token, so it cannot reach its receipts, revocations, budgets or authority";
 
-pub struct Judge<'a> {
+pub(crate) struct Judge<'a> {
     pub client: &'a Client,
     pub answer: &'a Answer,
 }
 
 impl Judge<'_> {
     /// Health is read first, so its failure is most often one of the set-up, and is told as that.
-    pub fn health(&self) -> Result<()> {
+    pub(crate) fn health(&self) -> Result<()> {
         let Answer { status, text, .. } = self.answer;
         let cause = match status {
             200 => return self.health_body(),
@@ -71,18 +71,18 @@ impl Judge<'_> {
         Ok(())
     }
 
-    pub fn authority(&self) -> Result<()> {
+    pub(crate) fn authority(&self) -> Result<()> {
         self.field(ROUTE_1, "/configured", "true or false", Value::is_boolean)
     }
 
     /// A page of a list that was read with `limit=1`.
-    pub fn one_row(&self, endpoint: Endpoint) -> Result<()> {
+    pub(crate) fn one_row(&self, endpoint: Endpoint) -> Result<()> {
         let at_most_one = |rows: &Value| rows.as_array().is_some_and(|rows| rows.len() <= 1);
         self.field(LIMIT_4, endpoint.rows(), "one row or none", at_most_one)?;
         self.count(LIMIT_4, "/count", endpoint.rows())
     }
 
-    pub fn sessions(&self) -> Result<()> {
+    pub(crate) fn sessions(&self) -> Result<()> {
         self.count(SESSION_10, "/activeCount", "/activeSessions")?;
         self.count(SESSION_10, "/terminalCount", "/terminalSessions")?;
         let ids = listed_sessions(self.answer);
@@ -94,7 +94,7 @@ impl Judge<'_> {
         Ok(())
     }
 
-    pub fn trust(&self) -> Result<()> {
+    pub(crate) fn trust(&self) -> Result<()> {
         let is_whole = |row: &Value| row["capabilityId"].is_string() && row["revoked"].is_boolean();
         let expected = "rows with `capabilityId` and `revoked`";
         self.field(SESSION_4, "/capabilities", expected, |rows| {
@@ -102,7 +102,7 @@ impl Judge<'_> {
         })
     }
 
-    pub fn metrics(&self) -> Result<()> {
+    pub(crate) fn metrics(&self) -> Result<()> {
         self.status(ROUTE_1, 200)?;
         let content_type = self.answer.header("content-type");
         ensure!(
@@ -116,7 +116,7 @@ impl Judge<'_> {
         }
     }
 
-    pub fn refusal(&self, rule: Id, status: u16, text: &str) -> Result<()> {
+    pub(crate) fn refusal(&self, rule: Id, status: u16, text: &str) -> Result<()> {
         self.status(rule, status)?;
         ensure!(
             self.answer.text == text,
@@ -133,7 +133,7 @@ impl Judge<'_> {
     }
 
     /// The answer to `initialize`.
-    pub fn opened(&self) -> Result<()> {
+    pub(crate) fn opened(&self) -> Result<()> {
         let cause = match self.answer.status {
             200 if self.answer.json["result"].is_object() => return Ok(()),
             200 => bail!(
@@ -147,7 +147,7 @@ impl Judge<'_> {
         bail!("{cause}; {}", self.got())
     }
 
-    pub fn all_revoked(&self, rule: Id, revoked: bool) -> Result<()> {
+    pub(crate) fn all_revoked(&self, rule: Id, revoked: bool) -> Result<()> {
         self.field(
             rule,
             "/capabilities",
@@ -159,7 +159,7 @@ impl Judge<'_> {
         )
     }
 
-    pub fn status(&self, rule: Id, status: u16) -> Result<()> {
+    pub(crate) fn status(&self, rule: Id, status: u16) -> Result<()> {
         ensure!(
             self.answer.status == status,
             "expected {status} ({rule}); {}",
@@ -175,7 +175,7 @@ impl Judge<'_> {
         self.field(rule, count, &length.to_string(), |it| *it == length)
     }
 
-    pub fn field(
+    pub(crate) fn field(
         &self,
         rule: Id,
         pointer: &str,
@@ -208,7 +208,7 @@ impl Judge<'_> {
 }
 
 /// The id of each session in an answer of `GET /admin/sessions`, the active ones first.
-pub fn listed_sessions(list: &Answer) -> Vec<Option<&str>> {
+pub(crate) fn listed_sessions(list: &Answer) -> Vec<Option<&str>> {
     let lists = ["activeSessions", "terminalSessions"].map(|key| list.json[key].as_array());
     let sessions = lists.into_iter().flatten().flatten();
     sessions.map(|it| it["sessionId"].as_str()).collect()

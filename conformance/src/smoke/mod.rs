@@ -7,7 +7,7 @@ mod judge;
 use anyhow::{Context as _, Result, anyhow};
 use serde_json::Value;
 
-pub use client::{Address, Client, MCP_TOKEN_VARIABLE, Mcp, TOKEN_VARIABLE, Token};
+pub(crate) use client::{Address, Client, MCP_TOKEN_VARIABLE, Mcp, TOKEN_VARIABLE, Token};
 
 use crate::harness::{Endpoint, UNKNOWN_SESSION};
 use crate::requirements::ids::*;
@@ -61,12 +61,12 @@ const REFUSALS: [Refusal; 3] = [
     },
 ];
 
-pub struct Line {
+pub(crate) struct Line {
     pub subject: String,
     pub result: Checked,
 }
 
-pub enum Checked {
+pub(crate) enum Checked {
     Passed,
     /// It could not be judged on this edge, for this reason.
     Skipped(&'static str),
@@ -80,7 +80,7 @@ struct Smoke<'a, F> {
 }
 
 /// Reports each line as it is known. An error means that the edge never answered.
-pub async fn check(client: &Client, report: impl FnMut(Line)) -> Result<()> {
+pub(crate) async fn check(client: &Client, report: impl FnMut(Line)) -> Result<()> {
     let health = client.send(&read(Endpoint::Health)).await;
     let base = client.shown(client.address().base());
     let health = health.with_context(|| format!("no answer from {base}"))?;

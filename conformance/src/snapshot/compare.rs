@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Difference {
+pub(crate) struct Difference {
     pub pointer: String,
     /// `None` where the key is missing.
     pub old: Option<Value>,
@@ -14,13 +14,13 @@ pub struct Difference {
 
 impl Difference {
     /// A new key, which a client that does not know it will ignore.
-    pub fn is_addition(&self) -> bool {
+    pub(crate) fn is_addition(&self) -> bool {
         self.old.is_none()
     }
 }
 
 /// Arrays of different lengths are one difference: a further element is never a mere addition.
-pub fn differences(old: &Value, new: &Value) -> Vec<Difference> {
+pub(crate) fn differences(old: &Value, new: &Value) -> Vec<Difference> {
     let mut found = Vec::new();
     walk(String::new(), Some(old), Some(new), &mut found);
     found

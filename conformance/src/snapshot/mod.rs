@@ -12,8 +12,8 @@ use include_dir::{Dir, include_dir};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-pub use compare::differences;
-pub use normalise::{ANY, Normaliser};
+pub(crate) use compare::differences;
+pub(crate) use normalise::{ANY, Normaliser};
 
 static FOLDER: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/snapshots");
 
@@ -29,18 +29,18 @@ static STORED: LazyLock<BTreeMap<String, Value>> = LazyLock::new(|| {
         .collect()
 });
 
-pub fn stored(scenario: &str, name: &str) -> Option<&'static Value> {
+pub(crate) fn stored(scenario: &str, name: &str) -> Option<&'static Value> {
     STORED.get(&format!("{scenario}__{name}"))
 }
 
 /// Every stored snapshot, as its scenario and its name.
-pub fn names() -> impl Iterator<Item = (&'static str, &'static str)> {
+pub(crate) fn names() -> impl Iterator<Item = (&'static str, &'static str)> {
     STORED
         .keys()
         .map(|path| path.split_once("__").unwrap_or((path, "")))
 }
 
 /// Changes when, and only when, a snapshot's name or content does.
-pub fn digest() -> String {
+pub(crate) fn digest() -> String {
     hex::encode(Sha256::digest(serde_json::json!(*STORED).to_string()))
 }

@@ -16,10 +16,10 @@
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
-pub const ANY: &str = "[any]";
+pub(crate) const ANY: &str = "[any]";
 
 #[derive(Clone, Default)]
-pub struct Normaliser {
+pub(crate) struct Normaliser {
     /// Each known text with its placeholder, in the order in which they were met.
     known: Vec<(String, String)>,
 }
@@ -114,7 +114,7 @@ fn keep_common_keys(value: &mut Value, models: &[&Value]) {
 }
 
 impl Normaliser {
-    pub fn for_mcp_token(token: &str) -> Self {
+    pub(crate) fn for_mcp_token(token: &str) -> Self {
         let fingerprint = hex::encode(Sha256::digest(token));
         let mut normaliser = Self::default();
         normaliser.alias(&fingerprint, "[sha256 of the MCP token]");
@@ -123,16 +123,16 @@ impl Normaliser {
     }
 
     /// Writes `placeholder` wherever `text` appears in a string.
-    pub fn alias(&mut self, text: &str, placeholder: &str) {
+    pub(crate) fn alias(&mut self, text: &str, placeholder: &str) {
         self.known.push((text.to_owned(), placeholder.to_owned()));
     }
 
-    pub fn name_session(&mut self, id: &str) {
+    pub(crate) fn name_session(&mut self, id: &str) {
         self.numbered("session", id);
     }
 
     /// Numbers those that are new, and sorts all by their numbers.
-    pub fn name_capabilities(&mut self, ids: &mut [String]) {
+    pub(crate) fn name_capabilities(&mut self, ids: &mut [String]) {
         for id in ids.iter() {
             self.numbered("capability", id);
         }
@@ -145,12 +145,12 @@ impl Normaliser {
         place.unwrap_or(usize::MAX)
     }
 
-    pub fn forget_sessions(&mut self) {
+    pub(crate) fn forget_sessions(&mut self) {
         self.known
             .retain(|(_, placeholder)| !placeholder.starts_with("[session:"));
     }
 
-    pub fn replace_known(&self, text: &str) -> String {
+    pub(crate) fn replace_known(&self, text: &str) -> String {
         // An id as short as `1` would also be found in text that has nothing to do with it.
         let applies = |known: &str| known.len() >= 8 || known == text;
         let known = self.known.iter().filter(|(known, _)| applies(known));
@@ -159,13 +159,13 @@ impl Normaliser {
         })
     }
 
-    pub fn normalise(&mut self, mut body: Value) -> Value {
+    pub(crate) fn normalise(&mut self, mut body: Value) -> Value {
         self.visit("", None, &mut body);
         body
     }
 
     /// The same, but that only the keys which `snapshot` has too give out lasting numbers.
-    pub fn normalise_beside(&mut self, body: Value, snapshot: &Value) -> Value {
+    pub(crate) fn normalise_beside(&mut self, body: Value, snapshot: &Value) -> Value {
         let mut common = body.clone();
         keep_common_keys(&mut common, &[snapshot]);
         self.normalise(common);

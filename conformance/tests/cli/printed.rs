@@ -4,7 +4,7 @@ use std::process::Command;
 
 /// Returns all that was printed, on both streams.
 #[track_caller]
-pub fn expect(command: &mut Command, exit_code: i32, phrases: &[&str]) -> String {
+pub(crate) fn expect(command: &mut Command, exit_code: i32, phrases: &[&str]) -> String {
     let output = command.env_remove("CLICOLOR_FORCE").output();
     let output = output.expect("the command starts");
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();

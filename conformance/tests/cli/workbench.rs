@@ -10,41 +10,41 @@ use tempfile::TempDir;
 
 use crate::support;
 
-pub struct Workbench(TempDir);
+pub(crate) struct Workbench(TempDir);
 
 /// A finished `run`.
-pub struct Finished {
+pub(crate) struct Finished {
     pub stdout: String,
     pub report: Value,
 }
 
-pub fn skeleton() -> PathBuf {
+pub(crate) fn skeleton() -> PathBuf {
     support::server()
         .with_file_name("examples")
         .join("skeleton_edge")
 }
 
 impl Workbench {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let bench = Self(TempDir::new().expect("a temporary folder"));
         fs::create_dir(bench.path("tmp")).expect("a folder for the suite's own files");
         bench
     }
 
-    pub fn path(&self, name: &str) -> PathBuf {
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
-    pub fn read(&self, name: &str) -> String {
+    pub(crate) fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).expect("the file was written")
     }
 
-    pub fn write(&self, name: &str, text: impl AsRef<[u8]>) {
+    pub(crate) fn write(&self, name: &str, text: impl AsRef<[u8]>) {
         fs::write(self.path(name), text).expect("the file can be written");
     }
 
     /// A script that does `first`, and then runs the reference server after the words of `prefix`.
-    pub fn wrapper(&self, first: &str, prefix: &str) -> PathBuf {
+    pub(crate) fn wrapper(&self, first: &str, prefix: &str) -> PathBuf {
         let server = support::server().display();
         // Were this process to write it, another test's fork could hold it open, and so busy.
         let mut write = Command::new("sh");
@@ -55,7 +55,7 @@ impl Workbench {
     }
 
     /// `arguments` are split at spaces.
-    pub fn suite(&self, arguments: &str) -> Command {
+    pub(crate) fn suite(&self, arguments: &str) -> Command {
         let mut command = Command::new(support::suite());
         command
             .args(arguments.split_whitespace())
@@ -65,13 +65,13 @@ impl Workbench {
         command
     }
 
-    pub fn run_reference(&self, arguments: &str) -> Command {
+    pub(crate) fn run_reference(&self, arguments: &str) -> Command {
         let mut command = self.suite(&format!("run {arguments}"));
         command.arg("--server").arg(support::server());
         command
     }
 
-    pub fn run_skeleton(&self, mishap: &str, arguments: &str) -> Command {
+    pub(crate) fn run_skeleton(&self, mishap: &str, arguments: &str) -> Command {
         let mut command = self.suite(&format!("run --pass-env MISHAP {arguments}"));
         command
             .arg("--server")
@@ -82,7 +82,7 @@ impl Workbench {
 
     /// Runs it with `--json report.json`, and asserts the exit code.
     #[track_caller]
-    pub fn finish(&self, mut run: Command, code: i32) -> Finished {
+    pub(crate) fn finish(&self, mut run: Command, code: i32) -> Finished {
         let assert = run.args(["--json", "report.json"]).assert().code(code);
         Finished {
             stdout: String::from_utf8_lossy(&assert.get_output().stdout).into_owned(),
@@ -93,7 +93,7 @@ impl Workbench {
 
 impl Finished {
     #[track_caller]
-    pub fn has(&self, outcome: &str, ids: &str) -> &Self {
+    pub(crate) fn has(&self, outcome: &str, ids: &str) -> &Self {
         let requirements = self.report["requirements"]
             .as_array()
             .expect("a list of requirements");
@@ -108,7 +108,7 @@ impl Finished {
     }
 
     #[track_caller]
-    pub fn says(&self, text: &str) -> &Self {
+    pub(crate) fn says(&self, text: &str) -> &Self {
         assert!(
             self.stdout.contains(text),
             "{text:?} is not in\n{}",

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-pub fn suite() -> &'static Path {
+pub(crate) fn suite() -> &'static Path {
     Path::new(env!("CARGO_BIN_EXE_chio-conformance"))
 }
 
 /// The reference server. Cargo does not build another package's binary for a test, so without
 /// this a test could pass against a stale one.
-pub fn server() -> &'static Path {
+pub(crate) fn server() -> &'static Path {
     static SERVER: LazyLock<PathBuf> = LazyLock::new(|| {
         // With examples among the targets, features resolve as for tests: nothing is built twice.
         let mut build = Command::new(env!("CARGO"));

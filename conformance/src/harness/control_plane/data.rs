@@ -33,7 +33,7 @@ type Query = BTreeMap<String, String>;
 type Answer = Result<Value, (StatusCode, &'static str)>;
 
 #[derive(Clone, Copy)]
-pub enum RevokeFailure {
+pub(crate) enum RevokeFailure {
     /// The plane answers 500.
     Refused,
     /// It reports success, and keeps nothing.
@@ -41,7 +41,7 @@ pub enum RevokeFailure {
 }
 
 /// Rows are kept oldest first.
-pub struct PlaneData {
+pub(crate) struct PlaneData {
     key: SigningKey,
     retired_keys: Vec<String>,
     rotated_at: u64,
@@ -73,14 +73,14 @@ impl PlaneData {
         data
     }
 
-    pub fn rotate(&mut self) {
+    pub(crate) fn rotate(&mut self) {
         self.retired_keys.push(self.public_key());
         self.key = SigningKey::from_bytes(&rand::random());
         self.rotated_at = now_seconds();
     }
 
     /// Whether it was not revoked before.
-    pub fn revoke(&mut self, capability: &str) -> bool {
+    pub(crate) fn revoke(&mut self, capability: &str) -> bool {
         let is_new = !self.is_revoked(capability);
         if is_new {
             self.revocations
@@ -89,14 +89,14 @@ impl PlaneData {
         is_new
     }
 
-    pub fn is_revoked(&self, capability: &str) -> bool {
+    pub(crate) fn is_revoked(&self, capability: &str) -> bool {
         self.revocations
             .iter()
             .any(|row| row["capabilityId"] == capability)
     }
 
     /// Adds what another edge would have left: two receipts, a usage row and a revocation.
-    pub fn add_history(&mut self, capability: &str) {
+    pub(crate) fn add_history(&mut self, capability: &str) {
         let hash = |value: &Value| hex::encode(Sha256::digest(value.to_string()));
         let (nothing, parameters) = (hash(&Value::Null), json!({"message": "elsewhere"}));
         let mut tool = json!({
@@ -130,7 +130,7 @@ impl PlaneData {
         self.revoke(capability);
     }
 
-    pub fn authority(&self) -> Value {
+    pub(crate) fn authority(&self) -> Value {
         let trusted: Vec<String> = self
             .retired_keys
             .iter()
@@ -145,7 +145,7 @@ impl PlaneData {
     }
 
     /// What a GET of this path would be answered now.
-    pub fn read(&self, path: &str, query: &Query) -> Option<Value> {
+    pub(crate) fn read(&self, path: &str, query: &Query) -> Option<Value> {
         let capability = query.get("capabilityId");
         let receipts = |kind: &str, rows: &[Value], filters: &[(&str, &str)]| {
             let mut page = page("receipts", rows, filters, query);

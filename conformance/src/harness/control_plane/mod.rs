@@ -18,11 +18,11 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Context, Launch, lock};
-pub use data::{PlaneData, RevokeFailure};
+pub(crate) use data::{PlaneData, RevokeFailure};
 
 /// What the plane does with a call that bears its token.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Behaviour {
+pub(crate) enum Behaviour {
     Serve,
     Refuse(StatusCode),
     /// Holds the call until the behaviour changes.
@@ -30,7 +30,7 @@ pub enum Behaviour {
 }
 
 #[derive(Clone)]
-pub struct PlaneCall {
+pub(crate) struct PlaneCall {
     pub method: Method,
     pub path: String,
     pub query: BTreeMap<String, String>,
@@ -39,14 +39,14 @@ pub struct PlaneCall {
 }
 
 impl PlaneCall {
-    pub fn is(&self, method: &Method, path: &str) -> bool {
+    pub(crate) fn is(&self, method: &Method, path: &str) -> bool {
         self.method == method && self.path == path
     }
 }
 
 /// It serves until its last clone is dropped.
 #[derive(Clone)]
-pub struct ControlPlane {
+pub(crate) struct ControlPlane {
     cx: Context,
     url: String,
     shared: Arc<Shared>,
@@ -63,7 +63,7 @@ struct Shared {
 }
 
 impl Context {
-    pub fn control_plane(&self) -> io::Result<ControlPlane> {
+    pub(crate) fn control_plane(&self) -> io::Result<ControlPlane> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let address = listener.local_addr()?;
         let port_holder = (TcpStream::connect(address)?, listener.accept()?.0);
@@ -95,7 +95,7 @@ impl Context {
 
 impl ControlPlane {
     /// The least that an edge can forward on.
-    pub fn edge(&self) -> Launch {
+    pub(crate) fn edge(&self) -> Launch {
         self.cx.edge_without_stores().forwarding_to(self)
     }
 
@@ -108,22 +108,22 @@ impl ControlPlane {
     }
 
     /// Its data, to read or to change behind the edge's back.
-    pub fn data(&self) -> MutexGuard<'_, PlaneData> {
+    pub(crate) fn data(&self) -> MutexGuard<'_, PlaneData> {
         lock(&self.shared.data)
     }
 
-    pub fn behave(&self, behaviour: Behaviour) {
+    pub(crate) fn behave(&self, behaviour: Behaviour) {
         self.shared.behaviour.send_replace(behaviour);
     }
 
     /// From here on, connections are refused.
-    pub async fn go_down(&self) {
+    pub(crate) async fn go_down(&self) {
         self.server.abort();
         self.cx.eventually(|| self.server.is_finished()).await;
     }
 
     /// The calls that arrived since this was last asked.
-    pub fn take_calls(&self) -> Vec<PlaneCall> {
+    pub(crate) fn take_calls(&self) -> Vec<PlaneCall> {
         std::mem::take(&mut lock(&self.shared.calls))
     }
 }

@@ -1,10 +1,10 @@
 //! FORWARD: an edge under `--control-url`. Admission is off throughout, because the fake plane
 //! does not speak the admission protocol, and no requirement asks for it.
 
-pub mod data;
-pub mod failure;
-pub mod queries;
-pub mod trust;
+pub(crate) mod data;
+pub(crate) mod failure;
+pub(crate) mod queries;
+pub(crate) mod trust;
 
 use super::prelude::*;
 use crate::snapshot::differences;

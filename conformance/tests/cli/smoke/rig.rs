@@ -16,15 +16,15 @@ use tempfile::TempDir;
 
 use crate::support::{server, suite};
 
-pub const TOKEN: &str = r#"s3cret"of-the-test"#;
-pub const CERTIFICATE: &str = concat!(
+pub(crate) const TOKEN: &str = r#"s3cret"of-the-test"#;
+pub(crate) const CERTIFICATE: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
     "/conformance/tests/cli/smoke/loopback.pem"
 );
 const POLICIES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/policies");
 
 /// An edge or a control plane of the reference server.
-pub struct Server {
+pub(crate) struct Server {
     process: Child,
     address: String,
     _folder: TempDir,
@@ -32,7 +32,7 @@ pub struct Server {
 
 impl Server {
     /// With no store but those that the flags give.
-    pub fn edge(flags: &[&str]) -> Result<Self> {
+    pub(crate) fn edge(flags: &[&str]) -> Result<Self> {
         Self::edge_under("admission-off.yaml", flags)
     }
 
@@ -47,13 +47,13 @@ impl Server {
     }
 
     /// With every store, and one session.
-    pub fn edge_in_use() -> Result<Self> {
+    pub(crate) fn edge_in_use() -> Result<Self> {
         let edge = Self::edge_under("standard.yaml", &["--state-dir", "state"])?;
         edge.open_session()?;
         Ok(edge)
     }
 
-    pub fn plane(token: &str) -> Result<Self> {
+    pub(crate) fn plane(token: &str) -> Result<Self> {
         let mut command = Command::new(server());
         command.args(["trust", "serve", "--listen", "127.0.0.1:0"]);
         command.args(["--service-token", token, "--state-dir", "state"]);
@@ -82,18 +82,18 @@ impl Server {
         Ok(server)
     }
 
-    pub fn url(&self) -> String {
+    pub(crate) fn url(&self) -> String {
         format!("http://{}", self.address)
     }
 
     /// The whole answer to an admin read.
-    pub fn read(&self, path: &str) -> Result<String> {
+    pub(crate) fn read(&self, path: &str) -> Result<String> {
         let head =
             format!("GET {path} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {TOKEN}\r\n");
         Ok(exchange(&self.address, &head, "")?)
     }
 
-    pub fn open_session(&self) -> Result<()> {
+    pub(crate) fn open_session(&self) -> Result<()> {
         let body = r#"{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"test","version":"1"}}}"#;
         let head = format!(
             "POST /mcp HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer mcp\r\n\
@@ -122,31 +122,31 @@ fn exchange(address: &str, head: &str, body: &str) -> io::Result<String> {
     io::read_to_string(stream)
 }
 
-pub fn reply(status: u16, headers: &str, body: &str) -> String {
+pub(crate) fn reply(status: u16, headers: &str, body: &str) -> String {
     format!("HTTP/1.1 {status} Any\r\n{headers}connection: close\r\n\r\n{body}")
 }
 
 /// The same answer with a change in its text. The end of the connection then ends its body.
-pub fn edited(answer: &str, from: &str, to: &str) -> String {
+pub(crate) fn edited(answer: &str, from: &str, to: &str) -> String {
     let changed = answer.replace(from, to);
     changed.replacen("content-length:", "x-former-length:", 1)
 }
 
-pub struct Front {
+pub(crate) struct Front {
     pub url: String,
     heads: Arc<Mutex<Vec<String>>>,
 }
 
 impl Front {
     /// `change` gets each request's head and the edge's answer, and returns the answer to give.
-    pub fn new(
+    pub(crate) fn new(
         edge: &Server,
         change: impl FnMut(&str, String) -> String + Send + 'static,
     ) -> Result<Self> {
         Self::start(edge, None, change)
     }
 
-    pub fn with_tls(edge: &Server) -> Result<Self> {
+    pub(crate) fn with_tls(edge: &Server) -> Result<Self> {
         let pem = Path::new(CERTIFICATE);
         #[expect(deprecated, reason = "only for its lack of post-quantum key exchange")]
         let provider = rustls::crypto::ring::default_provider();
@@ -188,7 +188,7 @@ impl Front {
         Ok(front)
     }
 
-    pub fn heads(&self) -> Vec<String> {
+    pub(crate) fn heads(&self) -> Vec<String> {
         self.heads.lock().expect("no panic").clone()
     }
 }
@@ -215,7 +215,7 @@ fn serve(
 }
 
 /// A port that refuses every connection, and that nobody else can take meanwhile.
-pub fn closed_port() -> Result<(tokio::net::TcpSocket, String)> {
+pub(crate) fn closed_port() -> Result<(tokio::net::TcpSocket, String)> {
     let socket = tokio::net::TcpSocket::new_v4()?;
     socket.bind("127.0.0.1:0".parse()?)?;
     let url = format!("http://{}", socket.local_addr()?);
