@@ -31,6 +31,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Serve an MCP server
     #[command(subcommand)]
@@ -84,7 +85,7 @@ pub fn run() -> ExitCode {
         .next()
         .is_some_and(|word| word == supervisor::ARGUMENT)
     {
-        return supervisor::run(words.collect());
+        return supervisor::run(words);
     }
     let cli = Cli::parse();
     log::start();

@@ -8,10 +8,9 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use bytes::Bytes;
-use process_wrap::tokio::{ChildWrapper, CommandWrap, PropagateThreadDeath};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::AsyncWriteExt;
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -79,29 +78,23 @@ impl ChildCommand {
     pub(super) fn spawn(&self) -> io::Result<(Process, ChildStdout)> {
         self.find_program().map_err(io::Error::other)?;
         // This path still leads to the running program after an upgrade has replaced its file.
-        let mut command = CommandWrap::with_new("/proc/self/exe", |command| {
-            command
-                .arg0("chio")
-                .arg(supervisor::ARGUMENT)
-                .args(&self.words)
-                .env_clear()
-                .envs(&self.environment)
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped())
-                .stderr(Stdio::piped())
-                .process_group(0);
-            if let Some(folder) = &self.folder {
-                command.current_dir(folder);
-            }
-        });
-        command.wrap(PropagateThreadDeath::new(supervisor::KILL_ALL.as_raw())?);
+        let mut command = Command::new("/proc/self/exe");
+        command
+            .arg0("chio")
+            .args([supervisor::ARGUMENT, &std::process::id().to_string()])
+            .args(&self.words)
+            .env_clear()
+            .envs(&self.environment)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0);
+        if let Some(folder) = &self.folder {
+            command.current_dir(folder);
+        }
         let mut child = command.spawn()?;
         let supervisor = child.id().and_then(|id| Pid::from_raw(id as i32));
-        let pipes = (
-            child.stdin().take(),
-            child.stdout().take(),
-            child.stderr().take(),
-        );
+        let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let (Some(supervisor), (Some(stdin), Some(stdout), Some(stderr))) = (supervisor, pipes)
         else {
             return Err(io::Error::other("the child has no pipes"));
@@ -117,7 +110,7 @@ impl ChildCommand {
 }
 
 pub(super) struct Process {
-    child: Box<dyn ChildWrapper>,
+    child: Child,
     supervisor: Pid,
     stdin: ChildStdin,
     stderr: ChildStderr,

@@ -9,24 +9,37 @@ use std::process::ExitCode;
 use process_wrap::tokio::{CommandWrap, PropagateThreadDeath};
 use rustix::io::Errno;
 use rustix::process::{
-    Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group, set_child_subreaper, wait,
+    Pid, Signal, WaitOptions, getpid, getppid, kill_process, kill_process_group,
+    set_child_subreaper, set_parent_process_death_signal, wait,
 };
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// The first argument with which `chio` runs as a supervisor.
+/// The first argument with which `chio` runs as a supervisor. The edge's id and the command follow.
 pub(crate) const ARGUMENT: &str = "supervise-child";
 /// Makes a supervisor kill all its descendants at once. SIGTERM is passed on to the child's group.
 pub(super) const KILL_ALL: Signal = Signal::HUP;
 
-/// Runs `command`, and exits as it did.
-pub(crate) fn run(command: Vec<OsString>) -> ExitCode {
-    let code = supervise(&command).unwrap_or_else(|error| {
+/// Runs the command, and exits as it did.
+pub(crate) fn run(mut words: impl Iterator<Item = OsString>) -> ExitCode {
+    let edge = words.next().and_then(|id| id.to_str()?.parse().ok());
+    let command = Vec::from_iter(words);
+    let supervised = end_with(edge.and_then(Pid::from_raw)).and_then(|()| supervise(&command));
+    let code = supervised.unwrap_or_else(|error| {
         let _ = writeln!(io::stderr(), "cannot run {:?}: {error}", command.first());
         127
     });
     kill_descendants();
     ExitCode::from(code)
+}
+
+/// The edge could ask for this itself only in a fork, which copies the tables of all its memory.
+fn end_with(edge: Option<Pid>) -> io::Result<()> {
+    set_parent_process_death_signal(Some(KILL_ALL))?;
+    match getppid() == edge {
+        true => Ok(()),
+        false => Err(io::Error::other("the edge has ended")),
+    }
 }
 
 #[tokio::main(flavor = "current_thread")]
