@@ -83,7 +83,8 @@ impl Upkeep {
         upkeep
     }
 
-    /// Runs a chore at once, and then at each interval. A failure is logged when it begins.
+    /// Runs a chore after `INTERVAL`, when the start is over, and then at each `interval`.
+    /// A failure is logged when it begins.
     fn repeat<Chore>(
         self: &Arc<Self>,
         what: &'static str,
@@ -95,6 +96,7 @@ impl Upkeep {
         let upkeep = self.clone();
         tokio::spawn(self.closing.clone().run_until_cancelled_owned(async move {
             let mut failing = false;
+            tokio::time::sleep(INTERVAL).await;
             loop {
                 let done = chore(upkeep.clone()).await;
                 if let (Err(error), false) = (&done, failing) {

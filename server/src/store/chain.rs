@@ -82,7 +82,7 @@ impl Chain {
         }
     }
 
-    /// Runs on the writer's thread, before its next commit.
+    /// Runs before the writer's next commit.
     fn settle(&self, rollbacks: u64, head: ChainHead, committed: bool) {
         let mut heads = self.heads.lock();
         if self.rollbacks.load(SeqCst) != rollbacks {

@@ -1,5 +1,6 @@
 //! What each database is for, and the migrations that bring an SQLite file up to date.
-//! `migrations/` has the tables. A migration that was released is never edited.
+//! In `migrations/`, `N_*` has the tables that came with version N, as they are today, and `from_N_*`
+//! what a file of version N needs beyond the later ones.
 
 use rusqlite::Connection;
 use rusqlite_migration::{M, Migrations};
@@ -84,7 +85,7 @@ impl Role {
         }
     }
 
-    /// The script for each version.
+    /// The tables that came with each version.
     fn scripts(self) -> [&'static str; VERSION as usize] {
         match self {
             Self::Authority => [scripts!("1_authority"), scripts!("2_every_file")],
@@ -94,7 +95,7 @@ impl Role {
             ],
             Self::Sessions => [
                 scripts!("1_sessions", "1_journal", "1_revocations", "1_budgets"),
-                scripts!("2_every_file", "2_outbox", "2_heads"),
+                scripts!("2_every_file", "2_heads"),
             ],
             Self::Revocations => [scripts!("1_revocations"), scripts!("2_every_file")],
             Self::Budgets => [scripts!("1_budgets"), scripts!("2_every_file")],
@@ -119,10 +120,22 @@ impl Role {
         }
     }
 
+    /// A new file never has what version 2 dropped or renamed.
+    fn changes_from_version_1(self) -> &'static str {
+        match self {
+            Self::Receipts | Self::PlaneReceipts | Self::Plane => scripts!("from_1_receipts"),
+            Self::Sessions => scripts!("from_1_outbox"),
+            Self::Authority | Self::Revocations | Self::Budgets | Self::PlaneState => "",
+        }
+    }
+
     /// One transaction, so a kill leaves the old version whole.
-    pub(super) fn migrate(self, connection: &mut Connection) -> Result<(), Fault> {
+    pub(super) fn migrate(self, connection: &mut Connection, version: i32) -> Result<(), Fault> {
         let mut scripts = self.scripts().map(str::to_owned);
         scripts[0] += &format!("PRAGMA application_id = {};", self.application_id());
+        if version == 1 {
+            scripts[1].insert_str(0, self.changes_from_version_1());
+        }
         let migrations = Migrations::new(scripts.iter().map(|script| M::up(script)).collect());
         migrations
             .to_latest(connection)

@@ -178,7 +178,7 @@ impl StoreFile {
             connection.execute_batch("PRAGMA synchronous = OFF")?;
         }
         // A new file is made before its log is turned on, so that its own header says what it is.
-        self.role.migrate(connection)?;
+        self.role.migrate(connection, version)?;
         connection
             .execute_batch("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 16777216")?;
         log::checkpoint(connection, version == 1)?;

@@ -1,7 +1,9 @@
-//! The SQLite engine: a file, its writer thread, and readers that never wait for it.
+//! The SQLite engine: a file, its one writer, and readers that never wait for that.
 
+mod commit;
 mod file;
 mod log;
+mod pace;
 mod set;
 mod writer;
 
@@ -20,10 +22,13 @@ pub(crate) use set::{FileError, FileSet};
 
 use super::database::{Cell, Row, Sql, sql};
 use super::{Durability, Fault, Role, StoreError};
+use commit::Committer;
 use file::StoreFile;
+use pace::Pace;
 use writer::Writer;
 
 const MAX_LISTS_AT_ONCE: usize = 2;
+const BRIEF_READ: Duration = Duration::from_micros(500);
 const ERASE_ATTEMPTS: u32 = 100;
 const ERASE_PAUSE: Duration = Duration::from_millis(20);
 
@@ -35,6 +40,7 @@ struct Shared {
     /// Idle connections. They are declared first so that the writer's is the last to close.
     readers: Mutex<Vec<Connection>>,
     lists: Arc<Semaphore>,
+    pace: Pace,
     writer: Writer,
     file: Option<Arc<StoreFile>>,
 }
@@ -42,31 +48,28 @@ struct Shared {
 impl Sqlite {
     pub(crate) fn open(path: &Path, role: Role) -> Result<Self, Fault> {
         let (file, connection) = StoreFile::open(path, role)?;
-        Self::start(role, connection, Some(Arc::new(file)))
+        Ok(Self::start(role, connection, Some(Arc::new(file))))
     }
 
     /// For state that must be kept while the edge runs, although it has no file.
     pub(crate) fn in_memory(role: Role) -> Result<Self, StoreError> {
         let open = || {
             let mut connection = Connection::open_in_memory()?;
-            role.migrate(&mut connection)?;
-            Self::start(role, connection, None)
+            role.migrate(&mut connection, 0)?;
+            Ok(Self::start(role, connection, None))
         };
-        open().map_err(|fault| fault.of(role))
+        open().map_err(|fault: Fault| fault.of(role))
     }
 
-    fn start(
-        role: Role,
-        connection: Connection,
-        file: Option<Arc<StoreFile>>,
-    ) -> Result<Self, Fault> {
-        Ok(Self(Arc::new(Shared {
+    fn start(role: Role, connection: Connection, file: Option<Arc<StoreFile>>) -> Self {
+        Self(Arc::new(Shared {
             role,
             readers: Mutex::default(),
             lists: Arc::new(Semaphore::new(MAX_LISTS_AT_ONCE)),
-            writer: Writer::start(role, connection, file.clone())?,
+            pace: Pace::new(BRIEF_READ),
+            writer: Writer::start(role, Committer::new(role, connection, file.clone())),
             file,
-        })))
+        }))
     }
 
     pub(crate) async fn close(&self) {
@@ -225,7 +228,7 @@ impl Sqlite {
                 .await;
         };
         let (shared, turn) = (self.0.clone(), self.0.lists.clone().acquire_owned().await);
-        let read = tokio::task::spawn_blocking(move || {
+        let read = self.0.pace.run(move || {
             let _turn = turn;
             file.check_readable()?;
             shared.query(&file, &query)

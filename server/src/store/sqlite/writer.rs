@@ -1,25 +1,20 @@
-//! The one thread that writes to a database. All that waits for it shares the next commit.
+//! The queue of a database's writes. All that waits in it shares the next commit.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use rusqlite::Connection;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
+use tokio::task::spawn_blocking;
 
-use super::file::StoreFile;
-use super::log;
+use super::commit::{Batch, Committer, Job};
+use super::pace::Pace;
 use crate::store::{Durability, Fault, Role, StoreError};
 
 const MAX_WAITING_WRITES: usize = 65_536;
-/// A long read, such as a backup, holds a checkpoint back, and trying after each commit is costly.
-const CHECKPOINT_RETRY: Duration = Duration::from_millis(100);
-
-trait Job: Send {
-    fn run(&mut self, connection: &Connection) -> Result<(), Fault>;
-    fn answer(self: Box<Self>, committed: Result<(), StoreError>);
-}
+const BRIEF_COMMIT: Duration = Duration::from_millis(1);
 
 struct Write<F, S, T> {
     settle: S,
@@ -52,23 +47,17 @@ impl<T: Send, F: FnOnce(&Connection) -> Result<T, Fault> + Send, S: FnOnce(bool)
 }
 
 #[derive(Default)]
-struct Batch {
-    jobs: Vec<Box<dyn Job>>,
-    synced: bool,
-}
-
-#[derive(Default)]
 struct Waiting {
     batch: Batch,
-    /// Each is told whether the log could be erased.
-    erasures: Vec<oneshot::Sender<bool>>,
     closing: bool,
 }
 
-#[derive(Default)]
 struct Queue {
     waiting: Mutex<Waiting>,
-    filled: Condvar,
+    filled: Notify,
+    pace: Pace,
+    /// `None` once it is closed. A batch is taken under this lock, so batches keep their order.
+    committer: Mutex<Option<Committer>>,
     /// Why the latest commit failed.
     failure: Mutex<Option<StoreError>>,
     failures: AtomicU64,
@@ -77,38 +66,25 @@ struct Queue {
 pub(crate) struct Writer {
     role: Role,
     queue: Arc<Queue>,
-    thread: Mutex<Option<std::thread::JoinHandle<()>>>,
 }
 
 impl Writer {
-    pub(crate) fn start(
-        role: Role,
-        connection: Connection,
-        file: Option<Arc<StoreFile>>,
-    ) -> Result<Self, Fault> {
-        let queue = Arc::new(Queue::default());
-        let worker = Worker {
-            role,
-            connection,
-            file,
-            synced: None,
-        };
-        let thread = std::thread::Builder::new()
-            .name("store-writer".to_owned())
-            .spawn({
-                let queue = queue.clone();
-                move || worker.serve(&queue)
-            })?;
-        Ok(Self {
-            role,
-            queue,
-            thread: Mutex::new(Some(thread)),
-        })
+    pub(super) fn start(role: Role, committer: Committer) -> Self {
+        let queue = Arc::new(Queue {
+            waiting: Mutex::default(),
+            filled: Notify::new(),
+            pace: Pace::new(BRIEF_COMMIT),
+            committer: Mutex::new(Some(committer)),
+            failure: Mutex::default(),
+            failures: AtomicU64::new(0),
+        });
+        tokio::spawn(queue.clone().serve());
+        Self { role, queue }
     }
 
     /// Queues `work` at once, or refuses it. The future only waits for the commit, and may be dropped.
     /// An error from `work` fails the whole batch, so it is for faults of the store alone.
-    /// `settle` hears on the writer's thread whether it was committed.
+    /// `settle` hears whether it was committed, before the next commit begins.
     pub(crate) fn submit<T, F, S>(
         &self,
         durability: Durability,
@@ -143,13 +119,11 @@ impl Writer {
 
     /// Whether the log is now empty. A reader can prevent that.
     pub(crate) async fn erase_log(&self) -> bool {
-        let (reply, answer) = oneshot::channel();
-        match &mut *self.queue.waiting.lock() {
-            Waiting { closing: true, .. } => return false,
-            waiting => waiting.erasures.push(reply),
-        }
-        self.queue.filled.notify_one();
-        answer.await.unwrap_or(false)
+        let erase = self.queue.with_committer(|queue, committer| {
+            queue.commit_waiting(committer);
+            committer.checkpoint(true)
+        });
+        spawn_blocking(erase).await.unwrap_or(false)
     }
 
     pub(crate) fn failure(&self) -> Option<StoreError> {
@@ -160,12 +134,13 @@ impl Writer {
         self.queue.failures.load(Relaxed)
     }
 
-    /// Commits what is queued, and ends the thread.
+    /// Commits what is queued, and closes the connection. It blocks.
     pub(crate) fn stop(&self) {
         self.queue.waiting.lock().closing = true;
         self.queue.filled.notify_one();
-        if let Some(Err(_)) = self.thread.lock().take().map(|thread| thread.join()) {
-            tracing::error!("the writer of the {} panicked", self.role.name());
+        if let Some(mut committer) = self.queue.committer.lock().take() {
+            self.queue.commit_waiting(&mut committer);
+            committer.close();
         }
     }
 }
@@ -177,131 +152,52 @@ impl Drop for Writer {
 }
 
 impl Queue {
-    fn next(&self) -> Waiting {
-        let mut waiting = self.waiting.lock();
-        self.filled.wait_while(&mut waiting, |waiting| {
-            waiting.batch.jobs.is_empty() && waiting.erasures.is_empty() && !waiting.closing
-        });
-        let closing = waiting.closing;
-        std::mem::replace(
-            &mut waiting,
-            Waiting {
-                closing,
-                ..Waiting::default()
-            },
-        )
-    }
-}
-
-struct Worker {
-    role: Role,
-    connection: Connection,
-    file: Option<Arc<StoreFile>>,
-    /// Whether the connection is set to sync its commits.
-    synced: Option<bool>,
-}
-
-impl Worker {
-    fn serve(mut self, queue: &Queue) {
-        let mut next_checkpoint = Instant::now();
+    async fn serve(self: Arc<Self>) {
+        // The size of the latest batches. Under load a commit is worth a thread of its own, as the
+        // next batch gathers meanwhile.
+        let mut crowd = 0_usize;
         loop {
-            let Waiting {
-                mut batch,
-                erasures,
-                closing,
-            } = queue.next();
-            if !batch.jobs.is_empty() {
-                let failing = queue.failure.lock().is_some();
-                let committed = self.commit(&mut batch, failing);
-                if let Err(Fault::LogRemoved) = committed {
-                    // The log is still open here, and holds what was confirmed.
-                    drop(
-                        self.connection
-                            .execute_batch("PRAGMA wal_checkpoint(PASSIVE)"),
-                    );
-                }
-                let committed = committed.map_err(|fault| fault.of(self.role));
-                self.note(queue, &committed);
-                for job in batch.jobs {
-                    job.answer(committed.clone());
-                }
-                if committed.is_ok()
-                    && Instant::now() >= next_checkpoint
-                    && log::is_long(&self.connection)
-                    && !self.checkpoint(false)
-                {
-                    next_checkpoint = Instant::now() + CHECKPOINT_RETRY;
-                }
+            self.filled.notified().await;
+            let count = match &*self.waiting.lock() {
+                Waiting { closing: true, .. } => return,
+                Waiting { batch, .. } if batch.jobs.is_empty() => continue,
+                Waiting { batch, .. } => batch.jobs.len(),
+            };
+            crowd = count.max(crowd - crowd.div_ceil(4));
+            let commit = self.with_committer(|queue, committer| {
+                queue.commit_waiting(committer);
+                committer.needs_checkpoint()
+            });
+            let needs_checkpoint = match crowd {
+                1 => self.pace.run(commit).await,
+                _ => self.pace.run_aside(commit).await,
+            };
+            if needs_checkpoint == Some(true) {
+                let checkpoint = self.with_committer(|_, committer| committer.checkpoint(false));
+                let _ = spawn_blocking(checkpoint).await;
             }
-            for reply in erasures {
-                let _ = reply.send(self.checkpoint(true));
-            }
-            if closing {
-                break;
-            }
-        }
-        if let Some(Err(fault)) = self.file.map(|file| file.close(self.connection)) {
-            tracing::warn!(error = %fault.of(self.role), "a store was not closed cleanly");
         }
     }
 
-    fn checkpoint(&mut self, erase: bool) -> bool {
-        let Some(file) = &self.file else { return true };
-        let done = file
-            .check_writable()
-            .and_then(|()| self.set_synced(false))
-            .and_then(|()| log::checkpoint(&self.connection, erase));
-        done.unwrap_or_else(|fault| {
-            tracing::debug!(error = %fault.of(self.role), "a checkpoint failed");
-            false
-        })
+    /// What it returns blocks. That gives false once the connection is closed.
+    fn with_committer(
+        self: &Arc<Self>,
+        work: fn(&Self, &mut Committer) -> bool,
+    ) -> impl FnOnce() -> bool + Send + use<> {
+        let queue = self.clone();
+        move || (queue.committer.lock().as_mut()).is_some_and(|committer| work(&queue, committer))
     }
 
-    fn set_synced(&mut self, synced: bool) -> Result<(), Fault> {
-        if self.synced != Some(synced) {
-            self.connection.pragma_update(
-                None,
-                "synchronous",
-                if synced { "FULL" } else { "NORMAL" },
-            )?;
-            self.synced = Some(synced);
+    fn commit_waiting(&self, committer: &mut Committer) {
+        let mut batch = std::mem::take(&mut self.waiting.lock().batch);
+        if batch.jobs.is_empty() {
+            return;
         }
-        Ok(())
-    }
-
-    fn commit(&mut self, batch: &mut Batch, failing: bool) -> Result<(), Fault> {
-        if let Some(file) = &self.file {
-            file.check_writable()?;
+        let committed = committer.commit(&mut batch);
+        *self.failure.lock() = committed.clone().err();
+        self.failures.fetch_add(committed.is_err().into(), Relaxed);
+        for job in batch.jobs {
+            job.answer(committed.clone());
         }
-        if failing {
-            // Forgets pages that were read from a damaged file.
-            self.connection.release_memory()?;
-        }
-        self.set_synced(batch.synced)?;
-        let connection = &self.connection;
-        connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
-        let done = batch
-            .jobs
-            .iter_mut()
-            .try_for_each(|job| job.run(connection));
-        let done = done.and_then(|()| Ok(connection.prepare_cached("COMMIT")?.execute([])?));
-        if done.is_err() && !connection.is_autocommit() {
-            connection.execute_batch("ROLLBACK")?;
-        }
-        done.map(drop)
-    }
-
-    /// Logs an outage once at each end, also when nobody waits for the writes.
-    fn note(&self, queue: &Queue, committed: &Result<(), StoreError>) {
-        let failing =
-            std::mem::replace(&mut *queue.failure.lock(), committed.clone().err()).is_some();
-        match committed {
-            Err(error) if !failing => tracing::error!(%error, "a store cannot be written"),
-            Ok(()) if failing => {
-                tracing::info!("the {} can be written again", self.role.name())
-            }
-            _ => {}
-        }
-        queue.failures.fetch_add(committed.is_err().into(), Relaxed);
     }
 }

@@ -1,13 +1,3 @@
--- The index is built anew, in the background.
-DROP TABLE tool_index;
-DROP TABLE tool_indexed;
-DROP TABLE tool_since;
-DROP TABLE tool_until;
-DROP TABLE child_index;
-DROP TABLE child_indexed;
-DROP TABLE child_since;
-DROP TABLE child_until;
-
 CREATE TABLE read_receipts (
     number INTEGER PRIMARY KEY, at INTEGER NOT NULL, capability_id TEXT NOT NULL, session_id TEXT NOT NULL, principal TEXT NOT NULL, tool_name TEXT NOT NULL, decision TEXT NOT NULL, tool_server TEXT NOT NULL, id TEXT NOT NULL, receipt TEXT NOT NULL);
 CREATE TABLE operator_receipts (
