@@ -5,7 +5,7 @@
 
 use rusqlite::Connection;
 
-use super::database::{Cell, Row, Sql, sql};
+use super::database::{Cell, ROWS_PER_STATEMENT, Row, Sql, placeholders, sql};
 use super::sqlite::run;
 use super::{Database, Durability, Fault, Sqlite, StoreError};
 use crate::receipt::GrantUse;
@@ -43,6 +43,10 @@ impl Charge {
             limit: grant.max_invocations,
             at: UnixSeconds::now(),
         }
+    }
+
+    fn row(&self) -> (&CapabilityId, u64) {
+        (&self.capability, self.grant.into())
     }
 
     fn parameters(&self) -> [Cell; 4] {
@@ -91,20 +95,14 @@ impl BudgetStore {
 
     /// Counts calls in one commit. For each, the new count, unless its grant is used up.
     pub(crate) async fn charge(&self, charges: &[Charge]) -> Result<Vec<Option<u64>>, StoreError> {
-        let key = self
-            .database
-            .choose("capability_id", "sha256(capability_id)");
-        let text = format!(
-            "INSERT INTO usages SELECT ?1, ?2, 1, ?3 WHERE ?4 > 0 ON CONFLICT ({key}, grant_index)
-             DO UPDATE SET invocations = usages.invocations + 1, updated_at = ?3 WHERE usages.invocations < ?4
-             RETURNING invocations"
-        );
         // Rows are locked in one order, so that two batches cannot deadlock.
-        let mut order = Vec::from_iter(0..charges.len());
-        order.sort_by_key(|&index| (&charges[index].capability, charges[index].grant));
-        let statements = order
-            .iter()
-            .map(|&index| sql(text.clone(), charges[index].parameters()));
+        let mut sorted = Vec::from_iter(charges.iter().enumerate());
+        sorted.sort_by_key(|(_, charge)| charge.row());
+        let runs = sorted.chunk_by(|(_, one), (_, next)| {
+            (one.limit, one.at) == (next.limit, next.at) && one.row() != next.row()
+        });
+        let runs = Vec::from_iter(runs.flat_map(|run| run.chunks(ROWS_PER_STATEMENT)));
+        let statements = runs.iter().map(|run| self.count_each(run));
         // What SQLite has not synced survives a kill. What PostgreSQL has not does not.
         let is_postgres = matches!(self.database, Database::Postgres(_));
         let durability = match is_postgres || charges.iter().any(|charge| charge.limit.is_some()) {
@@ -116,10 +114,34 @@ impl BudgetStore {
             .transact(None, statements.collect(), durability)
             .await?;
         let mut counts = vec![None; charges.len()];
-        for (index, rows) in order.into_iter().zip(results) {
-            counts[index] = self.database.decode(rows, Row::number)?.pop();
+        for (run, rows) in runs.into_iter().zip(results) {
+            for usage in self.database.decode(rows, Usage::decode)? {
+                let row = (&usage.capability_id, usage.grant_index);
+                let charged = run.iter().find(|(_, charge)| charge.row() == row);
+                let (index, _) = charged.ok_or_else(|| self.database.unreadable())?;
+                counts[*index] = Some(usage.invocation_count);
+            }
         }
         Ok(counts)
+    }
+
+    /// For charges of different grants, with one time and one limit. It returns those that were made.
+    fn count_each(&self, run: &[(usize, &Charge)]) -> Sql {
+        let key = (self.database).choose("capability_id", "sha256(capability_id)");
+        let text = format!(
+            "INSERT INTO usages SELECT column1, column2, 1, ?1 FROM (VALUES {}) AS charged WHERE ?2 > 0
+             ON CONFLICT ({key}, grant_index)
+             DO UPDATE SET invocations = usages.invocations + 1, updated_at = ?1 WHERE usages.invocations < ?2
+             RETURNING *",
+            placeholders(3, run.len(), 2)
+        );
+        let [.., at, limit] = run[0].1.parameters();
+        let mut statement = sql(text, [at, limit]);
+        for (_, charge) in run {
+            let [capability, grant, ..] = charge.parameters();
+            statement.parameters.extend([capability, grant]);
+        }
+        statement
     }
 
     /// The work of a charge, for a transaction of the receipt file. It says whether it was made.
@@ -141,7 +163,7 @@ impl BudgetStore {
         Ok(move |connection: &Connection| {
             run(connection, &sql(COUNT, charge.parameters()))?;
             if connection.changes() == 0 {
-                // Read on the writer's thread, so that `settle` cannot come in between.
+                // Read inside the commit, so that `settle` cannot come in between.
                 let [capability, grant, ..] = charge.parameters();
                 let mut settled = totals.look_up_now(&sql(SETTLED, [capability, grant]))?;
                 let mut first = sql(FIRST, charge.parameters());

@@ -50,6 +50,18 @@ pub(super) fn sql<const N: usize>(
     }
 }
 
+/// The most rows in one statement. Each number of rows is a statement to prepare.
+pub(super) const ROWS_PER_STATEMENT: usize = 16;
+
+/// `(?1, ?2), (?3, ?4)` and so on, for `VALUES`, beginning with the parameter `first`.
+pub(super) fn placeholders(first: usize, rows: usize, columns: usize) -> String {
+    let row = |row| {
+        let cells = (0..columns).map(|column| format!("?{}", first + row * columns + column));
+        format!("({})", Vec::from_iter(cells).join(", "))
+    };
+    Vec::from_iter((0..rows).map(row)).join(", ")
+}
+
 /// Text that is only ever compared for equality, in a form that both engines can index.
 pub(super) fn indexable(text: &str) -> String {
     if text.len() > MAX_TERM_BYTES || text.contains('\0') || text.starts_with("sha256:") {

@@ -5,7 +5,7 @@ mod url;
 use std::error::Error;
 use std::time::Duration;
 
-use deadpool_postgres::{Hook, HookError, Manager, Object, Pool};
+use deadpool_postgres::{Hook, HookError, Manager, Object, Pool, QueueMode};
 use futures_util::future::{join_all, join3};
 use refinery::{Migration, Runner, Target};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -130,6 +130,8 @@ fn pool(url: &Secret) -> Result<Pool, Fault> {
     });
     let pool = Pool::builder(manager)
         .max_size(CONNECTIONS)
+        // The connection that was used last has its statements prepared, and its process is warm.
+        .queue_mode(QueueMode::Lifo)
         .post_create(configure);
     pool.build().map_err(|error| fault(&error))
 }

@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 use super::{ReceiptStore, column};
 use crate::receipt::{Facet, Kind};
-use crate::store::database::{Cell, Row, Sql, WriteLock, sql};
+use crate::store::database::{Cell, Row, Sql, WriteLock, placeholders, sql};
 use crate::store::{Durability, StoreError};
 
 pub(super) const BLOCK: u64 = 64;
@@ -89,8 +89,6 @@ fn bitmaps(kind: Kind, entries: &[Entry]) -> BTreeMap<(i64, u64), u64> {
 }
 
 fn add_bitmaps(rows: &[((i64, u64), u64)]) -> Sql {
-    let values = (0..rows.len())
-        .map(|row| format!("(?{}, ?{}, ?{})", 3 * row + 1, 3 * row + 2, 3 * row + 3));
     let cells = |((term, block), bits): &((i64, u64), u64)| {
         [
             Cell::Integer(*term),
@@ -102,7 +100,7 @@ fn add_bitmaps(rows: &[((i64, u64), u64)]) -> Sql {
         text: format!(
             "INSERT INTO receipt_terms VALUES {} ON CONFLICT (term, block)
              DO UPDATE SET bits = receipt_terms.bits | excluded.bits",
-            Vec::from_iter(values).join(", ")
+            placeholders(1, rows.len(), 3)
         )
         .into(),
         parameters: rows.iter().flat_map(cells).collect(),

@@ -5,12 +5,13 @@ mod index;
 mod prune;
 mod select;
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
 pub(crate) use select::{Numbered, Selection};
 
-use super::database::{Row, Sql, WriteLock, sql, term};
+use super::database::{Cell, ROWS_PER_STATEMENT, Row, Sql, WriteLock, placeholders, sql, term};
 use super::{Database, Durability, StoreError};
 use crate::receipt::{ChainHead, Checkpoint, Facet, Kind, Signed};
 use crate::types::ids::{CapabilityId, ReceiptId};
@@ -55,51 +56,59 @@ fn column(facet: Facet) -> &'static str {
     }
 }
 
-fn insert_text(kind: Kind, number: &str) -> String {
-    let values = Vec::from_iter((1..=kind.facets().len() + 3).map(|index| format!("?{index}")));
-    format!(
-        "INSERT INTO {}_receipts VALUES ({number}, {})",
-        kind.name(),
-        values.join(", ")
-    )
+/// A row of a receipts table.
+fn cells(number: u64, receipt: &Signed) -> impl Iterator<Item = Cell> {
+    let facets = receipt.facets.iter().map(|value| term(value));
+    let content = [term(receipt.id.as_str()), receipt.text.as_str().into()];
+    ([number.into(), receipt.timestamp.0.into()].into_iter())
+        .chain(facets)
+        .chain(content)
 }
 
-fn with_receipt(text: &'static str, receipt: &Signed) -> Sql {
-    let mut insert = sql(text, [receipt.timestamp.0.into()]);
-    insert
-        .parameters
-        .extend(receipt.facets.iter().map(|value| term(value)));
-    insert
-        .parameters
-        .extend([term(receipt.id.as_str()), receipt.text.as_str().into()]);
-    insert
+fn column_count(kind: Kind) -> usize {
+    kind.facets().len() + 4
 }
 
 /// On an edge, a receipt's number is its place in the chain.
 pub(super) fn insert_own(receipt: &Signed) -> Sql {
     static TEXTS: LazyLock<[String; 4]> = LazyLock::new(|| {
-        Kind::ALL.map(|kind| insert_text(kind, &format!("?{}", kind.facets().len() + 4)))
+        Kind::ALL.map(|kind| {
+            let values = placeholders(1, 1, column_count(kind));
+            format!("INSERT INTO {}_receipts VALUES {values}", kind.name())
+        })
     });
-    let mut insert = with_receipt(&TEXTS[receipt.kind as usize], receipt);
-    insert
-        .parameters
-        .push(receipt.chain_number.unwrap_or(0).into());
-    insert
+    Sql {
+        text: TEXTS[receipt.kind as usize].as_str().into(),
+        parameters: cells(receipt.chain_number.unwrap_or(0), receipt).collect(),
+    }
 }
 
 /// A plane numbers receipts as they arrive, and never uses the number of a pruned one again.
-fn insert_once(receipt: &Signed) -> Sql {
-    static TEXTS: LazyLock<[String; 4]> = LazyLock::new(|| {
-        Kind::ALL.map(|kind| {
-            let name = kind.name();
-            let next = format!(
-                "(SELECT MAX(number) + 1 FROM (SELECT MAX(number) AS number FROM {name}_receipts
-                  UNION ALL SELECT indexed FROM receipt_marks WHERE kind = '{name}') AS used)"
-            );
-            insert_text(kind, &next) + " ON CONFLICT (id) DO NOTHING"
-        })
-    });
-    with_receipt(&TEXTS[receipt.kind as usize], receipt)
+/// These must be of one kind, and differ from each other.
+fn insert_new(receipts: &[Signed]) -> Sql {
+    let kind = receipts[0].kind;
+    let (name, columns) = (kind.name(), column_count(kind));
+    let values = placeholders(1, receipts.len(), columns);
+    let (id, others) = (
+        columns - 1,
+        Vec::from_iter((2..=columns).map(|it| format!("column{it}"))),
+    );
+    // With `NOT EXISTS`, PostgreSQL could plan a join that reads every id.
+    let text = format!(
+        "INSERT INTO {name}_receipts SELECT row_number() OVER (ORDER BY column1) + (
+            SELECT MAX(number) FROM (SELECT MAX(number) AS number FROM {name}_receipts
+            UNION ALL SELECT indexed FROM receipt_marks WHERE kind = '{name}') AS used), {}
+         FROM (VALUES {values}) AS sent
+         WHERE (SELECT number FROM {name}_receipts WHERE id = column{id}) IS NULL",
+        others.join(", ")
+    );
+    let rows = (0..).zip(receipts);
+    Sql {
+        text: text.into(),
+        parameters: rows
+            .flat_map(|(place, receipt)| cells(place, receipt))
+            .collect(),
+    }
 }
 
 /// Notes a chained receipt as its signer's last, unless a later one is known.
@@ -222,7 +231,11 @@ impl ReceiptStore {
         for kind in Kind::ALL {
             self.drop_pruned(kind, &mut receipts).await?;
         }
-        let mut statements = Vec::from_iter(receipts.iter().map(insert_once));
+        let mut seen = HashSet::new();
+        receipts.retain(|receipt| seen.insert((receipt.kind.name(), receipt.id.clone())));
+        let runs = receipts.chunk_by(|one, next| one.kind == next.kind);
+        let runs = runs.flat_map(|run| run.chunks(ROWS_PER_STATEMENT));
+        let mut statements = Vec::from_iter(runs.map(insert_new));
         let mut chains = Vec::new();
         for receipt in receipts.iter().rev() {
             self.note_added(receipt.kind, 1);

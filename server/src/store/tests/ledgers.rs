@@ -1,6 +1,10 @@
 //! Authority, revocations, blocks and budgets.
 
+use std::collections::HashMap;
+
 use futures_util::future::try_join_all;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 
 use super::Place;
 use crate::store::{
@@ -104,6 +108,29 @@ pub(crate) async fn racing_charges_never_exceed_a_limit(place: &Place) {
         Vec::from_iter(usages.iter().map(|usage| usage.invocation_count)),
         [7]
     );
+}
+
+pub(crate) async fn a_batch_is_charged_as_its_calls_would_be_one_by_one(place: &Place) {
+    let store = BudgetStore::new(place.open().await, None);
+    let (mut random, mut counts) = (StdRng::seed_from_u64(1), HashMap::new());
+    for size in [1, 2, 17, 40, 40, 256] {
+        let limits = [None, None, None, Some(0), Some(2), Some(3)];
+        let batch = Vec::from_iter((0..size).map(|_| Charge {
+            capability: random.random_range(0..40).to_string().into(),
+            grant: random.random_range(0..2),
+            limit: limits[random.random_range(0..if size < 40 { 1 } else { 6 })],
+            at: NOW,
+        }));
+        let expected = Vec::from_iter(batch.iter().map(|charge| {
+            let count = counts
+                .entry((charge.capability.clone(), charge.grant))
+                .or_insert(0);
+            let fits = charge.limit.is_none_or(|limit| *count < limit.into());
+            *count += u64::from(fits);
+            fits.then_some(*count)
+        }));
+        assert_eq!(store.charge(&batch).await.unwrap(), expected);
+    }
 }
 
 pub(crate) async fn usage_is_counted_by_grant_and_listed_newest_first(place: &Place) {

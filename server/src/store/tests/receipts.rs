@@ -57,6 +57,45 @@ pub(crate) async fn each_receipt_is_kept_once_and_numbered_without_gaps(place: &
     );
 }
 
+pub(crate) async fn a_batch_keeps_its_order_and_skips_what_came_before(place: &Place) {
+    let store = ReceiptStore::new(place.open().await);
+    let of = |kind, ids: &[usize]| {
+        Vec::from_iter(
+            ids.iter()
+                .flat_map(|id| receipt(kind, *id, 1, Default::default())),
+        )
+    };
+    store.accept(of(Kind::Tool, &[50, 30])).await.unwrap();
+    let falling = Vec::from_iter((0..60).rev());
+    let batch = [
+        of(Kind::Tool, &[99, 99, 50]),
+        of(Kind::Child, &[99, 7]),
+        of(Kind::Tool, &falling),
+    ];
+    store.accept(batch.concat()).await.unwrap();
+
+    let all = Selection {
+        order: Order::Oldest,
+        limit: 200,
+        ..Selection::default()
+    };
+    let new = falling.into_iter().filter(|id| ![50, 30].contains(id));
+    for (kind, ids) in [
+        (
+            Kind::Tool,
+            Vec::from_iter([50, 30, 99].into_iter().chain(new)),
+        ),
+        (Kind::Child, vec![99, 7]),
+    ] {
+        let rows = store.select(kind, &all).await.unwrap();
+        let kept = Vec::from_iter(rows.iter().map(|row| (row.number, row.receipt.to_string())));
+        assert_eq!(
+            kept,
+            Vec::from_iter((1..).zip(ids.iter().map(usize::to_string)))
+        );
+    }
+}
+
 pub(crate) async fn every_selection_finds_what_a_scan_would(place: &Place) {
     let store = ReceiptStore::new(place.open().await);
     let mut random = StdRng::seed_from_u64(1);

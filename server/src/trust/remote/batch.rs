@@ -27,6 +27,10 @@ impl<Item: Send + 'static> Batcher<Item> {
         tokio::spawn(async move {
             let mut waiting = Vec::new();
             while queue.recv_many(&mut waiting, MAX_BATCH).await > 0 {
+                // One answer or commit wakes many calls, and the first of them has woken this task.
+                tokio::task::yield_now().await;
+                let room = MAX_BATCH - waiting.len();
+                waiting.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(room));
                 let (items, replies): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
                 let sent = send(items);
                 let mut answered = Box::pin(async move {
