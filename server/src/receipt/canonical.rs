@@ -13,13 +13,15 @@ use serde_json::ser::Formatter;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
+use crate::types::keys::in_hex;
+
 pub(crate) fn canonical(value: &Value) -> String {
     as_declared(&Sorted(value))
 }
 
 /// The canonical form of a struct that declares its fields in key order, without building a tree.
 pub(super) fn as_declared(value: &impl Serialize) -> String {
-    let mut text = Vec::with_capacity(1280);
+    let mut text = Vec::with_capacity(2048);
     let mut serializer = serde_json::Serializer::with_formatter(&mut text, Canonical);
     let written = value.serialize(&mut serializer);
     written.expect("writing JSON to memory cannot fail");
@@ -27,7 +29,7 @@ pub(super) fn as_declared(value: &impl Serialize) -> String {
 }
 
 pub(super) fn sha256(text: &str) -> String {
-    hex::encode(Sha256::digest(text))
+    in_hex(&Sha256::digest(text))
 }
 
 /// JSON that has a canonical form. A repeated key, 1e999 or a lone surrogate has none.

@@ -22,7 +22,7 @@ pub(crate) use verify::{VerifyError, verify};
 
 use crate::types::clock::UnixSeconds;
 use crate::types::ids::ReceiptId;
-use crate::types::keys::{PublicKey, SecretKey};
+use crate::types::keys::{PublicKey, SecretKey, in_hex};
 
 /// Each kind is a chain of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -210,7 +210,7 @@ impl Content {
             .chain_update(text)
             .chain_update(after);
         Self {
-            hash: hex::encode(hash.finalize()),
+            hash: in_hex(&hash.finalize()),
             hashed_as: canonical.is_err().then_some(HashedAs::RawBytes),
         }
     }

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 
+use super::clock::UnixMillis;
+
 macro_rules! text_id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -110,6 +112,8 @@ impl CapabilityId {
 
 impl CallId {
     pub(crate) fn fresh() -> Self {
-        format!("mcp-edge-req-{}", uuid::Uuid::now_v7().simple()).into()
+        // `Uuid::now_v7` would ask the kernel for its random bits each time.
+        let id = uuid::Builder::from_unix_timestamp_millis(UnixMillis::now().0, &rand::random());
+        format!("mcp-edge-req-{}", id.into_uuid().simple()).into()
     }
 }

@@ -33,6 +33,13 @@ impl HashKey {
     }
 }
 
+/// As `hex::encode`, which builds its text a character at a time. Each call needs a dozen.
+pub(crate) fn in_hex(bytes: &[u8]) -> String {
+    let mut digits = vec![0; 2 * bytes.len()];
+    hex::encode_to_slice(bytes, &mut digits).expect("there are two digits for each byte");
+    String::from_utf8(digits).expect("hex digits are ASCII")
+}
+
 fn hmac(key: &[u8; 32], text: &str) -> [u8; 32] {
     let mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
     mac.chain_update(text).finalize().into_bytes().into()
@@ -77,7 +84,7 @@ impl SecretKey {
     }
 
     pub(crate) fn sign(&self, message: &str) -> String {
-        hex::encode(self.0.sign(message.as_bytes()).to_bytes())
+        in_hex(&self.0.sign(message.as_bytes()).to_bytes())
     }
 }
 
@@ -107,7 +114,7 @@ impl TryFrom<String> for PublicKey {
 
 impl From<PublicKey> for String {
     fn from(key: PublicKey) -> Self {
-        hex::encode(key.0)
+        in_hex(&key.0)
     }
 }
 
