@@ -1,5 +1,6 @@
 //! The edge against bridges that check and store nothing, and against itself without each of its
-//! parts. All get the same child and the same client.
+//! parts. All get the same child and the same client, and take short turns, so that a machine whose
+//! speed drifts is the same for each.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use futures_util::future::try_join_all;
+use tempfile::TempDir;
 
 use crate::client::{SMALL_ARGUMENTS, Session, call_body};
 use crate::contender::{ChildKind, Contender, Setting};
@@ -17,7 +19,7 @@ use crate::server::Server;
 use crate::{Result, Site, median, micros, print_ratio};
 
 const SESSIONS: usize = 16;
-const FLOOR_SAMPLES: u64 = 2000;
+const FLOOR_SAMPLES: u64 = 500;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -34,11 +36,19 @@ pub(crate) struct Arguments {
     /// By default all
     #[arg(long, value_enum)]
     only: Vec<Contender>,
-    #[arg(long, default_value_t = 3)]
+    #[arg(long, default_value_t = 9)]
     rounds: usize,
-    /// The length of a measurement. The warm-up, and the lone session, get half of it
-    #[arg(long, default_value_t = 2)]
-    seconds: u64,
+    /// The length of a turn. The warm-up before it, and the lone session after it, get half of that
+    #[arg(long, default_value_t = 1000)]
+    millis: u64,
+}
+
+struct Running {
+    contender: Contender,
+    server: Server,
+    plane: Option<Server>,
+    sessions: Vec<Session>,
+    _folder: TempDir,
 }
 
 struct Round {
@@ -52,26 +62,22 @@ pub(crate) async fn run(mut arguments: Arguments) -> Result<()> {
     if arguments.only.is_empty() {
         arguments.only = Contender::value_variants().into();
     }
-    let period = Duration::from_secs(arguments.seconds);
+    let period = Duration::from_millis(arguments.millis);
     for &child in &arguments.child {
-        let mut rounds: HashMap<_, Vec<_>> = HashMap::new();
-        for _ in 0..arguments.rounds {
-            for &contender in &arguments.only {
-                let folder = tempfile::tempdir_in(&arguments.site.disk)?;
-                let setting = Setting {
-                    chio: &arguments.site.chio,
-                    peers: &arguments.peers,
-                    postgres: &arguments.postgres,
-                    folder: folder.path(),
-                    child,
-                };
-                let (server, plane) = contender.start(&setting).await?;
-                let round = measure(contender, server, period).await?;
-                rounds.entry(contender).or_default().push(round);
-                try_join_all(plane.map(Server::stop)).await?;
-            }
+        let mut running = Vec::new();
+        for &contender in &arguments.only {
+            running.push(Running::start(contender, child, &arguments).await?);
         }
-        let sync = sync(&arguments.site.disk)?;
+        let (mut rounds, mut syncs) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+        for _ in 0..arguments.rounds {
+            for each in &mut running {
+                let round = each.measure(period).await?;
+                rounds.entry(each.contender).or_default().push(round);
+            }
+            syncs.push(sync(&arguments.site.disk)?);
+        }
+        try_join_all(running.into_iter().map(Running::stop)).await?;
+        let sync = median(syncs);
         let round_trip = child_round_trip(child)?;
         println!(
             "{child:?} child: a round trip takes {round_trip:.0} µs, and a sync {sync:.0} µs.\n"
@@ -112,6 +118,7 @@ fn print_tables(contenders: &[Contender], rounds: &HashMap<Contender, Vec<Round>
         (AllStores, NoStores, "at least 0.6"),
         (AllStores, Supergateway, "at least 3"),
         (NoStores, McpProxy, "at least 1"),
+        (NoStoresShared, McpProxy, "none"),
         (SharedChild, AllStores, "at least 1"),
         (Forwarded, AllStores, "at least 0.35"),
     ] {
@@ -130,32 +137,56 @@ fn print_tables(contenders: &[Contender], rounds: &HashMap<Contender, Vec<Round>
     println!();
 }
 
-async fn measure(contender: Contender, server: Server, period: Duration) -> Result<Round> {
-    let mut sessions = Session::open_many(&server, SESSIONS).await?;
-    let (tool, arguments) = contender.call();
-    for session in &mut sessions {
-        session.arguments.clone_from(&arguments);
+impl Running {
+    async fn start(contender: Contender, child: ChildKind, arguments: &Arguments) -> Result<Self> {
+        let folder = tempfile::tempdir_in(&arguments.site.disk)?;
+        let setting = Setting {
+            chio: &arguments.site.chio,
+            peers: &arguments.peers,
+            postgres: &arguments.postgres,
+            folder: folder.path(),
+            child,
+        };
+        let (server, plane) = contender.start(&setting).await?;
+        let mut sessions = Session::open_many(&server, SESSIONS).await?;
+        for session in &mut sessions {
+            session.arguments = contender.call().1;
+        }
+        Ok(Self {
+            contender,
+            server,
+            plane,
+            sessions,
+            _folder: folder,
+        })
     }
-    let mut load = async |period| {
-        let loads = sessions
-            .iter_mut()
-            .map(|session| session.call_for(tool, period));
-        try_join_all(loads)
-            .await
-            .map(|calls| calls.concat().len() as f64)
-    };
-    load(period / 2).await?;
-    let (start, cpu) = (Instant::now(), server.cpu_micros()?);
-    let calls = load(period).await?;
-    let round = Round {
-        calls_per_second: calls / start.elapsed().as_secs_f64(),
-        cpu_per_call: (server.cpu_micros()? - cpu) / calls,
-        resident: server.resident_kib()?,
-        latency: median(sessions[0].call_for(tool, period / 2).await?),
-    };
-    try_join_all(sessions.into_iter().map(Session::end)).await?;
-    server.stop().await?;
-    Ok(round)
+
+    async fn measure(&mut self, period: Duration) -> Result<Round> {
+        let (server, sessions, tool) = (&self.server, &mut self.sessions, self.contender.call().0);
+        let mut load = async |period| {
+            let loads = sessions
+                .iter_mut()
+                .map(|session| session.call_for(tool, period));
+            try_join_all(loads)
+                .await
+                .map(|calls| calls.concat().len() as f64)
+        };
+        load(period / 2).await?;
+        let (start, cpu) = (Instant::now(), server.cpu_micros()?);
+        let calls = load(period).await?;
+        Ok(Round {
+            calls_per_second: calls / start.elapsed().as_secs_f64(),
+            cpu_per_call: (server.cpu_micros()? - cpu) / calls,
+            resident: server.resident_kib()?,
+            latency: median(sessions[0].call_for(tool, period / 2).await?),
+        })
+    }
+
+    async fn stop(self) -> Result<()> {
+        try_join_all(self.sessions.into_iter().map(Session::end)).await?;
+        self.server.stop().await?;
+        try_join_all(self.plane.map(Server::stop)).await.map(drop)
+    }
 }
 
 fn child_round_trip(kind: ChildKind) -> Result<f64> {

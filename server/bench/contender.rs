@@ -50,6 +50,8 @@ pub(crate) enum Contender {
     Supergateway,
     McpProxy,
     NoStores,
+    /// With one child for all sessions, as mcp-proxy has
+    NoStoresShared,
     AllStores,
     /// From here on, each has all stores
     SharedChild,
@@ -111,6 +113,7 @@ impl Contender {
             Self::Supergateway => return Ok((supergateway(setting).await?, None)),
             Self::McpProxy => return Ok((mcp_proxy(setting).await?, None)),
             Self::NoStores => flags.clear(),
+            Self::NoStoresShared => flags = vec!["--shared-hosted-owner"],
             Self::AllStores => {}
             Self::SharedChild => flags.push("--shared-hosted-owner"),
             Self::Forwarded => {
