@@ -45,8 +45,7 @@ pub(crate) fn run_all(
 ) -> Result<Run> {
     let mut errors = Vec::from_iter(try_to_start(testbed, interrupt)?);
 
-    let mut queue: Vec<_> = plays.iter().enumerate().collect();
-    queue.sort_by_key(|(_, play)| !play.scenario.is_lengthy());
+    let queue = in_order_of_play(plays);
     let (next, stalls) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let work = || {
         let mut finished = Vec::new();
@@ -81,6 +80,17 @@ pub(crate) fn run_all(
         scenarios: finished.into_iter().map(|(_, report)| report).collect(),
         errors,
     })
+}
+
+/// Each with its position. The lengthy ones mostly wait, so they alternate with others that keep the
+/// cores busy, and are over long before the end.
+fn in_order_of_play(plays: &[Play]) -> Vec<(usize, &Play)> {
+    let (lengthy, others): (Vec<_>, Vec<_>) =
+        (plays.iter().enumerate()).partition(|(_, play)| play.scenario.is_lengthy());
+    let mut queue =
+        Vec::from_iter((lengthy.into_iter().enumerate()).chain(others.into_iter().enumerate()));
+    queue.sort_by_key(|(turn, _)| *turn);
+    queue.into_iter().map(|(_, play)| play).collect()
 }
 
 fn given_up(Play { scenario, mode }: &Play) -> ScenarioReport {

@@ -8,6 +8,12 @@ pub(crate) fn shorten(text: &str, limit: usize) -> String {
     format!("{}… (cut)", &text[..text.floor_char_boundary(limit)])
 }
 
+/// As `String::from_utf8_lossy`, which is slow for the sound text that nearly all replies are.
+pub(crate) fn lossy(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes)
+        .unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into_owned())
+}
+
 /// Spells out what would steer a terminal, turn a line around, or make XML unreadable.
 pub(crate) fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());

@@ -27,6 +27,7 @@ use crate::{contract, mock_child};
 #[command(
     name = "chio-conformance",
     version,
+    defer = true,
     after_help = "Exit codes: 0 nothing selected fell short, 1 something did, 2 no verdict."
 )]
 enum Command {

@@ -282,9 +282,7 @@ impl Check<'_> {
                 .map(str::to_owned),
             expected: expected.to_owned(),
             actual: actual.to_owned(),
-            exchanges: Vec::from_iter(
-                Some(self.reply.exchange.clone()).filter(|each| !each.request.is_empty()),
-            ),
+            exchanges: self.reply.exchanges(self.cx),
             ..Failure::default()
         }
     }

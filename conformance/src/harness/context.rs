@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::http::EVENTUALLY;
 use super::process::Process;
+use super::transcript::Transcript;
 use super::watch::Watch;
 use super::{Edge, IdentityProvider, Session, Settings, Testbed, janitor, lock, trouble};
 use crate::mode::{Bearer, Mode};
@@ -42,7 +43,7 @@ struct Shared {
     admin_token: String,
     mcp_token: String,
     secrets: Mutex<Vec<String>>,
-    exchanges: Mutex<VecDeque<Exchange>>,
+    exchanges: Mutex<VecDeque<Arc<Transcript>>>,
     processes: Mutex<Vec<Arc<Process>>>,
     edges: Mutex<Vec<Edge>>,
     normaliser: Mutex<Normaliser>,
@@ -179,7 +180,7 @@ impl Context {
         let blockage = Blockage {
             requirement: id.to_owned(),
             reason: self.readable(&self.at_this_step(reason.as_ref())),
-            exchanges: Vec::from_iter(lock(&self.0.exchanges).back().cloned()),
+            exchanges: Vec::from_iter(self.recent_exchanges().pop()),
         };
         self.confirm_declared(id);
         self.with_report(|report| report.add_blockage(blockage));
@@ -288,7 +289,12 @@ impl Context {
     /// Ends what a launch has left outside its process group.
     pub(super) async fn end_processes_of(&self, path: &Path) {
         let (cx, path) = (self.clone(), path.to_owned());
-        let end = move || janitor::end_processes(&path, &cx.0.bystanders);
+        let end = move || {
+            cx.testbed()
+                .janitor
+                .census
+                .end_processes(&path, &cx.0.bystanders)
+        };
         let _ = tokio::task::spawn_blocking(end).await;
     }
 
@@ -357,8 +363,8 @@ impl Context {
         &self.0.watch
     }
 
-    pub(super) fn secrets(&self) -> Vec<String> {
-        lock(&self.0.secrets).clone()
+    pub(super) fn has_secret(&self, fits: impl Fn(&str) -> bool) -> bool {
+        lock(&self.0.secrets).iter().any(|secret| fits(secret))
     }
 
     pub(super) fn testbed(&self) -> &Testbed {
@@ -423,12 +429,17 @@ impl Context {
         self.with_normaliser(|normaliser| normaliser.replace_known(&text))
     }
 
-    pub(super) fn record_exchange(&self, exchange: Exchange) {
+    pub(super) fn record_exchange(&self, exchange: Arc<Transcript>) {
         let mut exchanges = lock(&self.0.exchanges);
         if exchanges.len() == KEPT_EXCHANGES {
             exchanges.pop_front();
         }
         exchanges.push_back(exchange);
+    }
+
+    fn recent_exchanges(&self) -> Vec<Exchange> {
+        let recent = lock(&self.0.exchanges).clone();
+        recent.iter().map(|it| it.written_out(self)).collect()
     }
 
     pub(super) fn count_check(&self, id: &str) {
@@ -454,7 +465,7 @@ impl Context {
         {
             *text = self.readable(text);
         }
-        let recent: Vec<_> = lock(&self.0.exchanges).iter().cloned().collect();
+        let recent = self.recent_exchanges();
         if let Some(last) = recent.iter().rposition(|it| failure.exchanges.contains(it)) {
             failure.exchanges = recent[..=last].to_vec();
         }

@@ -1,5 +1,6 @@
 //! Requests to an edge, and their replies. Every exchange is recorded.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -7,24 +8,20 @@ use reqwest::Method;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
-use super::{Edge, now_millis, trouble};
+use super::transcript::{Message, Transcript};
+use super::{Context, Edge, now_millis, trouble};
 use crate::record::Exchange;
-use crate::text::{quoted, shorten};
+use crate::text::{lossy, shorten};
 
 pub(crate) const REPLY_DEADLINE: Duration = Duration::from_secs(10);
 /// How long a state that is due may take to show.
 pub(crate) const EVENTUALLY: Duration = Duration::from_secs(5);
-const RECORDED_BODY: usize = 4000;
 
 #[derive(Clone)]
 #[must_use = "a request does nothing until it is sent"]
 pub(crate) struct Request {
     edge: Edge,
-    method: Method,
-    path: String,
-    query: Vec<(String, String)>,
-    headers: Vec<(&'static str, String)>,
-    body: Option<String>,
+    message: Arc<Message>,
     remark: Option<String>,
     /// `None` if it is held open.
     deadline: Option<Duration>,
@@ -43,7 +40,7 @@ pub(crate) struct Reply {
     /// Unix milliseconds. The edge acted between these two moments.
     pub sent_at: u64,
     pub received_at: u64,
-    pub(super) exchange: Exchange,
+    pub(super) transcript: Option<Arc<Transcript>>,
 }
 
 impl Edge {
@@ -51,11 +48,14 @@ impl Edge {
     pub(crate) fn request(&self, method: Method, path: &str) -> Request {
         Request {
             edge: self.clone(),
-            method,
-            path: path.to_owned(),
-            query: Vec::new(),
-            headers: Vec::new(),
-            body: None,
+            message: Arc::new(Message {
+                address: self.address(),
+                method,
+                path: path.to_owned(),
+                query: Vec::new(),
+                headers: Vec::new(),
+                body: None,
+            }),
             remark: None,
             deadline: Some(self.cx().scaled(REPLY_DEADLINE)),
         }
@@ -63,21 +63,25 @@ impl Edge {
 }
 
 impl Request {
+    fn edit(&mut self) -> &mut Message {
+        Arc::make_mut(&mut self.message)
+    }
+
     pub(crate) fn method(mut self, method: Method) -> Self {
-        self.method = method;
+        self.edit().method = method;
         self
     }
 
     pub(crate) fn query(mut self, key: &str, value: impl ToString) -> Self {
-        self.query.push((key.to_owned(), value.to_string()));
+        self.edit().query.push((key.to_owned(), value.to_string()));
         self
     }
 
     /// Sets a header, or with `None` removes it.
     pub(crate) fn header(mut self, name: &'static str, value: Option<&str>) -> Self {
-        self.headers.retain(|(header, _)| *header != name);
-        self.headers
-            .extend(value.map(|value| (name, value.to_owned())));
+        let headers = &mut self.edit().headers;
+        headers.retain(|(header, _)| *header != name);
+        headers.extend(value.map(|value| (name, value.to_owned())));
         self
     }
 
@@ -96,7 +100,7 @@ impl Request {
 
     /// Sends this text as `application/json`, whether or not it is JSON.
     pub(crate) fn body(mut self, body: impl ToString) -> Self {
-        self.body = Some(body.to_string());
+        self.edit().body = Some(body.to_string());
         self.header("content-type", Some("application/json"))
     }
 
@@ -155,12 +159,7 @@ impl Request {
             let response = self.build().send().await?;
             began = true;
             let (status, headers) = (response.status().as_u16(), response.headers().clone());
-            let input = format!(
-                "{} {}",
-                self.target(),
-                self.body.as_deref().unwrap_or_default()
-            );
-            let response = cx.tapped(response, &label, self.transcript(&Reply::default()), input);
+            let response = cx.tapped(response, &label, &self.message);
             anyhow::Ok((Some(status), headers, read(response).await?))
         });
         let (status, headers, text) = match attempt.await {
@@ -172,33 +171,37 @@ impl Request {
             ),
             Err(_) => (None, HeaderMap::new(), self.explain_hang()),
         };
-        let mut reply = Reply {
-            received_at: now_millis(),
+        let received_at = now_millis();
+        let transcript = Arc::new(Transcript {
+            sent: self.message.clone(),
+            status,
+            headers: headers.clone(),
+            text: text.clone(),
+        });
+        cx.record_exchange(transcript.clone());
+        let reply = Reply {
             json: serde_json::from_str(&text).unwrap_or_default(),
-            exchange: Exchange::default(),
+            transcript: Some(transcript),
             label,
             status,
             headers,
             text,
             sent_at,
+            received_at,
         };
-        reply.exchange = self.transcript(&reply);
-        cx.record_exchange(reply.exchange.clone());
-        cx.hold_to_contract(self.method.as_str(), &self.path, &reply);
+        cx.hold_to_contract(self.message.method.as_str(), &self.message.path, &reply);
         Ok(reply)
     }
 
     fn build(&self) -> reqwest::RequestBuilder {
-        let url = format!("http://{}{}", self.edge.address(), self.path);
-        let mut builder = self
-            .edge
-            .client()
-            .request(self.method.clone(), url)
-            .query(&self.query);
-        for (name, value) in &self.headers {
+        let message = &*self.message;
+        let url = format!("http://{}{}", message.address, message.path);
+        let builder = self.edge.client().request(message.method.clone(), url);
+        let mut builder = builder.query(&message.query);
+        for (name, value) in &message.headers {
             builder = builder.header(*name, value.as_bytes());
         }
-        match &self.body {
+        match &message.body {
             Some(body) => builder.body(body.clone()),
             None => builder,
         }
@@ -237,71 +240,10 @@ impl Request {
         hang
     }
 
-    fn as_curl(&self) -> String {
-        let query = url::form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(&self.query)
-            .finish();
-        let url = format!("http://{}{}?{query}", self.edge.address(), self.path);
-        let mut command = format!(
-            "curl -i -X {} {}",
-            self.method,
-            quoted(url.trim_end_matches('?'))
-        );
-        for (name, value) in &self.headers {
-            command += &format!(" -H {}", quoted(&format!("{name}: {value}")));
-        }
-        if let Some(body) = &self.body {
-            command += &format!(" --data-raw {}", quoted(&shorten(body, RECORDED_BODY)));
-        }
-        command
-    }
-
-    fn target(&self) -> String {
-        let pairs: Vec<_> = self
-            .query
-            .iter()
-            .map(|(key, value)| format!("{key}={value}"))
-            .collect();
-        let separator = if pairs.is_empty() { "" } else { "?" };
-        format!(
-            "{} {}{separator}{}",
-            self.method,
-            self.path,
-            pairs.join("&")
-        )
-    }
-
     fn label(&self) -> String {
         match &self.remark {
-            Some(remark) => format!("{} ({remark})", self.target()),
-            None => self.target(),
-        }
-    }
-
-    fn transcript(&self, reply: &Reply) -> Exchange {
-        let cx = self.edge.cx();
-        let mut request = self.target();
-        for (name, value) in &self.headers {
-            request += &format!("\n{name}: {value}");
-        }
-        if let Some(body) = &self.body {
-            request += &format!("\n\n{body}");
-        }
-        let mut response = reply
-            .status
-            .map_or("no answer".to_owned(), |status| status.to_string());
-        for (name, value) in &reply.headers {
-            if !matches!(name.as_str(), "date" | "content-length") {
-                response += &format!("\n{name}: {}", String::from_utf8_lossy(value.as_bytes()));
-            }
-        }
-        if !reply.text.is_empty() {
-            response += &format!("\n\n{}", reply.text);
-        }
-        Exchange {
-            request: shorten(&cx.mask(&request), RECORDED_BODY),
-            response: shorten(&cx.mask(&response), RECORDED_BODY),
-            replay: self.as_curl(),
+            Some(remark) => format!("{} ({remark})", self.message.target()),
+            None => self.message.target(),
         }
     }
 }
@@ -315,10 +257,15 @@ pub(super) async fn read_body(response: reqwest::Response) -> Result<String> {
     if is_event_stream(&response) {
         return Ok("(an event stream)".to_owned());
     }
-    Ok(String::from_utf8_lossy(&response.bytes().await?).into_owned())
+    Ok(lossy(response.bytes().await?.into()))
 }
 
 impl Reply {
+    /// For a finding. It is empty for a reply that the suite made up.
+    pub(super) fn exchanges(&self, cx: &Context) -> Vec<Exchange> {
+        Vec::from_iter(self.transcript.iter().map(|it| it.written_out(cx)))
+    }
+
     pub(crate) fn is(&self, status: u16) -> bool {
         self.status == Some(status)
     }

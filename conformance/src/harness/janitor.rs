@@ -4,10 +4,10 @@
 //! of its launch, by a variable that names a path in the run's folder, or as an edge or a mock child
 //! with such a path among its arguments. The last two need `/proc`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, Write};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -16,6 +16,7 @@ use std::{fs, thread};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::lock;
+use crate::text::lossy;
 
 pub(crate) const MARKER: &str = "CONFORMANCE_LAUNCH";
 
@@ -23,6 +24,7 @@ pub(crate) const MARKER: &str = "CONFORMANCE_LAUNCH";
 pub(crate) struct Janitor {
     process: Child,
     groups: Groups,
+    pub census: Census,
 }
 
 /// Tells the janitor which process groups are running: a line `+ID` or `-ID` for each change.
@@ -40,7 +42,11 @@ impl Janitor {
             .process_group(0)
             .spawn()?;
         let groups = Groups(Arc::new(Mutex::new(process.stdin.take())));
-        Ok(Self { process, groups })
+        Ok(Self {
+            process,
+            groups,
+            census: Census::of(folder),
+        })
     }
 
     pub(crate) fn groups(&self) -> Groups {
@@ -85,7 +91,7 @@ pub(crate) fn outlive_the_suite(folder: &Path) -> io::Result<()> {
     for group in groups.into_iter().filter_map(Pid::from_raw) {
         let _ = kill_process_group(group, Signal::KILL);
     }
-    end_processes(folder, &Bystanders::default());
+    Census::of(folder).end_processes(folder, &Bystanders::default());
     fs::remove_dir_all(folder)
 }
 
@@ -100,26 +106,63 @@ impl Bystanders {
     }
 }
 
-/// Kills every process that belongs to `path` or a path under it, and waits until they are gone.
-pub(crate) fn end_processes(path: &Path, bystanders: &Bystanders) {
-    let deadline = Instant::now() + Duration::from_secs(5);
-    loop {
-        let running = processes_of(path, bystanders);
-        if running.is_empty() || Instant::now() > deadline {
-            return;
+/// Whose each process is. Scenarios that run side by side meet the same ones, so each is read once.
+pub(crate) struct Census {
+    folder: PathBuf,
+    /// The paths in `folder` that each process belongs to, until it is seen to be gone.
+    known: Mutex<BTreeMap<i32, Vec<PathBuf>>>,
+}
+
+impl Census {
+    fn of(folder: &Path) -> Self {
+        Self {
+            folder: folder.to_owned(),
+            known: Mutex::default(),
         }
-        for pid in running {
-            // It may have exited since the search.
-            let _ = kill_process(pid, Signal::KILL);
+    }
+
+    /// Kills every process that belongs to `path` or a path under it, and waits until they are gone.
+    pub(crate) fn end_processes(&self, path: &Path, bystanders: &Bystanders) {
+        let deadline = Instant::now() + Duration::from_secs(5);
+        loop {
+            let running = self.processes_of(path, bystanders);
+            if running.is_empty() || Instant::now() > deadline {
+                return;
+            }
+            for pid in running {
+                // It may have exited since the search.
+                let _ = kill_process(pid, Signal::KILL);
+            }
+            thread::sleep(Duration::from_millis(2));
         }
-        thread::sleep(Duration::from_millis(2));
+    }
+
+    fn processes_of(&self, path: &Path, bystanders: &Bystanders) -> Vec<Pid> {
+        let mut ids = BTreeSet::from_iter(process_ids());
+        lock(&self.known).retain(|id, _| ids.contains(id));
+        let is_inside = |paths: &[PathBuf]| paths.iter().any(|it| it.starts_with(path));
+        ids.retain(|id| {
+            let is_anothers = lock(&self.known).get(id).is_some_and(|it| !is_inside(it));
+            if is_anothers || bystanders.0.contains(id) {
+                return false;
+            }
+            // Read anew before any kill, as it may have ended, or its id be another's by now.
+            let paths = paths_of(*id, &self.folder);
+            let belongs = is_inside(&paths);
+            if !paths.is_empty() {
+                lock(&self.known).insert(*id, paths);
+            }
+            belongs
+        });
+        ids.into_iter().filter_map(Pid::from_raw).collect()
     }
 }
 
 /// A TCP port on which one of the processes of `path` listens.
 pub(crate) fn listening_port(path: &Path) -> Option<u16> {
     const LISTEN: &str = "0A";
-    processes_of(path, &Bystanders::default())
+    Census::of(path)
+        .processes_of(path, &Bystanders::default())
         .into_iter()
         .find_map(|pid| {
             let process = Path::new("/proc").join(pid.as_raw_pid().to_string());
@@ -143,37 +186,15 @@ fn process_ids() -> impl Iterator<Item = i32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-fn processes_of(path: &Path, bystanders: &Bystanders) -> Vec<Pid> {
-    let name = path.to_string_lossy();
-    let is_inside = |text: &str| Path::new(text).starts_with(&*name);
-    let is_marker = |variable: &str| {
-        let value = variable
-            .strip_prefix(MARKER)
-            .and_then(|it| it.strip_prefix('='));
-        value.is_some_and(is_inside)
-    };
-    process_ids()
-        .filter(|id| !bystanders.0.contains(id))
-        .filter_map(|id| {
-            let pid = Pid::from_raw(id)?;
-            // The words of a file, unless it has no mention of the path at all.
-            let words = |file: &str| {
-                let bytes = fs::read(format!("/proc/{id}/{file}")).unwrap_or_default();
-                let text = String::from_utf8_lossy(&bytes);
-                let words = text
-                    .contains(&*name)
-                    .then(|| text.split('\0').map(str::to_owned));
-                Vec::from_iter(words.into_iter().flatten())
-            };
-            // A person's editor or pager may have such a path among its arguments too.
-            let is_ours = |arguments: Vec<String>| {
-                arguments
-                    .iter()
-                    .any(|it| it == "serve-http" || it == "mock-child")
-                    && arguments.iter().any(|it| is_inside(it))
-            };
-            (words("environ").iter().any(|it| is_marker(it)) || is_ours(words("cmdline")))
-                .then_some(pid)
-        })
-        .collect()
+/// The paths in `folder` that a process's marker names, and its arguments if it is an edge or a mock.
+fn paths_of(id: i32, folder: &Path) -> Vec<PathBuf> {
+    let read = |file: &str| lossy(fs::read(format!("/proc/{id}/{file}")).unwrap_or_default());
+    let (variables, arguments) = (read("environ"), read("cmdline"));
+    let markers =
+        (variables.split('\0')).filter_map(|it| it.strip_prefix(MARKER)?.strip_prefix('='));
+    // A person's editor or pager may have such a path among its arguments too.
+    let is_ours = (arguments.split('\0')).any(|it| it == "serve-http" || it == "mock-child");
+    let words = markers.chain(arguments.split('\0').filter(|_| is_ours));
+    let inside = words.map(Path::new).filter(|it| it.starts_with(folder));
+    inside.map(Path::to_owned).collect()
 }

@@ -19,6 +19,7 @@ mod process;
 mod script;
 mod start;
 mod testbed;
+mod transcript;
 pub(crate) mod trouble;
 mod views;
 mod watch;

@@ -45,7 +45,7 @@ impl Reply {
                 self.text.clone()
             },
             headers: self.headers.clone(),
-            exchange: self.exchange.clone(),
+            transcript: self.transcript.clone(),
             ..*self
         }
     }

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, Mutex, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use anyhow::ensure;
 use base64::Engine;
@@ -13,11 +13,12 @@ use ed25519_dalek::SigningKey;
 use futures_util::StreamExt;
 use regex::Regex;
 
+use super::transcript::Message;
 use super::{Context, Reply, lock};
 use crate::contract::Operation;
 use crate::record::{Exchange, Failure};
 use crate::requirements::ids::{ENFORCE_7, FORMAT_1, FORMAT_2, Id};
-use crate::text::shorten;
+use crate::text::{lossy, shorten};
 
 /// A scenario checks these without declaring them.
 pub(crate) const CHECKED_EVERYWHERE: [&str; 3] =
@@ -28,6 +29,8 @@ const LARGEST_REPLY: usize = 8 << 20;
 const MOST_SEED_CANDIDATES: usize = 20_000;
 
 type Key = [u8; 32];
+const HEX_DIGITS: usize = 64;
+const BASE64_DIGITS: usize = 43;
 
 #[derive(Default)]
 pub(crate) struct Watch {
@@ -58,9 +61,7 @@ struct Keys {
 struct Tap {
     cx: Context,
     label: String,
-    exchange: Exchange,
-    /// What the request named, and so may come back.
-    input: String,
+    sent: Arc<Message>,
     received: Vec<u8>,
 }
 
@@ -85,18 +86,18 @@ impl Context {
         &self,
         response: reqwest::Response,
         label: &str,
-        exchange: Exchange,
-        input: String,
+        sent: &Arc<Message>,
     ) -> reqwest::Response {
         let mut tap = Tap {
             cx: self.clone(),
             label: label.to_owned(),
             received: format!("{}\n", response.status().as_u16()).into(),
-            exchange,
-            input,
+            sent: sent.clone(),
         };
         for (name, value) in response.headers() {
-            (tap.received).extend([name.as_ref(), &b": "[..], value.as_bytes(), b"\n"].concat());
+            for part in [name.as_ref(), &b": "[..], value.as_bytes(), b"\n"] {
+                tap.received.extend_from_slice(part);
+            }
         }
         tap.received.push(b'\n');
         let mut tapped = axum::http::Response::new(());
@@ -127,18 +128,18 @@ impl Context {
                     pointer: Some(departure.pointer).filter(|it| !it.is_empty()),
                     expected: departure.expected,
                     actual: departure.actual,
-                    ..failure(id, &reply.label, reply.exchange.clone())
+                    ..failure(id, &reply.label, reply.exchanges(self))
                 });
             }
         }
     }
 }
 
-fn failure(id: Id, label: &str, exchange: Exchange) -> Failure {
+fn failure(id: Id, label: &str, exchanges: Vec<Exchange>) -> Failure {
     Failure {
         requirement: id.name().to_owned(),
         subject: label.to_owned(),
-        exchanges: vec![exchange],
+        exchanges,
         ..Failure::default()
     }
 }
@@ -154,18 +155,17 @@ impl Tap {
 
 impl Drop for Tap {
     fn drop(&mut self) {
-        let (cx, received) = (&self.cx, String::from_utf8_lossy(&self.received));
+        let (cx, received) = (&self.cx, lossy(std::mem::take(&mut self.received)));
         let is_first = cx.watch().is_first(&received);
         let seed = is_first.then(|| lock(&cx.watch().keys).seed_shown_by(&received));
         let seed = seed.flatten();
         seed.iter().for_each(|seed| cx.keep_secret(seed));
-        let secrets = cx.secrets();
-        let token = (secrets.iter()).find(|it| received.contains(*it) && !self.input.contains(*it));
-        let actual = match (&seed, token) {
+        let has_token = cx.has_secret(|it| received.contains(it) && !self.sent.names(it));
+        let actual = match (&seed, has_token) {
             (Some(seed), _) if received.contains(seed) => "the authority's seed",
             (Some(_), _) => "a public key whose seed an earlier reply held",
-            (None, Some(_)) => "a secret, which is masked below",
-            (None, None) => return cx.count_check(ENFORCE_7.name()),
+            (None, true) => "a secret, which is masked below",
+            (None, false) => return cx.count_check(ENFORCE_7.name()),
         };
         // The secret may lie past the part that an exchange keeps.
         let masked = cx.mask(&received);
@@ -175,12 +175,12 @@ impl Drop for Tap {
             .saturating_sub(400);
         let cut = if start == 0 { "" } else { "(cut) …" };
         let shown = shorten(&masked[masked.floor_char_boundary(start)..], 2000);
-        self.exchange.response = format!("{cut}{shown}");
+        let exchange = self.sent.with_response(cx, format!("{cut}{shown}"));
         cx.record_failure(Failure {
             claim: "what the reply holds".to_owned(),
             expected: "no token and no seed".to_owned(),
             actual: actual.to_owned(),
-            ..failure(ENFORCE_7, &self.label, self.exchange.clone())
+            ..failure(ENFORCE_7, &self.label, vec![exchange])
         });
     }
 }
@@ -188,29 +188,20 @@ impl Drop for Tap {
 impl Keys {
     /// The text of a seed, once both it and its public key have been in a reply.
     fn seed_shown_by(&mut self, reply: &str) -> Option<String> {
-        static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-            [
-                r#"(?-u)"(?:publicKey|issuerPublicKey|trustedPublicKeys)"\s*:\s*(?:\[[\s",0-9a-f]*|"[0-9a-f]*)"#,
-                "[0-9a-fA-F]{64}",
-                "[0-9a-zA-Z+/_-]{43,}",
-            ]
-            .map(|pattern| Regex::new(pattern).expect("the pattern is valid"))
+        static PUBLIC_KEYS: LazyLock<Regex> = LazyLock::new(|| {
+            let pattern = r#"(?-u)"(?:publicKey|issuerPublicKey|trustedPublicKeys)"\s*:\s*(?:\[[\s",0-9a-f]*|"[0-9a-f]*)"#;
+            Regex::new(pattern).expect("the pattern is valid")
         });
-        let [public_keys, in_hex, in_base64] = &*PATTERNS;
-        for keys in public_keys.find_iter(reply) {
-            (self.authority).extend(
-                in_hex
-                    .find_iter(keys.as_str())
-                    .filter_map(|it| decode(it.as_str())),
-            );
+        for keys in PUBLIC_KEYS.find_iter(reply) {
+            (self.authority).extend(in_hex(keys.as_str()).filter_map(decode));
         }
-        let in_base64 = in_base64.find_iter(reply).filter(|it| it.len() == 43);
-        for text in in_hex
-            .find_iter(reply)
-            .chain(in_base64)
-            .map(|it| it.as_str())
-        {
+        let is_base64 = |it: &u8| it.is_ascii_alphanumeric() || b"+/_-".contains(it);
+        let words = reply.as_bytes().split(|it| !is_base64(it));
+        let words = (words.filter(|it| it.len() >= BASE64_DIGITS)).flat_map(str::from_utf8);
+        let in_base64 = |word| Some(word).filter(|it: &&str| it.len() == BASE64_DIGITS);
+        for text in words.flat_map(|word| in_hex(word).chain(in_base64(word))) {
             if self.tried.len() < MOST_SEED_CANDIDATES
+                && !self.tried.contains(text)
                 && self.tried.insert(text.to_owned())
                 && let Some(seed) = decode(text)
             {
@@ -220,6 +211,12 @@ impl Keys {
         }
         self.authority.iter().find_map(|key| self.seeds.remove(key))
     }
+}
+
+/// Each run of hex digits, cut into as many keys as it could hold.
+fn in_hex(text: &str) -> impl Iterator<Item = &str> {
+    let runs = text.as_bytes().split(|it| !it.is_ascii_hexdigit());
+    (runs.flat_map(|run| run.chunks_exact(HEX_DIGITS))).flat_map(str::from_utf8)
 }
 
 fn decode(text: &str) -> Option<Key> {

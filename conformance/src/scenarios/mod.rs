@@ -149,7 +149,7 @@ impl Scenario {
         }
     }
 
-    /// These start first, so that a run does not end with one of them alone.
+    /// These start early, so that a run does not end with one of them alone.
     pub(crate) fn is_lengthy(&self) -> bool {
         matches!(
             self.parts().0,

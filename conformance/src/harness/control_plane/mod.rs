@@ -55,7 +55,12 @@ pub(crate) struct ControlPlane {
     _port_holder: Arc<(TcpStream, TcpStream)>,
 }
 
+/// Takes a plane down.
+pub(crate) struct Switch(ControlPlane);
+
 struct Shared {
+    /// The `Connection` header of each answer.
+    connection: &'static str,
     token: String,
     behaviour: watch::Sender<Behaviour>,
     data: Mutex<PlaneData>,
@@ -64,6 +69,16 @@ struct Shared {
 
 impl Context {
     pub(crate) fn control_plane(&self) -> io::Result<ControlPlane> {
+        self.start_plane("keep-alive")
+    }
+
+    /// No connection to this one outlives its call, so once it is down, it is wholly down.
+    pub(crate) fn control_plane_with_switch(&self) -> io::Result<(ControlPlane, Switch)> {
+        let plane = self.start_plane("close")?;
+        Ok((plane.clone(), Switch(plane)))
+    }
+
+    fn start_plane(&self, connection: &'static str) -> io::Result<ControlPlane> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let address = listener.local_addr()?;
         let port_holder = (TcpStream::connect(address)?, listener.accept()?.0);
@@ -76,6 +91,7 @@ impl Context {
         self.keep_secret(&secret);
         self.with_normaliser(|normaliser| normaliser.alias(&url, "[control URL]"));
         let shared = Arc::new(Shared {
+            connection,
             token: format!("Control-{secret}-Token"),
             behaviour: watch::Sender::new(Behaviour::Serve),
             data: Mutex::new(PlaneData::new()),
@@ -116,15 +132,18 @@ impl ControlPlane {
         self.shared.behaviour.send_replace(behaviour);
     }
 
-    /// From here on, connections are refused.
-    pub(crate) async fn go_down(&self) {
-        self.server.abort();
-        self.cx.eventually(|| self.server.is_finished()).await;
-    }
-
     /// The calls that arrived since this was last asked.
     pub(crate) fn take_calls(&self) -> Vec<PlaneCall> {
         std::mem::take(&mut lock(&self.shared.calls))
+    }
+}
+
+impl Switch {
+    /// From here on, connections are refused.
+    pub(crate) async fn turn_off(self) {
+        let ControlPlane { cx, server, .. } = &self.0;
+        server.abort();
+        cx.eventually(|| server.is_finished()).await;
     }
 }
 
@@ -164,6 +183,5 @@ async fn receive(
         Ok(body) => (StatusCode::OK, body),
         Err((status, error)) => (status, json!({"error": error})),
     };
-    // No connection outlives its call, so a plane that goes down is wholly down.
-    (status, [(CONNECTION, "close")], Json(body))
+    (status, [(CONNECTION, shared.connection)], Json(body))
 }

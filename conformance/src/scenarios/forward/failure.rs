@@ -164,7 +164,7 @@ fn check_failure(cx: &Context, reply: &Reply) {
 }
 
 async fn a_plane_that_refuses_or_goes_down_fails_the_ten(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane()?;
+    let (plane, switch) = cx.control_plane_with_switch()?;
     let launch = plane.edge().store(Store::Sessions);
     let edge = launch.timing(DrainGrace, NEVER).start().await?;
     let [session, unread, ended] = open_sessions(&edge).await?;
@@ -204,7 +204,7 @@ async fn a_plane_that_refuses_or_goes_down_fails_the_ten(cx: &Context) -> Result
     }
 
     cx.step("the plane is down");
-    plane.go_down().await;
+    switch.turn_off().await;
     for endpoint in the_ten() {
         cx.check(FORWARD_12, &session.send(endpoint).await?)
             .snapshot_status(endpoint.name());
@@ -224,11 +224,11 @@ async fn a_plane_that_refuses_or_goes_down_fails_the_ten(cx: &Context) -> Result
 }
 
 async fn local_stores_do_not_stand_in_for_a_plane_that_is_down(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane()?;
+    let (plane, switch) = cx.control_plane_with_switch()?;
     let launch = with_stores(plane.edge(), &LOCAL_STORES);
     let edge = launch.start().await?;
 
-    plane.go_down().await;
+    switch.turn_off().await;
     for endpoint in THE_EIGHT {
         let request = edge
             .admin(endpoint)
