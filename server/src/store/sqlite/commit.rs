@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use rusqlite::Connection;
 
 use super::file::StoreFile;
-use super::log;
+use super::{log, run};
+use crate::store::database::{Row, Sql};
 use crate::store::{Fault, Role, StoreError};
 
 /// A long read, such as a backup, holds a checkpoint back, and trying after each commit is costly.
@@ -67,6 +68,11 @@ impl Committer {
         }
         self.is_failing = committed.is_err();
         committed
+    }
+
+    pub(super) fn read(&self, query: &Sql) -> Option<Result<Vec<Row>, Fault>> {
+        let forget_damaged_pages = |_: &Fault| drop(self.connection.release_memory());
+        (!self.is_failing).then(|| run(&self.connection, query).inspect_err(forget_damaged_pages))
     }
 
     pub(super) fn needs_checkpoint(&mut self) -> bool {

@@ -255,6 +255,13 @@ impl Sqlite {
 impl Shared {
     fn query(&self, file: &StoreFile, query: &Sql) -> Result<Vec<Row>, Fault> {
         let idle = self.readers.lock().pop();
+        // A quiet edge gets by with one connection for each file.
+        if idle.is_none()
+            && self.pace.was_brief()
+            && let Some(rows) = self.writer.read_if_idle(query)
+        {
+            return rows;
+        }
         let connection = match idle {
             Some(connection) => connection,
             None => file.check_readable().and_then(|_| file.connect())?,

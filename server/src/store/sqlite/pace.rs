@@ -38,12 +38,16 @@ impl Pace {
         }
     }
 
+    pub(super) fn was_brief(&self) -> bool {
+        self.was_brief.load(Relaxed)
+    }
+
     /// `None` if the runtime is shutting down, or the other thread has panicked.
     pub(super) async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Option<T> {
-        match self.was_brief.load(Relaxed).then(leave_to_block).flatten() {
+        match self.was_brief().then(leave_to_block).flatten() {
             Some(_leave) => Some(self.note(timed(work))),
             None => self.run_aside(work).await,
         }

@@ -11,6 +11,7 @@ use tokio::task::spawn_blocking;
 
 use super::commit::{Batch, Committer, Job};
 use super::pace::Pace;
+use crate::store::database::{Row, Sql};
 use crate::store::{Durability, Fault, Role, StoreError};
 
 const MAX_WAITING_WRITES: usize = 65_536;
@@ -115,6 +116,11 @@ impl Writer {
         drop(waiting);
         self.queue.filled.notify_one();
         Ok(async move { answer.await.unwrap_or_else(|_| Err(Fault::Closed.of(role))) })
+    }
+
+    /// `None` if the writer's connection is busy, failing or closed.
+    pub(super) fn read_if_idle(&self, query: &Sql) -> Option<Result<Vec<Row>, Fault>> {
+        self.queue.committer.try_lock()?.as_ref()?.read(query)
     }
 
     /// Whether the log is now empty. A reader can prevent that.
