@@ -17,7 +17,7 @@ pub(crate) struct ApprovalList {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct HeldCall {
-    /// The bytes that the child will get.
+    /// The bytes that the child will get. An operator who only reads sees them without their secrets.
     pub arguments: Arc<RawValue>,
     pub expires_at: UnixSeconds,
     pub held_at: UnixSeconds,

@@ -20,10 +20,22 @@ pub(crate) struct Decision {
     pub reason: Option<String>,
 }
 
+pub(crate) struct Arguments {
+    pub exact: Arc<RawValue>,
+    /// For operators who only read.
+    pub without_secrets: Arc<RawValue>,
+}
+
+struct Entry {
+    call: HeldCall,
+    without_secrets: Arc<RawValue>,
+    decided: oneshot::Sender<Decision>,
+}
+
 #[derive(Default)]
 struct Waiting {
     /// Oldest first.
-    calls: BTreeMap<u64, (HeldCall, oneshot::Sender<Decision>)>,
+    calls: BTreeMap<u64, Entry>,
     last_number: u64,
 }
 
@@ -51,7 +63,7 @@ impl Approvals {
         principal: &Principal,
         server: &ServerName,
         tool: &str,
-        arguments: Arc<RawValue>,
+        arguments: Arguments,
         patience: Duration,
     ) -> Ticket {
         let (id, held_at) = (ApprovalId::random(), UnixSeconds::now());
@@ -60,16 +72,21 @@ impl Approvals {
             principal: principal.clone(),
             server: server.clone(),
             tool: tool.to_owned(),
-            arguments,
+            arguments: arguments.exact,
             held_at,
             expires_at: held_at.plus(patience.as_secs()),
         };
         tracing::info!(approval = %id, principal = ?principal.as_str(), %server, ?tool, "a call waits for approval");
-        let (sender, decision) = oneshot::channel();
+        let (decided, decision) = oneshot::channel();
+        let entry = Entry {
+            call,
+            without_secrets: arguments.without_secrets,
+            decided,
+        };
         let mut waiting = self.waiting.lock();
         waiting.last_number += 1;
         let number = waiting.last_number;
-        waiting.calls.insert(number, (call, sender));
+        waiting.calls.insert(number, entry);
         Ticket {
             id,
             number,
@@ -81,12 +98,16 @@ impl Approvals {
 
     /// Oldest first.
     pub(crate) fn list(&self) -> Vec<HeldCall> {
-        self.waiting
-            .lock()
-            .calls
-            .values()
-            .map(|(call, _)| call.clone())
-            .collect()
+        let waiting = self.waiting.lock();
+        waiting.calls.values().map(|it| it.call.clone()).collect()
+    }
+
+    pub(crate) fn list_without_secrets(&self) -> Vec<HeldCall> {
+        let shown = |entry: &Entry| HeldCall {
+            arguments: entry.without_secrets.clone(),
+            ..entry.call.clone()
+        };
+        self.waiting.lock().calls.values().map(shown).collect()
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -96,10 +117,10 @@ impl Approvals {
     /// `None` if no such call waits any more. Of several decisions, one counts.
     pub(crate) fn decide(&self, id: &ApprovalId, decision: Decision) -> Option<HeldCall> {
         let mut waiting = self.waiting.lock();
-        let (number, _) = waiting.calls.iter().find(|(_, (call, _))| call.id == *id)?;
+        let (number, _) = waiting.calls.iter().find(|(_, it)| it.call.id == *id)?;
         let number = *number;
-        let (call, sender) = waiting.calls.remove(&number)?;
-        sender.send(decision).ok().map(|()| call)
+        let Entry { call, decided, .. } = waiting.calls.remove(&number)?;
+        decided.send(decision).ok().map(|()| call)
     }
 }
 

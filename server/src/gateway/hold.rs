@@ -6,11 +6,13 @@ use tokio::time::{Instant, interval, sleep_until};
 
 use super::error::Refusal;
 use super::exchange::{Exchange, cancellation};
-use super::record::Record;
+use super::record::{Record, secret_finder};
 use super::{authorize, review};
-use crate::approvals::{Decision, Ticket};
+use crate::approvals::{Arguments, Decision, Ticket};
 use crate::jsonrpc::{Line, json};
 use crate::policy::Denial;
+use crate::receipt::without_secrets;
+use crate::types::offload::offload;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -40,14 +42,18 @@ pub(super) async fn until_approved(
     record.hold(exchange).await?;
     let (server, request) = (&exchange.server.name, &exchange.request);
     let tool = request.name().unwrap_or_default();
-    let mut ticket = gateway.approvals.hold(
-        slot,
-        &principal,
-        server,
-        tool,
+    let (exact, is_secret) = (
         request.arguments(),
-        patience,
+        secret_finder(&gateway, &exchange.caller, &exchange.policy),
     );
+    let arguments = offload(request.bytes, move || Arguments {
+        without_secrets: without_secrets(&exact, is_secret).into(),
+        exact,
+    });
+    let arguments = arguments.await;
+    let mut ticket = gateway
+        .approvals
+        .hold(slot, &principal, server, tool, arguments, patience);
     exchange.slot = None;
     let began = Instant::now();
     let waited = wait(exchange, record, &mut ticket, began + patience).await;

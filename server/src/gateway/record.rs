@@ -355,7 +355,11 @@ fn told(exchange: &Exchange, refusal: &Refusal, message: &str) -> Outcome {
 }
 
 /// Finds the policy's shapes of secrets, the edge's own tokens, and the caller's.
-fn secret_finder(gateway: &Gateway, caller: &Credential, policy: &Arc<Policy>) -> IsSecret {
+pub(super) fn secret_finder(
+    gateway: &Gateway,
+    caller: &Credential,
+    policy: &Arc<Policy>,
+) -> IsSecret {
     let (own, caller, policy) = (
         gateway.own_secrets.read().clone(),
         caller.clone(),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::canonical::{canonical_text, sha256};
-use crate::types::keys::HashKey;
+use crate::types::keys::{HashKey, SecretKey};
 
 const MAX_KEPT_BYTES: usize = 64 << 10;
 /// About the size of a replacement, so a smaller share of the room could hold nothing.
@@ -61,6 +61,12 @@ pub(super) struct Replacement {
 }
 
 pub(crate) struct KeptArguments(pub(super) Action, pub(super) Vec<Replacement>);
+
+/// The arguments as a receipt would keep them, but under a key that is then forgotten.
+pub(crate) fn without_secrets(arguments: &RawValue, is_secret: IsSecret) -> Box<RawValue> {
+    let mut redactor = Redactor::new(is_secret, SecretKey::generate().hash_key());
+    redactor.arguments(Some(arguments)).0.parameters
+}
 
 /// Keeps secrets out of one receipt. What it found in the arguments is left out of the reason too.
 pub(crate) struct Redactor {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-pub(crate) use arguments::{IsSecret, Redactor};
+pub(crate) use arguments::{IsSecret, Redactor, without_secrets};
 pub(crate) use canonical::{canonical, parse};
 pub(crate) use child::{ChildDraft, ChildOutcome, ChildRequest, OperationKind};
 pub(crate) use statement::{ActionOutcome, ChainHead, Checkpoint, OperatorAction, OperatorDraft};

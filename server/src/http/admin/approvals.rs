@@ -10,6 +10,7 @@ use axum::routing::{MethodRouter, post};
 use super::{AdminError, Gate, Guarded, Operation, Reply};
 use crate::api::approvals::{ApprovalList, Decided, Grounds};
 use crate::approvals::Decision;
+use crate::auth::Permission;
 use crate::jsonrpc::json;
 use crate::types::ids::ApprovalId;
 use crate::types::offload::offload;
@@ -17,7 +18,10 @@ use crate::types::offload::offload;
 const MAX_REASON_BYTES: usize = 1024;
 
 pub(crate) async fn list(gate: Gate) -> Result<impl IntoResponse, AdminError> {
-    let approvals = gate.admit()?.approvals.list();
+    let approvals = match gate.may(Permission::Decide) {
+        true => gate.admit()?.approvals.list(),
+        false => gate.admit()?.approvals.list_without_secrets(),
+    };
     let bytes = approvals.iter().map(|it| it.arguments.get().len()).sum();
     let body = offload(bytes, || {
         Box::<str>::from(json(&ApprovalList { approvals }))

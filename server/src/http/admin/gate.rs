@@ -90,6 +90,10 @@ impl Gate {
         Ok(self.caller?.0)
     }
 
+    pub(crate) fn may(&self, permission: Permission) -> bool {
+        (self.caller.as_ref()).is_ok_and(|(_, operator)| operator.may(permission).is_ok())
+    }
+
     pub(crate) fn admit_to(self, operation: Operation) -> Result<Write, AdminError> {
         let (edge, operator) = self.caller?;
         operator.may(operation.describe().1)?;

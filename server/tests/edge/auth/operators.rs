@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::{
     ADMIN_TOKEN, Edge, MCP_TOKEN, POLICY, Plane, Session, Setup, assert_contains, eventually,
-    outcome, until,
+    outcome, request, until,
 };
 
 const ADA: &str = "ada-0123456789abcdef";
@@ -277,4 +277,30 @@ async fn a_forwarding_edge_keeps_the_chain_itself_and_one_without_a_store_has_no
     assert_eq!(get(&storeless, RITA, "ext/receipts/operators").await.0, 409);
     let at_plane = outcome(plane.request(Method::GET, "/v1/ext/receipts/operators")).await;
     assert!(!at_plane.1.contains("\"ada\""), "{at_plane:?}");
+}
+
+#[tokio::test]
+async fn only_those_who_decide_see_the_secrets_of_a_held_call() {
+    let policy = "hushspec: \"0.1.0\"\nrules:\n  tool_access: {require_confirmation: [echo]}\n  \
+        secret_patterns: {patterns: [{name: pin, pattern: 'PIN-[0-9]+', severity: warn}]}\n";
+    let edge = with_approvals(team()).policy(policy).start().await;
+    let session = edge.open().await;
+    let sent = json!({"to": "bob", "password": "opensesame", "note": "use PIN-4711"});
+    let call = request("tools/call", json!({"name": "echo", "arguments": sent}));
+    let held = async |token| {
+        let (_, list) = get(&edge, token, "ext/approvals").await;
+        list.pointer("/approvals/0/arguments").cloned()
+    };
+    let seen = tokio::select! {
+        _ = outcome(session.post(call)) => panic!("the call was not held"),
+        seen = async {
+            let by_reader = eventually("the held call", async || held(RITA).await).await;
+            (by_reader, held(PAUL).await, held(ADA).await)
+        } => seen,
+    };
+    assert_eq!((seen.1, seen.2), (Some(sent.clone()), Some(sent)));
+    assert_eq!(seen.0["to"], "bob");
+    for secret in ["password", "note"] {
+        assert!(seen.0[secret]["hmac_sha256"].is_string(), "{}", seen.0);
+    }
 }
