@@ -62,10 +62,7 @@ async fn run_round(
     let mut call = match answered {
         Some(answered) => {
             authorize::confirmed(confirmation, record)?;
-            record.begin(exchange).await?;
-            if was_reloaded() {
-                recheck(exchange, record).await?;
-            }
+            begin(exchange, record, was_reloaded).await?;
             Box::pin(answered.deliver(exchange, record)).await?
         }
         None => {
@@ -82,10 +79,7 @@ async fn run_round(
                 recheck(exchange, record).await?;
             }
             exchange.check_mirrored(&link.child).await?;
-            record.begin(exchange).await?;
-            if was_reloaded() {
-                recheck(exchange, record).await?;
-            }
+            begin(exchange, record, was_reloaded).await?;
             exchange.dispatch(link, record, None, None).await?
         }
     };
@@ -107,6 +101,19 @@ async fn run_round(
     drop(call);
     let outcome = translate::for_client(exchange, record, &child, outcome).await?;
     Ok(RoundEnd::Complete(outcome))
+}
+
+/// A reload may come while the call is written down.
+async fn begin(
+    exchange: &mut Exchange,
+    record: &mut Record,
+    was_reloaded: impl FnOnce() -> bool,
+) -> Result<(), Refusal> {
+    record.begin(exchange).await?;
+    match was_reloaded() {
+        true => recheck(exchange, record).await,
+        false => Ok(()),
+    }
 }
 
 async fn recheck(exchange: &mut Exchange, record: &mut Record) -> Result<(), Refusal> {
