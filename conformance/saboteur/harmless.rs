@@ -1,8 +1,6 @@
 //! An edge that differs from the reference server wherever a correct one may. It must pass.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -18,6 +16,7 @@ use crate::launch::Launch;
 use crate::receipts::{hash, sign_child_receipt, sign_tool_receipt};
 use crate::route::Route::*;
 use crate::route::{MCP, PAIRS};
+use crate::turns::Turns;
 
 const SESSION_PREFIX: &str = "Session_";
 const CLOCK_AHEAD_MILLIS: i64 = 60;
@@ -29,7 +28,7 @@ pub(crate) fn variants() -> [Fault; 2] {
 
 /// It takes a second to start, and runs one request at a time in a session, at ten a second.
 fn slow() -> Fault {
-    let sessions: Mutex<HashMap<String, Arc<Mutex<()>>>> = Mutex::default();
+    let turns = Turns::default();
     let start = |_: &mut Launch| thread::sleep(Duration::from_secs(1));
     fault("harmless/slow")
         .launch(start)
@@ -42,16 +41,10 @@ fn slow() -> Fault {
             // A refusal does not wait for the session's turn.
             let is_owner = x.recall(&x.session()) == json!([x.bearer(), x.header("origin")]);
             if is_owner && x.state() == "ready" {
-                let session = Arc::clone(
-                    sessions
-                        .lock()
-                        .expect("no panic")
-                        .entry(x.session())
-                        .or_default(),
-                );
-                let _turn = session.lock();
-                thread::sleep(Duration::from_millis(100));
-                x.resend();
+                turns.take(x.session(), || {
+                    thread::sleep(Duration::from_millis(100));
+                    x.resend();
+                });
             }
         })
         .on(202, Message, |x| {

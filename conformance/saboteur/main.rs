@@ -13,6 +13,7 @@ mod proxy;
 mod receipts;
 mod route;
 mod supervisor;
+mod turns;
 
 use std::process::ExitCode;
 use std::{env, panic, process};

@@ -1,11 +1,10 @@
 //! Faults that show only when requests overlap. One request at a time, each of them is right.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
 use std::thread::sleep;
 use std::time::Duration;
 
 use super::prelude::*;
+use crate::turns::Turns;
 
 /// Between reading a value and writing it.
 const WINDOW: Duration = Duration::from_millis(10);
@@ -103,22 +102,16 @@ fn noting_overlaps(fault: Fault, route: Route) -> Fault {
 
 /// Right, but slow: a session's requests wait for each other, and admin writes dawdle.
 fn one_request_at_a_time() -> Fault {
-    let sessions: Mutex<BTreeMap<String, Arc<Mutex<()>>>> = Mutex::default();
+    let turns = Turns::default();
     let dawdle = |_: &mut Exchange| sleep(Duration::from_millis(rand::random_range(0..30)));
     let writes = [Revoke, RevokeTrust, Rotate, Drain, Shutdown];
     fault("explore/one_request_at_a_time")
         .before([Call, Delete], move |x| {
-            let session = Arc::clone(
-                sessions
-                    .lock()
-                    .expect("no panic")
-                    .entry(x.session())
-                    .or_default(),
-            );
-            let _turn = session.lock();
-            dawdle(x);
-            x.resend();
-            dawdle(x);
+            turns.take(x.session(), || {
+                dawdle(x);
+                x.resend();
+                dawdle(x);
+            });
         })
         .before(writes, dawdle)
         .after(writes, dawdle)
