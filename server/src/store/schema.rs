@@ -1,6 +1,7 @@
 //! What each database is for, and the migrations that bring an SQLite file up to date.
 //! In `migrations/`, `N_*` has the tables that came with version N, as they are today, and `from_N_*`
-//! what a file of version N needs beyond the later ones.
+//! what a file of version N needs beyond the later ones. What a released migration makes of a file
+//! never changes, and PostgreSQL's scripts are never edited.
 
 use rusqlite::Connection;
 use rusqlite_migration::{M, Migrations};

@@ -15,6 +15,9 @@ const CHECKPOINT_RETRY: Duration = Duration::from_millis(100);
 /// Asking how long the log is costs a tenth of a commit.
 const ROWS_BETWEEN_LOOKS: u64 = 128;
 
+const BRIEF_READ: Duration = Duration::from_millis(1);
+const STEPS_BETWEEN_LOOKS: i32 = 100;
+
 pub(super) trait Job: Send {
     fn run(&mut self, connection: &Connection) -> Result<(), Fault>;
     fn answer(self: Box<Self>, committed: Result<(), StoreError>);
@@ -70,9 +73,20 @@ impl Committer {
         committed
     }
 
-    pub(super) fn read(&self, query: &Sql) -> Option<Result<Vec<Row>, Fault>> {
-        let forget_damaged_pages = |_: &Fault| drop(self.connection.release_memory());
-        (!self.is_failing).then(|| run(&self.connection, query).inspect_err(forget_damaged_pages))
+    /// `None` if it fails or is not brief. A reader of its own then says why, or takes its time.
+    pub(super) fn read_briefly(&mut self, query: &Sql) -> Option<Vec<Row>> {
+        if self.is_failing {
+            return None;
+        }
+        let (connection, deadline) = (&mut self.connection, Instant::now() + BRIEF_READ);
+        let is_late = move || Instant::now() > deadline;
+        connection
+            .progress_handler(STEPS_BETWEEN_LOOKS, Some(is_late))
+            .ok()?;
+        let rows = run(connection, query);
+        connection.progress_handler(0, None::<fn() -> bool>).ok()?;
+        // It may have read pages from a damaged file.
+        rows.inspect_err(|_| drop(connection.release_memory())).ok()
     }
 
     pub(super) fn needs_checkpoint(&mut self) -> bool {
@@ -130,14 +144,24 @@ impl Committer {
         self.set_synced(batch.synced)?;
         let connection = &self.connection;
         connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
-        let done = batch
-            .jobs
-            .iter_mut()
-            .try_for_each(|job| job.run(connection));
-        let done = done.and_then(|()| Ok(connection.prepare_cached("COMMIT")?.execute([])?));
-        if done.is_err() && !connection.is_autocommit() {
-            connection.execute_batch("ROLLBACK")?;
+        let _open = RollBack(connection);
+        for job in &mut batch.jobs {
+            job.run(connection)?;
         }
-        done.map(drop)
+        connection.prepare_cached("COMMIT")?.execute([])?;
+        Ok(())
+    }
+}
+
+/// Ends a transaction that an error or a panic has left open.
+struct RollBack<'a>(&'a Connection);
+
+impl Drop for RollBack<'_> {
+    fn drop(&mut self) {
+        if !self.0.is_autocommit()
+            && let Err(error) = self.0.execute_batch("ROLLBACK")
+        {
+            tracing::error!(%error, "a failed commit was not rolled back");
+        }
     }
 }

@@ -1,4 +1,5 @@
 //! The SQLite engine: a file, its one writer, and readers that never wait for that.
+//! Until a read meets a commit or takes long, the writer's connection serves the reads too.
 
 mod commit;
 mod file;
@@ -10,6 +11,7 @@ mod writer;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -24,11 +26,9 @@ use super::database::{Cell, Row, Sql, sql};
 use super::{Durability, Fault, Role, StoreError};
 use commit::Committer;
 use file::StoreFile;
-use pace::Pace;
 use writer::Writer;
 
 const MAX_LISTS_AT_ONCE: usize = 2;
-const BRIEF_READ: Duration = Duration::from_micros(500);
 const ERASE_ATTEMPTS: u32 = 100;
 const ERASE_PAUSE: Duration = Duration::from_millis(20);
 
@@ -40,7 +40,7 @@ struct Shared {
     /// Idle connections. They are declared first so that the writer's is the last to close.
     readers: Mutex<Vec<Connection>>,
     lists: Arc<Semaphore>,
-    pace: Pace,
+    has_readers: AtomicBool,
     writer: Writer,
     file: Option<Arc<StoreFile>>,
 }
@@ -66,7 +66,7 @@ impl Sqlite {
             role,
             readers: Mutex::default(),
             lists: Arc::new(Semaphore::new(MAX_LISTS_AT_ONCE)),
-            pace: Pace::new(BRIEF_READ),
+            has_readers: AtomicBool::new(false),
             writer: Writer::start(role, Committer::new(role, connection, file.clone())),
             file,
         }))
@@ -227,8 +227,15 @@ impl Sqlite {
                 .write(Durability::Lazy, move |connection| run(connection, &query))
                 .await;
         };
+        if self.0.is_quiet()
+            && let Some(_leave) = pace::leave_to_block()
+            && file.check_readable().is_ok()
+            && let Some(rows) = self.0.writer.read_briefly(&query)
+        {
+            return Ok(rows);
+        }
         let (shared, turn) = (self.0.clone(), self.0.lists.clone().acquire_owned().await);
-        let read = self.0.pace.run(move || {
+        let read = tokio::task::spawn_blocking(move || {
             let _turn = turn;
             file.check_readable()?;
             shared.query(&file, &query)
@@ -246,6 +253,11 @@ impl Sqlite {
     }
 
     pub(super) fn look_up_now(&self, query: &Sql) -> Result<Vec<Row>, StoreError> {
+        if self.0.is_quiet()
+            && let Some(rows) = self.0.writer.read_briefly(query)
+        {
+            return Ok(rows);
+        }
         let file = self.0.file.as_ref().ok_or(Fault::Closed);
         file.and_then(|file| self.0.query(file, query))
             .map_err(|fault| fault.of(self.role()))
@@ -253,15 +265,13 @@ impl Sqlite {
 }
 
 impl Shared {
+    fn is_quiet(&self) -> bool {
+        !self.has_readers.load(Relaxed)
+    }
+
     fn query(&self, file: &StoreFile, query: &Sql) -> Result<Vec<Row>, Fault> {
+        self.has_readers.store(true, Relaxed);
         let idle = self.readers.lock().pop();
-        // A quiet edge gets by with one connection for each file.
-        if idle.is_none()
-            && self.pace.was_brief()
-            && let Some(rows) = self.writer.read_if_idle(query)
-        {
-            return rows;
-        }
         let connection = match idle {
             Some(connection) => connection,
             None => file.check_readable().and_then(|_| file.connect())?,
@@ -300,5 +310,47 @@ impl FromSql for Cell {
             ValueRef::Text(_) => String::column_result(value).map(Self::Text),
             _ => Err(FromSqlError::InvalidType),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn open() -> (Sqlite, tempfile::TempDir) {
+        let folder = tempfile::tempdir().unwrap();
+        let file = Sqlite::open(&folder.path().join("file"), Role::Budgets);
+        (file.unwrap(), folder)
+    }
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    async fn a_long_read_leaves_the_writers_connection() {
+        const COUNT: &str =
+            "WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up WHERE n < 300000)
+            SELECT MAX(n) FROM up";
+        let (file, _folder) = open();
+        assert!(file.0.writer.read_briefly(&sql(COUNT, [])).is_none());
+        assert_eq!(
+            file.read(sql(COUNT, [])).await.unwrap()[0].number(),
+            Some(300_000)
+        );
+        // Its deadline has passed, and must not cut a write short.
+        file.write_all(vec![sql(COUNT, [])], Durability::Lazy)
+            .await
+            .unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_write_that_panics_leaves_nothing_behind() {
+        let (file, _folder) = open();
+        let broken = file.write::<(), _>(Durability::Lazy, |connection| {
+            connection.execute("INSERT INTO settings VALUES ('half', 'done')", [])?;
+            panic!("in the midst of a commit")
+        });
+        assert!(broken.await.is_err());
+        assert_eq!(file.setting("half").await.unwrap(), None);
+        file.set_setting("next", Some(""), Durability::Lazy)
+            .await
+            .unwrap();
     }
 }

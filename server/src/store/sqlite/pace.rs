@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
 
-/// Other work stands still for twice this at most, however long the disk takes.
+/// Sockets and timers stand still for twice this at most, however long the disk takes.
 const WATCH_INTERVAL: Duration = Duration::from_millis(25);
 
 static WATCH: Mutex<Watch> = Mutex::new(Watch {
@@ -38,16 +38,12 @@ impl Pace {
         }
     }
 
-    pub(super) fn was_brief(&self) -> bool {
-        self.was_brief.load(Relaxed)
-    }
-
     /// `None` if the runtime is shutting down, or the other thread has panicked.
     pub(super) async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Option<T> {
-        match self.was_brief().then(leave_to_block).flatten() {
+        match self.was_brief.load(Relaxed).then(leave_to_block).flatten() {
             Some(_leave) => Some(self.note(timed(work))),
             None => self.run_aside(work).await,
         }
@@ -80,10 +76,10 @@ struct Watch {
 }
 
 /// Leave to block this thread, until it is dropped.
-struct Leave(());
+pub(super) struct Leave(());
 
 /// `None` unless another worker can stand in.
-fn leave_to_block() -> Option<Leave> {
+pub(super) fn leave_to_block() -> Option<Leave> {
     let runtime = Handle::current();
     if runtime.metrics().num_workers() < 2 || !*HAS_WATCHER {
         return None;

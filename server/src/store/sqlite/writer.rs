@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 use tokio::sync::{Notify, oneshot};
@@ -118,9 +119,13 @@ impl Writer {
         Ok(async move { answer.await.unwrap_or_else(|_| Err(Fault::Closed.of(role))) })
     }
 
-    /// `None` if the writer's connection is busy, failing or closed.
-    pub(super) fn read_if_idle(&self, query: &Sql) -> Option<Result<Vec<Row>, Fault>> {
-        self.queue.committer.try_lock()?.as_ref()?.read(query)
+    /// As `Committer::read_briefly`, and `None` during a commit.
+    pub(super) fn read_briefly(&self, query: &Sql) -> Option<Vec<Row>> {
+        self.queue
+            .committer
+            .try_lock()?
+            .as_mut()?
+            .read_briefly(query)
     }
 
     /// Whether the log is now empty. A reader can prevent that.
@@ -163,7 +168,10 @@ impl Queue {
         // next batch gathers meanwhile.
         let mut crowd = 0_usize;
         loop {
-            self.filled.notified().await;
+            let was_idle = self.filled.notified().now_or_never().is_none();
+            if was_idle {
+                self.filled.notified().await;
+            }
             let count = match &*self.waiting.lock() {
                 Waiting { closing: true, .. } => return,
                 Waiting { batch, .. } if batch.jobs.is_empty() => continue,
@@ -175,7 +183,8 @@ impl Queue {
                 committer.needs_checkpoint()
             });
             let needs_checkpoint = match crowd {
-                1 => self.pace.run(commit).await,
+                // Otherwise a caller that was just answered may be waiting for this very thread.
+                1 if was_idle => self.pace.run(commit).await,
                 _ => self.pace.run_aside(commit).await,
             };
             if needs_checkpoint == Some(true) {
