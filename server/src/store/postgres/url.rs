@@ -1,6 +1,7 @@
 //! `--database-url`, with the TLS settings of libpq that the driver leaves to its user.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use regex::{Captures, Regex};
 use rustls::client::WebPkiServerVerifier;
@@ -18,6 +19,8 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::describe;
 use crate::store::Fault;
 use crate::types::secret::Secret;
+
+const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
 
 /// There is no TLS under `sslmode=disable`.
 pub(crate) fn parse(url: &Secret) -> Result<(Config, Option<MakeRustlsConnect>), Fault> {
@@ -44,6 +47,10 @@ pub(crate) fn parse(url: &Secret) -> Result<(Config, Option<MakeRustlsConnect>),
     }
     if config.get_connect_timeout().is_none() {
         config.connect_timeout(super::DEADLINE);
+    }
+    // The pool's spare connections can idle for longer than a firewall remembers them.
+    if config.get_keepalives_idle() == Config::new().get_keepalives_idle() {
+        config.keepalives_idle(KEEPALIVE_AFTER);
     }
     // For libpq this means verify-full, whatever the mode.
     if root_file.take_if(|file| file == "system").is_some() {
