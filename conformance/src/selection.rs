@@ -9,7 +9,7 @@ use crate::mode::{Coverage, Mode};
 use crate::requirements::{self, Level, Profile};
 use crate::scenarios::{self, Scenario};
 
-/// Each list that is not empty narrows the run.
+// Each list that is not empty narrows the run. Clap would show a doc comment as the help of `run`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
 pub(crate) struct Selection {
     /// Judge only this profile [default: all but slow]

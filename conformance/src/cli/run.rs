@@ -47,7 +47,7 @@ pub(crate) struct Options {
     markdown: Option<PathBuf>,
 }
 
-/// What is judged, and how.
+// What is judged, and how. Clap would show a doc comment as the help of each command that has these.
 #[derive(clap::Args)]
 pub(crate) struct Judging {
     #[command(flatten)]

@@ -142,3 +142,29 @@ fn the_mock_child_answers_logs_and_ends_with_its_input() {
         .stdout(contains(r#""text":"hi""#).and(contains("-32700")));
     assert!(bench.read("child.log").starts_with(call));
 }
+
+#[test]
+fn each_commands_help_begins_with_its_line_in_the_list() {
+    let help = |arguments: &[&str]| {
+        let mut suite = std::process::Command::new(env!("CARGO_BIN_EXE_chio-conformance"));
+        String::from_utf8(suite.args(arguments).arg("-h").output().unwrap().stdout).unwrap()
+    };
+    let words = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ");
+    let list = words(&help(&[]));
+    for command in [
+        "run",
+        "explore",
+        "smoke",
+        "gate",
+        "diff",
+        "upgrade",
+        "list",
+        "mock-child",
+    ] {
+        let own = words(help(&[command]).split("Usage:").next().unwrap());
+        assert!(
+            !own.is_empty() && list.contains(&format!("{command} {own}")),
+            "{command}: {own}"
+        );
+    }
+}
