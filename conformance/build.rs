@@ -10,7 +10,10 @@ fn main() -> io::Result<()> {
     // A run starts this program some 2,000 times, as the mock child. At a fixed address, it need not
     // be relocated for each.
     let target = |key: &str| env::var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default();
-    if target("OS") == "linux" && !target("FEATURE").contains("crt-static") {
+    if target("OS") == "linux"
+        && target("ENV") == "gnu"
+        && !target("FEATURE").contains("crt-static")
+    {
         println!("cargo::rustc-link-arg-bins=-no-pie");
     }
 

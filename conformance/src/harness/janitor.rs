@@ -147,9 +147,10 @@ impl Census {
                 return false;
             }
             // Read anew before any kill, as it may have ended, or its id be another's by now.
-            let paths = paths_of(*id, &self.folder);
+            let (has_marker, paths) = paths_of(*id, &self.folder);
             let belongs = is_inside(&paths);
-            if !paths.is_empty() {
+            // In the midst of an `exec`, a process can show its arguments and no variables.
+            if has_marker {
                 lock(&self.known).insert(*id, paths);
             }
             belongs
@@ -186,15 +187,17 @@ fn process_ids() -> impl Iterator<Item = i32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-/// The paths in `folder` that a process's marker names, and its arguments if it is an edge or a mock.
-fn paths_of(id: i32, folder: &Path) -> Vec<PathBuf> {
+/// Whether a process has a marker in `folder`, and the paths there that it belongs to: that marker's,
+/// and its arguments if it is an edge or a mock.
+fn paths_of(id: i32, folder: &Path) -> (bool, Vec<PathBuf>) {
     let read = |file: &str| lossy(fs::read(format!("/proc/{id}/{file}")).unwrap_or_default());
     let (variables, arguments) = (read("environ"), read("cmdline"));
     let markers =
         (variables.split('\0')).filter_map(|it| it.strip_prefix(MARKER)?.strip_prefix('='));
     // A person's editor or pager may have such a path among its arguments too.
     let is_ours = (arguments.split('\0')).any(|it| it == "serve-http" || it == "mock-child");
+    let has_marker = markers.clone().any(|it| Path::new(it).starts_with(folder));
     let words = markers.chain(arguments.split('\0').filter(|_| is_ours));
     let inside = words.map(Path::new).filter(|it| it.starts_with(folder));
-    inside.map(Path::to_owned).collect()
+    (has_marker, inside.map(Path::to_owned).collect())
 }

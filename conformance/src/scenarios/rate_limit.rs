@@ -166,13 +166,9 @@ async fn the_pairs_are_outside_the_rate_limit(cx: &Context) -> Result<()> {
     };
 
     cx.step("in a burst");
-    let burst = async |(endpoint, status): &(Endpoint, Option<u16>)| {
-        for _ in 0..TWO_WINDOWS.div_ceil(usual.len()) {
-            check_answers(*endpoint, *status).await?;
-        }
-        anyhow::Ok(())
-    };
-    try_join_all(usual.iter().map(burst)).await?;
+    for (endpoint, status) in usual.iter().cycle().take(TWO_WINDOWS) {
+        check_answers(*endpoint, *status).await?;
+    }
 
     cx.step("after admin traffic");
     avoid_the_turn_of_the_minute().await;
