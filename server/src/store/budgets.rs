@@ -3,6 +3,8 @@
 //! An edge with a receipt file charges a call there, in `recent_usages`, so that the charge and the
 //! call's record share one sync. `settle` then carries the totals over to `usages`.
 
+use std::cmp::Reverse;
+
 use rusqlite::Connection;
 
 use super::database::{Cell, ROWS_PER_STATEMENT, Row, Sql, placeholders, sql};
@@ -68,6 +70,10 @@ impl Usage {
             invocation_count: row.number()?,
             updated_at: UnixSeconds(row.number()?),
         })
+    }
+
+    fn row(&self) -> (CapabilityId, u64) {
+        (self.capability_id.clone(), self.grant_index)
     }
 
     fn statement(&self, text: &'static str) -> Sql {
@@ -201,25 +207,38 @@ impl BudgetStore {
         Ok(())
     }
 
-    /// Newest first.
+    /// Newest first. It writes nothing, so a locked file or a full disk does not hold it up.
     pub(crate) async fn list(
         &self,
         capability: Option<&CapabilityId>,
         limit: u64,
     ) -> Result<Vec<Usage>, StoreError> {
-        self.settle().await?;
-        let limit = Cell::from(limit);
-        let query = match capability {
+        let newest = |table| match capability {
             None => sql(
-                "SELECT * FROM usages ORDER BY updated_at DESC, capability_id, grant_index LIMIT ?1",
-                [limit],
+                format!(
+                    "SELECT * FROM {table} ORDER BY updated_at DESC, capability_id, grant_index LIMIT ?1"
+                ),
+                [limit.into()],
             ),
             Some(capability) => sql(
-                "SELECT * FROM usages WHERE capability_id = ?1 ORDER BY +updated_at DESC, grant_index LIMIT ?2",
-                [capability.as_str().into(), limit],
+                format!(
+                    "SELECT * FROM {table} WHERE capability_id = ?1 ORDER BY +updated_at DESC, grant_index LIMIT ?2"
+                ),
+                [capability.as_str().into(), limit.into()],
             ),
         };
-        self.database.read(query, Usage::decode).await
+        let Some(journal) = &self.journal else {
+            return self.database.read(newest("usages"), Usage::decode).await;
+        };
+        // The journal first: a row that leaves it meanwhile is then among the totals.
+        let recent = journal.read(newest("recent_usages")).await?;
+        let mut usages = self.database.decode(recent, Usage::decode)?;
+        usages.extend(self.database.read(newest("usages"), Usage::decode).await?);
+        usages.sort_by_key(|it| (it.row(), Reverse(it.invocation_count)));
+        usages.dedup_by_key(|it| it.row());
+        usages.sort_by_key(|it| Reverse(it.updated_at));
+        usages.truncate(limit as usize);
+        Ok(usages)
     }
 
     pub(crate) async fn forget(&self, capabilities: &[CapabilityId]) -> Result<(), StoreError> {
@@ -234,5 +253,51 @@ impl BudgetStore {
             .transact(None, deletes, Durability::Synced)
             .await
             .map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Role;
+
+    #[tokio::test]
+    async fn a_list_holds_the_journals_counts_while_the_totals_are_locked() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = |name, role| Sqlite::open(&folder.path().join(name), role).unwrap();
+        let journal = open("receipts", Role::Receipts);
+        let totals = Database::Sqlite(open("budgets", Role::Budgets));
+        let store = BudgetStore::new(totals, Some(journal.clone()));
+        let charge = async |capability: &str, at| {
+            let charge = store.charge_in_journal(Charge {
+                capability: capability.into(),
+                grant: 0,
+                limit: None,
+                at: UnixSeconds(at),
+            });
+            let charged = journal.write(Durability::Lazy, charge.await.unwrap());
+            assert!(charged.await.unwrap());
+        };
+        for (capability, at) in [("a", 1), ("b", 2), ("d", 3)] {
+            charge(capability, at).await;
+        }
+        store.settle().await.unwrap();
+        for (capability, at) in [("c", 3), ("b", 4)] {
+            charge(capability, at).await;
+        }
+        let other = Connection::open(folder.path().join("budgets")).unwrap();
+        other.execute_batch("BEGIN IMMEDIATE").unwrap();
+
+        let list = async |capability: Option<&str>, limit| {
+            let rows = store.list(capability.map(Into::into).as_ref(), limit).await;
+            let shown = |it: Usage| format!("{}={}", it.capability_id, it.invocation_count);
+            Vec::from_iter(rows.unwrap().into_iter().map(shown))
+        };
+        let all = ["b=2", "c=1", "d=1", "a=1"];
+        for limit in 1..=5 {
+            assert_eq!(list(None, limit as u64).await, all[..limit.min(4)]);
+        }
+        assert_eq!(list(Some("b"), 9).await, ["b=2"]);
+        assert_eq!(list(Some("a"), 9).await, ["a=1"]);
     }
 }

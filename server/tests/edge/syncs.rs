@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde_json::json;
 
 use crate::support::load::policy_with_limit;
-use crate::support::{Edge, Setup, eventually, outcome, request};
+use crate::support::{Edge, Setup, eventually, outcome, request, until};
 
 /// An edge under strace. Each sync is slowed, so that a reply that did not wait would overtake it.
 async fn traced(setup: Setup) -> Edge {
@@ -86,6 +86,12 @@ async fn each_promised_write_is_synced_before_its_reply_and_a_call_syncs_once_on
         steps.retain(|step| *step != "sync sessions");
         assert_eq!(steps, ["sync receipts", "call", "sync receipts", "reply"]);
     }
+    let totals = rusqlite::Connection::open(edge.setup.path("state/sessions.db")).unwrap();
+    let carried = || totals.query_row("SELECT COUNT(*) FROM usages", [], |row| row.get(0));
+    until("the usage is carried over", async || {
+        carried().ok() == Some(2)
+    })
+    .await;
     edge.get("/admin/budgets").await;
     steps(&edge, seen, "usages").await;
     call("hidden").await;
