@@ -340,17 +340,19 @@ mod tests {
             .unwrap();
     }
 
-    #[tokio::test]
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
     async fn a_write_that_panics_leaves_nothing_behind() {
         let (file, _folder) = open();
+        // A writer that has been waiting commits on the runtime's own thread.
+        tokio::time::sleep(Duration::from_millis(50)).await;
         let broken = file.write::<(), _>(Durability::Lazy, |connection| {
             connection.execute("INSERT INTO settings VALUES ('half', 'done')", [])?;
             panic!("in the midst of a commit")
         });
         assert!(broken.await.is_err());
         assert_eq!(file.setting("half").await.unwrap(), None);
-        file.set_setting("next", Some(""), Durability::Lazy)
-            .await
-            .unwrap();
+        let next = file.set_setting("next", Some(""), Durability::Lazy);
+        let next = tokio::time::timeout(Duration::from_secs(60), next).await;
+        next.expect("the writer has ended").unwrap();
     }
 }
