@@ -376,6 +376,13 @@ impl VelocityBlock {
         if !(burst_factor.is_finite() && burst_factor > 0.0) {
             return Err(source.invalid("rules.velocity.burst_factor", "the factor must be above 0"));
         }
+        let limit = (self.max_invocations_per_window)
+            .or(self.max_requests_per_session)
+            .or(self.max_requests_per_agent);
+        if limit.is_none() {
+            let cause = "it limits nothing: give one of the `max_` keys, or `enabled: false`";
+            return Err(source.invalid("rules.velocity", cause));
+        }
         Ok(Velocity {
             per_grant: self.max_invocations_per_window,
             per_session: self.max_requests_per_session,

@@ -33,6 +33,17 @@ pub(crate) struct Pattern {
     compiled: OnceLock<(Regex, Option<Regex>)>,
 }
 
+/// As JavaScript and Perl write a regex, and unlike a path such as `/etc/` or `/home/[^/]+/`.
+fn is_between_slashes(text: &str) -> bool {
+    let Some((inside, flags)) = text.strip_prefix('/').and_then(|it| it.rsplit_once('/')) else {
+        return false;
+    };
+    let is_plain_name = !inside.contains(|it| r" \[(+*{|?^$".contains(it));
+    flags.chars().all(|it| "gim".contains(it))
+        && !inside.replace(r"\/", "").contains('/')
+        && !(is_plain_name && flags.is_empty())
+}
+
 impl TryFrom<String> for Pattern {
     type Error = String;
 
@@ -43,6 +54,12 @@ impl TryFrom<String> for Pattern {
         check_typing(&text)?;
         if DOUBLED.is_match(text.as_bytes()) {
             return Err("outside double quotes, `\\\\` is a real backslash: write one".to_owned());
+        }
+        if is_between_slashes(&text) {
+            return Err(
+                "a regex needs no slashes around it: remove them, or write `[/]` to mean one"
+                    .to_owned(),
+            );
         }
         if text.contains(" –") || text.contains(" —") {
             return Err(

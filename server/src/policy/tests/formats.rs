@@ -168,6 +168,10 @@ fn a_mistake_is_named_by_file_line_and_key() {
             "line 3: rules.velocity.window_secs: ",
         ),
         (
+            hushspec("velocity: {window_secs: 60}"),
+            "line 3: rules.velocity: it limits nothing",
+        ),
+        (
             hushspec("velocity: {burst_factor: 0}"),
             "line 3: rules.velocity.burst_factor: ",
         ),

@@ -186,6 +186,9 @@ fn a_slip_is_refused_with_its_line() {
         (regexes(r"['\\bsudo\\b']"), 4, "real backslash"),
         (regexes(r"['rm\\s+-rf']"), 4, "real backslash"),
         (regexes("[“sudo”]"), 4, "curly quotes"),
+        (regexes(r"['/AKIA[0-9A-Z]{16}/']"), 4, "slashes"),
+        (regexes(r"['/rm -rf \//']"), 4, "slashes"),
+        (regexes("['/sudo/i']"), 4, "slashes"),
         (regexes("['rm –rf']"), 4, "dash"),
         (regexes("\n      - sudo,"), 5, "comma"),
         (regexes("[\n      sudo\n      halt]"), 5, "several lines"),
@@ -234,6 +237,7 @@ fn a_slip_is_refused_with_its_line() {
         regexes(
             "\n      - rm -rf\n      - \"a\\tb\"\n      - 'C:\\\\bin'\n      - >-\n        a\n        b",
         ),
+        regexes(r"['/etc/', '/home/[^/]+/', '/dev/sd[a-z]', '[/](etc|root)/', '/s?bin/su']"),
     ] {
         Folder::new().load(&hushspec(&rules)).map(drop).unwrap();
     }
