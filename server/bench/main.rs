@@ -59,6 +59,10 @@ fn micros(duration: Duration) -> f64 {
 
 /// One row of a Markdown table: two figures, and the second over the first.
 fn print_ratio(what: &str, base: f64, measured: f64, target: &str) {
+    // One of the two was left out.
+    if (measured / base).is_nan() {
+        return;
+    }
     println!(
         "| {what} | {base:.0} | {measured:.0} | {:.2} | {target} |",
         measured / base
