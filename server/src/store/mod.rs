@@ -85,6 +85,8 @@ pub(crate) enum Fault {
     Migration(String),
     #[error(transparent)]
     OtherStore(#[from] StoreError),
+    #[error("a commit met a bug in this program; the log has more")]
+    Panicked,
     #[error("the store is closed")]
     Closed,
 }

@@ -1,5 +1,6 @@
 //! The one connection that writes to a database: its commits, its checkpoints and its end.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -56,7 +57,9 @@ impl Committer {
 
     /// Logs an outage once at each end, also when nobody waits for the writes.
     pub(super) fn commit(&mut self, batch: &mut Batch) -> Result<(), StoreError> {
-        let committed = self.transact(batch);
+        // Every job must hear of a failure, or a chain would go on from a receipt that was never stored.
+        let committed = catch_unwind(AssertUnwindSafe(|| self.transact(batch)));
+        let committed = committed.unwrap_or(Err(Fault::Panicked));
         if let Err(Fault::LogRemoved) = committed {
             // The log is still open here, and holds what was confirmed.
             let _ = (self.connection).execute_batch("PRAGMA wal_checkpoint(PASSIVE)");

@@ -340,19 +340,22 @@ mod tests {
             .unwrap();
     }
 
-    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-    async fn a_write_that_panics_leaves_nothing_behind() {
+    #[tokio::test]
+    async fn a_write_that_panics_fails_like_any_other() {
         let (file, _folder) = open();
-        // A writer that has been waiting commits on the runtime's own thread.
-        tokio::time::sleep(Duration::from_millis(50)).await;
-        let broken = file.write::<(), _>(Durability::Lazy, |connection| {
+        let work = |connection: &Connection| -> Result<(), Fault> {
             connection.execute("INSERT INTO settings VALUES ('half', 'done')", [])?;
             panic!("in the midst of a commit")
-        });
-        assert!(broken.await.is_err());
+        };
+        // A chain goes back to its last stored receipt when it hears this.
+        let (tell, told) = std::sync::mpsc::channel();
+        let settle = move |is_committed| tell.send(is_committed).unwrap();
+        let broken = file.0.writer.submit(Durability::Lazy, work, settle);
+        assert!(broken.unwrap().await.is_err());
+        assert_eq!((told.try_recv(), file.failures()), (Ok(false), 1));
         assert_eq!(file.setting("half").await.unwrap(), None);
-        let next = file.set_setting("next", Some(""), Durability::Lazy);
-        let next = tokio::time::timeout(Duration::from_secs(60), next).await;
-        next.expect("the writer has ended").unwrap();
+        file.set_setting("next", Some(""), Durability::Lazy)
+            .await
+            .unwrap();
     }
 }

@@ -3,7 +3,6 @@
 //! A worker that blocks may be the one that should be watching the sockets. So only one may block
 //! at a time, and if it stays blocked, a thread of this module wakes another.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -39,13 +38,13 @@ impl Pace {
         }
     }
 
-    /// `None` if the runtime is shutting down, or the work has panicked.
+    /// `None` if the runtime is shutting down, or the other thread has panicked.
     pub(super) async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Option<T> {
         match self.was_brief.load(Relaxed).then(leave_to_block).flatten() {
-            Some(_leave) => Some(self.note(catch_unwind(AssertUnwindSafe(|| timed(work))).ok()?)),
+            Some(_leave) => Some(self.note(timed(work))),
             None => self.run_aside(work).await,
         }
     }
