@@ -33,15 +33,17 @@ pub(crate) struct Pattern {
     compiled: OnceLock<(Regex, Option<Regex>)>,
 }
 
-/// As JavaScript and Perl write a regex, and unlike a path such as `/etc/` or `/home/[^/]+/`.
+/// As JavaScript and Perl write a regex, and unlike a path such as `/\.ssh/` or `/home/[^/]+/`.
 fn is_between_slashes(text: &str) -> bool {
+    const NOT_OF_A_FOLDER: [&str; 10] = ["^", "$", r"\b", r"\s", r"\w", "{", "]+", "=", " -", "--"];
     let Some((inside, flags)) = text.strip_prefix('/').and_then(|it| it.rsplit_once('/')) else {
         return false;
     };
-    let is_plain_name = !inside.contains(|it| r" \[(+*{|?^$".contains(it));
-    flags.chars().all(|it| "gim".contains(it))
-        && !inside.replace(r"\/", "").contains('/')
-        && !(is_plain_name && flags.is_empty())
+    !inside.replace(r"\/", "").contains('/')
+        && match flags {
+            "" => NOT_OF_A_FOLDER.iter().any(|mark| inside.contains(mark)),
+            _ => ["i", "g", "gi"].contains(&flags),
+        }
 }
 
 impl TryFrom<String> for Pattern {
@@ -57,7 +59,7 @@ impl TryFrom<String> for Pattern {
         }
         if is_between_slashes(&text) {
             return Err(
-                "a regex needs no slashes around it: remove them, or write `[/]` to mean one"
+                "a regex needs no slashes around it: remove them, or begin with `[/]` if it is a path"
                     .to_owned(),
             );
         }

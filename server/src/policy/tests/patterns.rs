@@ -189,6 +189,8 @@ fn a_slip_is_refused_with_its_line() {
         (regexes(r"['/AKIA[0-9A-Z]{16}/']"), 4, "slashes"),
         (regexes(r"['/rm -rf \//']"), 4, "slashes"),
         (regexes("['/sudo/i']"), 4, "slashes"),
+        (regexes("['/^sudo/']"), 4, "slashes"),
+        (regexes("['/sk-[a-z0-9]+/']"), 4, "slashes"),
         (regexes("['rm –rf']"), 4, "dash"),
         (regexes("\n      - sudo,"), 5, "comma"),
         (regexes("[\n      sudo\n      halt]"), 5, "several lines"),
@@ -237,7 +239,8 @@ fn a_slip_is_refused_with_its_line() {
         regexes(
             "\n      - rm -rf\n      - \"a\\tb\"\n      - 'C:\\\\bin'\n      - >-\n        a\n        b",
         ),
-        regexes(r"['/etc/', '/home/[^/]+/', '/dev/sd[a-z]', '[/](etc|root)/', '/s?bin/su']"),
+        regexes(r"['/etc/', '/home/[^/]+/', '/dev/sd[a-z]', '/(etc|root)/', '/s?bin/su']"),
+        regexes(r"['/\.ssh/', '/tmp/img', '/Program Files/', '[/]user[0-9]+/']"),
     ] {
         Folder::new().load(&hushspec(&rules)).map(drop).unwrap();
     }
