@@ -60,6 +60,11 @@ impl Committer {
         // Every job must hear of a failure, or a chain would go on from a receipt that was never stored.
         let committed = catch_unwind(AssertUnwindSafe(|| self.transact(batch)));
         let committed = committed.unwrap_or(Err(Fault::Panicked));
+        if !self.connection.is_autocommit()
+            && let Err(error) = self.connection.execute_batch("ROLLBACK")
+        {
+            tracing::error!(%error, "a failed commit was not rolled back");
+        }
         if let Err(Fault::LogRemoved) = committed {
             // The log is still open here, and holds what was confirmed.
             let _ = (self.connection).execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
@@ -136,6 +141,7 @@ impl Committer {
         Ok(())
     }
 
+    /// A failure can leave the transaction open.
     fn transact(&mut self, batch: &mut Batch) -> Result<(), Fault> {
         if let Some(file) = &self.file {
             file.check_writable()?;
@@ -147,24 +153,10 @@ impl Committer {
         self.set_synced(batch.synced)?;
         let connection = &self.connection;
         connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
-        let _open = RollBack(connection);
         for job in &mut batch.jobs {
             job.run(connection)?;
         }
         connection.prepare_cached("COMMIT")?.execute([])?;
         Ok(())
-    }
-}
-
-/// Ends a transaction that an error or a panic has left open.
-struct RollBack<'a>(&'a Connection);
-
-impl Drop for RollBack<'_> {
-    fn drop(&mut self) {
-        if !self.0.is_autocommit()
-            && let Err(error) = self.0.execute_batch("ROLLBACK")
-        {
-            tracing::error!(%error, "a failed commit was not rolled back");
-        }
     }
 }
