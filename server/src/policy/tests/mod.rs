@@ -6,10 +6,12 @@ mod formats;
 mod guards;
 mod limits;
 mod mask;
+mod network;
 mod paths;
 mod patterns;
 mod readings;
 mod reload;
+mod secrets;
 mod velocity;
 
 use std::path::{Path, PathBuf};

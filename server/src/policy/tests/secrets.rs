@@ -1,0 +1,143 @@
+//! The secret guard, and what a denial may quote.
+
+use serde_json::json;
+
+use super::*;
+
+#[test]
+fn secrets_may_not_be_written_or_sent() {
+    let leak = Some("secret pattern `aws_access_key`");
+    let folder = Folder::new();
+    folder.expect(
+        &hushspec("secret_patterns: {skip_paths: ['**/fixtures/**']}"),
+        &[
+            ("write_file", json!({"path": "/w/a", "content": KEY}), leak),
+            (
+                "write_file",
+                json!({"path": "/w/fixtures/a", "content": KEY}),
+                None,
+            ),
+            (
+                "write_file",
+                json!({"path": "/w/fixtures/../a", "content": KEY}),
+                leak,
+            ),
+            (
+                "edit_file",
+                json!({"path": "/w/a", "edits": [{"oldText": "a", "newText": KEY}]}),
+                leak,
+            ),
+            (
+                "edit_file",
+                json!({"path": "/w/a", "edits": [{"oldText": KEY, "newText": "a"}]}),
+                None,
+            ),
+            (
+                "apply_patch",
+                json!({"path": "/w/a", "diff": format!("-a\n+{KEY}")}),
+                leak,
+            ),
+            (
+                "apply_patch",
+                json!({"path": "/w/a", "diff": format!("-{KEY}\n+a")}),
+                None,
+            ),
+            (
+                "fetch",
+                json!({"url": format!("https://example.com/?k={KEY}")}),
+                leak,
+            ),
+            ("bash", json!({"command": format!("echo {KEY}")}), leak),
+            ("create_issue", json!({"body": KEY}), leak),
+            ("search_files", json!({"path": "/w", "pattern": KEY}), None),
+        ],
+    );
+    let own = hushspec(
+        "secret_patterns: {patterns: [{name: ticket, pattern: 'T-\\d{4}', severity: warn}]}",
+    );
+    folder.expect(
+        &own,
+        &[
+            (
+                "write_file",
+                json!({"path": "/w/a", "content": "T-1234"}),
+                Some("`ticket`"),
+            ),
+            ("write_file", json!({"path": "/w/a", "content": KEY}), None),
+        ],
+    );
+    let policy = folder.load(&own).unwrap();
+    assert!(
+        policy.holds_secret(&raw(json!(["T-1234"]))) && policy.holds_secret(&raw(json!([KEY])))
+    );
+}
+
+#[test]
+fn secret_shapes_are_told_from_code() {
+    let policy = Folder::new().load("{}").unwrap();
+    let tail = "a1B2".repeat(10);
+    let starts = [
+        "ghp_",
+        "github_pat_",
+        "glpat-",
+        "xoxb-12345678",
+        "sk_live_",
+        "npm_",
+        "sk-",
+        "sk-ant-",
+        "hf_",
+        "AIza",
+        "AccountKey=",
+        "API_KEY=",
+        "api_key: ",
+        "DB_PASSWORD=",
+        "aws_secret_access_key = ",
+    ];
+    for start in starts {
+        assert!(
+            policy.holds_secret(&raw(json!({"a": [{"b": format!("see {start}{tail}")}]}))),
+            "{start}"
+        );
+    }
+    for secret in [
+        json!("-----BEGIN OPENSSH PRIVATE KEY-----"),
+        json!("password = 'hunter2hunter2'"),
+        json!({"dbPassword": "a"}),
+        json!({KEY: 1}),
+    ] {
+        assert!(policy.holds_secret(&raw(secret.clone())), "{secret}");
+    }
+    for code in [
+        "password = read_password()",
+        "connect(password=user_password)",
+        "PASSWORD=${DB_PASSWORD}",
+        "password: PasswordField",
+        "api_key = os.environ['API_KEY']",
+        "task-force-on-a-very-long-hyphenated-name-indeed",
+        "-----BEGIN PUBLIC KEY-----",
+        &tail,
+    ] {
+        assert!(
+            !policy.holds_secret(&raw(json!({"text": code, "max_tokens": "9"}))),
+            "{code}"
+        );
+    }
+}
+
+#[test]
+fn a_denial_quotes_no_secret_and_no_control_character() {
+    let policy = Folder::new().load("guards: {forbidden_path: {}}").unwrap();
+    let reason = |path: String| {
+        policy
+            .judge("read_file", &raw(json!({"path": path})))
+            .without_approvals()
+            .unwrap_err()
+            .reason
+    };
+    let rule = "guard \"forbidden-path\" denied the request: the path matches the forbidden pattern `**/.env`";
+    assert_eq!(reason(format!("/{KEY}/.env")), rule);
+    assert_eq!(
+        reason("/\u{1b}\n/.env".into()),
+        format!("{rule}: \"/\\u{{1b}}\\n/.env\"")
+    );
+}
