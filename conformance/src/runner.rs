@@ -82,15 +82,23 @@ pub(crate) fn run_all(
     })
 }
 
-/// Each with its position. The lengthy ones mostly wait, so they alternate with others that keep the
-/// cores busy, and are over long before the end.
+/// Each with its position. Many plays mostly wait, and their like stand side by side, so the order is
+/// mixed, the same in every run: some are then always at work. The lengthy ones begin early enough
+/// to be over before the rest.
 fn in_order_of_play(plays: &[Play]) -> Vec<(usize, &Play)> {
-    let (lengthy, others): (Vec<_>, Vec<_>) =
-        (plays.iter().enumerate()).partition(|(_, play)| play.scenario.is_lengthy());
-    let mut queue =
-        Vec::from_iter((lengthy.into_iter().enumerate()).chain(others.into_iter().enumerate()));
-    queue.sort_by_key(|(turn, _)| *turn);
-    queue.into_iter().map(|(_, play)| play).collect()
+    const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
+    const LAST_LENGTHY_START: f64 = 0.75;
+    let start = |(position, play): &(usize, &Play)| {
+        // Its multiples spread evenly, and put neighbours far apart.
+        let spread = (*position as f64 * GOLDEN_RATIO).fract();
+        match play.scenario.is_lengthy() {
+            true => spread * LAST_LENGTHY_START,
+            false => spread,
+        }
+    };
+    let mut queue = Vec::from_iter(plays.iter().enumerate());
+    queue.sort_by(|one, other| start(one).total_cmp(&start(other)));
+    queue
 }
 
 fn given_up(Play { scenario, mode }: &Play) -> ScenarioReport {
