@@ -315,6 +315,8 @@ impl FromSql for Cell {
 
 #[cfg(test)]
 mod tests {
+    use tokio::sync::oneshot;
+
     use super::*;
 
     fn open() -> (Sqlite, tempfile::TempDir) {
@@ -338,6 +340,29 @@ mod tests {
         file.write_all(vec![sql(COUNT, [])], Durability::Lazy)
             .await
             .unwrap();
+    }
+
+    /// Each write queues the next before it is committed. The last tells how long the log has been.
+    fn write_on(file: Sqlite, left: u32, longest: u64, tell: oneshot::Sender<u64>) {
+        let log = &with_siblings(file.path().unwrap())[1];
+        let longest = longest.max(log.metadata().unwrap().len());
+        if left == 0 {
+            return tell.send(longest).unwrap();
+        }
+        drop(file.clone().write(Durability::Lazy, move |connection| {
+            write_on(file, left - 1, longest, tell);
+            let row = "REPLACE INTO settings VALUES ('bulk', hex(randomblob(8192)))";
+            Ok(connection.execute(row, [])?)
+        }));
+    }
+
+    #[tokio::test]
+    async fn the_log_stays_short_while_writes_never_pause() {
+        let ((file, _folder), (tell, told)) = (open(), oneshot::channel());
+        write_on(file.clone(), 2000, 0, tell);
+        let longest = told.await.unwrap();
+        file.close().await;
+        assert!(longest < 16 << 20, "{longest}");
     }
 
     #[tokio::test]

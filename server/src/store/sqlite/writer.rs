@@ -178,20 +178,36 @@ impl Queue {
                 Waiting { batch, .. } => batch.jobs.len(),
             };
             crowd = count.max(crowd - crowd.div_ceil(4));
-            let commit = self.with_committer(|queue, committer| {
-                queue.commit_waiting(committer);
-                committer.needs_checkpoint()
-            });
+            let queue = self.clone();
             let needs_checkpoint = match crowd {
                 // Otherwise a caller that was just answered may be waiting for this very thread.
-                1 if was_idle => self.pace.run(commit).await,
-                _ => self.pace.run_aside(commit).await,
+                1 if was_idle => self.pace.run(move || queue.commit_once()).await,
+                _ => self.pace.run_aside(move || queue.commit_until_idle()).await,
             };
             if needs_checkpoint == Some(true) {
                 let checkpoint = self.with_committer(|_, committer| committer.checkpoint(false));
                 let _ = spawn_blocking(checkpoint).await;
             }
         }
+    }
+
+    /// Whether a checkpoint is due.
+    fn commit_once(self: &Arc<Self>) -> bool {
+        self.with_committer(|queue, committer| {
+            queue.commit_waiting(committer);
+            committer.needs_checkpoint()
+        })()
+    }
+
+    /// As `commit_once`. The disk would stand idle during a change of threads between two commits.
+    fn commit_until_idle(self: &Arc<Self>) -> bool {
+        while !self.commit_once() {
+            let waiting = self.waiting.lock();
+            if waiting.closing || waiting.batch.jobs.is_empty() {
+                return false;
+            }
+        }
+        true
     }
 
     /// What it returns blocks. That gives false once the connection is closed.
