@@ -1,4 +1,4 @@
-/// glibc's keeps what large messages have freed, which no limit of ours could bound.
+/// glibc's keeps what large messages have freed, which no limit of ours could bound. SQLite uses this one too.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
