@@ -1,6 +1,7 @@
 //! GATE: the rate limit covers `/mcp` and nothing else.
 
 use std::net::Ipv4Addr;
+use std::ops::Range;
 
 use futures_util::future::try_join_all;
 
@@ -119,12 +120,22 @@ async fn mcp_allows_600_requests_a_minute(cx: &Context) -> Result<()> {
     Ok(())
 }
 
+/// How many requests an address may get back `during` a time: ten a second, or all of them with a
+/// new window. That may begin with the clock's minute, or a minute after any moment since the launch.
+fn most_regained(launched: u64, during: Range<u64>) -> usize {
+    let by_the_clock = during.end / MINUTE - during.start / MINUTE;
+    let windows = by_the_clock.max((during.end - launched) / MINUTE);
+    windows as usize * ALLOWANCE + (during.end - during.start) as usize / 100
+}
+
 async fn requests_inside_a_session_count(cx: &Context) -> Result<()> {
     const ROUNDS: usize = 60;
+    let launched = now_millis();
     let edge = cx.edge().start().await?;
     let whole = exhaust(&knock(&edge.reached_from(SECOND_ADDRESS)?)).await?;
     whole.last.require(429)?;
 
+    avoid_the_turn_of_the_minute().await;
     let started = now_millis();
     let session = edge.open_session().await?;
     for _ in 0..ROUNDS {
@@ -132,10 +143,11 @@ async fn requests_inside_a_session_count(cx: &Context) -> Result<()> {
         session.ping().await?.require(200)?;
     }
     let left = exhaust(&knock(&edge)).await?;
-    // What may have come back meanwhile: a window that began anew, or ten requests a second.
-    let ended = left.last.received_at;
-    let regained = (ended / MINUTE - started / MINUTE) * ALLOWANCE as u64 + (ended - started) / 100;
-    let most = whole.passed + regained as usize - 2 * ROUNDS;
+    let regained = most_regained(launched, started..left.last.received_at);
+    if regained >= 2 * ROUNDS {
+        cx.note("the allowance may have come back meanwhile, so only its end shows that a session's requests count".to_owned());
+    }
+    let most = whole.passed + regained - 2 * ROUNDS;
     let (holds, claim) = (
         left.passed <= most,
         "requests allowed after 120 in a session",
@@ -226,4 +238,16 @@ async fn no_pair_has_a_limit_of_its_own(cx: &Context) -> Result<()> {
     cx.step("after 601 wrong tokens");
     cx.check(GATE_11, &edge.send(Health).await?).status(200);
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_edge_may_begin_a_window_a_minute_after_its_launch() {
+        assert_eq!(most_regained(38_000, 39_000..40_000), 10);
+        assert_eq!(most_regained(58_000, 59_500..60_500), 610);
+        assert_eq!(most_regained(38_000, 89_000..105_000), 760);
+    }
 }
