@@ -130,10 +130,13 @@ impl Writer {
 
     /// Whether the log is now empty. A reader can prevent that.
     pub(crate) async fn erase_log(&self) -> bool {
-        let erase = self.queue.with_committer(|queue, committer| {
-            queue.commit_waiting(committer);
-            committer.checkpoint(true)
-        });
+        let queue = self.queue.clone();
+        let erase = move || {
+            queue.with_committer(|committer| {
+                queue.commit_waiting(committer);
+                committer.checkpoint(true)
+            })
+        };
         spawn_blocking(erase).await.unwrap_or(false)
     }
 
@@ -185,22 +188,23 @@ impl Queue {
                 _ => self.pace.run_aside(move || queue.commit_until_idle()).await,
             };
             if needs_checkpoint == Some(true) {
-                let checkpoint = self.with_committer(|_, committer| committer.checkpoint(false));
+                let queue = self.clone();
+                let checkpoint = move || queue.with_committer(|it| it.checkpoint(false));
                 let _ = spawn_blocking(checkpoint).await;
             }
         }
     }
 
     /// Whether a checkpoint is due.
-    fn commit_once(self: &Arc<Self>) -> bool {
-        self.with_committer(|queue, committer| {
-            queue.commit_waiting(committer);
+    fn commit_once(&self) -> bool {
+        self.with_committer(|committer| {
+            self.commit_waiting(committer);
             committer.needs_checkpoint()
-        })()
+        })
     }
 
     /// As `commit_once`. The disk would stand idle during a change of threads between two commits.
-    fn commit_until_idle(self: &Arc<Self>) -> bool {
+    fn commit_until_idle(&self) -> bool {
         while !self.commit_once() {
             let waiting = self.waiting.lock();
             if waiting.closing || waiting.batch.jobs.is_empty() {
@@ -210,13 +214,9 @@ impl Queue {
         true
     }
 
-    /// What it returns blocks. That gives false once the connection is closed.
-    fn with_committer(
-        self: &Arc<Self>,
-        work: fn(&Self, &mut Committer) -> bool,
-    ) -> impl FnOnce() -> bool + Send + use<> {
-        let queue = self.clone();
-        move || (queue.committer.lock().as_mut()).is_some_and(|committer| work(&queue, committer))
+    /// It blocks, and gives false once the connection is closed.
+    fn with_committer(&self, work: impl FnOnce(&mut Committer) -> bool) -> bool {
+        self.committer.lock().as_mut().is_some_and(work)
     }
 
     fn commit_waiting(&self, committer: &mut Committer) {
