@@ -78,7 +78,7 @@ fn json() -> Result<String> {
     let by_default = Selection::default().resolved()?;
     let scenarios = scenarios::all().map(|it| {
         json!({
-            "name": it.name, "requirements": it.requirements,
+            "name": it.name, "steps": it.steps, "requirements": it.requirements,
             "modes": Vec::from_iter(it.modes.iter()), "default_modes": by_default.modes_of(it),
         })
     });
@@ -134,9 +134,15 @@ pub(crate) fn explain(id: &str) -> Result<()> {
     }
     for scenario in scenarios::checking(&requirement.id) {
         writeln!(text, "\nScenario {}", scenario.name)?;
+        for (number, step) in (1..).zip(scenario.steps) {
+            writeln!(text, "  {number}. {step}")?;
+        }
         for (_, name) in snapshot::names().filter(|(owner, _)| *owner == scenario.name) {
             if let Some(stored) = snapshot::stored(scenario.name, name) {
-                writeln!(text, "  snapshot {name}: {stored}")?;
+                writeln!(text, "  snapshot {name}:")?;
+                for line in format!("{stored:#}").lines() {
+                    writeln!(text, "    {line}")?;
+                }
             }
         }
     }

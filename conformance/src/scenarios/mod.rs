@@ -13,11 +13,16 @@ use crate::mode::{Mode, Modes};
 use crate::requirements::Profile;
 
 /// Lists a module's scenarios, each with the modes that it holds in and the requirements that it checks.
+/// The doc comment of an entry tells its steps, one sentence or two on each line. `explain` prints them.
 macro_rules! scenarios {
-    ($section:literal, $($function:ident in $modes:ident: [$($id:ident),+ $(,)?]),+ $(,)?) => {
+    ($section:literal, $(
+        $(#[doc = $step:literal])*
+        $function:ident in $modes:ident: [$($id:ident),+ $(,)?]
+    ),+ $(,)?) => {
         pub(in crate::scenarios) const SCENARIOS: &[crate::scenarios::Scenario] = &[$(
             crate::scenarios::Scenario {
                 name: concat!($section, "/", stringify!($function)),
+                steps: &[$($step.trim_ascii()),*],
                 requirements: &[$($id.name()),+],
                 modes: $modes,
                 run: |cx| Box::pin($function(cx)),
@@ -113,6 +118,8 @@ const MODULES: &[&[Scenario]] = &[
 pub(crate) struct Scenario {
     /// `section/what_it_shows`. The section is also the folder of its snapshots.
     pub name: &'static str,
+    /// What it does and expects, for a reader who has not seen its source.
+    pub steps: &'static [&'static str],
     pub requirements: &'static [&'static str],
     /// Those in which its claims hold.
     pub modes: Modes,

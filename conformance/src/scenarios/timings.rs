@@ -4,6 +4,8 @@ use super::prelude::*;
 
 scenarios! {
     "health",
+    /// Start an edge with no timing variable. Health must show the four defaults.
+    /// Open a session and drain it. Its two deadlines must lie 15 minutes and 5 seconds ahead.
     the_default_timings_are_reported_and_used in EVERY_MODE: [HEALTH_10],
     each_timing_variable_is_reported in PLAIN: [HEALTH_11],
     all_timings_together_are_reported_and_used in EVERY_MODE: [HEALTH_11, SESSION_2],
