@@ -177,11 +177,17 @@ impl TryFrom<String> for Mode {
 
 /// How many of its modes a scenario is played in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Coverage {
+pub(crate) enum Spread {
+    /// Its first.
+    Once,
+    /// Enough to meet both kinds of child.
+    EachChild,
+    /// Enough to meet every state.
+    EachState,
     /// Enough to meet every value of every axis.
-    EveryValue,
+    EachValue,
     /// Enough to meet every two values together.
-    EveryPair,
+    EachPair,
 }
 
 /// The modes in which a scenario's claims hold: every mix of these values.
@@ -222,12 +228,7 @@ impl Modes {
 
     /// The modes to play a scenario in, as far as the profiles allow. Its name decides how the
     /// values are mixed, so the mix differs between scenarios and is the same in every run.
-    pub(crate) fn plan(
-        self,
-        scenario: &str,
-        profiles: &[Profile],
-        coverage: Coverage,
-    ) -> Vec<Mode> {
+    pub(crate) fn plan(self, scenario: &str, profiles: &[Profile], spread: Spread) -> Vec<Mode> {
         let mut candidates: Vec<_> = self.iter().filter(|it| it.is_within(profiles)).collect();
         let mut plan = Vec::from_iter(candidates.first().copied());
         candidates.sort_by_cached_key(|mode| Sha256::digest(format!("{scenario} {mode}")).to_vec());
@@ -240,11 +241,15 @@ impl Modes {
                     };
                     !plan.iter().any(shares)
                 };
-                let values = [[0, 0], [1, 1], [2, 2]].iter().filter(is_new).count();
-                let pairs = [[0, 1], [0, 2], [1, 2]].iter().filter(is_new).count();
-                match coverage {
-                    Coverage::EveryValue => (values, pairs),
-                    Coverage::EveryPair => (values + pairs, 0),
+                let new = |axes: &[[usize; 2]]| axes.iter().filter(is_new).count();
+                let values = new(&[[0, 0], [1, 1], [2, 2]]);
+                let pairs = new(&[[0, 1], [0, 2], [1, 2]]);
+                match spread {
+                    Spread::Once => (0, 0),
+                    Spread::EachChild => (new(&[[1, 1]]), pairs),
+                    Spread::EachState => (new(&[[2, 2]]), values),
+                    Spread::EachValue => (values, pairs),
+                    Spread::EachPair => (values + pairs, 0),
                 }
             };
             match candidates.iter().max_by_key(|mode| gain(mode)) {
@@ -277,7 +282,7 @@ mod tests {
     fn a_default_plan_meets_every_value_in_four_plays_and_varies() {
         let mut mixes = BTreeSet::new();
         for name in 0..100 {
-            let plan = Modes::ALL.plan(&name.to_string(), &Profile::DEFAULT, Coverage::EveryValue);
+            let plan = Modes::ALL.plan(&name.to_string(), &Profile::DEFAULT, Spread::EachValue);
             let values: BTreeSet<_> = plan.iter().flat_map(|mode| mode.values()).collect();
             assert_eq!((plan[0], plan.len(), values.len()), (Mode::PLAIN, 4, 9));
             mixes.extend(plan);
@@ -287,7 +292,7 @@ mod tests {
 
     #[test]
     fn a_thorough_plan_meets_every_pair() {
-        let plan = Modes::ALL.plan("any", &Profile::DEFAULT, Coverage::EveryPair);
+        let plan = Modes::ALL.plan("any", &Profile::DEFAULT, Spread::EachPair);
         let pairs = |mode: &Mode| {
             let [a, b, c] = mode.values();
             [(a, b), (a, c), (b, c)]
@@ -298,8 +303,19 @@ mod tests {
     }
 
     #[test]
+    fn a_narrow_plan_meets_the_values_of_its_one_axis() {
+        let plan = |spread| Modes::ALL.plan("any", &Profile::DEFAULT, spread);
+        assert_eq!(plan(Spread::Once), [Mode::PLAIN]);
+        let children = plan(Spread::EachChild).into_iter().map(|it| it.child);
+        assert_eq!(Vec::from_iter(children), Child::ALL);
+        let mut states = Vec::from_iter(plan(Spread::EachState).iter().map(|it| it.state));
+        states.sort();
+        assert_eq!(states, State::ALL);
+    }
+
+    #[test]
     fn a_plan_keeps_to_the_profiles() {
-        let plan = Modes::ALL.plan("any", &[Profile::Core], Coverage::EveryValue);
+        let plan = Modes::ALL.plan("any", &[Profile::Core], Spread::EachValue);
         let names: Vec<_> = plan.iter().map(Mode::to_string).collect();
         assert_eq!(names, ["plain", "shared+files"]);
     }

@@ -24,7 +24,13 @@ pub(crate) struct ScenarioReport {
     pub name: String,
     #[serde(default)]
     pub mode: Mode,
+    /// Whether it left out the steps that need a further start.
+    #[serde(default)]
+    pub brief: bool,
     pub millis: u64,
+    /// How often it executed the implementation.
+    #[serde(default)]
+    pub starts: usize,
     /// How many claims were checked, for each requirement.
     pub checks: BTreeMap<String, usize>,
     pub failures: Vec<Failure>,

@@ -101,7 +101,7 @@ fn in_order_of_play(plays: &[Play]) -> Vec<(usize, &Play)> {
     queue
 }
 
-fn given_up(Play { scenario, mode }: &Play) -> ScenarioReport {
+fn given_up(Play { scenario, mode, .. }: &Play) -> ScenarioReport {
     let reason = format!(
         "not played, as the edge had hung in {MOST_STALLS} other scenarios; if it is just slow, raise --patience"
     );
@@ -120,10 +120,14 @@ fn given_up(Play { scenario, mode }: &Play) -> ScenarioReport {
 
 pub(crate) fn run_one(
     testbed: &Arc<Testbed>,
-    Play { scenario, mode }: &Play,
+    Play {
+        scenario,
+        mode,
+        brief,
+    }: &Play,
     interrupt: &CancellationToken,
 ) -> Result<ScenarioReport> {
-    let script = async |cx: &Context| scenario.play(cx, *mode).await;
+    let script = async |cx: &Context| scenario.play(cx, *mode, *brief).await;
     let report = play(
         testbed,
         scenario.name,

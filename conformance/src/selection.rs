@@ -5,7 +5,7 @@ use globset::Glob;
 use serde::{Deserialize, Serialize};
 
 use crate::harness::CHECKED_EVERYWHERE;
-use crate::mode::{Coverage, Mode};
+use crate::mode::{Mode, Spread};
 use crate::requirements::{self, Level, Profile};
 use crate::scenarios::{self, Scenario};
 
@@ -25,16 +25,22 @@ pub(crate) struct Selection {
     #[arg(long = "mode", value_name = "NAME")]
     #[serde(default)]
     pub modes: Vec<Mode>,
-    /// Play each scenario with every pair of bearer, child and state, not just with each of them
+    /// Play each scenario whole, with every pair of bearer, child and state
     #[arg(long, conflicts_with = "modes")]
     #[serde(default)]
     pub all_modes: bool,
+    /// Play each scenario once, and leave out most restarts
+    #[arg(long, conflicts_with = "all_modes")]
+    #[serde(default)]
+    pub quick: bool,
 }
 
 /// One scenario in one mode.
 pub(crate) struct Play {
     pub scenario: &'static Scenario,
     pub mode: Mode,
+    /// Whether it leaves out the steps that need a further start.
+    pub brief: bool,
 }
 
 impl Selection {
@@ -71,7 +77,10 @@ impl Selection {
 
     /// Whether it leaves out part of a profile. Such a run claims no conformance.
     pub(crate) fn is_filtered(&self) -> bool {
-        !self.requirements.is_empty() || !self.scenarios.is_empty() || !self.modes.is_empty()
+        self.quick
+            || !self.requirements.is_empty()
+            || !self.scenarios.is_empty()
+            || !self.modes.is_empty()
     }
 
     pub(crate) fn judges(&self, id: &str) -> bool {
@@ -100,9 +109,11 @@ impl Selection {
                 names_a_common_check || scenario.requirements.iter().any(|id| self.judges(id))
             })
             .flat_map(|scenario| {
-                self.modes_of(scenario)
-                    .into_iter()
-                    .map(move |mode| Play { scenario, mode })
+                self.modes_of(scenario).into_iter().map(move |mode| Play {
+                    scenario,
+                    mode,
+                    brief: self.is_brief(scenario, mode),
+                })
             })
             .collect();
         ensure!(
@@ -113,14 +124,29 @@ impl Selection {
     }
 
     pub(crate) fn modes_of(&self, scenario: &Scenario) -> Vec<Mode> {
-        let mut named = self.modes.clone();
-        named.retain(|mode| scenario.modes.contains(*mode));
-        let coverage = match self.all_modes {
-            _ if !self.modes.is_empty() => return named,
-            true => Coverage::EveryPair,
-            false => Coverage::EveryValue,
-        };
-        scenario.modes.plan(scenario.name, &self.profiles, coverage)
+        let mut modes = self.modes.clone();
+        modes.retain(|mode| scenario.modes.contains(*mode));
+        if self.modes.is_empty() {
+            let spread = match self.all_modes {
+                true => Spread::EachPair,
+                false => scenario.spread(),
+            };
+            modes = scenario.modes.plan(scenario.name, &self.profiles, spread);
+        }
+        if scenario.is_a_tour() {
+            // In that mode, each of its scenarios is played alone.
+            modes.retain(|mode| *mode != scenario.modes.first());
+        }
+        if self.quick && self.modes.is_empty() {
+            modes.truncate(1);
+        }
+        modes
+    }
+
+    /// A mode that is asked for is played whole, so a rerun line shows all that any run could.
+    fn is_brief(&self, scenario: &Scenario, mode: Mode) -> bool {
+        let is_asked_for = self.all_modes || !self.modes.is_empty();
+        self.quick || !(is_asked_for || mode == scenario.modes.first())
     }
 }
 
@@ -138,6 +164,7 @@ impl std::fmt::Display for Selection {
                 write!(f, "; {name} {}", list.join(", "))?;
             }
         }
+        f.write_str(if self.quick { "; quick" } else { "" })?;
         f.write_str(if self.all_modes { "; all modes" } else { "" })
     }
 }

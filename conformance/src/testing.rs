@@ -53,7 +53,11 @@ pub fn play(name: &str, server: &Path, suite: &Path) -> Result<Played> {
     let mode = scenario.modes.first();
     let played = runner::run_one(
         &testbed,
-        &Play { scenario, mode },
+        &Play {
+            scenario,
+            mode,
+            brief: false,
+        },
         &CancellationToken::new(),
     )?;
     Ok(Played {
@@ -90,7 +94,7 @@ pub fn catch(
         let mode = play.mode.to_string();
         search.modes.is_empty() || search.modes.iter().any(|word| mode.contains(word))
     });
-    plays.sort_by_key(|Play { scenario, mode }| {
+    plays.sort_by_key(|Play { scenario, mode, .. }| {
         let is_its_section = id.to_lowercase().starts_with(scenario.parts().0);
         (*mode != scenario.modes.first(), !is_its_section)
     });

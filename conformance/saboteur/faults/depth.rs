@@ -4,7 +4,7 @@ use super::enforce::{ignores_the_origin, needs_no_bearer};
 use super::modes::allow_revoked_calls;
 use super::prelude::*;
 
-const BIG_STORE: &str = "all_four_lists_*";
+const BIG_STORE: &str = "limit/*";
 
 pub(crate) fn faults() -> Vec<Fault> {
     let tables = [

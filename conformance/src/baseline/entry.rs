@@ -141,6 +141,7 @@ impl Way {
         let exists = scenarios::all().any(|scenario| scenario.name == name);
         !exists
             || (!plays.is_empty()
+                && !report.selection.quick
                 && plays.iter().all(|play| play.breakdown.is_none())
                 && (self.mode.is_some() || report.selection.modes.is_empty()))
     }

@@ -6,23 +6,24 @@ use sha2::{Digest, Sha256};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Flaw {
-    #[error("its id is not the hash of its body")]
-    Id,
-    #[error("its parameter_hash is not the hash of its parameters")]
-    ParameterHash,
-    #[error("its kernel_key is not an Ed25519 key in hex")]
-    Key,
-    #[error("its signature does not verify under its kernel_key")]
-    Signature,
+    #[error("its id is {given}, and the hash of its body is {hash}")]
+    Id { given: Value, hash: String },
+    #[error("its parameter_hash is {given}, and the hash of its parameters is {hash}")]
+    ParameterHash { given: Value, hash: String },
+    #[error("its kernel_key {0} is not an Ed25519 key in hex")]
+    Key(Value),
+    #[error("its signature {given} does not verify under its kernel_key {key}")]
+    Signature { given: Value, key: Value },
 }
 
 pub(crate) fn verify_tool(receipt: &Value) -> Result<(), Flaw> {
-    if receipt["action"]["parameter_hash"] != hash(&receipt["action"]["parameters"]) {
-        return Err(Flaw::ParameterHash);
+    let action = &receipt["action"];
+    if let Some((given, hash)) = mismatch(&action["parameter_hash"], &action["parameters"]) {
+        return Err(Flaw::ParameterHash { given, hash });
     }
     let body = without(receipt, &["id", "signature", "algorithm"]);
-    if receipt["id"] != hash(&body) {
-        return Err(Flaw::Id);
+    if let Some((given, hash)) = mismatch(&receipt["id"], &body) {
+        return Err(Flaw::Id { given, hash });
     }
     verify_signature(receipt, &json!({"id": receipt["id"], "body": body}))
 }
@@ -34,9 +35,21 @@ pub(crate) fn verify_child(receipt: &Value) -> Result<(), Flaw> {
 fn verify_signature(receipt: &Value, signed: &Value) -> Result<(), Flaw> {
     let key = bytes(&receipt["kernel_key"]).and_then(|key| VerifyingKey::from_bytes(&key).ok());
     let signature = bytes(&receipt["signature"]).map(|bytes| Signature::from_bytes(&bytes));
-    let (key, signature) = (key.ok_or(Flaw::Key)?, signature.ok_or(Flaw::Signature)?);
-    key.verify_strict(canonical(signed).as_bytes(), &signature)
-        .map_err(|_| Flaw::Signature)
+    let key = key.ok_or_else(|| Flaw::Key(receipt["kernel_key"].clone()))?;
+    let verifies = |it: &Signature| key.verify_strict(canonical(signed).as_bytes(), it).is_ok();
+    signature
+        .filter(verifies)
+        .map(drop)
+        .ok_or_else(|| Flaw::Signature {
+            given: receipt["signature"].clone(),
+            key: receipt["kernel_key"].clone(),
+        })
+}
+
+/// The given hash and the true one, if they differ.
+fn mismatch(given: &Value, hashed: &Value) -> Option<(Value, String)> {
+    let hash = hash(hashed);
+    (*given != hash).then(|| (given.clone(), hash))
 }
 
 fn bytes<const N: usize>(hex: &Value) -> Option<[u8; N]> {

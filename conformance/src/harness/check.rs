@@ -196,6 +196,16 @@ impl Check<'_> {
         )
     }
 
+    /// Two lists hold the same rows, in any order. A miss shows the rows that only one of them has.
+    pub(crate) fn same_rows(self, claim: &str, actual: &[Value], expected: &[Value]) -> Self {
+        let (mut surplus, mut missing) = (actual.to_vec(), expected.to_vec());
+        missing.retain(|row| {
+            let place = surplus.iter().position(|each| each == row);
+            place.map(|place| surplus.remove(place)).is_none()
+        });
+        self.equal(&format!("{claim}, where they differ"), surplus, missing)
+    }
+
     pub(crate) fn that(mut self, claim: &str, holds: bool, expected: &str, actual: &str) -> Self {
         if self.reply.status.is_none() {
             self = self.status_that("an answer", |_| false);
@@ -218,15 +228,17 @@ impl Check<'_> {
         })
     }
 
-    /// No row at `pointer` has a later time under `key` than the row before it.
+    /// There are rows at `pointer`, each with a time under `key` that is no later than the one before.
     pub(crate) fn newest_first(self, pointer: &str, key: &str) -> Self {
         let times = self.reply.column(pointer, key);
-        let holds = times.is_sorted_by(|a, b| a.as_u64() >= b.as_u64());
+        let rows = self.reply.rows(pointer).len();
+        let has_all = rows > 0 && times.iter().filter(|it| it.is_u64()).count() == rows;
+        let holds = has_all && times.is_sorted_by(|a, b| a.as_u64() >= b.as_u64());
         self.succeeded().that(
             &format!("the order by {key}"),
             holds,
-            "newest first",
-            "another",
+            "a time in each row, the newest first",
+            &json!(times).to_string(),
         )
     }
 

@@ -64,6 +64,7 @@ impl Check<'_> {
     fn pin(self, name: &str, status: Value, body: Value) -> Self {
         let cx = self.cx;
         let scenario = cx.with_report(|report| report.name.clone());
+        let scenario = cx.visited().map_or(scenario, str::to_owned);
         let compares = cx.settings().compare_snapshots;
         let stored = snapshot::stored(&scenario, name).filter(|_| compares);
         let actual = cx.with_normaliser(|normaliser| {

@@ -62,6 +62,9 @@ pub(crate) struct Exit {
 
 impl Launch {
     pub(crate) async fn start(&self) -> Result<Edge, StartError> {
+        if let Some(edge) = self.cx.take_lent_edge() {
+            return Ok(edge);
+        }
         let turn = self.cx.testbed().starts.acquire().await;
         let (process, marker) = self.spawn(self.arguments()?)?;
         let deadline = self.cx.scaled(START_DEADLINE);
@@ -134,6 +137,7 @@ impl Launch {
                 self.cx.record_trouble(super::trouble::of(&error));
                 StartError::NotExecutable(format!("{}: {error}", self.server.display()))
             })?;
+        self.cx.with_report(|report| report.starts += 1);
         self.cx.adopt_process(process.clone());
         Ok((process, marker))
     }

@@ -61,7 +61,7 @@ impl Reply {
     pub(crate) fn capabilities(&self) -> Vec<Value> {
         let keys = |row: &Value| {
             let id = row.get("capabilityId").unwrap_or(&row["id"]);
-            json!([id, row["issuerPublicKey"], row["subjectPublicKey"]])
+            json!({"capabilityId": id, "issuerPublicKey": row["issuerPublicKey"], "subjectPublicKey": row["subjectPublicKey"]})
         };
         let mut all: Vec<_> = self.rows("/capabilities").iter().map(keys).collect();
         all.sort_by_cached_key(Value::to_string);

@@ -187,7 +187,10 @@ impl Report {
     pub(crate) fn played_everything(&self) -> bool {
         let selection = &self.selection;
         let broke_down = self.scenarios.iter().any(|it| it.breakdown.is_some());
-        selection.scenarios.is_empty() && selection.modes.is_empty() && !broke_down
+        selection.scenarios.is_empty()
+            && selection.modes.is_empty()
+            && !selection.quick
+            && !broke_down
     }
 
     /// Drops repeated evidence, so that a server which fails everywhere still gets a small report.
@@ -235,7 +238,7 @@ impl Report {
         }
     }
 
-    /// Such as `117 scenarios (400 plays, 24 modes) in 9.1 s`.
+    /// Such as `117 scenarios (400 plays, 24 modes) in 9.1 s, with 600 starts`.
     pub(crate) fn effort(&self) -> String {
         let names: BTreeSet<_> = self.scenarios.iter().map(|it| &it.name).collect();
         let modes: BTreeSet<_> = self.scenarios.iter().map(|it| it.mode).collect();
@@ -245,8 +248,9 @@ impl Report {
         };
         let seconds = self.millis as f64 / 1000.0;
         format!(
-            "{}{plays} in {seconds:.1} s",
-            counted(names.len(), "scenario")
+            "{}{plays} in {seconds:.1} s, with {}",
+            counted(names.len(), "scenario"),
+            counted(self.scenarios.iter().map(|it| it.starts).sum(), "start")
         )
     }
 

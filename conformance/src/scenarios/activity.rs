@@ -4,10 +4,18 @@ use super::prelude::*;
 
 scenarios! {
     "life",
+    /// After a pause, send a call, a ping, `tools/list`, a notification and a refused call, each in a session of its own. Do it twice, and open a stream.
+    /// Each must move `lastSeenAt` to its own time, and `idleExpiresAt` one idle expiry further. `createdAt` must stay.
     every_request_on_mcp_is_activity in EVERY_MODE: [LIFE_11],
+    /// Use a session, pause, and send every admin read with its id. Then use another session, and open a new one.
+    /// Its `lastSeenAt` and `idleExpiresAt` must not move.
     an_admin_read_is_no_activity in EVERY_MODE: [LIFE_11],
-    only_a_session_in_use_outlives_its_idle_expiry in EVERY_MODE: [LIFE_11],
-    nothing_in_its_past_keeps_a_session_from_idling_out in EVERY_MODE: [LIFE_9, LIFE_15],
+    /// Under a short idle expiry, keep calling in one session, and keep reading another on the admin routes.
+    /// Every call of the first must succeed. The second must be `expired`, and get 410.
+    only_a_session_in_use_outlives_its_idle_expiry in EVERY_MODE (Once): [LIFE_11],
+    /// Under a short idle expiry, leave alone a revoked session, one whose requests ended badly, and one with an open stream.
+    /// The first two must expire. If the third does, its stream must end.
+    nothing_in_its_past_keeps_a_session_from_idling_out in EVERY_MODE (Once): [LIFE_9, LIFE_15],
 }
 
 const DEFAULT_IDLE_EXPIRY: u64 = 900_000;

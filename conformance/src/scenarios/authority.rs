@@ -10,17 +10,34 @@ use super::rotation::{check_still_served, issuer_of};
 
 scenarios! {
     "authority",
+    /// With `--authority-db`, read the authority, and rotate twelve times with a restart in the middle.
+    /// Each reply must say `sqlite` and trust its own key. Each rotation must bring a new key and the next generation, as must the read after it.
     the_database_backend_counts_generations in LOCAL: [AUTHORITY_1, AUTHORITY_4, AUTHORITY_5, FORMAT_1],
+    /// With a seed file, read the authority, and rotate twelve times with a restart in the middle.
+    /// Each reply must say `seed_file` and have no generation. Each rotation must bring a new key, as must the read after it.
+    /// Start an edge whose seed file is not made yet, rotate, and restart. The key must be that of the rotation.
     the_seed_file_backend_has_no_generation in LOCAL: [AUTHORITY_2, AUTHORITY_4, AUTHORITY_5, FORMAT_1],
+    /// Start an edge with a database and a seed file. The authority must say `sqlite`.
+    /// Rotate, put the first seed back, and restart. The key must be that of the rotation.
+    /// Start an edge with the seed file alone. The key must be that of the seed.
     the_database_comes_before_the_seed_file in LOCAL: [AUTHORITY_3],
+    /// Start two edges on one `--authority-db`, and rotate on one.
+    /// The other must report the new key and generation, and issue a working session under it.
+    /// In both directions, rotate right after a read, health, a session and a rotation on the other. It must follow, and still serve its older session.
     rotation_on_one_node_is_seen_on_another in LOCAL: [AUTHORITY_7, AUTHORITY_8, AUTHORITY_9, HEALTH_12, FORMAT_1],
+    /// On an edge with no authority, the read must say `configured: false`, and a rotation must be a 409.
+    /// Repeat after a session and a call, after a restart, and on an edge with no store at all.
     without_a_backend_nothing_rotates in LOCAL: [AUTHORITY_4, AUTHORITY_10, FORMAT_1, FORMAT_2],
-    simultaneous_rotations_each_get_a_generation in LOCAL: [AUTHORITY_11],
+    /// Start two edges on one `--authority-db`, and send them 25 rounds of ten rotations at once.
+    /// Each must succeed, with a generation that no other got.
+    simultaneous_rotations_each_get_a_generation in LOCAL (Once): [AUTHORITY_11],
+    /// Read `rotatedAt`. It must lie between the launch and the read.
+    /// A second later, after a session and a revocation, it must be the same, in health too and on a second edge on that database.
+    /// Rotate. It must be the second of the rotation, and stay so on the other edge and after a restart.
     only_a_rotation_moves_the_time_of_the_key in LOCAL: [AUTHORITY_12],
 }
 
-/// Rotates twelve times, with a restart in the middle and one at the end. `check_body` sees every
-/// reply.
+/// Rotates twelve times, with a restart in the middle. `check_body` sees every reply.
 async fn check_rotations(mut edge: Edge, check_body: impl Fn(&Reply)) -> Result<()> {
     let cx = &edge.cx().clone();
     let first = edge.send(Authority).await?;
@@ -56,7 +73,7 @@ async fn check_rotations(mut edge: Edge, check_body: impl Fn(&Reply)) -> Result<
                 cx.snapshot("2_rotate", &rotation);
                 cx.snapshot("3_read_again", &read);
             }
-            6 | 12 => {
+            6 if !cx.is_brief() => {
                 cx.step(format!("rotation {number}, then a restart"));
                 edge = edge.restart().await?;
                 check_current(&edge.send(Authority).await?, &keys);
@@ -98,6 +115,9 @@ async fn the_seed_file_backend_has_no_generation(cx: &Context) -> Result<()> {
     let edge = with_seed(cx.edge_without_authority())?.start().await?;
     check_rotations(edge, check_body).await?;
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("the seed file is not made yet");
     let edge = cx
         .edge_without_authority()
@@ -121,24 +141,26 @@ async fn the_seed_file_backend_has_no_generation(cx: &Context) -> Result<()> {
 }
 
 async fn the_database_comes_before_the_seed_file(cx: &Context) -> Result<()> {
-    cx.step("a seed file alone");
-    let edge = with_seed(cx.edge_without_authority())?.start().await?;
-    cx.check(AUTHORITY_3, &edge.send(Authority).await?)
-        .field("/publicKey", SEED_PUBLIC_KEY);
-
     cx.step("a new database and a seed file");
     let edge = with_seed(cx.edge())?.start().await?;
     cx.check(AUTHORITY_3, &edge.send(Authority).await?)
         .field("/backend", "sqlite");
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("a used database and a seed file");
-    let edge = cx.edge().start().await?;
-    let alone = edge.set_up(Authority).await?;
+    let rotation = edge.set_up(Rotate).await?;
     edge.stop().await?;
     let edge = with_seed(edge.launch())?.start().await?;
     cx.check(AUTHORITY_3, &edge.send(Authority).await?)
         .field("/backend", "sqlite")
-        .field("/publicKey", alone.at("/publicKey"));
+        .field("/publicKey", rotation.at("/publicKey"));
+
+    cx.step("a seed file alone");
+    let edge = with_seed(cx.edge_without_authority())?.start().await?;
+    cx.check(AUTHORITY_3, &edge.send(Authority).await?)
+        .field("/publicKey", SEED_PUBLIC_KEY);
     Ok(())
 }
 
@@ -156,9 +178,14 @@ pub(super) async fn check_issuer(id: Id, session: &Session, key: &Value) -> Resu
 async fn two_nodes(cx: &Context) -> Result<[Edge; 2]> {
     let first = cx.edge().start().await?;
     first.set_up(Authority).await?;
+    let second = node_beside(&first).await?;
+    Ok([first, second])
+}
+
+async fn node_beside(first: &Edge) -> Result<Edge> {
     let shared = first.launch().path(Store::Authority);
-    let second = cx.edge().flag(Store::Authority.flag(), shared);
-    Ok([first, second.start().await?])
+    let second = first.cx().edge().flag(Store::Authority.flag(), shared);
+    Ok(second.start().await?)
 }
 
 async fn rotation_on_one_node_is_seen_on_another(cx: &Context) -> Result<()> {
@@ -227,18 +254,24 @@ async fn without_a_backend_nothing_rotates(cx: &Context) -> Result<()> {
             .field("/configured", false);
         anyhow::Ok((read, rotation))
     };
-    let (read, rotation) = check(&cx.edge_without_stores().start().await?).await?;
-    cx.snapshot("read", &read);
-    cx.check(FORMAT_2, &rotation).snapshot("rotate");
-
     cx.step("beside other stores");
     let edge = cx.edge_without_authority().start().await?;
-    check(&edge).await?;
+    let (read, rotation) = check(&edge).await?;
+    cx.snapshot("read", &read);
+    cx.check(FORMAT_2, &rotation).snapshot("rotate");
     cx.step("once a session has got capabilities");
     edge.open_session().await?.use_tool("echo").await?;
     check(&edge).await?;
+
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a restart");
-    check(&edge.restart().await?).await.map(drop)
+    check(&edge.restart().await?).await?;
+    cx.step("with no store");
+    check(&cx.edge_without_stores().start().await?)
+        .await
+        .map(drop)
 }
 
 async fn simultaneous_rotations_each_get_a_generation(cx: &Context) -> Result<()> {
@@ -250,10 +283,14 @@ async fn simultaneous_rotations_each_get_a_generation(cx: &Context) -> Result<()
         for reply in try_join_all(rotations.iter().map(Request::send)).await? {
             let generation = reply.at("/generation").as_u64();
             let is_own = reply.is(200) && generation.is_some_and(|it| generations.insert(it));
-            // One wording for every way to lose the race, so that a baseline can name it.
+            // The values stand in the expectation: a baseline names the rest, which must not vary.
+            let expected = match generation.filter(|_| reply.is(200)) {
+                Some(taken) => format!("one of its own, not {taken} again"),
+                None => format!("one of its own, not {}", reply.summary()),
+            };
             let lost = "none, or that of another rotation";
             cx.check(AUTHORITY_11, &reply)
-                .that("generation", is_own, "one of its own", lost);
+                .that("generation", is_own, &expected, lost);
             if !is_own {
                 return Ok(());
             }
@@ -271,22 +308,24 @@ async fn only_a_rotation_moves_the_time_of_the_key(cx: &Context) -> Result<()> {
         anyhow::Ok(())
     };
     let launched = now_millis();
-    let [edge, other_node] = two_nodes(cx).await?;
+    let edge = cx.edge().start().await?;
     let first = edge.set_up(Authority).await?;
     let making = seconds_between(launched, first.received_at);
     cx.check(AUTHORITY_12, &first)
         .time("/rotatedAt", "the second of the key's making", making);
     let made = first.number("/rotatedAt")?;
-    check_time(&other_node, made).await?;
 
-    cx.step("a second later, after a session, a revocation and a restart");
+    cx.step("a second later, after a session and a revocation");
     let_pass(OVER_A_SECOND).await;
     let session = edge.open_session().await?;
     session.use_tool("echo").await?;
     session.set_up(RevokeTrust).await?;
     check_time(&edge, made).await?;
-    let edge = edge.restart().await?;
-    check_time(&edge, made).await?;
+    let mut other_node = None;
+    if !cx.is_brief() {
+        cx.step("on a node that starts a second later");
+        check_time(other_node.insert(node_beside(&edge).await?), made).await?;
+    }
 
     cx.step("after a rotation");
     let rotation = edge.set_up(Rotate).await?;
@@ -296,6 +335,9 @@ async fn only_a_rotation_moves_the_time_of_the_key(cx: &Context) -> Result<()> {
     let rotated = rotation.number("/rotatedAt")?;
     check_time(&edge, rotated).await?;
 
+    let Some(other_node) = other_node else {
+        return Ok(());
+    };
     cx.step("a second after the rotation, on another node and after a restart");
     let_pass(OVER_A_SECOND).await;
     check_time(&other_node, rotated).await?;

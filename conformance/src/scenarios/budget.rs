@@ -4,10 +4,22 @@ use super::prelude::*;
 
 scenarios! {
     "budget",
+    /// In two sessions, call tools under three grants, one after another and then at once.
+    /// Each grant's row must count its own calls, and have just the four keys. After a restart, the rows must be the same.
     each_grant_counts_its_own_calls in SESSION_DB: [BUDGET_1, BUDGET_2, FORMAT_1],
-    counts_outlast_their_sessions in SESSION_DB: [BUDGET_1],
+    /// Make a call in each of four sessions, and drain one during a further call, which must count.
+    /// Delete, shut down, drain and revoke a session, and have a call of each refused. No count may change.
+    /// Restart with timings that expire and purge every session. The counts must still be there.
+    counts_outlast_their_sessions in SESSION_DB (Once): [BUDGET_1],
+    /// Use several grants in two sessions. Filter the budgets on each capability, and on near misses of one.
+    /// Each page must hold just that capability's rows, under `limit=1` too. Repeat after a revocation, a shutdown and a restart.
     capability_id_narrows_the_list in SESSION_DB: [BUDGET_3, FORMAT_1],
+    /// Read the budgets before and after a call. With `--session-db` or `--budget-db`, that must be a 200.
+    /// With no store, or with only the others, it must be a 409.
     the_route_needs_a_budget_store in OWN_STORES: [BUDGET_4, FORMAT_1, FORMAT_2],
+    /// Use four grants. Each `updatedAt` must be the second of the use.
+    /// A second later, use one again, and have another refused. The first must lead the list with a new time, and the others keep theirs.
+    /// Shut the session down, restart, and check again.
     the_grant_that_was_used_last_comes_first in SESSION_DB: [BUDGET_5],
 }
 
@@ -113,6 +125,9 @@ async fn each_grant_counts_its_own_calls(cx: &Context) -> Result<()> {
             .await?,
     )?;
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a restart");
     let edge = edge.restart().await?;
     check_usages(BUDGET_1, &edge, &expected).await?;
@@ -152,13 +167,11 @@ async fn counts_outlast_their_sessions(cx: &Context) -> Result<()> {
     sessions[3].echo(REFUSED).await?;
     check_usages(BUDGET_1, &edge, &expected).await?;
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a restart, with every session expired and purged");
-    edge.stop().await?;
-    let launch = edge.launch().timing(IdleExpiry, 1);
-    let edge = launch.timing(TombstoneRetention, 1).start().await?;
-    let_pass(SLACK).await;
-    edge.set_up(Sessions).await?;
-    check_usages(BUDGET_1, &edge, &expected).await
+    check_usages(BUDGET_1, &restart_and_purge(&edge).await?, &expected).await
 }
 
 async fn capability_id_narrows_the_list(cx: &Context) -> Result<()> {
@@ -200,6 +213,9 @@ async fn capability_id_narrows_the_list(cx: &Context) -> Result<()> {
     let request = edge.admin(Budgets).query("capability_id", &own.rest);
     cx.snapshot("one_capability", &request.send().await?);
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a revocation, a shutdown and a restart");
     session.set_up(RevokeTrust).await?;
     session.set_up(Shutdown).await?;
@@ -222,6 +238,9 @@ async fn the_route_needs_a_budget_store(cx: &Context) -> Result<()> {
         "session_db",
         &check(cx.edge_without_authority(), 200).await?,
     );
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("--budget-db");
     cx.snapshot(
         "budget_db",
@@ -311,6 +330,9 @@ async fn the_grant_that_was_used_last_comes_first(cx: &Context) -> Result<()> {
         anyhow::Ok(())
     };
     check(&edge).await?;
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a shutdown and a restart");
     session.set_up(Shutdown).await?;
     check(&edge.restart().await?).await

@@ -10,21 +10,35 @@ use super::session::check_shows_as_before;
 
 scenarios! {
     "crash",
-    a_confirmed_rotation_survives in EVERY_MODE: [CRASH_1],
-    a_confirmed_revocation_survives in EVERY_MODE: [CRASH_1],
-    an_answered_call_survives in EVERY_MODE: [CRASH_1],
-    sessions_and_tombstones_survive in EVERY_MODE: [CRASH_2],
-    a_call_that_the_child_had_leaves_a_receipt in EVERY_MODE: [CRASH_3],
+    /// Rotate, kill the edge at once, and start it again. The key, the generation and the trusted keys must be those of the reply.
+    /// Repeat after two rotations, and with a seed file.
+    a_confirmed_rotation_survives in EVERY_MODE (Once): [CRASH_1],
+    /// Revoke a capability, kill the edge at once, and start it again. It must be listed, and its call must fail.
+    /// Repeat after the trust POST of a busy session, that of an ended one, and ten revocations at once.
+    a_confirmed_revocation_survives in EVERY_MODE (EachState): [CRASH_1],
+    /// Make a call that samples, kill the edge at once, and start it again. Its receipts, its verdict and its count must be there.
+    /// Repeat after a plain call, a refused one, and five at once.
+    an_answered_call_survives in EVERY_MODE (EachState): [CRASH_1],
+    /// Open six sessions, and kill the edge during a call, right after the last handshake. After a start they must show as before, and be served.
+    /// Kill it right after a shutdown, a `DELETE`, the shutdown of a draining session, and an `initialize`. Each state must be there.
+    sessions_and_tombstones_survive in EVERY_MODE (EachChild): [CRASH_2],
+    /// Hold a call at the child (and one of a draining session, if each has its own child), and kill the edge.
+    /// After a start each must have one receipt, and still one after a second kill.
+    a_call_that_the_child_had_leaves_a_receipt in EVERY_MODE (Once): [CRASH_3],
 }
 
 async fn a_confirmed_rotation_survives(cx: &Context) -> Result<()> {
-    let mut launches = vec![("", cx.edge())];
+    let mut launches = vec![("", cx.edge(), &[1, 2][..])];
     if cx.mode().state != State::Forwarded {
-        launches.push((" of a seed file", with_seed(cx.edge_without_authority())?));
+        launches.push((
+            " of a seed file",
+            with_seed(cx.edge_without_authority())?,
+            &[2],
+        ));
     }
-    for (backend, launch) in launches {
+    for (backend, launch, rounds) in launches {
         let mut edge = launch.start().await?;
-        for rotations in [1, 2] {
+        for &rotations in rounds {
             cx.step(format!("killed after {rotations} rotations{backend}"));
             let mut last = Reply::default();
             for _ in 0..rotations {
@@ -37,6 +51,9 @@ async fn a_confirmed_rotation_survives(cx: &Context) -> Result<()> {
                 .field("/publicKey", last.at("/publicKey"))
                 .equal("generation", read.at("/generation"), last.at("/generation"))
                 .equal("trustedPublicKeys", trusted(&read), trusted(&last));
+            if cx.is_brief() {
+                return Ok(());
+            }
         }
     }
     Ok(())
@@ -61,6 +78,9 @@ async fn a_confirmed_revocation_survives(cx: &Context) -> Result<()> {
     let edge = crash_and_check(&edge, vec![own.echo]).await?;
     check_call_fails(CRASH_1, &session.on(&edge), "echo").await?;
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("killed after the trust POST of a session with a call in flight");
     let session = edge.open_session().await?;
     let (own, _call) = (
@@ -97,8 +117,8 @@ async fn an_answered_call_survives(cx: &Context) -> Result<()> {
     let mut edge = cx.edge().start().await?;
     let (mut verdicts, mut samples, mut counts) = (Vec::new(), 0, Vec::new());
     for (label, tool, calls) in [
-        ("a call", "greet", 1),
         ("a call that sampled", "sample", 1),
+        ("a call", "greet", 1),
         ("a refused call", "echo", 0),
         ("five calls at once", "greet", 5),
     ] {
@@ -131,6 +151,9 @@ async fn an_answered_call_survives(cx: &Context) -> Result<()> {
             let rows: Vec<_> = counts.iter().map(|(id, count)| (id, 0, *count)).collect();
             check_usages(CRASH_1, &edge, &rows).await?;
         }
+        if cx.is_brief() {
+            break;
+        }
     }
     Ok(())
 }
@@ -156,8 +179,8 @@ async fn sessions_and_tombstones_survive(cx: &Context) -> Result<()> {
         cx.check(CRASH_2, &session.on(&edge).echo("hi").await?)
             .tool_success();
     }
-    if cx.has_missed(CRASH_2) {
-        // What follows needs those sessions.
+    // What follows needs those sessions.
+    if cx.has_missed(CRASH_2) || cx.is_brief() {
         return Ok(());
     }
 
@@ -210,9 +233,12 @@ async fn a_call_that_the_child_had_leaves_a_receipt(cx: &Context) -> Result<()> 
         let is_the_call =
             |row: &Value| row["tool_name"] == "wait" && row["capability_id"] == own.rest;
         let holds = list.rows("/receipts").iter().any(is_the_call);
+        let called = |row: &Value| json!({"tool_name": row["tool_name"], "capability_id": row["capability_id"]});
+        let expected = json!({"tool_name": "wait", "capability_id": own.rest});
+        let actual = json!(sorted(list.rows("/receipts").iter().map(called))).to_string();
         cx.check(CRASH_3, &list)
-            .that("rows", holds, "a receipt of the call", "none");
-        if !holds {
+            .that("rows", holds, &format!("one with {expected}"), &actual);
+        if !holds || cx.is_brief() {
             break;
         }
     }

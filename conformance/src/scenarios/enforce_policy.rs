@@ -6,9 +6,18 @@ use crate::mock_child::numbered_tool;
 
 scenarios! {
     "enforce",
+    /// Grant every second one of 120 tools. `tools/list` must hold no other, and calls of others must fail, unseen by the child.
+    /// Repeat in a session with a stream after a rotation, beside a call in flight, with no id, and in a batch.
     a_tool_with_no_grant_is_hidden_and_refused in EVERY_MODE: [ENFORCE_3],
-    a_policy_that_grants_nothing_allows_nothing in EVERY_MODE: [ENFORCE_3],
+    /// Under a policy with no grant, `tools/list` must be empty, and a call must fail, unseen by the child.
+    /// So must they on the files of a run that granted everything.
+    a_policy_that_grants_nothing_allows_nothing in EVERY_MODE (Once): [ENFORCE_3],
+    /// Give `echo` a capability of two seconds, in a session that keeps calling, an unused one, and one with a stream.
+    /// Past that time, its call must fail in each, unseen by the child, and another tool must work.
+    /// It must still fail after a rotation and a new session, and count in no budget.
     a_capability_ends_with_its_ttl in EVERY_MODE: [ENFORCE_4, BUDGET_1],
+    /// Call a tool that samples, with a stream and without. Its request must never reach the client.
+    /// Do so with no `allow_sampling`, with it false, with only `allow_elicitation`, and after a restart that takes the leave away.
     sampling_needs_the_policys_leave in EVERY_MODE: [ENFORCE_5],
 }
 
@@ -106,6 +115,9 @@ async fn a_policy_that_grants_nothing_allows_nothing(cx: &Context) -> Result<()>
     };
     check(cx.edge()).await?;
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("on the files of a run that granted everything");
     let edge = cx.edge().start().await?;
     let session = edge.open_session().await?;
@@ -210,6 +222,9 @@ async fn sampling_needs_the_policys_leave(cx: &Context) -> Result<()> {
         let edge = cx.edge().policy(policy.grant("*", 3600)).start().await?;
         for session in open_sessions::<2>(&edge).await? {
             check_no_sampling(&session, "sample").await?;
+        }
+        if cx.is_brief() {
+            return Ok(());
         }
     }
 

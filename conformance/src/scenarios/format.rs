@@ -7,9 +7,18 @@ use crate::harness::sample_for;
 
 scenarios! {
     "format",
-    mcp_says_why_a_session_is_gone in EVERY_MODE: [FORMAT_2],
+    /// Let four sessions end: deleted, shut down, drained and idled out. A call of each must get the text of its snapshot.
+    /// A ping, a GET and a `DELETE` must get the same text, and still after a restart. Do the same for a draining session.
+    mcp_says_why_a_session_is_gone in EVERY_MODE (Once): [FORMAT_2],
+    /// Call a tool with awkward numbers, escapes and keys. `parameter_hash` must be the hash of the arguments as canonical JSON.
+    /// Add samples, a declined one, a tool's error, a rotation and a denial. Each receipt's id, hash and signature must verify.
+    /// They must still do so after a shutdown, a restart and a further call.
     receipts_verify in EVERY_MODE: [FORMAT_5],
+    /// In two sessions, call tools whose results are short, long, not ASCII, structured or an error, and sample twice.
+    /// Each `content_hash` must be the hash of the result that the client got, and each `outcome_hash` that of the client's sample.
     a_receipt_holds_the_hash_of_what_was_answered in EVERY_MODE: [FORMAT_9],
+    /// With an authority database, sample and have a call refused: in two sessions, after a rotation, after a restart, and after SIGKILL.
+    /// All receipts of both lists must have one `kernel_key`. Repeat with a seed file, up to the restart.
     all_receipts_carry_one_kernel_key in SESSION_DB: [FORMAT_10],
 }
 
@@ -28,12 +37,6 @@ async fn mcp_says_why_a_session_is_gone(cx: &Context) -> Result<()> {
         }
         anyhow::Ok(())
     };
-    let draining = start_with_endless_grace(cx).await?.open_session().await?;
-    draining.set_up(Drain).await?;
-    let refusal = draining.echo(REFUSED).await?;
-    cx.check(FORMAT_2, &refusal).snapshot("draining");
-    check_alike(&draining, &refusal, &[Method::GET]).await?;
-
     let (ended, mut refusals) = (ended_sessions(cx).await?, Vec::new());
     for (ending, session) in &ended {
         let refusal = session.echo(REFUSED).await?;
@@ -41,11 +44,24 @@ async fn mcp_says_why_a_session_is_gone(cx: &Context) -> Result<()> {
         check_alike(session, &refusal, &[Method::GET, Method::DELETE]).await?;
         refusals.push(refusal);
     }
-    cx.step("after a restart");
-    for ((_, session), refusal) in after_a_restart(&ended).await?.iter().zip(&refusals) {
-        check_alike(session, refusal, &[Method::GET, Method::DELETE]).await?;
+    if cx.is_brief() {
+        return Ok(());
     }
-    Ok(())
+    cx.step("after a restart");
+    let edge = ended[0].1.edge();
+    edge.stop().await?;
+    let launch = edge.launch().timing(IdleExpiry, NEVER);
+    let edge = launch.timing(DrainGrace, NEVER).start().await?;
+    for ((_, session), refusal) in ended.iter().zip(&refusals) {
+        check_alike(&session.on(&edge), refusal, &[Method::GET, Method::DELETE]).await?;
+    }
+
+    cx.step("");
+    let draining = edge.open_session().await?;
+    draining.set_up(Drain).await?;
+    let refusal = draining.echo(REFUSED).await?;
+    cx.check(FORMAT_2, &refusal).snapshot("draining");
+    check_alike(&draining, &refusal, &[Method::GET]).await
 }
 
 pub(super) async fn check_receipts_verify(edge: &Edge) -> Result<()> {
@@ -99,13 +115,12 @@ async fn receipts_verify(cx: &Context) -> Result<()> {
             .await?
             .require(200)?;
         let newest = edge.set_up(ToolReceipts).await?.part("/receipts/0");
-        let holds = *newest.at("/action/parameter_hash") == receipt::hash(&arguments);
-        cx.check(FORMAT_5, &newest).that(
-            "parameter_hash",
-            holds,
-            "the hash of the call's arguments",
-            "another",
+        let claim = "parameter_hash, which is the hash of the call's arguments";
+        let (actual, expected) = (
+            newest.at("/action/parameter_hash"),
+            receipt::hash(&arguments),
         );
+        cx.check(FORMAT_5, &newest).equal(claim, actual, expected);
     }
     session.use_tool("sample").await?;
     session
@@ -118,6 +133,9 @@ async fn receipts_verify(cx: &Context) -> Result<()> {
     session.echo(REFUSED).await?.require(200)?;
     check_receipts_verify(&edge).await?;
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a shutdown, a restart and a further call");
     session.set_up(Shutdown).await?;
     let edge = edge.restart().await?;
@@ -152,13 +170,9 @@ pub(super) async fn check_hashes(session: &Session, tool: &str, arguments: Value
             .admin(list)
             .remark(format!("after a call of {tool}"));
         let newest = request.set_up().await?.part("/receipts/0");
-        let holds = *newest.at(pointer) == receipt::hash(&hashed);
-        cx.check(FORMAT_9, &newest).that(
-            &pointer[1..],
-            holds,
-            &format!("the hash of {what}"),
-            "another",
-        );
+        let claim = format!("{}, which is the hash of {what}", &pointer[1..]);
+        cx.check(FORMAT_9, &newest)
+            .equal(&claim, newest.at(pointer), receipt::hash(&hashed));
     }
     Ok(())
 }
@@ -195,11 +209,13 @@ pub(super) async fn check_one_kernel_key(edge: &Edge) -> Result<String> {
     let keys = [&tools, &children].map(|list| list.column("/receipts", "kernel_key"));
     let mut keys = sorted(keys.concat());
     keys.dedup();
-    edge.cx().check(FORMAT_10, &tools).equal(
-        "distinct values of kernel_key in both lists",
-        keys.len(),
-        1,
+    let (claim, actual) = (
+        "the values of kernel_key in both lists",
+        json!(keys).to_string(),
     );
+    edge.cx()
+        .check(FORMAT_10, &tools)
+        .that(claim, keys.len() == 1, "one", &actual);
     tools.string("/receipts/0/kernel_key")
 }
 
@@ -222,19 +238,19 @@ async fn all_receipts_carry_one_kernel_key(cx: &Context) -> Result<()> {
         cx.step(format!("{backend}, after a rotation"));
         edge.set_up(Rotate).await?;
         call_and_check(&edge).await?;
+        if cx.is_brief() {
+            return Ok(());
+        }
         cx.step(format!("{backend}, after a restart"));
         let edge = edge.restart().await?;
-        call_and_check(&edge).await?;
-        cx.step(format!("{backend}, after a rotation, SIGKILL and a start"));
-        edge.set_up(Rotate).await?;
-        let last = call_and_check(&edge.crash_and_restart().await?).await?;
-        cx.claim(
-            FORMAT_10,
-            "kernel_key",
-            last == first,
-            "that of the first receipt",
-            "another",
-        );
+        let mut last = call_and_check(&edge).await?;
+        if launch.value_of(Store::Authority.flag()).is_some() {
+            cx.step(format!("{backend}, after a rotation, SIGKILL and a start"));
+            edge.set_up(Rotate).await?;
+            last = call_and_check(&edge.crash_and_restart().await?).await?;
+        }
+        let expected = format!("that of the first receipt, {first}");
+        cx.claim(FORMAT_10, "kernel_key", last == first, &expected, &last);
     }
     Ok(())
 }

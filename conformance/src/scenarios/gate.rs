@@ -4,10 +4,21 @@ use super::prelude::*;
 
 scenarios! {
     "gate",
+    /// Send each admin route a request with no `Authorization`: bare, from a local origin, and with the token in a query or another header.
+    /// Each must get 401, the text for a missing token, and `WWW-Authenticate: Bearer`.
     no_token_is_401 in EVERY_MODE: [GATE_1, GATE_4],
+    /// Send each admin route near misses of the admin token (a prefix, another letter case, one other character), and the edge's other tokens.
+    /// Each must get 401, the text for a wrong token, and `WWW-Authenticate: Bearer`.
+    /// Restart under another admin token. The old one must get the same answer.
     a_wrong_token_is_401 in EVERY_MODE: [GATE_2, GATE_4],
+    /// Send each admin route the right token in a wrong form, such as `bearer TOKEN` or `Basic TOKEN`, and `Bearer` alone.
+    /// Each must get the answer that a request with no token gets.
     a_malformed_header_counts_as_no_token in EVERY_MODE: [GATE_3, GATE_4],
+    /// Ask each of the four lists for a `limit` that is no whole number, with no token, a wrong one, a foreign origin, and properly.
+    /// Each must get a 4xx that is not the gate's. Repeat on an edge with no store.
     a_bad_query_is_refused_before_the_gate in EVERY_MODE: [GATE_13],
+    /// Post a revocation whose body is cut short, empty, or lacks its key, with no token, a wrong one, a foreign origin, and properly.
+    /// Each must get a 4xx that is not the gate's. Repeat on an edge with no store.
     a_bad_body_is_refused_before_the_gate in EVERY_MODE: [GATE_14],
 }
 
@@ -98,6 +109,9 @@ async fn a_wrong_token_is_401(cx: &Context) -> Result<()> {
     let reply = edge.admin(Health).wrong_token().send().await?;
     cx.check(GATE_2, &reply).snapshot("refusal");
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a restart under another admin token");
     edge.stop().await?;
     let launch = edge.launch().flag("--admin-token", "the-next-token");
@@ -158,10 +172,9 @@ async fn check_refused_before_the_gate(cx: &Context, id: Id, request: Request) -
 }
 
 async fn a_bad_query_is_refused_before_the_gate(cx: &Context) -> Result<()> {
+    let check = |request| check_refused_before_the_gate(cx, GATE_13, request);
     let edge = cx.edge().start().await?;
-    let without_stores = cx.edge_without_stores().start().await?;
     for list in Endpoint::LISTS {
-        let check = |request| check_refused_before_the_gate(cx, GATE_13, request);
         let reply = check(edge.admin(list).query("limit", "abc")).await?;
         cx.check(GATE_13, &reply).snapshot_client_error(list.name());
         for limit in ["-1", "1.5", "5x", ""] {
@@ -169,6 +182,13 @@ async fn a_bad_query_is_refused_before_the_gate(cx: &Context) -> Result<()> {
         }
         let filtered = edge.admin(list).query("capability_id", "x");
         check(filtered.query("session_id", "x").query("limit", "abc")).await?;
+    }
+
+    if cx.is_brief() {
+        return Ok(());
+    }
+    let without_stores = cx.edge_without_stores().start().await?;
+    for list in Endpoint::LISTS {
         let request = without_stores.admin(list).remark("no stores");
         check(request.query("limit", "abc")).await?;
     }
@@ -176,24 +196,30 @@ async fn a_bad_query_is_refused_before_the_gate(cx: &Context) -> Result<()> {
 }
 
 async fn a_bad_body_is_refused_before_the_gate(cx: &Context) -> Result<()> {
-    let edge = cx.edge().start().await?;
-    let without_stores = cx.edge_without_stores().start().await?;
-    for (name, body) in [
+    let bodies = [
         ("cut_short", r#"{"capability_id":"#),
         ("not_json", "capability_id=x"),
         ("empty", ""),
         ("trailing_text", r#"{"capability_id":"x"} x"#),
         ("no_key", "{}"),
         ("wrong_type", r#"{"capability_id":7}"#),
-    ] {
-        let post = |edge: &Edge| {
-            edge.admin(Revoke)
-                .body(body)
-                .remark(format!("body: `{body}`"))
-        };
-        let reply = check_refused_before_the_gate(cx, GATE_14, post(&edge)).await?;
+    ];
+    let post = |edge: &Edge, body: &'static str| {
+        let request = edge.admin(Revoke).body(body);
+        request.remark(format!("body: `{body}`"))
+    };
+    let edge = cx.edge().start().await?;
+    for (name, body) in bodies {
+        let reply = check_refused_before_the_gate(cx, GATE_14, post(&edge, body)).await?;
         cx.check(GATE_14, &reply).snapshot_client_error(name);
-        let request = post(&without_stores).remark("no stores");
+    }
+
+    if cx.is_brief() {
+        return Ok(());
+    }
+    let without_stores = cx.edge_without_stores().start().await?;
+    for (_, body) in bodies {
+        let request = post(&without_stores, body).remark("no stores");
         check_refused_before_the_gate(cx, GATE_14, request).await?;
     }
     Ok(())

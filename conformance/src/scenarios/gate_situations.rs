@@ -5,8 +5,16 @@ use super::prelude::*;
 
 scenarios! {
     "gate",
-    neither_a_missing_store_nor_an_earlier_request_opens_it in OWN_STORES: [GATE_1, GATE_2, GATE_7],
+    /// On an edge with no store, send each admin route a valid request.
+    /// Right after it, send it with no token, a wrong one and a foreign origin. These must get 401, 401 and 403.
+    neither_a_missing_store_nor_an_earlier_request_opens_it in OWN_STORES (Once): [GATE_1, GATE_2, GATE_7],
+    /// Take a session with a stream, one with a call in flight, a draining one, and an ended one.
+    /// Send each admin route that session's id with no token, a wrong one and a foreign origin. These must get 401, 401 and 403.
+    /// Restart, and repeat for the ended session.
     no_session_and_no_restart_opens_it in EVERY_MODE: [GATE_1, GATE_2, GATE_7],
+    /// Open a ready, a draining, an ended and a busy session.
+    /// Send each rotation, revocation, drain and shutdown with a bad token or a bad origin. What the admin routes show must stay the same.
+    /// The sessions must still be served. Then send the same writes properly, to see that each does change something.
     a_refused_write_changes_nothing in EVERY_MODE: [GATE_10],
 }
 
@@ -73,6 +81,9 @@ async fn no_session_and_no_restart_opens_it(cx: &Context) -> Result<()> {
     edge.set_up(Rotate).await?;
     check_every_pair(&session).await?;
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a restart");
     check_every_pair(&session.on(&edge.restart().await?)).await
 }

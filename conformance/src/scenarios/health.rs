@@ -4,18 +4,42 @@ use super::prelude::*;
 
 scenarios! {
     "health",
-    a_fresh_edge_reports_its_defaults in OWN_STORES: [HEALTH_1, HEALTH_2, HEALTH_7, FORMAT_1],
+    /// Read health on an edge with every store, and on one with none.
+    /// It must have its nine keys, the server's id as its name, no shared owner, and an admin token.
+    a_fresh_edge_reports_its_defaults in OWN_STORES (Once): [HEALTH_1, HEALTH_2, HEALTH_7, FORMAT_1],
+    /// Read health on a fresh edge, and after calls, a revocation and a rotation, with an idle, a streaming, a busy and a draining session.
+    /// Each time, its server block and its stores must be as the flags say. Restart, and read it again.
     use_and_a_restart_change_no_configuration in EVERY_MODE: [HEALTH_1, HEALTH_2, HEALTH_3, HEALTH_4, HEALTH_7],
+    /// Start edges with both tokens and an unused issuer, with `--auth-token` alone, and with each token in its variable.
+    /// Health must say `static_bearer`, and that there is an admin token.
     a_static_token_is_reported in STATIC: [HEALTH_7, HEALTH_8],
-    the_server_block_follows_its_flags in EVERY_MODE: [HEALTH_2],
-    a_shared_owner_reports_its_stats in SHARED: [HEALTH_2, FORMAT_1],
+    /// Start an edge with a name and a version. Health must show both.
+    /// Restart with only another id. Health must show that as the id and the name.
+    the_server_block_follows_its_flags in EVERY_MODE (Once): [HEALTH_2],
+    /// Open a session on a shared child. Health must say that the child is shared, and have its stats.
+    /// End the session and use another. The stats must still be there.
+    a_shared_owner_reports_its_stats in SHARED (Once): [HEALTH_2, FORMAT_1],
+    /// Start an edge with `--session-db` and `--receipt-db`. Health must show every store but the authority's.
+    /// With admission off, start edges with six sets of store flags. Health must show just the stores of each set.
     each_store_flag_shows in PLAIN: [HEALTH_3, HEALTH_4],
+    /// Overwrite the receipt file of a running edge with junk.
+    /// The stores in health must read as before, and again after the receipts were asked for.
     a_broken_receipt_file_does_not_show in LOCAL: [HEALTH_5],
+    /// Overwrite the seed file of a running edge with junk. Health must be a 500, and a 200 once the seed is back.
+    /// Repeat after a session and a rotation, with junk that is as long as a seed, and with hex that is too short.
     a_broken_authority_fails_the_whole_route in LOCAL: [HEALTH_6],
-    sessions_are_counted in EVERY_MODE: [HEALTH_9],
-    every_way_to_end_is_counted in EVERY_MODE: [HEALTH_9],
+    /// Send a refused `initialize`, and then a sound one. Health must count no session, and then one.
+    /// End an idle, a streaming, a busy and a draining session, by `DELETE` and by a shutdown. Each must move to the terminal count, once.
+    sessions_are_counted in EVERY_MODE (EachChild): [HEALTH_9],
+    /// Let four sessions end: deleted, shut down, drained and idled out.
+    /// Health must count four terminal sessions and no active one, and again after a restart.
+    every_way_to_end_is_counted in EVERY_MODE (Once): [HEALTH_9],
+    /// Read health and then the authority route: at first, after a session, after each of three rotations, and after a restart.
+    /// Each time, the `authority` of health must be what the route returns.
     the_authority_block_is_the_authority_route in EVERY_MODE: [HEALTH_12],
-    the_authority_block_follows_every_backend in OWN_STORES: [HEALTH_12],
+    /// With a seed file, compare the `authority` of health with the authority route through three rotations and a restart.
+    /// Compare them with no backend too, and with a database beside a seed file. They must always agree.
+    the_authority_block_follows_every_backend in OWN_STORES (Once): [HEALTH_12],
 }
 
 /// Each store with the requirement that covers its key in `stores`.
@@ -65,6 +89,9 @@ async fn a_fresh_edge_reports_its_defaults(cx: &Context) -> Result<()> {
         let health = request.remark(name.replace('_', " ")).send().await?;
         check_defaults(cx, &health);
         cx.snapshot(name, &health);
+        if cx.is_brief() {
+            break;
+        }
     }
     Ok(())
 }
@@ -95,6 +122,9 @@ async fn use_and_a_restart_change_no_configuration(cx: &Context) -> Result<()> {
         held.release().await?;
     }
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a restart");
     check(&edge.restart().await?).await
 }
@@ -110,15 +140,14 @@ async fn a_static_token_is_reported(cx: &Context) -> Result<()> {
         .flag("--auth-scope", "mcp:invoke");
     let admin_variable = alone().env("CHIO_ADMIN_TOKEN", cx.admin_token());
     for (label, launch, token) in [
-        ("both tokens", cx.edge(), cx.admin_token()),
-        ("--auth-token alone", alone(), cx.mcp_token()),
-        ("CHIO_AUTH_TOKEN alone", variable, cx.mcp_token()),
-        ("CHIO_ADMIN_TOKEN", admin_variable, cx.admin_token()),
         (
-            "an issuer and a scope beside the token",
+            "both tokens, an issuer and a scope",
             unused_flags,
             cx.admin_token(),
         ),
+        ("--auth-token alone", alone(), cx.mcp_token()),
+        ("CHIO_AUTH_TOKEN alone", variable, cx.mcp_token()),
+        ("CHIO_ADMIN_TOKEN", admin_variable, cx.admin_token()),
     ] {
         cx.step(label);
         let health = launch
@@ -132,6 +161,9 @@ async fn a_static_token_is_reported(cx: &Context) -> Result<()> {
             .field("/auth/adminTokenConfigured", true);
         cx.check(HEALTH_8, &health)
             .field("/auth/mode", "static_bearer");
+        if cx.is_brief() {
+            break;
+        }
     }
     Ok(())
 }
@@ -146,6 +178,9 @@ async fn the_server_block_follows_its_flags(cx: &Context) -> Result<()> {
         .field("/server/serverName", "A Name")
         .field("/server/serverVersion", "9.8.7");
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("restarted with only --server-id another-id");
     edge.stop().await?;
     let edge = launch.flag("--server-id", "another-id").start().await?;
@@ -176,18 +211,30 @@ async fn a_shared_owner_reports_its_stats(cx: &Context) -> Result<()> {
 }
 
 async fn each_store_flag_shows(cx: &Context) -> Result<()> {
-    let mut sets = vec![
-        vec![],
-        vec![Store::Authority, Store::Seed],
-        vec![Store::Revocations, Store::Budgets],
-    ];
-    sets.extend(STORES.map(|(store, ..)| vec![store]));
-    for given in sets {
+    cx.step("--session-db --receipt-db");
+    let edge = cx.edge_without_authority().start().await?;
+    let health = edge.set_up(Health).await?;
+    for (store, id, key) in STORES {
+        let is_configured = !matches!(store, Store::Authority | Store::Seed);
+        cx.check(id, &health)
+            .field(&format!("/stores/{key}"), is_configured);
+    }
+
+    if cx.is_brief() {
+        return Ok(());
+    }
+    // Of any two flags, each is given without the other in one of these sets.
+    for given in [
+        &[Store::Authority, Store::Seed][..],
+        &[Store::Seed, Store::Budgets],
+        &[Store::Authority, Store::Revocations],
+        &[Store::Receipts, Store::Revocations, Store::Budgets],
+        &[Store::Receipts],
+        &[Store::Sessions],
+    ] {
         let flags: Vec<_> = given.iter().map(|store| store.flag()).collect();
         cx.step(format!("admission off, store flags: [{}]", flags.join(" ")));
-        let edge = with_stores(cx.edge_without_stores(), &given)
-            .start()
-            .await?;
+        let edge = with_stores(cx.edge_without_stores(), given).start().await?;
         let health = edge.set_up(Health).await?;
         for (store, id, key) in STORES {
             // What `--session-db` holds with admission off is left open.
@@ -196,15 +243,6 @@ async fn each_store_flag_shows(cx: &Context) -> Result<()> {
                     .field(&format!("/stores/{key}"), given.contains(&store));
             }
         }
-    }
-
-    cx.step("--session-db --receipt-db");
-    let edge = cx.edge_without_authority().start().await?;
-    let health = edge.set_up(Health).await?;
-    for (store, id, key) in STORES {
-        let is_configured = !matches!(store, Store::Authority | Store::Seed);
-        cx.check(id, &health)
-            .field(&format!("/stores/{key}"), is_configured);
     }
     Ok(())
 }
@@ -306,17 +344,15 @@ async fn sessions_are_counted(cx: &Context) -> Result<()> {
 }
 
 async fn every_way_to_end_is_counted(cx: &Context) -> Result<()> {
-    let check = async |ended: &[(Ending, Session)]| {
-        for (ending, session) in ended {
-            let on_its_edge = if *ending == Ending::IdleExpiry { 1 } else { 3 };
-            check_health_counts(session.edge(), 0, on_its_edge).await?;
-        }
-        anyhow::Ok(())
-    };
     let ended = ended_sessions(cx).await?;
-    check(&ended).await?;
+    check_health_counts(ended[0].1.edge(), 0, ended.len()).await?;
+
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a restart");
-    check(&after_a_restart(&ended).await?).await
+    let ended = after_a_restart(&ended).await?;
+    check_health_counts(ended[0].1.edge(), 0, ended.len()).await
 }
 
 /// Health is read first, since a read of the route might bring it up to date.
@@ -347,28 +383,44 @@ pub(super) async fn check_authority_block(edge: &Edge) -> Result<()> {
     Ok(())
 }
 
-async fn check_block_through_rotations(launch: Launch) -> Result<()> {
-    let edge = launch.start().await?;
+async fn check_block_through_rotations(edge: &Edge) -> Result<()> {
     edge.set_up(Authority).await?;
-    check_authority_block(&edge).await?;
+    check_authority_block(edge).await?;
     edge.open_session().await?;
-    check_authority_block(&edge).await?;
+    check_authority_block(edge).await?;
     for _ in 0..3 {
         edge.send(Rotate).await?;
-        check_authority_block(&edge).await?;
+        check_authority_block(edge).await?;
     }
-    check_authority_block(&edge.restart().await?).await
+    Ok(())
 }
 
 async fn the_authority_block_is_the_authority_route(cx: &Context) -> Result<()> {
-    check_block_through_rotations(cx.edge()).await
+    let edge = cx.edge().start().await?;
+    check_block_through_rotations(&edge).await?;
+
+    if cx.is_brief() {
+        return Ok(());
+    }
+    cx.step("after a restart");
+    check_authority_block(&edge.restart().await?).await
 }
 
 async fn the_authority_block_follows_every_backend(cx: &Context) -> Result<()> {
     cx.step("--authority-seed-file");
-    check_block_through_rotations(cx.edge_without_authority().store(Store::Seed)).await?;
+    let edge = cx
+        .edge_without_authority()
+        .store(Store::Seed)
+        .start()
+        .await?;
+    check_block_through_rotations(&edge).await?;
+
+    if cx.is_brief() {
+        return Ok(());
+    }
+    check_authority_block(&edge.restart().await?).await?;
     cx.step("no backend");
-    check_block_through_rotations(cx.edge_without_stores()).await?;
+    check_block_through_rotations(&cx.edge_without_stores().start().await?).await?;
     cx.step("a database and a seed file");
     let edge = with_seed(cx.edge())?.start().await?;
     edge.set_up(Authority).await?;

@@ -4,15 +4,30 @@ use super::prelude::*;
 
 scenarios! {
     "life",
+    /// Drain a session. It must be `draining`, with a deadline one grace ahead, stay among the active ones, and get 409 for a call.
+    /// Past the deadline it must be `deleted`, and get 410. So must a second session after a `DELETE`, which is a 204.
+    /// Shut down a third. It must be `closed`, and get 410. All three must count as terminal, and still after a restart.
     drain_delete_and_shutdown_end_in_distinct_states in EVERY_MODE:
         [LIFE_1, LIFE_2, LIFE_3, LIFE_5, LIFE_6, LIFE_7, FORMAT_1, FORMAT_2],
+    /// Under a long grace, drain an idle, a streaming and a busy session, and later again. Each deadline must count from its drain.
+    /// They must stay active, and get 409 for a call or a GET. The call in flight must get its answer, and another session be served.
     a_draining_session_waits_for_its_deadline in EVERY_MODE: [LIFE_1, LIFE_2, LIFE_13, LIFE_14, FORMAT_1],
-    the_grace_is_kept_to_its_end in EVERY_MODE: [LIFE_2, LIFE_3, LIFE_13],
-    nothing_holds_off_the_deadline in EVERY_MODE: [LIFE_3, LIFE_14],
-    a_draining_session_does_not_idle_out in EVERY_MODE: [LIFE_2],
+    /// Drain two sessions, one with a call in flight. Well into the grace, that call must get its answer, and the session still be draining.
+    /// Drain the other again. Past the first deadline it must still be draining, and the busy one `deleted`.
+    the_grace_is_kept_to_its_end in EVERY_MODE (EachChild): [LIFE_2, LIFE_3, LIFE_13],
+    /// Under a short grace, drain a session with an open stream, and one with a call in flight.
+    /// Past the deadline each must be `deleted`, and get 410 for a call or a GET.
+    nothing_holds_off_the_deadline in EVERY_MODE (EachChild): [LIFE_3, LIFE_14],
+    /// Under a short idle expiry and a long grace, drain a session. Past its idle expiry it must still be draining.
+    a_draining_session_does_not_idle_out in EVERY_MODE (Once): [LIFE_2],
+    /// Drain two sessions, one during a call, and restart. A call of either must be a 404 or a 410.
+    /// Drain another, kill the edge, and start it again. The same must hold.
     a_draining_session_is_not_resumed in EVERY_MODE: [LIFE_4],
-    delete_and_shutdown_end_a_session_at_once in EVERY_MODE: [LIFE_5, LIFE_6, LIFE_7, LIFE_14],
-    an_ended_session_gives_no_stream in EVERY_MODE: [LIFE_14],
+    /// With the reaper stopped, delete and shut down sessions that are idle, streaming, busy, draining, or revoked before their handshake is over.
+    /// Each must at once be `deleted` or `closed`, count as terminal, and get 410 for a call or a GET.
+    delete_and_shutdown_end_a_session_at_once in EVERY_MODE (EachChild): [LIFE_5, LIFE_6, LIFE_7, LIFE_14],
+    /// Let four sessions end: deleted, shut down, drained and idled out. A GET of each must be a 410, and still after a restart.
+    an_ended_session_gives_no_stream in EVERY_MODE (Once): [LIFE_14],
 }
 
 /// Drains a session, and claims the reply and that both views agree with it.
@@ -157,6 +172,9 @@ async fn drain_delete_and_shutdown_end_in_distinct_states(cx: &Context) -> Resul
 
     cx.step("all three have ended");
     check_counts(LIFE_7, closed.edge(), 0, 3).await?;
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("all three have ended, after a restart");
     check_counts(LIFE_7, &closed.edge().restart().await?, 0, 3).await
 }
@@ -271,6 +289,9 @@ async fn a_draining_session_is_not_resumed(cx: &Context) -> Result<()> {
         .snapshot_client_error("refusal");
     check(&was_busy.on(&edge)).await?;
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after SIGKILL and a start");
     let last = edge.open_session().await?;
     last.set_up(Drain).await?;
@@ -322,6 +343,9 @@ async fn an_ended_session_gives_no_stream(cx: &Context) -> Result<()> {
     for (ending, session) in &ended {
         cx.step(format!("a session that is {}", ending.name()));
         check_no_stream(session, 410).await?;
+    }
+    if cx.is_brief() {
+        return Ok(());
     }
     for (ending, session) in after_a_restart(&ended).await? {
         cx.step(format!(

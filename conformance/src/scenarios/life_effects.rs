@@ -5,9 +5,16 @@ use super::revoke::check_flags;
 
 scenarios! {
     "life",
+    /// Among sessions in every state, drain and shut down the first, and delete the last. Each act may change only its own session.
+    /// The stream and the call of others must go on, every live session must still sample, and nothing may be revoked.
     ending_one_session_leaves_the_others_alone in EVERY_MODE: [LIFE_12],
-    ending_a_busy_session_leaves_the_others_alone in EVERY_MODE: [LIFE_12],
+    /// Delete, shut down and drain sessions that are idle or have a call in flight. None may be revoked, and another session must still be served.
+    /// Restart. The list of revocations must be empty.
+    ending_a_busy_session_leaves_the_others_alone in EVERY_MODE (EachChild): [LIFE_12],
+    /// Open a stream in four sessions. Delete one, shut down one, drain one, and shut down one during a call. Each stream must end.
     a_stream_ends_with_its_session in EVERY_MODE: [LIFE_15],
+    /// Delete, shut down and drain sessions, and shut one down after a stream and a call. The child of each must exit.
+    /// So must the child of a session that idles out.
     a_child_ends_with_its_session in DEDICATED: [LIFE_16],
 }
 
@@ -80,6 +87,9 @@ async fn ending_a_busy_session_leaves_the_others_alone(cx: &Context) -> Result<(
         }
     }
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a restart");
     let list = edge.restart().await?.send(Revocations).await?;
     cx.check(LIFE_12, &list).rows("/revocations", 0);
@@ -153,15 +163,8 @@ pub(super) async fn check_children_exit(children: &[(&Edge, &str)]) {
 }
 
 async fn a_child_ends_with_its_session(cx: &Context) -> Result<()> {
-    let idle = with_growing_span(700, async |idle_expiry| {
-        let edge = cx.edge().timing(IdleExpiry, idle_expiry).start().await?;
-        let session = edge.open_session().await?;
-        mark_child(&session, "expired").await?;
-        Ok(Some(session))
-    })
-    .await?;
     let edge = cx.edge().timing(DrainGrace, SHORT_GRACE).start().await?;
-    let mut children = vec![(idle.edge(), "expired")];
+    let mut children = Vec::new();
     for ending in Ending::ON_REQUEST {
         let session = edge.open_session().await?;
         children.push((&edge, mark_child(&session, ending.name()).await?));
@@ -180,12 +183,24 @@ async fn a_child_ends_with_its_session(cx: &Context) -> Result<()> {
     session.set_up(RevokeTrust).await?;
     session.set_up(Shutdown).await?;
 
+    check_children_exit(&children).await;
+
+    if cx.is_brief() {
+        return Ok(());
+    }
+    let idle = with_growing_span(700, async |idle_expiry| {
+        let edge = cx.edge().timing(IdleExpiry, idle_expiry).start().await?;
+        let session = edge.open_session().await?;
+        mark_child(&session, "expired").await?;
+        Ok(Some(session))
+    })
+    .await?;
     let expiry = idle
         .set_up(Trust)
         .await?
         .number("/lifecycle/idleExpiresAt")?;
     wait_until(expiry.min(now_millis() + 10_000)).await;
     Ending::IdleExpiry.end(&idle).await?;
-    check_children_exit(&children).await;
+    check_children_exit(&[(idle.edge(), "expired")]).await;
     Ok(())
 }

@@ -3,21 +3,26 @@
 //! A scenario sees a process and HTTP, nothing else. It tells set-up from claim by two verbs:
 //! `set_up` needs a 200, and otherwise ends the scenario with `Err`, which blocks what it declared;
 //! `send` takes any reply, for `cx.check` to judge. A wrong answer is recorded, and the scenario goes
-//! on, so one run shows all of them. `cx.step` labels what follows.
+//! on, so one run shows all of them. `cx.step` labels what follows, and `cx.part` keeps a stumble from
+//! blocking the rest.
+//!
+//! A start is what a slow runtime pays for. So a scenario first does what its first edge can show,
+//! and then ends if `cx.is_brief()`, unless a restart is the very thing that it is about.
 
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 
 use crate::harness::Context;
-use crate::mode::{Mode, Modes};
+use crate::mode::{Mode, Modes, Spread};
 use crate::requirements::Profile;
 
 /// Lists a module's scenarios, each with the modes that it holds in and the requirements that it checks.
 /// The doc comment of an entry tells its steps, one sentence or two on each line. `explain` prints them.
+/// A default run meets each value of those modes, or fewer with a [`Spread`] in brackets after them.
 macro_rules! scenarios {
     ($section:literal, $(
         $(#[doc = $step:literal])*
-        $function:ident in $modes:ident: [$($id:ident),+ $(,)?]
+        $function:ident in $modes:ident $(($spread:ident))?: [$($id:ident),+ $(,)?]
     ),+ $(,)?) => {
         pub(in crate::scenarios) const SCENARIOS: &[crate::scenarios::Scenario] = &[$(
             crate::scenarios::Scenario {
@@ -25,7 +30,8 @@ macro_rules! scenarios {
                 steps: &[$($step.trim_ascii()),*],
                 requirements: &[$($id.name()),+],
                 modes: $modes,
-                run: |cx| Box::pin($function(cx)),
+                spread: [$(crate::mode::Spread::$spread,)? crate::mode::Spread::EachValue][0],
+                script: crate::scenarios::Script::Steps(|cx| Box::pin($function(cx))),
             }
         ),+];
     };
@@ -40,6 +46,7 @@ mod enforce_access;
 mod enforce_policy;
 mod format;
 mod forward;
+mod full_lists;
 mod gate;
 mod gate_situations;
 mod health;
@@ -72,6 +79,7 @@ mod slow;
 mod start;
 mod steps;
 mod timings;
+mod tours;
 
 const MODULES: &[&[Scenario]] = &[
     route::SCENARIOS,
@@ -87,6 +95,7 @@ const MODULES: &[&[Scenario]] = &[
     receipt::SCENARIOS,
     receipt_lists::SCENARIOS,
     receipt_filters::SCENARIOS,
+    full_lists::SCENARIOS,
     limit::SCENARIOS,
     budget::SCENARIOS,
     revoke::SCENARIOS,
@@ -123,10 +132,22 @@ pub(crate) struct Scenario {
     pub requirements: &'static [&'static str],
     /// Those in which its claims hold.
     pub modes: Modes,
-    run: for<'a> fn(&'a Context) -> LocalBoxFuture<'a, Result<()>>,
+    spread: Spread,
+    script: Script,
+}
+
+#[derive(Clone, Copy)]
+enum Script {
+    Steps(for<'a> fn(&'a Context) -> LocalBoxFuture<'a, Result<()>>),
+    Tour(&'static tours::Tour),
 }
 
 pub(crate) fn all() -> impl Iterator<Item = &'static Scenario> {
+    alone().chain(tours::SCENARIOS.iter())
+}
+
+/// All but the tours.
+fn alone() -> impl Iterator<Item = &'static Scenario> {
     MODULES.iter().copied().flatten()
 }
 
@@ -135,9 +156,33 @@ pub(crate) fn checking(id: &str) -> impl Iterator<Item = &'static Scenario> {
 }
 
 impl Scenario {
-    pub(crate) async fn play(&self, cx: &Context, mode: Mode) -> Result<()> {
-        cx.enter(mode, mode == self.modes.first()).await?;
-        (self.run)(cx).await
+    pub(crate) async fn play(&self, cx: &Context, mode: Mode, brief: bool) -> Result<()> {
+        cx.enter(mode, mode == self.modes.first() && !self.is_a_tour())
+            .await?;
+        if brief || self.is_a_tour() {
+            cx.be_brief();
+            self.requirements.iter().for_each(|id| cx.leave_out(id));
+        }
+        self.run(cx).await
+    }
+
+    async fn run(&self, cx: &Context) -> Result<()> {
+        match self.script {
+            Script::Steps(steps) => steps(cx).await,
+            Script::Tour(tour) => tour.play(cx).await,
+        }
+    }
+
+    pub(crate) fn is_a_tour(&self) -> bool {
+        matches!(self.script, Script::Tour(_))
+    }
+
+    /// How many of its modes a default run plays it in.
+    pub(crate) fn spread(&self) -> Spread {
+        match tours::is_visited(self.name) {
+            true => Spread::Once,
+            false => self.spread,
+        }
     }
 
     /// The section, and the rest of the name.
@@ -147,6 +192,9 @@ impl Scenario {
 
     /// The profile without which it does not run, whatever else it checks on the way.
     pub(crate) fn needs(&self) -> Option<Profile> {
+        if let Script::Tour(tour) = self.script {
+            return tour.visited().find_map(Self::needs);
+        }
         match self.parts().0 {
             "oauth" => Some(Profile::Oauth),
             "forward" => Some(Profile::Forward),
@@ -160,7 +208,7 @@ impl Scenario {
     pub(crate) fn is_lengthy(&self) -> bool {
         matches!(
             self.parts().0,
-            "slow" | "limit" | "life" | "resumed" | "enforce"
+            "slow" | "tour" | "limit" | "life" | "resumed" | "enforce"
         )
     }
 }

@@ -14,14 +14,29 @@ const DISCOVERY: Modes = Modes {
 
 scenarios! {
     "oauth",
+    /// Read health. `auth.mode` must name the kind of bearer, and still after a session and a restart.
     health_names_the_bearer_mode in OAUTH: [OAUTH_1, FORMAT_1],
-    health_under_discovery in DISCOVERY: [OAUTH_1, FORMAT_1],
-    health_under_introspection in INTROSPECTION: [OAUTH_1, FORMAT_1],
+    /// With the key found by discovery, health must say `jwt_bearer`, and still after a session and a restart.
+    health_under_discovery in DISCOVERY (Once): [OAUTH_1, FORMAT_1],
+    /// With introspected tokens, health must say `introspection_bearer`, and still after a session and a restart.
+    health_under_introspection in INTROSPECTION (Once): [OAUTH_1, FORMAT_1],
+    /// See that a launch with an OAuth bearer starts. Take `--admin-token` from it, on new files and on the used ones.
+    /// It must fail with no ready line, and say that it requires `--admin-token`.
     no_admin_token_stops_the_start in OAUTH: [OAUTH_2],
+    /// Send each admin route no token, a wrong one, an expired one and a session's. The challenge must be a bare `Bearer`.
+    /// Send the first three to `/mcp`. Its challenge must have `resource_metadata` with a URL.
     only_the_challenge_of_mcp_points_to_metadata in OAUTH: [OAUTH_3],
+    /// Open a session with a plain token, and one with a token that claims every admin role and scope.
+    /// Send each token to each admin route. Each must get 401, and change nothing.
     a_token_that_opens_a_session_opens_no_pair in OAUTH: [OAUTH_4],
+    /// Open a session with a token that has a client, a tenant, an organisation, groups and roles.
+    /// In `authContext.method`, only `federatedClaims` and `enterpriseIdentity` may be camelCase: ready, draining, closed, and after a restart.
     only_the_two_identity_objects_are_camel_case in OAUTH: [OAUTH_5, FORMAT_1],
-    an_introspected_identity_is_spelled_alike in INTROSPECTION: [OAUTH_5, FORMAT_1],
+    /// Open a session with an introspected token that has a client, a tenant, an organisation, groups and roles.
+    /// In `authContext.method`, only `federatedClaims` and `enterpriseIdentity` may be camelCase: ready, draining, closed, and after a restart.
+    an_introspected_identity_is_spelled_alike in INTROSPECTION (Once): [OAUTH_5, FORMAT_1],
+    /// Sample once in each of four sessions, of three subjects, in two tenants and in none.
+    /// Both lists must show all four, whole and filtered, and still after a shutdown and a restart.
     receipts_of_every_principal_and_tenant_are_listed in OAUTH: [OAUTH_6],
 }
 
@@ -46,6 +61,9 @@ async fn health_names_the_bearer_mode(cx: &Context) -> Result<()> {
     cx.check(OAUTH_1, &health).field("/auth/mode", expected);
     cx.snapshot("health", &health);
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a session and a restart");
     edge.open_session().await?;
     cx.check(OAUTH_1, &edge.restart().await?.send(Health).await?)
@@ -59,6 +77,9 @@ async fn no_admin_token_stops_the_start(cx: &Context) -> Result<()> {
     for (subject, launch) in [("a first start", cx.edge()), ("a restart", used)] {
         let subject = format!("{subject} with no --admin-token");
         check_refusal(OAUTH_2, &subject, &launch.without("--admin-token"), message).await?;
+        if cx.is_brief() {
+            break;
+        }
     }
     Ok(())
 }
@@ -216,6 +237,9 @@ async fn only_the_two_identity_objects_are_camel_case(cx: &Context) -> Result<()
         session.set_up(write).await?;
         check_every_route(&session).await?;
     }
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("closed, after a restart");
     check_every_route(&session.on(&edge.restart().await?)).await
 }
@@ -247,7 +271,7 @@ async fn receipts_of_every_principal_and_tenant_are_listed(cx: &Context) -> Resu
                 &claim,
                 narrowed.iter().sum::<usize>() == 1,
                 "one under its capability",
-                "none, or more",
+                &narrowed.iter().sum::<usize>().to_string(),
             );
             for request in [tools(), tools().query("tool_name", "sample")] {
                 let list = request.send().await?;
@@ -276,6 +300,9 @@ async fn receipts_of_every_principal_and_tenant_are_listed(cx: &Context) -> Resu
         anyhow::Ok(())
     };
     check_all_are_listed(&edge).await?;
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a shutdown and a restart");
     sessions[1].2.set_up(Shutdown).await?;
     check_all_are_listed(&edge.restart().await?).await

@@ -7,9 +7,18 @@ use crate::harness::{IdentityProvider, SCOPE};
 
 scenarios! {
     "oauth",
+    /// Make tokens with one flaw each: in the signature, the algorithm, the issuer, the audience, the scope or the times.
+    /// Each must get 401 or 403 for `initialize`, and inside a session that a sound token opened. Nothing may change.
+    /// Restart. Each must still be refused.
     a_flawed_jwt_opens_nothing in JWT: [OAUTH_7],
-    every_required_scope_is_required in JWT: [OAUTH_7],
+    /// Require two scopes. A token with both must open a session, and one with only either must get 401 or 403.
+    every_required_scope_is_required in JWT (Once): [OAUTH_7],
+    /// Open a session. Send tokens that introspection calls inactive: with no claims, with sound ones, a sound JWT, and at last the session's own.
+    /// Each must get 401, for `initialize` and inside the session, and change nothing.
     an_inactive_token_opens_nothing in INTROSPECTION: [OAUTH_8],
+    /// Take an idle, a streaming, a busy, a draining and an ended session of one subject.
+    /// Send each every kind of request with sound tokens of other subjects, near misses of the name too.
+    /// Each must get 403 or 404 and change nothing, and the owner must still be served.
     a_session_is_its_principals_alone in OAUTH: [OAUTH_9],
 }
 
@@ -159,6 +168,9 @@ async fn a_flawed_jwt_opens_nothing(cx: &Context) -> Result<()> {
     for (flaw, token) in &flawed {
         cx.step(format!("{flaw}, after a sound token"));
         check_opens_nothing(OAUTH_7, &session, token, &mut state).await?;
+    }
+    if cx.is_brief() {
+        return Ok(());
     }
     check_none_initializes(&edge.restart().await?, "after a restart").await
 }

@@ -10,12 +10,20 @@ use crate::requirements::ids::*;
 
 scenarios! {
     "overlap",
+    /// Revoke one id six times at once, in 20 rounds. In each round, exactly one reply must say `newlyRevoked`.
     of_racing_revocations_one_is_new in EVERY_MODE: [REVOKE_2],
-    racing_revocations_and_calls_fit_one_order in EVERY_MODE: [REVOKE_2, REVOKE_3, REVOKE_6, REVOKE_7],
-    racing_calls_lose_no_receipt in EVERY_MODE: [RECEIPT_1],
-    racing_calls_lose_no_count in SESSION_DB: [BUDGET_1],
-    racing_drains_and_shutdowns_fit_one_order in EVERY_MODE: [LIFE_1, LIFE_6, SESSION_10],
-    racing_rotations_each_get_a_generation in PLAIN: [AUTHORITY_11],
+    /// Let several clients revoke capabilities and sessions, call tools and list revocations at once, by a written plan and a seeded one.
+    /// The answers of each race must fit some order of its requests, and the admin routes must then show that outcome.
+    racing_revocations_and_calls_fit_one_order in EVERY_MODE (EachState): [REVOKE_2, REVOKE_3, REVOKE_6, REVOKE_7],
+    /// Let eight clients call tools at once in four sessions, round after round. After each round, every call must have its receipt.
+    racing_calls_lose_no_receipt in EVERY_MODE (EachState): [RECEIPT_1],
+    /// Let eight clients call tools at once in four sessions, round after round. After each round, the budgets must count every call.
+    racing_calls_lose_no_count in SESSION_DB (EachChild): [BUDGET_1],
+    /// Let several clients drain, shut down, delete and call the same sessions at once, by a written plan and a seeded one.
+    /// The answers of each race must fit some order of its requests, and the session list must then show that outcome.
+    racing_drains_and_shutdowns_fit_one_order in EVERY_MODE (EachChild): [LIFE_1, LIFE_6, SESSION_10],
+    /// Send one edge five rounds of four rotations at once. Each must get a generation of its own.
+    racing_rotations_each_get_a_generation in LOCAL: [AUTHORITY_11],
 }
 
 const CLIENTS: usize = 4;
@@ -35,9 +43,11 @@ async fn of_racing_revocations_one_is_new(cx: &Context) -> Result<()> {
             .iter()
             .filter(|it| it.at("/newlyRevoked") == true)
             .count();
+        // The count stands in the expectation: a baseline names the rest, which must not vary.
+        let expected = format!("one of the six, not {new}");
         let actual = if new == 0 { "none" } else { "several" };
         cx.check(REVOKE_2, &replies[0])
-            .that("how many are new", new == 1, "one", actual);
+            .that("how many are new", new == 1, &expected, actual);
     }
     Ok(())
 }
@@ -81,6 +91,9 @@ async fn play(cx: &Context, sequences: &[Sequence]) -> Result<()> {
     for sequence in sequences {
         if let Some(id) = explore::play(cx, sequence, false).await?.disagreement {
             bail!("the races could not go on after a miss of {id}");
+        }
+        if cx.is_brief() {
+            break;
         }
     }
     Ok(())

@@ -6,11 +6,22 @@ use super::prelude::*;
 
 scenarios! {
     "life",
+    /// Under a short idle expiry, and on another edge under a short grace, leave two sessions to run out. Send nothing meanwhile. Do it twice.
+    /// Each tombstone's `lastSeenAt` must lie after the deadline, and before the request that reads it.
     the_reaper_works_unasked in EVERY_MODE: [LIFE_8],
+    /// Stop the reaper. Start an edge each with a short idle expiry, a short grace and a short retention.
+    /// Let sessions run out, and then ask just one route: health, the list, or one of the four session routes.
+    /// That first reply must already show them expired, deleted or gone.
     each_read_does_the_work_of_the_reaper in EVERY_MODE: [LIFE_9],
+    /// Under a short retention, end two sessions well after their opening, and a third later. Within the retention, each must be known.
+    /// After it, the first two must be a 404 on every route and unlisted, though they were asked for meanwhile. The third must still be known.
     a_tombstone_lasts_for_its_retention in EVERY_MODE: [LIFE_10],
-    every_kind_of_tombstone_is_purged in EVERY_MODE: [LIFE_10, SESSION_7, HEALTH_9],
-    the_retention_runs_on_across_a_restart in EVERY_MODE: [LIFE_9, LIFE_10],
+    /// Under a short retention, let sessions expire, drain, and end revoked, with a stream, or during a call.
+    /// After the retention each must be a 404, unlisted and uncounted, and still once the call has ended and after a restart.
+    every_kind_of_tombstone_is_purged in EVERY_MODE (Once): [LIFE_10, SESSION_7, HEALTH_9],
+    /// End one session long before a restart, and one just before it. Restart with a short retention.
+    /// The first must be a 404 at once, and the second once its retention is over. Do it with a quick reaper, and with none.
+    the_retention_runs_on_across_a_restart in EVERY_MODE (Once): [LIFE_9, LIFE_10],
 }
 
 pub(super) const QUICK_REAPER: u64 = 20;
@@ -60,6 +71,14 @@ impl Due {
             Self::Purge => drop(session.set_up(Shutdown).await?),
         }
         Ok(session)
+    }
+}
+
+/// Each of these needs an edge of its own, so a brief play takes one. Which one varies with the bearer.
+fn all_or_one<T>(cx: &Context, mut all: Vec<T>) -> Vec<T> {
+    match cx.is_brief() {
+        true => vec![all.swap_remove(cx.mode().bearer as usize % all.len())],
+        false => all,
     }
 }
 
@@ -118,12 +137,15 @@ async fn the_reaper_works_unasked(cx: &Context) -> Result<()> {
         }
         anyhow::Ok(())
     };
-    tokio::try_join!(check(Due::Expiry, Expired), check(Due::Deletion, Deleted)).map(drop)
+    let dues = all_or_one(cx, vec![(Due::Expiry, Expired), (Due::Deletion, Deleted)]);
+    try_join_all(dues.into_iter().map(|(due, state)| check(due, state)))
+        .await
+        .map(drop)
 }
 
 async fn each_read_does_the_work_of_the_reaper(cx: &Context) -> Result<()> {
-    let all = [Due::Expiry, Due::Deletion, Due::Purge];
-    try_join_all(all.map(|due| check_each_route_is_up_to_date(cx, due)))
+    let dues = all_or_one(cx, vec![Due::Expiry, Due::Deletion, Due::Purge]).into_iter();
+    try_join_all(dues.map(|due| check_each_route_is_up_to_date(cx, due)))
         .await
         .map(drop)
 }
@@ -262,6 +284,9 @@ async fn every_kind_of_tombstone_is_purged(cx: &Context) -> Result<()> {
         held.release().await?;
     }
     check_is_gone(&busy).await?;
+    if cx.is_brief() {
+        return Ok(());
+    }
     let edge = edge.restart().await?;
     for session in [drained, revoked, streaming, busy] {
         check_is_gone(&session.on(&edge)).await?;
@@ -294,5 +319,8 @@ async fn the_retention_runs_on_across_a_restart(cx: &Context) -> Result<()> {
         cx.check(id, &request.send().await?).status(404);
         check_counts(id, &edge, 0, 0).await
     };
-    tokio::try_join!(check(LIFE_10, QUICK_REAPER), check(LIFE_9, NEVER)).map(drop)
+    let reapers = all_or_one(cx, vec![(LIFE_10, QUICK_REAPER), (LIFE_9, NEVER)]);
+    try_join_all(reapers.into_iter().map(|(id, reaper)| check(id, reaper)))
+        .await
+        .map(drop)
 }

@@ -5,12 +5,28 @@ use crate::harness::DECLINED;
 
 scenarios! {
     "receipt",
+    /// Send a ping and `tools/list`. They must leave no receipt.
+    /// Call several tools, one twice and one that reports an error. Each call must add one `allow` receipt with its tool, server and capability.
+    /// Repeat in another session with an open stream, after a rotation.
     a_call_leaves_one_tool_receipt in EVERY_MODE: [RECEIPT_1, FORMAT_1],
-    a_call_leaves_its_receipt_whatever_becomes_of_its_session in EVERY_MODE: [RECEIPT_1, RECEIPT_8],
+    /// Hold a call at the child, and meanwhile revoke, drain, shut down or delete its session, or hang up. Each call must leave one receipt.
+    /// Send SIGTERM during a further call, let it end, and start again. Its receipt must be listed too.
+    a_call_leaves_its_receipt_whatever_becomes_of_its_session in EVERY_MODE (EachState): [RECEIPT_1, RECEIPT_8],
+    /// Call a tool that does not sample. It must leave no child receipt.
+    /// Call one that does: twice, with the sample declined, and in a session with a stream. Each must add one `create_message` receipt with a parent.
     sampling_leaves_one_child_receipt in EVERY_MODE: [RECEIPT_2, FORMAT_1],
+    /// Call under a revoked capability: twice with a grant that was used before, and once with one that was not.
+    /// Each call must add one `deny` receipt, and change no budget and no child receipt. After a restart, the verdicts must be the same.
     a_revoked_call_leaves_one_denial_and_no_count in EVERY_MODE: [RECEIPT_10],
+    /// Sample in two sessions, in turn and then at once.
+    /// Each child receipt's `parent_request_id` must be the request id in its call's receipt, and still after a restart.
     a_child_receipt_names_its_parent in EVERY_MODE: [RECEIPT_11],
+    /// Sample once in each of four sessions. Both lists must show all four, whole and filtered.
+    /// They must do so after a `DELETE`, a shutdown, a drain, revocations, a rotation and a restart.
+    /// Restart with timings that expire and purge every session. They must still do so.
     ended_sessions_keep_their_receipts in EVERY_MODE: [RECEIPT_8],
+    /// On an edge with no store, both receipt lists must be a 409.
+    /// So must they on an edge with every other store, after a call, with a limit or a filter too.
     without_a_store_the_lists_are_409 in OWN_STORES: [RECEIPT_9, FORMAT_2],
 }
 
@@ -131,6 +147,9 @@ async fn a_call_leaves_its_receipt_whatever_becomes_of_its_session(cx: &Context)
     call.hang_up().await?;
     check_one_more().await?;
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("the edge is stopped during the call, and started again");
     let call = edge.open_session().await?.start_waiting_call().await?;
     edge.terminate();
@@ -208,6 +227,9 @@ async fn a_revoked_call_leaves_one_denial_and_no_count(cx: &Context) -> Result<(
     cx.step("a grant that was never used");
     check_denial(&unused, "sample").await?;
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a restart");
     let list = edge.restart().await?.send(ToolReceipts).await?;
     let verdicts = list
@@ -242,23 +264,26 @@ async fn a_child_receipt_names_its_parent(cx: &Context) -> Result<()> {
         session.use_tool("echo").await?;
     }
 
-    cx.step("two sessions sample at once, and the edge is restarted");
+    cx.step("two sessions sample at once");
     tokio::try_join!(first.use_tool("sample"), second.use_tool("sample"))?;
-    let edge = edge.restart().await?;
-    let (tools, children) = (
-        edge.set_up(ToolReceipts).await?,
-        edge.send(ChildReceipts).await?,
-    );
-    let sampled = tools
-        .rows("/receipts")
-        .iter()
-        .filter(|row| row["tool_name"] == "sample");
-    let requests =
-        sorted(sampled.map(|row| row["metadata"]["receipt_context"]["request_id"].clone()));
-    let holds = sorted(children.column("/receipts", "parent_request_id")) == requests;
-    cx.check(RECEIPT_11, &children)
-        .that("the parents", holds, "each call that sampled", "others");
-    Ok(())
+    let check_all = async |edge: &Edge| {
+        let tools = edge.set_up(ToolReceipts).await?;
+        let children = edge.send(ChildReceipts).await?;
+        let sampled = (tools.rows("/receipts").iter()).filter(|row| row["tool_name"] == "sample");
+        let requests = sampled.map(|row| row["metadata"]["receipt_context"]["request_id"].clone());
+        let parents = sorted(children.column("/receipts", "parent_request_id"));
+        let claim = "the parents, which are the calls that sampled";
+        cx.check(RECEIPT_11, &children)
+            .equal(claim, parents, sorted(requests));
+        anyhow::Ok(())
+    };
+    check_all(&edge).await?;
+
+    if cx.is_brief() {
+        return Ok(());
+    }
+    cx.step("after a restart");
+    check_all(&edge.restart().await?).await
 }
 
 async fn ended_sessions_keep_their_receipts(cx: &Context) -> Result<()> {
@@ -305,19 +330,15 @@ async fn ended_sessions_keep_their_receipts(cx: &Context) -> Result<()> {
     edge.set_up(Rotate).await?;
     check_all_are_there(&edge).await?;
 
-    let mut edge = edge;
-    for (label, timing, millis) in [
-        ("after a restart", IdleExpiry, NEVER),
-        ("the last session has idled out", IdleExpiry, 1),
-        ("the tombstones are purged", TombstoneRetention, 1),
-    ] {
-        cx.step(label);
-        edge.stop().await?;
-        edge = edge.launch().timing(timing, millis).start().await?;
-        edge.set_up(Sessions).await?;
-        check_all_are_there(&edge).await?;
+    cx.step("after a restart");
+    let edge = edge.restart().await?;
+    check_all_are_there(&edge).await?;
+
+    if cx.is_brief() {
+        return Ok(());
     }
-    Ok(())
+    cx.step("after a second restart, with every session expired and purged");
+    check_all_are_there(&restart_and_purge(&edge).await?).await
 }
 
 async fn without_a_store_the_lists_are_409(cx: &Context) -> Result<()> {
@@ -328,6 +349,9 @@ async fn without_a_store_the_lists_are_409(cx: &Context) -> Result<()> {
         cx.check(FORMAT_2, &reply).snapshot(list.name());
     }
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("other stores only, after a call");
     let others = [
         Store::Sessions,

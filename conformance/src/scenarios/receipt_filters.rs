@@ -7,7 +7,13 @@ use super::prelude::*;
 
 scenarios! {
     "receipt",
+    /// In two sessions, leave receipts of allowed, denied, cancelled and unfinished calls. Each must verify.
+    /// Ask with every mix of the four filters, with values of other rows, and with near misses. Each page must hold just the rows that fit.
+    /// Restart under another server id, make a call, and ask again.
     each_tool_filter_narrows_alone_and_together in EVERY_MODE: [RECEIPT_3, FORMAT_5, FORMAT_1],
+    /// In two sessions, leave child receipts of four samples and one refused `roots/list`.
+    /// Ask with every mix of the five filters, with values of other rows, and with near misses. Each page must hold just the rows that fit.
+    /// Shut a session down, restart, and ask again.
     each_child_filter_narrows_alone_and_together in EVERY_MODE: [RECEIPT_4, FORMAT_1],
 }
 
@@ -135,7 +141,7 @@ async fn check_filters(id: Id, edge: &Edge, list: Endpoint, filters: &[Filter]) 
             check.that(
                 claim,
                 holds,
-                "one that fits the filter",
+                &format!("one of {}", json!(expected)),
                 &json!(found).to_string(),
             );
         }
@@ -184,6 +190,9 @@ async fn each_tool_filter_narrows_alone_and_together(cx: &Context) -> Result<()>
     cx.check(RECEIPT_3, &denied).rows("/receipts", 1);
     cx.snapshot("the_denied_call", &denied);
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a restart under another server id, and a call");
     edge.stop().await?;
     let edge = edge.launch().flag("--server-id", "renamed").start().await?;
@@ -219,6 +228,9 @@ async fn each_child_filter_narrows_alone_and_together(cx: &Context) -> Result<()
     let request = with_filters(edge.admin(ChildReceipts), &CHILD_FILTERS, &values);
     cx.snapshot("no_match", &request.send().await?);
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a shutdown and a restart");
     first.set_up(Shutdown).await?;
     check_filters(

@@ -5,9 +5,18 @@ use crate::mock_child::numbered_tool;
 
 scenarios! {
     "receipt",
-    every_row_of_a_page_is_whole in LOCAL: [FORMAT_1],
+    /// Sample three times, and read two rows of each receipt list under a filter.
+    /// Each row must have the keys of its snapshot.
+    every_row_of_a_page_is_whole in LOCAL (Once): [FORMAT_1],
+    /// Make seven calls in three sessions, across the turn of a second, and note the order in which their receipts turn up.
+    /// Both lists must give the newest first: whole, filtered and limited.
+    /// Shut a session down, restart, make two more calls, and check again.
     the_newest_come_first in EVERY_MODE: [RECEIPT_6],
+    /// Make two calls that sample and one that is refused. Read both lists, whole and filtered, and again after a restart.
+    /// No key of an envelope may be in snake_case, and no key of a receipt in camelCase.
     envelopes_are_camel_case_and_receipts_snake_case in EVERY_MODE: [RECEIPT_7],
+    /// Sample twice. Ask both lists with keys that they do not have, such as `toolName` or a filter of the other list.
+    /// Such a key must change nothing: alone, beside a true filter, and beside a limit.
     an_unknown_query_key_is_ignored in EVERY_MODE: [RECEIPT_5],
 }
 
@@ -92,6 +101,9 @@ async fn the_newest_come_first(cx: &Context) -> Result<()> {
     }
     arrivals.check_order(&edge).await?;
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a shutdown, a restart and two more calls");
     second.set_up(Shutdown).await?;
     let edge = edge.restart().await?;
@@ -176,6 +188,9 @@ async fn envelopes_are_camel_case_and_receipts_snake_case(cx: &Context) -> Resul
     session.set_up(RevokeTrust).await?;
     session.echo(REFUSED).await?;
     check_both(&edge).await?;
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a restart");
     check_both(&edge.restart().await?).await
 }

@@ -8,10 +8,15 @@ use super::revoke::check_revoked;
 
 scenarios! {
     "crash",
+    /// Sample, hold a call at the child, rotate, revoke, and kill the edge.
+    /// After a start, the key and its time, the revocation, both sessions and the receipts of both calls must be there.
+    /// New calls must leave receipts that lead the list, and all must verify. Repeat with the busy session shut down before the kill.
     a_recovery_loses_nothing_and_spoils_nothing in EVERY_MODE: [
         CRASH_1, CRASH_2, CRASH_3, AUTHORITY_12, RECEIPT_1, RECEIPT_2, RECEIPT_6, FORMAT_5,
     ],
-    a_recovery_keeps_the_counts_and_the_kernel_key in SESSION_DB: [CRASH_1, FORMAT_10],
+    /// Make calls, and kill the edge during a further one. After a start, each answered call must be counted.
+    /// Old and new receipts must have one `kernel_key`, and still after a restart under another policy and server id.
+    a_recovery_keeps_the_counts_and_the_kernel_key in SESSION_DB (Once): [CRASH_1, FORMAT_10],
 }
 
 async fn a_recovery_loses_nothing_and_spoils_nothing(cx: &Context) -> Result<()> {
@@ -49,11 +54,17 @@ async fn a_recovery_loses_nothing_and_spoils_nothing(cx: &Context) -> Result<()>
                 .rows("/receipts", rows);
         }
 
-        let session = edge.open_session().await?;
-        check_child_receipt(&session, "hi").await?;
-        cx.check(RECEIPT_6, &check_allowed_call(&session, "greet").await?)
-            .field("/receipts/0/tool_name", "greet");
-        check_receipts_verify(&edge).await?;
+        let further_calls = async {
+            let session = edge.open_session().await?;
+            check_child_receipt(&session, "hi").await?;
+            cx.check(RECEIPT_6, &check_allowed_call(&session, "greet").await?)
+                .field("/receipts/0/tool_name", "greet");
+            check_receipts_verify(&edge).await
+        };
+        let ids = [RECEIPT_1, RECEIPT_2, RECEIPT_6, FORMAT_5];
+        if cx.part(&ids, further_calls).await.is_none() || cx.is_brief() {
+            break;
+        }
     }
     Ok(())
 }
@@ -75,6 +86,9 @@ async fn a_recovery_keeps_the_counts_and_the_kernel_key(cx: &Context) -> Result<
     edge.open_session().await?.use_tool("sample").await?;
     check_one_kernel_key(&edge).await?;
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("and restarted under another policy and server id");
     edge.stop().await?;
     let launch = edge.launch().policy(three_grants());

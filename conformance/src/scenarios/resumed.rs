@@ -28,19 +28,45 @@ use super::session_views::{NOTHING, check_auth_context, check_capability_views, 
 
 scenarios! {
     "resumed",
+    /// Open sessions that are unused, used, once had a stream and a held call, or have an origin. Restart twice.
+    /// Each time, their calls must succeed, and both views show them as before. One is left alone until the second restart.
     a_ready_session_outlives_a_restart in EVERY_MODE: [FORMAT_6],
+    /// Open three sessions with a rotation after each, and restart twice. Do it with a seed file too.
+    /// Each time, their calls must succeed, and both views show the same capabilities and keys as before.
     a_ready_session_outlives_a_rotation_and_a_restart in EVERY_MODE: [FORMAT_7],
-    a_session_that_was_busy_at_the_stop_outlives_it in EVERY_MODE: [FORMAT_6, CRASH_3],
+    /// Send SIGTERM during a call, let the call end, and start again under another admin token. The session must be served.
+    /// After a second restart it must show as before. Kill the edge during a further call. Both calls must have a receipt.
+    a_session_that_was_busy_at_the_stop_outlives_it in EVERY_MODE (Once): [FORMAT_6, CRASH_3],
+    /// Revoke one session whole, and one capability of another. Restart under a policy with a further grant, and then with other values of `ttl`.
+    /// Each time, the revoked calls must fail, unseen by the child.
     a_new_policy_does_not_undo_a_revocation in EVERY_MODE: [FORMAT_8],
-    it_is_shown_like_any_other in EVERY_MODE: [SESSION_3, SESSION_4, SESSION_5, SESSION_6, SESSION_10, HEALTH_9, LIFE_11],
-    its_calls_are_recorded in EVERY_MODE: [RECEIPT_1, RECEIPT_2, RECEIPT_11, FORMAT_5, FORMAT_9, AUTHORITY_6, AUTHORITY_7, AUTHORITY_8],
-    its_budgets_go_on_counting in SESSION_DB: [BUDGET_1],
-    it_can_be_revoked in EVERY_MODE: [REVOKE_6, REVOKE_7, REVOKE_8, RECEIPT_10],
-    it_can_be_ended in EVERY_MODE: [LIFE_1, LIFE_2, LIFE_4, LIFE_5, LIFE_6, LIFE_14, LIFE_15, SESSION_9],
-    it_idles_out in EVERY_MODE: [LIFE_8, LIFE_9],
-    its_child_ends_with_it in DEDICATED: [LIFE_16],
-    it_is_guarded in EVERY_MODE: [ENFORCE_1, ENFORCE_2, ENFORCE_3, ENFORCE_5, ENFORCE_6],
-    its_capabilities_end_with_their_ttl in EVERY_MODE: [ENFORCE_4],
+    /// Open three sessions, end one, and restart. Each must be listed and counted once, with its origin and no flag set.
+    /// A call must move `lastSeenAt`, one in flight must show, and both views must have the same capabilities through revocations.
+    it_is_shown_like_any_other in EVERY_MODE (EachChild): [SESSION_3, SESSION_4, SESSION_5, SESSION_6, SESSION_10, HEALTH_9, LIFE_11],
+    /// Open a session, and restart. Its calls and samples must each leave one receipt, with the right parent and hashes, that verifies.
+    /// Rotate. It must keep its key and be served, and a new session get the new key.
+    its_calls_are_recorded in EVERY_MODE (EachState): [RECEIPT_1, RECEIPT_2, RECEIPT_11, FORMAT_5, FORMAT_9, AUTHORITY_6, AUTHORITY_7, AUTHORITY_8],
+    /// Make two calls, and then twice restart and call again in the same session. Each grant's count must go on from where it was.
+    its_budgets_go_on_counting in SESSION_DB (Once): [BUDGET_1],
+    /// Open three sessions, revoke one capability, and restart. Its call must be refused with a `deny` receipt, and its sibling's allowed.
+    /// Revoke a capability of the second session, and the third whole. Their calls must be refused, and the counts be right.
+    it_can_be_revoked in EVERY_MODE (EachState): [REVOKE_6, REVOKE_7, REVOKE_8, RECEIPT_10],
+    /// Open three sessions, and restart. Drain, delete and shut down one each. Each must act as any session does, and a stream must end.
+    /// Restart again. The drained one must be a 404 or a 410, and the other two keep their states.
+    it_can_be_ended in EVERY_MODE (EachChild): [LIFE_1, LIFE_2, LIFE_4, LIFE_5, LIFE_6, LIFE_14, LIFE_15, SESSION_9],
+    /// Under a short idle expiry, open a session, restart, ping, and wait. The reaper must expire it unasked.
+    /// With the reaper stopped, the first read must find it expired.
+    it_idles_out in EVERY_MODE (Once): [LIFE_8, LIFE_9],
+    /// Open two sessions, restart, and call in each. Delete one, and shut down the other. The child of each must exit.
+    its_child_ends_with_it in DEDICATED (Once): [LIFE_16],
+    /// Open a session under a policy with some grants and no sampling, with the tokens in variables. Restart.
+    /// It must refuse wrong bearers, foreign origins, tools with no grant and sampling. No child may have a token in its environment.
+    it_is_guarded in EVERY_MODE (EachChild): [ENFORCE_1, ENFORCE_2, ENFORCE_3, ENFORCE_5, ENFORCE_6],
+    /// Open a session whose capability of `echo` lasts two seconds, and restart. Past that time, its call must fail.
+    /// Restart again. It must still fail, or fail once a capability that was issued anew has run out.
+    its_capabilities_end_with_their_ttl in EVERY_MODE (Once): [ENFORCE_4],
+    /// Open a session with an OAuth token, and restart.
+    /// Other subjects must get 403 or 404 on it, its owner must be served, and both views must show the owner's identity.
     it_keeps_its_principal in OAUTH: [OAUTH_5, OAUTH_9],
 }
 
@@ -61,7 +87,7 @@ async fn resume<const N: usize>(sessions: [Session; N]) -> Result<(Edge, [Sessio
     Ok((edge, sessions))
 }
 
-/// Restarts twice, and claims each time that the sessions go on as they were.
+/// Restarts twice, or once in a brief play, and claims each time that the sessions go on as they were.
 async fn check_resumes(id: Id, sessions: &[Session]) -> Result<()> {
     let (cx, mut edge) = (sessions[0].cx(), sessions[0].edge().clone());
     let mut before = Vec::new();
@@ -83,6 +109,9 @@ async fn check_resumes(id: Id, sessions: &[Session]) -> Result<()> {
         for (session, before) in sessions.iter().zip(&before) {
             check_shows_as_before(id, &session.on(&edge), before).await?;
         }
+        if cx.is_brief() {
+            break;
+        }
     }
     Ok(())
 }
@@ -100,7 +129,7 @@ async fn a_ready_session_outlives_a_restart(cx: &Context) -> Result<()> {
 
 async fn a_ready_session_outlives_a_rotation_and_a_restart(cx: &Context) -> Result<()> {
     let mut launches = vec![cx.edge()];
-    if cx.mode().state != State::Forwarded {
+    if cx.mode().state != State::Forwarded && !cx.is_brief() {
         launches.push(with_seed(cx.edge_without_authority())?);
     }
     for launch in launches {
@@ -129,9 +158,12 @@ async fn a_session_that_was_busy_at_the_stop_outlives_it(cx: &Context) -> Result
     let edge = launch.start().await?;
     cx.check(FORMAT_6, &session.on(&edge).echo("hi").await?)
         .tool_success();
-    edge.stop().await?;
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a second restart");
+    edge.stop().await?;
     let edge = launch
         .flag("--admin-token", cx.admin_token())
         .start()
@@ -178,6 +210,9 @@ async fn a_new_policy_does_not_undo_a_revocation(cx: &Context) -> Result<()> {
         ] {
             check_call_fails(FORMAT_8, &session.on(&edge), tool).await?;
         }
+        if cx.is_brief() {
+            break;
+        }
     }
     Ok(())
 }
@@ -197,26 +232,40 @@ async fn it_is_shown_like_any_other(cx: &Context) -> Result<()> {
     check_was_seen(&session, session.echo("hi").await?.sent_at).await?;
     check_listed_and_counted(&edge, &[&with_origin, &session], &[&closed]).await?;
 
-    let held = Situation::Busy.hold(session.clone()).await?;
-    for view in session.views().await? {
-        cx.check(SESSION_6, &view)
-            .field("/ownership/requestStreamActive", true);
-    }
-    held.release().await?;
+    let while_busy = async {
+        let held = Situation::Busy.hold(session.clone()).await?;
+        for view in session.views().await? {
+            cx.check(SESSION_6, &view)
+                .field("/ownership/requestStreamActive", true);
+        }
+        held.release().await
+    };
+    cx.part(&[SESSION_6], while_busy).await;
     cx.step("after a restart");
-    check_capability_views(&with_origin).await
+    cx.part(
+        &[SESSION_3, SESSION_4],
+        check_capability_views(&with_origin),
+    )
+    .await;
+    Ok(())
 }
 
 async fn its_calls_are_recorded(cx: &Context) -> Result<()> {
     let session = cx.edge().start().await?.open_session().await?;
     session.use_tool("sample").await?;
     let (edge, [session]) = resume([session]).await?;
-    check_child_receipt(&session, "hi").await?;
-    check_allowed_call(&session, "echo").await?;
-    check_parent(&session).await?;
-    check_hashes(&session, "sample", json!({"message": "again"})).await?;
-    check_receipts_verify(&edge).await?;
-    check_rotation_spares(&session).await.map(drop)
+    cx.part(&[RECEIPT_2], check_child_receipt(&session, "hi"))
+        .await;
+    cx.part(&[RECEIPT_1], check_allowed_call(&session, "echo"))
+        .await;
+    cx.part(&[RECEIPT_11], check_parent(&session)).await;
+    let again = json!({"message": "again"});
+    cx.part(&[FORMAT_9], check_hashes(&session, "sample", again))
+        .await;
+    cx.part(&[FORMAT_5], check_receipts_verify(&edge)).await;
+    let rotation = [AUTHORITY_6, AUTHORITY_7, AUTHORITY_8];
+    cx.part(&rotation, check_rotation_spares(&session)).await;
+    Ok(())
 }
 
 async fn its_budgets_go_on_counting(cx: &Context) -> Result<()> {
@@ -229,7 +278,7 @@ async fn its_budgets_go_on_counting(cx: &Context) -> Result<()> {
         .await?;
     let own = session.capabilities().await?;
     session.use_tool("echo").await?;
-    for restarts in 1..=2 {
+    for restarts in 1..=if cx.is_brief() { 1 } else { 2 } {
         let edge;
         (edge, [session]) = resume([session]).await?;
         session.use_tool("echo").await?;
@@ -287,6 +336,9 @@ async fn it_can_be_ended(cx: &Context) -> Result<()> {
     );
     drop(stream);
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a second restart");
     let edge = edge.restart().await?;
     let call = drained.on(&edge).echo(REFUSED).await?;
@@ -314,11 +366,15 @@ async fn it_idles_out(cx: &Context) -> Result<()> {
         })
         .await
     };
-    let (reaped, read) =
-        tokio::try_join!(outwait(QUICK_REAPER, 2 * NOTICEABLE), outwait(NEVER, 0))?;
+    let reaped = outwait(QUICK_REAPER, 2 * NOTICEABLE).await?;
     cx.step("after a restart, past the idle expiry");
     check_reaped(cx, &reaped.0, Expired, reaped.1, reaped.2);
-    cx.check(LIFE_9, &read.0).field("/lifecycle/state", Expired);
+
+    if cx.is_brief() {
+        return Ok(());
+    }
+    let (read, ..) = outwait(NEVER, 0).await?;
+    cx.check(LIFE_9, &read).field("/lifecycle/state", Expired);
     Ok(())
 }
 
@@ -339,10 +395,14 @@ async fn it_is_guarded(cx: &Context) -> Result<()> {
         .start()
         .await?;
     let (edge, [session]) = resume(open_sessions(&edge).await?).await?;
-    check_needs_the_bearer(&session).await?;
-    check_refuses_foreign_origins(&session).await?;
-    check_only_granted_tools(&session).await?;
-    check_no_sampling(&session, "tool_1").await?;
+    cx.part(&[ENFORCE_1], check_needs_the_bearer(&session))
+        .await;
+    cx.part(&[ENFORCE_2], check_refuses_foreign_origins(&session))
+        .await;
+    cx.part(&[ENFORCE_3], check_only_granted_tools(&session))
+        .await;
+    cx.part(&[ENFORCE_5], check_no_sampling(&session, "tool_1"))
+        .await;
     check_children_lack(&edge, &[cx.admin_token(), cx.mcp_token()])
 }
 
@@ -361,6 +421,9 @@ async fn its_capabilities_end_with_their_ttl(cx: &Context) -> Result<()> {
     wait_until(end).await;
     check_call_fails(ENFORCE_4, &session, "echo").await?;
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     let issued = session.capability_ids().await?;
     let (_, [session]) = resume([session]).await?;
     cx.step("after a restart past the ttl");

@@ -4,12 +4,27 @@ use super::prelude::*;
 
 scenarios! {
     "revoke",
+    /// Ask about a session's capability, revoke it twice, and ask again. Only the first revocation may be new, and both lists must then show it.
+    /// Its sibling must be untouched until it is revoked too.
+    /// Revoke another session whole. All four must be listed once, and none may be new again.
     a_revocation_is_new_once_and_then_listed in EVERY_MODE: [REVOKE_1, REVOKE_2, REVOKE_3, FORMAT_1],
+    /// Revoke a busy session's capability, near misses of its id, and ids that are long or need escaping.
+    /// Each must be new, change nothing else, and then be listed under exactly that id.
     a_revocation_names_one_id_exactly in EVERY_MODE: [REVOKE_1, REVOKE_2, REVOKE_3],
+    /// Read the revocations with no filter: when empty, after each of two revocations, and after a restart. `revoked` must be null.
     unfiltered_the_list_says_nothing_of_one_id in LOCAL: [REVOKE_4],
+    /// Post revocations whose id is under another key, null, missing, or in the query. Each must be a 4xx, and change nothing.
+    /// With `capability_id` in the body, it must be a 200.
     the_body_needs_capability_id in EVERY_MODE: [REVOKE_5],
+    /// Revoke some capabilities of four sessions, and end three of the sessions. Just those capabilities must be listed.
+    /// Restart. They must still be, and the call of the live session must fail.
+    /// Restart with timings that purge every session. They must still be listed, and the other capabilities can still be revoked.
     a_revocation_outlives_its_session_and_restarts in EVERY_MODE: [REVOKE_1, REVOKE_2, REVOKE_3, REVOKE_8, REVOKE_9],
-    without_a_store_revocation_is_409 in OWN_STORES: [REVOKE_8, FORMAT_2],
+    /// On an edge with no store, the two revocation routes and the two trust routes must be a 409.
+    /// So must they with only the other stores, for a ready and an ended session.
+    without_a_store_revocation_is_409 in OWN_STORES (Once): [REVOKE_8, FORMAT_2],
+    /// Revoke two ids and a session, and a second later one id and another session. Each `revokedAt` must be the second of its revocation.
+    /// Revoke the first ones again. No time may move, and the later ones must lead the list. Repeat after a restart.
     the_first_revocation_sets_the_time in EVERY_MODE: [REVOKE_11],
 }
 
@@ -163,6 +178,9 @@ async fn unfiltered_the_list_says_nothing_of_one_id(cx: &Context) -> Result<()> 
         edge.revocation_of(id).set_up().await?;
         check(&edge).await?;
     }
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a restart");
     check(&edge.restart().await?).await
 }
@@ -247,12 +265,11 @@ async fn a_revocation_outlives_its_session_and_restarts(cx: &Context) -> Result<
     );
     check_all(REVOKE_8, &edge).await?;
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a second restart, with every session expired and purged");
-    edge.stop().await?;
-    let launch = edge.launch().timing(IdleExpiry, 1);
-    let edge = launch.timing(TombstoneRetention, 1).start().await?;
-    let_pass(SLACK).await;
-    edge.set_up(Sessions).await?;
+    let edge = restart_and_purge(&edge).await?;
     check_all(REVOKE_8, &edge).await?;
     for capability in &revoked {
         check_revoke(&edge, capability, false).await?;
@@ -279,6 +296,9 @@ async fn without_a_store_revocation_is_409(cx: &Context) -> Result<()> {
         cx.check(FORMAT_2, &reply).snapshot(endpoint.name());
     }
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("other stores only");
     let others = [Store::Budgets, Store::Receipts, Store::Authority];
     let edge = with_stores(cx.edge_without_stores(), &others)
@@ -340,14 +360,13 @@ async fn the_first_revocation_sets_the_time(cx: &Context) -> Result<()> {
         let list = edge.send(Revocations).await?;
         let rows = list.rows("/revocations").iter();
         let listed = sorted(rows.map(|row| json!([row["capabilityId"], row["revokedAt"]])));
-        let holds = listed == sorted(times.iter().map(|row| json!(row)));
+        let expected = sorted(times.iter().map(|row| json!(row)));
         cx.check(REVOKE_11, &list)
             .newest_first("/revocations", "revokedAt")
-            .that(
-                "the times",
-                holds,
-                "those of each first revocation",
-                "others",
+            .equal(
+                "each id with the time of its first revocation",
+                listed,
+                expected,
             );
         let page = edge.admin(Revocations).query("limit", 3).send().await?;
         let newest = sorted(times[4..].iter().map(|(id, _)| json!(id)));
@@ -365,6 +384,9 @@ async fn the_first_revocation_sets_the_time(cx: &Context) -> Result<()> {
     };
     repeat_and_check(&edge).await?;
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a restart");
     early.set_up(Shutdown).await?;
     repeat_and_check(&edge.restart().await?).await

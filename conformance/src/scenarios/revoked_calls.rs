@@ -5,10 +5,21 @@ use super::revoke::{check_flags, check_revoked};
 
 scenarios! {
     "revoke",
+    /// Revoke the capability of `echo`. Its call must be a tool error that says `revoked`, unseen by the child. Other tools and sessions must work.
+    /// Revoke the other capability. Every tool must be refused, and still after a new session, a rotation and a second revocation.
+    /// So must the calls of a session that the trust POST revoked, and of one that was revoked before its first call.
     a_revoked_call_never_reaches_the_child in EVERY_MODE: [REVOKE_6],
+    /// Revoke a session's capabilities while it has a stream open, or a call in flight: one by one, and by the trust POST.
+    /// Its next calls must be tool errors that say `revoked`, unseen by the child.
     a_revocation_binds_whatever_the_session_is_doing in EVERY_MODE: [REVOKE_6],
+    /// Post to the trust route of sessions with none, both, and one of two capabilities revoked. It must count 2, 0 and 1 as new.
+    /// All of them must then be revoked on every route, and their calls fail. Other sessions must be untouched.
     revoking_a_session_counts_what_was_new in EVERY_MODE: [REVOKE_7, FORMAT_1],
-    a_session_is_revoked_whatever_it_holds_or_is_doing in EVERY_MODE: [REVOKE_7],
+    /// Give an idle, a streaming, a busy and a draining session five capabilities, and revoke two.
+    /// The trust POST must count three, and leave the session's state alone. For a session with no capability, it must count none.
+    a_session_is_revoked_whatever_it_holds_or_is_doing in EVERY_MODE (EachChild): [REVOKE_7],
+    /// Let four sessions end: deleted, shut down, drained and idled out.
+    /// Revoke one capability of each, and then the session. Each must count one as new. Repeat with four that ended before a restart.
     an_ended_session_can_still_be_revoked in EVERY_MODE: [REVOKE_9],
 }
 
@@ -200,6 +211,9 @@ async fn a_session_is_revoked_whatever_it_holds_or_is_doing(cx: &Context) -> Res
         held.release().await?;
     }
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("a session with no capability");
     let edge = cx.edge().policy(Policy::with_sampling()).start().await?;
     let reply = edge.open_session().await?.send(RevokeTrust).await?;
@@ -222,7 +236,12 @@ async fn an_ended_session_can_still_be_revoked(cx: &Context) -> Result<()> {
         }
         anyhow::Ok(())
     };
-    let (ended, to_restart) = tokio::try_join!(ended_sessions(cx), ended_sessions(cx))?;
-    check(&ended, "").await?;
+    check(&ended_sessions(cx).await?, "").await?;
+
+    if cx.is_brief() {
+        return Ok(());
+    }
+    cx.step("");
+    let to_restart = ended_sessions(cx).await?;
     check(&after_a_restart(&to_restart).await?, ", after a restart").await
 }

@@ -5,9 +5,16 @@ use super::prelude::*;
 
 scenarios! {
     "authority",
+    /// Open a session, and rotate. Nothing but the authority may change.
+    /// A new session must have the new key. The first must keep the old one, and its calls must succeed.
+    /// Rotate eleven more times. Both must keep their keys, and still be served.
     rotation_affects_only_future_sessions in EVERY_MODE: [AUTHORITY_6, AUTHORITY_7, AUTHORITY_8, FORMAT_1],
+    /// Rotate while a session is idle, streaming, busy and draining. It must keep its key, its state and its call, and a new one get the new key.
+    /// End those sessions, rotate, and restart. Their tombstones must keep their keys, and new sessions get the newest.
     a_session_keeps_its_key_whatever_it_is_doing in EVERY_MODE: [AUTHORITY_6, AUTHORITY_7, AUTHORITY_8],
-    rotating_a_seed_file_affects_only_future_sessions in LOCAL: [AUTHORITY_6, AUTHORITY_7, AUTHORITY_8],
+    /// With a seed file, open a session and rotate. A new session must have the new key, and the first keep the old one.
+    /// Rotate eleven more times. Both must keep their keys, and still be served.
+    rotating_a_seed_file_affects_only_future_sessions in LOCAL (Once): [AUTHORITY_6, AUTHORITY_7, AUTHORITY_8],
 }
 
 pub(super) async fn issuer_of(session: &Session) -> Result<Value> {
@@ -117,6 +124,9 @@ async fn a_session_keeps_its_key_whatever_it_is_doing(cx: &Context) -> Result<()
         check_issuer(AUTHORITY_7, session, key).await?;
     }
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a restart");
     let edge = edge.restart().await?;
     let new = edge.open_session().await?;

@@ -7,14 +7,30 @@ use crate::harness::UNKNOWN_SESSION;
 
 scenarios! {
     "session",
+    /// Read the sessions of a fresh edge, with stores and without. Both lists must be empty, beside the three default timings.
     a_fresh_edge_lists_none in EVERY_MODE: [SESSION_1, SESSION_2, FORMAT_1],
+    /// Send the four session routes an id that was never issued. Each must be 404 `unknown MCP session`.
+    /// Repeat with near misses of a live and an ended session's id, and the live one's in a header. Nothing may change.
     an_unknown_id_is_404 in EVERY_MODE: [SESSION_7],
-    an_ended_session_stays_as_it_is in EVERY_MODE: [SESSION_8, FORMAT_1],
+    /// Let four sessions end: deleted, shut down, drained and idled out.
+    /// Read, revoke, drain and shut down each. Each must be a 200, and leave its state and times alone.
+    /// Past the grace of that drain, and after a `DELETE`, the state must be the same, and a call a 410.
+    an_ended_session_stays_as_it_is in EVERY_MODE (Once): [SESSION_8, FORMAT_1],
+    /// Let four sessions end: deleted, shut down, drained and idled out. Restart, and then once more.
+    /// Each time, a call must be a 410, both views must show each as before, and the four session routes must leave it so.
     an_ended_session_is_known_after_a_restart in EVERY_MODE: [SESSION_8, SESSION_9],
-    a_session_that_ended_during_a_call_stays_ended in EVERY_MODE: [SESSION_8, SESSION_9],
+    /// Delete, shut down and drain sessions that have a call in flight or a stream open.
+    /// Each must keep its state through the four session routes, once its call or stream has ended, and after a restart.
+    a_session_that_ended_during_a_call_stays_ended in EVERY_MODE (EachChild): [SESSION_8, SESSION_9],
+    /// Have a ready, a used, a draining, a deleted and a closed session. Each must be in its list once, with all its keys, and be counted.
+    /// Check again with a stream and a call open, after shutting all down, and after a restart and a new session.
     each_session_is_listed_once in EVERY_MODE: [SESSION_10, HEALTH_9, FORMAT_1],
-    sessions_opened_at_once_are_each_listed in EVERY_MODE: [SESSION_10],
-    the_list_has_no_page_size in SHARED: [SESSION_9, SESSION_10, HEALTH_9],
+    /// Open one session and make a call. Then open eight at once. Each must be listed once.
+    /// Delete and shut down each at the same time. Each must be among the terminal ones, once.
+    sessions_opened_at_once_are_each_listed in EVERY_MODE (EachChild): [SESSION_10],
+    /// Open 201 sessions. The list must hold all of them, and health count them.
+    /// Shut all down, and check again. Restart, and check again.
+    the_list_has_no_page_size in SHARED (Once): [SESSION_9, SESSION_10, HEALTH_9],
 }
 
 async fn a_fresh_edge_lists_none(cx: &Context) -> Result<()> {
@@ -33,6 +49,10 @@ async fn a_fresh_edge_lists_none(cx: &Context) -> Result<()> {
         anyhow::Ok(list)
     };
     cx.snapshot("list", &check(cx.edge()).await?);
+
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("no store");
     check(cx.edge_without_stores()).await.map(drop)
 }
@@ -129,13 +149,13 @@ pub(super) async fn check_shows_as_before(id: Id, session: &Session, before: &Re
         ] {
             check = check.field(pointer, before.at(pointer));
         }
-        let holds = view.capabilities() == before.capabilities();
-        check.includes("/authContext", &before.auth_context()).that(
-            "capabilities",
-            holds,
-            "the same ids and keys",
-            "others",
-        );
+        check
+            .includes("/authContext", &before.auth_context())
+            .equal(
+                "the ids and keys of its capabilities",
+                view.capabilities(),
+                before.capabilities(),
+            );
     }
     Ok(())
 }
@@ -161,6 +181,9 @@ async fn an_ended_session_is_known_after_a_restart(cx: &Context) -> Result<()> {
                 cx.check(SESSION_9, &reply).status(200);
             }
         }
+        if cx.is_brief() {
+            break;
+        }
     }
     Ok(())
 }
@@ -184,6 +207,9 @@ async fn a_session_that_ended_during_a_call_stays_ended(cx: &Context) -> Result<
         check_state(SESSION_8, session, ending.state()).await?;
     }
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a restart");
     for (ending, session) in after_a_restart(&ended).await? {
         check_state(SESSION_9, &session, ending.state()).await?;
@@ -208,17 +234,11 @@ pub(super) async fn check_listed(
     for (kind, sessions) in [("active", active), ("terminal", terminal)] {
         let rows = format!("/{kind}Sessions");
         let listed = sorted(list.column(&rows, "sessionId"));
-        let holds = listed == sorted(sessions.iter().map(|session| json!(session.id())));
-        let expected = format!("each of the {} such sessions, once", sessions.len());
+        let expected = sorted(sessions.iter().map(|session| json!(session.id())));
         cx.check(SESSION_10, &list)
             .shape(&rows, Shape::List)
             .field(&format!("/{kind}Count"), listed.len())
-            .that(
-                &rows[1..],
-                holds,
-                &expected,
-                &format!("{} rows", listed.len()),
-            );
+            .same_rows(&format!("the ids in {}", &rows[1..]), &listed, &expected);
         for row in list.each_row(&rows) {
             cx.check(SESSION_10, &row).keys("", &keys);
         }
@@ -268,6 +288,9 @@ async fn each_session_is_listed_once(cx: &Context) -> Result<()> {
     streaming.release().await?;
     busy.release().await?;
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a restart, and a new session");
     let edge = edge.restart().await?;
     check_listed_and_counted(&edge, &[&edge.open_session().await?], &all)
@@ -277,7 +300,10 @@ async fn each_session_is_listed_once(cx: &Context) -> Result<()> {
 
 async fn sessions_opened_at_once_are_each_listed(cx: &Context) -> Result<()> {
     let edge = cx.edge().start().await?;
-    let opened = try_join_all((0..8).map(|_| edge.open_session())).await?;
+    // Whether the very first sessions can open at once is a rule of its own.
+    let mut opened = vec![edge.open_session().await?];
+    opened[0].use_tool("sample").await?;
+    opened.extend(try_join_all((0..8).map(|_| edge.open_session())).await?);
     let sessions: Vec<_> = opened.iter().collect();
     check_listed(&edge, &sessions, &[]).await?;
 
@@ -289,7 +315,7 @@ async fn sessions_opened_at_once_are_each_listed(cx: &Context) -> Result<()> {
 
 /// More sessions than the other lists put on their largest page. They share a child, to be quick.
 async fn the_list_has_no_page_size(cx: &Context) -> Result<()> {
-    let edge = cx.edge().start().await?;
+    let edge = cx.edge().timing(IdleExpiry, NEVER).start().await?;
     let mut opened = Vec::new();
     for _ in 0..201 {
         opened.push(edge.mcp_client().initialize().await?);
@@ -304,13 +330,18 @@ async fn the_list_has_no_page_size(cx: &Context) -> Result<()> {
     }
     check_listed_and_counted(&edge, &[], &sessions).await?;
 
-    cx.step("201 are shut down, and the edge is restarted");
-    let edge = edge.restart().await?;
-    for session in [sessions[0], sessions[200]] {
-        cx.check(SESSION_9, &session.on(&edge).send(Trust).await?)
-            .field("/lifecycle/state", Closed);
+    if cx.is_brief() {
+        return Ok(());
     }
-    check_listed_and_counted(&edge, &[], &sessions)
-        .await
-        .map(drop)
+    cx.step("201 are shut down, and the edge is restarted");
+    let restarted = async {
+        let edge = edge.restart().await?;
+        for session in [sessions[0], sessions[200]] {
+            cx.check(SESSION_9, &session.on(&edge).send(Trust).await?)
+                .field("/lifecycle/state", Closed);
+        }
+        check_listed_and_counted(&edge, &[], &sessions).await
+    };
+    cx.part(&[SESSION_9], restarted).await;
+    Ok(())
 }

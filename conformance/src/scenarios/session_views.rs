@@ -5,10 +5,21 @@ use super::revoke::check_flags;
 
 scenarios! {
     "session",
+    /// Take an idle, a streaming, a busy, a draining and a closed session. Revoke one capability of each, and then the session.
+    /// At each step, the list and the trust route must show the same ids and keys, each under its own names, and the trust route the right flags.
+    /// Repeat for sessions that ended in each of four ways, and for a closed one after a restart.
     both_views_show_the_same_capabilities in EVERY_MODE: [SESSION_3, SESSION_4],
+    /// Open two sessions with an `Origin` and one without.
+    /// Every view must show that origin or none, and the bearer's method in snake_case: after a call, draining, closed, and after a restart.
     the_auth_context_says_who_opened_it in EVERY_MODE: [SESSION_5, FORMAT_1],
+    /// Open and close GET streams, and hold and release calls: alone, together, two calls at once, and during a drain.
+    /// At each step, both views must flag just the stream and the request that are open, and none on another session.
     ownership_follows_the_streams in EVERY_MODE: [SESSION_6, FORMAT_1],
+    /// Hang up on a call, cancel one, get a tool's error, ask for an unknown method, decline a sample, and drop a stream.
+    /// After each, no flag may be left set. After a second GET beside a stream, the flag must say whether the first is still open.
     ownership_outlasts_a_mishap in EVERY_MODE: [SESSION_6],
+    /// Read, revoke, drain and shut down a session, and restart.
+    /// Each reply and each view must have the eight keys of `ownership`, with the same isolation and identity profile.
     ownership_has_its_keys_in_every_state in EVERY_MODE: [SESSION_6],
 }
 
@@ -37,9 +48,9 @@ pub(super) async fn check_capability_views(session: &Session) -> Result<()> {
     let check_trust = |trust: &Reply, revoked: &[&str]| {
         check_capability_keys(SESSION_4, cx, trust, "capabilityId", "id");
         check_flags(SESSION_4, cx, trust, revoked);
-        let holds = trust.capabilities() == entry.capabilities();
+        let claim = "the ids and keys, which are those of the list";
         cx.check(SESSION_4, trust)
-            .that("ids and keys", holds, "those of the list", "others");
+            .equal(claim, trust.capabilities(), entry.capabilities());
     };
     check_trust(&session.send(Trust).await?, &[]);
 
@@ -52,13 +63,9 @@ pub(super) async fn check_capability_views(session: &Session) -> Result<()> {
     session.edge().revoke(one).set_up().await?;
     check_trust(&session.send(Trust).await?, &[one]);
     let later = check_list().await?;
-    let holds = later.capabilities() == entry.capabilities();
-    cx.check(SESSION_3, &later).that(
-        "ids and keys",
-        holds,
-        "those before the revocation",
-        "others",
-    );
+    let claim = "the ids and keys, which are those before the revocation";
+    cx.check(SESSION_3, &later)
+        .equal(claim, later.capabilities(), entry.capabilities());
 
     check_trust(&session.send(RevokeTrust).await?, &[&ids[0], &ids[1]]);
     check_trust(&session.send(Trust).await?, &[&ids[0], &ids[1]]);
@@ -72,6 +79,14 @@ async fn both_views_show_the_same_capabilities(cx: &Context) -> Result<()> {
         edge.set_up(Rotate).await?;
         check_capability_views(&held.session).await?;
         held.release().await?;
+    }
+    cx.step("a closed session");
+    let closed = edge.open_session().await?;
+    closed.set_up(Shutdown).await?;
+    check_capability_views(&closed).await?;
+
+    if cx.is_brief() {
+        return Ok(());
     }
     let ended = ended_sessions(cx).await?;
     for (ending, session) in &ended {
@@ -147,6 +162,9 @@ async fn the_auth_context_says_who_opened_it(cx: &Context) -> Result<()> {
             session.set_up(write).await?;
         }
         check_all(&edge).await?;
+    }
+    if cx.is_brief() {
+        return Ok(());
     }
     cx.step("closed, after a restart");
     check_all(&edge.restart().await?).await
@@ -294,6 +312,9 @@ async fn ownership_has_its_keys_in_every_state(cx: &Context) -> Result<()> {
     for endpoint in [Trust, RevokeTrust, Drain, Shutdown] {
         check(&session.send(endpoint).await?);
         session.views().await?.iter().for_each(check);
+    }
+    if cx.is_brief() {
+        return Ok(());
     }
     cx.step("after a restart");
     session

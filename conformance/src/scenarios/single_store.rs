@@ -9,12 +9,22 @@ use super::revoked_calls::check_call_is_revoked;
 
 scenarios! {
     "store",
-    with_none_sessions_are_guarded in FEW_STORES: [ENFORCE_1, ENFORCE_2, ENFORCE_3],
-    with_none_sessions_end in FEW_STORES: [LIFE_3, LIFE_5, LIFE_6, LIFE_7, LIFE_10, SESSION_7, SESSION_8],
-    a_revocation_file_is_enough in FEW_STORES: [REVOKE_6, REVOKE_8, CRASH_1],
-    a_receipt_file_is_enough in FEW_STORES: [RECEIPT_1, RECEIPT_2, RECEIPT_8, CRASH_1],
-    an_authority_file_is_enough in FEW_STORES: [AUTHORITY_5, AUTHORITY_6],
-    a_session_file_is_enough in FEW_STORES: [SESSION_9],
+    /// On an edge with no store, a session must refuse wrong bearers, foreign origins, and tools with no grant.
+    with_none_sessions_are_guarded in FEW_STORES (Once): [ENFORCE_1, ENFORCE_2, ENFORCE_3],
+    /// On an edge with no store, delete, shut down and drain a session. Each must have its state, keep it, count as terminal, and get 410.
+    /// An unknown id must be a 404, and so must a tombstone past its retention.
+    with_none_sessions_end in FEW_STORES (Once): [LIFE_3, LIFE_5, LIFE_6, LIFE_7, LIFE_10, SESSION_7, SESSION_8],
+    /// With only `--revocation-db`, revoke a session. Its call must be refused, and the revocation be listed after a restart.
+    /// Revoke an id, and kill the edge. After a start, it must be listed.
+    a_revocation_file_is_enough in FEW_STORES (Once): [REVOKE_6, REVOKE_8, CRASH_1],
+    /// With only `--receipt-db`, sample once. Each list must have one receipt, and still after a restart.
+    /// Sample again, and kill the edge. After a start, each must have two.
+    a_receipt_file_is_enough in FEW_STORES (Once): [RECEIPT_1, RECEIPT_2, RECEIPT_8, CRASH_1],
+    /// With only `--authority-db`, and then only a seed file, rotate. The read and a new session must have the new key, and still after a restart.
+    /// Restart the first with a seed file too. The read must still have the database's key.
+    an_authority_file_is_enough in FEW_STORES (Once): [AUTHORITY_5, AUTHORITY_6],
+    /// With only `--session-db` and admission off, delete one session and shut down another. After a restart, both must be listed in those states.
+    a_session_file_is_enough in FEW_STORES (Once): [SESSION_9],
 }
 
 async fn with_none_sessions_are_guarded(cx: &Context) -> Result<()> {
@@ -33,11 +43,7 @@ async fn with_none_sessions_end(cx: &Context) -> Result<()> {
     cx.check(LIFE_6, &closed.send(Shutdown).await?).status(200);
     let drain = drained.set_up(Drain).await?;
 
-    let forgetful = launch.timing(TombstoneRetention, 1).start().await?;
-    let purged = forgetful.open_session().await?;
-    wait_out(&purged.set_up(Shutdown).await?, 1).await;
     wait_out(&drain, SHORT_GRACE).await;
-    cx.check(LIFE_10, &purged.send(Drain).await?).status(404);
 
     for (id, session, state) in [
         (LIFE_5, deleted, Deleted),
@@ -55,7 +61,20 @@ async fn with_none_sessions_end(cx: &Context) -> Result<()> {
     for write in [Drain, Shutdown] {
         cx.check(SESSION_7, &edge.send(write).await?).status(404);
     }
-    check_counts(LIFE_7, &edge, 0, 3).await
+    check_counts(LIFE_7, &edge, 0, 3).await?;
+
+    if cx.is_brief() {
+        return Ok(());
+    }
+    let purge = async {
+        let forgetful = launch.timing(TombstoneRetention, 1).start().await?;
+        let purged = forgetful.open_session().await?;
+        wait_out(&purged.set_up(Shutdown).await?, 1).await;
+        cx.check(LIFE_10, &purged.send(Drain).await?).status(404);
+        Ok(())
+    };
+    cx.part(&[LIFE_10], purge).await;
+    Ok(())
 }
 
 async fn a_revocation_file_is_enough(cx: &Context) -> Result<()> {
@@ -67,6 +86,9 @@ async fn a_revocation_file_is_enough(cx: &Context) -> Result<()> {
     session.set_up(RevokeTrust).await?;
     check_call_is_revoked(REVOKE_6, &session, "echo").await?;
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a restart");
     let edge = edge.restart().await?;
     check_revoked(REVOKE_8, &edge, &capability).await?;
@@ -92,6 +114,9 @@ async fn a_receipt_file_is_enough(cx: &Context) -> Result<()> {
     cx.check(RECEIPT_1, &edge.send(ToolReceipts).await?)
         .rows("/receipts", 1);
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a restart");
     let edge = edge.restart().await?;
     check_rows(RECEIPT_8, &edge, 1).await?;
@@ -102,30 +127,36 @@ async fn a_receipt_file_is_enough(cx: &Context) -> Result<()> {
 }
 
 async fn an_authority_file_is_enough(cx: &Context) -> Result<()> {
-    for stores in [
-        &[Store::Authority][..],
-        &[Store::Seed],
-        &[Store::Authority, Store::Seed],
-    ] {
-        let flags: Vec<_> = stores.iter().map(|store| store.flag()).collect();
-        cx.step(flags.join(" and "));
-        let edge = with_stores(cx.edge_without_stores(), stores)
-            .start()
-            .await?;
+    let check_key = async |edge: &Edge, key: &Value| {
+        cx.check(AUTHORITY_5, &edge.send(Authority).await?)
+            .field("/publicKey", key);
+        anyhow::Ok(())
+    };
+    let check_issues = async |edge: &Edge, key: &Value| {
+        let session = edge.open_session().await?;
+        let entry = session.entry_in(&edge.set_up(Sessions).await?);
+        let issuers = entry.column("/capabilities", "issuerPublicKey");
+        cx.check(AUTHORITY_6, &entry)
+            .equal("the issuer keys", issuers, [key, key]);
+        check_key(edge, key).await
+    };
+    for store in [Store::Authority, Store::Seed] {
+        cx.step(store.flag());
+        let edge = cx.edge_without_stores().store(store).start().await?;
         edge.open_session().await?;
-        let rotation = edge.set_up(Rotate).await?;
-        let check = async |edge: &Edge| {
-            let (key, session) = (rotation.at("/publicKey"), edge.open_session().await?);
-            let entry = session.entry_in(&edge.set_up(Sessions).await?);
-            let issuers = entry.column("/capabilities", "issuerPublicKey");
-            cx.check(AUTHORITY_6, &entry)
-                .equal("the issuer keys", issuers, [key, key]);
-            cx.check(AUTHORITY_5, &edge.send(Authority).await?)
-                .field("/publicKey", key);
-            anyhow::Ok(())
-        };
-        check(&edge).await?;
-        check(&edge.restart().await?).await?;
+        let key = edge.set_up(Rotate).await?.at("/publicKey").clone();
+        check_issues(&edge, &key).await?;
+        if cx.is_brief() {
+            return Ok(());
+        }
+        let edge = edge.restart().await?;
+        check_issues(&edge, &key).await?;
+        if store == Store::Authority {
+            // Whether a session can open beside two backends is free, so the key is only read.
+            cx.step("--authority-db, restarted with --authority-seed-file too");
+            edge.stop().await?;
+            check_key(&edge.launch().store(Store::Seed).start().await?, &key).await?;
+        }
     }
     Ok(())
 }

@@ -193,35 +193,54 @@ impl Ending {
 /// A drain grace that is over at once.
 pub(crate) const SHORT_GRACE: u64 = 20;
 
-/// One session for each way to end. The last has an edge of its own, since no other session could
-/// be relied on to stay where sessions idle out.
+/// One session for each way to end, on one edge. Those that must not idle out end as soon as they open.
 pub(crate) async fn ended_sessions(cx: &Context) -> Result<Vec<(Ending, Session)>> {
-    let launch = || cx.edge().timing(DrainGrace, SHORT_GRACE);
-    let impatient = launch().timing(IdleExpiry, 200).start().await?;
-    let idle = impatient.mcp_client().initialize().await?;
-    let edge = launch().start().await?;
-    let [drained, deleted, closed] = open_sessions(&edge).await?;
-    let ended = vec![
+    let sessions = with_growing_span(700, async |idle_expiry| {
+        let launch = cx.edge().timing(DrainGrace, SHORT_GRACE);
+        let edge = launch.timing(IdleExpiry, idle_expiry).start().await?;
+        let idle = edge.mcp_client().initialize().await?;
+        let expiry = now_millis() + idle_expiry;
+        let open_and_end = async |ending: Ending| {
+            let session = edge.open_session().await?;
+            let has_expired = ending.end(&session).await?.at("/lifecycle/state") == "expired";
+            ensure!(!has_expired, "a session idled out as soon as it was open");
+            Ok(session)
+        };
+        let drained = open_and_end(Ending::DrainDeadline).await?;
+        let deleted = open_and_end(Ending::Delete).await?;
+        let closed = open_and_end(Ending::Shutdown).await?;
+        wait_until(expiry).await;
+        Ok(Some([idle, drained, deleted, closed]))
+    })
+    .await?;
+    // Earlier attempts must not shift the numbers in the snapshots.
+    cx.renumber_sessions(&sessions);
+    let [idle, drained, deleted, closed] = sessions;
+    Ending::IdleExpiry.end(&idle).await?;
+    Ok(vec![
         (Ending::Delete, deleted),
         (Ending::Shutdown, closed),
         (Ending::DrainDeadline, drained),
         (Ending::IdleExpiry, idle),
-    ];
-    for (ending, session) in &ended {
-        ending.end(session).await?;
-    }
-    Ok(ended)
+    ])
 }
 
-/// The same sessions, once their edges have been restarted.
+/// The same sessions, once their edge has been restarted.
 pub(crate) async fn after_a_restart(ended: &[(Ending, Session)]) -> Result<Vec<(Ending, Session)>> {
-    let mut moved = Vec::new();
-    for group in ended.chunk_by(|a, b| a.1.edge().address() == b.1.edge().address()) {
-        let edge = group[0].1.edge();
-        edge.stop().await?;
-        // Or a session whose expiry was never stored would expire again, and look the same.
-        let edge = edge.launch().timing(IdleExpiry, NEVER).start().await?;
-        moved.extend(group.iter().map(|(how, session)| (*how, session.on(&edge))));
-    }
-    Ok(moved)
+    let edge = ended[0].1.edge();
+    edge.stop().await?;
+    // Or a session whose expiry was never stored would expire again, and look the same.
+    let edge = edge.launch().timing(IdleExpiry, NEVER).start().await?;
+    let moved = ended.iter().map(|(how, session)| (*how, session.on(&edge)));
+    Ok(moved.collect())
+}
+
+/// Restarts an edge with timings under which every session has expired, and is purged.
+pub(crate) async fn restart_and_purge(edge: &Edge) -> Result<Edge> {
+    edge.stop().await?;
+    let launch = edge.launch().timing(IdleExpiry, 1);
+    let edge = launch.timing(TombstoneRetention, 1).start().await?;
+    let_pass(SLACK).await;
+    edge.set_up(Sessions).await?;
+    Ok(edge)
 }

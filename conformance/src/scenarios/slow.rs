@@ -7,7 +7,10 @@ use super::rate_limit::{exhaust, knock};
 
 scenarios! {
     "slow",
+    /// Hold a call at the child for good, and send SIGTERM. The edge must run for 25 seconds more, and exit before 35.
     an_endless_call_holds_the_edge_for_25_seconds in EVERY_MODE: [SLOW_1],
+    /// Open a session, and send requests to `/mcp` until the first 429. Try again after 20 and 40 seconds.
+    /// After 61 seconds, the session's call and a new `initialize` must succeed.
     an_allowance_comes_back_within_61_seconds in EVERY_MODE: [SLOW_2],
 }
 

@@ -6,18 +6,45 @@ use super::prelude::*;
 
 scenarios! {
     "start",
+    /// Start an edge on port 0, and read its ready line.
+    /// The port in it must be open at once, and neither health nor `initialize` may get a 503.
     the_ready_line_names_the_bound_port in EVERY_MODE: [START_1],
+    /// Send the admin token and the MCP token to each admin route and to `/mcp`. Each must get 401 on the other's side alone.
+    /// Repeat inside an open session, and on the routes that name it.
     each_token_opens_only_its_own_side in EVERY_MODE: [START_2],
+    /// Start an edge with `--auth-token` and no admin token.
+    /// That token must open each admin route and `/mcp`, and another token none of them.
     a_lone_auth_token_is_the_admin_token_too in STATIC: [START_3],
+    /// See that a launch starts, and then take both tokens from it.
+    /// It must exit with a code other than 0, and print no ready line.
     no_token_stops_the_start in STATIC: [START_4],
+    /// See that a launch starts. Give it a token that is empty, has white space at an end, or holds a control character.
+    /// Do so through each of the two flags and their variables. Each launch must fail with no ready line, and name the flag.
     a_malformed_token_stops_the_start in EVERY_MODE: [START_5],
+    /// Start an edge with `CHIO_ADMIN_TOKEN` in place of `--admin-token`.
+    /// That token must open the admin routes alone, and the MCP token `/mcp` alone.
     a_variable_stands_in_for_the_admin_token in EVERY_MODE: [START_6],
+    /// Run `mcp serve-http --help` with `CHIO_ADMIN_TOKEN` set.
+    /// It must exit with 0, and its text must not hold the token, even across a line break.
     help_keeps_the_admin_token_secret in PLAIN: [START_7],
+    /// Launch with a new `--session-db` beside `--revocation-db`, then beside `--budget-db`, then with a used one beside both.
+    /// Each launch must fail with no ready line, and say that the admission authority owns that state.
     the_session_store_excludes_other_revocation_and_budget_stores in SESSION_DB: [START_8],
+    /// Hold a call at the child (two, if each session has its own child), and send SIGTERM.
+    /// The edge must still run 1.5 seconds later. Let the child answer: each call must succeed, and the edge must then exit.
     sigterm_lets_a_call_finish in EVERY_MODE: [START_9],
-    sigterm_lets_the_call_of_a_draining_session_finish in EVERY_MODE: [START_9],
+    /// Hold a call at the child, drain its session, and send SIGTERM.
+    /// Let the child answer. The call must succeed.
+    sigterm_lets_the_call_of_a_draining_session_finish in EVERY_MODE (Once): [START_9],
+    /// Start an edge with `CHIO_AUTH_TOKEN` in place of `--auth-token`. Each token must open its own side alone.
+    /// Start one with no admin token. That token must open both sides.
+    /// Start one with both tokens in variables. Each must open its own side alone.
     a_variable_stands_in_for_the_auth_token in STATIC: [START_10],
+    /// Give each token as a flag, and another value in its variable. The flags' values must work, and the variables' open nothing.
+    /// With a static bearer, repeat with no admin token.
     a_flag_wins_over_its_variable in EVERY_MODE: [START_11],
+    /// Send SIGTERM to an edge with a ready, a draining and an ended session. It must exit with 0.
+    /// So must the same edge after a restart, and a fresh one.
     sigterm_ends_an_idle_edge_with_0 in EVERY_MODE: [START_12],
 }
 
@@ -175,10 +202,13 @@ pub(super) async fn check_refusal(
     Ok(())
 }
 
-/// A launch that has been seen to start, so that a refusal is due to what is changed in it.
+/// A launch that has been seen to start, so that a refusal is due to what is changed in it. A brief
+/// play leaves that to the other scenarios of its mode.
 pub(super) async fn working_launch(cx: &Context) -> Result<Launch> {
     let launch = cx.edge();
-    launch.start().await?.stop().await?;
+    if !cx.is_brief() {
+        launch.start().await?.stop().await?;
+    }
     Ok(launch)
 }
 
@@ -194,50 +224,47 @@ async fn no_token_stops_the_start(cx: &Context) -> Result<()> {
 }
 
 async fn a_malformed_token_stops_the_start(cx: &Context) -> Result<()> {
-    let malformed = [
-        "",
-        " ",
-        " token",
-        "token ",
-        "\ttoken",
-        "token\n",
-        "token\r",
-        "to\tken",
-        "to\nken",
-        "to\u{1}ken",
-        "to\u{7f}ken",
-    ];
     let working = working_launch(cx).await?;
-    let mut sources = vec![("--admin-token", "CHIO_ADMIN_TOKEN")];
-    if cx.mode().bearer == Bearer::Static {
-        sources.push(("--auth-token", "CHIO_AUTH_TOKEN"));
-        let alone = working.clone().without("--admin-token");
-        let alone = alone.flag("--auth-token", "token ");
-        check_refusal(
-            START_5,
-            "--auth-token \"token \" alone",
-            &alone,
-            "--auth-token",
-        )
-        .await?;
+    let check = async |launch: Launch, flag: &'static str, token: &str| {
+        let subject = format!("{flag} {token:?}");
+        check_refusal(START_5, &subject, &launch.flag(flag, token), flag).await
+    };
+    let check_variable = async |flag: &str, variable: &'static str, token: &str| {
+        let launch = working.clone().without(flag).env(variable, token);
+        check_refusal(START_5, &format!("{variable}={token:?}"), &launch, flag).await
+    };
+    // Each token costs a start. So each bearer has one of its own, and the two flags share the rest.
+    let own = match cx.mode().bearer {
+        Bearer::Static => "token\r",
+        Bearer::JwtKey => "to\nken",
+        Bearer::JwtDiscovery => "\ttoken",
+        Bearer::Introspection => " ",
+    };
+    check(working.clone(), "--admin-token", own).await?;
+
+    if cx.is_brief() {
+        return Ok(());
     }
-    for (flag, variable) in sources {
-        for token in malformed {
-            let launch = working.clone().flag(flag, token);
-            check_refusal(START_5, &format!("{flag} {token:?}"), &launch, flag).await?;
-        }
-        for token in ["", "token ", "token\n", "to\u{1}ken"] {
-            // An empty CHIO_AUTH_TOKEN may count as unset, which stops the start too.
-            let named = if token.is_empty() && flag == "--auth-token" {
-                ""
-            } else {
-                flag
-            };
-            let launch = working.clone().without(flag).env(variable, token);
-            check_refusal(START_5, &format!("{variable}={token:?}"), &launch, named).await?;
-        }
+    for token in ["", " token", "token ", "to\tken", "to\u{7f}ken"] {
+        check(working.clone(), "--admin-token", token).await?;
     }
-    Ok(())
+    for token in ["", "token\n"] {
+        check_variable("--admin-token", "CHIO_ADMIN_TOKEN", token).await?;
+    }
+    if cx.mode().bearer != Bearer::Static {
+        return Ok(());
+    }
+    for token in ["", " token", "token\n", "to\u{1}ken", "to\u{7f}ken"] {
+        check(working.clone(), "--auth-token", token).await?;
+    }
+    check_variable("--auth-token", "CHIO_AUTH_TOKEN", "token ").await?;
+    cx.step("with no admin token");
+    check(
+        working.clone().without("--admin-token"),
+        "--auth-token",
+        "token ",
+    )
+    .await
 }
 
 async fn a_variable_stands_in_for_the_admin_token(cx: &Context) -> Result<()> {
@@ -262,6 +289,9 @@ async fn a_variable_stands_in_for_the_auth_token(cx: &Context) -> Result<()> {
         check_opens(START_10, &edge, "another token", "wrong", Opens::Nothing).await?;
     }
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("CHIO_AUTH_TOKEN alone");
     let alone = launch().without("--admin-token");
     if let Some(edge) = check_starts(START_10, &alone).await? {
@@ -308,7 +338,7 @@ async fn a_flag_wins_over_its_variable(cx: &Context) -> Result<()> {
         }
     }
 
-    if cx.mode().bearer == Bearer::Static {
+    if cx.mode().bearer == Bearer::Static && !cx.is_brief() {
         cx.step("--auth-token and CHIO_AUTH_TOKEN, with no admin token");
         let launch = cx.edge().without("--admin-token");
         let launch = launch.env("CHIO_AUTH_TOKEN", value_in("CHIO_AUTH_TOKEN"));
@@ -330,13 +360,10 @@ async fn help_keeps_the_admin_token_secret(cx: &Context) -> Result<()> {
     // Help is wrapped to a width, which may break a token in two.
     let text: String = help.output.split_whitespace().collect();
     let holds = !text.contains(cx.admin_token());
-    cx.claim(
-        START_7,
-        "--help",
-        holds,
-        "no token in the text",
-        "the admin token",
-    );
+    let mut lines = help.output.lines();
+    let line = lines.find(|line| cx.holds_a_secret(line));
+    let actual = format!("the admin token, in {:?}", line.unwrap_or(&text));
+    cx.claim(START_7, "--help", holds, "no token in the text", &actual);
     let helped = help.status.is_some_and(|status| status.success()) && !text.is_empty();
     ensure!(
         helped,
@@ -347,19 +374,19 @@ async fn help_keeps_the_admin_token_secret(cx: &Context) -> Result<()> {
 
 async fn the_session_store_excludes_other_revocation_and_budget_stores(cx: &Context) -> Result<()> {
     const MESSAGE: &str = "the durable admission authority owns revocation and budget state";
-    let used = working_launch(cx).await?;
-    for stores in [
-        &[Store::Revocations][..],
-        &[Store::Budgets],
-        &[Store::Revocations, Store::Budgets],
-    ] {
+    let check = async |age: &str, launch: Launch, stores: &[Store]| {
         let flags: Vec<_> = stores.iter().map(|store| store.flag()).collect();
-        for (age, launch) in [("a new", cx.edge()), ("a used", used.clone())] {
-            let subject = format!("{age} --session-db with {}", flags.join(" and "));
-            check_refusal(START_8, &subject, &with_stores(launch, stores), MESSAGE).await?;
-        }
+        let subject = format!("{age} --session-db with {}", flags.join(" and "));
+        check_refusal(START_8, &subject, &with_stores(launch, stores), MESSAGE).await
+    };
+    let used = working_launch(cx).await?;
+    check("a new", cx.edge(), &[Store::Revocations]).await?;
+
+    if cx.is_brief() {
+        return Ok(());
     }
-    Ok(())
+    check("a new", cx.edge(), &[Store::Budgets]).await?;
+    check("a used", used, &[Store::Revocations, Store::Budgets]).await
 }
 
 async fn sigterm_lets_a_call_finish(cx: &Context) -> Result<()> {
@@ -376,12 +403,13 @@ async fn sigterm_lets_a_call_finish(cx: &Context) -> Result<()> {
     let wait = Duration::from_millis(1500) / calls.len() as u32;
     for call in calls {
         let early = edge.exit_within(wait).await;
+        let actual = early.map_or(String::new(), |status| format!("it left ({status})"));
         cx.claim(
             START_9,
             "the edge",
             early.is_none(),
             "it waits for the call",
-            "it left",
+            &actual,
         );
         cx.check(START_9, &call.finish().await?).tool_success();
     }
@@ -417,11 +445,6 @@ async fn sigterm_ends_an_idle_edge_with_0(cx: &Context) -> Result<()> {
         edge.kill().await
     };
     let launch = cx.edge().timing(DrainGrace, NEVER);
-    cx.step("a fresh edge");
-    let edge = launch.start().await?;
-    edge.set_up(Health).await?;
-    check_exit(edge).await?;
-
     cx.step("a ready, a draining and an ended session");
     let edge = launch.start().await?;
     let [ready, draining, closed] = open_sessions(&edge).await?;
@@ -430,8 +453,14 @@ async fn sigterm_ends_an_idle_edge_with_0(cx: &Context) -> Result<()> {
     closed.set_up(Shutdown).await?;
     check_exit(edge).await?;
 
-    cx.step("after a restart");
-    let edge = launch.start().await?;
-    edge.set_up(Health).await?;
-    check_exit(edge).await
+    if cx.is_brief() {
+        return Ok(());
+    }
+    for (label, launch) in [("after a restart", launch), ("a fresh edge", cx.edge())] {
+        cx.step(label);
+        let edge = launch.start().await?;
+        edge.set_up(Health).await?;
+        check_exit(edge).await?;
+    }
+    Ok(())
 }

@@ -96,8 +96,12 @@ pub(crate) async fn check_counts(
 
 /// Claims that no call with the message [`REFUSED`] has reached a child.
 pub(crate) fn check_child_saw_no_refused_call(id: Id, edge: &Edge) {
-    let (holds, cx) = (!edge.child_saw(REFUSED), edge.cx());
-    cx.claim(id, "the child", holds, "no refused call", "it got one");
+    let calls = edge.calls_seen_by_children().into_iter();
+    let refused = calls.filter(|call| call["arguments"]["message"] == REFUSED);
+    let tool = refused.map(|call| call["name"].clone()).next();
+    let actual = format!("it got a call of {}", json!(tool));
+    edge.cx()
+        .claim(id, "the child", tool.is_none(), "no refused call", &actual);
 }
 
 /// Claims that a call fails in whatever way, and never reaches the child.

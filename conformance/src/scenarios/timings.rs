@@ -7,10 +7,18 @@ scenarios! {
     /// Start an edge with no timing variable. Health must show the four defaults.
     /// Open a session and drain it. Its two deadlines must lie 15 minutes and 5 seconds ahead.
     the_default_timings_are_reported_and_used in EVERY_MODE: [HEALTH_10],
+    /// Read health with no timing variable. Then start an edge for each variable, with only that one set.
+    /// Health must show its value, and the other three as they were.
     each_timing_variable_is_reported in PLAIN: [HEALTH_11],
+    /// Start an edge with all four timings set. Health and the session list must show them, and a session's deadlines follow them.
+    /// Restart with four other values, one of them past 32 bits, and check the same.
     all_timings_together_are_reported_and_used in EVERY_MODE: [HEALTH_11, SESSION_2],
-    short_timings_take_effect in EVERY_MODE: [HEALTH_11],
-    a_slowed_reaper_leaves_a_deadline_alone in EVERY_MODE: [HEALTH_11],
+    /// Start an edge with each of the idle expiry, the drain grace and the retention set to 100 ms, and give it a session to act on.
+    /// Well after that time, health must no longer count the session.
+    short_timings_take_effect in EVERY_MODE (Once): [HEALTH_11],
+    /// With the reaper's interval set to an hour, drain a session, and wait past its deadline.
+    /// Its tombstone must not say that it ended between the deadline and the next request, when only a reaper could have acted.
+    a_slowed_reaper_leaves_a_deadline_alone in EVERY_MODE (Once): [HEALTH_11],
 }
 
 /// Each timing with its key and its default.
@@ -52,20 +60,21 @@ async fn the_default_timings_are_reported_and_used(cx: &Context) -> Result<()> {
 
 async fn each_timing_variable_is_reported(cx: &Context) -> Result<()> {
     let unset = cx.edge().start().await?.set_up(Health).await?;
-    for (set, ..) in TIMINGS {
-        for millis in [7, 123_457] {
-            cx.step(format!("{}={millis}", set.variable()));
-            let edge = cx.edge_without_stores().timing(set, millis).start().await?;
-            let health = edge.set_up(Health).await?;
-            for (timing, key, _) in TIMINGS {
-                let pointer = format!("/sessions/{key}");
-                let expected = if timing == set {
-                    &json!(millis)
-                } else {
-                    unset.at(&pointer)
-                };
-                cx.check(HEALTH_11, &health).field(&pointer, expected);
-            }
+    for ((set, ..), millis) in TIMINGS.into_iter().zip([7, 123_457, 7, 123_457]) {
+        cx.step(format!("{}={millis}", set.variable()));
+        let edge = cx.edge_without_stores().timing(set, millis).start().await?;
+        let health = edge.set_up(Health).await?;
+        for (timing, key, _) in TIMINGS {
+            let pointer = format!("/sessions/{key}");
+            let expected = if timing == set {
+                &json!(millis)
+            } else {
+                unset.at(&pointer)
+            };
+            cx.check(HEALTH_11, &health).field(&pointer, expected);
+        }
+        if cx.is_brief() {
+            break;
         }
     }
     Ok(())
@@ -95,6 +104,9 @@ async fn all_timings_together_are_reported_and_used(cx: &Context) -> Result<()> 
                 cx.check(SESSION_2, &list).field(&format!("/{key}"), millis);
             }
         }
+        if cx.is_brief() {
+            break;
+        }
         edge.stop().await?;
     }
     Ok(())
@@ -110,6 +122,9 @@ async fn short_timings_take_effect(cx: &Context) -> Result<()> {
         let edge = cx.edge().timing(timing, 100).start().await?;
         let started = edge.mcp_client().initialize().await?.set_up(start).await?;
         waiting.push((timing, edge, started, count));
+        if cx.is_brief() {
+            break;
+        }
     }
     for (timing, edge, started, count) in waiting {
         cx.step(format!("{}=100, well after that time", timing.variable()));

@@ -16,10 +16,9 @@ impl Context {
     }
 
     fn at_this_step(&self, text: &str) -> String {
-        match lock(&self.0.step).as_str() {
-            "" => text.to_owned(),
-            label => format!("{label}: {text}"),
-        }
+        let step = lock(&self.0.step);
+        let labels = [self.visited().unwrap_or_default(), &step];
+        Vec::from_iter(labels.into_iter().filter(|it| !it.is_empty()).chain([text])).join(": ")
     }
 
     /// Says in the report what a scenario had to do without.
@@ -95,7 +94,8 @@ impl Context {
         }
         let breakdown = self.0.watch.breakdown.get().map(|it| self.readable(it));
         if let Some(reason) = breakdown.as_ref().or(stopped.as_ref()) {
-            self.0.declared.iter().for_each(|id| self.block(id, reason));
+            let unsettled = self.0.declared.iter().filter(|id| !self.is_settled(id));
+            unsettled.for_each(|id| self.block(id, reason));
         }
         lock(&self.0.edges).clear();
         lock(&self.0.provider).take();
@@ -168,6 +168,7 @@ impl Context {
             return;
         }
         failure.subject = self.at_this_step(&failure.subject);
+        let numbering = self.with_normaliser(|known| super::alike::numbering_for(&failure, known));
         for text in [
             &mut failure.subject,
             &mut failure.claim,
@@ -177,11 +178,15 @@ impl Context {
         .into_iter()
         .chain(&mut failure.pointer)
         {
-            *text = self.readable(text);
+            *text = numbering.replace_known(&self.readable(text));
         }
         let recent = self.recent_exchanges();
         if let Some(last) = recent.iter().rposition(|it| failure.exchanges.contains(it)) {
             failure.exchanges = recent[..=last].to_vec();
+        }
+        for exchange in &mut failure.exchanges {
+            exchange.request = numbering.replace_known(&exchange.request);
+            exchange.response = numbering.replace_known(&exchange.response);
         }
         self.with_report(|report| report.add_failure(failure));
         self.after_a_problem();

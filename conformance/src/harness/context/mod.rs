@@ -1,7 +1,9 @@
 //! One scenario's folder, tokens and mode.
 
+mod alike;
 mod findings;
 mod launches;
+mod parts;
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -33,6 +35,7 @@ struct Shared {
     left_out: Mutex<Vec<String>>,
     /// The label of the steps that the scenario is at.
     step: Mutex<String>,
+    parts: parts::Parts,
     /// In a mode with an OAuth bearer: the provider, and the token that clients bear.
     provider: Mutex<Option<Arc<IdentityProvider>>>,
     oauth_token: OnceLock<String>,
@@ -70,6 +73,7 @@ impl Context {
             mode: OnceLock::new(),
             left_out: Mutex::default(),
             step: Mutex::default(),
+            parts: parts::Parts::default(),
             provider: Mutex::default(),
             oauth_token: OnceLock::new(),
             folder: testbed.folder().join(&random()[..12]),

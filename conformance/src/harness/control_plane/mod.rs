@@ -36,6 +36,7 @@ pub(crate) struct PlaneCall {
     pub query: BTreeMap<String, String>,
     pub body: Value,
     pub has_token: bool,
+    pub authorization: Option<String>,
 }
 
 impl PlaneCall {
@@ -164,6 +165,8 @@ async fn receive(
         has_token: headers
             .get(AUTHORIZATION)
             .is_some_and(|header| *header == bearer),
+        authorization: (headers.get(AUTHORIZATION))
+            .map(|it| crate::text::lossy(it.as_bytes().to_vec())),
     };
     lock(&shared.calls).push(call.clone());
     let mut behaviour = shared.behaviour.subscribe();

@@ -1,22 +1,39 @@
 //! What an edge makes of the control plane's answers.
 
-use super::{AWKWARD, carries, plane_path};
+use super::{AWKWARD, carries, plane_path, start_forwarding};
 use crate::harness::{Behaviour, ControlPlane};
 use crate::scenarios::prelude::*;
 use crate::scenarios::revoke::check_flags;
 
 scenarios! {
     "forward",
-    reads_answer_with_what_the_plane_holds_now in FORWARDED: [FORWARD_1, FORMAT_1],
+    /// Read the authority and the four lists, whole and filtered. Each must hold what the control plane does.
+    /// Repeat after a change at the plane, after a call, with more than a page there, and after a restart.
+    /// Every call to the plane must bear the control token.
+    reads_answer_with_what_the_plane_holds_now in FORWARDED (EachChild): [FORWARD_1, FORMAT_1],
+    /// Rotate. The plane must have rotated once, and the reply must hold its new authority.
+    /// Revoke an id that needs escaping, twice, and one that the plane has already. Only the first may be new, and the plane must hold both.
     writes_are_made_at_the_plane in FORWARDED: [FORWARD_1, FORMAT_1],
-    local_stores_are_passed_over in FORWARDED: [FORWARD_1, FORWARD_5, FORWARD_6],
+    /// Fill every local store, and restart on the same files with a control plane.
+    /// Reads, a revocation, a rotation, health and the trust read must all go by the plane, and not by the local rows.
+    local_stores_are_passed_over in FORWARDED (Once): [FORWARD_1, FORWARD_5, FORWARD_6],
+    /// Have the plane hold a read of the authority for 600 ms, and rotate meanwhile. The reply must have the new key.
     a_slow_plane_is_waited_for in FORWARDED: [FORWARD_1],
+    /// Put budget rows at the plane with and without costs and `seq`, some 0 and one too large for a double.
+    /// The list must keep each value, whole and filtered.
     budget_rows_keep_their_costs in FORWARDED: [FORWARD_3],
+    /// Read the forwarded revocations with no filter: empty, with a row, and with a limit. There must be no key `revoked`.
     the_unfiltered_revocation_list_has_no_revoked_key in FORWARDED: [FORWARD_4, FORMAT_1],
+    /// Read health. Open three sessions and end one, rotate at the plane, and read it again.
+    /// Its `authority` must be the plane's each time, and its sessions and stores the edge's own.
     health_takes_only_its_authority_from_the_plane in FORWARDED: [FORWARD_5, FORMAT_1],
-    a_plane_counts_as_a_revocation_and_a_budget_store in FORWARDED: [HEALTH_3, HEALTH_4],
+    /// With a control plane and no store, health must say that revocations and budgets are configured.
+    /// With local stores beside the plane, it must show just those that were given.
+    a_plane_counts_as_a_revocation_and_a_budget_store in FORWARDED (Once): [HEALTH_3, HEALTH_4],
+    /// Have the plane add a key of its own to each body and each row. Every forwarded reply must hold it, in the same places.
     keys_that_the_edge_does_not_know_are_passed_on in FORWARDED: [FORWARD_16],
-    the_plane_comes_before_a_local_authority in FORWARDED: [AUTHORITY_3],
+    /// Start an edge with a control plane beside a database, and one beside a seed file. The authority must be the plane's.
+    the_plane_comes_before_a_local_authority in FORWARDED (Once): [AUTHORITY_3],
 }
 
 const COST_KEYS: [&str; 3] = ["totalExposureCharged", "totalRealizedSpend", "seq"];
@@ -52,7 +69,7 @@ fn check_the_token(cx: &Context, plane: &ControlPlane) {
             &subject,
             call.has_token,
             "the control token as bearer",
-            "another, or none",
+            &format!("Authorization: {}", json!(call.authorization)),
         );
     }
 }
@@ -87,8 +104,7 @@ async fn check_read(
 }
 
 async fn reads_answer_with_what_the_plane_holds_now(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane()?;
-    let edge = plane.edge().store(Store::Sessions).start().await?;
+    let (plane, edge) = start_forwarding(cx, |it| it.store(Store::Sessions)).await?;
     let reads = || [Authority].into_iter().chain(Endpoint::LISTS);
     let check_every_read = async |edge: &Edge| {
         for read in reads() {
@@ -127,21 +143,25 @@ async fn reads_answer_with_what_the_plane_holds_now(cx: &Context) -> Result<()> 
         .await?;
     check_every_read(&edge).await?;
 
-    cx.step("after a restart, with more than a default page at the plane");
-    let edge = edge.restart().await?;
+    cx.step("with more than a default page at the plane");
     plane.data().rotate();
     (0..50).for_each(|number| plane.data().add_history(&format!("later-{number}")));
     check_every_read(&edge).await?;
     for list in Endpoint::LISTS {
         check_read(&edge, &plane, list, None, Some("200")).await?;
     }
+    if !cx.is_brief() {
+        cx.step("after a restart, and a rotation at the plane");
+        let edge = edge.restart().await?;
+        plane.data().rotate();
+        check_every_read(&edge).await?;
+    }
     check_the_token(cx, &plane);
     Ok(())
 }
 
 async fn writes_are_made_at_the_plane(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane()?;
-    let edge = plane.edge().start().await?;
+    let (plane, edge) = start_forwarding(cx, |it| it).await?;
 
     let before = plane.data().authority();
     let rotation = edge.send(Rotate).await?;
@@ -232,8 +252,7 @@ async fn local_stores_are_passed_over(cx: &Context) -> Result<()> {
 }
 
 async fn a_slow_plane_is_waited_for(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane()?;
-    let edge = plane.edge().start().await?;
+    let (plane, edge) = start_forwarding(cx, |it| it).await?;
     edge.set_up(Authority).await?;
 
     plane.behave(Behaviour::Stall);
@@ -249,8 +268,7 @@ async fn a_slow_plane_is_waited_for(cx: &Context) -> Result<()> {
 }
 
 async fn budget_rows_keep_their_costs(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane()?;
-    let edge = plane.edge().start().await?;
+    let (plane, edge) = start_forwarding(cx, |it| it).await?;
     // Zero is a value too, and the last does not fit a double.
     let costs = [
         json!({"totalExposureCharged": 70, "totalRealizedSpend": 30, "seq": 4}),
@@ -289,8 +307,7 @@ async fn budget_rows_keep_their_costs(cx: &Context) -> Result<()> {
 }
 
 async fn the_unfiltered_revocation_list_has_no_revoked_key(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane()?;
-    let edge = plane.edge().start().await?;
+    let (plane, edge) = start_forwarding(cx, |it| it).await?;
 
     let empty = edge.send(Revocations).await?;
     cx.check(FORWARD_4, &empty).absent("/revoked");
@@ -361,6 +378,9 @@ async fn a_plane_counts_as_a_revocation_and_a_budget_store(cx: &Context) -> Resu
         .field("/stores/revocationsConfigured", true)
         .field("/stores/budgetsConfigured", true);
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("beside local stores");
     let edge = with_stores(plane.edge(), &[Store::Receipts, Store::Authority])
         .start()
@@ -373,8 +393,7 @@ async fn a_plane_counts_as_a_revocation_and_a_budget_store(cx: &Context) -> Resu
 }
 
 async fn keys_that_the_edge_does_not_know_are_passed_on(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane()?;
-    let edge = plane.edge().start().await?;
+    let (plane, edge) = start_forwarding(cx, |it| it).await?;
     let novelty = json!({"list": [1, "two", null], "snake_case": true});
     plane.data().add_history("first");
     plane.data().novelty = Some(("newAtThePlane", novelty.clone()));
@@ -419,6 +438,9 @@ async fn the_plane_comes_before_a_local_authority(cx: &Context) -> Result<()> {
             .send()
             .await?;
         carries(cx, AUTHORITY_3, &reply, "", &plane.data().authority());
+        if cx.is_brief() {
+            break;
+        }
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use reqwest::StatusCode;
 
-use super::tombstone_of_a_local_run;
+use super::{start_forwarding, tombstone_of_a_local_run};
 use crate::harness::Behaviour;
 use crate::scenarios::gate_situations::check_gate;
 use crate::scenarios::prelude::*;
@@ -10,11 +10,22 @@ use crate::scenarios::route::check_bare_text;
 
 scenarios! {
     "forward",
+    /// Start an edge with `--control-url` and no `--control-token`, without local stores and with them.
+    /// Each route that consults the plane and names no session must be a 409, with the bare text that asks for the token.
     without_a_token_the_eight_are_a_conflict in FORWARDED: [FORWARD_9, ROUTE_3, FORMAT_2],
-    without_a_token_only_the_other_four_work in FORWARDED: [FORWARD_9, FORWARD_10, ROUTE_3, FORMAT_2, GATE_1, GATE_2, GATE_7],
+    /// Leave two tombstones in a session file, one with no capability. Restart with `--control-url` and no `--control-token`.
+    /// The session list, the metrics, drain and shutdown must be a 200, and the trust routes a 409. The gate must still come first.
+    without_a_token_only_the_other_four_work in FORWARDED (Once): [FORWARD_9, FORWARD_10, ROUTE_3, FORMAT_2, GATE_1, GATE_2, GATE_7],
+    /// With an idle, a streaming, a busy and a draining session, ask for the session list and the metrics, drain, and shut down, twice.
+    /// Each must be a 200, with no call to the plane.
     the_other_four_never_call_the_plane in FORWARDED: [FORWARD_10],
+    /// Use each route that consults the plane once. Then have the plane answer with eight statuses from 400 to 503.
+    /// Each route must be a 500 in plain text with no error code, and a 200 once the plane recovers.
+    /// Take the plane down. Each must be a 500 again, the gate must still come first, and the other four must work.
     a_plane_that_refuses_or_goes_down_fails_the_ten in FORWARDED: [FORWARD_1, FORWARD_10, FORWARD_12, FORWARD_13, GATE_1, GATE_2, GATE_7],
-    local_stores_do_not_stand_in_for_a_plane_that_is_down in FORWARDED: [FORWARD_12, FORWARD_13],
+    /// Start an edge with local stores beside a plane, and take the plane down.
+    /// Each route that consults it and names no session must be a 500 in plain text with no error code.
+    local_stores_do_not_stand_in_for_a_plane_that_is_down in FORWARDED (Once): [FORWARD_12, FORWARD_13],
 }
 
 const NO_TOKEN: &str =
@@ -55,6 +66,9 @@ async fn without_a_token_the_eight_are_a_conflict(cx: &Context) -> Result<()> {
         cx.check(FORMAT_2, &reply).snapshot(endpoint.name());
     }
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("beside local stores");
     let launch = with_stores(plane.edge(), &LOCAL_STORES);
     let edge = launch.without("--control-token").start().await?;
@@ -120,8 +134,7 @@ async fn without_a_token_only_the_other_four_work(cx: &Context) -> Result<()> {
 }
 
 async fn the_other_four_never_call_the_plane(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane()?;
-    let edge = plane.edge().timing(DrainGrace, NEVER).start().await?;
+    let (plane, edge) = start_forwarding(cx, |it| it.timing(DrainGrace, NEVER)).await?;
     for situation in Situation::ALL {
         let held = situation.open(&edge).await?;
         plane.take_calls();

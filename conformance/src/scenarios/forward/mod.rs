@@ -7,10 +7,21 @@ pub(crate) mod queries;
 pub(crate) mod trust;
 
 use super::prelude::*;
+use crate::harness::ControlPlane;
 use crate::snapshot::differences;
 
 /// Changes meaning unless it is encoded once, and decoded once.
 const AWKWARD: &str = "A b&c=d+e%20/é#?";
+
+/// Starts an edge that has a plane and no store, but for what `adjust` adds. In a tour, both are the tour's.
+async fn start_forwarding(
+    cx: &Context,
+    adjust: impl FnOnce(Launch) -> Launch,
+) -> Result<(ControlPlane, Edge)> {
+    let edge = adjust(cx.control_plane()?.edge()).start().await?;
+    let plane = edge.launch().plane().cloned();
+    Ok((plane.context("the edge has no control plane")?, edge))
+}
 
 /// The path at the plane that a pair consults.
 fn plane_path(endpoint: Endpoint) -> &'static str {

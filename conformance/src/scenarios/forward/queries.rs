@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::{AWKWARD, plane_path};
+use super::{AWKWARD, plane_path, start_forwarding};
 use crate::harness::ControlPlane;
 use crate::scenarios::prelude::*;
 
 scenarios! {
     "forward",
+    /// Ask each list with each filter, with all, with an empty one and with none, under limits from 0 to over 200.
+    /// The plane must get just those filters, under their camelCase names, and the clamped limit.
     filters_and_the_clamped_limit_reach_the_plane in FORWARDED: [FORWARD_2],
 }
 
@@ -32,8 +34,7 @@ fn filters(list: Endpoint) -> &'static [(&'static str, &'static str, &'static st
 }
 
 async fn filters_and_the_clamped_limit_reach_the_plane(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane()?;
-    let edge = plane.edge().start().await?;
+    let (plane, edge) = start_forwarding(cx, |it| it).await?;
     for list in Endpoint::LISTS {
         let all = filters(list);
         let (name, plane_name, _) = all[0];

@@ -1,18 +1,33 @@
 //! A session's capabilities, when the control plane keeps the revocations.
 
-use super::{plane_path, tombstone_of_a_local_run};
+use super::{plane_path, start_forwarding, tombstone_of_a_local_run};
 use crate::harness::{Behaviour, ControlPlane, RevokeFailure};
 use crate::scenarios::prelude::*;
 use crate::scenarios::revoked_calls::{check_call_is_allowed, check_call_is_revoked};
 
 scenarios! {
     "forward",
+    /// Revoke one of a session's two capabilities at the plane, and then 200 other ids. The trust read must flag just that one.
+    /// End the session, and revoke the other there. It must flag both. Repeat with the two changed round.
     the_trust_read_takes_each_flag_from_the_plane in FORWARDED: [FORWARD_6, FORMAT_1],
+    /// Read the trust route of a forwarding edge while a session is busy, ready, draining and closed.
+    /// Its `authContext`, `lifecycle` and `ownership` must be those of the session list.
     the_rest_of_the_trust_read_is_local in FORWARDED: [FORWARD_6],
+    /// Post to the trust route of a live session. The plane must hold both its capabilities, and not another session's.
+    /// Do the same for an ended session of which one was revoked before.
     the_trust_post_revokes_each_capability_at_the_plane in FORWARDED: [FORWARD_7, FORMAT_1],
+    /// Read and post to the trust route of a live and an ended session, before and after they are revoked.
+    /// Each time, the plane must get exactly one call for each capability.
     the_trust_routes_make_one_call_for_each_capability in FORWARDED: [FORWARD_8],
+    /// Have the plane refuse to revoke one of two capabilities. The trust POST must count and flag only the other, and the rest once the plane recovers.
+    /// Have the plane accept one and lose it. That one must show `revoked: false`.
     a_revocation_that_fails_is_not_counted in FORWARDED: [FORWARD_11, FORMAT_1],
+    /// Revoke an id into `--revocation-db`. Restart with a control plane, and revoke another id and a session.
+    /// Restart without the plane. Only the first id may be listed.
     a_forwarded_revocation_is_not_written_locally in FORWARDED: [FORWARD_14],
+    /// Revoke a capability at the plane itself. Its call must be a tool error that says `revoked`, and other tools and sessions must work.
+    /// Revoke more there, and then 200 other ids. Their calls must be refused too.
+    /// A revoked call must also fail while the plane answers 503, and after a restart.
     a_revocation_at_the_plane_stops_calls in FORWARDED: [FORWARD_15],
 }
 
@@ -43,8 +58,7 @@ fn revoked_at(plane: &ControlPlane, capabilities: &[String; 2]) -> [bool; 2] {
 }
 
 async fn the_trust_read_takes_each_flag_from_the_plane(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane()?;
-    let edge = plane.edge().start().await?;
+    let (plane, edge) = start_forwarding(cx, |it| it).await?;
     for (index, expected) in [[true, false], [false, true]].into_iter().enumerate() {
         let session = edge.open_session().await?;
         let capabilities = session.capability_ids().await?;
@@ -83,8 +97,7 @@ async fn the_trust_read_takes_each_flag_from_the_plane(cx: &Context) -> Result<(
 }
 
 async fn the_rest_of_the_trust_read_is_local(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane()?;
-    let edge = plane.edge().timing(DrainGrace, NEVER).start().await?;
+    let (_, edge) = start_forwarding(cx, |it| it.timing(DrainGrace, NEVER)).await?;
     let session = edge.mcp_client().with_origin(LOCAL_ORIGIN).open().await?;
     let held = Situation::Busy.hold(session.clone()).await?;
     let trust = session.send(Trust).await?;
@@ -109,8 +122,7 @@ async fn the_rest_of_the_trust_read_is_local(cx: &Context) -> Result<()> {
 }
 
 async fn the_trust_post_revokes_each_capability_at_the_plane(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane()?;
-    let edge = plane.edge().start().await?;
+    let (plane, edge) = start_forwarding(cx, |it| it).await?;
     let (open, ended) = (edge.open_session().await?, edge.open_session().await?);
     let (of_open, of_ended) = (open.capability_ids().await?, ended.capability_ids().await?);
 
@@ -146,8 +158,7 @@ async fn the_trust_post_revokes_each_capability_at_the_plane(cx: &Context) -> Re
 }
 
 async fn the_trust_routes_make_one_call_for_each_capability(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane()?;
-    let edge = plane.edge().start().await?;
+    let (plane, edge) = start_forwarding(cx, |it| it).await?;
     let [session, ended] = open_sessions(&edge).await?;
     ended.set_up(Shutdown).await?;
     for label in ["none is revoked", "all are revoked"] {
@@ -184,8 +195,7 @@ async fn check_one_call_each(plane: &ControlPlane, session: &Session) -> Result<
 }
 
 async fn a_revocation_that_fails_is_not_counted(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane()?;
-    let edge = plane.edge().start().await?;
+    let (plane, edge) = start_forwarding(cx, |it| it).await?;
     for (index, expected) in [[false, true], [true, false]].into_iter().enumerate() {
         let session = edge.open_session().await?;
         let capabilities = session.capability_ids().await?;
@@ -236,30 +246,35 @@ async fn a_forwarded_revocation_is_not_written_locally(cx: &Context) -> Result<(
         .edge_without_stores()
         .store(Store::Sessions)
         .store(Store::Revocations);
-    let edge = local.start().await?;
-    // This shows that the file is written, and read again.
-    edge.revoke("revoked-locally").set_up().await?;
-    let session = tombstone_of_a_local_run(&edge).await?;
+    let (mut revoked_locally, mut session) = (Vec::new(), None);
+    if !cx.is_brief() {
+        let edge = local.start().await?;
+        // This shows that the file is written, and read again.
+        edge.revoke("revoked-locally").set_up().await?;
+        revoked_locally.push(json!("revoked-locally"));
+        session = Some(tombstone_of_a_local_run(&edge).await?);
+    }
 
     let edge = local.clone().forwarding_to(&plane).start().await?;
     edge.revoke("revoked-at-the-plane").set_up().await?;
-    session.on(&edge).set_up(RevokeTrust).await?;
+    if let Some(session) = session {
+        session.on(&edge).set_up(RevokeTrust).await?;
+    }
     edge.stop().await?;
 
     let list = local.start().await?.set_up(Revocations).await?;
     let listed = list.column("/revocations", "capabilityId");
     ensure!(
-        listed.contains(&json!("revoked-locally")),
+        revoked_locally.iter().all(|id| listed.contains(id)),
         "a local revocation did not outlast the restarts"
     );
     cx.check(FORWARD_14, &list)
-        .equal("the revoked ids", listed, ["revoked-locally"]);
+        .equal("the revoked ids", listed, revoked_locally);
     Ok(())
 }
 
 async fn a_revocation_at_the_plane_stops_calls(cx: &Context) -> Result<()> {
-    let plane = cx.control_plane()?;
-    let edge = plane.edge().store(Store::Sessions).start().await?;
+    let (plane, edge) = start_forwarding(cx, |it| it.store(Store::Sessions)).await?;
     let [session, unused, other] = open_sessions(&edge).await?;
     // The calls just before may leave a verdict in a cache.
     session.use_tool("greet").await?;
@@ -290,6 +305,9 @@ async fn a_revocation_at_the_plane_stops_calls(cx: &Context) -> Result<()> {
     check_call_fails(FORWARD_15, &other, "echo").await?;
     plane.behave(Behaviour::Serve);
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     // Whether the session itself outlives the restart is another matter.
     cx.step("after a restart");
     drop(stream);
