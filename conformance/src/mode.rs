@@ -110,7 +110,7 @@ impl Mode {
         oauth.into_iter().chain(forward)
     }
 
-    fn values(self) -> [&'static str; 3] {
+    pub(crate) fn values(self) -> [&'static str; 3] {
         [self.bearer.name(), self.child.name(), self.state.name()]
     }
 }

@@ -8,7 +8,9 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::harness::{Settings, Testbed};
+use crate::mode::Mode;
 use crate::record::ScenarioReport;
+use crate::requirements::Profile;
 use crate::selection::{Play, Selection};
 use crate::{report, runner, scenarios, snapshot};
 
@@ -30,6 +32,22 @@ pub fn scenario_names() -> Vec<&'static str> {
 pub fn checked_requirements() -> BTreeSet<&'static str> {
     let declared = scenarios::all().flat_map(|scenario| scenario.requirements);
     declared.copied().collect()
+}
+
+/// Each requirement of a default run, with each value of a mode that one of its scenarios holds for.
+pub fn values_to_meet() -> BTreeSet<(&'static str, &'static str)> {
+    let mut all = BTreeSet::new();
+    for scenario in scenarios::all().filter(|it| it.needs() != Some(Profile::Slow)) {
+        for value in scenario.modes.iter().flat_map(Mode::values) {
+            all.extend(scenario.requirements.iter().map(|id| (*id, value)));
+        }
+    }
+    all
+}
+
+/// The bearer, the child and the state of a mode.
+pub fn values_of(mode: &str) -> Result<[&'static str; 3]> {
+    Ok(mode.parse::<Mode>()?.values())
 }
 
 /// Every embedded snapshot, as its scenario and its name.

@@ -3,7 +3,7 @@
 
 mod support;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -37,9 +37,18 @@ struct Requirement {
     outcome: String,
 }
 
+#[derive(Deserialize)]
+struct Play {
+    name: String,
+    mode: String,
+    starts: usize,
+    checks: BTreeMap<String, usize>,
+}
+
 struct Run {
     exit_code: Option<i32>,
     requirements: Vec<Requirement>,
+    plays: Vec<Play>,
     output: String,
 }
 
@@ -54,8 +63,14 @@ fn main() -> Result<()> {
 
     let catalogue = faults.clone();
     let mut trials = vec![
-        trial("no_fault_passes_strictly", || passes(None, &["--strict"])),
-        trial("harmless_passes", || passes(Some("harmless"), &[])),
+        trial(
+            "no_fault_passes_strictly",
+            a_default_run_is_thrifty_and_wide,
+        ),
+        trial("a_quick_run_passes", a_quick_run_is_thrifty),
+        trial("harmless_passes", || {
+            passes(Some("harmless"), &[]).map(drop)
+        }),
         trial("a_caught_fault_gives_the_verdict", gives_the_verdict),
         trial("every_requirement_has_a_fault", move || covers(&catalogue)),
     ];
@@ -105,8 +120,53 @@ fn gives_the_verdict() -> Result<()> {
     Ok(())
 }
 
+fn a_default_run_is_thrifty_and_wide() -> Result<()> {
+    let run = passes(None, &["--strict"])?;
+    starts_at_most(800, &run)?;
+    let mut unmet = testing::values_to_meet();
+    for play in &run.plays {
+        let values = testing::values_of(&play.mode)?;
+        let has_checked = |id: &str| play.checks.get(id) > Some(&0);
+        unmet.retain(|(id, value)| !(has_checked(id) && values.contains(value)));
+    }
+    // With admission off, a call need not leave a budget row.
+    unmet.retain(|it| !matches!(it, ("BUDGET-1", "files" | "forwarded")));
+    ensure!(unmet.is_empty(), "no play checks {unmet:?}");
+    Ok(())
+}
+
+fn a_quick_run_is_thrifty() -> Result<()> {
+    let run = passes(None, &["--quick", "--strict"])?;
+    starts_at_most(300, &run)?;
+    let played = Vec::from_iter(run.plays.iter().map(|play| play.name.as_str()));
+    for name in testing::scenario_names() {
+        let times = played.iter().filter(|it| **it == name).count();
+        let expected = usize::from(!name.starts_with("slow/"));
+        ensure!(times == expected, "{name} was played {times} times");
+    }
+    let is_left_out = |it: &&Requirement| it.outcome == "not_run" && !it.id.starts_with("SLOW");
+    let left_out = Vec::from_iter(run.requirements.iter().filter(is_left_out).map(|it| &it.id));
+    ensure!(left_out.is_empty(), "no play checks {left_out:?}");
+    ensure!(
+        run.output.contains("claims no conformance"),
+        "{}",
+        run.output
+    );
+    Ok(())
+}
+
+fn starts_at_most(limit: usize, run: &Run) -> Result<()> {
+    // Before any play, a run tries two launches to see whether the server starts at all.
+    let starts = 2 + run.plays.iter().map(|play| play.starts).sum::<usize>();
+    ensure!(
+        (run.plays.len()..=limit).contains(&starts),
+        "{starts} starts"
+    );
+    Ok(())
+}
+
 /// Not even a warning is allowed.
-fn passes(fault: Option<&str>, flags: &[&str]) -> Result<()> {
+fn passes(fault: Option<&str>, flags: &[&str]) -> Result<Run> {
     let run = judge(fault, &[flags, &["--patience", "4"]].concat())?;
     let is_fine = |each: &Requirement| ["passed", "inner", "not_run"].contains(&&*each.outcome);
     ensure!(
@@ -114,7 +174,7 @@ fn passes(fault: Option<&str>, flags: &[&str]) -> Result<()> {
         "{}",
         run.output
     );
-    Ok(())
+    Ok(run)
 }
 
 fn covers(faults: &[Fault]) -> Result<()> {
@@ -147,6 +207,7 @@ fn judge(fault: Option<&str>, flags: &[&str]) -> Result<Run> {
     Ok(Run {
         exit_code: output.status.code(),
         requirements: Vec::deserialize(&report["requirements"])?,
+        plays: Vec::deserialize(&report["scenarios"])?,
         output: printed,
     })
 }

@@ -53,6 +53,69 @@ fn a_run_plays_the_modes_that_list_gives_or_more_or_those_named() {
 }
 
 #[test]
+fn a_play_is_brief_outside_its_first_mode_and_every_start_is_counted() {
+    let bench = Workbench::new();
+    let plays = |flags: &str| {
+        bench.write("starts", "");
+        let mut run = bench.suite(&format!(
+            "run --scenario the_route_needs_a_budget_store --patience 4 {flags} --server"
+        ));
+        let count = format!("echo >> {}", bench.path("starts").display());
+        run.arg(bench.wrapper(&count, "exec"));
+        let finished = bench.finish(run, 0);
+        let play = |it: &Value| (it["brief"] == true, it["starts"].as_u64().unwrap());
+        let plays = Vec::from_iter(
+            finished.report["scenarios"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(play),
+        );
+        let starts: u64 = plays.iter().map(|(_, starts)| starts).sum();
+        finished.says(&format!(", with {starts} start"));
+        // Of the two launches that try whether it starts at all, one may be ended before it counts.
+        let uncounted = bench.read("starts").lines().count() as u64 - starts;
+        assert!(matches!(uncounted, 1 | 2), "{uncounted}");
+        plays
+    };
+    assert_eq!(plays(""), [(false, 4), (true, 1), (true, 1), (true, 1)]);
+    assert_eq!(plays("--mode shared"), [(false, 4)]);
+    assert_eq!(plays("--quick"), [(true, 1)]);
+}
+
+#[test]
+fn a_tour_names_the_scenario_that_failed_and_goes_on_with_a_fresh_edge() {
+    let bench = Workbench::new();
+    let mut run = bench.suite(
+        "run --scenario tour/bearers --mode shared --patience 4 --pass-env SABOTEUR_FAULT --server",
+    );
+    run.arg(crate::support::server().with_file_name("examples/saboteur"));
+    run.env("SABOTEUR_FAULT", "REVOKE-1/the_sibling_is_revoked_too");
+    let finished = bench.finish(run, 1);
+    finished
+        .has("failed", "REVOKE-2")
+        .has("passed", "ENFORCE-1");
+    finished.says("revoke/a_revocation_names_one_id_exactly: ");
+    assert_eq!(finished.report["scenarios"][0]["starts"], 2);
+}
+
+#[test]
+fn a_stumble_blocks_only_the_claims_of_its_own_part() {
+    let bench = Workbench::new();
+    let mut run = bench.suite(
+        "run --scenario an_old_revocation_holds_behind_a_full_page --mode plain --patience 4 --server",
+    );
+    let starts_once =
+        r#"case " $* " in *" --authority-db "*) mkdir "$HOME/started" || exit 1;; esac"#;
+    run.arg(bench.wrapper(starts_once, "exec"));
+    let finished = bench.finish(run, 1);
+    finished
+        .has("blocked", "REVOKE-8")
+        .has("passed", "REVOKE-6")
+        .has("passed", "LIMIT-3");
+}
+
+#[test]
 fn a_failure_names_its_mode_in_every_report_and_in_its_rerun_line() {
     let bench = Workbench::new();
     let flags = "--mode plain --mode shared+files --junit r.xml --html r.html --markdown r.md";

@@ -102,6 +102,7 @@ fn list_and_explain_need_no_server() {
     bench.suite("list").assert().success().stdout(listed);
     let explained = contains("GATE-7 (MUST")
         .and(contains("gate/a_foreign_origin_is_403"))
+        .and(contains("  1. On an edge with no store"))
         .and(contains("\"status\": 403"));
     bench
         .suite("explain gate-7")
