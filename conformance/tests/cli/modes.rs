@@ -93,7 +93,7 @@ fn a_tour_names_the_scenario_that_failed_and_goes_on_with_a_fresh_edge() {
     run.env("SABOTEUR_FAULT", "REVOKE-1/the_sibling_is_revoked_too");
     let finished = bench.finish(run, 1);
     finished
-        .has("failed", "REVOKE-2")
+        .has("failed", "REVOKE-3")
         .has("passed", "ENFORCE-1");
     finished.says("revoke/a_revocation_names_one_id_exactly: ");
     assert_eq!(finished.report["scenarios"][0]["starts"], 2);
