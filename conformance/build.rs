@@ -1,4 +1,4 @@
-//! Makes a constant of each requirement's id, and watches the folders that the binary embeds.
+//! Makes a constant of each requirement's id, and lists the snapshots that the binary embeds.
 
 use std::path::PathBuf;
 use std::{env, fs, io};
@@ -28,5 +28,27 @@ fn main() -> io::Result<()> {
         })
         .collect();
     let out = env::var_os("OUT_DIR").ok_or(io::ErrorKind::NotFound)?;
-    fs::write(PathBuf::from(out).join("ids.rs"), constants)
+    let out = PathBuf::from(out);
+    fs::write(out.join("ids.rs"), constants)?;
+    fs::write(out.join("snapshots.rs"), snapshots()?)
+}
+
+/// A slice of each path with its text. `reference/` describes one server, and is no standard.
+fn snapshots() -> io::Result<String> {
+    let (root, mut entries) = (fs::canonicalize("snapshots")?, Vec::new());
+    for section in fs::read_dir(&root)? {
+        let section = section?.path();
+        if !section.is_dir() || section.ends_with("reference") {
+            continue;
+        }
+        for file in fs::read_dir(section)? {
+            let file = file?.path();
+            let path = file.strip_prefix(&root).ok().and_then(|it| it.to_str());
+            if let Some(path) = path.and_then(|it| it.strip_suffix(".snap")) {
+                entries.push(format!("({path:?}, {:?}),\n", fs::read_to_string(&file)?));
+            }
+        }
+    }
+    entries.sort();
+    Ok(format!("&[{}]", entries.concat()))
 }

@@ -46,6 +46,9 @@ pub(crate) struct ScenarioReport {
     pub suite_faults: Vec<String>,
     /// The normalised bodies, by the names of their snapshots.
     pub bodies: BTreeMap<String, Value>,
+    /// The same with all that their files hold, while snapshots are taken and not compared.
+    #[serde(skip)]
+    pub snapshots: BTreeMap<String, crate::snapshot::Snapshot>,
     /// The command line of each launch, kept only when something went wrong.
     #[serde(default)]
     pub launches: Vec<String>,

@@ -2,23 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
-use serde_json::Value;
+use anyhow::{Context as _, Result, ensure};
 use tokio_util::sync::CancellationToken;
 
-use crate::harness::{Settings, Testbed};
+use crate::harness::{Context, Endpoint, Settings, Testbed};
 use crate::mode::Mode;
 use crate::record::ScenarioReport;
 use crate::requirements::Profile;
 use crate::selection::{Play, Selection};
+pub use crate::snapshot::Blocks;
 use crate::{report, runner, scenarios, snapshot};
 
 pub struct Played {
     /// Everything that went wrong, as the terminal would show it. Empty after a pass.
     pub problems: String,
-    /// The normalised bodies by name, not yet compared with anything.
-    pub bodies: BTreeMap<String, Value>,
+    /// The text of each snapshot file by its path, not yet compared with anything.
+    pub files: BTreeMap<String, String>,
 }
 
 /// The lengthy ones first.
@@ -50,27 +51,48 @@ pub fn values_of(mode: &str) -> Result<[&'static str; 3]> {
     Ok(mode.parse::<Mode>()?.values())
 }
 
-/// Every embedded snapshot, as its scenario and its name.
-pub fn snapshot_names() -> Vec<(&'static str, &'static str)> {
-    snapshot::names().collect()
+/// The path of every embedded snapshot file, without its extension.
+pub fn snapshot_files() -> impl Iterator<Item = &'static str> {
+    snapshot::EMBEDDED.iter().map(|(path, _)| *path)
 }
 
-/// Plays it in the mode that its snapshots belong to.
-pub fn play(name: &str, server: &Path, suite: &Path) -> Result<Played> {
-    let scenario = scenarios::all()
-        .find(|each| each.name == name)
-        .context("no such scenario")?;
-    let testbed = Testbed::new(Settings {
+fn testbed_for_snapshots(server: &Path, suite: &Path) -> Result<Arc<Testbed>> {
+    Testbed::new(Settings {
         server: server.to_owned(),
         suite: suite.to_owned(),
         patience: 3.0,
         passed_env: Vec::new(),
         strict: true,
         compare_snapshots: false,
-    })?;
+    })
+}
+
+/// The repeated blocks as this server has them, in health and in a session at rest. Bodies are
+/// folded against these and not the stored ones, so that a change to a block is one diff.
+pub fn blocks(server: &Path, suite: &Path) -> Result<Blocks> {
+    let script = async |cx: &Context| {
+        let edge = cx.edge().start().await?;
+        cx.snapshot("health", &edge.set_up(Endpoint::Health).await?);
+        cx.snapshot("trust", &edge.open_session().await?.trust_at_rest().await?);
+        Ok(())
+    };
+    let (testbed, interrupt) = (testbed_for_snapshots(server, suite)?, Default::default());
+    let played = runner::play(&testbed, "blocks", &["FORMAT-1"], &interrupt, script)?;
+    let problems = report::terminal::scenario_problems(&played);
+    ensure!(problems.is_empty(), "{problems}");
+    let mut blocks = Blocks::default();
+    (played.snapshots.values()).for_each(|snapshot| blocks.learn(&snapshot.body));
+    Ok(blocks)
+}
+
+/// Plays it in the mode that its snapshots belong to.
+pub fn play(name: &str, server: &Path, suite: &Path, blocks: &Blocks) -> Result<Played> {
+    let scenario = scenarios::all()
+        .find(|each| each.name == name)
+        .context("no such scenario")?;
     let mode = scenario.modes.first();
     let played = runner::run_one(
-        &testbed,
+        &testbed_for_snapshots(server, suite)?,
         &Play {
             scenario,
             mode,
@@ -80,7 +102,7 @@ pub fn play(name: &str, server: &Path, suite: &Path) -> Result<Played> {
     )?;
     Ok(Played {
         problems: report::terminal::scenario_problems(&played),
-        bodies: played.bodies,
+        files: snapshot::files::write(name, &played.snapshots, blocks)?,
     })
 }
 

@@ -147,6 +147,23 @@ impl Launch {
         Some(value.as_ref()?.to_string_lossy().into_owned())
     }
 
+    /// Its variables and flags for a snapshot. A word stands for each value that varies by run.
+    pub(super) fn outline(&self) -> String {
+        let kind = |name: &str, value: &str| match name.to_lowercase().rsplit(['-', '_']).next() {
+            Some(kind @ ("token" | "key" | "millis")) => kind.to_uppercase(),
+            _ if value.contains("://") => "URL".to_owned(),
+            _ if value.starts_with('/') => "PATH".to_owned(),
+            _ => crate::text::quoted(value),
+        };
+        let variables = (self.env.iter()).map(|(name, it)| format!("{name}={}", kind(name, it)));
+        let flags = self.flags.iter().map(|(name, value)| match value {
+            Some(value) => format!("{name} {}", kind(name, &value.to_string_lossy())),
+            None => (*name).to_owned(),
+        });
+        let admission = (self.admission_is_off).then(|| "(admission off)".to_owned());
+        Vec::from_iter(variables.chain(flags).chain(admission)).join(" ")
+    }
+
     pub(crate) fn forwarding_to(mut self, plane: &ControlPlane) -> Self {
         self.plane = Some(plane.clone());
         self.flag("--control-url", plane.url())

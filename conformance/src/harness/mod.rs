@@ -14,6 +14,7 @@ pub(crate) mod janitor;
 mod launch;
 mod mcp;
 mod pin;
+mod pinned_headers;
 mod policy;
 mod process;
 mod script;

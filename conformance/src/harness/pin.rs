@@ -1,4 +1,4 @@
-//! Claims that a body is that of its snapshot.
+//! Claims that a reply is that of its snapshot.
 //!
 //! A snapshot belongs to its scenario's first mode. In the others, the body is held to it as far as
 //! the mode has no say in it.
@@ -6,11 +6,12 @@
 use serde_json::{Value, json};
 
 use super::check::{Check, show};
+use super::pinned_headers::{self, PinnedHeader};
 use super::{Context, Reply};
 use crate::mode::{Bearer, Child, Mode, State};
 use crate::record::Failure;
 use crate::requirements::ids::{FORMAT_1, Id};
-use crate::snapshot;
+use crate::snapshot::{self, Snapshot};
 
 /// The status of a snapshot that sums up several replies.
 const SEVERAL: &str = "[several]";
@@ -89,9 +90,57 @@ impl Check<'_> {
         match stored {
             Some(stored) => self.compare(name, stored, &actual),
             None if compares => cx.suite_fault(format!("the snapshot {name} is missing")),
-            None => cx.count_check(self.id),
+            None => {
+                cx.count_check(self.id);
+                let taken = self.take(actual);
+                cx.with_report(|report| report.snapshots.insert(name.to_owned(), taken));
+            }
         }
         self
+    }
+
+    fn take(&self, mut actual: Value) -> Snapshot {
+        let headers = self.pinned_headers(&actual["status"]);
+        let mut requirements = vec![self.id];
+        let demanding = headers.iter().map(|header| header.demanded_by.name());
+        requirements.extend(demanding.filter(|id| *id != self.id));
+        let sent = self.reply.transcript.as_ref().map(|it| &it.sent);
+        Snapshot {
+            requirements: requirements.join(", "),
+            illustrates: self.cx.declared().join(", "),
+            launch: self.cx.launch_at(sent.map(|it| it.address)),
+            request: actual["request"].as_str().unwrap_or_default().to_owned(),
+            status: actual["status"].take(),
+            headers: (headers.into_iter())
+                .map(|header| (header.name.to_owned(), header.value))
+                .collect(),
+            body: actual["body"].take(),
+        }
+    }
+
+    /// Where the status is free, the headers are too.
+    fn pinned_headers(&self, status: &Value) -> Vec<PinnedHeader> {
+        match status.is_number() {
+            true => pinned_headers::of(self.reply, self.cx.declared()),
+            false => Vec::new(),
+        }
+    }
+
+    fn compare_headers(&self, claim: &str, expected: &Value) {
+        for header in self.pinned_headers(&expected["status"]) {
+            let (pinned, actual) = (&expected["headers"][header.name], json!(header.value));
+            if pinned.is_null() {
+                continue;
+            }
+            let check = Check {
+                id: header.charged_to.name(),
+                ..*self
+            };
+            let claim = format!("{claim}, header {}", header.name);
+            check.record(&claim, None, *pinned == actual, &show(Some(pinned)), || {
+                show(Some(&actual))
+            });
+        }
     }
 
     fn compare(&self, name: &str, expected: &Value, actual: &Value) {
@@ -101,6 +150,7 @@ impl Check<'_> {
             let status = expected["status"].to_string();
             return self.record(&claim, None, false, &status, || self.reply.summary());
         }
+        self.compare_headers(&claim, expected);
         let is_own_mode = cx.takes_snapshots();
         for difference in snapshot::differences(&expected["body"], &actual["body"]) {
             if !is_own_mode

@@ -1,34 +1,50 @@
-//! The golden bodies: the embedded insta files, normalising a body, and comparing two.
+//! The golden replies: the embedded insta files, normalising a body, and comparing two.
 
+mod blocks;
 mod compare;
+pub(crate) mod files;
 mod normalise;
 #[cfg(test)]
 mod recorded;
+mod table;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use include_dir::{Dir, include_dir};
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+pub use blocks::Blocks;
 pub(crate) use compare::differences;
 pub(crate) use normalise::{ANY, Normaliser};
 
-static FOLDER: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/snapshots");
+/// The path and the text of each file of the standard, which `snapshots/reference/` is no part of.
+pub(crate) static EMBEDDED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/snapshots.rs"));
 
-/// Each snapshot by its path, `section/scenario__name`, without the extension.
+/// Each snapshot whole, by `section/scenario__name`.
 static STORED: LazyLock<BTreeMap<String, Value>> = LazyLock::new(|| {
-    let files = FOLDER.dirs().flat_map(Dir::files);
-    files
-        .filter_map(|file| {
-            let path = file.path().to_str()?.strip_suffix(".snap")?;
-            let (_insta_header, json) = file.contents_utf8()?.split_once("\n---")?;
-            Some((path.to_owned(), serde_json::from_str(json).ok()?))
-        })
-        .collect()
+    let snapshots = files::read(EMBEDDED).into_iter();
+    snapshots.map(|(path, it)| (path, json!(it))).collect()
 });
 
+/// One pinned reply. The first four fields tell a reviewer where it comes from; a server is held
+/// to the rest.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Snapshot {
+    /// The ids that demand what it pins.
+    pub requirements: String,
+    /// The ids that its scenario checks.
+    pub illustrates: String,
+    pub launch: String,
+    pub request: String,
+    pub status: Value,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, String>,
+    pub body: Value,
+}
+
+/// A [`Snapshot`], with every block written out.
 pub(crate) fn stored(scenario: &str, name: &str) -> Option<&'static Value> {
     STORED.get(&format!("{scenario}__{name}"))
 }
@@ -42,5 +58,5 @@ pub(crate) fn names() -> impl Iterator<Item = (&'static str, &'static str)> {
 
 /// Changes when, and only when, a snapshot's name or content does.
 pub(crate) fn digest() -> String {
-    hex::encode(Sha256::digest(serde_json::json!(*STORED).to_string()))
+    hex::encode(Sha256::digest(json!(*STORED).to_string()))
 }

@@ -96,6 +96,13 @@ impl Context {
         ways
     }
 
+    /// The outline of the launch that listens at `address`; without one, of the latest launch.
+    pub(in crate::harness) fn launch_at(&self, address: Option<std::net::SocketAddr>) -> String {
+        let edges = lock(&self.0.edges);
+        let edge = edges.iter().rfind(|it| Some(it.address()) == address);
+        (edge.or(edges.last())).map_or(String::new(), |it| it.launch().outline())
+    }
+
     pub(in crate::harness) fn adopt_process(&self, process: Arc<Process>) {
         lock(&self.0.processes).push(process);
     }

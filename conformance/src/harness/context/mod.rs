@@ -114,6 +114,10 @@ impl Context {
         self.0.mode.get().map_or(Mode::PLAIN, |(mode, _)| *mode)
     }
 
+    pub(super) fn declared(&self) -> &'static [&'static str] {
+        self.0.declared
+    }
+
     pub(super) fn takes_snapshots(&self) -> bool {
         self.0.mode.get().is_none_or(|(_, takes)| *takes)
     }
