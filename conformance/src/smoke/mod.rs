@@ -1,17 +1,24 @@
 //! The check of a live edge after an upgrade: the nine reads, and the refusals of each.
 
 mod client;
+mod departures;
 mod exercise;
 mod judge;
+mod report;
+
+use std::cell::RefCell;
 
 use anyhow::{Context as _, Result, anyhow};
+use serde::Serialize;
 use serde_json::Value;
 
 pub(crate) use client::{Address, Client, MCP_TOKEN_VARIABLE, Mcp, TOKEN_VARIABLE, Token};
+pub(crate) use report::Report;
 
 use crate::harness::{Endpoint, UNKNOWN_SESSION};
 use crate::requirements::ids::*;
 use client::{Answer, Bearer, Call};
+use departures::Departures;
 use judge::{Judge, listed_sessions};
 
 /// How often a claim is tried that the edge's own traffic can upset.
@@ -61,11 +68,21 @@ const REFUSALS: [Refusal; 3] = [
     },
 ];
 
+#[derive(Serialize)]
 pub(crate) struct Line {
     pub subject: String,
+    #[serde(flatten)]
     pub result: Checked,
 }
 
+impl Line {
+    pub(crate) fn has_failed(&self) -> bool {
+        matches!(self.result, Checked::Failed(_))
+    }
+}
+
+#[derive(Serialize)]
+#[serde(tag = "outcome", content = "reason", rename_all = "snake_case")]
 pub(crate) enum Checked {
     Passed,
     /// It could not be judged on this edge, for this reason.
@@ -77,6 +94,7 @@ pub(crate) enum Checked {
 struct Smoke<'a, F> {
     client: &'a Client,
     report: F,
+    departures: RefCell<Departures>,
 }
 
 /// Reports each line as it is known. An error means that the edge never answered.
@@ -84,7 +102,13 @@ pub(crate) async fn check(client: &Client, report: impl FnMut(Line)) -> Result<(
     let health = client.send(&read(Endpoint::Health)).await;
     let base = client.shown(client.address().base());
     let health = health.with_context(|| format!("no answer from {base}"))?;
-    let mut smoke = Smoke { client, report };
+    let mut departures = Departures::default();
+    departures.look_at(client, &read(Endpoint::Health), &health);
+    let mut smoke = Smoke {
+        client,
+        report,
+        departures: departures.into(),
+    };
     if let Err(error) = smoke.all(&health).await {
         // Every further request would wait out its own deadline.
         let failure = Checked::Failed(format!("{error:#}"));
@@ -150,6 +174,9 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
             (true, true) => self.exercise(&health.json).await,
             (true, false) => self.note("a session of its own", Checked::Skipped("health failed")),
             (false, _) => {}
+        }
+        for line in self.departures.take().into_lines() {
+            (self.report)(line);
         }
         let leak = self
             .client
@@ -277,7 +304,9 @@ impl<F: FnMut(Line)> Smoke<'_, F> {
             _ => self.client.shown(&call.path),
         };
         let answer = self.client.send(call).await;
-        answer.with_context(|| format!("{} {path}", call.method))
+        let answer = answer.with_context(|| format!("{} {path}", call.method))?;
+        (self.departures.borrow_mut()).look_at(self.client, call, &answer);
+        Ok(answer)
     }
 
     fn judge<'a>(&'a self, answer: &'a Answer) -> Judge<'a> {

@@ -1,6 +1,8 @@
 //! `smoke`, against the reference server.
 
+mod contract;
 mod exercise;
+mod reports;
 mod rig;
 
 use std::collections::BTreeSet;
@@ -173,7 +175,7 @@ fn what_changes_between_two_reads_is_no_failure() -> Result<()> {
     let edge = Server::edge_in_use()?;
     // The first answer shows a key that is then rotated, or a session that is then purged.
     for (request, from, to) in [
-        ("GET /admin/authority", "publicKey\":\"", "publicKey\":\"0"),
+        ("GET /admin/authority", "generation\":1", "generation\":2"),
         ("GET /admin/sessions ", "sessionId\":\"", "sessionId\":\"0"),
         ("GET /admin/sessions ", "activeCount\":1", "activeCount\":2"),
     ] {
