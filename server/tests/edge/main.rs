@@ -25,6 +25,7 @@ mod policy_check;
 mod postgres;
 mod process;
 mod questions;
+mod reference;
 mod relay;
 mod sandbox;
 mod servers;
