@@ -11,6 +11,7 @@ mod printed;
 mod release;
 mod reports;
 mod smoke;
+mod snapshots;
 #[path = "../support/mod.rs"]
 mod support;
 mod usage;
