@@ -1,10 +1,19 @@
 name: Chio conformance
-description: Judges an implementation of `chio mcp serve-http`, with a job summary and reports.
+description: Judges an implementation of `chio mcp serve-http`, or gates its release, with a job summary and reports.
 
 inputs:
   server:
     description: The executable to judge.
     required: true
+  old:
+    description: The executable that is in use. With it, the action gates the release of `server`.
+    default: ""
+  accept:
+    description: For a gate, a file that approves breaking changes.
+    default: ""
+  also:
+    description: For a gate, further paths to compare, parted by white space.
+    default: ""
   baseline:
     description: A file of known failures.
     default: ""
@@ -69,6 +78,9 @@ runs:
       env:
         INPUT_SUITE: ${{ inputs.suite || steps.source.outputs.path }}
         INPUT_SERVER: ${{ inputs.server }}
+        INPUT_OLD: ${{ inputs.old }}
+        INPUT_ACCEPT: ${{ inputs.accept }}
+        INPUT_ALSO: ${{ inputs.also }}
         INPUT_BASELINE: ${{ inputs.baseline }}
         INPUT_PROFILES: ${{ inputs.profiles }}
         INPUT_STRICT: ${{ inputs.strict }}

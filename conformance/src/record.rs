@@ -7,6 +7,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::mode::Mode;
+use crate::observed::Replies;
 use crate::steady;
 use crate::text::shorten;
 
@@ -41,6 +42,9 @@ pub(crate) struct ScenarioReport {
     /// A crash, or a request without a reply. It fails the run, whatever was being checked.
     #[serde(default)]
     pub breakdown: Option<String>,
+    /// Whether a signal cut it short. What it had found wrong by then stands.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub interrupted: bool,
     /// Differences that fail only under `--strict`.
     pub notes: Vec<String>,
     pub suite_faults: Vec<String>,
@@ -54,6 +58,9 @@ pub(crate) struct ScenarioReport {
     pub launches: Vec<String>,
     /// The server's last lines, likewise.
     pub log: Vec<String>,
+    /// Every reply that it got, if the run keeps them. The report holds them under `observed`.
+    #[serde(skip)]
+    pub replies: Replies,
     /// Whether it waited out a whole deadline.
     #[serde(skip)]
     pub stalled: bool,
@@ -72,7 +79,7 @@ pub(crate) struct Failure {
     /// The exchange at fault comes last.
     pub exchanges: Vec<Exchange>,
     /// Its line in a baseline.
-    #[serde(skip)]
+    #[serde(default)]
     pub signature: String,
 }
 

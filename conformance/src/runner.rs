@@ -43,8 +43,6 @@ pub(crate) fn run_all(
     interrupt: &CancellationToken,
     on_finish: impl Fn(&ScenarioReport) + Sync,
 ) -> Result<Run> {
-    let mut errors = Vec::from_iter(try_to_start(testbed, interrupt)?);
-
     let queue = in_order_of_play(plays);
     let (next, stalls) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let work = || {
@@ -73,9 +71,7 @@ pub(crate) fn run_all(
     })?;
     finished.sort_by_key(|(position, _)| *position);
 
-    if interrupt.is_cancelled() {
-        errors.push(INTERRUPTED.to_owned());
-    }
+    let errors = Vec::from_iter(interrupt.is_cancelled().then(|| INTERRUPTED.to_owned()));
     Ok(Run {
         scenarios: finished.into_iter().map(|(_, report)| report).collect(),
         errors,
@@ -159,6 +155,7 @@ pub(crate) fn play(
             .build()?,
         None => runtime()?,
     };
+    let mut interrupted = false;
     let mut report = runtime.block_on(async {
         let deadline = cx.scaled(SCENARIO_DEADLINE);
         let whole = async {
@@ -167,7 +164,11 @@ pub(crate) fn play(
         };
         let stopped = tokio::select! {
             biased;
-            () = interrupt.cancelled() => Some(INTERRUPTED.to_owned()),
+            () = interrupt.cancelled() => {
+                interrupted = true;
+                declared.iter().for_each(|id| cx.leave_out(id));
+                None
+            }
             () = tokio::time::sleep(deadline) => {
                 cx.record_hang(format!("the scenario did not end within {deadline:.0?}"));
                 None
@@ -186,6 +187,11 @@ pub(crate) fn play(
         cx.clone().finish(stopped).await
     });
     report.millis = started.elapsed().as_millis() as u64;
+    if interrupted {
+        // Half a scenario passes nothing.
+        report.checks.values_mut().for_each(|count| *count = 0);
+        report.interrupted = true;
+    }
     Ok(report)
 }
 
@@ -220,7 +226,10 @@ fn is_under_nohup() -> bool {
 
 /// If neither of the two smallest set-ups starts, no scenario need wait for its own. Returns the
 /// reason when it leaves the run without a verdict; a bad ready line is a miss of START-1.
-fn try_to_start(testbed: &Arc<Testbed>, interrupt: &CancellationToken) -> Result<Option<String>> {
+pub(crate) fn try_to_start(
+    testbed: &Arc<Testbed>,
+    interrupt: &CancellationToken,
+) -> Result<Option<String>> {
     let cx = Context::new(testbed, "start", &[]);
     let launches = [cx.edge_without_stores(), cx.edge_without_authority()];
     Ok(runtime()?.block_on(async {

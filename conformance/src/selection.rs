@@ -6,8 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::harness::CHECKED_EVERYWHERE;
 use crate::mode::{Mode, Spread};
+use crate::observed::PlayName;
 use crate::requirements::{self, Level, Profile};
 use crate::scenarios::{self, Scenario};
+use crate::shard::Shard;
+use crate::text::counted;
 
 // Each list that is not empty narrows the run. Clap would show a doc comment as the help of `run`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
@@ -33,6 +36,14 @@ pub(crate) struct Selection {
     #[arg(long, conflicts_with = "all_modes")]
     #[serde(default)]
     pub quick: bool,
+    /// Play only this part of the run, such as 2/4; `merge` joins the reports
+    #[arg(long, value_name = "I/N")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    // The plays of `--rerun-failed`.
+    #[arg(skip)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub only: Vec<PlayName>,
 }
 
 /// One scenario in one mode.
@@ -41,6 +52,15 @@ pub(crate) struct Play {
     pub mode: Mode,
     /// Whether it leaves out the steps that need a further start.
     pub brief: bool,
+}
+
+impl Play {
+    pub(crate) fn name(&self) -> PlayName {
+        PlayName {
+            scenario: self.scenario.name.to_owned(),
+            mode: self.mode,
+        }
+    }
 }
 
 impl Selection {
@@ -81,6 +101,22 @@ impl Selection {
             || !self.requirements.is_empty()
             || !self.scenarios.is_empty()
             || !self.modes.is_empty()
+            || self.is_a_part()
+    }
+
+    /// Whether it leaves out plays that its other flags select.
+    pub(crate) fn is_a_part(&self) -> bool {
+        self.shard.is_some() || !self.only.is_empty()
+    }
+
+    /// A narrow run is meant to be quick. Of a run in shards, the first takes the survey.
+    pub(crate) fn takes_the_survey(&self) -> bool {
+        let whole = Self {
+            shard: None,
+            modes: Vec::new(),
+            ..self.clone()
+        };
+        !whole.is_filtered() && self.shard.is_none_or(|it| it.number == 1)
     }
 
     pub(crate) fn judges(&self, id: &str) -> bool {
@@ -98,7 +134,7 @@ impl Selection {
         let names_a_common_check = !self.scenarios.is_empty()
             && (self.requirements.iter())
                 .any(|id| CHECKED_EVERYWHERE.contains(&&**id) && self.judges(id));
-        let selected: Vec<_> = scenarios::all()
+        let mut selected: Vec<_> = scenarios::all()
             .filter(|scenario| self.scenarios.is_empty() || named.contains(&scenario.name))
             .filter(|scenario| {
                 scenario
@@ -108,19 +144,26 @@ impl Selection {
             .filter(|scenario| {
                 names_a_common_check || scenario.requirements.iter().any(|id| self.judges(id))
             })
-            .flat_map(|scenario| {
-                self.modes_of(scenario).into_iter().map(move |mode| Play {
-                    scenario,
-                    mode,
-                    brief: self.is_brief(scenario, mode),
-                })
-            })
+            .flat_map(|scenario| self.plays_of(scenario))
             .collect();
+        selected.retain(|play| self.only.is_empty() || self.only.contains(&play.name()));
         ensure!(
             !selected.is_empty(),
             "nothing is selected: no scenario fits {self}"
         );
+        if let Some(shard) = self.shard {
+            let mut positions = 0..;
+            selected.retain(|_| positions.next().is_some_and(|it| shard.has(it)));
+        }
         Ok(selected)
+    }
+
+    pub(crate) fn plays_of(&self, scenario: &'static Scenario) -> impl Iterator<Item = Play> {
+        self.modes_of(scenario).into_iter().map(move |mode| Play {
+            scenario,
+            mode,
+            brief: self.is_brief(scenario, mode),
+        })
     }
 
     pub(crate) fn modes_of(&self, scenario: &Scenario) -> Vec<Mode> {
@@ -165,6 +208,12 @@ impl std::fmt::Display for Selection {
             }
         }
         f.write_str(if self.quick { "; quick" } else { "" })?;
+        if let Some(shard) = self.shard {
+            write!(f, "; shard {shard}")?;
+        }
+        if !self.only.is_empty() {
+            write!(f, "; {} played again", counted(self.only.len(), "play"))?;
+        }
         f.write_str(if self.all_modes { "; all modes" } else { "" })
     }
 }

@@ -64,6 +64,8 @@ fn testbed_for_snapshots(server: &Path, suite: &Path) -> Result<Arc<Testbed>> {
         passed_env: Vec::new(),
         strict: true,
         compare_snapshots: false,
+        observes: false,
+        further_paths: Vec::new(),
     })
 }
 
@@ -146,6 +148,8 @@ pub fn catch(
         passed_env: vec![(env.0.to_owned(), env.1.into())],
         strict: false,
         compare_snapshots: true,
+        observes: false,
+        further_paths: Vec::new(),
     })?;
     let caught = CancellationToken::new();
     let stop = caught.clone();

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use crate::harness::{Context, Edge, Endpoint, Launch, Reply, Session, Store};
 use crate::requirements::Id;
 
-pub(crate) async fn check(cx: &Context, old_server: &Path) -> Result<()> {
+/// `changed` holds the paths of keys that the two builds show differently even on a fresh state.
+pub(crate) async fn check(cx: &Context, old_server: &Path, changed: &[&str]) -> Result<()> {
     let separate_files = [
         Store::Sessions,
         Store::Receipts,
@@ -22,9 +23,15 @@ pub(crate) async fn check(cx: &Context, old_server: &Path) -> Result<()> {
             .into_iter()
             .fold(cx.edge_without_stores(), Launch::store),
     ] {
-        let state = write_state(launch.clone().server(old_server))
+        let mut state = write_state(launch.clone().server(old_server))
             .await
             .context("on the old server")?;
+        let views = state.sessions.iter_mut().map(|(_, reply)| reply);
+        for reply in views.chain(state.reads.iter_mut().map(|(_, reply)| reply)) {
+            changed
+                .iter()
+                .for_each(|path| remove(&mut reply.json, path));
+        }
         let kept = async {
             let edge = launch.start().await?;
             check_state(&edge, &state).await?;
@@ -39,6 +46,21 @@ pub(crate) async fn check(cx: &Context, old_server: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A path is such as `receipts/*/id`, where `*` is every row.
+fn remove(value: &mut Value, path: &str) {
+    match (value, path.split_once('/')) {
+        (Value::Array(rows), Some(("*", rest))) => rows.iter_mut().for_each(|it| remove(it, rest)),
+        (Value::Object(object), Some((key, rest))) => {
+            object
+                .get_mut(key)
+                .into_iter()
+                .for_each(|it| remove(it, rest));
+        }
+        (Value::Object(object), None) => drop(object.remove(path)),
+        _ => {}
+    }
 }
 
 struct State {
@@ -134,7 +156,10 @@ async fn check_state(edge: &Edge, state: &State) -> Result<()> {
 }
 
 fn check_kept(cx: &Context, before: &Reply, after: &Reply, pointers: &[&str]) {
-    for pointer in pointers {
+    for pointer in pointers
+        .iter()
+        .filter(|it| before.json.pointer(it).is_some())
+    {
         let [before, after] = [before, after].map(|reply| in_one_order(reply, pointer));
         cx.check(Id::UPGRADE, &after)
             .includes(pointer, before.at(pointer));

@@ -17,6 +17,7 @@ mod modes;
 mod oauth;
 mod overlap;
 mod receipt;
+mod releases;
 mod revoke;
 mod route;
 mod session;
@@ -69,6 +70,7 @@ pub(crate) fn all() -> Vec<Fault> {
         circumstances::faults(),
         overlap::faults(),
         explore::faults(),
+        releases::faults(),
     ];
     tables.into_iter().flatten().collect()
 }

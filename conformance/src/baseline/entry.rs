@@ -112,7 +112,7 @@ impl Way {
         let plays: Vec<_> = (report.scenarios.iter())
             .filter(|it| self.scenario.as_ref() == Some(&it.name))
             .collect();
-        let is_in_every_mode = report.selection.modes.is_empty()
+        let is_in_every_mode = report.played_every_mode()
             && plays.len() > 1
             && plays
                 .iter()
@@ -143,7 +143,7 @@ impl Way {
             || (!plays.is_empty()
                 && !report.selection.quick
                 && plays.iter().all(|play| play.breakdown.is_none())
-                && (self.mode.is_some() || report.selection.modes.is_empty()))
+                && (self.mode.is_some() || report.played_every_mode()))
     }
 }
 

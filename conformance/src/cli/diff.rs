@@ -1,16 +1,13 @@
 //! `chio-conformance diff`.
 
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
-use console::style;
+use anyhow::{Context as _, Result, ensure};
 
 use super::print;
-use crate::changes::{self, Approvals, Change, Kind};
-use crate::files::{self, Syntax};
-use crate::report::{FORMAT_VERSION, Report};
-use crate::text::one_line;
+use crate::changes::{self, Approvals};
+use crate::observed::Observed;
+use crate::report::Report;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -20,129 +17,43 @@ pub(crate) struct Options {
     /// The JSON report of the later build
     #[arg(value_name = "NEW.json")]
     new: PathBuf,
-    /// A file that approves breaking changes, each by its id
+    /// A file that approves breaking changes, each by its id, or ignores paths
     #[arg(long, value_name = "FILE")]
     accept: Option<PathBuf>,
 }
 
 pub(crate) fn run(options: &Options) -> Result<u8> {
-    let (old, new) = (read_report(&options.old)?, read_report(&options.new)?);
-    confirm_comparable(&old, &new)?;
-    let approvals = options
-        .accept
-        .as_deref()
-        .map(Approvals::read)
-        .transpose()?
-        .unwrap_or_default();
-    show(&old, &new, &approvals)
-}
-
-/// Prints the changes, and returns 1 if one of them stops a release.
-pub(crate) fn show(old: &Report, new: &Report, approvals: &Approvals) -> Result<u8> {
-    let changes = changes::between(old, new);
-
-    let mut text = String::new();
-    for change in &changes {
-        let label = match (change.kind, approvals.reason_for(change)) {
-            (Kind::Leak, _) => style("LEAK".to_owned()).red().bold(),
-            (Kind::Additive, _) => style("additive".to_owned()).green(),
-            (Kind::Breaking, Some(reason)) => {
-                style(format!("breaking, approved ({})", one_line(reason))).yellow()
-            }
-            (Kind::Breaking, None) => style("BREAKING".to_owned()).red().bold(),
-        };
-        writeln!(text, "{label} [{}] {}", change.id, one_line(&change.what))?;
-        for place in &change.places {
-            writeln!(text, "    {}", one_line(place))?;
-        }
-    }
-    for unused in approvals
-        .accepted
-        .iter()
-        .filter(|each| changes.iter().all(|change| change.id != each.change))
-    {
-        writeln!(
-            text,
-            "note: the approval of {} matches no change",
-            one_line(&unused.change)
-        )?;
-    }
-
-    let breaking: Vec<_> = changes
-        .iter()
-        .filter(|change| change.kind == Kind::Breaking)
-        .collect();
-    let open: Vec<_> = breaking
-        .iter()
-        .copied()
-        .filter(|change| approvals.reason_for(change).is_none())
-        .collect();
-    let leaks = changes.iter().filter(|it| it.kind == Kind::Leak).count();
-    if changes.is_empty() {
-        writeln!(text, "No outcome and no body changed.")?;
-    } else {
-        let additive = changes.len() - breaking.len() - leaks;
-        writeln!(
-            text,
-            "\n{additive} additive, {} breaking, {} not approved",
-            breaking.len(),
-            open.len()
-        )?;
-    }
-    if leaks > 0 {
-        text += "The new build shows a token or a seed, which nothing can approve.\n";
-    }
-    if !open.is_empty() {
-        text += &how_to_approve(&open);
-    }
-    print(&text)?;
-    Ok(u8::from(!open.is_empty() || leaks > 0))
-}
-
-fn read_report(path: &Path) -> Result<Report> {
-    let report: Report = files::read(path, "report", Syntax::Json, FORMAT_VERSION)?;
+    let ((old, old_replies), (new, new_replies)) = (read(&options.old)?, read(&options.new)?);
     ensure!(
-        report.errors.is_empty(),
-        "{} has no verdict: {}",
-        path.display(),
-        report.errors.join("; ")
+        old.is_run_like(&new),
+        "the reports come from different {}; run both builds in the same way\n  old: {}\n  new: {}",
+        match old.suite == new.suite {
+            true => "selections",
+            false => "suite versions",
+        },
+        old.provenance(),
+        new.provenance()
     );
-    Ok(report)
-}
-
-fn confirm_comparable(old: &Report, new: &Report) -> Result<()> {
-    let ids = |report: &Report| {
-        report
-            .requirements
-            .iter()
-            .map(|judged| judged.id.clone())
-            .collect::<Vec<_>>()
-    };
-    let difference = if old.suite.version != new.suite.version || ids(old) != ids(new) {
-        Some("suite versions")
-    } else {
-        (old.selection != new.selection || old.strict != new.strict).then_some("selections")
-    };
-    match difference {
-        Some(what) => anyhow::bail!(
-            "the reports come from different {what}; run both builds in the same way\n  old: {}\n  new: {}",
-            old.provenance(),
-            new.provenance()
-        ),
-        None => Ok(()),
+    let approvals = options.accept.as_deref().map(Approvals::read).transpose()?;
+    let mut changes = changes::between(&old_replies, &new_replies, &approvals.unwrap_or_default());
+    if changes.stop_a_release()
+        && !changes::unsettled_plays(&old_replies, &new_replies, 1).is_empty()
+    {
+        let caution =
+            "each build was played once; `gate` plays again what differs, to rule out chance";
+        changes.notes.push(caution.to_owned());
     }
+    print(&changes.for_the_terminal()?)?;
+    Ok(u8::from(changes.stop_a_release()))
 }
 
-fn how_to_approve(changes: &[&Change]) -> String {
-    let entry = |change: &&Change| {
-        format!(
-            "  - change: \"{}\" # {}\n    reason: \"\"\n",
-            change.id,
-            one_line(&change.what)
-        )
-    };
-    let entries: String = changes.iter().map(entry).collect();
-    format!(
-        "hint: to approve them, give each a reason in a file for --accept:\n\nversion: 1\naccepted:\n{entries}"
-    )
+fn read(path: &Path) -> Result<(Report, Observed)> {
+    let (mut report, name) = (Report::read(path)?, path.display());
+    let errors = report.errors.join("; ");
+    ensure!(errors.is_empty(), "{name} has no verdict: {errors}");
+    let observed = report.observed.take();
+    let observed = observed.with_context(|| {
+        format!("{name} holds no replies; run that build again with this suite")
+    })?;
+    Ok((report, observed))
 }

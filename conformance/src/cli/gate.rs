@@ -1,18 +1,24 @@
 //! `chio-conformance gate`: may the new server replace the old one?
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 use console::style;
+use tokio_util::sync::CancellationToken;
 
-use super::run::{self, Judging};
+use super::judge::{Judge, Judging, Record};
+use super::outputs::{self, GATE_FOLDER, NEW_FILES, OLD_FILES, ReportFiles};
 use super::server::{LaunchOptions, ServerOptions};
-use super::{diff, print, upgrade};
+use super::{print, upgrade};
 use crate::baseline::Baseline;
-use crate::changes::Approvals;
-use crate::report::{Format, Report, terminal};
+use crate::changes::{self, Approvals, Changes};
+use crate::observed::Observed;
+use crate::report::{Format, Gate, Report, Standing, terminal};
 use crate::runner;
+use crate::text::counted;
+
+/// Each round plays what still differs twice more on each build. What outlasts them all is a change.
+const MOST_ROUNDS: u32 = 10;
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
@@ -23,97 +29,127 @@ pub(crate) struct Options {
     /// The executable that is to replace it
     #[arg(long, value_name = "PATH")]
     new: PathBuf,
-    /// A file that approves breaking changes, each by its id
+    /// A file that approves breaking changes, each by its id, or ignores paths
     #[arg(long, value_name = "FILE")]
     accept: Option<PathBuf>,
     /// Expect of the new server the misses that this file lists
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
     /// The folder for the reports
-    #[arg(long, value_name = "DIR", default_value = "gate-reports")]
+    #[arg(long, value_name = "DIR", default_value = GATE_FOLDER)]
     out: PathBuf,
     #[command(flatten)]
     launch: LaunchOptions,
     #[command(flatten)]
     judging: Judging,
-    /// Also write the new server's report as JUnit XML
-    #[arg(long, value_name = "FILE")]
-    junit: Option<PathBuf>,
-    /// Also write the new server's report as Markdown
-    #[arg(long, value_name = "FILE")]
-    markdown: Option<PathBuf>,
+    #[command(flatten)]
+    files: ReportFiles,
+}
+
+/// What is known so far. It is written out even if the gate cannot finish.
+struct Findings {
+    gate: Gate,
+    old: Option<Report>,
+    new: Option<Report>,
 }
 
 pub(crate) fn run(options: &Options) -> Result<u8> {
-    let failed = options.failed_steps().context("release gate: no verdict")?;
-    let verdict = match failed.is_empty() {
-        true => style("passed".to_owned()).green(),
-        false => style(format!("FAILED ({})", failed.join(" "))).red(),
+    let gate = options.decide().context("release gate: no verdict")?;
+    let verdict = match gate.verdict {
+        Standing::Passed => style(gate.headline()).green(),
+        _ => style(gate.headline()).red(),
     };
-    let out = options.out.display();
+    let (verdict, out) = (verdict.bold(), options.out.display());
     print(&format!(
-        "\nrelease gate: {}; the reports are in {out}\n",
-        verdict.bold()
+        "\nrelease gate: {verdict}; the reports are in {out}\n"
     ))?;
-    Ok(u8::from(!failed.is_empty()))
+    Ok(gate.verdict as u8)
 }
 
 impl Options {
-    fn failed_steps(&self) -> Result<Vec<&'static str>> {
+    fn decide(&self) -> Result<Gate> {
+        let in_out = |(name, format): (&str, Format)| (self.out.join(name), format);
+        let old_files = OLD_FILES.map(in_out).to_vec();
+        let new_files = [NEW_FILES.map(in_out).to_vec(), self.files.list()].concat();
+        for (path, _) in old_files.iter().chain(&new_files) {
+            outputs::prepare_to_write(path)?;
+        }
+        let mut findings = Findings {
+            gate: Gate {
+                verdict: Standing::Passed,
+                old: self.old.display().to_string(),
+                new: self.new.display().to_string(),
+                steps: Vec::new(),
+                changes: Changes::default(),
+            },
+            old: None,
+            new: None,
+        };
+        let ending = self.take_steps(&mut findings, &runner::watch_for_signals()?);
+        let Findings { mut gate, old, new } = findings;
+        if let Err(error) = &ending {
+            gate.add_step("unfinished", Standing::None, format!("{error:#}"));
+        }
+        let written = [(old, old_files), (new, new_files)].map(|(report, files)| {
+            let Some(mut report) = report else {
+                return Ok(());
+            };
+            report.gate = Some(gate.clone());
+            outputs::write_reports(&report, &files)
+        });
+        ending.and(written.into_iter().collect()).map(|()| gate)
+    }
+
+    fn take_steps(&self, findings: &mut Findings, interrupt: &CancellationToken) -> Result<()> {
         let approvals = self.accept.as_deref().map(Approvals::read).transpose()?;
         let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
-        let in_out = |name: &str, format| (self.out.join(name), format);
-        let old_files = [
-            in_out("old.json", Format::Json),
-            in_out("old.log", Format::Text),
-        ];
-        let mut new_files = vec![
-            in_out("new.json", Format::Json),
-            in_out("new.html", Format::Html),
-        ];
-        for (path, _) in old_files.iter().chain(&new_files) {
-            // An earlier gate's report must not pass for this one's.
-            let _ = fs::remove_file(path);
-        }
-        new_files.extend(self.junit.clone().map(|path| (path, Format::Junit)));
-        new_files.extend(self.markdown.clone().map(|path| (path, Format::Markdown)));
-        for (path, _) in old_files.iter().chain(&new_files) {
-            run::prepare_to_write(path)?;
-        }
-        let interrupt = runner::watch_for_signals()?;
-        let judge =
-            |server: &Path| (self.judging).judge(&self.server(server), &interrupt, false, |_| {});
+        let judge = |path| {
+            Judge::new(
+                &self.judging,
+                &self.server(path),
+                Record::RepliesAndSurvey,
+                interrupt,
+            )
+        };
+        let (old_judge, new_judge) = (judge(&self.old)?, judge(&self.new)?);
+        let gate = &mut findings.gate;
 
         heading("the old server, for comparison")?;
-        let mut old = judge(&self.old)?;
+        let old = findings.old.insert(old_judge.report(false, |_| {})?);
         old.trim();
-        run::write_reports(&old, &old_files)?;
-        confirm_verdict("old", &old)?;
+        confirm_verdict("old", old)?;
         print(&format!("{}\n", old.headline()))?;
 
         heading("conformance")?;
-        let mut new = judge(&self.new)?;
-        baseline.unwrap_or_default().apply(&mut new);
+        let new = findings.new.insert(new_judge.report(false, |_| {})?);
+        baseline.unwrap_or_default().apply(new);
         new.trim();
-        run::write_reports(&new, &new_files)?;
-        print(&terminal::render(&new))?;
-        confirm_verdict("new", &new)?;
+        print(&terminal::render(new))?;
+        confirm_verdict("new", new)?;
+        add_step(gate, "conformance", new.shortfall());
 
         heading("changes")?;
-        let changes = diff::show(&old, &new, &approvals.unwrap_or_default())?;
-        heading("upgrade")?;
-        let upgrade = upgrade::check(&self.old, &self.server(&self.new), &interrupt)?;
+        let (old, new) = (
+            old.observed.get_or_insert_default(),
+            new.observed.get_or_insert_default(),
+        );
+        settle_differences((&old_judge, old), (&new_judge, new))?;
+        for path in &self.judging.also {
+            ensure!(
+                old.serves(path) || new.serves(path),
+                "--also {path}: neither build answers it with a success, so there is nothing to compare"
+            );
+        }
+        gate.changes = changes::between(old, new, &approvals.unwrap_or_default());
+        print(&gate.changes.for_the_terminal()?)?;
+        let breaks = gate.changes.stop_a_release().then(|| gate.changes.tally());
+        add_step(gate, "changes", breaks);
 
-        let steps = [
-            ("conformance", new.verdict.exit_code()),
-            ("changes", changes),
-            ("upgrade", upgrade),
-        ];
-        Ok(steps
-            .iter()
-            .filter(|(_, code)| *code != 0)
-            .map(|(name, _)| *name)
-            .collect())
+        heading("upgrade")?;
+        let changed = gate.changes.changed_keys();
+        let lost = upgrade::check(&self.old, &self.server(&self.new), &changed, interrupt)?;
+        add_step(gate, "upgrade", lost);
+        Ok(())
     }
 
     fn server(&self, path: &Path) -> ServerOptions {
@@ -121,6 +157,34 @@ impl Options {
             server: Some(path.to_owned()),
             launch: self.launch.clone(),
         }
+    }
+}
+
+/// One sample cannot tell a change from chance, so what differs is played again on both builds.
+fn settle_differences(
+    (old_judge, old): (&Judge, &mut Observed),
+    (new_judge, new): (&Judge, &mut Observed),
+) -> Result<()> {
+    for round in 0..MOST_ROUNDS {
+        // A difference that was chance in its first plays may show in hundreds more.
+        let plays = changes::unsettled_plays(old, new, 1 << round.saturating_sub(1));
+        if plays.is_empty() {
+            break;
+        }
+        terminal::remark(&format!(
+            "playing {} again, to rule out chance",
+            counted(plays.len(), "play")
+        ));
+        old_judge.repeat(&plays, 2, old)?;
+        new_judge.repeat(&plays, 2, new)?;
+    }
+    Ok(())
+}
+
+fn add_step(gate: &mut Gate, name: &str, problems: Option<String>) {
+    match problems {
+        Some(problems) => gate.add_step(name, Standing::Failed, problems),
+        None => gate.add_step(name, Standing::Passed, String::new()),
     }
 }
 

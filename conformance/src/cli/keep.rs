@@ -48,9 +48,6 @@ impl Keeper {
     pub(crate) fn settle(&self, run: &mut Run) {
         if self.has_kept.load(Ordering::Relaxed) {
             run.errors.retain(|error| error != INTERRUPTED);
-            for play in &mut run.scenarios {
-                play.blocked.retain(|it| it.reason != INTERRUPTED);
-            }
         }
     }
 }

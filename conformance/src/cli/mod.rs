@@ -1,10 +1,14 @@
 //! The command line. Each subcommand returns its exit code; an error is exit 2, no verdict.
 
 mod catalogue;
+mod conclusion;
 mod diff;
 mod explore;
 mod gate;
+mod judge;
 mod keep;
+mod merge;
+mod outputs;
 mod run;
 mod server;
 mod smoke;
@@ -33,6 +37,8 @@ use crate::{contract, mock_child};
 enum Command {
     /// Launch a server and check it against the requirements
     Run(Box<run::Options>),
+    /// Join the reports of `run --shard`, and give the verdict of the whole
+    Merge(merge::Options),
     /// Launch a server and play random sequences of operations against a model
     Explore(explore::Options),
     /// Check a live edge, by default with reads alone
@@ -64,8 +70,10 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> ExitCode {
+    outputs::remove_earlier_reports(&Vec::from_iter(std::env::args_os().skip(1)));
     let result = match Command::parse() {
         Command::Run(options) => run::run(*options),
+        Command::Merge(options) => merge::run(&options),
         Command::Explore(options) => explore::run(&options),
         Command::Smoke(options) => smoke::run(&options),
         Command::Gate(options) => gate::run(&options),

@@ -50,6 +50,8 @@ impl ServerOptions {
             passed_env: passed.collect(),
             strict: false,
             compare_snapshots: true,
+            observes: false,
+            further_paths: Vec::new(),
         })
     }
 

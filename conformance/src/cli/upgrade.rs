@@ -22,17 +22,24 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<u8> {
-    check(
+    let lost = check(
         &options.from,
         &options.server,
+        &[],
         &runner::watch_for_signals()?,
-    )
+    )?;
+    Ok(u8::from(lost.is_some()))
 }
 
-/// Prints what was lost, and returns 1 if anything was.
-pub(crate) fn check(old: &Path, new: &ServerOptions, interrupt: &CancellationToken) -> Result<u8> {
+/// Prints what was lost, and returns that too.
+pub(crate) fn check(
+    old: &Path,
+    new: &ServerOptions,
+    changed: &[&str],
+    interrupt: &CancellationToken,
+) -> Result<Option<String>> {
     let (old, testbed) = (locate(old)?, Testbed::new(new.settings()?)?);
-    let script = async |cx: &Context| upgrade::check(cx, &old).await;
+    let script = async |cx: &Context| upgrade::check(cx, &old, changed).await;
     let mut found = runner::play(
         &testbed,
         "upgrade",
@@ -40,6 +47,7 @@ pub(crate) fn check(old: &Path, new: &ServerOptions, interrupt: &CancellationTok
         interrupt,
         script,
     )?;
+    ensure!(!found.interrupted, runner::INTERRUPTED);
     // The contract is for `run` to judge, and the old server need not meet it.
     found.keep_only(|id| id == Id::UPGRADE.name());
 
@@ -55,5 +63,5 @@ pub(crate) fn check(old: &Path, new: &ServerOptions, interrupt: &CancellationTok
             "{problems}\n\nThe new server does not keep the old one's state.\n"
         ))?;
     }
-    Ok(u8::from(!problems.is_empty()))
+    Ok(Some(problems).filter(|it| !it.is_empty()))
 }

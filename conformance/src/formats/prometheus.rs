@@ -14,6 +14,8 @@ pub(crate) struct Exposition {
     pub types: BTreeMap<String, String>,
     /// Every label in use, with its value.
     pub labels: BTreeSet<(String, String)>,
+    /// The value of each series, by its name and its labels.
+    pub samples: BTreeMap<(String, BTreeMap<String, String>), f64>,
     pub errors: Vec<String>,
 }
 
@@ -60,7 +62,6 @@ pub(crate) fn parse(text: &str) -> Exposition {
 struct Parser {
     exposition: Exposition,
     helped: BTreeSet<String>,
-    series: BTreeSet<(String, BTreeMap<String, String>)>,
 }
 
 impl Parser {
@@ -81,7 +82,12 @@ impl Parser {
                 name,
                 kind @ ("counter" | "gauge" | "histogram" | "summary" | "untyped"),
             ] => {
-                if self.series.iter().any(|(sampled, _)| sampled == name) {
+                if self
+                    .exposition
+                    .samples
+                    .keys()
+                    .any(|(sampled, _)| sampled == name)
+                {
                     return Err("a TYPE line after its samples");
                 }
                 let earlier = self
@@ -110,11 +116,9 @@ impl Parser {
             }
         }
         self.exposition.labels.extend(labels.clone());
-        parts["value"].parse::<f64>().map_err(|_| "not a number")?;
-        self.series
-            .insert((parts["name"].to_owned(), labels))
-            .then_some(())
-            .ok_or("a series twice")
+        let value = parts["value"].parse().map_err(|_| "not a number")?;
+        let earlier = (self.exposition.samples).insert((parts["name"].to_owned(), labels), value);
+        earlier.map_or(Ok(()), |_| Err("a series twice"))
     }
 }
 

@@ -47,7 +47,7 @@ impl Session {
 
     /// Calls `wait`. The edge may hold the call back until an earlier one has ended.
     pub(crate) fn send_waiting_call(&self) -> WaitingCall {
-        let name = format!("call {}", rand::random::<u32>());
+        let name = format!("call {}", hex::encode(rand::random::<[u8; 8]>()));
         WaitingCall {
             session: self.clone(),
             reply: self.send_in_the_background("wait", json!({"message": name})),

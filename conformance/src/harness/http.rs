@@ -67,6 +67,10 @@ impl Request {
         Arc::make_mut(&mut self.message)
     }
 
+    pub(super) fn is_post(&self) -> bool {
+        self.message.method == Method::POST
+    }
+
     pub(crate) fn method(mut self, method: Method) -> Self {
         self.edit().method = method;
         self
@@ -144,6 +148,7 @@ impl Request {
             if wanted(&reply) || reply.status.is_none() || Instant::now() > deadline {
                 return Ok(reply);
             }
+            self.edge.cx().forget_last_reply(&reply.label);
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     }
@@ -156,7 +161,9 @@ impl Request {
         let (label, sent_at) = (self.label(), now_millis());
         let (cx, mut began) = (self.edge.cx(), false);
         let attempt = tokio::time::timeout(self.deadline.unwrap_or(Duration::MAX), async {
-            let response = self.build().send().await?;
+            let response = cx
+                .in_flight(self.deadline.is_none(), self.build().send())
+                .await?;
             began = true;
             let (status, headers) = (response.status().as_u16(), response.headers().clone());
             let response = cx.tapped(response, &label, &self.message);

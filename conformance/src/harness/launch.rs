@@ -196,6 +196,10 @@ impl Launch {
     }
 
     pub(crate) fn timing(self, timing: Timing, millis: u64) -> Self {
+        // Such a deadline may pass between any two requests.
+        if millis < 60_000 && timing != Timing::ReaperInterval {
+            self.cx.race();
+        }
         self.env(timing.variable(), millis.to_string())
     }
 

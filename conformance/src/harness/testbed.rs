@@ -36,6 +36,10 @@ pub(crate) struct Settings {
     pub strict: bool,
     /// False under `cargo test`, where insta does the comparing.
     pub compare_snapshots: bool,
+    /// Whether every reply is kept, for the comparison of two builds.
+    pub observes: bool,
+    /// The implementation's own routes, which the survey reads too.
+    pub further_paths: Vec<String>,
 }
 
 pub(crate) struct Testbed {

@@ -12,10 +12,13 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ed25519_dalek::SigningKey;
 use futures_util::StreamExt;
 use regex::Regex;
+use reqwest::header::HeaderMap;
 
+use super::observer::{Observer, Slot};
 use super::transcript::Message;
 use super::{Context, Reply, lock};
 use crate::contract::Operation;
+use crate::observed::Received;
 use crate::record::{Exchange, Failure};
 use crate::requirements::ids::{ENFORCE_7, FORMAT_1, FORMAT_2, Id};
 use crate::text::{lossy, shorten};
@@ -39,6 +42,7 @@ pub(crate) struct Watch {
     /// What kept the suite itself from working.
     pub trouble: OnceLock<String>,
     pub launches_at_first_problem: OnceLock<usize>,
+    pub(super) observer: Mutex<Observer>,
     /// The departures from the contract so far, as a scenario that polls meets each many times.
     reported: Mutex<HashSet<String>>,
     /// A digest of each reply that was judged. Most of a run's replies repeat an earlier one.
@@ -63,6 +67,8 @@ struct Tap {
     label: String,
     sent: Arc<Message>,
     received: Vec<u8>,
+    /// If the reply is to be kept: its place, and its head.
+    kept: Option<(Slot, u16, HeaderMap)>,
 }
 
 impl Watch {
@@ -88,7 +94,9 @@ impl Context {
         label: &str,
         sent: &Arc<Message>,
     ) -> reqwest::Response {
+        let slot = self.expect_reply(label, sent, &response);
         let mut tap = Tap {
+            kept: slot.map(|it| (it, response.status().as_u16(), response.headers().clone())),
             cx: self.clone(),
             label: label.to_owned(),
             received: format!("{}\n", response.status().as_u16()).into(),
@@ -156,6 +164,17 @@ impl Tap {
 impl Drop for Tap {
     fn drop(&mut self) {
         let (cx, received) = (&self.cx, lossy(std::mem::take(&mut self.received)));
+        if let Some((slot, status, headers)) = self.kept.take() {
+            let body = received.split_once("\n\n").unwrap_or_default().1.to_owned();
+            cx.observe(
+                slot,
+                Received {
+                    status,
+                    headers,
+                    body,
+                },
+            );
+        }
         let is_first = cx.watch().is_first(&received);
         let seed = is_first.then(|| lock(&cx.watch().keys).seed_shown_by(&received));
         let seed = seed.flatten();

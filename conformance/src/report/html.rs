@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use askama::Template;
-use similar::{ChangeTag, TextDiff};
+use similar::{ChangeTag, DiffOp, DiffTag, TextDiff};
 
-use super::{Finding, Judged, Outcome, Report, tally};
+use super::{Finding, Judged, Outcome, Report, Standing, tally};
+use crate::changes::Change;
 use crate::requirements::{self, Section};
 use crate::snapshot;
 use crate::text::{printable, shorten};
@@ -12,6 +13,7 @@ use crate::text::{printable, shorten};
 /// Further failures of a requirement get one row each.
 const FAILURES_IN_FULL: usize = 2;
 const DIFF_LINES: usize = 120;
+const CONTEXT_LINES: usize = 6;
 
 #[derive(Template)]
 #[template(path = "page.html", config = "conformance/askama.toml")]
@@ -20,6 +22,13 @@ struct Page<'a> {
     tally: String,
     sections: Vec<(&'static Section, Vec<&'a Judged>)>,
     findings: Vec<Finding<'a>>,
+}
+
+/// One line of each build's reply.
+struct Row {
+    old: String,
+    new: String,
+    differs: bool,
 }
 
 pub(crate) fn render(report: &Report) -> Result<String> {
@@ -33,6 +42,49 @@ pub(crate) fn render(report: &Report) -> Result<String> {
 }
 
 impl Page<'_> {
+    fn is_green(&self) -> bool {
+        match &self.report.gate {
+            Some(gate) => gate.verdict == Standing::Passed,
+            None => self.report.verdict.exit_code() == 0,
+        }
+    }
+
+    fn colour(&self, is_green: bool) -> &'static str {
+        if is_green { "passed" } else { "failed" }
+    }
+
+    fn side_by_side(&self, change: &Change) -> Vec<Row> {
+        let [old, new] = [&change.example.old, &change.example.new].map(|it| format!("{it:#}"));
+        // A comma that follows from a new last key is no difference.
+        let [old, new] =
+            [&old, &new].map(|it| Vec::from_iter(it.lines().map(|it| it.trim_end_matches(','))));
+        let line = |lines: &[&str], at| {
+            lines
+                .get(at)
+                .map_or(String::new(), |it: &&str| shorten(it, 400))
+        };
+        let mut rows = Vec::new();
+        for hunk in TextDiff::from_slices(&old, &new).grouped_ops(CONTEXT_LINES) {
+            if !rows.is_empty() {
+                rows.push(Row {
+                    old: "…".to_owned(),
+                    new: "…".to_owned(),
+                    differs: false,
+                });
+            }
+            for (tag, left, right) in hunk.iter().map(DiffOp::as_tag_tuple) {
+                let (left, right) = (&old[left], &new[right]);
+                rows.extend((0..left.len().max(right.len())).map(|at| Row {
+                    old: line(left, at),
+                    new: line(right, at),
+                    differs: tag != DiffTag::Equal,
+                }));
+            }
+        }
+        rows.truncate(DIFF_LINES);
+        rows
+    }
+
     fn class(&self, judged: &Judged) -> String {
         judged.outcome.to_string().replace(' ', "-")
     }

@@ -1,12 +1,15 @@
-//! JUnit XML: a test suite for each section, and a test case for each requirement.
+//! JUnit XML: a test suite for each section, and a test case for each requirement. A gate adds one for
+//! each step and each change.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
-use super::{Finding, Judged, Outcome, Report, terminal};
-use crate::text::printable;
+use super::gate::Step;
+use super::{Finding, Judged, Outcome, Report, Standing, terminal};
+use crate::changes::Change;
+use crate::text::{one_line, printable};
 
 pub(crate) fn render(report: &Report) -> Result<String> {
     let findings = report.findings();
@@ -14,6 +17,13 @@ pub(crate) fn render(report: &Report) -> Result<String> {
     junit.set_time(Duration::from_millis(report.millis));
 
     let mut suites = Vec::new();
+    if let Some(gate) = &report.gate {
+        suites.push(("gate", gate.steps.iter().map(step_case).collect()));
+        suites.push((
+            "changes",
+            gate.changes.list.iter().map(change_case).collect(),
+        ));
+    }
     for (section, members) in report.sections() {
         let finding = |judged: &Judged| {
             findings
@@ -62,6 +72,32 @@ pub(crate) fn render(report: &Report) -> Result<String> {
         junit.add_test_suite(suite);
     }
     Ok(printable(&junit.to_string()?))
+}
+
+fn step_case(step: &Step) -> TestCase {
+    let mut status = match step.verdict {
+        Standing::Passed => TestCaseStatus::success(),
+        Standing::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
+        Standing::None => TestCaseStatus::non_success(NonSuccessKind::Error),
+    };
+    status
+        .set_message(step.verdict.to_string())
+        .set_description(&step.problems);
+    TestCase::new(&step.name, status)
+}
+
+fn change_case(change: &Change) -> TestCase {
+    let name = format!("[{}] {}", change.id, one_line(&change.title()));
+    if !change.stops_a_release() {
+        let mut case = TestCase::new(name, TestCaseStatus::success());
+        case.set_system_out(format!("{}\n{}", change.label(), change.details()));
+        return case;
+    }
+    let mut status = TestCaseStatus::non_success(NonSuccessKind::Failure);
+    status
+        .set_message(change.label())
+        .set_description(change.details());
+    TestCase::new(name, status)
 }
 
 fn case(judged: &Judged, finding: Option<&Finding<'_>>) -> TestCase {

@@ -4,18 +4,23 @@ use std::fmt::Write;
 
 use anyhow::Result;
 
-use super::{Outcome, Report, tally, terminal, worst};
+use super::{Gate, Outcome, Report, Standing, tally, terminal, worst};
 use crate::text::{printable, shorten};
 
 /// With every requirement failing, the page still fits GitHub's limit of 1 MiB.
-const LONGEST_FINDING: usize = 5000;
+const LONGEST_FINDING: usize = 4500;
+const LONGEST_STEP: usize = 50_000;
 
 pub(crate) fn render(report: &Report) -> Result<String> {
-    let mut page = format!(
-        "## Chio conformance: {}\n\n{}.\n\n",
-        report.headline(),
-        tally(&report.requirements)
-    );
+    let mut page = match &report.gate {
+        Some(gate) => format!(
+            "## {}\n\n{}\n### Conformance of the new server\n\n",
+            report.title(),
+            steps_and_changes(gate)?
+        ),
+        None => format!("## Chio conformance: {}\n\n", report.headline()),
+    };
+    writeln!(page, "{}.\n", tally(&report.requirements))?;
     let problems = report
         .errors
         .iter()
@@ -70,6 +75,33 @@ pub(crate) fn render(report: &Report) -> Result<String> {
             judged.id, judged.level, judged.outcome
         )?;
         writeln!(page, "{}\n</details>", fenced(&explanation))?;
+    }
+    Ok(page)
+}
+
+fn steps_and_changes(gate: &Gate) -> Result<String> {
+    let mut page = "| Step | Verdict |\n| --- | --- |\n".to_owned();
+    for step in &gate.steps {
+        let emphasis = if step.verdict == Standing::Passed {
+            ""
+        } else {
+            "**"
+        };
+        writeln!(
+            page,
+            "| {} | {emphasis}{}{emphasis} |",
+            step.name, step.verdict
+        )?;
+    }
+    for step in &gate.steps {
+        let text = match step.name.as_str() {
+            "changes" => console::strip_ansi_codes(&gate.changes.for_the_terminal()?).into_owned(),
+            _ => step.problems.clone(),
+        };
+        if !text.is_empty() {
+            let text = shorten(text.trim_end(), LONGEST_STEP);
+            write!(page, "\n### Step: {}\n\n{}", step.name, fenced(&text))?;
+        }
     }
     Ok(page)
 }

@@ -1,6 +1,7 @@
 //! What a run found. These types are the JSON report; the other modules render them.
 
 mod finding;
+mod gate;
 mod html;
 mod junit;
 mod markdown;
@@ -8,18 +9,22 @@ pub(crate) mod terminal;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use finding::Finding;
+pub(crate) use gate::{Gate, Standing};
 
+use crate::files::{self, Syntax};
+use crate::observed::{Observed, PlayName};
 use crate::record::ScenarioReport;
 use crate::requirements::{self, Level, Profile, Section};
 use crate::selection::Selection;
 use crate::snapshot;
 use crate::text::counted;
 
-pub(crate) const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 1;
 /// Of a requirement in its first scenario and mode. Each next one keeps half as many, down to one.
 const KEPT_FAILURES: usize = 32;
 /// For each requirement, the scenarios that keep their exchanges, command lines and log.
@@ -37,12 +42,17 @@ pub(crate) struct Report {
     pub command: String,
     pub millis: u64,
     pub verdict: Verdict,
+    /// If this run was part of a release gate: what that decided.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gate: Option<Gate>,
     /// Why there is no verdict.
     pub errors: Vec<String>,
     /// Where the baseline no longer tells the truth.
     pub baseline_problems: Vec<String>,
     pub requirements: Vec<Judged>,
     pub scenarios: Vec<ScenarioReport>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed: Option<Observed>,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,6 +118,7 @@ impl Format {
 }
 
 /// How a run was asked for.
+#[derive(Clone)]
 pub(crate) struct Invocation {
     pub server: String,
     pub selection: Selection,
@@ -115,7 +126,69 @@ pub(crate) struct Invocation {
     pub command: String,
 }
 
+impl Suite {
+    fn this() -> Self {
+        Self {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            snapshots_digest: snapshot::digest(),
+        }
+    }
+}
+
 impl Report {
+    pub(crate) fn read(path: &Path) -> anyhow::Result<Self> {
+        files::read(path, "report", Syntax::Json, FORMAT_VERSION)
+    }
+
+    pub(crate) fn is_by_this_suite(&self) -> bool {
+        self.suite == Suite::this()
+    }
+
+    pub(crate) fn is_run_like(&self, other: &Self) -> bool {
+        self.suite == other.suite
+            && self.selection == other.selection
+            && self.strict == other.strict
+    }
+
+    /// Those in which something fell short, and those that did not get to their end.
+    pub(crate) fn plays_to_repeat(&self) -> anyhow::Result<Vec<PlayName>> {
+        let short = self
+            .requirements
+            .iter()
+            .filter(|it| it.outcome.falls_short());
+        let short = BTreeSet::from_iter(short.map(|it| &it.id));
+        let is_done = |play: &&ScenarioReport| {
+            let failed = play.failures.iter().map(|it| &it.requirement);
+            let mut unmet = failed.chain(play.blocked.iter().map(|it| &it.requirement));
+            let has_ended =
+                !play.interrupted && play.breakdown.is_none() && play.suite_faults.is_empty();
+            has_ended && !unmet.any(|id| short.contains(id))
+        };
+        let done = BTreeSet::from_iter(
+            self.scenarios
+                .iter()
+                .filter(is_done)
+                .map(|it| (&it.name, it.mode)),
+        );
+        let mut plays = Vec::from_iter(self.selection.plays()?.iter().map(|it| it.name()));
+        plays.retain(|it| !done.contains(&(&it.scenario, it.mode)));
+        Ok(plays)
+    }
+
+    /// What keeps it from passing, in a line for each.
+    pub(crate) fn shortfall(&self) -> Option<String> {
+        let findings = self
+            .findings()
+            .into_iter()
+            .filter(|it| it.judged.outcome.falls_short());
+        let mut lines = Vec::from_iter(
+            findings.map(|it| format!("{} {}: {}", it.judged.id, it.judged.outcome, it.summary())),
+        );
+        lines.extend(self.baseline_problems.iter().cloned());
+        lines.extend(self.scenarios.iter().find_map(|it| it.breakdown.clone()));
+        (self.verdict.exit_code() != 0).then(|| lines.join("\n"))
+    }
+
     /// `errors` say why there can be no verdict.
     pub(crate) fn new(
         invocation: Invocation,
@@ -142,10 +215,9 @@ impl Report {
         });
         let mut report = Self {
             version: FORMAT_VERSION,
-            suite: Suite {
-                version: env!("CARGO_PKG_VERSION").to_owned(),
-                snapshots_digest: snapshot::digest(),
-            },
+            suite: Suite::this(),
+            gate: None,
+            observed: None,
             requirements: requirements.collect(),
             server: invocation.server,
             selection: invocation.selection,
@@ -185,12 +257,13 @@ impl Report {
 
     /// Whether each selected requirement met all of its scenarios and modes.
     pub(crate) fn played_everything(&self) -> bool {
-        let selection = &self.selection;
         let broke_down = self.scenarios.iter().any(|it| it.breakdown.is_some());
-        selection.scenarios.is_empty()
-            && selection.modes.is_empty()
-            && !selection.quick
-            && !broke_down
+        self.selection.scenarios.is_empty() && self.played_every_mode() && !broke_down
+    }
+
+    /// Whether each scenario that it played met all of its modes.
+    pub(crate) fn played_every_mode(&self) -> bool {
+        self.selection.modes.is_empty() && !self.selection.quick && !self.selection.is_a_part()
     }
 
     /// Drops repeated evidence, so that a server which fails everywhere still gets a small report.
@@ -207,7 +280,11 @@ impl Report {
             let mut keeps_evidence = false;
             for id in unmet {
                 let (failing_plays, blocked_plays) = counts.entry(id.clone()).or_default();
-                let room = (KEPT_FAILURES >> (*failing_plays).min(8)).max(1);
+                let room = match self.selection.shard {
+                    // `merge` holds every failure against the baseline.
+                    Some(_) => usize::MAX,
+                    None => (KEPT_FAILURES >> (*failing_plays).min(8)).max(1),
+                };
                 let count = if play.failures_of(&id).next().is_some() {
                     failing_plays
                 } else {
@@ -220,6 +297,14 @@ impl Report {
             if !keeps_evidence {
                 (play.launches, play.log) = (Vec::new(), Vec::new());
             }
+        }
+    }
+
+    /// What a report's reader must see first: a gate's verdict outranks that of its run.
+    pub(crate) fn title(&self) -> String {
+        match &self.gate {
+            Some(gate) => format!("Release gate: {}", gate.headline()),
+            None => self.headline(),
         }
     }
 

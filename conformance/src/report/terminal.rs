@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
+use std::sync::{Mutex, PoisonError};
 
 use console::{Style, style};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -21,21 +22,30 @@ pub(crate) fn remark(line: &str) {
 }
 
 /// A bar on a terminal, and a line in a log for each play anywhere else.
-pub(crate) struct Progress(ProgressBar, fn(&str));
+pub(crate) struct Progress {
+    bar: ProgressBar,
+    log: fn(&str),
+    /// Held while a line is written, so that the lines come in order.
+    finished: Mutex<usize>,
+}
 
 impl Progress {
     pub(crate) fn new(scenarios: usize, log: fn(&str)) -> Self {
         let look = ProgressStyle::with_template("{bar:30.cyan/dim} {pos}/{len} {wide_msg}");
-        Self(
-            ProgressBar::new(scenarios as u64).with_style(look.expect("the template is valid")),
+        Self {
+            bar: ProgressBar::new(scenarios as u64)
+                .with_style(look.expect("the template is valid")),
             log,
-        )
+            finished: Mutex::default(),
+        }
     }
 
     pub(crate) fn finished(&self, scenario: &ScenarioReport, selection: &Selection) {
-        self.0.set_message(scenario.name.clone());
-        self.0.inc(1);
-        if self.0.is_hidden() {
+        self.bar.set_message(scenario.name.clone());
+        self.bar.inc(1);
+        let mut finished = self.finished.lock().unwrap_or_else(PoisonError::into_inner);
+        *finished += 1;
+        if self.bar.is_hidden() {
             let missed = scenario
                 .failures
                 .iter()
@@ -47,10 +57,12 @@ impl Progress {
             let word = match (missed, blocked) {
                 (true, _) => "missed",
                 (false, true) => "blocked",
+                (false, false) if scenario.interrupted => "stopped",
                 (false, false) => "ok",
             };
-            self.1(&format!(
-                "{word:<8}{} ({} ms)",
+            (self.log)(&format!(
+                "[{finished}/{}] {word:<8}{} ({} ms)",
+                self.bar.length().unwrap_or_default(),
                 scenario.place(),
                 scenario.millis
             ));
@@ -58,7 +70,7 @@ impl Progress {
     }
 
     pub(crate) fn clear(&self) {
-        self.0.finish_and_clear();
+        self.bar.finish_and_clear();
     }
 }
 
@@ -152,6 +164,7 @@ fn closing(report: &Report) -> String {
         tally(&report.requirements)
     ));
     lines.push(format!("{}; {}", report.effort(), report.provenance()));
+    lines.extend(report.gate.is_some().then(|| report.title()));
     lines.join("\n")
 }
 

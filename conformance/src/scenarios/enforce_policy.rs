@@ -131,6 +131,7 @@ pub(super) const SHORT_TTL: u64 = 2;
 
 /// A launch under which only `echo` has a short-lived capability.
 pub(super) fn with_a_short_ttl(launch: Launch) -> Launch {
+    launch.cx().race();
     let policy = Policy::with_sampling().grant("echo", SHORT_TTL);
     launch.policy(policy.grant("greet", 3600).grant("wait", 3600))
 }

@@ -78,6 +78,7 @@ mod situations;
 mod slow;
 mod start;
 mod steps;
+pub(crate) mod survey;
 mod timings;
 mod tours;
 

@@ -190,7 +190,11 @@ impl Tour {
             let steps = Box::pin(scenario.run(cx));
             match (cx.visit(scenario.name, scenario.requirements, &edge, steps)).await {
                 true => unspoilt = Some(edge),
-                false => edge.kill().await?,
+                false => {
+                    // The next edge has another history than a build that passed would have.
+                    cx.race();
+                    edge.kill().await?;
+                }
             }
         }
         Ok(())

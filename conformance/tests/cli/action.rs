@@ -15,6 +15,9 @@ fn judge(bench: &Workbench) -> Command {
         .env("GITHUB_STEP_SUMMARY", bench.path("summary"))
         .env("INPUT_SUITE", suite())
         .env("INPUT_SERVER", server())
+        .env("INPUT_OLD", "")
+        .env("INPUT_ACCEPT", "")
+        .env("INPUT_ALSO", "")
         .env("INPUT_BASELINE", "")
         .env("INPUT_PROFILES", "oauth")
         .env("INPUT_STRICT", "false")
@@ -51,6 +54,27 @@ fn a_failure_fails_the_step_unless_the_baseline_expects_it() {
 }
 
 #[test]
+fn with_an_old_server_it_gates() {
+    let bench = Workbench::new();
+    let mut command = judge(&bench);
+    let new = bench.wrapper(
+        "",
+        "CHIO_MCP_SESSION_TOMBSTONE_RETENTION_MILLIS=7777777 exec",
+    );
+    command.env("INPUT_OLD", server()).env("INPUT_SERVER", new);
+    expect(
+        command.env("INPUT_PROFILES", "crash"),
+        1,
+        &["1800000 -> 7777777"],
+    );
+    assert!(
+        bench
+            .read("summary")
+            .starts_with("## Release gate: FAILED (changes)")
+    );
+}
+
+#[test]
 fn an_input_is_never_read_as_shell_or_as_a_flag() {
     let bench = Workbench::new();
     let mut command = judge(&bench);
@@ -70,6 +94,7 @@ fn a_bad_input_is_no_verdict() {
     for (name, value, words) in [
         ("INPUT_SERVER", "", "'server' is required"),
         ("INPUT_STRICT", "yes", "'strict' must be true or false"),
+        ("INPUT_ACCEPT", "a.yaml", "need the input 'old'"),
         ("INPUT_PROFILES", "all", "invalid value 'all'"),
         ("INPUT_SUITE", "/nonexistent/suite", "No such file"),
     ] {

@@ -93,11 +93,9 @@ fn after_ctrl_c_sigterm_or_sighup() {
         let bench = Workbench::new();
         assert_eq!(interrupt(&bench, signal), Some(2));
         assert_eq!(leftovers(&bench), [""; 0]);
-        assert!(
-            bench
-                .read("report.json")
-                .contains("the run was interrupted")
-        );
+        let report = bench.read("report.json");
+        assert!(report.contains("the run was interrupted"));
+        assert!(!report.contains(r#""outcome": "blocked""#), "{report}");
     }
 }
 

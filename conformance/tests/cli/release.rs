@@ -32,19 +32,18 @@ fn two_runs_of_one_build_do_not_differ() {
         .suite("diff old.json new.json")
         .assert()
         .success()
-        .stdout("No outcome and no body changed.\n");
+        .stdout("No outcome and no reply changed.\n");
 }
 
 #[test]
 fn a_new_key_is_additive_and_its_removal_a_break() {
     let bench = two_reports("empty-stores");
     let added = contains("body/stores/receiptsConfigured: absent -> null").count(1);
-    let in_both = contains("__every_store").and(contains("__no_store"));
     bench
         .suite("diff old.json new.json")
         .assert()
         .success()
-        .stdout(added.and(in_both).and(contains("1 additive, 0 breaking")));
+        .stdout(added.and(contains("1 additive, 0 breaking")));
     bench
         .suite("diff new.json old.json")
         .assert()
@@ -84,33 +83,9 @@ fn a_new_key_that_holds_a_token_is_a_leak_that_nothing_approves() {
 }
 
 #[test]
-fn a_report_from_before_modes_is_read() {
-    let bench = two_reports("other-mode");
-    let remove = |object: &mut Value, keys: &[&str]| {
-        (object.as_object_mut().unwrap()).retain(|key, _| !keys.contains(&&**key));
-    };
-    for name in ["old.json", "new.json"] {
-        let mut report: Value = serde_json::from_str(&bench.read(name)).unwrap();
-        remove(&mut report["selection"], &["modes", "all_modes"]);
-        for play in report["scenarios"].as_array_mut().unwrap() {
-            remove(
-                play,
-                &["mode", "failures_left_out", "breakdown", "launches"],
-            );
-        }
-        bench.write(name, report.to_string());
-    }
-    expect(
-        &mut bench.suite("diff old.json new.json"),
-        1,
-        &["2 breaking"],
-    );
-}
-
-#[test]
 fn a_break_needs_an_approval_with_a_reason() {
     let bench = two_reports("other-mode");
-    let changes = contains("outcome: passed -> failed\n    HEALTH-8")
+    let changes = contains("no longer met: HEALTH-8")
         .and(contains(r#"body/auth/mode: "static_bearer" -> "other""#));
     let refused = bench
         .suite("diff old.json new.json")
@@ -124,13 +99,10 @@ fn a_break_needs_an_approval_with_a_reason() {
     bench.write("accept.yaml", form);
     diff.assert().code(2).stderr(contains("gives no reason"));
     let filled = form.replace("reason: \"\"", "reason: planned");
-    bench.write(
-        "accept.yaml",
-        &filled[..filled.rfind("  - change").unwrap()],
-    );
+    bench.write("accept.yaml", filled.replace("change: \"", "change: \"0"));
     diff.assert()
         .code(1)
-        .stdout(contains("2 breaking, 1 not approved"));
+        .stdout(contains("1 breaking, 1 not approved").and(contains("matches no change")));
     bench.write("accept.yaml", &filled);
     diff.assert()
         .success()
@@ -143,6 +115,7 @@ fn reports_that_cannot_be_compared_are_exit_2() {
     for (pointer, value, cause) in [
         ("/suite/version", json!("9.9.9"), "different suite versions"),
         ("/selection/scenarios", json!([]), "different selections"),
+        ("/observed", Value::Null, "holds no replies"),
         ("/version", json!(2), "it has version 2"),
         (
             "/errors",
@@ -188,7 +161,7 @@ fn the_gate_passes_a_release_that_changes_nothing() {
         .assert()
         .success()
         .stdout(contains("release gate: passed"));
-    assert!(bench.read("out/new.html").contains("Passed"));
+    assert!(bench.read("out/new.html").contains("Release gate: passed"));
 }
 
 #[test]

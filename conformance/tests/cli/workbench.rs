@@ -46,12 +46,16 @@ impl Workbench {
     /// A script that does `first`, and then runs the reference server after the words of `prefix`.
     pub(crate) fn wrapper(&self, first: &str, prefix: &str) -> PathBuf {
         let server = support::server().display();
+        self.script("wrapper", &format!("{first}\n{prefix} {server} \"$@\""))
+    }
+
+    pub(crate) fn script(&self, name: &str, text: &str) -> PathBuf {
         // Were this process to write it, another test's fork could hold it open, and so busy.
         let mut write = Command::new("sh");
-        write.args(["-c", r#"printf %s "$1" >wrapper && chmod +x wrapper"#, "sh"]);
-        write.arg(format!("#!/bin/sh\n{first}\n{prefix} {server} \"$@\"\n"));
+        write.args(["-c", r#"printf %s "$1" >"$0" && chmod +x "$0""#, name]);
+        write.arg(format!("#!/bin/sh\n{text}\n"));
         write.current_dir(self.0.path()).assert().success();
-        self.path("wrapper")
+        self.path(name)
     }
 
     /// `arguments` are split at spaces.

@@ -15,7 +15,7 @@ impl Context {
         *lock(&self.0.step) = label.into();
     }
 
-    fn at_this_step(&self, text: &str) -> String {
+    pub(in crate::harness) fn at_this_step(&self, text: &str) -> String {
         let step = lock(&self.0.step);
         let labels = [self.visited().unwrap_or_default(), &step];
         Vec::from_iter(labels.into_iter().filter(|it| !it.is_empty()).chain([text])).join(": ")
@@ -106,6 +106,7 @@ impl Context {
         let _ = std::fs::remove_dir_all(&self.0.folder);
 
         let mut report = std::mem::take(&mut *lock(&self.0.report));
+        report.replies = self.take_replies();
         if let Some(trouble) = self.0.watch.trouble.get() {
             return ScenarioReport {
                 suite_faults: vec![trouble.clone()],

@@ -6,7 +6,7 @@ mod launches;
 mod parts;
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
@@ -163,6 +163,14 @@ impl Context {
 
     pub(super) fn has_secret(&self, fits: impl Fn(&str) -> bool) -> bool {
         lock(&self.0.secrets).iter().any(|secret| fits(secret))
+    }
+
+    pub(super) fn secrets(&self) -> Vec<String> {
+        lock(&self.0.secrets).clone()
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        &self.0.folder
     }
 
     pub(super) fn testbed(&self) -> &Testbed {
