@@ -23,7 +23,7 @@ scenarios! {
     a_child_receipt_names_its_parent in EVERY_MODE: [RECEIPT_11],
     /// Sample once in each of four sessions. Both lists must show all four, whole and filtered.
     /// They must do so after a `DELETE`, a shutdown, a drain, revocations, a rotation and a restart.
-    /// Restart with timings that expire and purge every session. They must still do so.
+    /// Restart with timings that expire the last session, and then with ones that purge all. They must still do so.
     ended_sessions_keep_their_receipts in EVERY_MODE: [RECEIPT_8],
     /// On an edge with no store, both receipt lists must be a 409.
     /// So must they on an edge with every other store, after a call, with a limit or a filter too.
@@ -46,15 +46,15 @@ async fn call_and_list(
     let mut after = session.send(list).await?;
     after.label += &format!(" (after a call of {tool})");
     let mut gained = after.each_row("/receipts");
-    let mut lost = 0;
+    let mut lost = Vec::new();
     for old in before.rows("/receipts") {
         match gained.iter().rposition(|row| row.json == *old) {
             Some(place) => drop(gained.remove(place)),
-            None => lost += 1,
+            None => lost.push(&old["id"]),
         }
     }
     let check = session.cx().check(id, &after).status(200);
-    check.equal("earlier receipts that are gone", lost, 0);
+    check.equal("the ids of earlier receipts that are gone", lost, json!([]));
     Ok((after, gained))
 }
 
@@ -337,7 +337,13 @@ async fn ended_sessions_keep_their_receipts(cx: &Context) -> Result<()> {
     if cx.is_brief() {
         return Ok(());
     }
-    cx.step("after a second restart, with every session expired and purged");
+    cx.step("after a second restart, with the last session idled out");
+    edge.stop().await?;
+    let edge = edge.launch().timing(IdleExpiry, 1).start().await?;
+    edge.set_up(Sessions).await?;
+    check_all_are_there(&edge).await?;
+
+    cx.step("after a third restart, with every session purged");
     check_all_are_there(&restart_and_purge(&edge).await?).await
 }
 

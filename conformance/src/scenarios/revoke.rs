@@ -63,7 +63,7 @@ pub(super) async fn check_listed(id: Id, edge: &Edge, capabilities: &[&str]) -> 
     edge.cx()
         .check(id, &list)
         .status(200)
-        .equal("the ids", listed, expected);
+        .same_rows("the ids", &listed, &expected);
     Ok(list)
 }
 
