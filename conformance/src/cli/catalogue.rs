@@ -8,6 +8,7 @@ use serde_json::json;
 use super::print;
 use crate::mode::Modes;
 use crate::requirements::{self, Level};
+use crate::scenarios::Scenario;
 use crate::selection::Selection;
 use crate::{scenarios, snapshot};
 
@@ -116,7 +117,14 @@ fn markdown() -> Result<String> {
     Ok(page)
 }
 
+/// `id` is that of a requirement, or the name of a scenario.
 pub(crate) fn explain(id: &str) -> Result<()> {
+    if let Some(scenario) = scenarios::all().find(|it| it.name == id) {
+        let (told, checked) = (tell(scenario)?, scenario.requirements.join(", "));
+        return print(&format!(
+            "{told}\nIt checks {checked}.\nRun it: chio-conformance run --scenario {id}\n"
+        ));
+    }
     let (section, requirement) = requirements::find(id)?;
     let mut text = format!(
         "{} ({}, profile {})\n{}\n",
@@ -133,18 +141,7 @@ pub(crate) fn explain(id: &str) -> Result<()> {
         return print(&text);
     }
     for scenario in scenarios::checking(&requirement.id) {
-        writeln!(text, "\nScenario {}", scenario.name)?;
-        for (number, step) in (1..).zip(scenario.steps) {
-            writeln!(text, "  {number}. {step}")?;
-        }
-        for (_, name) in snapshot::names().filter(|(owner, _)| *owner == scenario.name) {
-            if let Some(stored) = snapshot::stored(scenario.name, name) {
-                writeln!(text, "  snapshot {name}:")?;
-                for line in format!("{stored:#}").lines() {
-                    writeln!(text, "    {line}")?;
-                }
-            }
-        }
+        write!(text, "\n{}", tell(scenario)?)?;
     }
     writeln!(
         text,
@@ -152,4 +149,21 @@ pub(crate) fn explain(id: &str) -> Result<()> {
         requirement.id
     )?;
     print(&text)
+}
+
+/// Its steps and its snapshots.
+fn tell(scenario: &Scenario) -> Result<String> {
+    let mut text = format!("Scenario {}\n", scenario.name);
+    for (number, step) in (1..).zip(scenario.steps) {
+        writeln!(text, "  {number}. {step}")?;
+    }
+    for (_, name) in snapshot::names().filter(|(owner, _)| *owner == scenario.name) {
+        if let Some(stored) = snapshot::stored(scenario.name, name) {
+            writeln!(text, "  snapshot {name}:")?;
+            for line in format!("{stored:#}").lines() {
+                writeln!(text, "    {line}")?;
+            }
+        }
+    }
+    Ok(text)
 }

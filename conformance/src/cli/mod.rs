@@ -51,9 +51,9 @@ enum Command {
     Upgrade(upgrade::Options),
     /// List the requirements and the scenarios
     List(catalogue::ListOptions),
-    /// Show one requirement, its scenarios and their snapshots
+    /// Show a requirement or a scenario, with the steps and the snapshots that check it
     Explain {
-        /// A requirement id, such as GATE-7
+        /// A requirement, such as GATE-7, or a scenario, such as gate/no_token_is_401
         id: String,
     },
     /// Print the OpenAPI document of the admin API

@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::model::Model;
 use super::sequence::{MOST_STEPS, Sequence, Turn};
-use super::step::{List, SESSIONS, Step};
+use super::step::{List, SESSIONS, Step, Tool};
 
 const TURNS: std::ops::RangeInclusive<usize> = 12..=36;
 const MOST_STEPS_OF_A_CLIENT: usize = 3;
@@ -50,11 +50,15 @@ pub(crate) fn sequence(seed: u64, clients: usize) -> Sequence {
     generator.sequence
 }
 
-/// Four sessions that open at once, and then nothing but races of the named kinds of step.
+/// One session with a call, three that open at once, and then nothing but races of the named kinds of step.
 pub(crate) fn races(seed: u64, clients: usize, kinds: &[&str]) -> Sequence {
     let mut generator = Generator::new(seed, |_, name| kinds.contains(&name).into());
     generator.kinds.retain(|(weight, _)| *weight > 0);
-    generator.add(Turn::of(SESSIONS.map(|name| vec![Step::Open(name)]).into()));
+    // Whether the very first sessions can open at once is a rule of its own.
+    let [first, others @ ..] = SESSIONS;
+    generator.add(vec![Turn::Alone(Step::Open(first))]);
+    generator.add(vec![Turn::Alone(Step::Call(first, Tool::Echo))]);
+    generator.add(Turn::of(others.map(|name| vec![Step::Open(name)]).into()));
     for session in SESSIONS.into_iter().cycle().take(*TURNS.end()) {
         generator.latest = Some(Step::Open(session));
         generator.add_race(clients);

@@ -53,7 +53,7 @@ async fn of_racing_revocations_one_is_new(cx: &Context) -> Result<()> {
 }
 
 async fn racing_revocations_and_calls_fit_one_order(cx: &Context) -> Result<()> {
-    let written = "open a | open b | open c | open d, \
+    let written = "open a, call a echo, open b | open c | open d, \
         revoke-session a | revoke-session a | revoke-session a | call b echo, \
         revoke b1 | revoke b1 | revoke-session b | revoke b2, \
         call c echo; call c echo; call c echo | call c greet; call c greet | revoke c1; call c echo; call c greet, \
@@ -75,7 +75,7 @@ async fn racing_calls_lose_no_count(cx: &Context) -> Result<()> {
 }
 
 async fn racing_drains_and_shutdowns_fit_one_order(cx: &Context) -> Result<()> {
-    let written = "open a | open b | open c | open d, \
+    let written = "open a, call a echo, open b | open c | open d, \
         drain b | shutdown b | drain b, shutdown c | drain c | shutdown c, drain d | delete d, \
         drain a; call a echo | call a echo; call a greet";
     let seeded = explore::races(4, CLIENTS, &["call", "drain", "shutdown", "delete"]);

@@ -109,6 +109,13 @@ fn list_and_explain_need_no_server() {
         .assert()
         .success()
         .stdout(explained);
+    let told = contains("  2. revoke/a_revocation_names_one_id_exactly")
+        .and(contains("It checks REVOKE-1"));
+    bench
+        .suite("explain tour/bearers")
+        .assert()
+        .success()
+        .stdout(told);
 }
 
 #[test]
