@@ -43,7 +43,7 @@ struct Observation {
 pub(super) struct Slot(usize);
 
 impl Context {
-    /// Says that replies depend on timing from here on, so two builds are not compared by them.
+    /// Says that replies depend on timing, or on chance, from here on, so two builds are not compared by them.
     pub(crate) fn race(&self) {
         lock(&self.watch().observer).is_racing = true;
     }

@@ -39,7 +39,9 @@ const NEWEST: Range<u16> = 100..103;
 const LIMITS: [Id; 4] = [LIMIT_1, LIMIT_2, LIMIT_3, LIMIT_4];
 
 /// Makes the rows of every number, in the order of [`newest_first`] reversed.
-async fn add_rows(add_one: impl AsyncFn(u16) -> Result<()>) -> Result<()> {
+async fn add_rows(cx: &Context, add_one: impl AsyncFn(u16) -> Result<()>) -> Result<()> {
+    // Which rows fill a page turns on the second in which each was written.
+    cx.race();
     for number in newest_first().rev() {
         if number == NEWEST.start {
             let_pass(OVER_A_SECOND).await;
@@ -70,7 +72,7 @@ async fn all_four_lists_clamp_their_limit(cx: &Context) -> Result<()> {
         .part(&[RECEIPT_3, RECEIPT_4, BUDGET_3], Oldest::make(&edge))
         .await;
     let session = edge.open_session().await?;
-    add_rows(async |number| session.use_tool(&numbered_tool(number)).await).await?;
+    add_rows(cx, async |number| session.use_tool(&numbered_tool(number)).await).await?;
 
     cx.part(&[RECEIPT_6], check_newest_receipts(&edge)).await;
     let grants = NEWEST.map(Value::from);
@@ -300,7 +302,7 @@ async fn an_old_revocation_holds_behind_a_full_page(cx: &Context) -> Result<()> 
     let oldest = session.capabilities().await?.echo;
     edge.revoke(&oldest).set_up().await?;
     let_pass(OVER_A_SECOND).await;
-    add_rows(async |number| edge.revoke(&revoked_id(number)).set_up().await.map(drop)).await?;
+    add_rows(cx, async |number| edge.revoke(&revoked_id(number)).set_up().await.map(drop)).await?;
 
     for id in LIMITS {
         cx.part(&[id], check_sizes(id, &edge, &[Revocations])).await;

@@ -71,6 +71,8 @@ async fn a_short_list_is_given_whole(cx: &Context) -> Result<()> {
         edge.revoke(&revoked_id(number)).set_up().await?;
     }
 
+    // Which rows fill a short page turns on the second in which each was written.
+    cx.race();
     cx.step("three rows");
     for list in lists(cx) {
         for (id, limit, rows) in [

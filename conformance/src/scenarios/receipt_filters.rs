@@ -69,15 +69,15 @@ type Query = BTreeMap<&'static str, String>;
 
 /// Every subset of the filters with each row's values; all of a row's values but for one; every
 /// two filters with the values of two rows; and values that are nearly right.
-fn queries(filters: &[Filter], rows: &[Query]) -> BTreeSet<Query> {
-    let mut queries = BTreeSet::new();
+fn queries(filters: &[Filter], rows: &[Query]) -> Vec<Query> {
+    let mut queries: Vec<Query> = Vec::new();
     for row in rows {
         for subset in 1..1_u32 << filters.len() {
             let chosen = row
                 .iter()
                 .zip(0..)
                 .filter(|(_, bit)| subset >> bit & 1 == 1);
-            queries.insert(
+            queries.push(
                 chosen
                     .map(|((key, value), _)| (*key, value.clone()))
                     .collect(),
@@ -89,15 +89,18 @@ fn queries(filters: &[Filter], rows: &[Query]) -> BTreeSet<Query> {
         let others = others.iter().map(|value| value.to_string());
         for value in others.chain([oldest[key].clone()]) {
             let one = (*key, value);
-            queries.insert(Query::from([one.clone()]));
-            queries.insert(newest.clone().into_iter().chain([one.clone()]).collect());
+            queries.push(Query::from([one.clone()]));
+            queries.push(newest.clone().into_iter().chain([one.clone()]).collect());
             for beside in newest.clone() {
-                queries.insert(Query::from([beside, one.clone()]));
+                queries.push(Query::from([beside, one.clone()]));
             }
         }
         let near = near_misses(&newest[key]).into_iter();
         queries.extend(near.map(|value| Query::from([(*key, value)])));
     }
+    // Not sorted: ids are random, and two builds must get the queries in one order.
+    let mut seen = BTreeSet::new();
+    queries.retain(|query| seen.insert(query.clone()));
     queries
 }
 

@@ -59,7 +59,9 @@ pub(super) async fn check_capability_views(session: &Session) -> Result<()> {
         entry.string("/capabilities/1/id")?,
     ];
     // Now the first and now the second, without regard to the order in which they are listed.
-    let one = &ids[usize::from(session.id().bytes().fold(0, u8::wrapping_add) % 2)];
+    let list = session.set_up(Sessions).await?;
+    let opened = list.rows("/activeSessions").len() + list.rows("/terminalSessions").len();
+    let one = &ids[opened % 2];
     session.edge().revoke(one).set_up().await?;
     check_trust(&session.send(Trust).await?, &[one]);
     let later = check_list().await?;
