@@ -7,6 +7,8 @@ use boon::{Compiler, ErrorKind, SchemaIndex, Schemas, ValidationError};
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
+use crate::formats::media_type;
+
 pub(crate) const DOCUMENT: &str = include_str!("../../docs/openapi.json");
 const ADDRESS: &str = "urn:chio:admin-api";
 /// The rows of a list mostly depart in the same way.
@@ -83,8 +85,8 @@ impl Operation {
             return departures;
         };
         let content_type = header("content-type").unwrap_or_default();
-        let essence = content_type.split(';').next().unwrap_or_default().trim();
-        if !essence.eq_ignore_ascii_case(media_type) {
+        let essence = media_type::essence(&content_type);
+        if !media_type::fits(&content_type, media_type) {
             departures.push(Departure::new(
                 "content type",
                 media_type,

@@ -91,8 +91,15 @@ struct MockChild {
     tools: Vec<Value>,
     release: Option<PathBuf>,
     /// The call that waits for each sampling request, by that request's id.
-    sampling: HashMap<String, Value>,
+    sampling: HashMap<String, Asking>,
     samples_asked: u64,
+}
+
+/// A call that asks the client, as many `times` as its arguments say.
+struct Asking {
+    call: Value,
+    arguments: Value,
+    times: u64,
 }
 
 impl MockChild {
@@ -143,7 +150,11 @@ impl MockChild {
                 );
                 Ok(())
             }
-            _ => self.ask_the_client(id, arguments["ask"].as_str(), message.unwrap_or("hi")),
+            _ => self.ask_the_client(Asking {
+                call: id.clone(),
+                arguments: arguments.clone(),
+                times: arguments["times"].as_u64().unwrap_or(1),
+            }),
         }
     }
 
@@ -162,24 +173,31 @@ impl MockChild {
         });
     }
 
-    /// Asks for a sample, unless `method` names another request.
-    fn ask_the_client(&mut self, call: &Value, method: Option<&str>, text: &str) -> io::Result<()> {
+    /// Asks for a sample, unless the argument `ask` names another request.
+    fn ask_the_client(&mut self, asking: Asking) -> io::Result<()> {
         self.samples_asked += 1;
         let id = format!("sample-{}", self.samples_asked);
-        self.sampling.insert(id.clone(), call.clone());
-        send(&match method {
+        let text = asking.arguments["message"].as_str().unwrap_or("hi");
+        let request = match asking.arguments["ask"].as_str() {
             Some(method) => json!({"jsonrpc": "2.0", "id": id, "method": method, "params": {}}),
             None => json!({
                 "jsonrpc": "2.0", "id": id, "method": "sampling/createMessage",
                 "params": {"maxTokens": 8, "messages": [{"role": "user", "content": {"type": "text", "text": text}}]},
             }),
-        })
+        };
+        self.sampling.insert(id, asking);
+        send(&request)
     }
 
     fn finish_sampling(&mut self, id: &Value, response: &Value) -> io::Result<()> {
-        let Some(call) = id.as_str().and_then(|id| self.sampling.remove(id)) else {
+        let Some(mut asking) = id.as_str().and_then(|id| self.sampling.remove(id)) else {
             return Ok(());
         };
+        if asking.times > 1 {
+            asking.times -= 1;
+            return self.ask_the_client(asking);
+        }
+        let call = asking.call;
         match response["result"]["content"]["text"].as_str() {
             Some(text) => answer_text(&call, text, false),
             None => answer_text(&call, &format!("no sample: {}", response["error"]), true),

@@ -28,6 +28,9 @@ pub(crate) struct ScenarioReport {
     /// Whether it left out the steps that need a further start.
     #[serde(default)]
     pub brief: bool,
+    /// How HTTP carried its requests, unless that was the usual manner.
+    #[serde(default)]
+    pub manner: Option<String>,
     pub millis: u64,
     /// How often it executed the implementation.
     #[serde(default)]
@@ -45,8 +48,11 @@ pub(crate) struct ScenarioReport {
     /// Whether a signal cut it short. What it had found wrong by then stands.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub interrupted: bool,
-    /// Differences that fail only under `--strict`.
+    /// Keys that a snapshot lacks, which fail only under `--strict`.
     pub notes: Vec<String>,
+    /// What a check had to do without.
+    #[serde(default)]
+    pub weakened: Vec<String>,
     pub suite_faults: Vec<String>,
     /// The normalised bodies, by the names of their snapshots.
     pub bodies: BTreeMap<String, Value>,
@@ -100,6 +106,12 @@ pub(crate) struct Exchange {
     pub replay: String,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum NoteKind {
+    ExtraKey,
+    Weakened,
+}
+
 impl ScenarioReport {
     pub(crate) fn new(name: &str, declared: &[&str]) -> Self {
         let checks = declared.iter().map(|id| ((*id).to_owned(), 0)).collect();
@@ -112,7 +124,13 @@ impl ScenarioReport {
 
     /// Such as `gate/no_token_is_401, mode plain`.
     pub(crate) fn place(&self) -> String {
-        format!("{}, mode {}", self.name, self.mode)
+        let manner = self.manner.iter().map(|it| format!(", with {it}"));
+        format!(
+            "{}, mode {}{}",
+            self.name,
+            self.mode,
+            String::from_iter(manner)
+        )
     }
 
     pub(crate) fn has_problems(&self) -> bool {
@@ -170,9 +188,14 @@ impl ScenarioReport {
         }
     }
 
-    pub(crate) fn add_note(&mut self, note: &str) {
-        if self.notes.len() < MOST_NOTES {
-            self.notes.push(shorten(note, 200));
+    pub(crate) fn add_note(&mut self, kind: NoteKind, note: &str) {
+        let notes = match kind {
+            NoteKind::ExtraKey => &mut self.notes,
+            NoteKind::Weakened => &mut self.weakened,
+        };
+        let note = shorten(note, 200);
+        if notes.len() < MOST_NOTES && !notes.contains(&note) {
+            notes.push(note);
         }
     }
 

@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::harness::{Context, Testbed, trouble};
 use crate::record::{Blockage, ScenarioReport};
+use crate::scenarios::manners::try_manners;
 use crate::selection::Play;
 
 /// A last resort, as each request has a deadline of its own. The longest scenarios make over a
@@ -43,6 +44,9 @@ pub(crate) fn run_all(
     interrupt: &CancellationToken,
     on_finish: impl Fn(&ScenarioReport) + Sync,
 ) -> Result<Run> {
+    if testbed.allowances.get().is_none() {
+        runtime()?.block_on(try_manners(testbed, interrupt));
+    }
     let queue = in_order_of_play(plays);
     let (next, stalls) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let work = || {

@@ -19,6 +19,16 @@ pub(crate) struct Exposition {
     pub errors: Vec<String>,
 }
 
+impl Exposition {
+    /// Whether a series of this name can only grow: a counter, or a count of a histogram or a summary.
+    pub(crate) fn is_a_counter(&self, name: &str) -> bool {
+        let kind = |family: &str| self.types.get(family).map(String::as_str);
+        let family = name.strip_suffix("_count").or(name.strip_suffix("_bucket"));
+        kind(name) == Some("counter")
+            || matches!(family.and_then(kind), Some("histogram" | "summary"))
+    }
+}
+
 struct Grammar {
     name: Regex,
     label: Regex,

@@ -1,6 +1,6 @@
 //! A running edge: reaching it, stopping it, and noticing that it is gone.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::{Arc, OnceLock};
@@ -9,13 +9,14 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use rustix::process::Signal;
 
+use super::client::Client;
 use super::process::Process;
-use super::{Context, Endpoint, Launch};
+use super::{Context, Endpoint, Launch, Manner, Way};
 
 const STOP_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
-pub(crate) struct Edge(Arc<Running>, reqwest::Client);
+pub(crate) struct Edge(Arc<Running>, Arc<Client>);
 
 struct Running {
     launch: Launch,
@@ -25,6 +26,7 @@ struct Running {
     listened_at_once: bool,
     /// The crash or hang after which nothing more is asked of it.
     lost: OnceLock<String>,
+    first_initialize: tokio::sync::OnceCell<()>,
 }
 
 impl Edge {
@@ -35,6 +37,7 @@ impl Edge {
         address: SocketAddr,
         listened_at_once: bool,
     ) -> reqwest::Result<Self> {
+        let client = client(&launch.cx, Ipv4Addr::LOCALHOST, launch.cx.manner())?;
         let running = Running {
             launch,
             process,
@@ -42,8 +45,9 @@ impl Edge {
             address,
             listened_at_once,
             lost: OnceLock::new(),
+            first_initialize: tokio::sync::OnceCell::new(),
         };
-        let edge = Self(Arc::new(running), client_at(Ipv4Addr::LOCALHOST)?);
+        let edge = Self(Arc::new(running), client);
         edge.cx().adopt_edge(edge.clone());
         Ok(edge)
     }
@@ -66,13 +70,27 @@ impl Edge {
         self.0.listened_at_once
     }
 
-    pub(super) fn client(&self) -> &reqwest::Client {
+    pub(super) fn client(&self) -> &Client {
         &self.1
     }
 
     /// The same edge, over new connections from this address of the loopback interface.
     pub(crate) fn reached_from(&self, source: Ipv4Addr) -> Result<Self> {
-        Ok(Self(self.0.clone(), client_at(source)?))
+        let client = client(self.cx(), source, self.1.manner.clone())?;
+        Ok(Self(self.0.clone(), client))
+    }
+
+    /// The same edge, over new connections that carry requests in this manner.
+    pub(crate) fn reached_in(&self, manner: Manner) -> Result<Self> {
+        Ok(Self(
+            self.0.clone(),
+            client(self.cx(), self.1.source, manner)?,
+        ))
+    }
+
+    /// Set once an `initialize` has been answered.
+    pub(super) fn first_initialize(&self) -> &tokio::sync::OnceCell<()> {
+        &self.0.first_initialize
     }
 
     /// Sends SIGTERM.
@@ -113,7 +131,7 @@ impl Edge {
     }
 
     /// Fails after a crash or a hang, so that it counts against one check and blocks the rest.
-    pub(super) fn usable(&self) -> Result<()> {
+    pub(crate) fn usable(&self) -> Result<()> {
         match self.0.lost.get() {
             Some(reason) => bail!("{reason}"),
             None => Ok(()),
@@ -149,16 +167,8 @@ impl Edge {
     }
 }
 
-fn client_at(source: Ipv4Addr) -> reqwest::Result<reqwest::Client> {
-    // Binding before each connection would use up the machine's ports sooner.
-    let source = Some(IpAddr::from(source)).filter(|it| *it != Ipv4Addr::LOCALHOST);
-    reqwest::Client::builder()
-        .no_proxy()
-        .local_address(source)
-        // Sooner than any server closes an idle connection, which could cross with a request.
-        .pool_idle_timeout(Duration::from_millis(750))
-        .redirect(reqwest::redirect::Policy::none())
-        // An edge speaks plain HTTP, so the machine needs no root certificates.
-        .tls_certs_only([])
-        .build()
+fn client(cx: &Context, source: Ipv4Addr, manner: Manner) -> reqwest::Result<Arc<Client>> {
+    let allowances = cx.testbed().allowances.get();
+    let is_always_fresh = allowances.is_some_and(|it| it.needed.has(Way::FreshConnections));
+    Client::new(source, manner, is_always_fresh).map(Arc::new)
 }

@@ -1,9 +1,9 @@
-//! Requests that stay open while a scenario goes on: a call that waits, and a GET stream.
+//! Requests that stay open while a scenario goes on: a call that waits or samples, and a GET stream.
 
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::http::{REPLY_DEADLINE, is_event_stream, read_body};
-use super::{Endpoint, Reply, Session};
+use super::{Context, Endpoint, Reply, Request, Session, UNANSWERED};
 use crate::mock_child::release_file;
 
 /// An edge need not send the head of a stream before its first event.
@@ -26,6 +26,14 @@ type Pending = AbortOnDropHandle<Result<Reply>>;
 pub(crate) struct WaitingCall {
     session: Session,
     name: String,
+    reply: Pending,
+}
+
+/// A call of `sample` whose client has the sampling request. Dropping it hangs up.
+pub(crate) struct SamplingCall {
+    cx: Context,
+    /// The client's answer, which is not sent yet.
+    pub answer: Request,
     reply: Pending,
 }
 
@@ -60,6 +68,19 @@ impl Session {
         let call = self.send_waiting_call();
         call.arrival().await?;
         Ok(call)
+    }
+
+    /// Calls `sample`, and returns once the client is asked. A session can do so once.
+    pub(crate) async fn start_sampling_call(&self) -> Result<SamplingCall> {
+        let reply = self.send_in_the_background("sample", json!({"message": UNANSWERED}));
+        let has_settled = || reply.is_finished() || self.late_answer().is_some();
+        self.cx().eventually(has_settled).await;
+        let answer = self.late_answer();
+        Ok(SamplingCall {
+            cx: self.cx().clone(),
+            answer: answer.context("a call of `sample` brought no sampling request")?,
+            reply,
+        })
     }
 
     /// Asks for a GET stream, and does not wait for it.
@@ -118,14 +139,7 @@ impl WaitingCall {
     /// Lets the child answer, and returns what the client gets.
     pub(crate) async fn finish(self) -> Result<Reply> {
         release(&self.session, &self.name)?;
-        let deadline = self.session.cx().scaled(REPLY_DEADLINE);
-        timeout(deadline, self.reply).await.unwrap_or_else(|_| {
-            Ok(Ok(Reply {
-                label: "POST /mcp (call of wait)".to_owned(),
-                text: format!("none within {deadline:.0?} of the child's"),
-                ..Reply::default()
-            }))
-        })?
+        outcome(self.session.cx(), self.reply, "wait").await
     }
 
     /// Closes the connection, and then lets the child answer.
@@ -134,6 +148,24 @@ impl WaitingCall {
         tokio::time::sleep(HANG_UP).await;
         release(&self.session, &self.name)
     }
+}
+
+impl SamplingCall {
+    /// What the client gets, once its answer has been sent.
+    pub(crate) async fn finish(self) -> Result<Reply> {
+        outcome(&self.cx, self.reply, "sample").await
+    }
+}
+
+async fn outcome(cx: &Context, reply: Pending, tool: &str) -> Result<Reply> {
+    let deadline = cx.scaled(REPLY_DEADLINE);
+    timeout(deadline, reply).await.unwrap_or_else(|_| {
+        Ok(Ok(Reply {
+            label: format!("POST /mcp (call of {tool})"),
+            text: format!("none within {deadline:.0?} of the child's"),
+            ..Reply::default()
+        }))
+    })?
 }
 
 fn release(session: &Session, name: &str) -> Result<()> {

@@ -9,7 +9,8 @@ use reqwest::header::HeaderMap;
 use serde_json::Value;
 
 use super::transcript::{Message, Transcript};
-use super::{Context, Edge, now_millis, trouble};
+use super::{Context, Edge, Manner, now_millis, trouble};
+use crate::formats::media_type;
 use crate::record::Exchange;
 use crate::text::{lossy, shorten};
 
@@ -25,6 +26,8 @@ pub(crate) struct Request {
     remark: Option<String>,
     /// `None` if it is held open.
     deadline: Option<Duration>,
+    is_latin1: bool,
+    is_one_of_many: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -58,6 +61,8 @@ impl Edge {
             }),
             remark: None,
             deadline: Some(self.cx().scaled(REPLY_DEADLINE)),
+            is_latin1: false,
+            is_one_of_many: false,
         }
     }
 }
@@ -73,6 +78,11 @@ impl Request {
 
     pub(crate) fn method(mut self, method: Method) -> Self {
         self.edit().method = method;
+        self
+    }
+
+    pub(crate) fn path(mut self, path: &str) -> Self {
+        path.clone_into(&mut self.edit().path);
         self
     }
 
@@ -106,6 +116,18 @@ impl Request {
     pub(crate) fn body(mut self, body: impl ToString) -> Self {
         self.edit().body = Some(body.to_string());
         self.header("content-type", Some("application/json"))
+    }
+
+    /// Sends each character of its headers as one byte, which need not make UTF-8.
+    pub(crate) fn in_latin1(mut self) -> Self {
+        self.is_latin1 = true;
+        self.remark("in Latin-1")
+    }
+
+    /// Copies of it are sent at once. Their order changes nothing, so they make no race.
+    pub(crate) fn one_of_many(mut self) -> Self {
+        self.is_one_of_many = true;
+        self
     }
 
     /// Says in reports what sets this request apart.
@@ -142,7 +164,16 @@ impl Request {
 
     /// Repeats it until the reply is as wanted or time is up, and returns the last reply.
     pub(crate) async fn poll(&self, wanted: impl Fn(&Reply) -> bool) -> Result<Reply> {
-        let deadline = Instant::now() + self.edge.cx().scaled(EVENTUALLY);
+        self.poll_for(self.edge.cx().scaled(EVENTUALLY), wanted)
+            .await
+    }
+
+    pub(crate) async fn poll_for(
+        &self,
+        time: Duration,
+        wanted: impl Fn(&Reply) -> bool,
+    ) -> Result<Reply> {
+        let deadline = Instant::now() + time;
         loop {
             let reply = self.send().await?;
             if wanted(&reply) || reply.status.is_none() || Instant::now() > deadline {
@@ -160,9 +191,10 @@ impl Request {
         self.edge.usable()?;
         let (label, sent_at) = (self.label(), now_millis());
         let (cx, mut began) = (self.edge.cx(), false);
+        let manner = self.edge.client().manner_of_the_next_request();
         let attempt = tokio::time::timeout(self.deadline.unwrap_or(Duration::MAX), async {
             let response = cx
-                .in_flight(self.deadline.is_none(), self.build().send())
+                .in_flight(self.deadline.is_none() || self.is_one_of_many, self.transmit(&manner))
                 .await?;
             began = true;
             let (status, headers) = (response.status().as_u16(), response.headers().clone());
@@ -181,6 +213,7 @@ impl Request {
         let received_at = now_millis();
         let transcript = Arc::new(Transcript {
             sent: self.message.clone(),
+            manner,
             status,
             headers: headers.clone(),
             text: text.clone(),
@@ -200,16 +233,30 @@ impl Request {
         Ok(reply)
     }
 
-    fn build(&self) -> reqwest::RequestBuilder {
-        let message = &*self.message;
-        let url = format!("http://{}{}", message.address, message.path);
-        let builder = self.edge.client().request(message.method.clone(), url);
-        let mut builder = builder.query(&message.query);
-        for (name, value) in &message.headers {
-            builder = builder.header(*name, value.as_bytes());
+    async fn transmit(&self, manner: &Manner) -> Result<reqwest::Response> {
+        let sent = self.build(&self.edge, manner).send().await;
+        let may_have_been_closed = manner.may_leave_a_body_unread()
+            && sent.as_ref().is_err_and(|error| !error.is_connect())
+            && !self.edge.was_told_to_stop();
+        if may_have_been_closed {
+            let reconnected = self.edge.reached_in(manner.clone())?;
+            return Ok(self.build(&reconnected, manner).send().await?);
         }
-        match &message.body {
-            Some(body) => builder.body(body.clone()),
+        Ok(sent?)
+    }
+
+    fn build(&self, edge: &Edge, manner: &Manner) -> reqwest::RequestBuilder {
+        let carried = manner.carry(&self.message);
+        let method = self.message.method.clone();
+        let mut builder = edge.client().http.request(method, &carried.url);
+        for (name, value) in &carried.headers {
+            builder = match self.is_latin1 {
+                true => builder.header(*name, Vec::from_iter(value.chars().map(|it| it as u8))),
+                false => builder.header(*name, value.as_bytes()),
+            };
+        }
+        match carried.into_body() {
+            Some(body) => builder.body(body),
             None => builder,
         }
     }
@@ -257,7 +304,8 @@ impl Request {
 
 pub(super) fn is_event_stream(response: &reqwest::Response) -> bool {
     let content_type = response.headers().get("content-type");
-    content_type.is_some_and(|value| value.as_bytes().starts_with(b"text/event-stream"))
+    let content_type = content_type.and_then(|value| value.to_str().ok());
+    content_type.is_some_and(|value| media_type::fits(value, "text/event-stream"))
 }
 
 pub(super) async fn read_body(response: reqwest::Response) -> Result<String> {

@@ -1,7 +1,7 @@
 //! Just enough of an MCP client. It takes a reply as plain JSON or as an event stream.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use sse_stream::SseByteStream;
 
 use super::http::{is_event_stream, read_body};
-use super::{Context, Edge, Endpoint, Reply, Request};
+use super::{Context, Edge, Endpoint, Reply, Request, lock};
 
 const PROTOCOL_VERSION: &str = "2025-11-25";
 /// The client answers a sampling request that has this text with an error.
@@ -39,6 +39,8 @@ struct Progress {
     last_request_id: AtomicU64,
     last_call_id: AtomicU64,
     was_asked_to_sample: AtomicBool,
+    /// The id of the latest sampling request that it has left without an answer.
+    unanswered: Mutex<Option<Value>>,
 }
 
 /// The client's answer to a sampling request with this text.
@@ -101,13 +103,30 @@ impl Session {
         self.message("initialize", initialize_params())
     }
 
+    /// An edge's first one goes alone, since only SESSION-11 asks that several can be first.
     pub(crate) async fn send_initialize(&self) -> Result<Reply> {
+        let mut own = None;
+        let first = async || own = Some(self.send_initialize_at_once().await);
+        self.edge.first_initialize().get_or_init(first).await;
+        match own {
+            Some(reply) => reply,
+            None => self.send_initialize_at_once().await,
+        }
+    }
+
+    pub(crate) async fn send_initialize_at_once(&self) -> Result<Reply> {
         self.rpc("initialize", initialize_params()).await
     }
 
     /// Sends `initialize` alone. Under a short idle expiry a second request could come too late.
-    pub(crate) async fn initialize(mut self) -> Result<Self> {
-        let reply = self.send_initialize().await?.require(200)?;
+    pub(crate) async fn initialize(self) -> Result<Self> {
+        let reply = self.send_initialize().await?;
+        self.initialized_by(reply)
+    }
+
+    /// The client, in the session that this answer to its `initialize` has opened.
+    pub(crate) fn initialized_by(mut self, reply: Reply) -> Result<Self> {
+        let reply = reply.require(200)?;
         ensure!(
             reply.at("/result").is_object(),
             "initialize gave {}",
@@ -124,11 +143,7 @@ impl Session {
     /// The whole handshake.
     pub(crate) async fn open(self) -> Result<Self> {
         let session = self.initialize().await?;
-        let initialized = json!({"jsonrpc": "2.0", "method": "notifications/initialized"});
-        let request = session
-            .request(Method::POST)
-            .remark("notifications/initialized");
-        let reply = request.body(initialized).send().await?;
+        let reply = session.initialized_notification().send().await?;
         ensure!(
             reply.is(202) || reply.is(200),
             "{} gave {}",
@@ -136,6 +151,12 @@ impl Session {
             reply.summary()
         );
         Ok(session)
+    }
+
+    pub(crate) fn initialized_notification(&self) -> Request {
+        let message = json!({"jsonrpc": "2.0", "method": "notifications/initialized"});
+        let request = self.request(Method::POST);
+        request.body(message).remark("notifications/initialized")
     }
 
     /// A request to `/mcp` with this client's headers.
@@ -218,6 +239,14 @@ impl Session {
 
     pub(crate) fn was_asked_to_sample(&self) -> bool {
         self.progress.was_asked_to_sample.load(Ordering::Relaxed)
+    }
+
+    /// The answer that it has held back, once there is a sampling request with [`UNANSWERED`].
+    pub(super) fn late_answer(&self) -> Option<Request> {
+        let id = lock(&self.progress.unanswered).clone()?;
+        let response = json!({"jsonrpc": "2.0", "id": id, "result": sample_for("late")});
+        let request = self.request(Method::POST).body(response);
+        Some(request.remark("answer to sampling/createMessage"))
     }
 
     pub(super) fn note_sampling_request(&self) {
@@ -311,7 +340,10 @@ impl Session {
                     .as_str()
                     .unwrap_or_default()
                 {
-                    UNANSWERED => return Ok(()),
+                    UNANSWERED => {
+                        *lock(&self.progress.unanswered) = Some(id.clone());
+                        return Ok(());
+                    }
                     DECLINED => {
                         json!({"jsonrpc": "2.0", "id": id, "error": {"code": -1, "message": DECLINED}})
                     }

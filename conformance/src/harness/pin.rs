@@ -9,7 +9,7 @@ use super::check::{Check, show};
 use super::pinned_headers::{self, PinnedHeader};
 use super::{Context, Reply};
 use crate::mode::{Bearer, Child, Mode, State};
-use crate::record::Failure;
+use crate::record::{Failure, NoteKind};
 use crate::requirements::ids::{FORMAT_1, Id};
 use crate::snapshot::{self, Snapshot};
 
@@ -159,7 +159,8 @@ impl Check<'_> {
                 continue;
             }
             if difference.is_addition() && !cx.settings().strict {
-                cx.note(format!("{claim}: extra key {}", difference.pointer));
+                let note = format!("{claim}: extra key {}", difference.pointer);
+                cx.note_as(NoteKind::ExtraKey, &note);
             } else if !self.wrong_status {
                 let (old, new) = (show(difference.old.as_ref()), show(difference.new.as_ref()));
                 cx.record_failure(Failure {

@@ -12,7 +12,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::sync::Semaphore;
 
 use super::janitor::Janitor;
-use super::{Context, StartError};
+use super::{Allowances, Context, StartError};
 use crate::record::ScenarioReport;
 
 /// Enough for the most `--jobs`.
@@ -47,6 +47,8 @@ pub(crate) struct Testbed {
     /// Set when the server cannot be started, so that no scenario waits for it again. With the
     /// error come the command lines and the server's last lines.
     pub unstartable: OnceLock<(StartError, Vec<String>, Vec<String>)>,
+    /// Set by the trial of manners, in a run that makes one.
+    pub allowances: OnceLock<Allowances>,
     /// Gets the findings so far at each failure or blockage, before the scenario goes on.
     pub on_problem: OnceLock<OnProblem>,
     /// Scenarios mostly wait, but a start keeps a core busy. Too many at once would all be late.
@@ -77,6 +79,7 @@ impl Testbed {
         Ok(Arc::new(Self {
             settings,
             unstartable: OnceLock::new(),
+            allowances: OnceLock::new(),
             on_problem: OnceLock::new(),
             starts: Semaphore::new(4 * std::thread::available_parallelism().map_or(1, usize::from)),
             folder,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use reqwest::Method;
 use reqwest::header::HeaderMap;
 
-use super::Context;
+use super::{Context, Manner};
 use crate::record::Exchange;
 use crate::text::{quoted, shorten};
 
@@ -25,7 +25,9 @@ pub(super) struct Message {
 
 #[derive(Debug)]
 pub(super) struct Transcript {
+    /// As the scenario meant it.
     pub sent: Arc<Message>,
+    pub manner: Manner,
     pub status: Option<u16>,
     pub headers: HeaderMap,
     pub text: String,
@@ -46,34 +48,30 @@ impl Message {
     }
 
     pub(super) fn with_response(&self, cx: &Context, response: String) -> Exchange {
+        self.carried_in(&cx.manner(), cx, response)
+    }
+
+    fn carried_in(&self, manner: &Manner, cx: &Context, response: String) -> Exchange {
+        let carried = manner.carry(self);
         let mut request = self.target();
-        for (name, value) in &self.headers {
-            request += &format!("\n{name}: {value}");
+        let mut replay = format!("curl -i -X {} {}", self.method, quoted(&carried.url));
+        if !manner.is_usual() {
+            request += &format!(" (with {manner})");
         }
-        if let Some(body) = &self.body {
+        for (name, value) in &carried.headers {
+            let header = format!("{}: {value}", manner.spelling_of(name));
+            request += &format!("\n{header}");
+            replay += &format!(" -H {}", quoted(&header));
+        }
+        if let Some(body) = &carried.body {
             request += &format!("\n\n{body}");
+            replay += &format!(" --data-raw {}", quoted(&shorten(body, RECORDED_BODY)));
         }
         Exchange {
             request: shorten(&cx.mask(&request), RECORDED_BODY),
             response,
-            replay: self.as_curl(),
+            replay,
         }
-    }
-
-    fn as_curl(&self) -> String {
-        let query = url::form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(&self.query)
-            .finish();
-        let url = format!("http://{}{}?{query}", self.address, self.path);
-        let url = quoted(url.trim_end_matches('?'));
-        let mut command = format!("curl -i -X {} {url}", self.method);
-        for (name, value) in &self.headers {
-            command += &format!(" -H {}", quoted(&format!("{name}: {value}")));
-        }
-        if let Some(body) = &self.body {
-            command += &format!(" --data-raw {}", quoted(&shorten(body, RECORDED_BODY)));
-        }
-        command
     }
 }
 
@@ -90,6 +88,6 @@ impl Transcript {
             response += &format!("\n\n{}", self.text);
         }
         let response = shorten(&cx.mask(&response), RECORDED_BODY);
-        self.sent.with_response(cx, response)
+        self.sent.carried_in(&self.manner, cx, response)
     }
 }

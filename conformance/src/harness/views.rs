@@ -52,9 +52,7 @@ impl Reply {
 
     /// The content type in lower case, without its parameters.
     pub(crate) fn media_type(&self) -> String {
-        let content_type = self.header("content-type").unwrap_or_default();
-        let media_type = content_type.split(';').next().unwrap_or_default();
-        media_type.trim().to_ascii_lowercase()
+        crate::formats::media_type::essence(&self.header("content-type").unwrap_or_default())
     }
 
     /// Of either view of a session: each capability's id and keys, in an order of the suite's.

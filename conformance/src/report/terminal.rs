@@ -14,6 +14,7 @@ use crate::text::{one_line, printable, shorten};
 
 /// Further failures of a requirement are counted, and left to the report files.
 const FAILURES_SHOWN: usize = 6;
+const MOST_NOTES: usize = 10;
 const EXCHANGE_BYTES_SHOWN: usize = 900;
 
 /// Writes a line to stderr. If nobody reads that any more, the work goes on.
@@ -123,6 +124,23 @@ pub(crate) fn render(report: &Report) -> String {
                 .to_owned(),
         );
     }
+    let weakened = report.scenarios.iter().flat_map(|play| {
+        let notes = play.weakened.iter();
+        notes.map(|note| (one_line(note), play.place()))
+    });
+    let weakened = grouped(weakened.collect())
+        .take(MOST_NOTES)
+        .map(|(note, plays)| {
+            let others = match plays.len() - 1 {
+                0 => String::new(),
+                more => format!(", and {more} more"),
+            };
+            format!(
+                "note: a check was weakened: {note} (in {}{others})",
+                plays[0]
+            )
+        });
+    blocks.push(weakened.collect::<Vec<_>>().join("\n"));
 
     let mut sections = report.sections();
     sections

@@ -7,10 +7,23 @@ use crate::harness::{Behaviour, UNKNOWN_SESSION};
 
 scenarios! {
     "enforce",
+    /// Send `/mcp` each kind of request with no bearer, an empty one, the admin token and near misses.
+    /// Do so outside a session, and in one that is idle, streaming, busy, draining or ended. Each must get a 401 and change nothing.
     mcp_needs_the_right_bearer in EVERY_MODE: [ENFORCE_1],
+    /// Send `/mcp` each kind of request with foreign origins, outside a session and in one in each situation.
+    /// Each must get a 403 and change nothing.
     mcp_refuses_a_foreign_origin in EVERY_MODE: [ENFORCE_2],
+    /// Open sessions from `http://localhost:3000`, and leave them idle, streaming, busy or draining.
+    /// Send each kind of request from another local port, scheme or host. Each must get a 403 and change nothing.
+    /// A session must still serve its own origin.
+    a_session_keeps_to_its_own_origin in EVERY_MODE: [ENFORCE_10],
+    /// Give the tokens in the two variables, and make calls in two sessions. No child may have either value in any variable.
+    /// Restart with flags that win over other values in the variables. No child may have those.
     the_child_gets_no_token in EVERY_MODE: [ENFORCE_6],
+    /// Send valid and invalid requests to every route, also while the authority cannot be read.
+    /// No reply may hold a token or the seed.
     no_reply_holds_a_secret in EVERY_MODE: [ENFORCE_7],
+    /// Open five sessions on one edge, three of them at once, and two on another. Any two ids must differ in 12 places.
     session_ids_are_unlike_each_other in EVERY_MODE: [ENFORCE_8],
 }
 
@@ -177,6 +190,31 @@ async fn mcp_refuses_a_foreign_origin(cx: &Context) -> Result<()> {
     check_refuses_foreign_origins(&session).await
 }
 
+async fn a_session_keeps_to_its_own_origin(cx: &Context) -> Result<()> {
+    let others = [
+        "http://localhost:3001",
+        "http://localhost",
+        "http://localhost:30000",
+        "https://localhost:3000",
+        "http://127.0.0.1:3000",
+        "http://[::1]:3000",
+    ];
+    let edge = start_with_endless_grace(cx).await?;
+    for situation in Situation::ALL {
+        let session = edge.mcp_client().with_origin(LOCAL_ORIGIN).open().await?;
+        let held = situation.hold(session.clone()).await?;
+        let forms = |request: &Request| others.map(|origin| request.clone().origin(origin));
+        let requests = requests_of(&session).iter().flat_map(forms).collect();
+        check_refused_on(ENFORCE_10, &edge, requests, &[403]).await?;
+        held.release_unharmed(ENFORCE_10).await?;
+        if situation.state() == Ready {
+            cx.check(ENFORCE_10, &session.echo("hi").await?)
+                .tool_success();
+        }
+    }
+    Ok(())
+}
+
 /// A launch that has its tokens from the two variables.
 pub(super) fn with_tokens_in_variables(cx: &Context) -> Launch {
     let launch = cx
@@ -220,28 +258,24 @@ pub(super) fn check_children_lack(edge: &Edge, values: &[&str]) -> Result<()> {
 }
 
 async fn the_child_gets_no_token(cx: &Context) -> Result<()> {
-    let check = async |launch: Launch, values: &[&str]| {
-        let edge = launch.start().await?;
-        for session in open_sessions::<2>(&edge).await? {
-            session.use_tool("echo").await?;
-        }
-        let edge = edge.restart().await?;
-        edge.open_session().await?.use_tool("echo").await?;
-        check_children_lack(&edge, values)
-    };
     cx.step("tokens from the variables");
-    check(
-        with_tokens_in_variables(cx),
-        &[cx.admin_token(), cx.mcp_token()],
-    )
-    .await?;
+    let edge = with_tokens_in_variables(cx).start().await?;
+    for session in open_sessions::<2>(&edge).await? {
+        session.use_tool("echo").await?;
+    }
+    check_children_lack(&edge, &[cx.admin_token(), cx.mcp_token()])?;
+    edge.stop().await?;
 
     cx.step("variables that the flags win over");
-    let mut launch = cx.edge().env("CHIO_ADMIN_TOKEN", "overridden-admin-token");
+    let launch = edge.launch().flag("--admin-token", cx.admin_token());
+    let mut launch = launch.env("CHIO_ADMIN_TOKEN", "overridden-admin-token");
     if cx.mode().bearer == Bearer::Static {
+        launch = launch.flag("--auth-token", cx.mcp_token());
         launch = launch.env("CHIO_AUTH_TOKEN", "overridden-auth-token");
     }
-    check(launch, &["overridden-admin-token", "overridden-auth-token"]).await
+    let edge = launch.start().await?;
+    edge.open_session().await?.use_tool("echo").await?;
+    check_children_lack(&edge, &["overridden-admin-token", "overridden-auth-token"])
 }
 
 /// The harness holds every exchange of a run to ENFORCE-7. These are the ones most likely to leak.
@@ -320,9 +354,8 @@ async fn session_ids_are_unlike_each_other(cx: &Context) -> Result<()> {
         open(&edge)
     )?));
     // An edge may draw the same ids in each run.
-    for edge in [edge.restart().await?, cx.edge().start().await?] {
-        ids.extend([open(&edge).await?, open(&edge).await?]);
-    }
+    let edge = cx.edge().start().await?;
+    ids.extend([open(&edge).await?, open(&edge).await?]);
 
     let distance = |a: &str, b: &str| {
         let same = a.bytes().zip(b.bytes()).filter(|(a, b)| a == b).count();

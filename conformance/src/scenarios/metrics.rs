@@ -3,12 +3,19 @@
 use serde_json::Map;
 
 use super::prelude::*;
-use crate::formats::prometheus;
+use crate::formats::{media_type, prometheus};
 
 scenarios! {
     "metrics",
+    /// Read the metrics of an edge with no stores, also with the `Accept` header of Prometheus.
+    /// The body must parse, and declare each of the 22 families with its type.
     a_fresh_edge_declares_every_family in OWN_STORES: [METRICS_1, FORMAT_3, FORMAT_4],
+    /// Make calls of each outcome, and leave sessions in each state. No label may name a session or hold its id.
+    /// The format and the families must hold too, then and after a restart.
     no_series_names_a_session in EVERY_MODE: [METRICS_1, METRICS_2, FORMAT_3, FORMAT_4],
+    /// Make allowed, failed and refused calls in three sessions. Rotate, end each session in another way, and wait until they are forgotten.
+    /// Read the metrics after each step. No counter, and no count of a histogram, may be lower than before, or be gone.
+    no_counter_falls in EVERY_MODE(EachChild): [METRICS_2],
 }
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4";
@@ -48,6 +55,18 @@ const FAMILIES: [(Id, &str, Families); 2] = [
     (FORMAT_4, "alert_families", &ALERT_FAMILIES),
 ];
 
+fn check_media_type(cx: &Context, reply: &Reply) {
+    let content_type = reply.header("content-type");
+    let holds = (content_type.as_ref()).is_some_and(|it| media_type::fits(it, CONTENT_TYPE));
+    let (expected, actual) = (json!(CONTENT_TYPE), json!(content_type));
+    cx.check(METRICS_1, reply).status(200).that(
+        "header content-type",
+        holds,
+        &expected.to_string(),
+        &actual.to_string(),
+    );
+}
+
 /// Claims the format and the families. Returns the reply, and what its sound lines say.
 async fn check_scrape(edge: &Edge) -> Result<(Reply, prometheus::Exposition)> {
     let cx = edge.cx();
@@ -55,18 +74,15 @@ async fn check_scrape(edge: &Edge) -> Result<(Reply, prometheus::Exposition)> {
     let accept = "application/openmetrics-text;version=1.0.0,text/plain;version=0.0.4;q=0.5";
     let scrape = edge.admin(Metrics).header("accept", Some(accept));
     let reply = scrape.remark("as Prometheus asks").send().await?;
-    cx.check(METRICS_1, &reply)
-        .status(200)
-        .header("content-type", CONTENT_TYPE);
+    check_media_type(cx, &reply);
 
     let reply = edge.send(Metrics).await?;
     let exposition = prometheus::parse(&reply.text);
     let error = exposition.errors.first().map_or("", String::as_str);
-    cx.check(METRICS_1, &reply)
-        .status(200)
-        .header("content-type", CONTENT_TYPE)
-        .that("body", error.is_empty(), "Prometheus text", error);
+    check_media_type(cx, &reply);
     let reply = reply.require(200)?;
+    cx.check(METRICS_1, &reply)
+        .that("body", error.is_empty(), "Prometheus text", error);
     for (id, _, families) in FAMILIES {
         for (family, kind) in families {
             cx.check(id, &reply).equal(
@@ -148,6 +164,52 @@ async fn no_series_names_a_session(cx: &Context) -> Result<()> {
     }
     cx.step("after a restart");
     check(&edge.restart().await?).await
+}
+
+async fn no_counter_falls(cx: &Context) -> Result<()> {
+    let launch = cx.edge().timing(DrainGrace, SHORT_GRACE);
+    let edge = launch.timing(TombstoneRetention, 2 * SLACK).start().await?;
+    let mut last = prometheus::Exposition::default();
+    let mut check = async |when: &str| {
+        cx.step(when);
+        let reply = edge.set_up(Metrics).await?;
+        let now = prometheus::parse(&reply.text);
+        let fall = last.samples.iter().find_map(|(series, before)| {
+            let (name, after) = (&series.0, now.samples.get(series).copied().unwrap_or(0.0));
+            let has_fallen = last.is_a_counter(name) && after < *before;
+            has_fallen.then(|| format!("{name} fell from {before} to {after}"))
+        });
+        cx.check(METRICS_2, &reply).that(
+            "counters",
+            fall.is_none(),
+            "none falls",
+            &fall.unwrap_or_default(),
+        );
+        last = now;
+        anyhow::Ok(())
+    };
+    let sessions = open_sessions::<3>(&edge).await?;
+    for session in &sessions {
+        session.use_tool("sample").await?;
+        session.call("fail", json!({})).await?;
+        check("after calls").await?;
+        session.set_up(RevokeTrust).await?;
+        session.echo(REFUSED).await?;
+        check("after a revocation").await?;
+    }
+    check("read again").await?;
+    edge.set_up(Rotate).await?;
+    check("after a rotation").await?;
+    sessions[0].delete().await?.require(204)?;
+    check("after a DELETE").await?;
+    sessions[1].set_up(Shutdown).await?;
+    check("after a shutdown").await?;
+    sessions[2].set_up(Drain).await?;
+    check("after a drain").await?;
+    let are_forgotten =
+        |list: &Reply| list.at("/activeCount") == 0 && list.at("/terminalCount") == 0;
+    edge.admin(Sessions).poll(are_forgotten).await?;
+    check("once the sessions are forgotten").await
 }
 
 #[cfg(test)]

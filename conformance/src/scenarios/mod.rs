@@ -47,13 +47,16 @@ mod enforce_policy;
 mod format;
 mod forward;
 mod full_lists;
+mod fresh_stores;
 mod gate;
 mod gate_situations;
 mod health;
 mod life;
 mod life_effects;
 mod limit;
+pub(crate) mod manners;
 mod metrics;
+mod mid_call;
 mod modes;
 mod oauth;
 mod oauth_tokens;
@@ -81,14 +84,18 @@ mod steps;
 pub(crate) mod survey;
 mod timings;
 mod tours;
+mod true_values;
 
 const MODULES: &[&[Scenario]] = &[
     route::SCENARIOS,
+    manners::SCENARIOS,
     gate::SCENARIOS,
     gate_situations::SCENARIOS,
     origin::SCENARIOS,
     rate_limit::SCENARIOS,
     start::SCENARIOS,
+    fresh_stores::start::SCENARIOS,
+    mid_call::start::SCENARIOS,
     health::SCENARIOS,
     timings::SCENARIOS,
     authority::SCENARIOS,
@@ -97,14 +104,19 @@ const MODULES: &[&[Scenario]] = &[
     receipt_lists::SCENARIOS,
     receipt_filters::SCENARIOS,
     full_lists::SCENARIOS,
+    mid_call::receipt::SCENARIOS,
     limit::SCENARIOS,
+    true_values::limit::SCENARIOS,
     budget::SCENARIOS,
+    true_values::budget::SCENARIOS,
     revoke::SCENARIOS,
     revoked_calls::SCENARIOS,
     session::SCENARIOS,
     session_views::SCENARIOS,
+    fresh_stores::session::SCENARIOS,
     life::SCENARIOS,
     life_effects::SCENARIOS,
+    mid_call::life::SCENARIOS,
     activity::SCENARIOS,
     reaper::SCENARIOS,
     metrics::SCENARIOS,
@@ -114,11 +126,15 @@ const MODULES: &[&[Scenario]] = &[
     forward::queries::SCENARIOS,
     forward::trust::SCENARIOS,
     forward::failure::SCENARIOS,
+    mid_call::forward::SCENARIOS,
+    true_values::forward::SCENARIOS,
     overlap::SCENARIOS,
     format::SCENARIOS,
+    true_values::format::SCENARIOS,
     resumed::SCENARIOS,
     enforce_access::SCENARIOS,
     enforce_policy::SCENARIOS,
+    true_values::enforce::SCENARIOS,
     crash::SCENARIOS,
     recovery::SCENARIOS,
     single_store::SCENARIOS,
@@ -160,6 +176,7 @@ impl Scenario {
     pub(crate) async fn play(&self, cx: &Context, mode: Mode, brief: bool) -> Result<()> {
         cx.enter(mode, mode == self.modes.first() && !self.is_a_tour())
             .await?;
+        cx.choose_manner(self.name);
         if brief || self.is_a_tour() {
             cx.be_brief();
             self.requirements.iter().for_each(|id| cx.leave_out(id));

@@ -1,4 +1,4 @@
-//! GATE: the origin check, on every pair.
+//! GATE: the origin check on every pair, and bearers of unusual bytes.
 
 use serde_json::Map;
 
@@ -7,11 +7,21 @@ use super::prelude::*;
 
 scenarios! {
     "gate",
+    /// Send each pair with no `Origin`, also with a foreign `Referer`. None may be refused for its origin.
+    /// Send each with eleven local origins, which must get the same status. The admin token must get no 401 or 403.
     the_admin_token_opens_every_pair_from_no_origin_or_a_local_one in EVERY_MODE: [GATE_5, GATE_6, GATE_9],
+    /// Send each pair public, private and look-alike origins. Each must get 403 `origin not allowed`.
+    /// Send a foreign origin that the `Host` header names too. It must be refused.
     a_foreign_origin_is_403 in EVERY_MODE: [GATE_7],
+    /// Send each pair a refused origin with no token, a malformed header, a wrong token and the right one. Each must get a 403.
     the_403_comes_before_the_401 in EVERY_MODE: [GATE_8],
+    /// Send each pair origins such as `null`, `localhost:3000` and the empty one. Each must get 403 `origin not allowed`.
     an_origin_that_is_no_url_is_403 in EVERY_MODE: [GATE_15, GATE_16],
+    /// Send each pair foreign origins with letters outside ASCII. Each must get a 403.
     a_foreign_origin_that_is_not_ascii_is_403 in EVERY_MODE: [GATE_17],
+    /// Send each pair bearers that are not ASCII, in UTF-8 and in Latin-1, that hold punctuation or a tab, or that are 4,000 long.
+    /// Each must get a 401 with either text of the gate. On `/mcp`, each must get a 401.
+    a_wrong_bearer_of_any_bytes_is_401 in EVERY_MODE: [GATE_21, ENFORCE_1],
 }
 
 const LOCAL_ORIGINS: [&str; 11] = [
@@ -29,7 +39,7 @@ const LOCAL_ORIGINS: [&str; 11] = [
     "http://[0:0:0:0:0:0:0:1]",
 ];
 
-pub(super) const FOREIGN_ORIGINS: [&str; 26] = [
+pub(super) const FOREIGN_ORIGINS: [&str; 42] = [
     FOREIGN_ORIGIN,
     "http://example.test:3000",
     "https://issuer.example",
@@ -49,8 +59,25 @@ pub(super) const FOREIGN_ORIGINS: [&str; 26] = [
     "http://127.0.0.2",
     "http://127.0.0.10",
     "http://0.0.0.0",
-    "http://192.168.0.1",
+    "http://127.255.255.254",
+    // One or two of each private, shared, link-local or reserved range.
     "http://10.0.0.1",
+    "http://172.16.0.1",
+    "http://172.31.255.254:8080",
+    "http://192.168.0.1",
+    "http://100.64.0.1",
+    "http://169.254.0.1",
+    "http://192.0.2.1",
+    "http://198.18.0.1",
+    "http://224.0.0.1",
+    "http://[fc00::1]",
+    "http://[fd00::1]",
+    "http://[fe80::1]",
+    "http://[fec0::1]",
+    "http://printer.local",
+    "http://host.docker.internal",
+    "http://router.lan",
+    "http://intranet",
     "http://[::]",
     "http://[::2]",
     "http://[1::1]",
@@ -104,8 +131,8 @@ async fn the_admin_token_opens_every_pair_from_no_origin_or_a_local_one(
 }
 
 /// Sends each pair each origin, and hands every reply to `check`. Returns the first.
-async fn send_origins(cx: &Context, origins: &[&str], check: impl Fn(&Reply)) -> Result<Reply> {
-    let requests = valid_requests(&cx.edge().start().await?).await;
+async fn send_origins(edge: &Edge, origins: &[&str], check: impl Fn(&Reply)) -> Result<Reply> {
+    let requests = valid_requests(edge).await;
     for request in &requests {
         for origin in origins {
             check(&request.clone().origin(origin).send().await?);
@@ -118,12 +145,12 @@ async fn a_foreign_origin_is_403(cx: &Context) -> Result<()> {
     let check = |reply: &Reply| {
         cx.check(GATE_7, reply).status(403).text(ORIGIN_NOT_ALLOWED);
     };
-    let first = send_origins(cx, &FOREIGN_ORIGINS, check).await?;
+    let edge = cx.edge().start().await?;
+    let first = send_origins(&edge, &FOREIGN_ORIGINS, check).await?;
     cx.check(GATE_7, &first).snapshot("refusal");
 
     // An edge may refuse such a Host too, in a way of its own.
     cx.step("the Host header names the origin too, as after a DNS rebinding");
-    let edge = cx.edge().start().await?;
     for endpoint in Endpoint::ALL {
         let request = edge.admin(endpoint).header("host", Some("example.test"));
         let reply = request.origin("http://example.test").send().await?;
@@ -186,7 +213,7 @@ async fn an_origin_that_is_no_url_is_403(cx: &Context) -> Result<()> {
         cx.check(GATE_15, reply).status(403);
         cx.check(GATE_16, reply).text(ORIGIN_NOT_ALLOWED);
     };
-    let first = send_origins(cx, &origins, check).await?;
+    let first = send_origins(&cx.edge().start().await?, &origins, check).await?;
     cx.check(GATE_15, &first).snapshot_status("status");
     cx.check(GATE_16, &first).snapshot("refusal");
     Ok(())
@@ -202,7 +229,54 @@ async fn a_foreign_origin_that_is_not_ascii_is_403(cx: &Context) -> Result<()> {
     let check = |reply: &Reply| {
         cx.check(GATE_17, reply).status(403);
     };
-    let first = send_origins(cx, &origins, check).await?;
+    let first = send_origins(&cx.edge().start().await?, &origins, check).await?;
     cx.check(GATE_17, &first).snapshot_status("refusal");
+    Ok(())
+}
+
+async fn a_wrong_bearer_of_any_bytes_is_401(cx: &Context) -> Result<()> {
+    let bearing = |request: &Request, token: &str| {
+        let with = |name: &str, wrong: &str| {
+            request
+                .clone()
+                .bearer(wrong)
+                .remark(format!("token: {name}"))
+        };
+        let all_but = |last: usize| &token[..token.len() - last];
+        [
+            with("not ASCII", "é€😀"),
+            with("as many bytes", &format!("{}é", all_but(2))),
+            with("as many characters", &format!("{}é", all_but(1))),
+            with("the right one and more", &format!("{token}é")),
+            with("the right one and more", &format!("{token}\u{ff}")).in_latin1(),
+            with(
+                "the right one and a no-break space",
+                &format!("{token}\u{a0}"),
+            )
+            .in_latin1(),
+            with("every high byte", &String::from_iter('\u{80}'..='\u{ff}')).in_latin1(),
+            with("punctuation", "!\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~%s%00"),
+            with("a tab inside", "a\tb"),
+            with("4,000 long", &"x".repeat(4000)),
+            with(
+                "the right one, filled up to 4,000",
+                &format!("{token:x<4000}"),
+            ),
+        ]
+    };
+    let edge = cx.edge().start().await?;
+    for request in valid_requests(&edge).await {
+        for request in bearing(&request, cx.admin_token()) {
+            let reply = request.send().await?;
+            let holds = [NO_BEARER, WRONG_BEARER].contains(&reply.text.as_str());
+            let (expected, actual) = ("the text of GATE-1 or GATE-2", format!("{:?}", reply.text));
+            cx.check(GATE_21, &reply)
+                .status(401)
+                .that("body", holds, expected, &actual);
+        }
+    }
+    for request in bearing(&edge.mcp_client().initialize_request(), cx.mcp_token()) {
+        cx.check(ENFORCE_1, &request.send().await?).status(401);
+    }
     Ok(())
 }

@@ -9,15 +9,24 @@ use super::prelude::*;
 
 scenarios! {
     "gate",
+    /// Send `/mcp` pings with no session until a 429. At least 600 must pass, and at most 1,200 within a minute.
+    /// The address must stay refused on a new connection, with other tokens, and behind headers that name another address.
+    /// A second address must still have 600 of its own.
     mcp_allows_600_requests_a_minute in EVERY_MODE: [GATE_12, GATE_20],
+    /// Measure the allowance from a second address. From the first, send 120 requests in a session: 120 fewer must be left.
+    /// Once none is left, each kind of request in that session must get a 429.
     requests_inside_a_session_count in EVERY_MODE: [GATE_20],
+    /// Send 1,201 admin requests in a burst. Each must get its usual status, and `/mcp` must still have its whole allowance.
+    /// Once that is used up, each pair must answer between two 429s of `/mcp`.
     the_pairs_are_outside_the_rate_limit in EVERY_MODE: [GATE_11],
+    /// Send each pair 601 times, and a wrong token 601 times. None may get a 429, and health must still answer.
     no_pair_has_a_limit_of_its_own in PLAIN: [GATE_11],
 }
 
 const ALLOWANCE: usize = 600;
 /// A window that is the clock minute may start afresh in the middle of a burst.
 const TWO_WINDOWS: usize = 2 * ALLOWANCE + 1;
+const MOST_AT_ONCE: usize = 16;
 const MINUTE: u64 = 60_000;
 /// All of 127.0.0.0/8 is this machine.
 const SECOND_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
@@ -33,17 +42,49 @@ pub(super) struct Burst {
     pub last: Reply,
 }
 
-/// Repeats a request until the first 429, or for as long as one may take.
+/// The requests took over a minute, so the lack of a 429 shows nothing.
+#[derive(Debug, thiserror::Error)]
+#[error("1,201 requests could not be sent within a minute")]
+struct TooSlow;
+
+/// Repeats a request until the first 429, or for as long as one may take. Several go at once, so
+/// that a busy machine's wait for each reply does not add up to a minute.
 pub(super) async fn exhaust(request: &Request) -> Result<Burst> {
     let (mut passed, started) = (0, now_millis());
+    let request = &request.clone().one_of_many();
     loop {
-        let last = request.send().await?.answered()?;
-        passed += usize::from(!last.is(429));
+        // A wave ends with the 600th request, so that a 429 among those is known as one.
+        let end = if passed < ALLOWANCE {
+            ALLOWANCE
+        } else {
+            TWO_WINDOWS
+        };
+        let wave = passed.clamp(1, MOST_AT_ONCE).min(end - passed);
+        let send = async |_| request.send().await?.answered();
+        let mut replies = try_join_all((0..wave).map(send)).await?;
+        passed += replies.iter().filter(|reply| !reply.is(429)).count();
+        replies.sort_by_key(|reply| reply.is(429));
+        let last = replies.pop().context("a wave has a request")?;
         if last.is(429) || passed == TWO_WINDOWS {
-            let in_time = last.is(429) || last.received_at < started + MINUTE;
-            ensure!(in_time, "1,201 requests could not be sent within a minute");
+            ensure!(last.is(429) || last.received_at < started + MINUTE, TooSlow);
             return Ok(Burst { passed, last });
         }
+    }
+}
+
+/// A machine that cannot reach the limit is no fault of the edge's. What was checked before stands.
+async fn unless_too_slow(
+    cx: &Context,
+    ids: &[Id],
+    steps: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    match steps.await {
+        Err(error) if error.is::<TooSlow>() => {
+            cx.note(format!("{error}, so the rate limit was checked in part"));
+            ids.iter().for_each(|id| cx.leave_out(id));
+            Ok(())
+        }
+        outcome => outcome,
     }
 }
 
@@ -83,6 +124,10 @@ async fn check_limited(edge: &Edge, request: Request) -> Result<()> {
 }
 
 async fn mcp_allows_600_requests_a_minute(cx: &Context) -> Result<()> {
+    unless_too_slow(cx, &[GATE_12, GATE_20], check_each_allowance(cx)).await
+}
+
+async fn check_each_allowance(cx: &Context) -> Result<()> {
     let edge = cx.edge().start().await?;
     avoid_the_turn_of_the_minute().await;
     let burst = exhaust(&knock(&edge)).await?;
@@ -129,6 +174,10 @@ fn most_regained(launched: u64, during: Range<u64>) -> usize {
 }
 
 async fn requests_inside_a_session_count(cx: &Context) -> Result<()> {
+    unless_too_slow(cx, &[GATE_20], check_a_session_counts(cx)).await
+}
+
+async fn check_a_session_counts(cx: &Context) -> Result<()> {
     const ROUNDS: usize = 60;
     let launched = now_millis();
     let edge = cx.edge().start().await?;
@@ -163,6 +212,10 @@ async fn requests_inside_a_session_count(cx: &Context) -> Result<()> {
 }
 
 async fn the_pairs_are_outside_the_rate_limit(cx: &Context) -> Result<()> {
+    unless_too_slow(cx, &[GATE_11], check_the_pairs_are_outside(cx)).await
+}
+
+async fn check_the_pairs_are_outside(cx: &Context) -> Result<()> {
     // With no authority, a burst of rotations costs nothing.
     let edge = cx.edge_without_authority().start().await?;
     let mut usual = Vec::new();

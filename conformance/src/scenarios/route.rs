@@ -4,10 +4,25 @@ use super::prelude::*;
 
 scenarios! {
     "route",
+    /// On a fresh edge, send each pair that names no session.
+    /// Send all fourteen for a session that is idle, streaming, busy or draining.
+    /// Restart, and repeat the first step. Every answer must be a 200.
     every_pair_answers_on_the_mcp_socket in EVERY_MODE: [ROUTE_1],
+    /// Make a live session, an ended one, receipts and a revocation.
+    /// Send each path each of GET, POST, PUT and DELETE that it does not serve. Each must get a 405 and change nothing.
     other_methods_are_refused_and_change_nothing in EVERY_MODE: [ROUTE_2],
+    /// Send each pair no token, a wrong token, a foreign origin and an unknown session, also asking for JSON.
+    /// Each refusal must be `text/plain`, with the message and nothing else.
     refusals_are_bare_text in EVERY_MODE: [ROUTE_3],
+    /// On an edge with no stores, send each pair that needs one. Each 409 must be bare `text/plain`.
     conflicts_are_bare_text in OWN_STORES: [ROUTE_3],
+    /// Overwrite the seed file and the other stores with junk, and send the pairs that read or write them.
+    /// Health must be a 500. Every 500 must be bare `text/plain`.
+    a_local_failure_is_bare_text in PLAIN: [ROUTE_3],
+    /// Open a session. Send each pair with a further segment, without its last letter, with a further letter, and in capitals.
+    /// Send the paths above them too, such as `/admin/receipts`. Each must get a 404, and nothing may change.
+    /// Send the session routes ids with encoded characters, such as `a%2Fb`. Each must get the 404 of an unknown session.
+    paths_and_ids_that_resemble_real_ones_are_404 in EVERY_MODE: [ROUTE_5, SESSION_7],
 }
 
 async fn every_pair_answers_on_the_mcp_socket(cx: &Context) -> Result<()> {
@@ -134,6 +149,86 @@ async fn conflicts_are_bare_text(cx: &Context) -> Result<()> {
     let session = edge.open_session().await?;
     for endpoint in [Trust, RevokeTrust] {
         check(session.admin(endpoint), NO_REVOCATIONS).await?;
+    }
+    Ok(())
+}
+
+async fn a_local_failure_is_bare_text(cx: &Context) -> Result<()> {
+    let stores = [Store::Receipts, Store::Revocations, Store::Budgets];
+    let launch = with_seed(with_stores(cx.edge_without_stores(), &stores))?;
+    let edge = launch.start().await?;
+    for store in stores.into_iter().chain([Store::Seed]) {
+        launch.write(launch.path(store), &"junk ".repeat(1000))?;
+    }
+    // A rotation may mend the seed file, so it comes last.
+    for endpoint in [Health, Authority]
+        .into_iter()
+        .chain(Endpoint::LISTS)
+        .chain([Revoke, Rotate])
+    {
+        for accept in [None, Some("application/json")] {
+            let reply = edge.admin(endpoint).header("accept", accept).send().await?;
+            // An edge need not notice the junk in a store that it has open.
+            if endpoint == Health || reply.is(500) {
+                check_bare_text(cx, &reply, 500, &reply.text);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Paths that a loose router takes for this one.
+fn resembling(path: &str) -> Vec<String> {
+    let (above, last) = path.rsplit_once('/').unwrap_or_default();
+    let mut paths = vec![
+        format!("{path}/x"),
+        format!("{path}x"),
+        format!("{path}.json"),
+        format!("{above}/{}", &last[..last.len() - 1]),
+        format!("{above}/{}{}", last[..1].to_uppercase(), &last[1..]),
+        path.replacen("/admin", "/ADMIN", 1),
+        path.replacen("/admin", "/x/admin", 1),
+    ];
+    // An edge may serve a page of its own at `/admin`.
+    paths.extend((above != "/admin").then(|| above.to_owned()));
+    paths
+}
+
+async fn paths_and_ids_that_resemble_real_ones_are_404(cx: &Context) -> Result<()> {
+    let edge = cx.edge().start().await?;
+    let session = edge.open_session().await?;
+    let mut state = AdminState::of(&edge).await?;
+    for endpoint in Endpoint::ALL {
+        for path in resembling(&endpoint.path(session.id())) {
+            let reply = session.admin(endpoint).path(&path).send().await?;
+            cx.check(ROUTE_5, &reply).status(404);
+        }
+    }
+    let changes = state.changes().await?;
+    let (subject, actual) = ("requests for other paths", changes.join("; "));
+    cx.claim(
+        ROUTE_5,
+        subject,
+        changes.is_empty(),
+        "nothing changes",
+        &actual,
+    );
+
+    let own = session.id();
+    let near = [
+        format!("{own}%2Fx"),
+        format!("{own}%20"),
+        format!("%2F{own}"),
+    ];
+    let others = [
+        "a%2Fb", "a%2fb", "a%20b", "a%25b", "a%3Fb", "a%23b", "a%00b", "%C3%A9", "a+b",
+    ];
+    for id in others.into_iter().chain(near.iter().map(String::as_str)) {
+        for endpoint in Endpoint::PER_SESSION {
+            cx.check(SESSION_7, &edge.admin_for(endpoint, id).send().await?)
+                .status(404)
+                .text(UNKNOWN_MCP_SESSION);
+        }
     }
     Ok(())
 }

@@ -218,7 +218,7 @@ async fn no_token_stops_the_start(cx: &Context) -> Result<()> {
         START_4,
         "neither token",
         &launch.without("--auth-token"),
-        "",
+        "-token",
     )
     .await
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::Context;
 use crate::harness::transcript::Transcript;
-use crate::harness::{lock, trouble};
-use crate::record::{Blockage, Exchange, Failure, ScenarioReport};
+use crate::harness::{TRIAL, lock, trouble};
+use crate::record::{Blockage, Exchange, Failure, NoteKind, ScenarioReport};
 
 const KEPT_EXCHANGES: usize = 4;
 
@@ -21,10 +21,14 @@ impl Context {
         Vec::from_iter(labels.into_iter().filter(|it| !it.is_empty()).chain([text])).join(": ")
     }
 
-    /// Says in the report what a scenario had to do without.
+    /// Says in the report that a check was weakened: what the scenario had to do without.
     pub(crate) fn note(&self, note: String) {
-        let note = self.readable(&note);
-        self.with_report(|report| report.add_note(&note));
+        self.note_as(NoteKind::Weakened, &note);
+    }
+
+    pub(in crate::harness) fn note_as(&self, kind: NoteKind, note: &str) {
+        let note = self.readable(note);
+        self.with_report(|report| report.add_note(kind, &note));
     }
 
     /// Says that a declared requirement may go without a check in this mode.
@@ -63,7 +67,9 @@ impl Context {
     fn after_a_problem(&self) {
         let _ = (self.0.watch.launches_at_first_problem).set(lock(&self.0.processes).len());
         self.record_trouble(trouble::in_folder(self.testbed().folder()));
-        if let Some(hook) = self.testbed().on_problem.get() {
+        // What a trial finds is in no report.
+        let is_a_trial = self.with_report(|report| report.name == TRIAL);
+        if let Some(hook) = self.testbed().on_problem.get().filter(|_| !is_a_trial) {
             hook(self, self.with_report(|report| report.clone()));
         }
     }

@@ -18,7 +18,7 @@ use super::http::EVENTUALLY;
 use super::process::Process;
 use super::transcript::Transcript;
 use super::watch::Watch;
-use super::{Edge, IdentityProvider, Session, Settings, Testbed, janitor, lock};
+use super::{Edge, IdentityProvider, Manner, Session, Settings, Testbed, janitor, lock};
 use crate::mode::{Bearer, Mode};
 use crate::record::{MASKED, ScenarioReport};
 use crate::snapshot::Normaliser;
@@ -31,6 +31,8 @@ struct Shared {
     declared: &'static [&'static str],
     /// The mode of this play, and whether the scenario's snapshots belong to it.
     mode: OnceLock<(Mode, bool)>,
+    /// How HTTP carries its requests.
+    manner: OnceLock<Manner>,
     /// Declared ids that have no claim in this mode.
     left_out: Mutex<Vec<String>>,
     /// The label of the steps that the scenario is at.
@@ -71,6 +73,7 @@ impl Context {
             testbed: testbed.clone(),
             declared,
             mode: OnceLock::new(),
+            manner: OnceLock::new(),
             left_out: Mutex::default(),
             step: Mutex::default(),
             parts: parts::Parts::default(),
@@ -116,6 +119,14 @@ impl Context {
 
     pub(super) fn declared(&self) -> &'static [&'static str] {
         self.0.declared
+    }
+
+    pub(super) fn manner(&self) -> Manner {
+        self.0.manner.get().cloned().unwrap_or_default()
+    }
+
+    pub(super) fn set_manner(&self, manner: Manner) {
+        let _ = self.0.manner.set(manner);
     }
 
     pub(super) fn takes_snapshots(&self) -> bool {

@@ -7,11 +7,11 @@ use std::io;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::extract::{Query, State};
 use axum::http::header::{AUTHORIZATION, CONNECTION};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -27,6 +27,8 @@ pub(crate) enum Behaviour {
     Refuse(StatusCode),
     /// Holds the call until the behaviour changes.
     Stall,
+    /// Breaks the connection off.
+    Cut,
 }
 
 #[derive(Clone)]
@@ -140,10 +142,11 @@ impl ControlPlane {
 }
 
 impl Switch {
-    /// From here on, connections are refused.
+    /// From here on, connections are refused. The calls that it holds break off.
     pub(crate) async fn turn_off(self) {
         let ControlPlane { cx, server, .. } = &self.0;
         server.abort();
+        self.0.behave(Behaviour::Cut);
         cx.eventually(|| server.is_finished()).await;
     }
 }
@@ -155,7 +158,7 @@ async fn receive(
     Query(query): Query<BTreeMap<String, String>>,
     headers: HeaderMap,
     body: Bytes,
-) -> impl IntoResponse {
+) -> Response {
     let bearer = format!("Bearer {}", shared.token);
     let call = PlaneCall {
         method,
@@ -175,6 +178,10 @@ async fn receive(
         .await
         .map(|now| *now);
     let answer = match behaviour {
+        Ok(Behaviour::Cut) => {
+            let broken = futures_util::stream::iter([Err::<Bytes, _>("the plane is down")]);
+            return Body::from_stream(broken).into_response();
+        }
         _ if !call.has_token => Err((
             StatusCode::UNAUTHORIZED,
             "missing or invalid control bearer token",
@@ -186,5 +193,5 @@ async fn receive(
         Ok(body) => (StatusCode::OK, body),
         Err((status, error)) => (status, json!({"error": error})),
     };
-    (status, [(CONNECTION, shared.connection)], Json(body))
+    (status, [(CONNECTION, shared.connection)], Json(body)).into_response()
 }

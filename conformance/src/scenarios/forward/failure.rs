@@ -160,7 +160,7 @@ async fn the_other_four_never_call_the_plane(cx: &Context) -> Result<()> {
 
 fn check_failure(cx: &Context, reply: &Reply) {
     let content_type = reply.header("content-type").unwrap_or_default();
-    let is_plain = content_type.starts_with("text/plain") && !reply.json.is_object();
+    let is_plain = reply.media_type() == "text/plain" && !reply.json.is_object();
     let actual = format!("{content_type}: {}", reply.text);
     cx.check(FORWARD_12, reply)
         .status(500)
