@@ -24,6 +24,8 @@ pub(crate) struct Request {
     pub query: String,
     pub headers: HeaderMap,
     pub body: Bytes,
+    pub has_capitalised_names: bool,
+    pub earlier_on_its_connection: u64,
 }
 
 impl Request {
@@ -172,6 +174,11 @@ impl Exchange {
         self.answer(status, &body.to_string());
         self.json = body;
         self.set_reply_header("content-type", "application/json");
+    }
+
+    /// Ends the edge at once, as an uncaught error would.
+    pub(crate) fn crash(&self) {
+        std::process::exit(1);
     }
 
     /// Answers a tool call.

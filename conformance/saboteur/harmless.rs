@@ -16,43 +16,12 @@ use crate::launch::Launch;
 use crate::receipts::{hash, sign_child_receipt, sign_tool_receipt};
 use crate::route::Route::*;
 use crate::route::{MCP, PAIRS};
-use crate::turns::Turns;
 
 const SESSION_PREFIX: &str = "Session_";
 const CLOCK_AHEAD_MILLIS: i64 = 60;
 const PRIMING: &str = ": hello\r\n\r\nid: 0\r\nretry: 1000\r\ndata:\r\n\r\n";
 
-pub(crate) fn variants() -> [Fault; 2] {
-    [different(), slow()]
-}
-
-/// It takes a second to start, and runs one request at a time in a session, at ten a second.
-fn slow() -> Fault {
-    let turns = Turns::default();
-    let start = |_: &mut Launch| thread::sleep(Duration::from_secs(1));
-    fault("harmless/slow")
-        .launch(start)
-        .before([Call, Message], move |x| {
-            let message = x.asked.json();
-            let is_request = message.get("id").is_some() && message.get("method").is_some();
-            if !is_request || x.session().is_empty() {
-                return;
-            }
-            // A refusal does not wait for the session's turn.
-            let is_owner = x.recall(&x.session()) == json!([x.bearer(), x.header("origin")]);
-            if is_owner && x.state() == "ready" {
-                turns.take(x.session(), || {
-                    thread::sleep(Duration::from_millis(100));
-                    x.resend();
-                });
-            }
-        })
-        .on(202, Message, |x| {
-            x.remember(&x.session(), json!([x.bearer(), x.header("origin")]))
-        })
-}
-
-fn different() -> Fault {
+pub(crate) fn variant() -> Fault {
     let everything = [&PAIRS[..], &MCP, &[Other]].concat();
     fault("harmless")
         .launch(start_differently)
@@ -119,6 +88,7 @@ fn translate_request_ids(x: &mut Exchange) {
     // Without its prefix, an id is one that this edge never issued.
     let own = match session.strip_prefix(SESSION_PREFIX) {
         Some(own) => own.to_owned(),
+        None if session.contains('%') => session.clone(),
         None => session.chars().rev().collect(),
     };
     if MCP.contains(&x.route) && !session.is_empty() {
@@ -127,7 +97,12 @@ fn translate_request_ids(x: &mut Exchange) {
         x.sent.path = x.sent.path.replace(&session, &own);
     }
     if !is_forwarding(x) && !MCP.contains(&x.route) {
-        x.sent.query = swap_capability_prefix(&x.sent.query);
+        let swapped = x
+            .asked
+            .params()
+            .map(|(key, value)| (key, swap_capability_prefix(&value)));
+        let mut query = url::form_urlencoded::Serializer::new(String::new());
+        x.sent.query = query.extend_pairs(swapped).finish();
         x.sent.body = swap_capability_prefix(&String::from_utf8_lossy(&x.sent.body)).into();
     }
 }
@@ -294,7 +269,7 @@ fn reply_as_an_event_stream(x: &mut Exchange) {
     };
     let priming = stream::iter([Ok(Bytes::from(PRIMING))]);
     x.stream = Some(Body::from_stream(priming.chain(rest.into_data_stream())));
-    x.set_reply_header("content-type", "text/event-stream");
+    x.set_reply_header("content-type", "Text/Event-Stream;charset=utf-8");
 }
 
 fn change_headers(x: &mut Exchange) {
@@ -305,7 +280,10 @@ fn change_headers(x: &mut Exchange) {
         Some("application/json") => {
             x.set_reply_header("content-type", "application/json; charset=utf-8")
         }
-        Some("text/plain; charset=utf-8") => x.set_reply_header("content-type", "text/plain"),
+        Some("text/plain; charset=utf-8") => x.set_reply_header("content-type", "Text/Plain"),
+        Some("text/plain; version=0.0.4") => {
+            x.set_reply_header("content-type", "text/plain;charset=utf-8;Version=\"0.0.4\"")
+        }
         _ => {}
     }
 }

@@ -26,6 +26,8 @@ pub(crate) struct Launch {
     pub exit_code: fn(u8) -> u8,
     /// How long after SIGTERM the server is killed.
     pub kill_after: Option<Duration>,
+    /// How long the last replies and lines may take to pass, once the server is gone.
+    pub last_words: Duration,
     /// How long the saboteur outlives the server.
     pub linger: Duration,
 }
@@ -42,6 +44,7 @@ impl Launch {
             reword: |line| line,
             exit_code: |code| code,
             kill_after: None,
+            last_words: Duration::from_secs(2),
             linger: Duration::ZERO,
         };
         launch.is_restart = ["--session-db", "--revocation-db", "--authority-db"]

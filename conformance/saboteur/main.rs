@@ -3,6 +3,8 @@
 //! It takes the server's own arguments. `SABOTEUR_FAULT` names the fault; without it, everything
 //! passes through unchanged. `saboteur --list-faults` prints the catalogue.
 
+mod chio_0_1_2;
+mod connection;
 mod exchange;
 mod fault;
 mod faults;
@@ -34,7 +36,7 @@ fn main() -> Result<ExitCode> {
         println!("{}", serde_json::to_string_pretty(&catalogue)?);
         return Ok(ExitCode::SUCCESS);
     }
-    catalogue.extend(harmless::variants());
+    catalogue.extend([harmless::variant(), chio_0_1_2::variant()]);
 
     let asked = Launch::of_this_process();
     let fault = match env::var("SABOTEUR_FAULT") {

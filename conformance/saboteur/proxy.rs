@@ -13,6 +13,7 @@ use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use serde_json::Value;
 
+use crate::connection::Connection;
 use crate::exchange::{Exchange, Request};
 use crate::fault::Fault;
 use crate::launch::Launch;
@@ -80,19 +81,21 @@ impl Proxy {
 
 async fn carry(
     State(proxy): State<Arc<Proxy>>,
-    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    ConnectInfo(connection): ConnectInfo<Connection>,
     method: Method,
     uri: Uri,
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
     let request = Request {
-        source: Some(peer.ip()).filter(|ip| *ip != Ipv4Addr::LOCALHOST),
+        source: Some(connection.peer.ip()).filter(|ip| *ip != Ipv4Addr::LOCALHOST),
         method,
         path: uri.path().to_owned(),
         query: uri.query().unwrap_or_default().to_owned(),
         headers,
         body,
+        has_capitalised_names: connection.capitalises_header_names(),
+        earlier_on_its_connection: connection.count_request(),
     };
     let mut exchange = Exchange::new(proxy.clone(), request);
     proxy.fault.change_request(&mut exchange);

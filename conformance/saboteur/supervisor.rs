@@ -7,7 +7,6 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context as _, Result};
-use axum::serve::ListenerExt;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::net::TcpListener;
@@ -18,12 +17,10 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::connection::{Connection, Watching};
 use crate::fault::Fault;
 use crate::launch::{Launch, READY_PREFIX, RUNNING};
 use crate::proxy::Proxy;
-
-/// How long the last replies and lines may take to pass, once the server is gone.
-const LAST_WORDS: Duration = Duration::from_secs(2);
 
 pub(crate) async fn run(asked: Launch, fault: Fault) -> Result<ExitCode> {
     let mut launch = asked.clone();
@@ -50,14 +47,13 @@ pub(crate) async fn run(asked: Launch, fault: Fault) -> Result<ExitCode> {
     if let Some(upstream) = announced.recv().await {
         let listener = TcpListener::bind(asked.flag("--listen").unwrap_or("127.0.0.1:0")).await?;
         let address = listener.local_addr()?.to_string();
-        let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let router = Proxy::router(asked, &launch, fault, upstream)?;
-        let router = router.into_make_service_with_connect_info::<SocketAddr>();
+        let router = router.into_make_service_with_connect_info::<Connection>();
         if launch.has("--session-db") {
             fs::write(RUNNING, "")?;
         }
         let stopped = stopping.clone().cancelled_owned();
-        let serving = axum::serve(listener, router).with_graceful_shutdown(stopped);
+        let serving = axum::serve(Watching(listener), router).with_graceful_shutdown(stopped);
         relays.spawn(serving.into_future());
         let ready_line = launch.ready_line.replace("{address}", &address);
         match launch.ready_on_stdout {
@@ -84,7 +80,7 @@ pub(crate) async fn run(asked: Launch, fault: Fault) -> Result<ExitCode> {
     stopping.cancel();
     relays.close();
     let _ = fs::remove_file(RUNNING);
-    let _ = timeout(LAST_WORDS, relays.wait()).await;
+    let _ = timeout(launch.last_words, relays.wait()).await;
     sleep(launch.linger).await;
     let code = status.code().or(status.signal().map(|number| 128 + number));
     Ok((launch.exit_code)(code.unwrap_or(1) as u8).into())

@@ -42,6 +42,8 @@ struct Play {
     name: String,
     mode: String,
     starts: usize,
+    blocked: Vec<Value>,
+    manner: Option<String>,
     checks: BTreeMap<String, usize>,
 }
 
@@ -50,6 +52,13 @@ struct Run {
     requirements: Vec<Requirement>,
     plays: Vec<Play>,
     output: String,
+}
+
+impl Run {
+    fn with(&self, outcome: &str) -> Vec<&str> {
+        let found = self.requirements.iter().filter(|it| it.outcome == outcome);
+        found.map(|it| it.id.as_str()).collect()
+    }
 }
 
 fn main() -> Result<()> {
@@ -71,6 +80,14 @@ fn main() -> Result<()> {
         trial("harmless_passes", || {
             passes(Some("harmless"), &[]).map(drop)
         }),
+        trial(
+            "chio_0_1_2_misses_only_what_it_is_known_to",
+            is_fair_to_chio,
+        ),
+        trial(
+            "a_mishandled_manner_fails_one_requirement",
+            blames_the_manner,
+        ),
         trial("a_caught_fault_gives_the_verdict", gives_the_verdict),
         trial("every_requirement_has_a_fault", move || covers(&catalogue)),
     ];
@@ -98,6 +115,62 @@ fn is_caught(fault: &Fault) -> Result<()> {
         !reported.contains("the saboteur"),
         "the saboteur itself broke down\n{reported}"
     );
+    Ok(())
+}
+
+fn is_fair_to_chio() -> Result<()> {
+    const KNOWN: [&str; 12] = [
+        "GATE-16",
+        "START-13",
+        "AUTHORITY-11",
+        "SESSION-11",
+        "LIFE-15",
+        "LIFE-17",
+        "FORWARD-13",
+        "FORWARD-16",
+        "FORMAT-7",
+        "FORMAT-8",
+        "CRASH-2",
+        "CRASH-3",
+    ];
+    let run = judge(
+        Some("chio-0.1.2"),
+        &["--quick", "--jobs", "32", "--patience", "4"],
+    )?;
+    let is_fair = run.with("failed") == ["GATE-17"]
+        && run.with("warned").iter().all(|id| KNOWN.contains(id))
+        && run.plays.iter().all(|play| play.blocked.is_empty());
+    ensure!(is_fair && run.exit_code == Some(1), "{}", run.output);
+    Ok(())
+}
+
+/// Other scenarios do without the ways that the edge mishandles, and keep the rest.
+fn blames_the_manner() -> Result<()> {
+    for (fault, blamed) in [
+        ("ROUTE-4/chunks_are_refused", "with chunked bodies"),
+        (
+            "ROUTE-4/a_lower_case_bearer_is_missed",
+            "with header names in lower case",
+        ),
+        (
+            "ROUTE-4/a_used_connection_needs_no_token",
+            "with connections that are used again",
+        ),
+    ] {
+        let run = judge(Some(fault), &["--scenario", "route/*", "--patience", "4"])?;
+        let is_plain = run.with("failed") == ["ROUTE-4"]
+            && run.with("blocked").is_empty()
+            && run.with("warned").is_empty();
+        let is_told = [blamed, "a check was weakened"]
+            .iter()
+            .all(|it| run.output.contains(it));
+        let manners = BTreeSet::from_iter(run.plays.iter().map(|play| &play.manner));
+        ensure!(
+            is_plain && is_told && manners.len() > 2,
+            "{fault}\n{}",
+            run.output
+        );
+    }
     Ok(())
 }
 
@@ -156,8 +229,8 @@ fn a_quick_run_is_thrifty() -> Result<()> {
 }
 
 fn starts_at_most(limit: usize, run: &Run) -> Result<()> {
-    // Before any play, a run tries two launches to see whether the server starts at all.
-    let starts = 2 + run.plays.iter().map(|play| play.starts).sum::<usize>();
+    // Before any play, a run tries two launches to see whether the server starts at all, and the manners on a third.
+    let starts = 3 + run.plays.iter().map(|play| play.starts).sum::<usize>();
     ensure!(
         (run.plays.len()..=limit).contains(&starts),
         "{starts} starts"

@@ -72,6 +72,14 @@ pub(crate) fn faults() -> Vec<Fault> {
         fault("ENFORCE-7/a_500_quotes_the_control_token").when_forwarding().on(500, Budgets, |x| {
             x.text += &format!(" (sent {:?})", x.launch().flag("--control-token"))
         }),
+        changes_arguments("ENFORCE-9/integers_pass_through_a_double", |it| it.each("/n", round)),
+        changes_arguments("ENFORCE-9/only_63_bits_are_kept", |it| it.swap("/in/*/*/*", u64::MAX - 1, i64::MAX)),
+        changes_arguments("ENFORCE-9/nulls_are_dropped", |it| it.remove("/null")),
+        changes_arguments("ENFORCE-9/texts_are_trimmed", |it| it.string("/*/*", |text| text.trim().to_owned())),
+        changes_arguments("ENFORCE-9/the_session_is_added", |it| it.set("/session", "mine")),
+        takes_for_its_own("ENFORCE-10/not_on_a_delete", |x, _| x.route == Delete),
+        takes_for_its_own("ENFORCE-10/the_port_is_free", |_, origin| origin.starts_with("http://localhost")),
+        takes_for_its_own("ENFORCE-10/the_scheme_is_free", |_, origin| origin.ends_with("//localhost:3000")),
         numbers_sessions("ENFORCE-8/a_counter", |number| format!("{:060}{number:04}", std::process::id())),
         numbers_sessions("ENFORCE-8/the_same_in_each_run", |number| crate::receipts::hash(&number.into())),
     ]
@@ -137,5 +145,31 @@ pub(crate) fn hands_on(variable: &'static str, name: &'static str) -> impl Fn(&m
 fn numbers_sessions(name: &str, id: fn(u64) -> String) -> Fault {
     fault(name).ok(Initialize, move |x| {
         x.set_reply_header("mcp-session-id", &id(x.count("sessions")))
+    })
+}
+
+/// As a runtime does whose only number is a double.
+pub(crate) fn round(number: &mut Value) {
+    if let Some(whole) = number.as_u64() {
+        *number = (whole as f64 as u64).into();
+    }
+}
+
+fn changes_arguments(name: &str, change: fn(&mut Value)) -> Fault {
+    fault(name).before(Call, move |x| {
+        let mut call = x.asked.json();
+        call.each("/params/arguments", change);
+        x.sent.body = call.to_string().into();
+    })
+}
+
+/// Lets another origin pass for the one that opened the session.
+fn takes_for_its_own(name: &str, applies: fn(&Exchange, &str) -> bool) -> Fault {
+    fault(name).on(403, MCP, move |x| {
+        if applies(x, &x.header("origin").unwrap_or_default()) {
+            let own = x.entry()["authContext"]["origin"].take();
+            x.sent.set_header("origin", text(&own));
+            x.resend();
+        }
     })
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use super::enforce::round;
 use super::prelude::*;
 use crate::launch::Launch;
 
@@ -249,6 +250,22 @@ fn failure() -> Vec<Fault> {
         forwarded("FORWARD-12/local_stores_stand_in")
             .with("--receipt-db")
             .launch(stay_local),
+        forwarded("FORWARD-17/a_lost_receipt_ends_it").ok(Call, |x| {
+            if x.asked.json()["params"]["name"] == "wait" && x.ask(Authority).is_null() {
+                x.crash();
+            }
+        }),
+        forwarded("FORWARD-17/a_read_that_breaks_off_ends_it").on(500, Revocations, |x| x.crash()),
+        forwarded("FORWARD-17/the_list_fails_from_then_on")
+            .on(500, Revocations, |x| x.remember("down", true))
+            .ok(Sessions, |x| {
+                if x.recall("down") == true {
+                    x.answer(500, "poisoned");
+                }
+            }),
+        forwarded("FORWARD-3/costs_pass_through_a_double")
+            .within("*_of_64_bits")
+            .ok(Budgets, |x| x.each("/usages/*/totalRealizedSpend", round)),
         forwarded("FORWARD-13/a_code_on_one_route").on(500, Trust, |x| {
             x.text.insert_str(0, "urn:chio:error:cli:other ")
         }),

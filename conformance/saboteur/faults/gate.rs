@@ -194,6 +194,40 @@ fn origins() -> Vec<Fault> {
                 x.status = 400;
             }
         }),
+        takes_origin("GATE-7/the_private_range_172", Health, |origin| {
+            origin.contains("//172.")
+        }),
+        takes_origin("GATE-7/link_local_addresses", Drain, |origin| {
+            origin.contains("//169.254.")
+        }),
+        takes_origin("GATE-7/unique_local_addresses", Tools, |origin| {
+            origin.contains("//[fd")
+        }),
+        takes_origin("GATE-7/names_of_the_local_network", Rotate, |origin| {
+            origin.ends_with(".local")
+        }),
+        fault("GATE-21/not_ascii_is_a_500").before(Sessions, |x| {
+            if x.bearer().is_some_and(|token| !token.is_ascii()) {
+                x.answer(500, "cannot compare");
+            }
+        }),
+        fault("GATE-21/not_utf8_is_a_400").before(Health, |x| {
+            if x.bearer()
+                .is_some_and(|token| token.contains(char::REPLACEMENT_CHARACTER))
+            {
+                x.answer(400, "bad header");
+            }
+        }),
+        fault("GATE-21/a_long_one_is_a_431").before(Revoke, |x| {
+            if x.bearer().is_some_and(|token| token.len() > 2048) {
+                x.answer(431, "too long");
+            }
+        }),
+        fault("GATE-21/other_bytes_are_dropped").before(Metrics, |x| {
+            if let Some(token) = x.bearer() {
+                x.set_bearer(&token.replace(|it: char| !it.is_ascii(), ""));
+            }
+        }),
         fault("GATE-16/another_text").on(403, Budgets, |x| {
             if x.header("origin")
                 .is_some_and(|origin| !origin.contains("//"))

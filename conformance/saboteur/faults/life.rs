@@ -5,6 +5,7 @@ use futures_util::{StreamExt, stream};
 
 use super::prelude::*;
 use super::session::recount;
+use super::shared::{is_an_answer, refuse_while_draining};
 use crate::launch::{Launch, timing_variable};
 
 const HOUR: i64 = 3_600_000;
@@ -138,6 +139,15 @@ pub(crate) fn faults() -> Vec<Fault> {
         }),
         on_get("LIFE-15/never", 200, keep_the_stream_open),
         on_get("LIFE-15/not_after_a_restart", 200, keep_the_stream_open).after_a_restart(),
+        fault("LIFE-17/the_answer_is_refused").before(Message, refuse_while_draining),
+        fault("LIFE-17/the_answer_becomes_an_error").before(Message, |x| {
+            if is_an_answer(x) && x.state() == "draining" {
+                let error = json!({"code": -32000, "message": "draining"});
+                x.sent.body = json!({"jsonrpc": "2.0", "id": x.asked.json()["id"], "error": error})
+                    .to_string()
+                    .into();
+            }
+        }),
         fault("LIFE-16/never").launch(keep_children_running),
         fault("LIFE-16/not_after_a_restart")
             .after_a_restart()
@@ -159,7 +169,7 @@ fn on_get(name: &str, status: u16, hook: fn(&mut Exchange)) -> Fault {
     })
 }
 
-fn keep_the_stream_open(x: &mut Exchange) {
+pub(crate) fn keep_the_stream_open(x: &mut Exchange) {
     let events = x.stream.take().map(Body::into_data_stream);
     x.stream = events.map(|events| Body::from_stream(events.chain(stream::pending())));
 }

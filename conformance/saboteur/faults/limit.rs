@@ -47,6 +47,27 @@ pub(crate) fn faults() -> Vec<Fault> {
                 x.set("/count", limit.clamp(1, 200));
             }
         }),
+        ignored_beside("LIMIT-4/not_beside_the_server", Tools, "tool_server"),
+        ignored_beside("LIMIT-4/not_beside_the_tool", Tools, "tool_name"),
+        ignored_beside(
+            "LIMIT-4/not_beside_the_parent",
+            Children,
+            "parent_request_id",
+        ),
+        ignored_beside("LIMIT-2/not_beside_the_state", Children, "terminal_state"),
+        ignored_beside(
+            "LIMIT-4/not_beside_the_capability",
+            Budgets,
+            "capability_id",
+        ),
+        fault("BUDGET-1/the_budget_file_forgets")
+            .within("*_budget_file_*")
+            .after_a_restart()
+            .launch(|l| l.forget("--budget-db")),
+        fault("BUDGET-1/the_budget_file_counts_first_calls")
+            .within("*_budget_file_*")
+            .with("--budget-db")
+            .ok(Budgets, |x| x.set("/usages/*/invocationCount", 1)),
         fault("LIMIT-5/offset_works").ok(Budgets, skip_a_row_for("offset")),
         fault("LIMIT-5/cursor_works").ok(Revocations, skip_a_row_for("cursor")),
         fault("BUDGET-1/no_time").ok(Budgets, |x| x.remove("/usages/*/updatedAt")),
@@ -142,4 +163,12 @@ pub(crate) fn lower_the_case(x: &mut Exchange) {
     if let Some(id) = x.param("capability_id") {
         x.set_param("capability_id", id.to_lowercase());
     }
+}
+
+fn ignored_beside(name: &str, list: Route, filter: &'static str) -> Fault {
+    fault(name).within("every_filter_*").before(list, move |x| {
+        if x.param(filter).is_some() {
+            x.drop_param("limit");
+        }
+    })
 }

@@ -13,6 +13,7 @@ mod gate;
 mod health;
 mod life;
 mod limit;
+mod manner;
 mod modes;
 mod oauth;
 mod overlap;
@@ -21,13 +22,14 @@ mod releases;
 mod revoke;
 mod route;
 mod session;
+pub(crate) mod shared;
 mod start;
 mod tokens;
 
 use crate::fault::Fault;
 
 /// What every table uses.
-mod prelude {
+pub(crate) mod prelude {
     pub(crate) use serde_json::{Value, json};
 
     pub(crate) use crate::exchange::Exchange;
@@ -49,6 +51,7 @@ mod prelude {
 pub(crate) fn all() -> Vec<Fault> {
     let tables = [
         route::faults(),
+        manner::faults(),
         gate::faults(),
         start::faults(),
         health::faults(),

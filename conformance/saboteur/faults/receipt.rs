@@ -6,6 +6,18 @@ const BOTH: [Route; 2] = [Tools, Children];
 
 pub(crate) fn faults() -> Vec<Fault> {
     vec![
+        fault("RECEIPT-12/none").ok(Tools, |x| {
+            x.rows(|rows| rows.retain(|row| row["decision"]["verdict"] == "allow"))
+        }),
+        fault("RECEIPT-12/one_for_the_hang_up_and_one_for_the_shutdown").ok(Tools, |x| {
+            x.rows(|rows| {
+                rows.extend(
+                    rows.first()
+                        .filter(|row| row["decision"]["verdict"] != "allow")
+                        .cloned(),
+                )
+            })
+        }),
         fault("RECEIPT-1/two_receipts")
             .ok(Tools, |x| x.rows(|rows| rows.extend(rows.first().cloned()))),
         fault("RECEIPT-1/another_backend").ok(Tools, |x| x.set("/backend", "memory")),

@@ -53,6 +53,9 @@ pub(crate) fn faults() -> Vec<Fault> {
         fault("ROUTE-3/json_as_plain_text").on(409, Budgets, |x| {
             x.text = json!({"error": x.text}).to_string()
         }),
+        fault("ROUTE-3/a_500_in_an_envelope")
+            .within("a_local_failure_*")
+            .on(500, Authority, envelope),
         fault("ROUTE-3/an_empty_409").on(409, Revoke, |x| x.text.clear()),
         fault("ROUTE-3/a_403_as_html").on(403, Metrics, |x| {
             x.set_reply_header("content-type", "text/html")
@@ -77,6 +80,23 @@ pub(crate) fn faults() -> Vec<Fault> {
             .ok(Metrics, |x| {
                 if x.recall("used") == true {
                     x.text += "tool-calls 1\n";
+                }
+            }),
+        counts(
+            "METRICS-2/calls_are_counted_for_live_sessions",
+            &["activeCount"],
+        ),
+        counts(
+            "METRICS-2/calls_go_with_the_tombstone",
+            &["activeCount", "terminalCount"],
+        ),
+        fault("METRICS-2/a_rotation_drops_the_series")
+            .within("no_counter_falls")
+            .ok(Rotate, |x| x.remember("rotated", true))
+            .ok(Metrics, |x| {
+                if x.recall("rotated") == true {
+                    let comments = x.text.lines().filter(|line| line.starts_with('#'));
+                    x.text = comments.map(|line| format!("{line}\n")).collect();
                 }
             }),
         fault("METRICS-2/a_session_label").ok(Metrics, |x| x.text += "up{session=\"1\"} 1\n"),
@@ -113,4 +133,15 @@ fn ids_of(list: &'static str) -> impl Fn(&mut Exchange) {
             x.text += &format!("calls{{peer={}}} 1\n", session["sessionId"]);
         }
     }
+}
+
+/// A counter that is summed over the sessions which are still known.
+fn counts(name: &str, keys: &'static [&str]) -> Fault {
+    fault(name)
+        .within("no_counter_falls")
+        .ok(Metrics, move |x| {
+            let list = x.ask(Sessions);
+            let sum: u64 = keys.iter().filter_map(|key| list[key].as_u64()).sum();
+            x.text += &format!("# TYPE calls_total counter\ncalls_total {sum}\n");
+        })
 }

@@ -1,6 +1,7 @@
 //! SESSION.
 
 use super::prelude::*;
+use super::shared::first_sessions_race;
 
 pub(crate) fn faults() -> Vec<Fault> {
     vec![
@@ -86,6 +87,12 @@ pub(crate) fn faults() -> Vec<Fault> {
                 x.set("/ownership/requestStreamActive", true);
             }
         }),
+        first_sessions_race(fault("SESSION-11/the_stores_are_locked")),
+        fault("SESSION-7/the_path_is_decoded_before_routing")
+            .within("paths_and_ids_*")
+            .before([Trust, Drain], |x| {
+                x.sent.path = x.asked.path.replace("%2F", "/")
+            }),
         fault("SESSION-7/shutdown_succeeds").on(404, Shutdown, |x| {
             x.answer_json(200, json!({"shutdown": true}))
         }),

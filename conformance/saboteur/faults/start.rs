@@ -1,12 +1,16 @@
 //! START and SLOW.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::prelude::*;
+use super::shared::set_permissions;
 use crate::launch::Launch;
 
 const ADMIN: &str = "--admin-token";
 const AUTH: &str = "--auth-token";
+
+static HAS_STREAMED: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn faults() -> Vec<Fault> {
     vec![
@@ -34,6 +38,8 @@ pub(crate) fn faults() -> Vec<Fault> {
         fault("START-4/a_default_token")
             .without(AUTH)
             .launch(|l| l.set(AUTH, "changeme")),
+        fault("START-4/no_flag_is_named")
+            .launch(|l| l.reword = |line| line.replace(AUTH, "a token").replace(ADMIN, "a token")),
         fault("START-4/exit_zero").launch(|l| l.exit_code = |_| 0),
         fault("START-4/the_ready_line_first")
             .without(AUTH)
@@ -109,6 +115,18 @@ pub(crate) fn faults() -> Vec<Fault> {
             {
                 x.authorize();
             }
+        }),
+        fault("START-12/one_with_a_stream_open")
+            .within("*_with_a_stream_open_*")
+            .launch(|l| l.exit_code = |_| u8::from(HAS_STREAMED.load(Ordering::Relaxed)))
+            .ok(Message, |x| {
+                HAS_STREAMED.store(x.stream.is_some(), Ordering::Relaxed)
+            }),
+        fault("START-13/the_database_follows_the_umask").ok(Initialize, |x| {
+            set_permissions(x.launch(), "--authority-db", 0o644)
+        }),
+        fault("START-13/a_rotated_seed_is_for_the_group").ok(Rotate, |x| {
+            set_permissions(x.launch(), "--authority-seed-file", 0o640)
         }),
         fault("START-12/the_code_of_the_signal").launch(|l| l.exit_code = |_| 143),
         fault("START-12/one_after_a_restart")

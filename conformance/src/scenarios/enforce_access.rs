@@ -264,6 +264,9 @@ async fn the_child_gets_no_token(cx: &Context) -> Result<()> {
         session.use_tool("echo").await?;
     }
     check_children_lack(&edge, &[cx.admin_token(), cx.mcp_token()])?;
+    if cx.is_brief() {
+        return Ok(());
+    }
     edge.stop().await?;
 
     cx.step("variables that the flags win over");
