@@ -194,7 +194,10 @@ impl Request {
         let manner = self.edge.client().manner_of_the_next_request();
         let attempt = tokio::time::timeout(self.deadline.unwrap_or(Duration::MAX), async {
             let response = cx
-                .in_flight(self.deadline.is_none() || self.is_one_of_many, self.transmit(&manner))
+                .in_flight(
+                    self.deadline.is_none() || self.is_one_of_many,
+                    self.transmit(&manner),
+                )
                 .await?;
             began = true;
             let (status, headers) = (response.status().as_u16(), response.headers().clone());
