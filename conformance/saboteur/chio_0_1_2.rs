@@ -41,24 +41,31 @@ pub(crate) fn variant() -> Fault {
         })
 }
 
+fn client(x: &Exchange) -> Value {
+    json!([x.bearer(), x.header("origin")])
+}
+
+/// Whether the request comes from the client that opened its session.
+fn is_the_owner(x: &Exchange) -> bool {
+    x.recall(&x.session()) == client(x)
+}
+
 /// It takes a second to start, and runs one request at a time in a session, at ten a second.
 fn is_slow(edge: Fault) -> Fault {
     let turns = Turns::default();
-    let client = |x: &Exchange| json!([x.bearer(), x.header("origin")]);
     edge.launch(|_| sleep(Duration::from_secs(1)))
         .before([Call, Message], move |x| {
             let message = x.asked.json();
             let is_request = message.get("id").is_some() && message.get("method").is_some();
             // A refusal does not wait for the session's turn.
-            let is_owner = x.recall(&x.session()) == client(x);
-            if is_request && is_owner && !x.is_answered() && x.state() == "ready" {
+            if is_request && is_the_owner(x) && !x.is_answered() && x.state() == "ready" {
                 turns.take(x.session(), || {
                     sleep(Duration::from_millis(100));
                     x.resend();
                 });
             }
         })
-        .on(202, Message, move |x| x.remember(&x.session(), client(x)))
+        .on(202, Message, |x| x.remember(&x.session(), client(x)))
 }
 
 fn counts_by_the_clock_minute(edge: Fault) -> Fault {
@@ -120,13 +127,20 @@ fn races(edge: Fault) -> Fault {
     })
 }
 
-/// LIFE-15 and LIFE-17. An open stream also holds a stop for 25 seconds.
+/// LIFE-15 and LIFE-17. An open stream also keeps a second one out, and holds a stop for 25 seconds.
 fn mishandles_endings(edge: Fault) -> Fault {
     edge.launch(|l| l.last_words = Duration::from_secs(25))
         .before(Message, |x| {
-            if is_an_answer(x) && x.recall(&x.session()) == json!([x.bearer(), x.header("origin")])
-            {
+            if x.is_answered() || !is_the_owner(x) {
+                return;
+            }
+            if is_an_answer(x) {
                 refuse_while_draining(x);
+            } else if x.asked.method == "GET" && x.has_a_stream() && x.state() == "ready" {
+                x.answer(
+                    409,
+                    "an MCP GET notification stream is already active for this session",
+                );
             }
         })
         .ok(Message, |x| {

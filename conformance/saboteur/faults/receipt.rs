@@ -6,18 +6,11 @@ const BOTH: [Route; 2] = [Tools, Children];
 
 pub(crate) fn faults() -> Vec<Fault> {
     vec![
-        fault("RECEIPT-12/none").ok(Tools, |x| {
-            x.rows(|rows| rows.retain(|row| row["decision"]["verdict"] == "allow"))
-        }),
-        fault("RECEIPT-12/one_for_the_hang_up_and_one_for_the_shutdown").ok(Tools, |x| {
-            x.rows(|rows| {
-                rows.extend(
-                    rows.first()
-                        .filter(|row| row["decision"]["verdict"] != "allow")
-                        .cloned(),
-                )
-            })
-        }),
+        once_shut_down("RECEIPT-12/none", Vec::clear),
+        once_shut_down(
+            "RECEIPT-12/one_for_the_hang_up_and_one_for_the_shutdown",
+            |rows| rows.extend(rows.first().cloned()),
+        ),
         fault("RECEIPT-1/two_receipts")
             .ok(Tools, |x| x.rows(|rows| rows.extend(rows.first().cloned()))),
         fault("RECEIPT-1/another_backend").ok(Tools, |x| x.set("/backend", "memory")),
@@ -260,6 +253,18 @@ fn loses_receipts(name: &str, ending: Route, list: Route) -> Fault {
         .ok(list, |x| {
             if x.recall("ended") == true {
                 x.rows(|rows| drop(rows.pop()));
+            }
+        })
+}
+
+/// Changes the tool receipts, once a session that made a call was shut down.
+fn once_shut_down(name: &str, change: fn(&mut Vec<Value>)) -> Fault {
+    fault(name)
+        .before(Call, |x| x.remember("called", true))
+        .ok(Shutdown, |x| x.remember("cut short", x.recall("called")))
+        .ok(Tools, move |x| {
+            if x.recall("cut short") == true {
+                x.rows(change);
             }
         })
 }

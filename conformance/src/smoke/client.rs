@@ -270,10 +270,7 @@ impl Client {
                 .then_some(chunk)
                 .ok_or_else(too_large)
         });
-        if answer
-            .header("content-type")
-            .starts_with("text/event-stream")
-        {
+        if crate::formats::media_type::fits(answer.header("content-type"), "text/event-stream") {
             let mut events = Box::pin(SseByteStream::new(chunks));
             while answer.json.get("id").is_none() || answer.json.get("method").is_some() {
                 let event = events
