@@ -202,8 +202,8 @@ fn a_default_run_is_thrifty_and_wide() -> Result<()> {
         let has_checked = |id: &str| play.checks.get(id) > Some(&0);
         unmet.retain(|(id, value)| !(has_checked(id) && values.contains(value)));
     }
-    // With admission off, a call need not leave a budget row.
-    unmet.retain(|it| !matches!(it, ("BUDGET-1", "files" | "forwarded")));
+    // A forwarding edge need not send its counts to the plane.
+    unmet.retain(|it| !matches!(it, ("BUDGET-1", "forwarded")));
     ensure!(unmet.is_empty(), "no play checks {unmet:?}");
     Ok(())
 }

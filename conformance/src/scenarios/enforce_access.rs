@@ -290,9 +290,12 @@ async fn no_reply_holds_a_secret(cx: &Context) -> Result<()> {
     let edge = launch.start().await?;
     let session = edge.open_session().await?;
     let check = |reply: Reply| {
-        let holds = !cx.holds_a_secret(&format!("{:?} {}", reply.headers, reply.text));
+        let headers = (reply.headers.iter()).map(|(name, value)| format!("{name}: {value:?}"));
+        let mut parts = headers.chain([reply.text.clone()]);
+        let leak = parts.find(|part| cx.holds_a_secret(part));
+        let (holds, actual) = (leak.is_none(), leak.unwrap_or_default());
         cx.check(ENFORCE_7, &reply)
-            .that("the reply", holds, "no token and no seed", "one of them");
+            .that("the reply", holds, "no token and no seed", &actual);
     };
     let send_all = async |writes: bool| {
         let reads = Endpoint::ALL
@@ -350,30 +353,45 @@ async fn session_ids_are_unlike_each_other(cx: &Context) -> Result<()> {
     let open =
         async |edge: &Edge| anyhow::Ok(edge.mcp_client().initialize().await?.id().to_owned());
     let edge = cx.edge().start().await?;
-    let mut ids = vec![open(&edge).await?, open(&edge).await?];
+    // Whether the very first sessions can open at once is a rule of its own.
+    let first = edge.open_session().await?;
+    first.use_tool("echo").await?;
+    let mut ids = vec![first.id().to_owned(), open(&edge).await?];
     ids.extend(<[String; 3]>::from(tokio::try_join!(
         open(&edge),
         open(&edge),
         open(&edge)
     )?));
     // An edge may draw the same ids in each run.
-    let edge = cx.edge().start().await?;
-    ids.extend([open(&edge).await?, open(&edge).await?]);
+    if !cx.is_brief() {
+        let edge = cx.edge().start().await?;
+        ids.extend([open(&edge).await?, open(&edge).await?]);
+    }
 
     let distance = |a: &str, b: &str| {
         let same = a.bytes().zip(b.bytes()).filter(|(a, b)| a == b).count();
         a.len().max(b.len()) - same
     };
     for (index, id) in ids.iter().enumerate() {
-        let holds = ids[..index]
-            .iter()
-            .all(|earlier| distance(earlier, id) >= 12);
+        let close = ids[..index].iter().find(|it| distance(it, id) < 12);
+        // Spaces keep the two from being replaced by their placeholders.
+        let spelled = |id: &str| {
+            Vec::from_iter(id.as_bytes().chunks(4).map(String::from_utf8_lossy)).join(" ")
+        };
+        let expected = close.map(|it| {
+            format!(
+                "12 places or more between {} and {}",
+                spelled(it),
+                spelled(id)
+            )
+        });
+        // The values stand in the expectation: a baseline names the rest, which must not vary.
         cx.claim(
             ENFORCE_8,
-            "a session id",
-            holds,
-            "it differs from each other in 12 places",
-            "in fewer",
+            "two session ids",
+            close.is_none(),
+            &expected.unwrap_or_default(),
+            "fewer",
         );
     }
     Ok(())

@@ -72,7 +72,10 @@ async fn all_four_lists_clamp_their_limit(cx: &Context) -> Result<()> {
         .part(&[RECEIPT_3, RECEIPT_4, BUDGET_3], Oldest::make(&edge))
         .await;
     let session = edge.open_session().await?;
-    add_rows(cx, async |number| session.use_tool(&numbered_tool(number)).await).await?;
+    add_rows(cx, async |number| {
+        session.use_tool(&numbered_tool(number)).await
+    })
+    .await?;
 
     cx.part(&[RECEIPT_6], check_newest_receipts(&edge)).await;
     let grants = NEWEST.map(Value::from);
@@ -302,7 +305,10 @@ async fn an_old_revocation_holds_behind_a_full_page(cx: &Context) -> Result<()> 
     let oldest = session.capabilities().await?.echo;
     edge.revoke(&oldest).set_up().await?;
     let_pass(OVER_A_SECOND).await;
-    add_rows(cx, async |number| edge.revoke(&revoked_id(number)).set_up().await.map(drop)).await?;
+    add_rows(cx, async |number| {
+        edge.revoke(&revoked_id(number)).set_up().await.map(drop)
+    })
+    .await?;
 
     for id in LIMITS {
         cx.part(&[id], check_sizes(id, &edge, &[Revocations])).await;

@@ -9,7 +9,7 @@ scenarios! {
     "metrics",
     /// Read the metrics of an edge with no stores, also with the `Accept` header of Prometheus.
     /// The body must parse, and declare each of the 22 families with its type.
-    a_fresh_edge_declares_every_family in OWN_STORES: [METRICS_1, FORMAT_3, FORMAT_4],
+    a_fresh_edge_declares_every_family in OWN_STORES (Once): [METRICS_1, FORMAT_3, FORMAT_4],
     /// Make calls of each outcome, and leave sessions in each state. No label may name a session or hold its id.
     /// The format and the families must hold too, then and after a restart.
     no_series_names_a_session in EVERY_MODE: [METRICS_1, METRICS_2, FORMAT_3, FORMAT_4],
@@ -161,6 +161,9 @@ async fn no_series_names_a_session(cx: &Context) -> Result<()> {
     check(&edge).await?;
     for held in held {
         held.release().await?;
+    }
+    if cx.is_brief() {
+        return Ok(());
     }
     cx.step("after a restart");
     check(&edge.restart().await?).await

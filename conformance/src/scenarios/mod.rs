@@ -250,6 +250,12 @@ mod tests {
     }
 
     #[test]
+    fn every_scenario_tells_its_steps() {
+        let untold = all().filter(|it| it.steps.is_empty() || it.steps.contains(&""));
+        assert_eq!(Vec::from_iter(untold.map(|it| it.name)), [""; 0]);
+    }
+
+    #[test]
     fn every_requirement_that_shows_from_outside_has_a_scenario() {
         for (_, requirement) in requirements::all() {
             if requirement.level != Level::Inner {

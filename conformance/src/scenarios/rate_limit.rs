@@ -15,7 +15,7 @@ scenarios! {
     mcp_allows_600_requests_a_minute in EVERY_MODE: [GATE_12, GATE_20],
     /// Measure the allowance from a second address. From the first, send 120 requests in a session: 120 fewer must be left.
     /// Once none is left, each kind of request in that session must get a 429.
-    requests_inside_a_session_count in EVERY_MODE: [GATE_20],
+    requests_inside_a_session_count in EVERY_MODE (Once): [GATE_20],
     /// Send 1,201 admin requests in a burst. Each must get its usual status, and `/mcp` must still have its whole allowance.
     /// Once that is used up, each pair must answer between two 429s of `/mcp`.
     the_pairs_are_outside_the_rate_limit in EVERY_MODE: [GATE_11],
@@ -201,8 +201,12 @@ async fn check_a_session_counts(cx: &Context) -> Result<()> {
         left.passed <= most,
         "requests allowed after 120 in a session",
     );
+    let expected = format!(
+        "at most {most}, of the {} that another address got",
+        whole.passed
+    );
     cx.check(GATE_20, &left.last)
-        .that(claim, holds, "120 fewer", "more than that");
+        .that(claim, holds, &expected, &left.passed.to_string());
 
     cx.step("once the allowance is used up");
     for request in super::enforce_access::requests_of(&session) {
@@ -246,25 +250,33 @@ async fn check_the_pairs_are_outside(cx: &Context) -> Result<()> {
     let Burst { passed, last } = exhaust(&knock(&edge)).await?;
     let last = last.require(429)?;
     // An allowance that is short on a fresh edge too is a miss of GATE-12.
-    let holds =
-        passed >= ALLOWANCE || passed >= exhaust(&knock(&cx.edge().start().await?)).await?.passed;
-    let expected = "as many as on a fresh edge";
+    let fresh = match passed < ALLOWANCE {
+        true => exhaust(&knock(&cx.edge().start().await?)).await?.passed,
+        false => ALLOWANCE,
+    };
+    let (expected, actual) = (format!("{fresh}, as on a fresh edge"), passed.to_string());
     cx.check(GATE_11, &last)
-        .that("requests allowed", holds, expected, "fewer");
+        .that("requests allowed", passed >= fresh, &expected, &actual);
 
     cx.step("between two 429s");
     for (endpoint, status) in usual {
-        let mut is_still_limited = false;
+        let mut next = Reply::default();
         for _attempt in 0..8 {
             exhaust(&knock(&edge)).await?;
             check_answers(endpoint, status).await?;
-            is_still_limited = knock(&edge).send().await?.is(429);
-            if is_still_limited {
+            next = knock(&edge).send().await?;
+            if next.is(429) {
                 break;
             }
         }
         let subject = format!("/mcp after {} {}", endpoint.method(), endpoint.path("{id}"));
-        cx.claim(GATE_11, &subject, is_still_limited, "a second 429", "none");
+        cx.claim(
+            GATE_11,
+            &subject,
+            next.is(429),
+            "a second 429",
+            &next.summary(),
+        );
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ scenarios! {
     /// Each refusal must be `text/plain`, with the message and nothing else.
     refusals_are_bare_text in EVERY_MODE: [ROUTE_3],
     /// On an edge with no stores, send each pair that needs one. Each 409 must be bare `text/plain`.
-    conflicts_are_bare_text in OWN_STORES: [ROUTE_3],
+    conflicts_are_bare_text in OWN_STORES (Once): [ROUTE_3],
     /// Overwrite the seed file and the other stores with junk, and send the pairs that read or write them.
     /// Health must be a 500. Every 500 must be bare `text/plain`.
     a_local_failure_is_bare_text in PLAIN: [ROUTE_3],
@@ -47,6 +47,9 @@ async fn every_pair_answers_on_the_mcp_socket(cx: &Context) -> Result<()> {
         held.release().await?;
     }
 
+    if cx.is_brief() {
+        return Ok(());
+    }
     cx.step("after a restart");
     check_edge_wide(&edge.restart().await?).await
 }
