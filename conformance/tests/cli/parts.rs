@@ -8,11 +8,11 @@ use crate::workbench::Workbench;
 const SELECTION: &str = "--scenario health/a_* --mode plain";
 
 fn report(bench: &Workbench, name: &str) -> Value {
-    serde_json::from_str(&bench.read(name)).unwrap()
+    serde_json::from_str(&bench.read(name)).expect("the report is JSON")
 }
 
 fn plays(report: &Value) -> Vec<&Value> {
-    let plays = report["scenarios"].as_array().unwrap().iter();
+    let plays = report["scenarios"].as_array().expect("a list").iter();
     plays.map(|play| &play["name"]).collect()
 }
 
