@@ -28,6 +28,9 @@ fn mishap(name: &str) -> bool {
 async fn main() -> anyhow::Result<()> {
     eprintln!("skeleton starting");
     if mishap("exit") || admin_token().is_none() {
+        if admin_token().is_none() {
+            eprintln!("give --admin-token or --auth-token");
+        }
         anyhow::bail!("the skeleton will not start");
     }
     if mishap("daemon") {

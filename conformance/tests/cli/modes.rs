@@ -75,7 +75,8 @@ fn a_play_is_brief_outside_its_first_mode_and_every_start_is_counted() {
         finished.says(&format!(", with {starts} start"));
         // Of the two launches that try whether it starts at all, one may be ended before it counts.
         let uncounted = bench.read("starts").lines().count() as u64 - starts;
-        assert!(matches!(uncounted, 1 | 2), "{uncounted}");
+        // A further one tries the manners.
+        assert!(matches!(uncounted, 2 | 3), "{uncounted}");
         plays
     };
     assert_eq!(plays(""), [(false, 4), (true, 1), (true, 1), (true, 1)]);
