@@ -15,6 +15,7 @@ const ADDRESS: &str = "urn:chio:admin-api";
 const MOST_DEPARTURES: usize = 8;
 
 static CONTRACT: LazyLock<Contract> = LazyLock::new(Contract::compile);
+static OPERATIONS: LazyLock<Vec<Operation>> = LazyLock::new(Operation::all);
 
 struct Contract {
     document: Value,
@@ -27,6 +28,8 @@ struct Contract {
 pub(crate) struct Operation {
     /// Such as `GET /admin/sessions/{session_id}/trust`.
     pub name: String,
+    method: String,
+    template: &'static str,
     pointer: String,
 }
 
@@ -41,19 +44,33 @@ pub(crate) struct Departure {
 }
 
 impl Operation {
-    pub(crate) fn find(method: &str, path: &str) -> Option<Self> {
-        let fits = |template: &&String| {
-            template.split('/').count() == path.split('/').count()
-                && (template.split('/').zip(path.split('/'))).all(|(part, given)| {
-                    part == given || (part.starts_with('{') && !given.is_empty())
-                })
+    pub(crate) fn find(method: &str, path: &str) -> Option<&'static Self> {
+        let fits = |operation: &&Self| {
+            let mut given = path.split('/');
+            let mut has = |part: &str| {
+                given
+                    .next()
+                    .is_some_and(|it| part == it || (part.starts_with('{') && !it.is_empty()))
+            };
+            operation.method == method
+                && operation.template.split('/').all(&mut has)
+                && given.next().is_none()
         };
-        let template = CONTRACT.keys("/paths").find(fits)?;
-        let pointer = format!("/paths/{}/{}", escape(template), method.to_lowercase());
-        CONTRACT.document.pointer(&pointer).map(|_| Self {
-            name: format!("{method} {template}"),
-            pointer,
-        })
+        OPERATIONS.iter().find(fits)
+    }
+
+    fn all() -> Vec<Self> {
+        let mut all = Vec::new();
+        for template in CONTRACT.keys("/paths") {
+            let item = format!("/paths/{}", escape(template));
+            all.extend(CONTRACT.keys(&item).map(|method| Self {
+                name: format!("{} {template}", method.to_uppercase()),
+                pointer: format!("{item}/{method}"),
+                method: method.to_uppercase(),
+                template,
+            }));
+        }
+        all
     }
 
     pub(crate) fn departures(

@@ -12,7 +12,15 @@ pub(crate) fn fits(content_type: &str, wanted: &str) -> bool {
     essence(content_type) == essence(wanted) && parameters(wanted).all(is_given)
 }
 
-fn parameters(content_type: &str) -> impl Iterator<Item = (String, String)> {
+/// In one spelling, with no other parameter than this one.
+pub(crate) fn with_only(parameter: &str, content_type: &str) -> String {
+    let kept = parameters(content_type).filter(|(name, _)| name == parameter);
+    kept.fold(essence(content_type), |text, (name, value)| {
+        format!("{text}; {name}={value}")
+    })
+}
+
+pub(crate) fn parameters(content_type: &str) -> impl Iterator<Item = (String, String)> {
     let pairs = content_type.split(';').filter_map(|it| it.split_once('='));
     pairs.map(|(name, value)| {
         let value = value.trim().trim_matches('"');
@@ -37,6 +45,12 @@ mod tests {
         ] {
             let actual = fits(content_type, "text/plain; version=0.0.4");
             assert_eq!(actual, expected, "{content_type}");
+            let spelled = with_only("version", content_type);
+            assert_eq!(
+                spelled == "text/plain; version=0.0.4",
+                expected,
+                "{content_type}"
+            );
         }
     }
 }

@@ -50,6 +50,15 @@ impl AdminState {
         Ok(changes.collect())
     }
 
+    /// The same, after one of a series of requests. No change undoes itself, so a brief play reads
+    /// only at the series' end. Its rerun is whole, and names the very request.
+    pub(crate) async fn changes_in_turn(&mut self, ends_a_series: bool) -> Result<Vec<String>> {
+        match ends_a_series || !self.edge.cx().is_brief() {
+            true => self.changes().await,
+            false => Ok(Vec::new()),
+        }
+    }
+
     /// The changes outside one part, such as `authority` or `sessions/ID`.
     pub(crate) async fn changes_beside(&mut self, part: &str) -> Result<Vec<String>> {
         let mut changes = self.changes().await?;

@@ -44,7 +44,6 @@ pub(crate) use identity_provider::{IdentityProvider, SCOPE};
 pub(crate) use launch::{Launch, SERVER_ID, Store, Timing};
 pub(crate) use manner::{Allowances, Manner, TRIAL, Way};
 pub(crate) use mcp::{DECLINED, Session, UNANSWERED, sample_for};
-pub(crate) use pinned_headers::media_type_and_version;
 pub(crate) use policy::Policy;
 pub(crate) use start::StartError;
 pub(crate) use testbed::{Settings, Testbed};

@@ -111,7 +111,10 @@ impl Context {
         let operation = Operation::find(sent.method.as_str(), &sent.path);
         observer.exchanges.push(Observation {
             edge: sent.address,
-            route: operation.map_or_else(|| format!("{} {}", sent.method, sent.path), |it| it.name),
+            route: operation.map_or_else(
+                || format!("{} {}", sent.method, sent.path),
+                |it| it.name.clone(),
+            ),
             request,
             received: None,
         });

@@ -2,6 +2,7 @@
 
 use super::Reply;
 use crate::contract::Operation;
+use crate::formats::media_type;
 use crate::requirements::ids::*;
 
 const CONTENT_TYPE: &str = "content-type";
@@ -39,7 +40,9 @@ pub(super) fn of(reply: &Reply, declared: &[&str]) -> Vec<PinnedHeader> {
         PinnedHeader {
             name,
             value: match name {
-                CONTENT_TYPE if demanded_by == METRICS_1 => media_type_and_version(&value),
+                CONTENT_TYPE if demanded_by == METRICS_1 => {
+                    media_type::with_only("version", &value)
+                }
                 CONTENT_TYPE => reply.media_type(),
                 _ => value,
             },
@@ -48,32 +51,4 @@ pub(super) fn of(reply: &Reply, declared: &[&str]) -> Vec<PinnedHeader> {
         }
     };
     demands.into_iter().map(pin).collect()
-}
-
-/// A content type in one spelling, with no other parameter than `version`.
-pub(crate) fn media_type_and_version(content_type: &str) -> String {
-    let spelled = content_type.to_ascii_lowercase().replace('"', "");
-    let mut parts = spelled.split(';').map(str::trim);
-    let media_type = parts.next();
-    let version = parts.filter(|it| it.starts_with("version="));
-    Vec::from_iter(media_type.into_iter().chain(version)).join("; ")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_type_and_the_version_count() {
-        const USUAL: &str = "text/plain; version=0.0.4";
-        for same in [
-            "text/plain;version=0.0.4",
-            "Text/Plain ; charset=utf-8;\tVersion=\"0.0.4\"",
-        ] {
-            assert_eq!(media_type_and_version(same), USUAL);
-        }
-        for other in ["text/plain", "text/plain; version=0.0.40", ""] {
-            assert_ne!(media_type_and_version(other), USUAL);
-        }
-    }
 }

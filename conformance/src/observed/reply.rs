@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 use sse_stream::SseByteStream;
 
-use crate::formats::prometheus;
+use crate::formats::{media_type, prometheus};
 use crate::text::shorten;
 
 /// Of a longer list, the length is kept too.
@@ -70,7 +70,7 @@ impl Received {
             let value = match name {
                 _ if MEANINGLESS_HEADERS.contains(&name) => continue,
                 _ if LIST_HEADERS.contains(&name) => members(&text),
-                "content-type" => media_type(&text),
+                "content-type" => content_type(&text),
                 // It counts down to the end of the minute.
                 "retry-after" if matches!(text.parse(), Ok(0..=61_u32)) => {
                     "[up to a minute]".into()
@@ -88,12 +88,10 @@ fn members(list: &str) -> Value {
     members.map(|member| (member, "listed")).collect()
 }
 
-fn media_type(text: &str) -> Value {
-    let text = text.to_lowercase().replace('"', "");
-    let parts = text.split(';').filter(|it| !it.trim().is_empty());
-    let pairs = parts.map(|part| part.split_once('=').unwrap_or(("type", part)));
-    pairs
-        .map(|(key, value)| (key.trim(), value.trim()))
+fn content_type(text: &str) -> Value {
+    let parameters = media_type::parameters(text).map(|(name, value)| (name, value.to_lowercase()));
+    parameters
+        .chain([("type".to_owned(), media_type::essence(text))])
         .collect()
 }
 

@@ -20,6 +20,7 @@ const CONTEXT_LINES: usize = 6;
 struct Page<'a> {
     report: &'a Report,
     tally: String,
+    notes: Vec<String>,
     sections: Vec<(&'static Section, Vec<&'a Judged>)>,
     findings: Vec<Finding<'a>>,
 }
@@ -35,6 +36,7 @@ pub(crate) fn render(report: &Report) -> Result<String> {
     let page = Page {
         report,
         tally: tally(&report.requirements),
+        notes: super::terminal::notes(report),
         sections: report.sections(),
         findings: report.findings(),
     };

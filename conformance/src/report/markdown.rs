@@ -32,6 +32,11 @@ pub(crate) fn render(report: &Report) -> Result<String> {
                 .iter()
                 .map(|each| format!("baseline: {each}\n")),
         )
+        .chain(
+            terminal::notes(report)
+                .into_iter()
+                .map(|it| format!("note: {it}\n")),
+        )
         .collect();
     page += &fenced(&format!("{problems}{}", report.provenance()));
 

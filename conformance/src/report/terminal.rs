@@ -118,29 +118,7 @@ pub(crate) fn render(report: &Report) -> String {
         )
     });
     blocks.push(expected.collect::<Vec<_>>().join("\n"));
-    if report.scenarios.iter().any(|it| !it.notes.is_empty()) {
-        blocks.push(
-            "note: bodies hold keys that their snapshots lack; --strict lists them, as failures"
-                .to_owned(),
-        );
-    }
-    let weakened = report.scenarios.iter().flat_map(|play| {
-        let notes = play.weakened.iter();
-        notes.map(|note| (one_line(note), play.place()))
-    });
-    let weakened = grouped(weakened.collect())
-        .take(MOST_NOTES)
-        .map(|(note, plays)| {
-            let others = match plays.len() - 1 {
-                0 => String::new(),
-                more => format!(", and {more} more"),
-            };
-            format!(
-                "note: a check was weakened: {note} (in {}{others})",
-                plays[0]
-            )
-        });
-    blocks.push(weakened.collect::<Vec<_>>().join("\n"));
+    blocks.push(Vec::from_iter(notes(report).iter().map(|it| format!("note: {it}"))).join("\n"));
 
     let mut sections = report.sections();
     sections
@@ -158,6 +136,27 @@ pub(crate) fn render(report: &Report) -> String {
     blocks.push(closing(report));
     blocks.retain(|block| !block.is_empty());
     format!("\n{}\n", blocks.join("\n\n"))
+}
+
+/// What does not decide the verdict, but qualifies it.
+pub(crate) fn notes(report: &Report) -> Vec<String> {
+    let weakened = report.scenarios.iter().flat_map(|play| {
+        let notes = play.weakened.iter();
+        notes.map(|note| (one_line(note), play.place()))
+    });
+    let weakened = grouped(weakened.collect()).map(|(note, plays)| {
+        let others = match plays.len() - 1 {
+            0 => String::new(),
+            more => format!(", and {more} more"),
+        };
+        format!("a check was weakened: {note} (in {}{others})", plays[0])
+    });
+    let mut notes = Vec::from_iter(weakened.take(MOST_NOTES));
+    if report.scenarios.iter().any(|it| !it.notes.is_empty()) {
+        let extra = "bodies hold keys that their snapshots lack; --strict lists them, as failures";
+        notes.push(extra.to_owned());
+    }
+    notes
 }
 
 fn closing(report: &Report) -> String {

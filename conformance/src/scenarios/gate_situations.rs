@@ -112,9 +112,10 @@ async fn a_refused_write_changes_nothing(cx: &Context) -> Result<()> {
     cx.step("");
     let mut state = AdminState::of(&edge).await?;
     for write in &writes {
-        for (request, status) in refused_forms(cx, write) {
+        let mut forms = refused_forms(cx, write).into_iter().peekable();
+        while let Some((request, status)) = forms.next() {
             let reply = request.send().await?;
-            let changes = state.changes().await?;
+            let changes = state.changes_in_turn(forms.peek().is_none()).await?;
             if has_status_or_blocks(cx, GATE_10, &reply, status) {
                 cx.check(GATE_10, &reply).no_changes(&changes);
             }

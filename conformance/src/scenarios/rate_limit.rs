@@ -16,7 +16,7 @@ scenarios! {
     /// Measure the allowance from a second address. From the first, send 120 requests in a session: 120 fewer must be left.
     /// Once none is left, each kind of request in that session must get a 429.
     requests_inside_a_session_count in EVERY_MODE (Once): [GATE_20],
-    /// Send 1,201 admin requests in a burst. Each must get its usual status, and `/mcp` must still have its whole allowance.
+    /// Send 1,201 admin requests in a burst, or 601 in a brief play. Each must get its usual status, and `/mcp` must still have its whole allowance.
     /// Once that is used up, each pair must answer between two 429s of `/mcp`.
     the_pairs_are_outside_the_rate_limit in EVERY_MODE: [GATE_11],
     /// Send each pair 601 times, and a wrong token 601 times. None may get a 429, and health must still answer.
@@ -235,7 +235,13 @@ async fn check_the_pairs_are_outside(cx: &Context) -> Result<()> {
     };
 
     cx.step("in a burst");
-    for (endpoint, status) in usual.iter().cycle().take(TWO_WINDOWS) {
+    // One more than an allowance will do, unless a window turns meanwhile.
+    let burst = if cx.is_brief() {
+        ALLOWANCE + 1
+    } else {
+        TWO_WINDOWS
+    };
+    for (endpoint, status) in usual.iter().cycle().take(burst) {
         check_answers(*endpoint, *status).await?;
     }
 

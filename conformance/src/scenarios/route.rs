@@ -79,7 +79,9 @@ async fn other_methods_are_refused_and_change_nothing(cx: &Context) -> Result<()
     closed.set_up(Shutdown).await?;
     let mut state = AdminState::of(&edge).await?;
 
-    for (endpoint, method) in unserved() {
+    let mut unserved = unserved().into_iter().peekable();
+    while let Some((endpoint, method)) = unserved.next() {
+        let ends_its_path = unserved.peek().is_none_or(|(next, _)| *next != endpoint);
         let mut requests = vec![session.admin(endpoint)];
         if Endpoint::PER_SESSION.contains(&endpoint) {
             requests.push(closed.admin(endpoint).remark("an ended session"));
@@ -92,7 +94,7 @@ async fn other_methods_are_refused_and_change_nothing(cx: &Context) -> Result<()
         }
         for request in requests {
             let reply = request.method(method.clone()).send().await?;
-            let changes = state.changes().await?;
+            let changes = state.changes_in_turn(ends_its_path).await?;
             let check = cx.check(ROUTE_2, &reply).status(405).no_changes(&changes);
             if endpoint == Health && method == Method::POST {
                 check.snapshot_status("wrong_method");

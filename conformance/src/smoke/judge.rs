@@ -6,8 +6,9 @@ use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
 use super::client::{Answer, Client, MCP_TOKEN_VARIABLE, TOKEN_VARIABLE};
+use crate::formats::media_type;
 use crate::formats::prometheus;
-use crate::harness::{Endpoint, media_type_and_version};
+use crate::harness::Endpoint;
 use crate::requirements::ids::*;
 
 const HEALTH_SECTIONS: [&str; 8] = [
@@ -106,7 +107,7 @@ impl Judge<'_> {
         self.status(ROUTE_1, 200)?;
         let content_type = self.answer.header("content-type");
         ensure!(
-            media_type_and_version(content_type) == "text/plain; version=0.0.4",
+            media_type::fits(content_type, "text/plain; version=0.0.4"),
             "the content type is {:?} (METRICS-1)",
             self.client.shown(content_type)
         );
