@@ -10,13 +10,16 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 # The patches apply to this commit, so a round can be played again whatever becomes of the server.
 BASE = "9f8ba8f"
+# A part of a run mostly waits.
+PARTS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -34,44 +37,46 @@ class Bench:
     folder: Path
     flags: list[str]
 
+    def within(self, name: str) -> "Bench":
+        (self.folder / name).mkdir()
+        return replace(self, folder=self.folder / name)
+
     def planted(self, names: list[str]) -> str:
-        script = self.folder / ("old" if not names else "new")
+        script = self.folder / ("new" if names else "old")
         script.write_text(f'#!/bin/sh\nPLANT={shlex.quote(",".join(names))} exec {shlex.quote(str(self.server))} "$@"\n')
         script.chmod(0o755)
         return str(script)
 
-    def exit_code(self, label: str, *arguments: str) -> int:
-        with (self.folder / f"{label}.log").open("w") as log:
+    def exit_code(self, *arguments: str) -> int:
+        with (self.folder / "log").open("w") as log:
             code = subprocess.run([self.suite, *arguments, *self.flags], stdout=log, stderr=log, check=False).returncode
         if code not in (0, 1):
-            sys.exit(f"{label}: no verdict; see {self.folder / label}.log")
+            sys.exit(f"no verdict; see {self.folder}/log")
         return code
 
     def fails_a_run(self, plant: Plant, *flags: str) -> bool:
-        """A blocked requirement is no catch."""
+        """A blocked requirement is no catch. A missed SHOULD is one."""
         report = self.folder / "report.xml"
         server = self.planted([plant.name])
-        self.exit_code(plant.name, "run", "--strict", "--server", server, "--junit", str(report), *flags)
-        return "<failure" in report.read_text()
-
-    def catches(self, plant: Plant) -> bool:
-        # Its requirement's plays are a part of the default run, and much quicker.
-        return self.fails_a_run(plant, "--requirement", plant.requirement or "") or self.fails_a_run(plant)
+        self.exit_code("run", "--server", server, "--junit", str(report), *flags)
+        return any(mark in report.read_text() for mark in ("<failure", "<system-out>warned"))
 
     def passes_a_run(self, names: list[str]) -> bool:
         report = self.folder / "report.json"
-        code = self.exit_code("harmless", "run", "--server", self.planted(names), "--json", str(report))
+        code = self.exit_code("run", "--server", self.planted(names), "--json", str(report))
         outcomes = {each["outcome"] for each in json.loads(report.read_text())["requirements"]}
         return code == 0 and "warned" not in outcomes
 
-    def passes_the_gate(self, label: str, names: list[str], *flags: str) -> bool:
+    def passes_the_gate(self, names: list[str], *flags: str) -> bool:
         builds = ["--old", self.planted([]), "--new", self.planted(names)]
-        return self.exit_code(label, "gate", *builds, "--out", str(self.folder / "gate"), *flags) == 0
+        return self.exit_code("gate", *builds, "--out", str(self.folder), *flags) == 0
 
-    def stops(self, plant: Plant) -> bool:
-        # The survey and one scenario are a part of the default gate, and much quicker.
-        narrow = ["--scenario", "route/every*", "--mode", "plain"]
-        return any(not self.passes_the_gate(plant.name, [plant.name], *flags) for flags in (narrow, []))
+    def catches(self, plant: Plant, in_part: bool) -> bool:
+        """A part is made of plays of the default run or gate, so what it catches, they do."""
+        if plant.requirement is None:
+            part = ["--scenario", "route/every_pair_*", "--mode", "plain"]
+            return not self.passes_the_gate([plant.name], *(part if in_part else []))
+        return self.fails_a_run(plant, *(["--requirement", plant.requirement] if in_part else []))
 
 
 def read(round_folder: Path) -> tuple[list[Plant], bool]:
@@ -97,19 +102,22 @@ def build(round_folder: Path, folder: Path) -> Path:
 def play(bench: Bench, plants: list[Plant], is_for_the_gate: bool) -> bool:
     harmful = [plant for plant in plants if plant.must_be_stopped]
     harmless = [plant.name for plant in plants if not plant.must_be_stopped]
-    # A server that failed with no fault would seem to have each one caught. For the gate, the harmless ones show that.
-    if not is_for_the_gate and bench.exit_code("control", "run", "--strict", "--server", bench.planted([])):
-        sys.exit(f"the server falls short with no plant on; see {bench.folder}/control.log")
     is_quiet = True
     if harmless:
-        is_quiet = bench.passes_the_gate("harmless", harmless) if is_for_the_gate else bench.passes_a_run(harmless)
+        # This is the control too: a server that failed with no fault would seem to have each one caught.
+        own = bench.within("harmless")
+        is_quiet = own.passes_the_gate(harmless) if is_for_the_gate else own.passes_a_run(harmless)
         print(f"{len(harmless)} harmless, all at once: {'no alarm' if is_quiet else 'ALARM'}", flush=True)
+
+    benches = [bench.within(plant.name) for plant in harmful]
+    with ThreadPoolExecutor(PARTS_AT_ONCE) as pool:
+        by_a_part = list(pool.map(lambda own, plant: own.catches(plant, in_part=True), benches, harmful))
     caught = 0
-    for plant in harmful:
-        is_caught = bench.stops(plant) if is_for_the_gate else bench.catches(plant)
-        caught += is_caught
-        print(f"{'caught' if is_caught else 'MISSED'} {plant.name}", flush=True)
-    print(f"caught {caught} of {len(harmful)}; the logs are in {bench.folder}")
+    for own, plant, is_caught in zip(benches, harmful, by_a_part, strict=True):
+        how = "by a part" if is_caught else "by the whole" if own.catches(plant, in_part=False) else None
+        caught += how is not None
+        print(f"{plant.name}: {f'caught {how}' if how else 'MISSED'}", flush=True)
+    print(f"caught {caught} of {len(harmful)}; each one's log is in {bench.folder}")
     return is_quiet and caught == len(harmful)
 
 

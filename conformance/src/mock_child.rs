@@ -132,6 +132,14 @@ impl MockChild {
         let message = arguments["message"].as_str();
         match name.as_str() {
             Some("echo") => {
+                if let Some(method) = arguments["notify"].as_str() {
+                    let token = &params["_meta"]["progressToken"];
+                    let params = match method {
+                        "notifications/progress" => json!({"progressToken": token, "progress": 1}),
+                        _ => json!({"level": "info", "data": "hi"}),
+                    };
+                    send(&json!({"jsonrpc": "2.0", "method": method, "params": params}))?;
+                }
                 let mut result = text_result(message.unwrap_or(""), false);
                 if let Some(structured) = arguments.get("structured") {
                     result["structuredContent"] = structured.clone();

@@ -44,9 +44,6 @@ pub(crate) fn run_all(
     interrupt: &CancellationToken,
     on_finish: impl Fn(&ScenarioReport) + Sync,
 ) -> Result<Run> {
-    if testbed.allowances.get().is_none() {
-        runtime()?.block_on(try_manners(testbed, interrupt));
-    }
     let queue = in_order_of_play(plays);
     let (next, stalls) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let work = || {
@@ -80,6 +77,12 @@ pub(crate) fn run_all(
         scenarios: finished.into_iter().map(|(_, report)| report).collect(),
         errors,
     })
+}
+
+/// Finds out, before any play, which ways of carrying a request the server mishandles.
+pub(crate) fn try_the_manners(testbed: &Arc<Testbed>, interrupt: &CancellationToken) -> Result<()> {
+    runtime()?.block_on(try_manners(testbed, interrupt));
+    Ok(())
 }
 
 /// Each with its position. Many plays mostly wait, and their like stand side by side, so the order is

@@ -109,8 +109,8 @@ impl Selection {
         self.shard.is_some() || !self.only.is_empty()
     }
 
-    /// A narrow run is meant to be quick. Of a run in shards, the first takes the survey.
-    pub(crate) fn takes_the_survey(&self) -> bool {
+    /// Whether it is long enough to take on further work. Of a run in shards, only the first does.
+    pub(crate) fn is_wide(&self) -> bool {
         let whole = Self {
             shard: None,
             modes: Vec::new(),

@@ -332,6 +332,13 @@ fn rate_limit() -> Vec<Fault> {
         counted_apart("GATE-20/sessions_have_their_own", |x| {
             !x.session().is_empty()
         }),
+        // Refused like any other once the allowance is gone, but they use none of it.
+        fault("GATE-20/notifications_are_free").before(Message, |x| {
+            let is_cancellation = x.asked.json()["method"] == "notifications/cancelled";
+            if is_cancellation && x.count("cancellations") <= 40 {
+                x.answer(202, "");
+            }
+        }),
         counted_apart("GATE-20/delete_is_free", |x| x.route == Delete),
         counted_apart("GATE-20/a_header_names_the_address", |x| {
             x.header("x-forwarded-for").is_some()

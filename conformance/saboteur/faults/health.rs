@@ -162,6 +162,13 @@ pub(crate) fn faults() -> Vec<Fault> {
             "REAPER_INTERVAL",
             "reaperIntervalMillis",
         ),
+        fault("HEALTH-11/the_retention_is_cut_to_32_bits")
+            .within("all_timings_*")
+            .ok(Health, |x| {
+                x.number("/sessions/tombstoneRetentionMillis", |it| {
+                    it.min(u32::MAX.into())
+                })
+            }),
         fault("HEALTH-12/stale_after_a_rotation").ok(Health, |x| x.freeze("/authority")),
         fault("HEALTH-12/no_trusted_keys").ok(Health, |x| x.remove("/authority/trustedPublicKeys")),
         says("HEALTH-12/null_with_no_backend", "/authority", Value::Null)

@@ -113,6 +113,8 @@ pub(super) fn replies(old: &Value, new: &Value) -> Vec<Difference> {
             it.path != "status"
         } else if has("header/content-type/type") {
             is_content || (it.path.starts_with("header/") && it.path != "header/content-type/type")
+        } else if it.path == "body/count" {
+            causes.iter().any(|it| matches!(it.what, What::Rows { .. }))
         } else if let Some((family, _)) = it.path.split_once("/series/") {
             has(&format!("{family}/labels")) || has(&format!("{family}/type"))
         } else {

@@ -97,7 +97,11 @@ pub(crate) fn between(old: &Observed, new: &Observed, approvals: &Approvals) -> 
 
     let (outcomes, others): (Group, Group) =
         (variants.into_iter()).partition(|(it, _)| it.requirement().is_some());
-    let mut groups = Vec::from_iter(grouped(others).into_iter().map(|it| (it, BTreeSet::new())));
+    let mut groups = Vec::from_iter(
+        with_their_effects(grouped(others))
+            .into_iter()
+            .map(|it| (it, BTreeSet::new())),
+    );
     let mut unexplained = Vec::new();
     for (outcome, places) in outcomes {
         match cause_of(&outcome, &places, &groups) {
@@ -156,6 +160,31 @@ fn grouped(variants: Group) -> Vec<Group> {
     groups
 }
 
+/// A count that differs only in plays where a request takes another course is part of that change.
+fn with_their_effects(groups: Vec<Group>) -> Vec<Group> {
+    let is_breaking = |group: &Group| group[0].0.kind == Kind::Breaking;
+    let (tallies, mut groups): (Vec<_>, Vec<_>) = (groups.into_iter())
+        .partition(|group| is_breaking(group) && group.iter().all(|(it, _)| it.is_a_tally));
+    let mut unexplained = Vec::new();
+    for tally in tallies {
+        let explains = |group: &&mut Group| {
+            is_breaking(group)
+                && group.iter().any(|(it, _)| it.is_another_course())
+                && plays_of(group).is_superset(&plays_of(&tally))
+        };
+        match groups
+            .iter_mut()
+            .filter(explains)
+            .min_by_key(|it| plays_of(it).len())
+        {
+            Some(cause) => cause.extend(tally),
+            None => unexplained.push(tally),
+        }
+    }
+    groups.extend(unexplained);
+    groups
+}
+
 /// A worse outcome is part of the break that shows in all the same plays.
 fn cause_of(
     outcome: &Variant,
@@ -183,7 +212,9 @@ impl Change {
         [old, new]: [&Observed; 2],
         approvals: &Approvals,
     ) -> Self {
-        group.sort_by(|(one, _), (other, _)| (one.path.len(), one).cmp(&(other.path.len(), other)));
+        group.sort_by(|(one, _), (other, _)| {
+            (one.is_a_tally, one.path.len(), one).cmp(&(other.is_a_tally, other.path.len(), other))
+        });
         let (plays, kind) = (plays_of(&group).len(), group[0].0.kind);
         let places = group[0].1.iter();
         let plainest = places.min_by_key(|it| (it.play.mode, old.text(it.replies[0]).len()));

@@ -111,3 +111,18 @@ fn one_change_is_told_once_under_any_route_key_or_quotation() {
     );
     assert_eq!(changes.iter().flat_map(|it| &it.requirements).count(), 1);
 }
+
+#[test]
+fn a_count_is_part_of_the_refusal_that_it_follows_from_but_not_of_another_change() {
+    let build = |first: Value, count: u8| {
+        let mut observed = Observed::default();
+        let counted = health(json!({"activeCount": count}));
+        add(&mut observed, "a/play", "a request", &[first, counted]);
+        observed
+    };
+    let old = build(json!({"status": 200, "text": "a"}), 1);
+    let refused = build(json!({"status": 404, "text": "a"}), 0);
+    assert_eq!(titles(&old, &refused), ["status: 200 -> 404"]);
+    let reworded = build(json!({"status": 200, "text": "b"}), 0);
+    assert_eq!(titles(&old, &reworded).len(), 2);
+}

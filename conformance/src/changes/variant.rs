@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::Kind;
 use super::compare::{Difference, What, type_of};
-use crate::observed::OUTCOMES;
+use crate::observed::{ID_LENGTHS, OUTCOMES};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Variant {
@@ -22,6 +22,9 @@ pub(crate) struct Variant {
     /// Whether a key is gone, renamed or of another type.
     #[serde(skip)]
     pub(super) reshapes: bool,
+    /// Whether it only counts or numbers things, and so may follow from another change.
+    #[serde(skip)]
+    pub(super) is_a_tally: bool,
 }
 
 impl Variant {
@@ -89,6 +92,9 @@ impl Variant {
             }
             What::Replaced { old, new } => {
                 let mut causes = vec![format!("{subject} replaced")];
+                if route == ID_LENGTHS && new.as_u64() < old.as_u64() {
+                    kind = Kind::Additive;
+                }
                 if let (Some(old), Some(new)) = (old.as_str(), new.as_str()) {
                     // Many texts share a key, and each is a change of its own.
                     if ["text", "message", "reason"].contains(&key) {
@@ -112,12 +118,39 @@ impl Variant {
             old,
             new,
             causes,
+            is_a_tally: is_a_tally(difference),
             reshapes: difference.changes_the_shape(),
         })
     }
 
+    /// Whether the edge now does something else with a request, which later counts will show.
+    pub(super) fn is_another_course(&self) -> bool {
+        let ends = [
+            "status",
+            "body/result",
+            "body/error",
+            "/isError",
+            "/verdict",
+            "/state",
+        ];
+        ends.iter().any(|end| self.path.ends_with(end))
+    }
+
     pub(super) fn requirement(&self) -> Option<&str> {
         self.path.strip_prefix("outcome/")
+    }
+}
+
+fn is_a_tally(difference: &Difference) -> bool {
+    let (key, path) = (difference.key(), &difference.path);
+    let is_numbered = |it: &Value| it.as_str().is_some_and(|it| it.starts_with("[session:"));
+    match &difference.what {
+        What::Rows { .. } => true,
+        What::Replaced { old, new } if old.is_number() && new.is_number() => {
+            path.contains("/series/") || key == "number" || key.to_lowercase().ends_with("count")
+        }
+        What::Replaced { old, new } => is_numbered(old) && is_numbered(new),
+        _ => false,
     }
 }
 

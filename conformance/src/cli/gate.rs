@@ -1,6 +1,7 @@
 //! `chio-conformance gate`: may the new server replace the old one?
 
 use std::path::{Path, PathBuf};
+use std::thread;
 
 use anyhow::{Context as _, Result, ensure};
 use console::style;
@@ -175,8 +176,12 @@ fn settle_differences(
             "playing {} again, to rule out chance",
             counted(plays.len(), "play")
         ));
-        old_judge.repeat(&plays, 2, old)?;
-        new_judge.repeat(&plays, 2, new)?;
+        // Side by side, so that both builds meet the same load.
+        thread::scope(|scope| {
+            let of_the_old = scope.spawn(|| old_judge.repeat(&plays, 2, old));
+            new_judge.repeat(&plays, 2, new)?;
+            of_the_old.join().ok().context("a worker panicked")?
+        })?;
     }
     Ok(())
 }

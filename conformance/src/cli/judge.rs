@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::thread::available_parallelism;
+use std::thread::{self, available_parallelism};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use tokio_util::sync::CancellationToken;
 
 use super::keep::Keeper;
 use super::server::ServerOptions;
 use crate::harness::{Settings, Testbed};
+use crate::mode::Mode;
 use crate::observed::{Observed, PlayName};
 use crate::record::ScenarioReport;
 use crate::report::terminal::Progress;
@@ -104,27 +105,46 @@ impl Judge {
             keep_edge.then(|| Keeper::install(&self.testbed, selection.clone(), interrupt.clone()));
         let (started, progress) = (Instant::now(), Progress::new(plays.len(), log));
         let unstartable = runner::try_to_start(&self.testbed, interrupt)?;
-        let mut run = runner::run_all(&self.testbed, &plays, self.jobs, interrupt, |each| {
-            progress.finished(each, selection);
-        })?;
+        runner::try_the_manners(&self.testbed, interrupt)?;
+        let mut observed = Observed::default();
+        // The survey mostly waits. In a run of its own, its stalls give up no scenario.
+        let (run, surveyed) = thread::scope(|scope| {
+            let survey = scope.spawn(|| self.sample(&self.survey(), &mut observed));
+            let run = runner::run_all(&self.testbed, &plays, self.jobs, interrupt, |each| {
+                progress.finished(each, selection);
+            });
+            (
+                run,
+                survey.join().ok().context("a worker panicked").flatten(),
+            )
+        });
+        let mut run = run?;
         progress.clear();
+        if let (Err(error), true) = (surveyed, run.errors.is_empty()) {
+            run.errors.push(format!("{error:#}"));
+        }
         keeper.inspect(|keeper| keeper.settle(&mut run));
         run.errors.splice(..0, unstartable);
         let millis = started.elapsed().as_millis() as u64;
         let mut report = Report::new(self.invocation.clone(), run.scenarios, run.errors, millis);
-
-        if self.record != Record::Nothing && report.errors.is_empty() {
-            let mut observed = Observed::default();
+        if self.record != Record::Nothing {
             report.scenarios.iter_mut().for_each(|it| observed.add(it));
-            let surveys = survey::all().filter(|_| self.record == Record::RepliesAndSurvey);
-            let surveys = surveys.flat_map(|scenario| selection.plays_of(scenario));
-            if let Err(error) = self.sample(&Vec::from_iter(surveys), &mut observed) {
-                report.errors.push(format!("{error:#}"));
-                report.reach_verdict();
-            }
             report.observed = Some(observed);
         }
         Ok(report)
+    }
+
+    fn survey(&self) -> Vec<Play> {
+        let selection = &self.invocation.selection;
+        let mut plays = Vec::from_iter(survey::all().flat_map(|it| selection.plays_of(it)));
+        plays.retain(|Play { scenario, mode, .. }| match self.record {
+            Record::Nothing => false,
+            Record::Replies => {
+                selection.is_wide() && scenario.name == survey::ESSENTIAL && *mode == Mode::PLAIN
+            }
+            Record::RepliesAndSurvey => selection.is_wide() || scenario.name != survey::LENGTHY,
+        });
+        plays
     }
 
     /// Plays each of these so many more times, only to see what it gets.

@@ -19,8 +19,11 @@ pub(crate) struct Options {
     /// Play only what fell short, or was not reached, in this JSON report
     #[arg(long, value_name = "REPORT.json", conflicts_with = "Selection")]
     rerun_failed: Option<PathBuf>,
+    /// Also record the survey that `gate` makes, for `diff`
+    #[arg(long, requires = "json")]
+    survey: bool,
     /// At the first failure, say how to reach the edge, and wait for Ctrl-C
-    #[arg(long, requires = "scenarios", conflicts_with = "write_baseline")]
+    #[arg(long, requires = "scenarios", conflicts_with_all = ["write_baseline", "also", "survey"])]
     keep_edge: bool,
     #[command(flatten)]
     conclusion: conclusion::Options,
@@ -36,9 +39,7 @@ pub(crate) fn run(mut options: Options) -> Result<u8> {
     let (judging, conclusion) = (&options.judging, options.conclusion.prepare()?);
     let record = match options.conclusion.files.json {
         None => Record::Nothing,
-        Some(_) if judging.selection.takes_the_survey() || !judging.also.is_empty() => {
-            Record::RepliesAndSurvey
-        }
+        Some(_) if options.survey || !judging.also.is_empty() => Record::RepliesAndSurvey,
         Some(_) => Record::Replies,
     };
     ensure!(

@@ -28,6 +28,10 @@ impl Edge {
         calls_in(&self.launch().child_log())
     }
 
+    pub(crate) fn messages_seen_by_children(&self) -> Vec<Value> {
+        messages_in(&self.launch().child_log())
+    }
+
     /// Whether a call with this `message` reached a child.
     pub(crate) fn child_saw(&self, message: &str) -> bool {
         has_message(&self.launch().child_log(), message)
@@ -59,7 +63,7 @@ fn has_message(log: &Path, message: &str) -> bool {
         .any(|call| call["arguments"]["message"] == message)
 }
 
-fn calls_in(log: &Path) -> Vec<Value> {
+fn messages_in(log: &Path) -> Vec<Value> {
     let log = fs::read_to_string(log).unwrap_or_default();
     let lines = log
         .lines()
@@ -68,6 +72,11 @@ fn calls_in(log: &Path) -> Vec<Value> {
         Value::Array(batch) => batch,
         message => vec![message],
     });
+    messages.collect()
+}
+
+fn calls_in(log: &Path) -> Vec<Value> {
+    let messages = messages_in(log).into_iter();
     let calls = messages.filter(|message| message["method"] == "tools/call");
     calls.map(|mut call| call["params"].take()).collect()
 }

@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Form, Json, Router};
 use base64::Engine;
@@ -182,7 +184,12 @@ struct Question {
     token: String,
 }
 
-async fn introspect(State(issued): State<Issued>, Form(question): Form<Question>) -> Json<Value> {
+async fn introspect(State(issued): State<Issued>, Form(question): Form<Question>) -> Response {
     let claims = lock(&issued).get(&question.token).cloned();
-    Json(claims.unwrap_or_else(|| json!({"active": false})))
+    match claims.unwrap_or_else(|| json!({"active": false})) {
+        claims if claims["introspection_fails"] == true => {
+            StatusCode::INTERNAL_SERVER_ERROR.into_response()
+        }
+        claims => Json(claims).into_response(),
+    }
 }

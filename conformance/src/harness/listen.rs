@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use tokio::time::timeout;
 
 use super::http::{is_event_stream, read_body};
 use super::{Reply, Request};
@@ -27,12 +28,37 @@ impl Request {
                     true => QUIET_BEFORE_AN_ANSWER,
                     false => QUIET,
                 };
-                match tokio::time::timeout(quiet, response.chunk()).await {
+                match timeout(quiet, response.chunk()).await {
                     Ok(Ok(Some(chunk))) => received.extend(chunk),
                     _ => return Ok(lossy(received)),
                 }
             }
         })
         .await
+    }
+
+    /// What first comes on a stream after its opening events, or that nothing does.
+    pub(crate) async fn first_sign_of_life(&self, within: Duration) -> Result<String> {
+        let wait = async |mut response: reqwest::Response| {
+            while let Ok(Ok(Some(_))) = timeout(QUIET, response.chunk()).await {}
+            let sign = match timeout(within, response.chunk()).await {
+                Ok(Ok(Some(_))) => "something to keep it alive",
+                Ok(_) => "its end",
+                Err(_) => "nothing",
+            };
+            Ok(sign.to_owned())
+        };
+        Ok(self.send_and_read(wait).await?.text)
+    }
+}
+
+impl Reply {
+    /// Of a stream that was listened to.
+    pub(crate) fn event_ids(&self) -> Vec<String> {
+        let ids = self
+            .text
+            .lines()
+            .filter_map(|line| line.strip_prefix("id:"));
+        ids.map(|id| id.trim().to_owned()).collect()
     }
 }

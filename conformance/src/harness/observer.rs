@@ -23,7 +23,7 @@ pub(super) struct Observer {
     /// The statuses that were kept for each request.
     repeats: HashMap<String, Vec<u16>>,
     sessions: Vec<(SocketAddr, String)>,
-    facts: Replies,
+    facts: Vec<(String, Value)>,
     bytes: usize,
     /// Each request in flight holds a clone.
     in_flight: Arc<()>,
@@ -77,9 +77,8 @@ impl Context {
 
     /// Keeps something that a play has worked out, and that the masks would hide.
     pub(crate) fn observe_fact(&self, subject: &str, fact: Value) {
-        let fact = json!({"route": subject, "body": fact}).to_string();
-        let mut observer = lock(&self.watch().observer);
-        (observer.facts.entry(subject.to_owned()).or_default()).push(fact);
+        let fact = json!({"route": subject, "body": fact});
+        (lock(&self.watch().observer).facts).push((subject.to_owned(), fact));
     }
 
     pub(crate) fn further_paths(&self) -> &[String] {
@@ -145,7 +144,7 @@ impl Context {
         for (edge, id) in &observer.sessions {
             masker.learn_session(*edge, id);
         }
-        let mut parsed: Vec<(String, Value)> = Vec::new();
+        let mut parsed = observer.facts;
         for exchange in observer.exchanges {
             if let Some(received) = exchange.received {
                 let reply = received.to_value(&exchange.route);
@@ -153,7 +152,7 @@ impl Context {
                 parsed.push((exchange.request, reply));
             }
         }
-        let (masks, mut replies) = (masker.finish(), observer.facts);
+        let (masks, mut replies) = (masker.finish(), Replies::new());
         for (request, mut reply) in parsed {
             masks.value(&mut reply);
             settle(&mut reply);

@@ -19,6 +19,8 @@ use crate::record::ScenarioReport;
 pub(crate) const OUTCOMES: &str = "the requirements";
 /// The survey's step whose repeated reads should be alike. What differs among them varies by itself.
 pub(crate) const SAME_HISTORY: &str = "after the same history";
+/// Stands for a request, and holds the length of each kind of id.
+pub(crate) const ID_LENGTHS: &str = "the lengths of ids";
 
 /// The masked replies of one play as JSON, in the order of each request's repeats.
 pub(crate) type Replies = BTreeMap<String, Vec<String>>;

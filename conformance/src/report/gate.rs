@@ -83,11 +83,13 @@ impl Change {
         let (title, mut lines) = (self.title(), Vec::new());
         let (alike, others): (Vec<_>, Vec<_>) =
             (self.variants.iter()).partition(|it| it.to_string() == title);
-        let routes = Vec::from_iter(alike.iter().map(|it| it.route.as_str()));
-        lines.push(format!("on {}", routes.join(", ")));
+        let routes = alike.iter().map(|it| it.route.as_str());
+        let routes = Vec::from_iter(routes.take(VARIANTS_SHOWN)).join(", ");
+        lines.push(format!("on {routes}"));
         let shown = others.iter().take(VARIANTS_SHOWN);
         lines.extend(shown.map(|it| format!("also on {}, {it}", it.route)));
-        if let Some(hidden @ 1..) = others.len().checked_sub(VARIANTS_SHOWN) {
+        let hidden = [&alike, &others].map(|it| it.len().saturating_sub(VARIANTS_SHOWN));
+        if let hidden @ 1.. = hidden[0] + hidden[1] {
             lines.push(format!("and {hidden} more, which the JSON report lists"));
         }
         if !self.requirements.is_empty() {

@@ -133,8 +133,14 @@ async fn the_admin_token_opens_every_pair_from_no_origin_or_a_local_one(
 /// Sends each pair each origin, and hands every reply to `check`. Returns the first.
 async fn send_origins(edge: &Edge, origins: &[&str], check: impl Fn(&Reply)) -> Result<Reply> {
     let requests = valid_requests(edge).await;
-    for request in &requests {
-        for origin in origins {
+    // A brief play still sends every origin, and to every pair, but only a third of the mixes.
+    let stride = if edge.cx().is_brief() { 3 } else { 1 };
+    for (turn, request) in requests.iter().enumerate() {
+        for origin in origins
+            .iter()
+            .skip(turn % stride.min(origins.len()))
+            .step_by(stride)
+        {
             check(&request.clone().origin(origin).send().await?);
         }
     }

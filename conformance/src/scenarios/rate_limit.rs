@@ -13,7 +13,7 @@ scenarios! {
     /// The address must stay refused on a new connection, with other tokens, and behind headers that name another address.
     /// A second address must still have 600 of its own.
     mcp_allows_600_requests_a_minute in EVERY_MODE: [GATE_12, GATE_20],
-    /// Measure the allowance from a second address. From the first, send 120 requests in a session: 120 fewer must be left.
+    /// Measure the allowance from a second address. From the first, send a session 40 each of calls, pings, lists, notifications and responses: 200 fewer must be left.
     /// Once none is left, each kind of request in that session must get a 429.
     requests_inside_a_session_count in EVERY_MODE (Once): [GATE_20],
     /// Send 1,201 admin requests in a burst, or 601 in a brief play. Each must get its usual status, and `/mcp` must still have its whole allowance.
@@ -178,7 +178,8 @@ async fn requests_inside_a_session_count(cx: &Context) -> Result<()> {
 }
 
 async fn check_a_session_counts(cx: &Context) -> Result<()> {
-    const ROUNDS: usize = 60;
+    const ROUNDS: usize = 40;
+    const SENT: usize = 5 * ROUNDS;
     let launched = now_millis();
     let edge = cx.edge().start().await?;
     let whole = exhaust(&knock(&edge.reached_from(SECOND_ADDRESS)?)).await?;
@@ -190,16 +191,21 @@ async fn check_a_session_counts(cx: &Context) -> Result<()> {
     for _ in 0..ROUNDS {
         session.use_tool("echo").await?;
         session.ping().await?.require(200)?;
+        session.rpc("tools/list", json!({})).await?.require(200)?;
+        session.cancel_last_request().send().await?.answered()?;
+        let response = json!({"jsonrpc": "2.0", "id": "unasked", "result": {}});
+        let response = session.request(Method::POST).body(response);
+        response.remark("a response").send().await?.answered()?;
     }
     let left = exhaust(&knock(&edge)).await?;
     let regained = most_regained(launched, started..left.last.received_at);
-    if regained >= 2 * ROUNDS {
+    if regained >= ROUNDS {
         cx.note("the allowance may have come back meanwhile, so only its end shows that a session's requests count".to_owned());
     }
-    let most = whole.passed + regained - 2 * ROUNDS;
+    let most = whole.passed + regained - SENT;
     let (holds, claim) = (
         left.passed <= most,
-        "requests allowed after 120 in a session",
+        "requests allowed after 200 in a session",
     );
     let expected = format!(
         "at most {most}, of the {} that another address got",

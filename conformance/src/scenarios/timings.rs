@@ -11,7 +11,7 @@ scenarios! {
     /// Health must show its value, and the other three as they were.
     each_timing_variable_is_reported in PLAIN: [HEALTH_11],
     /// Start an edge with all four timings set. Health and the session list must show them, and a session's deadlines follow them.
-    /// Restart with four other values, one of them past 32 bits, and check the same.
+    /// Restart with four other values, all past 32 bits, and check the same.
     all_timings_together_are_reported_and_used in EVERY_MODE: [HEALTH_11, SESSION_2],
     /// Start an edge with each of the idle expiry, the drain grace and the retention set to 100 ms, and give it a session to act on.
     /// Well after that time, health must no longer count the session.
@@ -86,7 +86,7 @@ async fn all_timings_together_are_reported_and_used(cx: &Context) -> Result<()> 
         ("all four are set", [700_001, 70_002, 703, 7_000_004]),
         (
             "restarted with others",
-            [5_000_000_001, 600_002, 90_003, 800_004],
+            [5_000_000_001, 6_000_000_002, 7_000_000_003, 8_000_000_004],
         ),
     ] {
         cx.step(label);

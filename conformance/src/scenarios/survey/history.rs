@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use super::observe_times;
 use crate::harness::DECLINED;
-use crate::observed::SAME_HISTORY;
+use crate::observed::{ID_LENGTHS, SAME_HISTORY};
 use crate::scenarios::prelude::*;
 
 scenarios! {
@@ -28,6 +29,7 @@ async fn two_edges_with_one_history(cx: &Context) -> Result<()> {
     read_everything(&second).await?;
     wait_until(later).await;
     read_everything(&first).await?;
+    observe_what_is_masked(&first).await?;
     watch_the_times(second.edge()).await
 }
 
@@ -88,6 +90,30 @@ async fn read_everything(session: &Session) -> Result<()> {
     Ok(())
 }
 
+/// Clients store ids in columns of some width, and auditors recompute hashes.
+async fn observe_what_is_masked(session: &Session) -> Result<()> {
+    let cx = session.cx();
+    cx.step("");
+    let children = session.send(ChildReceipts).await?;
+    let tools = session.send(ToolReceipts).await?;
+    let length = |id: &Value| id.as_str().map(str::len);
+    let lengths = json!({
+        "session": session.id().len(),
+        "capability": length(tools.at("/receipts/0/capability_id")),
+        "child receipt": length(children.at("/receipts/0/id")),
+        "request": length(children.at("/receipts/0/parent_request_id")),
+    });
+    cx.observe_fact(ID_LENGTHS, lengths);
+    let hashes = children.column("/receipts", "outcome_hash");
+    let start = |hash: &Value| hash.as_str().and_then(|it| it.get(..7)).map(str::to_owned);
+    let hashes = Vec::from_iter(hashes.iter().map(start));
+    cx.observe_fact(
+        "the hashes of child receipts",
+        json!({"outcome_hash": hashes}),
+    );
+    Ok(())
+}
+
 async fn deadlines_pass(cx: &Context) -> Result<()> {
     let policy = Policy::with_sampling()
         .grant("echo", 1)
@@ -120,7 +146,6 @@ async fn deadlines_pass(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-/// Times are masked, so what moves them is told in words.
 async fn watch_the_times(edge: &Edge) -> Result<()> {
     let cx = edge.cx();
     cx.step("");
@@ -134,6 +159,12 @@ async fn watch_the_times(edge: &Edge) -> Result<()> {
             session.request(Method::POST).body(notification),
         ),
         ("a ping", ping()),
+        ("a wrong token", ping().wrong_token()),
+        ("a malformed message", ping().body("{")),
+        (
+            "an unknown method",
+            session.message("unheard/of", json!({})),
+        ),
         ("a revocation", session.admin(RevokeTrust)),
         ("a drain", session.admin(Drain)),
         ("a second drain", session.admin(Drain)),
@@ -147,18 +178,7 @@ async fn watch_the_times(edge: &Edge) -> Result<()> {
         cx.step(event);
         request.listen().await?;
         let after = session.trust_at_rest().await?;
-        let times = [
-            "createdAt",
-            "lastSeenAt",
-            "idleExpiresAt",
-            "drainDeadlineAt",
-        ];
-        let effect = |key: &str| match before.at("/lifecycle")[key] == after.at("/lifecycle")[key] {
-            true => format!("stays at {event}"),
-            false => format!("moves at {event}"),
-        };
-        let effects = times.map(|key| (key, effect(key)));
-        cx.observe_fact("a session's times", effects.into_iter().collect());
+        observe_times(cx, event, &before, &after);
         before = after;
     }
     Ok(())

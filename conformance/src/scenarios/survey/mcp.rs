@@ -1,5 +1,6 @@
 //! What a client of `/mcp` can meet beyond the requirements.
 
+use super::read_the_record;
 use crate::harness::{UNANSWERED, UNKNOWN_SESSION};
 use crate::scenarios::prelude::*;
 
@@ -22,11 +23,12 @@ const REVISIONS: [&str; 6] = [
 const LARGE_ARGUMENTS: [usize; 3] = [60 << 10, 100 << 10, 3 << 20];
 
 async fn unusual_mcp_requests(cx: &Context) -> Result<()> {
-    let edge = cx.edge().start().await?;
+    let edge = cx.edge().numbered_tools(200).start().await?;
     let session = edge.open_session().await?;
     handshakes(&session).await?;
     headers(&session).await?;
     messages(&session).await?;
+    from_the_child(&edge).await?;
     streams(&edge).await?;
     endings(&edge).await
 }
@@ -107,6 +109,7 @@ async fn headers(session: &Session) -> Result<()> {
         ("no version", "mcp-protocol-version", None),
         ("a bad version", "mcp-protocol-version", Some("latest")),
         ("a lower-case scheme", "authorization", Some(&lower_case)),
+        ("a large header", "cookie", Some(&"c".repeat(30 << 10))),
         ("another host", "host", Some("edge.example.test")),
     ] {
         let ping = session.message("ping", json!({})).header(name, value);
@@ -212,6 +215,43 @@ async fn messages(session: &Session) -> Result<()> {
     read_the_record(session.edge(), "after unusual messages").await
 }
 
+/// What passes between a client and the child, in both directions.
+async fn from_the_child(edge: &Edge) -> Result<()> {
+    let (cx, session) = (edge.cx(), edge.open_session().await?);
+    cx.step("from the child");
+    let stream = session.open_stream().await?;
+    let nested = (0..90).fold(json!(1), |inner, _| json!([inner]));
+    let meta = json!({"progressToken": "mine", "example.test/trace": "t"});
+    for (tool, arguments) in [
+        ("echo", json!({"notify": "notifications/progress"})),
+        ("echo", json!({"notify": "notifications/message"})),
+        (
+            "echo",
+            json!({"notify": "notifications/tools/list_changed"}),
+        ),
+        ("echo", json!({"notify": "notifications/unheard_of"})),
+        ("echo", json!({"structured": [1, 2], "unheard_of": null})),
+        ("greet", json!({"nested": nested})),
+        ("sample", json!({"ask": "unheard/of"})),
+        ("sample", json!({"ask": "roots/list"})),
+        ("sample", json!({"ask": "elicitation/create"})),
+        (&"n".repeat(500), json!({})),
+    ] {
+        let params = json!({"name": tool, "arguments": arguments, "_meta": meta, "unheard_of": 1});
+        session.message("tools/call", params).listen().await?;
+    }
+    session.call("sample", json!({"ask": "ping"})).await?;
+    let_pass(NOTICEABLE).await;
+    drop(stream);
+    for message in edge.messages_seen_by_children() {
+        let method = message["method"].as_str().unwrap_or("an answer");
+        // The ids of the edge's own requests are its affair.
+        let shown = json!({"params": message["params"], "result": message["result"], "error": message["error"]});
+        cx.observe_fact(&format!("what the child gets: {method}"), shown);
+    }
+    Ok(())
+}
+
 async fn streams(edge: &Edge) -> Result<()> {
     let (cx, session) = (edge.cx(), edge.open_session().await?);
     cx.step("streams");
@@ -242,15 +282,16 @@ async fn streams(edge: &Edge) -> Result<()> {
         session.request(Method::POST).body(body).remark(id)
     };
     let asking = call("asking", "sample", UNANSWERED).listen().await?;
-    if let Some(id) = asking
-        .text
-        .lines()
-        .find_map(|line| line.strip_prefix("id:"))
-    {
-        resume(id.trim())
-            .remark("after a call's first event")
+    let ids = asking.event_ids();
+    for (place, id) in [("first", ids.first()), ("last", ids.last())] {
+        let remark = format!("after a call's {place} event");
+        let resumed = resume(id.map_or("", |it| it))
+            .remark(&remark)
             .listen()
             .await?;
+        let is_repeat = |id: &&String| ids.contains(id);
+        let repeats = resumed.event_ids().iter().filter(is_repeat).count();
+        cx.observe_fact(&remark, json!({"events that come again": repeats}));
     }
     let cancellation = json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": "asking"}});
     session
@@ -259,7 +300,7 @@ async fn streams(edge: &Edge) -> Result<()> {
         .remark("cancels it")
         .send()
         .await?;
-    let is_cancelled = |list: &Reply| list.at("/receipts/0/tool_name") == "sample";
+    let is_cancelled = |list: &Reply| list.text.contains(UNANSWERED);
     edge.admin(ToolReceipts)
         .query("limit", 1)
         .poll(is_cancelled)
@@ -269,8 +310,8 @@ async fn streams(edge: &Edge) -> Result<()> {
     session.trust_at_rest().await?;
     waiting.finish().await?;
     session.delete().await?;
-    let has_a_row = |list: &Reply| !list.is(200) || !list.rows("/receipts").is_empty();
-    edge.admin(ChildReceipts).poll(has_a_row).await?;
+    let has_its_row = |list: &Reply| list.at("/receipts/0/operation_kind") == "create_message";
+    edge.admin(ChildReceipts).poll(has_its_row).await?;
     Ok(())
 }
 
@@ -298,11 +339,4 @@ async fn endings(edge: &Edge) -> Result<()> {
     session.admin(Trust).poll(has_ended).await?;
     session.ping().await?;
     read_the_record(edge, "at the end").await
-}
-
-async fn read_the_record(edge: &Edge, remark: &str) -> Result<()> {
-    for endpoint in [ToolReceipts, ChildReceipts, Metrics] {
-        edge.admin(endpoint).remark(remark).send().await?;
-    }
-    Ok(())
 }
