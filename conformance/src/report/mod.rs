@@ -1,5 +1,6 @@
 //! What a run found. These types are the JSON report; the other modules render them.
 
+mod earlier;
 mod finding;
 mod gate;
 mod html;
@@ -9,19 +10,16 @@ pub(crate) mod terminal;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use finding::Finding;
 pub(crate) use gate::{Gate, Standing};
 
-use crate::files::{self, Syntax};
-use crate::observed::{Observed, PlayName};
+use crate::observed::Observed;
 use crate::record::ScenarioReport;
 use crate::requirements::{self, Level, Profile, Section};
 use crate::selection::Selection;
-use crate::snapshot;
 use crate::text::counted;
 
 const FORMAT_VERSION: u32 = 1;
@@ -126,55 +124,7 @@ pub(crate) struct Invocation {
     pub command: String,
 }
 
-impl Suite {
-    fn this() -> Self {
-        Self {
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-            snapshots_digest: snapshot::digest(),
-        }
-    }
-}
-
 impl Report {
-    pub(crate) fn read(path: &Path) -> anyhow::Result<Self> {
-        files::read(path, "report", Syntax::Json, FORMAT_VERSION)
-    }
-
-    pub(crate) fn is_by_this_suite(&self) -> bool {
-        self.suite == Suite::this()
-    }
-
-    pub(crate) fn is_run_like(&self, other: &Self) -> bool {
-        self.suite == other.suite
-            && self.selection == other.selection
-            && self.strict == other.strict
-    }
-
-    /// Those in which something fell short, and those that did not get to their end.
-    pub(crate) fn plays_to_repeat(&self) -> anyhow::Result<Vec<PlayName>> {
-        let short = self
-            .requirements
-            .iter()
-            .filter(|it| it.outcome.falls_short());
-        let short = BTreeSet::from_iter(short.map(|it| &it.id));
-        let is_done = |play: &&ScenarioReport| {
-            let failed = play.failures.iter().map(|it| &it.requirement);
-            let mut unmet = failed.chain(play.blocked.iter().map(|it| &it.requirement));
-            let has_ended =
-                !play.interrupted && play.breakdown.is_none() && play.suite_faults.is_empty();
-            has_ended && !unmet.any(|id| short.contains(id))
-        };
-        let done = BTreeSet::from_iter(
-            self.scenarios
-                .iter()
-                .filter(is_done)
-                .map(|it| (&it.name, it.mode)),
-        );
-        let mut plays = Vec::from_iter(self.selection.plays()?.iter().map(|it| it.name()));
-        plays.retain(|it| !done.contains(&(&it.scenario, it.mode)));
-        Ok(plays)
-    }
-
     /// What keeps it from passing, in a line for each.
     pub(crate) fn shortfall(&self) -> Option<String> {
         let findings = self
