@@ -74,8 +74,9 @@ class Bench:
     def catches(self, plant: Plant, in_part: bool) -> bool:
         """A part is made of plays of the default run or gate, so what it catches, they do."""
         if plant.requirement is None:
-            part = ["--scenario", "route/every_pair_*", "--mode", "plain"]
-            return not self.passes_the_gate([plant.name], *(part if in_part else []))
+            survey = ["--scenario", "route/every_pair_*"]
+            tries = [[*survey, "--mode", "plain"], survey] if in_part else [[]]
+            return any(not self.passes_the_gate([plant.name], *flags) for flags in tries)
         return self.fails_a_run(plant, *(["--requirement", plant.requirement] if in_part else []))
 
 
