@@ -169,6 +169,17 @@ pub(crate) fn faults() -> Vec<Fault> {
                     it.min(u32::MAX.into())
                 })
             }),
+        fault("HEALTH-11/a_resumed_session_gets_the_default")
+            .within("all_timings_*")
+            .after_a_restart()
+            .ok(Sessions, |x| {
+                if x.count("lists") == 1 {
+                    x.set(
+                        "/activeSessions/*/lifecycle/idleExpiresAt",
+                        now_millis() + 900_000,
+                    );
+                }
+            }),
         fault("HEALTH-12/stale_after_a_rotation").ok(Health, |x| x.freeze("/authority")),
         fault("HEALTH-12/no_trusted_keys").ok(Health, |x| x.remove("/authority/trustedPublicKeys")),
         says("HEALTH-12/null_with_no_backend", "/authority", Value::Null)

@@ -5,6 +5,9 @@ use super::prelude::*;
 
 pub(crate) fn faults() -> Vec<Fault> {
     vec![
+        fault("REVOKE-7/an_expired_capability_is_not_counted")
+            .within("a_capability_ends_*")
+            .ok(RevokeTrust, |x| x.number("/newlyRevokedCount", |it| it - 1)),
         fault("REVOKE-1/null_for_false")
             .ok(Revocations, |x| x.swap("/revoked", false, Value::Null)),
         fault("REVOKE-1/true_once_any_is_revoked").ok(Revocations, |x| {

@@ -14,8 +14,9 @@ scenarios! {
     a_policy_that_grants_nothing_allows_nothing in EVERY_MODE (Once): [ENFORCE_3],
     /// Give `echo` a capability of two seconds, in a session that keeps calling, an unused one, and one with a stream.
     /// Past that time, its call must fail in each, unseen by the child, and another tool must work.
-    /// It must still fail after a rotation and a new session, and count in no budget.
-    a_capability_ends_with_its_ttl in EVERY_MODE: [ENFORCE_4, BUDGET_1],
+    /// A capability past its time must still be revoked, alone or with its session.
+    /// Its call must still fail after a rotation and a new session, and count in no budget.
+    a_capability_ends_with_its_ttl in EVERY_MODE: [ENFORCE_4, BUDGET_1, REVOKE_2, REVOKE_7],
     /// Call a tool that samples, with a stream and without. Its request must never reach the client.
     /// Do so with no `allow_sampling`, with it false, with only `allow_elicitation`, and after a restart that takes the leave away.
     sampling_needs_the_policys_leave in EVERY_MODE: [ENFORCE_5],
@@ -164,6 +165,9 @@ async fn a_capability_ends_with_its_ttl(cx: &Context) -> Result<()> {
         session.list_tools().await?;
         check_call_fails(ENFORCE_4, session, "echo").await?;
     }
+    cx.step("past the ttl");
+    let revocations = check_revocations_hold(&unused, &streaming);
+    cx.part(&[REVOKE_2, REVOKE_7], revocations).await;
     cx.step("past the ttl, after a rotation and a new session");
     edge.set_up(Rotate).await?;
     edge.open_session().await?.echo("hi").await?;
@@ -177,6 +181,23 @@ async fn a_capability_ends_with_its_ttl(cx: &Context) -> Result<()> {
     changes.retain(|change| change.starts_with("/usages"));
     cx.check(BUDGET_1, &edge.send(Budgets).await?)
         .no_changes(&changes);
+    Ok(())
+}
+
+/// Revokes one session's capabilities one by one, and the other's together.
+async fn check_revocations_hold(one: &Session, other: &Session) -> Result<()> {
+    let cx = one.cx();
+    for id in one.all_capability_ids().await? {
+        let reply = one.edge().revoke(&id).send().await?;
+        cx.check(REVOKE_2, &reply).field("/newlyRevoked", true);
+    }
+    let ids = other.all_capability_ids().await?;
+    let reply = other.send(RevokeTrust).await?;
+    cx.check(REVOKE_7, &reply)
+        .field("/newlyRevokedCount", ids.len());
+    for id in &ids {
+        super::revoke::check_revoked(REVOKE_7, other.edge(), id).await?;
+    }
     Ok(())
 }
 

@@ -11,7 +11,7 @@ scenarios! {
     /// Health must show its value, and the other three as they were.
     each_timing_variable_is_reported in PLAIN: [HEALTH_11],
     /// Start an edge with all four timings set. Health and the session list must show them, and a session's deadlines follow them.
-    /// Restart with four other values, all past 32 bits, and check the same.
+    /// Restart with four other values, all past 32 bits, and check the same. A resumed session must have the old idle expiry or the new.
     all_timings_together_are_reported_and_used in EVERY_MODE: [HEALTH_11, SESSION_2],
     /// Start an edge with each of the idle expiry, the drain grace and the retention set to 100 ms, and give it a session to act on.
     /// Well after that time, health must no longer count the session.
@@ -48,6 +48,24 @@ async fn check_deadlines(id: Id, edge: &Edge, idle_expiry: u64, grace: u64) -> R
     Ok(())
 }
 
+/// A session that outlived a restart may keep its idle expiry, or take the new one. Whether it
+/// outlives one is another requirement's affair.
+async fn check_a_resumed_deadline(session: &Session, idle_expiries: [u64; 2]) -> Result<()> {
+    let entry = session.entry_in(&session.send(Sessions).await?);
+    if entry.at("/lifecycle/state") == "ready" {
+        let span = (entry.number("/lifecycle/idleExpiresAt")?)
+            .saturating_sub(entry.number("/lifecycle/lastSeenAt")?);
+        // The last request may have been stored a little late.
+        let holds = idle_expiries.iter().any(|it| it.abs_diff(span) < 60_000);
+        let (claim, expected) = (
+            "from lastSeenAt to idleExpiresAt",
+            format!("one of {idle_expiries:?}"),
+        );
+        (session.cx().check(HEALTH_11, &entry)).that(claim, holds, &expected, &span.to_string());
+    }
+    Ok(())
+}
+
 async fn the_default_timings_are_reported_and_used(cx: &Context) -> Result<()> {
     let edge = cx.edge().start().await?;
     let health = edge.send(Health).await?;
@@ -81,7 +99,7 @@ async fn each_timing_variable_is_reported(cx: &Context) -> Result<()> {
 }
 
 async fn all_timings_together_are_reported_and_used(cx: &Context) -> Result<()> {
-    let mut launch = cx.edge();
+    let (mut launch, mut earlier) = (cx.edge(), None::<(Session, u64)>);
     for (label, values) in [
         ("all four are set", [700_001, 70_002, 703, 7_000_004]),
         (
@@ -95,6 +113,9 @@ async fn all_timings_together_are_reported_and_used(cx: &Context) -> Result<()> 
             it.timing(timing, millis)
         });
         let edge = launch.start().await?;
+        if let Some((session, before)) = &earlier {
+            check_a_resumed_deadline(&session.on(&edge), [*before, values[0]]).await?;
+        }
         check_deadlines(HEALTH_11, &edge, values[0], values[1]).await?;
         let (health, list) = (edge.send(Health).await?, edge.send(Sessions).await?);
         for ((timing, key, _), millis) in given() {
@@ -107,6 +128,7 @@ async fn all_timings_together_are_reported_and_used(cx: &Context) -> Result<()> 
         if cx.is_brief() {
             break;
         }
+        earlier = Some((edge.open_session().await?, values[0]));
         edge.stop().await?;
     }
     Ok(())
