@@ -35,7 +35,7 @@ pub(super) struct Ignored {
     /// It covers all that is below it, and `*` stands for any one step.
     pub path: String,
     /// Without it, every route.
-    route: Option<String>,
+    pub route: Option<String>,
     pub reason: String,
 }
 
@@ -59,6 +59,20 @@ impl Approvals {
                     PARTS.join(", ")
                 );
             }
+        }
+        for route in approvals
+            .ignored
+            .iter()
+            .filter_map(|it| it.route.as_deref())
+        {
+            let is_a_route = matches!(
+                route.split_whitespace().collect::<Vec<_>>()[..],
+                [_, target] if target.starts_with('/') && !target.contains('*')
+            );
+            ensure!(
+                is_a_route,
+                "{path} names the route {route:?}, but a route is a method and one path, as in GET /admin/health"
+            );
         }
         Ok(approvals)
     }

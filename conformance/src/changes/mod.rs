@@ -84,12 +84,17 @@ pub(crate) fn between(old: &Observed, new: &Observed, approvals: &Approvals) -> 
     for ignored in &approvals.ignored {
         let before = variants.len();
         variants.retain(|(it, _)| it.kind == Kind::Leak || !ignored.covers(it));
-        if variants.len() < before {
-            notes.push(format!(
-                "{} differs, and is ignored: {}",
-                ignored.path, ignored.reason
-            ));
-        }
+        let (path, route) = (
+            &ignored.path,
+            ignored.route.as_deref().unwrap_or("any route"),
+        );
+        notes.push(match variants.len() < before {
+            true => format!(
+                "{path} of {route} differs, and is ignored: {}",
+                ignored.reason
+            ),
+            false => format!("{path} of {route} is ignored, but does not differ"),
+        });
     }
     notes.extend(varying.iter().map(|(route, path)| {
         format!("{path} of {route} varies in the old build, and is held only to its type there")

@@ -9,6 +9,7 @@ use super::print;
 use crate::mode::Modes;
 use crate::requirements::{self, Level};
 use crate::scenarios::Scenario;
+use crate::scenarios::survey;
 use crate::selection::Selection;
 use crate::{scenarios, snapshot};
 
@@ -61,6 +62,10 @@ fn plain() -> Result<String> {
             scenario.name,
             scenario.requirements.join(", ")
         )?;
+    }
+    writeln!(text, "\nThe survey, which `gate` adds")?;
+    for part in survey::all() {
+        writeln!(text, "  {}", part.name)?;
     }
     writeln!(text, "\nModes, for --mode")?;
     for mode in Modes::ALL.iter() {
@@ -123,6 +128,12 @@ pub(crate) fn explain(id: &str) -> Result<()> {
         let (told, checked) = (tell(scenario)?, scenario.requirements.join(", "));
         return print(&format!(
             "{told}\nIt checks {checked}.\nRun it: chio-conformance run --scenario {id}\n"
+        ));
+    }
+    if let Some(part) = survey::all().find(|it| it.name == id) {
+        let told = tell(part)?;
+        return print(&format!(
+            "{told}\nIt judges nothing: `gate` compares two builds' replies to it.\n"
         ));
     }
     let (section, requirement) = requirements::find(id)?;

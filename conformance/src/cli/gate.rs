@@ -95,13 +95,17 @@ impl Options {
             let Some(mut report) = report else {
                 return Ok(());
             };
-            report.gate = Some(gate.clone());
+            report.take_part_in(gate.clone());
             outputs::write_reports(&report, &files)
         });
         ending.and(written.into_iter().collect()).map(|()| gate)
     }
 
     fn take_steps(&self, findings: &mut Findings, interrupt: &CancellationToken) -> Result<()> {
+        ensure!(
+            self.judging.selection.shard.is_none(),
+            "a gate cannot be played in shards; --quick makes it shorter"
+        );
         let approvals = self.accept.as_deref().map(Approvals::read).transpose()?;
         let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
         let judge = |path| {
@@ -114,6 +118,7 @@ impl Options {
         };
         let (old_judge, new_judge) = (judge(&self.old)?, judge(&self.new)?);
         let gate = &mut findings.gate;
+        findings.new = Some(new_judge.unplayed("the gate ended before it came to this server"));
 
         heading("the old server, for comparison")?;
         let old = findings.old.insert(old_judge.report(false, |_| {})?);

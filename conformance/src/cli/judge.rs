@@ -134,6 +134,15 @@ impl Judge {
         Ok(report)
     }
 
+    pub(crate) fn unplayed(&self, reason: &str) -> Report {
+        Report::new(
+            self.invocation.clone(),
+            Vec::new(),
+            vec![reason.to_owned()],
+            0,
+        )
+    }
+
     fn survey(&self) -> Vec<Play> {
         let selection = &self.invocation.selection;
         let mut plays = Vec::from_iter(survey::all().flat_map(|it| selection.plays_of(it)));

@@ -70,8 +70,17 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> ExitCode {
-    outputs::remove_earlier_reports(&Vec::from_iter(std::env::args_os().skip(1)));
-    let result = match Command::parse() {
+    let arguments = Vec::from_iter(std::env::args_os().skip(1));
+    let result =
+        outputs::remove_earlier_reports(&arguments).and_then(|()| carry_out(Command::parse()));
+    ExitCode::from(result.unwrap_or_else(|error| {
+        remark(&printable(&format!("error: {error:#}")));
+        2
+    }))
+}
+
+fn carry_out(command: Command) -> Result<u8> {
+    match command {
         Command::Run(options) => run::run(*options),
         Command::Merge(options) => merge::run(&options),
         Command::Explore(options) => explore::run(&options),
@@ -86,11 +95,7 @@ fn run() -> ExitCode {
         Command::Janitor { folder } => janitor::outlive_the_suite(&folder)
             .map(|()| 0)
             .map_err(Into::into),
-    };
-    ExitCode::from(result.unwrap_or_else(|error| {
-        remark(&printable(&format!("error: {error:#}")));
-        2
-    }))
+    }
 }
 
 /// Writes to stdout. A reader that has seen enough, such as `head`, is no error.

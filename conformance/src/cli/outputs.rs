@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 
@@ -46,14 +46,14 @@ impl ReportFiles {
 
 /// Removes the reports that a command line names, so that none outlives a run that cannot begin.
 /// It reads the words itself, since clap gives up at the first mistake among them.
-pub(crate) fn remove_earlier_reports(arguments: &[OsString]) {
+pub(crate) fn remove_earlier_reports(arguments: &[OsString]) -> Result<()> {
     let words = Vec::from_iter(arguments.iter().map(|it| it.to_string_lossy()));
     let command = words.first().map_or("", |it| it);
     let asks_for_help = words.iter().any(|it| it == "--help" || it == "-h");
     if asks_for_help || !["run", "gate", "merge", "smoke"].contains(&command) {
-        return;
+        return Ok(());
     }
-    let (mut reports, mut others) = (Vec::new(), Vec::new());
+    let (mut reports, mut others, mut replaced) = (Vec::new(), Vec::new(), None);
     let mut folder = PathBuf::from(GATE_FOLDER);
     for (flag, (word, exact)) in words.iter().zip(words.iter().zip(arguments).skip(1)) {
         let (flag, path) = match word.split_once('=') {
@@ -64,6 +64,7 @@ pub(crate) fn remove_earlier_reports(arguments: &[OsString]) {
         match flag {
             "--json" | "--junit" | "--html" | "--markdown" => reports.push(path),
             "--out" => folder = path,
+            "--rerun-failed" => replaced = path.canonicalize().ok(),
             _ => others.extend(path.canonicalize()),
         }
     }
@@ -75,11 +76,19 @@ pub(crate) fn remove_earlier_reports(arguments: &[OsString]) {
                 .map(|(name, _)| folder.join(name)),
         );
     }
-    // A report that is also read, as by --rerun-failed, stays until its successor is ready.
-    reports.retain(|path| {
-        path.canonicalize()
-            .is_ok_and(|it| it.is_file() && !others.contains(&it))
-    });
+    // Such as /dev/stdout.
+    reports.retain(|path| !path.exists() || path.is_file());
+    for path in &reports {
+        let place = path.canonicalize().or_else(|_| path::absolute(path))?;
+        ensure!(
+            !others.contains(&place),
+            "{}: the command line names that file for something else too",
+            cannot_write(path)
+        );
+        others.push(place);
+    }
+    // The report of --rerun-failed stays until its successor is ready.
+    reports.retain(|path| path.canonicalize().is_ok_and(|it| Some(it) != replaced));
     for path in reports {
         // If that fails, so will the writing, which says why.
         let _ = match path.is_symlink() {
@@ -87,6 +96,7 @@ pub(crate) fn remove_earlier_reports(arguments: &[OsString]) {
             false => fs::remove_file(path),
         };
     }
+    Ok(())
 }
 
 /// Finds a mistyped path before the run, not after it.

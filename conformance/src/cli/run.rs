@@ -58,7 +58,7 @@ impl Options {
         let unfinished = report.plays_to_repeat()?;
         ensure!(
             !unfinished.is_empty(),
-            "nothing fell short in {}, so there is nothing to play again",
+            "no requirement fell short in {}, so there is nothing to play again",
             path.display()
         );
         self.judging.selection = report.selection;

@@ -23,6 +23,16 @@ const MEANINGLESS_HEADERS: [&str; 6] = [
     "server",
     "transfer-encoding",
 ];
+/// A client works whatever these say, so only their presence counts.
+const HINT_HEADERS: [&str; 7] = [
+    "access-control-max-age",
+    "age",
+    "etag",
+    "expires",
+    "last-modified",
+    "server-timing",
+    "strict-transport-security",
+];
 const LIST_HEADERS: [&str; 7] = [
     "access-control-allow-headers",
     "access-control-allow-methods",
@@ -69,6 +79,7 @@ impl Received {
             let (name, text) = (name.as_str(), text.join(", "));
             let value = match name {
                 _ if MEANINGLESS_HEADERS.contains(&name) => continue,
+                _ if HINT_HEADERS.contains(&name) => "[a hint]".into(),
                 _ if LIST_HEADERS.contains(&name) => members(&text),
                 "content-type" => content_type(&text),
                 // It counts down to the end of the minute.
@@ -216,12 +227,14 @@ mod tests {
                 &[
                     ("content-type", "Text/Plain;Version=\"0.0.4\""),
                     ("allow", "GET,HEAD"),
-                    ("content-length", "13")
+                    ("content-length", "13"),
+                    ("access-control-max-age", "600")
                 ],
                 r#"{"a":1,"b":2}"#
             ),
             seen(
                 &[
+                    ("access-control-max-age", "1200"),
                     ("allow", "HEAD"),
                     ("allow", "GET"),
                     ("content-type", "text/plain; version=0.0.4")

@@ -5,6 +5,7 @@ use std::fmt::{self, Write};
 use console::style;
 use serde::{Deserialize, Serialize};
 
+use super::{Report, Verdict};
 use crate::changes::{Change, Changes, Kind};
 use crate::text::{counted, one_line, shorten};
 
@@ -65,6 +66,18 @@ impl Gate {
             Standing::Passed => self.verdict.to_string(),
             _ => format!("{} ({})", self.verdict, names.join(" ")),
         }
+    }
+}
+
+impl Report {
+    /// A program that reads only `verdict` must not take a failed gate for a pass.
+    pub(crate) fn take_part_in(&mut self, gate: Gate) {
+        match gate.verdict {
+            Standing::Passed => {}
+            Standing::Failed => self.verdict = Verdict::FallsShort,
+            Standing::None => self.verdict = Verdict::None,
+        }
+        self.gate = Some(gate);
     }
 }
 

@@ -177,11 +177,10 @@ fn closing(report: &Report) -> String {
     });
     lines.push(format!(
         "{}: {}",
-        colour.apply_to(report.headline()),
+        colour.apply_to(report.title()),
         tally(&report.requirements)
     ));
     lines.push(format!("{}; {}", report.effort(), report.provenance()));
-    lines.extend(report.gate.is_some().then(|| report.title()));
     lines.join("\n")
 }
 

@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::printed::expect;
-use crate::support::server;
+use crate::support::{server, suite};
 use crate::workbench::Workbench;
 
 const SELECTION: &str = "--scenario health/a_static_token_is_reported --mode plain --patience 3";
@@ -59,6 +59,7 @@ fn each_break_is_told_once_and_every_report_carries_the_verdict() {
     for name in ["out/old.json", "out/new.json"] {
         let report: Value = serde_json::from_str(&bench.read(name)).unwrap();
         assert_eq!(report["gate"]["verdict"], "failed");
+        assert_eq!(report["verdict"], "falls_short");
     }
 
     // The ids hold in another run, which only a whole form shows.
@@ -119,6 +120,11 @@ fn a_value_that_varies_is_held_to_its_type_unless_its_path_is_ignored() {
             "1 not approved",
         ),
         ("path: body/uptime", 1, "1 not approved"),
+        (
+            "path: body, route: /admin/health",
+            2,
+            "a method and one path",
+        ),
         ("path: /uptimeMillis", 2, "a path begins with one of"),
     ] {
         bench.write(
@@ -163,6 +169,7 @@ fn a_run_that_cannot_begin_leaves_no_earlier_report() {
         ("run", "--requirement NONE-1", "green.xml"),
         ("merge", "missing.json", "green.xml"),
         (gate, "--accept missing.yaml", "green.xml"),
+        (gate, "--shard 1/2", "green.xml"),
         (gate, "--misspelt", "gate-reports/new.html"),
     ] {
         bench.write(report, "passed");
@@ -186,4 +193,38 @@ fn a_run_that_cannot_begin_leaves_no_earlier_report() {
         &["neither an executable nor a git ref"],
     );
     assert!(!bench.path("green.xml").exists() && !bench.path("gate-reports/new.html").exists());
+}
+
+#[test]
+fn a_file_that_is_named_twice_is_left_alone() {
+    let bench = Workbench::new();
+    bench.write("kept", "kept");
+    let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/ci/release-gate"));
+    script
+        .args([server(), server()])
+        .args(["--accept", "kept", "--json=kept"]);
+    script
+        .current_dir(bench.path(""))
+        .env("REPORTS", "out")
+        .env("CHIO_CONFORMANCE", suite());
+    for mut command in [
+        bench.suite("run --server ./kept --html kept"),
+        bench.suite("run --json kept --junit kept"),
+        bench.suite("merge kept --json kept"),
+        script,
+    ] {
+        expect(&mut command, 2, &["names that file for something else too"]);
+        assert_eq!(bench.read("kept"), "kept");
+    }
+}
+
+#[test]
+fn a_part_of_the_survey_is_listed_and_explained() {
+    let (bench, name) = (Workbench::new(), "survey/unusual_admin_requests");
+    expect(&mut bench.suite("list"), 0, &[name]);
+    expect(
+        &mut bench.suite(&format!("explain {name}")),
+        0,
+        &["1. Sends the admin routes"],
+    );
 }

@@ -84,5 +84,9 @@ fn a_rerun_plays_only_what_fell_short() {
     mended
         .has("passed", "HEALTH-8")
         .says("claims no conformance");
-    expect(&mut rerun(""), 2, &["nothing fell short in report.json"]);
+    expect(
+        &mut rerun(""),
+        2,
+        &["no requirement fell short in report.json"],
+    );
 }

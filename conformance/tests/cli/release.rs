@@ -195,7 +195,8 @@ fn the_gate_needs_only_the_binary_and_names_each_step_that_failed() {
     ];
     expect(&mut gate(support::server()), 1, &words);
     assert!(
-        bench.read("out/old.log").contains("Passed") && bench.read("new.xml").contains("77777")
+        bench.read("out/old.log").contains("FORMAT     passed")
+            && bench.read("new.xml").contains("77777")
     );
     expect(
         &mut bench.suite("diff out/old.json out/new.json"),
@@ -208,7 +209,12 @@ fn the_gate_needs_only_the_binary_and_names_each_step_that_failed() {
         2,
         &["no verdict: the old server could not be judged"],
     );
-    assert!(!bench.path("out/new.html").exists());
+    assert!(
+        bench
+            .read("out/new.html")
+            .contains("Release gate: no verdict")
+    );
+    assert!(bench.read("new.xml").contains("<error"));
 }
 
 #[test]
