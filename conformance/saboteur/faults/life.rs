@@ -140,6 +140,11 @@ pub(crate) fn faults() -> Vec<Fault> {
         on_get("LIFE-15/never", 200, keep_the_stream_open),
         on_get("LIFE-15/not_after_a_restart", 200, keep_the_stream_open).after_a_restart(),
         fault("LIFE-17/the_answer_is_refused").before(Message, refuse_while_draining),
+        fault("LIFE-17/an_error_is_refused").before(Message, |x| {
+            if x.asked.json().get("error").is_some() {
+                refuse_while_draining(x);
+            }
+        }),
         fault("LIFE-17/the_answer_becomes_an_error").before(Message, |x| {
             if is_an_answer(x) && x.state() == "draining" {
                 let error = json!({"code": -32000, "message": "draining"});

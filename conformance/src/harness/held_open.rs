@@ -34,6 +34,8 @@ pub(crate) struct SamplingCall {
     cx: Context,
     /// The client's answer, which is not sent yet.
     pub answer: Request,
+    /// An error in its place.
+    pub refusal: Request,
     reply: Pending,
 }
 
@@ -73,12 +75,15 @@ impl Session {
     /// Calls `sample`, and returns once the client is asked. A session can do so once.
     pub(crate) async fn start_sampling_call(&self) -> Result<SamplingCall> {
         let reply = self.send_in_the_background("sample", json!({"message": UNANSWERED}));
-        let has_settled = || reply.is_finished() || self.late_answer().is_some();
+        let has_settled = || reply.is_finished() || self.late_answers().is_some();
         self.cx().eventually(has_settled).await;
-        let answer = self.late_answer();
+        let answers = self.late_answers();
+        let [answer, refusal] =
+            answers.context("a call of `sample` brought no sampling request")?;
         Ok(SamplingCall {
             cx: self.cx().clone(),
-            answer: answer.context("a call of `sample` brought no sampling request")?,
+            answer,
+            refusal,
             reply,
         })
     }

@@ -241,12 +241,19 @@ impl Session {
         self.progress.was_asked_to_sample.load(Ordering::Relaxed)
     }
 
-    /// The answer that it has held back, once there is a sampling request with [`UNANSWERED`].
-    pub(super) fn late_answer(&self) -> Option<Request> {
+    /// The answer that it has held back, and an error in its place, once there is a sampling request with [`UNANSWERED`].
+    pub(super) fn late_answers(&self) -> Option<[Request; 2]> {
         let id = lock(&self.progress.unanswered).clone()?;
-        let response = json!({"jsonrpc": "2.0", "id": id, "result": sample_for("late")});
-        let request = self.request(Method::POST).body(response);
-        Some(request.remark("answer to sampling/createMessage"))
+        let error = json!({"code": -1, "message": DECLINED});
+        let answers = [
+            ("result", sample_for("late"), "answer to"),
+            ("error", error, "refusal of"),
+        ];
+        Some(answers.map(|(key, value, what)| {
+            let response = json!({"jsonrpc": "2.0", "id": id, key: value});
+            let request = self.request(Method::POST).body(response);
+            request.remark(format!("{what} sampling/createMessage"))
+        }))
     }
 
     pub(super) fn note_sampling_request(&self) {

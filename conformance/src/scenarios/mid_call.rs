@@ -39,6 +39,7 @@ pub(super) mod life {
         "life",
         /// Call a tool that samples, drain the session, and only then answer the sampling request.
         /// The answer must get a 202, and the call the tool's result. The session must still be draining.
+        /// In another session, an error in place of the answer must get a 202 too.
         a_draining_session_takes_the_answer_to_a_sample in EVERY_MODE: [LIFE_17],
     }
 }
@@ -92,7 +93,8 @@ async fn a_call_abandoned_while_it_samples_gets_one(cx: &Context) -> Result<()> 
 }
 
 async fn a_draining_session_takes_the_answer_to_a_sample(cx: &Context) -> Result<()> {
-    let session = start_with_endless_grace(cx).await?.open_session().await?;
+    let edge = start_with_endless_grace(cx).await?;
+    let session = edge.open_session().await?;
     let call = session.start_sampling_call().await?;
     session.set_up(Drain).await?;
 
@@ -104,6 +106,13 @@ async fn a_draining_session_takes_the_answer_to_a_sample(cx: &Context) -> Result
             .tool_success()
             .field("/result/content/0/text", "sampled late");
         check_state(LIFE_17, &session, Draining).await?;
+
+        cx.step("the client declines");
+        let session = edge.open_session().await?;
+        let call = session.start_sampling_call().await?;
+        session.set_up(Drain).await?;
+        cx.check(LIFE_17, &call.refusal.send().await?)
+            .status_that("202", is_taken);
     }
     Ok(())
 }
