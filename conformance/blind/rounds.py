@@ -43,7 +43,9 @@ class Bench:
 
     def planted(self, names: list[str]) -> str:
         script = self.folder / ("new" if names else "old")
-        script.write_text(f'#!/bin/sh\nPLANT={shlex.quote(",".join(names))} exec {shlex.quote(str(self.server))} "$@"\n')
+        script.write_text(
+            f'#!/bin/sh\nPLANT={shlex.quote(",".join(names))} exec {shlex.quote(str(self.server))} "$@"\n'
+        )
         script.chmod(0o755)
         return str(script)
 

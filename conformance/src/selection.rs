@@ -36,7 +36,7 @@ pub(crate) struct Selection {
     #[arg(long, conflicts_with = "all_modes")]
     #[serde(default)]
     pub quick: bool,
-    /// Play only this part of the run, such as 2/4; `merge` joins the reports
+    /// Play only this part of a `run`, such as 2/4; `merge` joins the reports. Not for `gate`
     #[arg(long, value_name = "I/N")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
