@@ -167,7 +167,7 @@ fn the_gate_passes_a_release_that_changes_nothing() {
 #[test]
 fn the_gate_stops_a_release_that_conforms_but_loses_receipts() {
     let lost = contains("GET /admin/receipts/tools: value at /receipts")
-        .and(contains("release gate: FAILED (upgrade)"));
+        .and(contains("release gate: FAILED (changes upgrade)"));
     let bench = Workbench::new();
     release_gate(&bench, "forgetful")
         .assert()
