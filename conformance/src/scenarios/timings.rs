@@ -104,7 +104,7 @@ async fn all_timings_together_are_reported_and_used(cx: &Context) -> Result<()> 
         ("all four are set", [700_001, 70_002, 703, 7_000_004]),
         (
             "restarted with others",
-            [5_000_000_001, 6_000_000_002, 7_000_000_003, 8_000_000_004],
+            [8_000_000_001, 6_000_000_002, 7_000_000_003, 5_000_000_004],
         ),
     ] {
         cx.step(label);
