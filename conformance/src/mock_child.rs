@@ -114,6 +114,7 @@ impl MockChild {
                     "protocolVersion": message["params"]["protocolVersion"].as_str().unwrap_or("2025-11-25"),
                     "capabilities": {"tools": {}},
                     "serverInfo": {"name": "mock-child", "version": env!("CARGO_PKG_VERSION")},
+                    "instructions": "Call echo.",
                 }),
             ),
             Some("ping") => answer(id, json!({})),
@@ -138,7 +139,15 @@ impl MockChild {
                         "notifications/progress" => json!({"progressToken": token, "progress": 1}),
                         _ => json!({"level": "info", "data": "hi"}),
                     };
-                    send(&json!({"jsonrpc": "2.0", "method": method, "params": params}))?;
+                    for _ in 0..arguments["times"].as_u64().unwrap_or(1) {
+                        send(&json!({"jsonrpc": "2.0", "method": method, "params": params}))?;
+                    }
+                }
+                if let Some(line) = arguments["print"].as_str() {
+                    writeln!(io::stdout(), "{line}")?;
+                }
+                if let Some(result) = arguments.get("result") {
+                    return answer(id, result.clone());
                 }
                 let mut result = text_result(message.unwrap_or(""), false);
                 if let Some(structured) = arguments.get("structured") {
@@ -149,6 +158,9 @@ impl MockChild {
             }
             Some("greet") => answer_text(id, "hello", false),
             Some("fail") if arguments["exit"] == true => process::exit(1),
+            Some("fail") if arguments["error"].is_object() => {
+                send(&json!({"jsonrpc": "2.0", "id": id, "error": arguments["error"]}))
+            }
             Some("fail") => answer_text(id, "failed", true),
             Some("wait") => {
                 self.wait(

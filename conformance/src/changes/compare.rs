@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::observed::is_a_masked_number;
+use crate::observed::{are_roughly_equal, is_a_masked_number};
 use crate::record::MASKED;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -137,6 +137,7 @@ fn is_newly_served(old: &Value, new: &Value) -> bool {
 fn walk(path: &str, old: &Value, new: &Value, found: &mut Vec<Difference>) {
     match (old, new) {
         _ if old == new => {}
+        (Value::String(old), Value::String(new)) if are_roughly_equal(old, new) => {}
         (Value::Object(old), Value::Object(new)) => objects(path, old, new, found),
         (Value::Array(old), Value::Array(new)) => lists(path, old, new, found),
         _ => found.push(Difference {
@@ -256,6 +257,14 @@ mod tests {
                 ("body/*/b".to_owned(), What::Added(json!(0)))
             ]
         );
+    }
+
+    #[test]
+    fn a_timing_differs_only_by_its_unit() {
+        let timing = |seconds| json!({"body": crate::observed::rough(seconds)});
+        assert_eq!(found(timing(2e-6), timing(9e-5)), []);
+        assert_eq!(found(timing(2e-6), timing(1e-3)).len(), 1);
+        assert_eq!(found(timing(2e-3), timing(4e-6)).len(), 1);
     }
 
     #[test]

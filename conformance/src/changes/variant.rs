@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::Kind;
 use super::compare::{Difference, What, type_of};
-use crate::observed::{ID_LENGTHS, OUTCOMES};
+use crate::observed::{ID_LENGTHS, OUTCOMES, UNITS};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Variant {
@@ -85,6 +85,11 @@ impl Variant {
             ),
             What::Replaced { old, new } if type_of(old) != type_of(new) && !new.is_null() => {
                 (typed(old), typed(new), vec![format!("{subject} replaced")])
+            }
+            // The numbers would give the change another id in each run.
+            What::Replaced { .. } if route == UNITS => {
+                let causes = vec![format!("{subject} replaced")];
+                ("one unit".to_owned(), "another".to_owned(), causes)
             }
             What::Replaced { old, new } if now_varies => {
                 let new = format!("{} that varies", type_of(new));

@@ -14,7 +14,7 @@ use crate::record::MASKED;
 
 /// Of one request. After these, only the first reply with each further status is kept.
 const KEPT_REPEATS: usize = 24;
-/// Of all the replies of a play. The longest scenario gets a tenth of it.
+/// Of all the bodies of a play. Past it, a reply keeps its status and headers.
 const KEPT_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
@@ -120,12 +120,13 @@ impl Context {
         Some(Slot(observer.exchanges.len() - 1))
     }
 
-    pub(super) fn observe(&self, Slot(slot): Slot, received: Received) {
+    pub(super) fn observe(&self, Slot(slot): Slot, mut received: Received) {
         let mut observer = lock(&self.watch().observer);
         observer.bytes += received.body.len();
-        if observer.bytes <= KEPT_BYTES
-            && let Some(exchange) = observer.exchanges.get_mut(slot)
-        {
+        if observer.bytes > KEPT_BYTES {
+            received.body = "[not kept, as the play's bodies are too large]".to_owned();
+        }
+        if let Some(exchange) = observer.exchanges.get_mut(slot) {
             exchange.received = Some(received);
         }
     }

@@ -2,6 +2,7 @@
 
 mod mask;
 mod reply;
+mod rough;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -11,6 +12,7 @@ use serde_json::{Map, Value, json};
 
 pub(crate) use mask::{Masker, is_a_masked_number};
 pub(crate) use reply::{Received, settle};
+pub(crate) use rough::{are_roughly_equal, rough};
 
 use crate::mode::Mode;
 use crate::record::ScenarioReport;
@@ -21,6 +23,8 @@ pub(crate) const OUTCOMES: &str = "the requirements";
 pub(crate) const SAME_HISTORY: &str = "after the same history";
 /// Stands for a request, and holds the length of each kind of id.
 pub(crate) const ID_LENGTHS: &str = "the lengths of ids";
+/// Stands for a request, and holds a [`rough`] number for each histogram.
+pub(crate) const UNITS: &str = "what a call adds to a histogram";
 
 /// The masked replies of one play as JSON, in the order of each request's repeats.
 pub(crate) type Replies = BTreeMap<String, Vec<String>>;

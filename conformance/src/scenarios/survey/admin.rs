@@ -40,6 +40,8 @@ async fn methods_and_headers(session: &Session) -> Result<()> {
             for (name, value) in [
                 ("accept", "text/html"),
                 ("accept", "application/openmetrics-text; version=1.0.0"),
+                ("accept", "application/json"),
+                ("accept-encoding", "gzip, br"),
                 ("if-none-match", "*"),
                 ("x-forwarded-for", "192.0.2.1"),
                 ("host", "edge.example.test"),
@@ -59,6 +61,8 @@ async fn methods_and_headers(session: &Session) -> Result<()> {
     }
     let spaced = edge.admin(Health).bearer(&format!(" {}", cx.admin_token()));
     spaced.remark("two spaces after Bearer").send().await?;
+    let in_capitals = edge.admin_for(Trust, &session.id().to_uppercase());
+    in_capitals.remark("the id in capitals").send().await?;
     for id in ["short", "%20", "%FF", &"x".repeat(300)] {
         edge.admin_for(Trust, id).send().await?;
     }
@@ -159,6 +163,12 @@ async fn revocations(edge: &Edge) -> Result<()> {
         let order = Vec::from_iter(order.iter().filter_map(Value::as_str)).join(", ");
         (edge.cx()).observe_fact("revocations of one second", json!({"order": order}));
     }
+    let first = || edge.admin(Revocations).query("capability_id", "typed");
+    let before = first().remark("before it is revoked again").send().await?;
+    edge.revoke("typed").remark("again").send().await?;
+    let after = first().remark("after it is revoked again").send().await?;
+    let stays = before.at("/revocations/0/revokedAt") == after.at("/revocations/0/revokedAt");
+    (edge.cx()).observe_fact("a second revocation", json!({"keeps revokedAt": stays}));
     // Last, as an edge may close the connection on them.
     for size in LARGE_BODIES {
         let body = format!(r#"{{"capability_id":"large"{}}}"#, " ".repeat(size));

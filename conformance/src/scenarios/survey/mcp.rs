@@ -109,6 +109,9 @@ async fn headers(session: &Session) -> Result<()> {
         ("no version", "mcp-protocol-version", None),
         ("a bad version", "mcp-protocol-version", Some("latest")),
         ("a lower-case scheme", "authorization", Some(&lower_case)),
+        ("accepts gzip", "accept-encoding", Some("gzip, br")),
+        ("through a proxy", "x-forwarded-for", Some("192.0.2.1")),
+        ("with a request id", "x-request-id", Some("mine")),
         ("a large header", "cookie", Some(&"c".repeat(30 << 10))),
         ("another host", "host", Some("edge.example.test")),
     ] {
@@ -221,6 +224,11 @@ async fn from_the_child(edge: &Edge) -> Result<()> {
     cx.step("from the child");
     let stream = session.open_stream().await?;
     let nested = (0..90).fold(json!(1), |inner, _| json!([inner]));
+    let content = json!([
+        {"type": "text", "text": "a", "annotations": {"audience": ["user"], "priority": 0.5}},
+        {"type": "image", "data": "AAAA", "mimeType": "image/png"},
+        {"type": "resource_link", "uri": "file:///a", "name": "a"},
+    ]);
     let meta = json!({"progressToken": "mine", "example.test/trace": "t"});
     for (tool, arguments) in [
         ("echo", json!({"notify": "notifications/progress"})),
@@ -231,6 +239,16 @@ async fn from_the_child(edge: &Edge) -> Result<()> {
         ),
         ("echo", json!({"notify": "notifications/unheard_of"})),
         ("echo", json!({"structured": [1, 2], "unheard_of": null})),
+        ("echo", json!({"print": "a line that is no message"})),
+        ("echo", json!({"result": {}})),
+        (
+            "echo",
+            json!({"result": {"content": content, "unheard_of": 1}}),
+        ),
+        (
+            "fail",
+            json!({"error": {"code": -32050, "message": "no", "data": {"a": 1}}}),
+        ),
         ("greet", json!({"nested": nested})),
         ("sample", json!({"ask": "unheard/of"})),
         ("sample", json!({"ask": "roots/list"})),

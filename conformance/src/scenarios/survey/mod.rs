@@ -2,6 +2,7 @@
 //! builds can be compared on them.
 
 mod admin;
+mod amounts;
 mod events;
 mod history;
 mod mcp;
@@ -21,6 +22,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Scenario> {
     [
         events::SCENARIOS,
         history::SCENARIOS,
+        amounts::SCENARIOS,
         admin::SCENARIOS,
         mcp::SCENARIOS,
         tokens::SCENARIOS,
