@@ -1,0 +1,393 @@
+//! The model: what operators were told, and the history of every call.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::client::{Connection, Conversation, Ending};
+use crate::mock::{self, Act, Entry};
+use crate::plan::{Client, Waiting, Who};
+use crate::rig::{PATIENCE, Rig, eventually};
+
+/// What a budget and a revocation belong to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Holder {
+    Session(Who, String),
+    /// A sessionless caller, after so many unblocks.
+    Caller(Who, u32),
+}
+
+pub(crate) struct Call {
+    pub tag: String,
+    pub who: Who,
+    pub edge: usize,
+    pub holder: Holder,
+    pub tool: &'static str,
+    pub arguments: Value,
+    pub conversation: Arc<Conversation>,
+    connection: Connection,
+    client: Option<AbortOnDropHandle<()>>,
+    /// Why no server may see it, if none may.
+    pub barred: Option<&'static str>,
+    pub is_approved: bool,
+    pub was_held: bool,
+    /// It waits for an answer that never comes, at an edge that cannot know that.
+    pub is_abandoned: bool,
+    /// A restore has taken its record back to the middle of it.
+    pub is_forgotten: bool,
+    /// A failure may have left it charged, though it did not run.
+    pub may_be_charged: bool,
+}
+
+/// A call's place in the history.
+#[derive(Clone, Copy)]
+pub(crate) struct CallId(pub usize);
+
+/// Why calls cannot be served, or receipts delivered, and at which edge.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Outage {
+    Disk(usize),
+    Server(usize),
+    Drained(usize),
+    Receipt(usize),
+    Plane,
+}
+
+pub(crate) struct World {
+    pub calls: Vec<Call>,
+    /// The session that each client uses at each edge.
+    pub sessions: HashMap<(Who, usize), String>,
+    pub unblocks: [u32; 2],
+    pub blocked: HashSet<Who>,
+    pub cut_off: HashSet<Holder>,
+    pub outage: Option<Outage>,
+    /// Every receipt that an export has shown, by id.
+    pub receipts: BTreeMap<String, Value>,
+    /// Whether the record has lost receipts to a restore.
+    pub has_lost_receipts: bool,
+    /// The folders of the latest backup: of each edge, and last of the plane.
+    pub backups: Vec<PathBuf>,
+    pub kills: usize,
+    pub waived: Vec<crate::promises::Promise>,
+    pub rig: Rig,
+}
+
+impl Call {
+    pub(crate) fn ending(&self) -> Option<Ending> {
+        self.conversation.ending.lock().clone()
+    }
+
+    pub(crate) fn has_succeeded(&self) -> bool {
+        self.ending().is_some_and(|it| it.result().is_some())
+    }
+
+    pub(crate) fn hang_up(&mut self) {
+        self.client = None;
+        self.conversation.ending.lock().get_or_insert(Ending::Cut);
+    }
+}
+
+impl std::fmt::Display for Call {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let ending = format!("{:?}", self.ending());
+        write!(
+            f,
+            "{} ({} at edge {}, {ending:.300})",
+            self.tag, self.tool, self.edge
+        )
+    }
+}
+
+impl std::ops::Index<CallId> for World {
+    type Output = Call;
+
+    fn index(&self, id: CallId) -> &Call {
+        &self.calls[id.0]
+    }
+}
+
+impl std::ops::IndexMut<CallId> for World {
+    fn index_mut(&mut self, id: CallId) -> &mut Call {
+        &mut self.calls[id.0]
+    }
+}
+
+pub(crate) fn mark_of(who: Who) -> String {
+    format!("mark-of-{}", who.name())
+}
+
+impl World {
+    pub(crate) fn new(rig: Rig, waived: Vec<crate::promises::Promise>) -> Self {
+        Self {
+            calls: Vec::new(),
+            sessions: HashMap::new(),
+            unblocks: [0; 2],
+            blocked: HashSet::new(),
+            cut_off: HashSet::new(),
+            outage: None,
+            receipts: BTreeMap::new(),
+            has_lost_receipts: false,
+            backups: Vec::new(),
+            kills: 0,
+            waived,
+            rig,
+        }
+    }
+
+    pub(crate) fn edges(&self) -> std::ops::Range<usize> {
+        0..self.rig.edges.len()
+    }
+
+    /// What every mock has noted.
+    pub(crate) fn account(&self) -> Vec<Entry> {
+        self.rig
+            .edges
+            .iter()
+            .flat_map(|edge| mock::account(&edge.mock()))
+            .collect()
+    }
+
+    pub(crate) fn seen(&self) -> HashSet<String> {
+        let tags = self.account().into_iter().filter_map(|entry| match entry {
+            Entry::Saw { tag, .. } => Some(tag),
+            _ => None,
+        });
+        tags.collect()
+    }
+
+    pub(crate) fn anonymous(&self, edge: usize, token: String) -> Connection {
+        Connection {
+            http: self.rig.http.clone(),
+            url: self.rig.mcp_url(edge),
+            token,
+            session: None,
+        }
+    }
+
+    /// It opens a session if the client needs one.
+    pub(crate) async fn connect(
+        &mut self,
+        who: Who,
+        edge: usize,
+    ) -> Result<(Connection, Holder), Ending> {
+        let mut connection = self.anonymous(edge, self.rig.token(who.name()));
+        if self.rig.setup.client == Client::Sessionless {
+            return Ok((connection, Holder::Caller(who, self.unblocks[who as usize])));
+        }
+        let session = match self.sessions.get(&(who, edge)) {
+            Some(session) => session.clone(),
+            None => {
+                let opened = tokio::time::timeout(PATIENCE, connection.initialize()).await;
+                opened.unwrap_or(Err(Ending::Cut))?
+            }
+        };
+        self.sessions.insert((who, edge), session.clone());
+        connection.session = Some(session.clone());
+        Ok((connection, Holder::Session(who, session)))
+    }
+
+    /// Enters a call in the history, and gives its request.
+    pub(crate) async fn prepare(
+        &mut self,
+        who: Who,
+        edge: usize,
+        tool: &'static str,
+        act: Act,
+    ) -> Result<(CallId, Connection, Value), Ending> {
+        let (connection, holder) = self.connect(who, edge).await?;
+        let tag = format!("call-{}-by-{}.", self.calls.len(), who.name());
+        let payload = json!([u64::MAX, -0.25, "é\u{2028}\"\\\n<b>", {"a": null}]);
+        let arguments = json!({"tag": tag, "mark": mark_of(who), "act": act, "payload": payload, "db_pass": "secret-of-a-database"});
+        let request = json!({"id": tag, "method": "tools/call", "params": {"name": tool, "arguments": arguments}});
+        let barred = match tool {
+            _ if self.blocked.contains(&who) || self.cut_off.contains(&holder) => {
+                Some("its caller was cut off")
+            }
+            "hidden" => Some("no policy grants its tool"),
+            "metered" if !self.rig.meters => Some("the policy no longer grants its tool"),
+            _ => None,
+        };
+        self.calls.push(Call {
+            tag,
+            who,
+            edge,
+            holder,
+            tool,
+            arguments,
+            conversation: Arc::default(),
+            connection: connection.clone(),
+            client: None,
+            barred,
+            is_approved: false,
+            was_held: false,
+            is_abandoned: false,
+            is_forgotten: false,
+            may_be_charged: self.outage.is_some(),
+        });
+        Ok((CallId(self.calls.len() - 1), connection, request))
+    }
+
+    pub(crate) async fn send(
+        &mut self,
+        who: Who,
+        edge: usize,
+        tool: &'static str,
+        act: Act,
+    ) -> Result<CallId, Ending> {
+        let (id, connection, request) = self.prepare(who, edge, tool, act).await?;
+        let client = connection.converse(request, self[id].conversation.clone());
+        self[id].client = Some(AbortOnDropHandle::new(tokio::spawn(client)));
+        Ok(id)
+    }
+
+    /// Waits for the call to end. A client whose session is of no more use lets go of it.
+    pub(crate) async fn ended(&mut self, id: CallId) -> Result<Ending> {
+        let call = &self[id];
+        let ending = eventually(async || {
+            call.ending()
+                .with_context(|| format!("{call} does not end"))
+        })
+        .await;
+        let ending = ending.context(crate::promises::Promise::Served)?;
+        let is_useless = matches!(ending, Ending::Refused(403..=410, _))
+            || ["revoked", "expired", "blocked", "not authorized"]
+                .iter()
+                .any(|it| ending.says(it))
+                && call.tool != "hidden"
+                && call.tool != "metered";
+        let place = (call.who, call.edge);
+        if is_useless && self.sessions.get(&place) == call.connection.session.as_ref() {
+            self.sessions.remove(&place);
+        }
+        Ok(ending)
+    }
+
+    pub(crate) async fn call(
+        &mut self,
+        who: Who,
+        edge: usize,
+        tool: &'static str,
+        act: Act,
+    ) -> Result<Ending> {
+        match self.send(who, edge, tool, act).await {
+            Ok(id) => self.ended(id).await,
+            Err(ending) => Ok(ending),
+        }
+    }
+
+    /// A call of the set-up's kind, once it waits or has ended. `None` if no session opens.
+    pub(crate) async fn begin(&mut self, who: Who, edge: usize) -> Result<Option<CallId>> {
+        let (tool, act) = match self.rig.setup.waiting {
+            Waiting::AtServer => ("upsert_note", Act::Wait),
+            Waiting::Held => ("confirmed", Act::Nothing),
+            Waiting::Asking => ("upsert_note", Act::Ask),
+        };
+        let Ok(id) = self.send(who, edge, tool, act).await else {
+            return Ok(None);
+        };
+        let waits = eventually(async || {
+            let call = &self[id];
+            let waits = match self.rig.setup.waiting {
+                Waiting::AtServer => self.seen().contains(&call.tag),
+                Waiting::Held => self.approval(id).await?.is_some(),
+                Waiting::Asking => *call.conversation.was_asked.lock(),
+            };
+            ensure!(waits || call.ending().is_some(), "{call} makes no headway");
+            Ok(waits)
+        });
+        self[id].was_held =
+            waits.await.context(crate::promises::Promise::Served)? && tool == "confirmed";
+        Ok(Some(id))
+    }
+
+    async fn approval(&self, id: CallId) -> Result<Option<String>> {
+        let list = self.rig.get(self[id].edge, "ext/approvals").await?;
+        let mut held = list["approvals"].as_array().into_iter().flatten();
+        let held = held.find(|it| it["arguments"]["tag"] == *self[id].tag);
+        Ok(held.and_then(|it| Some(it["id"].as_str()?.to_owned())))
+    }
+
+    /// Gives the call whatever it waits for.
+    pub(crate) async fn release(&mut self, id: CallId) -> Result<()> {
+        let call = &self[id];
+        std::fs::write(self.rig.edges[call.edge].mock().join(&call.tag), "")?;
+        call.conversation.may_answer.notify_one();
+        if let Some(approval) = self.approval(id).await? {
+            let path = format!("ext/approvals/{approval}/approve");
+            // The call may end by itself meanwhile.
+            self[id].is_approved = self.rig.post(call.edge, &path, json!({})).await.is_ok();
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn finish(&mut self, id: Option<CallId>) -> Result<()> {
+        if let Some(id) = id.filter(|id| !self[*id].is_abandoned) {
+            self.release(id).await?;
+            self.ended(id).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn cancel(&mut self, id: CallId) -> Result<()> {
+        let call = &self[id];
+        if call.connection.session.is_none() {
+            self.leave(id).await;
+        } else {
+            let note =
+                json!({"method": "notifications/cancelled", "params": {"requestId": call.tag}});
+            call.connection.post(note).send().await?;
+        }
+        Ok(())
+    }
+
+    /// The client goes away with no word, and the edge gets a moment to see that.
+    pub(crate) async fn leave(&mut self, id: CallId) {
+        let call = &mut self[id];
+        call.is_abandoned = *call.conversation.was_asked.lock() && call.ending().is_none();
+        call.hang_up();
+        if call.was_held {
+            let is_gone = async || Ok(ensure!(self.approval(id).await?.is_none()));
+            let _ = tokio::time::timeout(Duration::from_secs(3), eventually(is_gone)).await;
+            self.bar(
+                |call| call.was_held && call.ending().is_some(),
+                "its client had gone",
+            );
+        }
+    }
+
+    /// From now on no server may see those of these calls that none has seen.
+    pub(crate) fn bar(&mut self, which: impl Fn(&Call) -> bool, why: &'static str) {
+        let seen = self.seen();
+        for call in &mut self.calls {
+            if which(call) && !seen.contains(&call.tag) {
+                call.barred.get_or_insert(why);
+            }
+        }
+    }
+
+    pub(crate) fn cut(&mut self, which: impl Fn(&Holder) -> bool) {
+        let sessions = self
+            .sessions
+            .iter()
+            .map(|((who, _), id)| Holder::Session(*who, id.clone()));
+        let holders = self
+            .calls
+            .iter()
+            .map(|call| call.holder.clone())
+            .chain(sessions);
+        self.cut_off.extend(holders.filter(&which));
+        self.bar(|call| which(&call.holder), "its caller was cut off");
+    }
+
+    pub(crate) fn is_cut_off(&self, who: Who) -> bool {
+        self.blocked.contains(&who)
+            || self
+                .cut_off
+                .contains(&Holder::Caller(who, self.unblocks[who as usize]))
+    }
+}
