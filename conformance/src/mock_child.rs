@@ -19,7 +19,7 @@ pub(crate) struct Options {
     /// The `wait` tool answers once this file exists, or this file with `-` and the call's message added
     #[arg(long, value_name = "FILE")]
     release: Option<PathBuf>,
-    /// Also offer this many tools, `tool_0` and up, that each act as `sample`
+    /// Also offer this many tools, `tool_0` and up, and `described`, that each act as `sample`
     #[arg(long, value_name = "N", default_value_t = 0)]
     numbered_tools: u16,
 }
@@ -63,6 +63,9 @@ pub(crate) fn serve(options: &Options) -> Result<()> {
     };
     let mut tools: Vec<Value> =
         serde_json::from_str(include_str!("../../fixtures/mock-tools.json"))?;
+    if options.numbered_tools > 0 {
+        tools.push(fully_described_tool());
+    }
     tools.extend((0..options.numbered_tools).map(|number| {
         json!({"name": numbered_tool(number), "description": "Acts as sample.", "inputSchema": {"type": "object"}})
     }));
@@ -85,6 +88,25 @@ pub(crate) fn serve(options: &Options) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// It has every key that MCP gives a tool, so that a gate sees when an edge drops one.
+fn fully_described_tool() -> Value {
+    let text =
+        json!({"type": "string", "format": "uri", "default": "a:b", "description": "A text."});
+    json!({
+        "name": "described", "title": "Described", "description": "Acts as sample. ".repeat(200),
+        "inputSchema": {
+            "$schema": "https://json-schema.org/draft/2020-12/schema", "type": "object",
+            "$defs": {"text": text}, "properties": {"message": {"$ref": "#/$defs/text"}},
+            "required": [], "additionalProperties": true,
+        },
+        "outputSchema": {"type": "object"},
+        "annotations": {"title": "Described", "readOnlyHint": true, "openWorldHint": false},
+        "icons": [{"src": "https://example.test/icon.png"}],
+        "execution": {"taskSupport": "forbidden"},
+        "_meta": {"example.test/key": 1},
+    })
 }
 
 struct MockChild {
@@ -112,16 +134,26 @@ impl MockChild {
                 id,
                 json!({
                     "protocolVersion": message["params"]["protocolVersion"].as_str().unwrap_or("2025-11-25"),
-                    "capabilities": {"tools": {}},
-                    "serverInfo": {"name": "mock-child", "version": env!("CARGO_PKG_VERSION")},
+                    "capabilities": {"tools": {}, "experimental": {"example.test/mock": {}}},
+                    "serverInfo": {"name": "mock-child", "title": "Mock child", "version": env!("CARGO_PKG_VERSION")},
                     "instructions": "Call echo.",
                 }),
             ),
             Some("ping") => answer(id, json!({})),
-            Some("tools/list") => answer(id, json!({"tools": self.tools})),
+            Some("tools/list") => answer(id, self.list(&message["params"])),
             Some("tools/call") => self.call(id, &message["params"]),
             Some(_) => refuse(id, -32601, "method not found"),
             None => self.finish_sampling(id, message),
+        }
+    }
+
+    /// Every tool is on the first page. Given a cursor, it shows how an edge passes further pages on.
+    fn list(&self, params: &Value) -> Value {
+        match params["cursor"].as_str() {
+            Some("page-2") => {
+                json!({"tools": self.tools[..2], "nextCursor": "page-3", "_meta": {"page": 2}})
+            }
+            _ => json!({"tools": self.tools}),
         }
     }
 

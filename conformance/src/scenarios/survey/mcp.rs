@@ -38,7 +38,9 @@ async fn handshakes(session: &Session) -> Result<()> {
     let client = edge.mcp_client();
     let info = json!({"name": "survey", "version": "1"});
     for revision in REVISIONS {
-        let params = json!({"protocolVersion": revision, "capabilities": {}, "clientInfo": info});
+        let capabilities = json!({"roots": {"listChanged": true}, "experimental": {"a": {}}});
+        let params =
+            json!({"protocolVersion": revision, "capabilities": capabilities, "clientInfo": info});
         let request = client.message("initialize", params).remark(revision);
         let reply = request.listen().await?;
         let id = reply.header("mcp-session-id").unwrap_or_default();
@@ -155,6 +157,7 @@ async fn messages(session: &Session) -> Result<()> {
     for (method, params) in [
         ("tools/list", json!({})),
         ("tools/list", json!({"cursor": "unheard-of"})),
+        ("tools/list", json!({"cursor": "page-2"})),
         ("tools/call", json!({})),
         ("tools/call", json!({"name": 7})),
         ("tools/call", json!({"name": "greet", "arguments": null})),
