@@ -31,7 +31,7 @@ groups:
         for: 30s
         labels: {severity: critical}
         annotations:
-          summary: "The server {{ $labels.server }} of {{ $labels.instance }} cannot start"
+          summary: "The server {{ $labels.server }} of {{ $labels.instance }} cannot start, or does not answer"
           description: "`chio admin health` names the cause."
 
       - alert: ChioChildCrashing

@@ -83,7 +83,7 @@ struct Child {
 
 const TOOL_PAGES: [&str; 2] = [
     r#"{"tools":[{"name":"echo","inputSchema":{"type":"object","maximum":18446744073709551617},"x-rank":1.10},{"name":"hidden","inputSchema":{"type":"object"}}],"nextCursor":"next"}"#,
-    r#"{"tools":[{"name":"read_file","inputSchema":{"type":"object","properties":{"path":{"type":"string","x-mcp-header":"Path"}}}}]}"#,
+    r#"{"tools":[{"name":"read_file","annotations":{"readOnlyHint":true},"inputSchema":{"type":"object","properties":{"path":{"type":"string","x-mcp-header":"Path"}}}}]}"#,
 ];
 
 fn main() -> io::Result<()> {

@@ -62,12 +62,7 @@ pub(crate) fn start() {
         .with_env_var("CHIO_LOG")
         .from_env_lossy();
     // They would report each new file and each start as a migration.
-    let quiet = [
-        "rusqlite_migration=warn",
-        "refinery_core=warn",
-        "tokio_postgres=warn",
-    ]
-    .map(str::parse);
+    let quiet = ["refinery_core=warn", "tokio_postgres=warn"].map(str::parse);
     let filter = quiet
         .into_iter()
         .flatten()

@@ -66,6 +66,12 @@ impl Monitor {
                 .plane
                 .map(|cause| format!("the control plane is failing: {cause}")),
         );
+        if stores.unconfirmed_receipts > 0 && problems.is_empty() {
+            let count = stores.unconfirmed_receipts;
+            problems.push(format!(
+                "receipts wait on this edge, as their store or plane has not taken them: {count}"
+            ));
+        }
         problems.extend(
             self.reload_faults
                 .lock()
@@ -76,10 +82,7 @@ impl Monitor {
             servers
                 .iter()
                 .filter_map(|ServerStatus { name, problem, .. }| {
-                    Some(format!(
-                        "the server {name} cannot start: {}",
-                        problem.as_ref()?
-                    ))
+                    Some(format!("the server {name} {}", problem.as_ref()?))
                 }),
         );
         Status {

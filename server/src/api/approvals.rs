@@ -8,6 +8,9 @@ use serde_json::value::RawValue;
 use crate::types::clock::UnixSeconds;
 use crate::types::ids::{ApprovalId, Principal, ServerName};
 
+/// How the reason begins, in the receipt of a call that an operator denied.
+pub(crate) const DENIED: &str = "an operator denied the call";
+
 /// Oldest first.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ApprovalList {

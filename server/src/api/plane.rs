@@ -25,8 +25,13 @@ pub(crate) const UNBLOCK: &str = "/v1/ext/unblock";
 pub(crate) const CHAINS: &str = "/v1/ext/chains";
 pub(crate) const PRUNE: &str = "/v1/ext/prune";
 pub(crate) const BACKUP: &str = "/v1/ext/backup";
+pub(crate) const STANDING: &str = "/v1/ext/standing";
+pub(crate) const WITNESS: &str = "/v1/ext/witness";
+pub(crate) const CALLERS: &str = "/v1/ext/callers";
+pub(crate) const REFUND: &str = "/v1/ext/refund";
+/// Names the store that the edge knows. A plane with another one answers 412.
+pub(crate) const STORE_HEADER: &str = "chio-store";
 // Each of these takes a `Batch`, and gives `Answers`.
-pub(crate) const ARE_REVOKED: &str = "/v1/ext/revoked";
 pub(crate) const CHARGES: &str = "/v1/ext/charges";
 pub(crate) const RECEIPTS: &str = "/v1/ext/receipts";
 pub(crate) const MAX_BATCH: usize = 256;
@@ -247,8 +252,66 @@ pub(crate) struct Batch<Item> {
     pub items: Vec<Item>,
 }
 
-/// For each item: whether it is revoked, allowed or stored.
+/// For each item: whether it is allowed or stored.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Answers {
     pub answers: Vec<bool>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StandingQuery {
+    pub edge: String,
+    pub items: Vec<Holder>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Holder {
+    pub capability_id: CapabilityId,
+    pub principal: Principal,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Standings {
+    pub answers: Vec<Standing>,
+    pub stamp: Stamp,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Standing {
+    pub blocked: bool,
+    pub revoked: bool,
+}
+
+/// Which store answered, and how much it remembers of one edge.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Stamp {
+    pub store: String,
+    pub era: String,
+    pub sightings: u64,
+}
+
+/// What an edge remembers of the store.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Witness {
+    pub edge: String,
+    pub era: String,
+    pub sightings: u64,
+}
+
+/// Reads a sessionless caller's record, after replacing it if it is still of this `version`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CallerQuery {
+    pub caller: String,
+    pub principal: Principal,
+    pub replacement: Option<String>,
+    pub version: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CallerRecord {
+    /// A JSON list.
+    pub capabilities: String,
+    /// It is 0 where there is none.
+    pub version: u64,
 }

@@ -45,6 +45,11 @@ pub(crate) struct PageQuery {
     pub request: Option<String>,
     pub operation: Option<String>,
     pub state: Option<String>,
+    /// The receipt with this id, whatever else is asked.
+    pub id: Option<String>,
+    /// At a forwarding edge, those that it holds from before it joined.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub local: bool,
     /// A text within the arguments.
     pub search: Option<String>,
     /// Both bounds on the time are inclusive.
@@ -102,7 +107,7 @@ pub(crate) struct NumberedReceipt {
 /// The newest receipt of a kind.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Head {
-    /// At a plane, the last receipt of each edge's chain.
+    /// The last receipt of each chain, where there can be several: at a plane, or after a restore.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub edges: Vec<ChainHead>,
     /// Empty at a plane whose receipts were all pruned.
@@ -117,6 +122,9 @@ pub(crate) struct Head {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Chains {
+    /// Of what a forwarding edge still holds from before it joined.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before_the_fleet: Option<Box<Chains>>,
     pub children: Option<Head>,
     /// Where a forwarding edge's receipts are, but for the kinds in `kept_here`.
     pub control_url: Option<String>,

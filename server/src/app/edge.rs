@@ -11,7 +11,7 @@ use tokio_util::task::TaskTracker;
 use super::config::ServeArgs;
 use super::process::{self, Capacity};
 use super::servers::{self, Definition};
-use super::{StartError, moved_trust};
+use super::{StartError, continuity};
 use crate::approvals::Approvals;
 use crate::audit::{self, Audit, Stores};
 use crate::auth::Authenticator;
@@ -80,7 +80,7 @@ impl Edge {
         };
         let ledger = Arc::new(Ledger::open(sessions.clone(), timings, ledger_limits).await?);
         if let Some(records) = &sessions {
-            moved_trust::close_sessions(
+            continuity::note_keeper(
                 records,
                 &ledger,
                 &trust.configured,
@@ -88,6 +88,7 @@ impl Edge {
             )
             .await?;
         }
+        continuity::recover_from_a_restore(&audit, &ledger).await?;
         servers::retire(Vec::new(), &servers, &ledger);
         let (auth, approvals) = (
             Arc::new(auth),
@@ -104,6 +105,8 @@ impl Edge {
         };
         let gateway = Arc::new(Gateway::new(args.gateway(), parts, &fairness));
         gateway.note_loaded(secrets);
+        continuity::follow_the_plane(&audit, &ledger, &gateway, args.trust.accept_new_plane)
+            .await?;
         let monitor = Arc::new(Monitor {
             gateway: gateway.clone(),
             ledger: ledger.clone(),
@@ -134,7 +137,8 @@ impl Edge {
         let limits = &self.args.limits;
         let mcp = mcp::router(mcp::Transport {
             options: self.args.transport(),
-            rate_limit: mcp::RateLimit::new(limits.mcp_rate_limit, limits.max_rate_limit_peers),
+            by_address: mcp::RateLimit::new(limits.mcp_rate_limit, limits.max_rate_limit_peers),
+            by_principal: mcp::RateLimit::new(limits.mcp_rate_limit, limits.max_rate_limit_peers),
             auth: self.auth.clone(),
             servers: self.servers.clone(),
             gateway: self.gateway.clone(),

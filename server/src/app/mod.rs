@@ -1,8 +1,8 @@
 //! `chio mcp serve-http` and `chio trust serve`: starting, reloading and stopping.
 
 pub(crate) mod config;
+mod continuity;
 mod edge;
-mod moved_trust;
 pub(crate) mod plane;
 mod process;
 mod servers;

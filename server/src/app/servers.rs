@@ -1,7 +1,6 @@
 //! The edge's servers, from `--policy` and a command or from `--servers`, at start and at a reload.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::StartError;
 use super::config::ServeArgs;
@@ -12,11 +11,9 @@ use crate::session::{Event, Ledger};
 use crate::trust::StoreRules;
 use crate::types::ids::ServerName;
 use crate::types::secret::Secret;
+use crate::upstream::Sharing;
 use crate::upstream::child::{ChildCommand, Launcher};
 use crate::upstream::{Access, Server, Servers, sandbox};
-
-/// Longer than the calls of an ended session may go on.
-const RETIRED_GRACE: Duration = Duration::from_secs(15);
 
 /// What the files said when they were last read without a fault.
 pub(crate) enum Definition {
@@ -63,7 +60,7 @@ impl Definition {
     }
 
     /// Makes `servers` what this says, and returns those that are no longer served. One whose
-    /// children would start as `previous` had it keeps them, and its sessions.
+    /// children would start as `previous` had it keeps them. Any other keeps only its sessions.
     pub(crate) fn apply(
         &self,
         previous: Option<&Self>,
@@ -73,16 +70,10 @@ impl Definition {
         secrets: &[Secret],
     ) -> Result<Vec<Arc<Server>>, StartError> {
         let is_secret = |value: &str| secrets.iter().any(|secret| secret.matches(value));
-        let new = |name: ServerName, route, access, command, shared| {
-            let (launcher, metrics) = (
-                Launcher::new(command, args.limits.child()),
-                metrics.server(&name),
-            );
-            let mut server = Server::new(name, route, access, launcher, shared, metrics);
-            if let Some(replaced) = servers.get(&server.route) {
-                server.velocity = replaced.velocity.clone();
-            }
-            Arc::new(server)
+        let new = |name: ServerName, route, access, command, sharing| {
+            let launcher = Launcher::new(command, args.limits.child(), servers.leaving(&name));
+            let metrics = metrics.server(&name);
+            Arc::new(Server::new(name, route, access, launcher, sharing, metrics))
         };
         let file = match (self, servers.get(&None)) {
             (Self::Several(file), _) => file,
@@ -98,7 +89,7 @@ impl Definition {
                     None,
                     access,
                     Ok(command),
-                    args.shared_hosted_owner,
+                    Sharing::new(args.shared_hosted_owner, args.concurrent_child),
                 );
                 return Ok(servers.replace(vec![server]));
             }
@@ -117,20 +108,26 @@ impl Definition {
                         "the reloaded file drops this server's sandbox"
                     );
                 }
-                let is_untouched = before == Some(launch);
+                let sharing = Sharing::new(launch.shared, launch.concurrent);
                 let (name, command) = (
                     ServerName::from(name.as_str()),
                     command_of(launch, is_secret),
                 );
                 let (route, access) = (Some(name.clone()), Access::Rules(access.clone()));
-                let server = match servers.get(&route).filter(|_| is_untouched) {
+                let server = match servers.get(&route) {
                     None => {
                         tracing::info!("serving /mcp/{name}");
-                        new(name, route, access, command, launch.shared)
+                        new(name, route, access, command, sharing)
                     }
                     Some(server) => {
                         server.replace_access(access);
-                        server.launcher.replace_command(command);
+                        if before == Some(launch) {
+server.launcher.replace_command(command);
+} else {
+tracing::info!(server = %server.name, "a reload has changed this server, so its children start again");
+server.launcher.restart_with(command);
+server.share(sharing);
+}
                         server
                     }
                 };
@@ -168,20 +165,18 @@ fn command_of(launch: &Launch, is_secret: impl Fn(&str) -> bool) -> Result<Child
     })
 }
 
-/// Closes the sessions of servers that are gone or have changed, and in time stops their children.
+/// Closes the sessions of servers that are gone, and in time stops their children.
 pub(crate) fn retire(retired: Vec<Arc<Server>>, servers: &Servers, ledger: &Ledger) {
     for server in &retired {
-        tracing::info!(server = %server.name, "a reload has removed or changed this server");
+        tracing::info!(server = %server.name, "a reload has removed this server");
         server.retired.cancel();
-        let server = server.clone();
-        tokio::spawn(async move {
-            tokio::time::sleep(RETIRED_GRACE).await;
-            server.launcher.stop_all().await;
-        });
+        server
+            .launcher
+            .restart_with(Err("a reload has removed it".to_owned()));
     }
     for session in ledger.live() {
         let route = &session.identity.server;
-        if servers.get(route).is_none() || retired.iter().any(|server| server.route == *route) {
+        if servers.get(route).is_none() {
             ledger.apply(&session, Event::Close);
         }
     }

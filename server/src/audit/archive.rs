@@ -47,9 +47,10 @@ impl Archive {
         kind: Kind,
         query: &PageQuery,
     ) -> Result<ReceiptPage, TrustError> {
-        let (mut rows, next) = match &query.search {
-            Some(text) => self.search(kind, query.clone(), text).await?,
-            None => (self.select(kind, query, query.limit.get()).await?, None),
+        let (mut rows, next) = match (&query.id, &query.search) {
+            (Some(id), _) => (self.store.find(kind, id).await?, None),
+            (_, Some(text)) => self.search(kind, query.clone(), text).await?,
+            _ => (self.select(kind, query, query.limit.get()).await?, None),
         };
         let mut checkpoint = None;
         // Read after the rows, so that it covers whatever a prune took from under them.
@@ -94,11 +95,15 @@ impl Archive {
         Ok(chains)
     }
 
-    /// Removes a few of each kind, and says how many.
-    pub(super) async fn prune_step(&self, before: UnixSeconds) -> Result<u64, StoreError> {
+    /// Removes at `most` so many of each kind, and says how many.
+    pub(super) async fn prune_step(
+        &self,
+        before: UnixSeconds,
+        most: u64,
+    ) -> Result<u64, StoreError> {
         let mut pruned = 0;
         for kind in Kind::ALL {
-            pruned += self.store.prune_step(kind, before, &self.key).await?;
+            pruned += self.store.prune_step(kind, before, most, &self.key).await?;
         }
         Ok(pruned)
     }

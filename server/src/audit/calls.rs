@@ -13,14 +13,17 @@ use crate::trust::TrustError;
 use crate::types::clock::UnixSeconds;
 use crate::types::offload::offload;
 
-/// A call that was charged and written down. It must be given to `finish`.
+/// A call that was charged and written down. It must be given to `finish` or `take_back`.
 #[must_use]
-pub(crate) struct PendingCall(Option<Box<Entry>>);
+pub(crate) struct PendingCall {
+    entry: Option<Box<Entry>>,
+    charged: Option<GrantUse>,
+}
 
 impl PendingCall {
     /// A call is known to have rounds only once its child has answered the first.
     pub(crate) fn set_round(&mut self, round: Option<u32>) {
-        if let Some(entry) = &mut self.0 {
+        if let Some(entry) = &mut self.entry {
             entry.record.round = round;
         }
     }
@@ -81,10 +84,7 @@ impl Audit {
         held: HeldCall,
         call: Call<'_>,
     ) -> Result<Admission, TrustError> {
-        let grant = call
-            .grant
-            .clone()
-            .filter(|_| call.charge && call.kind == CallKind::Tool);
+        let grant = call.grant.clone().filter(|_| call.kind == CallKind::Tool);
         let mut entry = self.describe(held, call).await;
         let verdict = match &mut entry {
             Some(entry) => self.charge_and_write_down(entry, grant.as_ref()).await,
@@ -95,7 +95,7 @@ impl Audit {
                 "invocation budget exhausted for capability {}",
                 grant.capability
             ),
-            (Ok(_), _) => return Ok(Admission::Admitted(PendingCall(entry))),
+            (Ok(_), charged) => return Ok(Admission::Admitted(PendingCall { entry, charged })),
             (Err(error), _) => format!("internal error: the call was not sent: {error}"),
         };
         let recorded = match entry {
@@ -110,13 +110,37 @@ impl Audit {
             .map(|()| Admission::Refused { reason })
     }
 
+    /// For a call that was begun, and then refused before any server saw it. Its charge is given back.
+    pub(crate) async fn take_back(
+        &self,
+        call: PendingCall,
+        guard: &str,
+        reason: &str,
+    ) -> Result<(), TrustError> {
+        if let Some(grant) = &call.charged
+            && let Err(error) = self.trust.refund(grant).await
+        {
+            tracing::warn!(error = ?error.to_string(), "a call that never ran stays charged");
+        }
+        match call.entry {
+            Some(entry) => {
+                entry
+                    .refuse(|record, redactor| record.refused_by(guard, &redactor.text(reason)))
+                    .await
+            }
+            None => Ok(()),
+        }
+    }
+
     /// After an error the result must be withheld, and the receipt will say so.
     pub(crate) async fn finish(
         &self,
         call: PendingCall,
         outcome: CallOutcome<'_>,
     ) -> Result<(), TrustError> {
-        let Some(entry) = call.0 else { return Ok(()) };
+        let Some(entry) = call.entry else {
+            return Ok(());
+        };
         let Entry {
             recorder,
             record,

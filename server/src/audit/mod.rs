@@ -18,9 +18,9 @@ pub(crate) use calls::{Admission, HeldCall, PendingCall};
 pub(crate) use plane::PlaneStores;
 
 use crate::api::query::ReceiptQuery;
-use crate::api::receipts::{Chains, Head, PageQuery, Prune, Pruned, ReceiptPage};
-use crate::receipt::Kind;
-use crate::store::{Database, Journal, ReceiptStore, Role, SessionRecords, Sqlite};
+use crate::api::receipts::{Chains, PageQuery, Prune, Pruned, ReceiptPage};
+use crate::receipt::{ActionOutcome, IsSecret, Kind, OperatorAction};
+use crate::store::{Database, FileSet, Journal, ReceiptStore, Role, SessionRecords, Sqlite};
 use crate::trust::{
     self, Answer, Missing, OpenError, Opened, Remote, Rows, StoreRules, Trust, TrustArgs,
     TrustError,
@@ -66,7 +66,9 @@ pub(crate) async fn open(args: &TrustArgs, rules: StoreRules) -> Result<Stores, 
         plane,
     } = trust::open(args, rules).await?;
     let sessions = files.get(Role::Sessions);
-    let mut forwarding = None;
+    let is_restored = files.was_restored().await?;
+    // A forwarding edge has one key to pin, if both its files begin their chains together.
+    let (mut forwarding, mut fresh_key) = (None, SecretKey::generate());
     if let Some(plane) = &plane {
         tokio::spawn(plane.clone().watch());
         let file = match sessions.clone() {
@@ -79,8 +81,15 @@ pub(crate) async fn open(args: &TrustArgs, rules: StoreRules) -> Result<Stores, 
             }
         };
         let waiting = Journal::count_unconfirmed(&file).await?;
-        let journal = Journal::open(file, None, SecretKey::generate()).await?;
-        forwarding = Some(Recorder::start(journal, Some((plane.clone(), waiting))).await?);
+        let mut journal = Journal::open(file, None, fresh_key.clone()).await?;
+        if is_restored {
+            journal = journal.with_new_key(fresh_key.clone()).await?;
+        }
+        if sessions.is_none() {
+            fresh_key = SecretKey::generate();
+        }
+        forwarding =
+            Some(Recorder::start(journal, Some((plane.clone(), waiting)), is_restored).await?);
     } else if let Some(sessions) = &sessions
         && Journal::count_unconfirmed(sessions).await? > 0
     {
@@ -91,15 +100,19 @@ pub(crate) async fn open(args: &TrustArgs, rules: StoreRules) -> Result<Stores, 
     let (mut local, mut archive) = (None, None);
     if let Some(file) = files.get(Role::Receipts) {
         let store = ReceiptStore::new(Database::Sqlite(file.clone()));
-        // So that a forwarding edge has one key to pin.
-        let key = forwarding
-            .as_ref()
-            .map_or_else(SecretKey::generate, |recorder| {
-                recorder.journal.key().clone()
-            });
-        let journal = Journal::open(file, Some(store.clone()), key).await?;
+        let mut journal = Journal::open(file, Some(store.clone()), fresh_key.clone()).await?;
+        // Its key has signed numbers that this file does not know of.
+        let has_left_a_fleet = match (&sessions, &plane) {
+            (Some(sessions), None) => {
+                Journal::has_forwarded_under(sessions, journal.key().public()).await?
+            }
+            _ => false,
+        };
+        if is_restored || has_left_a_fleet {
+            journal = journal.with_new_key(fresh_key).await?;
+        }
         archive = Some(Archive::new(store, journal.key().clone()));
-        local = Some(Recorder::start(journal, None).await?);
+        local = Some(Recorder::start(journal, None, is_restored).await?);
     }
     let upkeep = Upkeep::start(files, local_trust, archive, args.keep_receipts());
     Ok(Stores {
@@ -152,7 +165,7 @@ impl Audit {
         kind: Kind,
         query: &PageQuery,
     ) -> Result<ReceiptPage, TrustError> {
-        match self.plane_for(kind) {
+        match self.plane_for(kind).filter(|_| !query.local) {
             Some(plane) => plane.receipt_page(kind, query).await,
             None => self.upkeep.archive()?.page(kind, query).await,
         }
@@ -175,17 +188,43 @@ impl Audit {
             if self.plane.is_some() && self.plane_for(kind).is_none() {
                 chains.kept_here.push(kind);
             }
-            let head = self
-                .recorder(kind)
-                .and_then(|recorder| recorder.journal.head(kind));
-            *chains.head(kind) = head.map(|head| Head {
-                edges: Vec::new(),
-                id: head.id,
-                number: head.number,
-                signer: Some(head.signer).filter(|own| *own != signer),
-            });
+            let head = |recorder: &Arc<Recorder>| recorder.head(kind, signer);
+            *chains.head(kind) = self.recorder(kind).and_then(head);
+            if let (Some(_), Some(head)) =
+                (self.plane_for(kind), self.local.as_ref().and_then(head))
+            {
+                let earlier = chains.before_the_fleet.get_or_insert_default();
+                (earlier.signer, *earlier.head(kind)) = (Some(signer), Some(head));
+            }
         }
         Ok(chains)
+    }
+
+    /// The plane, for an edge that forwards.
+    pub(crate) fn plane(&self) -> Option<&Remote> {
+        self.plane.as_ref()
+    }
+
+    pub(crate) fn files(&self) -> &FileSet {
+        &self.upkeep.files
+    }
+
+    /// Signs something that has befallen the edge into the operators' chain.
+    pub(crate) async fn record_event(&self, operation: &str) {
+        let ended = Kind::ALL.map(|kind| {
+            let chains = self
+                .recorders()
+                .flat_map(|it| it.journal.ended_chains(kind));
+            (kind.plural(), serde_json::json!(Vec::from_iter(chains)))
+        });
+        let action = OperatorAction {
+            operator: "chio",
+            role: "edge",
+            operation,
+            parameters: serde_json::json!({"ended_chains": serde_json::Value::from_iter(ended)}),
+            is_secret: &(Arc::new(|_: &str| false) as IsSecret),
+        };
+        self.record_action(&action, ActionOutcome::Done).await;
     }
 
     /// Prunes for a few seconds at most, here and at the plane.

@@ -6,12 +6,14 @@ use std::sync::Arc;
 use super::Archive;
 use super::upkeep::Upkeep;
 use crate::api::receipts::{Prune, Pruned};
-use crate::store::ReceiptStore;
+use crate::store::{ReceiptStore, StoreIdentity};
 use crate::trust::{self, Local, Missing, OpenError, StoreArgs, TrustError};
 use crate::types::secret::Secret;
 
 pub(crate) struct PlaneStores {
     pub trust: Arc<Local>,
+    /// A plane with no revocation store has none.
+    identity: Option<StoreIdentity>,
     upkeep: Arc<Upkeep>,
 }
 
@@ -26,9 +28,28 @@ impl PlaneStores {
             let key = store.signing_key().await?;
             archive = Some(Archive::new(store, key));
         }
+        let mut identity = None;
+        if let Some(revocations) = &trust.revocations {
+            let identity = identity.insert(StoreIdentity::open(revocations.0.clone()).await?);
+            if files.was_restored().await? {
+                tracing::warn!(
+                    "this is a start from a backup: each edge will close its sessions, and later blocks and revocations must be made again"
+                );
+                identity.begin_era().await?;
+                files.forget_restore().await?;
+            }
+        }
         let trust = Arc::new(trust);
         let upkeep = Upkeep::start(files, Some(trust.clone()), archive, args.keep_receipts);
-        Ok(Arc::new(Self { trust, upkeep }))
+        Ok(Arc::new(Self {
+            trust,
+            identity,
+            upkeep,
+        }))
+    }
+
+    pub(crate) fn identity(&self) -> Result<&StoreIdentity, Missing> {
+        self.identity.as_ref().ok_or(Missing::Revocations)
     }
 
     pub(crate) fn archive(&self) -> Result<&Archive, Missing> {

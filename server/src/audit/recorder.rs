@@ -7,16 +7,18 @@ use parking_lot::Mutex;
 
 use super::forwarder::Forwarder;
 use super::upkeep::INTERVAL;
-use crate::receipt::{Draft, IsSecret, Redactor};
+use crate::api::receipts::Head;
+use crate::receipt::{Draft, IsSecret, Kind, Redactor};
 use crate::store::{Journal, OutboxId, PendingId, StoreError};
 use crate::trust::{Remote, TrustError};
-use crate::types::keys::HashKey;
+use crate::types::keys::{HashKey, PublicKey};
 
 /// Past either limit, a pending call waits for the next start, and any other receipt is dropped.
 const MAX_UNWRITTEN: usize = 4096;
 const MAX_UNWRITTEN_BYTES: usize = 32 << 20;
 const INTERRUPTED: &str = "the edge stopped before the outcome of this call was recorded";
 const NEVER_APPROVED: &str = "the edge stopped while this call waited for approval; it never ran";
+const RESTORED: &str = "the edge was restored from a backup that was made during this call";
 const WITHHELD: &str = "the result was withheld, because its receipt could not be stored in time";
 
 pub(crate) struct Recorder {
@@ -43,6 +45,7 @@ impl Recorder {
     pub(crate) async fn start(
         journal: Journal,
         plane: Option<(Remote, u64)>,
+        is_restored: bool,
     ) -> Result<Arc<Self>, StoreError> {
         while let calls = journal.pending().await?
             && !calls.is_empty()
@@ -52,6 +55,7 @@ impl Recorder {
                 "calls of the last run have no outcome; their receipts say so"
             );
             let drafts = calls.into_iter().map(|(id, call)| match call.held {
+                _ if is_restored => (Draft::Call(call.incomplete(RESTORED)), id),
                 true => (Draft::Call(call.refused(NEVER_APPROVED)), id),
                 false => (Draft::Call(call.incomplete(INTERRUPTED)), id),
             });
@@ -74,6 +78,23 @@ impl Recorder {
         });
         tokio::spawn(retry_forever(Arc::downgrade(&recorder)));
         Ok(recorder)
+    }
+
+    /// `usual_signer` goes without saying.
+    pub(crate) fn head(&self, kind: Kind, usual_signer: PublicKey) -> Option<Head> {
+        let own = self.journal.head(kind);
+        let ended = if self.forwarder.is_some() {
+            &[]
+        } else {
+            self.journal.ended_chains(kind)
+        };
+        let all = Vec::from_iter(ended.iter().cloned().chain(own.clone()));
+        (!all.is_empty()).then(|| Head {
+            id: own.map_or("".into(), |head| head.id),
+            number: all.iter().map(|head| head.number).sum(),
+            signer: Some(self.journal.key().public()).filter(|own| *own != usual_signer),
+            edges: if ended.is_empty() { Vec::new() } else { all },
+        })
     }
 
     pub(crate) fn redactor(&self, is_secret: IsSecret) -> Redactor {

@@ -19,6 +19,9 @@ use crate::types::guard::BACKUP_NOTE;
 pub(super) const INTERVAL: Duration = Duration::from_millis(500);
 /// Short enough for a request that an edge forwards.
 const PRUNE_FOR: Duration = Duration::from_millis(1500);
+const PRUNE_STEP: u64 = 256;
+const INCOMPLETE: &str = "incomplete-";
+const SEED_NAME: &str = "authority.seed";
 const MAX_RETENTION_INTERVAL: Duration = Duration::from_secs(60);
 /// The receipts go first, so that a copy never has a receipt and lacks its charge or its key.
 const BACKUP_ORDER: [Role; 7] = [
@@ -126,13 +129,38 @@ impl Upkeep {
     /// Each step is a small commit of its own, which calls share or follow.
     pub(crate) async fn prune(&self, before: UnixSeconds) -> Result<Pruned, TrustError> {
         let _exclusive = self.exclusive.lock().await;
-        let (start, mut pruned) = (Instant::now(), Pruned::default());
+        let pruned = self.prune_for_a_while(before).await;
+        if pruned.as_ref().is_ok_and(|it| !it.more) {
+            self.files.keep_reserve();
+        }
+        pruned
+    }
+
+    async fn prune_for_a_while(&self, before: UnixSeconds) -> Result<Pruned, TrustError> {
+        let (start, mut pruned, mut most) = (Instant::now(), Pruned::default(), PRUNE_STEP);
+        let mut has_made_room = false;
         loop {
-            let receipts = match &self.archive {
-                Some(archive) => archive.prune_step(before).await?,
-                None => 0,
+            let step = async {
+                let receipts = match &self.archive {
+                    Some(archive) => archive.prune_step(before, most).await?,
+                    None => 0,
+                };
+                Ok::<_, StoreError>((receipts, self.forget_expired(before).await?))
             };
-            let capabilities = self.forget_expired(before).await?;
+            let (receipts, capabilities) = match step.await {
+                // A smaller step may fit into the room that can be made.
+                Err(error) if error.is_a_full_disk() && most > 1 => {
+                    self.files.make_room().await;
+                    most /= if std::mem::replace(&mut has_made_room, true) {
+                        4
+                    } else {
+                        1
+                    };
+                    continue;
+                }
+                step => step?,
+            };
+            has_made_room = false;
             pruned.receipts += receipts;
             pruned.capabilities += capabilities;
             if receipts + capabilities == 0 {
@@ -207,18 +235,45 @@ impl Upkeep {
             .mode(0o700)
             .create(folder)
             .map_err(|error| refused(&error))?;
-        if folder
+        // A backup that was killed leaves its note and an incomplete copy.
+        let entries = folder
             .read_dir()
-            .map_err(|error| refused(&error))?
-            .next()
-            .is_some()
-        {
+            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+            .map_err(|error| refused(&error))?;
+        let (incomplete, others): (Vec<_>, Vec<_>) = entries.iter().partition(|it| {
+            it.file_name()
+                .as_encoded_bytes()
+                .starts_with(INCOMPLETE.as_bytes())
+        });
+        let is_ours = matches!(others[..], [note] if note.file_name() == BACKUP_NOTE);
+        if !is_ours && !entries.is_empty() {
             return Err(refused(&"it is not empty"));
         }
+        incomplete
+            .iter()
+            .try_for_each(|it| fs::remove_dir_all(it.path()))
+            .map_err(|error| refused(&error))?;
+        let copied = self.copy(files, folder, refused).await;
+        if copied.is_err() {
+            let names = BACKUP_ORDER
+                .map(Role::file_name)
+                .into_iter()
+                .chain([SEED_NAME, BACKUP_NOTE]);
+            names.for_each(|name| drop(fs::remove_file(folder.join(name))));
+        }
+        copied
+    }
+
+    async fn copy(
+        &self,
+        files: Vec<Sqlite>,
+        folder: &Path,
+        refused: impl Fn(&dyn std::fmt::Display) -> TrustError,
+    ) -> Result<Vec<String>, TrustError> {
         let note =
             "These files hold private keys. While this note is here, no tool may touch them.\n";
         fs::write(folder.join(BACKUP_NOTE), note).map_err(|error| refused(&error))?;
-        let partial = tempfile::TempDir::with_prefix_in("incomplete-", folder)
+        let partial = tempfile::TempDir::with_prefix_in(INCOMPLETE, folder)
             .map_err(|error| refused(&error))?;
         let mut names = Vec::new();
         for file in files {
@@ -232,8 +287,8 @@ impl Upkeep {
             .and_then(|trust| trust.authority.seed_file())
             .filter(|seed| seed.exists())
         {
-            names.push("authority.seed");
-            let copy = partial.path().join("authority.seed");
+            names.push(SEED_NAME);
+            let copy = partial.path().join(SEED_NAME);
             fs::copy(seed, &copy)
                 .and_then(|_| File::open(copy)?.sync_all())
                 .map_err(|error| refused(&error))?;

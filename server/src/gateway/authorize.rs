@@ -37,11 +37,26 @@ pub(super) async fn request(
     if *target == Target::Nothing {
         return Ok(None);
     }
-    let held = covering(&capabilities, &server.name, target).ok_or_else(|| not_granted(target))?;
-    if let Target::Tool(tool) = target {
-        record.grant = grant_use(gateway, held, policy, &server.name, tool);
+    // An unblock gives a sessionless caller new capabilities, which do not revive a call that waits.
+    if let Some(GrantUse { capability, .. }) = &record.grant
+        && !capabilities
+            .iter()
+            .any(|it| it.capability.id == *capability)
+    {
+        return Err(Refusal::Revoked(capability.clone()));
     }
-    in_force(gateway, held).await?;
+    let held =
+        covering(&capabilities, &server.name, policy, target).ok_or_else(|| not_granted(target))?;
+    if let Target::Tool(tool) = target {
+        record.grant = grant_use(
+            renewal::renews(gateway, session),
+            held,
+            policy,
+            &server.name,
+            tool,
+        );
+    }
+    in_force(gateway, session, held).await?;
     if !grants(policy, &server.name, target) {
         return Err(not_granted(target));
     }
@@ -130,7 +145,7 @@ pub(super) async fn subscription(
 ) -> Result<(Vec<String>, Vec<String>), Refusal> {
     let mut valid = Vec::new();
     for held in session.capabilities().iter() {
-        valid.push(match in_force(gateway, held).await {
+        valid.push(match in_force(gateway, session, held).await {
             Err(error @ Refusal::Trust(_)) => return Err(error),
             verdict => verdict.is_ok(),
         });
@@ -154,15 +169,22 @@ pub(super) async fn subscription(
     .await)
 }
 
-/// The first capability that covers `target`. A later one never stands in for it.
+/// The first capability that covers `target`. A later one stands in for it only where the policy now
+/// limits the tool under that one's grant.
 pub(super) fn covering<'a>(
     capabilities: &'a [HeldCapability],
     server: &ServerName,
+    policy: &Policy,
     target: &Target,
 ) -> Option<&'a HeldCapability> {
-    capabilities
+    let mut covering = capabilities
         .iter()
-        .find(|held| covers(held, server, target))
+        .filter(|held| covers(held, server, target));
+    let counts = |held: &&HeldCapability| match target {
+        Target::Tool(tool) => can_count(held, policy, server, tool),
+        _ => true,
+    };
+    covering.clone().find(counts).or_else(|| covering.next())
 }
 
 fn covers(held: &HeldCapability, server: &ServerName, target: &Target) -> bool {
@@ -193,7 +215,7 @@ fn not_granted(target: &Target) -> Refusal {
 }
 
 fn grant_use(
-    gateway: &Gateway,
+    is_renewed: bool,
     held: &HeldCapability,
     policy: &Policy,
     server: &ServerName,
@@ -205,9 +227,7 @@ fn grant_use(
         .tool_grant(server.as_str(), tool)
         .and_then(|grant| grant.max_invocations);
     // A renewed capability follows the policy. Any other can only be narrowed by it.
-    let issued = issued
-        .max_invocations
-        .filter(|_| !gateway.settings.keep_sessions);
+    let issued = issued.max_invocations.filter(|_| !is_renewed);
     Some(GrantUse {
         capability: capability.id.clone(),
         issuer: capability.issuer,
@@ -226,9 +246,18 @@ fn can_count(held: &HeldCapability, policy: &Policy, server: &ServerName, tool: 
     })
 }
 
-async fn in_force(gateway: &Gateway, held: &HeldCapability) -> Result<(), Refusal> {
-    if gateway.trust.is_revoked(&held.capability.id).await? {
-        return Err(Refusal::Revoked(held.capability.id.clone()));
+async fn in_force(
+    gateway: &Gateway,
+    session: &Session,
+    held: &HeldCapability,
+) -> Result<(), Refusal> {
+    let (id, principal) = (&held.capability.id, session.identity.method.principal());
+    let standing = gateway.trust.standing(id, principal).await?;
+    if standing.revoked {
+        return Err(Refusal::Revoked(id.clone()));
+    }
+    if standing.blocked {
+        return Err(Refusal::Denied(Rejection::Blocked.to_string()));
     }
     match held.expires_at() > UnixSeconds::now() {
         true => Ok(()),

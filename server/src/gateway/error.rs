@@ -96,6 +96,12 @@ pub(super) enum Refusal {
     Subscriptions(#[from] TooManySubscriptions),
     #[error("cancelled by client: {0}")]
     Cancelled(String),
+    #[error("{0}")]
+    NoRetry(&'static str),
+    #[error(
+        "the call ran, and its result is dropped: this caller has too many large results unread (--max-bytes-in-flight)"
+    )]
+    Unread,
     #[error("cancelled, as the session has ended")]
     SessionEnded,
     #[error("the MCP server did not answer within {0} s (--call-timeout)")]
@@ -141,7 +147,8 @@ impl Refusal {
             Self::OverBudget(_) => "budget",
             Self::NotRecorded(_) | Self::Trust(_) | Self::Store(_) => "store",
             Self::Child(_) | Self::TimedOut(_) => "child",
-            Self::Cancelled(_) | Self::SessionEnded => "cancelled",
+            Self::Cancelled(_) | Self::SessionEnded | Self::NoRetry(_) => "cancelled",
+            Self::Unread => "full",
             Self::Guard(_) | Self::Denied(_) | Self::Subscriptions(_) => "policy",
         }
     }

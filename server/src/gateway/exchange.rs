@@ -1,31 +1,31 @@
-//! One request on its way to the child and back: the turn, ids, progress, and what ends the wait.
+//! One request on its way to the child and back: ids, progress, and what ends the wait.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::error::Refusal;
+use super::link::Link;
 use super::question::{self, Question};
 use super::record::Record;
-use super::request::{Method, Request, Target};
-use super::{Gateway, hosting, translate};
+use super::request::Request;
+use super::{Gateway, translate};
 use crate::auth::Credential;
 use crate::jsonrpc::{self, Json, Line, Object, Outcome, json};
-use crate::policy::{Policy, names_a_write};
+use crate::policy::Policy;
 use crate::session::{Dispatch, Event, Session};
 use crate::types::ids::RelayId;
 use crate::types::offload::offload;
 use crate::types::protocol::Era;
 use crate::types::quota::Claim;
-use crate::upstream::child::{Child, Reply};
-use crate::upstream::{Host, Server, Sharing, Turn};
+use crate::upstream::child::{Owner, Reply};
+use crate::upstream::{Host, Server};
 
 /// A child need not answer a cancelled request, so it is given this long to drop it before the
 /// next turn.
-const WIND_DOWN: Duration = Duration::from_secs(3);
+const WIND_DOWN: Duration = Duration::from_secs(10);
 /// How long a call may go on after its session was shut down or deleted.
 const ENDED_GRACE: Duration = Duration::from_secs(10);
 const MAX_QUEUED_QUESTIONS: usize = 8;
@@ -46,18 +46,12 @@ pub(super) struct Exchange {
     pub memory: Vec<Claim>,
 }
 
-/// The right to send to a child.
-pub(super) struct Link {
-    pub child: Arc<Child>,
-    turn: Option<Arc<Turn>>,
-    /// The child's requests, during a sessionless client's turn.
-    questions: Option<mpsc::Receiver<jsonrpc::Request>>,
-}
-
 /// A request that the child has. Dropping it before the answer cancels it there.
 pub(super) struct InFlight {
     pub link: Link,
     reply: Option<Reply>,
+    /// The child's questions, for a sessionless client.
+    questions: Option<mpsc::Receiver<jsonrpc::Request>>,
     /// A question that the client passed over, and is asked again.
     pub unanswered: Option<Question>,
     reason: String,
@@ -69,114 +63,6 @@ pub(super) enum Reached {
 }
 
 impl Exchange {
-    /// The running child and a turn on it, and whether that took a wait.
-    pub(crate) async fn acquire(&mut self, method: Method) -> Result<(Link, bool), Refusal> {
-        if let Some(link) = self
-            .host
-            .running()
-            .and_then(|child| self.link(child, method).now_or_never())
-            && !self.needs_tool_list(&link.child)
-        {
-            return Ok((link, false));
-        }
-        let (_, placeholder) = oneshot::channel();
-        let mut cancelled = std::mem::replace(&mut self.cancelled, placeholder);
-        let link = tokio::select! {
-            biased;
-            reason = cancellation(&mut cancelled) => Err(Refusal::Cancelled(reason)),
-            () = self.session.ended.cancelled() => Err(Refusal::SessionEnded),
-            link = Box::pin(self.wait_for_link(method)) => link,
-        };
-        self.cancelled = cancelled;
-        Ok((link?, true))
-    }
-
-    async fn wait_for_link(&self, method: Method) -> Result<Link, Refusal> {
-        let child = || hosting::child(&self.gateway, &self.server, &self.host, Some(&self.session));
-        let mut link = self.link(child().await?, method).await;
-        // It may have been replaced during the wait for the turn.
-        link.child = child().await?;
-        if self.needs_tool_list(&link.child) {
-            link.child.learn_tools().await;
-        }
-        Ok(link)
-    }
-
-    fn needs_tool_list(&self, child: &Child) -> bool {
-        self.session.era() == Era::Sessionless
-            && self.request.method == Some(Method::CallTool)
-            && child.mirrored_arguments().is_none()
-    }
-
-    async fn link(&self, child: Arc<Child>, method: Method) -> Link {
-        let (sharing, questions) = self.sharing(&child, method);
-        let turn = match sharing {
-            Some(sharing) => Some(self.host.turns.take(sharing).await),
-            None => None,
-        };
-        Link {
-            child,
-            turn,
-            questions,
-        }
-    }
-
-    /// `None` where no turn is needed, as it is always plain whom the child's requests are for.
-    fn sharing(
-        &self,
-        child: &Child,
-        method: Method,
-    ) -> (Option<Sharing>, Option<mpsc::Receiver<jsonrpc::Request>>) {
-        let (is_shared, kernel) = (self.server.is_shared(), self.policy.kernel());
-        let may_ask = kernel.allow_sampling || kernel.allow_elicitation;
-        let sharing = match (child.era(), self.session.era()) {
-            _ if is_shared && !may_ask => Some(match &self.request.target {
-                Target::Tool(tool) if names_a_write(tool) => Sharing::Writing,
-                _ => Sharing::Overlapping,
-            }),
-            (Era::Sessionless, _) => None,
-            (_, Era::Handshake) if !is_shared => None,
-            (_, Era::Handshake) => {
-                let urgent = self.session.questions.lock().is_waiting();
-                Some(Sharing::WithinSession {
-                    session: self.session.id().clone(),
-                    urgent,
-                })
-            }
-            (_, Era::Sessionless) if method.may_ask() && question::can_be_asked(self) => {
-                let (sender, questions) = mpsc::channel(MAX_QUEUED_QUESTIONS);
-                return (Some(Sharing::Alone(sender)), Some(questions));
-            }
-            (_, Era::Sessionless) if !method.may_ask() && !is_shared => None,
-            _ => Some(Sharing::Overlapping),
-        };
-        (sharing, None)
-    }
-
-    /// A sessionless client repeats some arguments in headers, on which a proxy may have acted.
-    pub(crate) async fn check_mirrored(&self, child: &Child) -> Result<(), Refusal> {
-        let (Target::Tool(tool), Era::Sessionless) = (&self.request.target, self.session.era())
-        else {
-            return Ok(());
-        };
-        let Some(known) = child
-            .mirrored_arguments()
-            .filter(|it| it.contains_key(tool))
-        else {
-            return Ok(());
-        };
-        let (request, tool) = (self.request.clone(), tool.clone());
-        let differing = offload(request.bytes, move || {
-            let header = |name| request.mirrored.get(name).map(String::as_str);
-            let mut all = known.get(&tool)?.iter();
-            let differing = all.find(|it| !it.agrees(&request.arguments(), header(&it.header)))?;
-            Some(differing.header.clone())
-        });
-        differing
-            .await
-            .map_or(Ok(()), |name| Err(Refusal::HeaderMismatch(name)))
-    }
-
     /// Sends the request under an id of the edge's, which is its progress token too, since
     /// clients choose both so that they collide.
     pub(crate) async fn dispatch(
@@ -216,15 +102,26 @@ impl Exchange {
         });
         let line = line.await;
         self.route_messages(id, record);
-        // Some clients never send `notifications/initialized`.
-        link.child.finish_handshake();
-        let reply = link
-            .child
-            .request_line(id, Some(self.session.id().clone()), line)?;
+        let takes_questions = self
+            .request
+            .method
+            .is_some_and(|it| self.takes_questions(&link.child, it));
+        let (inbox, questions) = takes_questions
+            .then(|| mpsc::channel(MAX_QUEUED_QUESTIONS))
+            .unzip();
+        let owner = Owner {
+            session: self.session.id().clone(),
+            principal: self.caller.principal().clone(),
+            tool: self.request.subject().to_owned(),
+            turn: link.turn.clone(),
+            questions: inbox,
+        };
+        let reply = link.child.request_line(id, Some(owner), line)?;
         let reason = "the request was given up".to_owned();
         Ok(InFlight {
             link,
             reply: Some(reply),
+            questions,
             unanswered: None,
             reason,
         })
@@ -269,7 +166,7 @@ impl Exchange {
                 return Ok(Reached::Question(question));
             }
             let reply = call.reply.as_mut().ok_or(Refusal::SessionEnded)?;
-            let asked = async { call.link.questions.as_mut()?.recv().await };
+            let asked = async { call.questions.as_mut()?.recv().await };
             let request = tokio::select! {
                 biased;
                 answer = reply.wait() => {
@@ -286,6 +183,11 @@ impl Exchange {
             let screened = question::screen_request(self, record, &call.link.child, request);
             call.unanswered = Box::pin(screened).await;
         }
+    }
+
+    /// For a wait that borrows the rest of this. It must be put back.
+    pub(crate) fn take_cancellation(&mut self) -> oneshot::Receiver<String> {
+        std::mem::replace(&mut self.cancelled, oneshot::channel().1)
     }
 
     /// Answers the client.
@@ -325,26 +227,38 @@ impl InFlight {
     }
 
     /// For the next round, which must reach the same process.
-    pub(crate) fn into_link(mut self) -> Link {
+    pub(crate) fn into_link(self) -> Link {
         Link {
             child: self.link.child.clone(),
-            turn: self.link.turn.take(),
-            questions: None,
+            turn: self.link.turn.clone(),
         }
     }
 }
 
 impl Drop for InFlight {
     fn drop(&mut self) {
-        let Some(mut reply) = self.reply.take() else {
-            return;
-        };
-        self.link.child.cancel(reply.id, &self.reason);
-        if let Some(turn) = self.link.turn.take() {
-            tokio::spawn(async move {
-                drop(timeout(WIND_DOWN, reply.wait()).await);
-                drop((reply, turn));
-            });
+        let child = &self.link.child;
+        if let Some(reply) = &self.reply {
+            child.cancel(reply.id, &self.reason);
+        }
+        let queued = std::iter::from_fn(|| self.questions.as_mut()?.try_recv().ok());
+        for id in queued
+            .map(|it| it.id)
+            .chain(self.unanswered.take().map(|it| it.key))
+        {
+            child.respond(
+                &id,
+                &Outcome::error(jsonrpc::INTERNAL_ERROR, "its call has ended"),
+            );
+        }
+        let turn = &self.link.turn;
+        // The request keeps the turn for as long as its answer is awaited.
+        if let Some(mut reply) = self
+            .reply
+            .take()
+            .filter(|_| turn.is_exclusive() && !turn.is_given_up())
+        {
+            tokio::spawn(async move { timeout(WIND_DOWN, reply.wait()).await });
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Where a child's own requests and notifications go.
 
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use super::{Gateway, news, question, translate};
 use crate::jsonrpc::{self, Line, Notification, Object, Outcome, REFUSED};
@@ -8,9 +9,15 @@ use crate::session::{List, Session};
 use crate::types::ids::{RelayId, SessionId};
 use crate::types::protocol::{Era, LogLevel};
 use crate::types::quota::Claim;
-use crate::upstream::child::{Child, ChildMessage};
-use crate::upstream::{Host, Server, Sharing};
+use crate::upstream::child::{Attribution, Child, ChildMessage};
+use crate::upstream::{Host, Server};
 
+/// How long a question waits for the calls that it cannot be told from to end.
+const ATTRIBUTION_PATIENCE: Duration = Duration::from_secs(10);
+const ATTRIBUTION_INTERVAL: Duration = Duration::from_millis(10);
+const MAX_UNATTRIBUTED: usize = 256;
+
+#[derive(Clone)]
 pub(super) enum Audience {
     Session(Arc<Session>),
     /// All who use a shared child.
@@ -41,12 +48,15 @@ impl Audience {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Reader {
     pub gateway: Arc<Gateway>,
     pub server: Arc<Server>,
     pub host: Weak<Host>,
     pub child: Arc<Child>,
     pub audience: Audience,
+    /// Each question that waits to be attributed holds a clone.
+    pub unattributed: Arc<()>,
 }
 
 impl Reader {
@@ -75,29 +85,59 @@ impl Reader {
         Some(translate::masked(&self.gateway, &policy, params).await.0)
     }
 
-    async fn ask(&self, mut request: jsonrpc::Request, memory: Claim) {
+    async fn ask(&self, request: jsonrpc::Request, memory: Claim) {
+        let suspects = self.child.suspects();
+        let attribution = self.child.attribute(&suspects);
+        if !matches!(attribution, Attribution::Several(_))
+            || Arc::strong_count(&self.unattributed) > MAX_UNATTRIBUTED
+        {
+            return self.put(request, memory, attribution).await;
+        }
+        let (reader, began) = (self.clone(), Instant::now());
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(ATTRIBUTION_INTERVAL).await;
+                match reader.child.attribute(&suspects) {
+                    Attribution::Several(_) if began.elapsed() < ATTRIBUTION_PATIENCE => {}
+                    attribution => return reader.put(request, memory, attribution).await,
+                }
+            }
+        });
+    }
+
+    async fn put(&self, mut request: jsonrpc::Request, memory: Claim, attribution: Attribution) {
         let refuse = |id, reason| self.child.respond(id, &Outcome::error(REFUSED, reason));
-        let Some(session) = self.owner(Child::sole_session) else {
-            let reason = "the edge cannot tell whose request this is: none is in flight, or it may \
-                          belong to another session's cancelled call";
+        let (tools, call) = match attribution {
+            Attribution::Sole(id, owner) => (vec![owner.tool.clone()], Some((id, owner))),
+            Attribution::Several(tools) => (tools, None),
+            Attribution::Nobody => (Vec::new(), None),
+        };
+        if let (Some(host), Audience::Members) = (self.host.upgrade(), &self.audience) {
+            tools.iter().for_each(|tool| host.turns.note_asking(tool));
+        }
+        let Some(session) = self.owner(|_| Some(call.as_ref()?.1.session.clone())) else {
+            let reason = "the edge cannot tell whose request this is: no call runs, or it may \
+              belong to another session's cancelled call or to one that overlaps";
             return refuse(&request.id, reason);
         };
         if request.params.is_some() {
             request.params = self.masked(&session, request.params).await;
         }
-        let turn = self.host.upgrade().and_then(|host| host.turns.exclusive());
-        match turn.as_ref().map(|turn| &turn.sharing) {
-            Some(Sharing::Alone(call)) => {
-                if let Err(full) = call.try_send(request) {
+        match call
+            .as_ref()
+            .and_then(|(_, owner)| owner.questions.as_ref())
+        {
+            Some(questions) => {
+                if let Err(full) = questions.try_send(request) {
                     refuse(
                         &full.into_inner().id,
                         "too many requests wait for this client",
                     );
                 }
             }
-            _ => {
-                drop(turn);
-                question::ask(self, session, request, memory).await;
+            None => {
+                let call = call.map(|(id, owner)| (id, owner.turn));
+                question::ask(self, session, request, call, memory).await;
             }
         }
     }
@@ -142,12 +182,22 @@ impl Reader {
     }
 
     async fn other(&self, note: Notification) {
-        let Some(session) = self.owner(Child::sole_session) else {
+        if note.method == "notifications/cancelled" {
+            let sessions = self.audience.sessions(&self.gateway, &self.server);
+            return sessions
+                .iter()
+                .for_each(|session| question::withdraw(session, note.fields()));
+        }
+        // It names no call, and may come after the answer that it belongs to.
+        let is_safe =
+            !self.child.has_served_several() || note.method == "notifications/elicitation/complete";
+        let running = |child: &Child| match child.attribute(&child.suspects()) {
+            Attribution::Sole(_, owner) if is_safe => Some(owner.session),
+            _ => None,
+        };
+        let Some(session) = self.owner(running) else {
             return;
         };
-        if note.method == "notifications/cancelled" {
-            return question::withdraw(&session, note.fields());
-        }
         let is_log = note.method == "notifications/message";
         let level: LogLevel = note.fields().parsed("level").unwrap_or_default();
         let Some(params) = self.masked(&session, note.params).await else {

@@ -4,14 +4,18 @@ use std::time::Duration;
 
 use tokio::time::{Instant, interval, sleep_until};
 
+use super::Request;
 use super::error::Refusal;
 use super::exchange::{Exchange, cancellation};
 use super::record::{Record, secret_finder};
-use super::{authorize, review};
+use super::review;
+use crate::api::approvals::DENIED;
 use crate::approvals::{Arguments, Decision, Ticket};
 use crate::jsonrpc::{Line, json};
 use crate::policy::Denial;
 use crate::receipt::without_secrets;
+use crate::session::Session;
+use crate::types::ids::RelayId;
 use crate::types::offload::offload;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
@@ -38,6 +42,12 @@ pub(super) async fn until_approved(
             "the call needs approval, but {full} calls that wait for one"
         ))
     })?;
+    // Nobody would get its result, and the client's retry would be a second call.
+    exchange
+        .session
+        .streams
+        .lock()
+        .cancel_at_hang_up(exchange.id);
     // Written down first, so that a crash cannot lose a call which an operator has seen.
     record.hold(exchange).await?;
     let (server, request) = (&exchange.server.name, &exchange.request);
@@ -57,7 +67,7 @@ pub(super) async fn until_approved(
     exchange.slot = None;
     let began = Instant::now();
     let waited = wait(exchange, record, &mut ticket, began + patience).await;
-    record.with_operator = began.elapsed();
+    record.waited += began.elapsed();
     // A decision that was confirmed to its operator holds, even in the moment of the timeout.
     let Some(decision) = waited?.or_else(|| ticket.withdraw()) else {
         let seconds = patience.as_secs();
@@ -71,7 +81,7 @@ pub(super) async fn until_approved(
         let reason = reason
             .map(|reason| format!(": {reason}"))
             .unwrap_or_default();
-        return Err(refuse(format!("an operator denied the call{reason}")));
+        return Err(refuse(format!("{DENIED}{reason}")));
     }
     exchange.slot = Some(gateway.calls.share(&principal).force(1));
     Ok(())
@@ -85,45 +95,32 @@ async fn wait(
     deadline: Instant,
 ) -> Result<Option<Decision>, Refusal> {
     let (gateway, session) = (exchange.gateway.clone(), exchange.session.clone());
-    let (mut changes, mut ticks, mut count) =
-        (gateway.review.subscribe(), interval(PROGRESS_INTERVAL), 0);
-    changes.mark_changed();
-    loop {
-        tokio::select! {
-            biased;
-            reason = cancellation(&mut exchange.cancelled) => return Err(Refusal::Cancelled(reason)),
-            () = session.ended.cancelled() => return Err(Refusal::SessionEnded),
-            () = gateway.stopping.cancelled() => {
-                return Err(Refusal::Denied("the edge stopped before the call was approved".to_owned()));
-            }
-            decision = ticket.decision() => return Ok(decision),
-            () = sleep_until(deadline) => return Ok(None),
-            _ = ticks.tick() => {
-                count += 1;
-                report_progress(exchange, count);
-                changes.mark_changed();
-            }
-            () = review::due(&mut changes, &session) => match judge_again(exchange, record).await {
-                // A store that fails for a moment need not end the wait. The call is judged after it.
-                Ok(()) | Err(Refusal::Trust(_) | Refusal::Store(_)) => {}
-                Err(refusal) => return Err(refusal),
-            },
+    let (request, id) = (exchange.request.clone(), exchange.id);
+    let progress = async {
+        let mut ticks = interval(PROGRESS_INTERVAL);
+        for count in 1.. {
+            ticks.tick().await;
+            report_progress(&session, &request, id, count);
         }
-    }
-}
-
-async fn judge_again(exchange: &mut Exchange, record: &mut Record) -> Result<(), Refusal> {
-    // The client may have refreshed its token meanwhile.
-    let latest = exchange.session.caller.lock().clone();
-    latest
-        .into_iter()
-        .for_each(|caller| exchange.caller = caller);
-    authorize::again(exchange, record).await.map(drop)
+    };
+    let mut cancelled = exchange.take_cancellation();
+    let waited = tokio::select! {
+    biased;
+    reason = cancellation(&mut cancelled) => Err(Refusal::Cancelled(reason)),
+    () = session.ended.cancelled() => Err(Refusal::SessionEnded),
+    () = gateway.stopping.cancelled() => Err(Refusal::Denied("the edge stopped before the call was approved".to_owned())),
+    decision = ticket.decision() => Ok(decision),
+    () = sleep_until(deadline) => Ok(None),
+    () = progress => Ok(None),
+    refusal = review::until_refused(exchange, record) => Err(refusal),
+    };
+    exchange.cancelled = cancelled;
+    waited
 }
 
 /// Clients restart their own timeout at each. It stays near zero, to leave room for the child's.
-fn report_progress(exchange: &Exchange, count: u32) {
-    if let Some(token) = &exchange.request.progress_token {
+fn report_progress(session: &Session, request: &Request, id: RelayId, count: u32) {
+    if let Some(token) = &request.progress_token {
         #[derive(serde::Serialize)]
         #[serde(rename_all = "camelCase")]
         struct Progress<'a> {
@@ -137,6 +134,6 @@ fn report_progress(exchange: &Exchange, count: u32) {
             message: "waiting for an operator's approval",
         });
         let line = Line::notification("notifications/progress", Some(&params));
-        exchange.session.streams.lock().send_on(exchange.id, line);
+        session.streams.lock().send_on(id, line);
     }
 }

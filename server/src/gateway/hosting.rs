@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::from_child::{self, Audience};
 use super::{Gateway, news, review};
-use crate::session::{Event, Session};
+use crate::session::{Event, List, Session};
 use crate::types::ids::Principal;
 use crate::types::protocol::Era;
 use crate::upstream::child::{Child, ChildError, Output, Started, own_initialize};
@@ -116,6 +116,7 @@ pub(super) fn attend(
         host: Arc::downgrade(host),
         child: child.clone(),
         audience,
+        unattributed: Arc::default(),
     };
     tokio::spawn(read_for_life(reader, output));
     child
@@ -132,10 +133,24 @@ async fn read_for_life(reader: from_child::Reader, mut output: Output) {
         ..
     } = &reader;
     // On the edge's own way out, sessions stay resumable.
-    if reader.child.was_stopped() || gateway.stopping.is_cancelled() {
+    let child = &reader.child;
+    if (child.was_stopped() && !child.is_retired()) || gateway.stopping.is_cancelled() {
         return;
     }
-    server.metrics.child_died();
+    if child.is_frozen() {
+        server.note_frozen();
+    }
+    if child.is_retired() {
+        // The next child may have other tools.
+        news::spread(
+            gateway,
+            server,
+            audience,
+            &news::News::ListChanged(List::Tools),
+        );
+    } else {
+        server.metrics.child_died();
+    }
     let sessions = audience.sessions(gateway, server);
     if gateway.settings.keep_sessions {
         drop(output);

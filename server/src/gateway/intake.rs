@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::exchange::Exchange;
 use super::reply::{self, EventStream};
 use super::request::Method;
-use super::{Gateway, Rejection, Request, hosting, pipeline, question};
+use super::{Gateway, Rejection, Request, hosting, pipeline, question, record};
 use crate::auth::Credential;
 use crate::jsonrpc::{Line, Notification, Response, shortened};
 use crate::policy::Policy;
@@ -73,17 +73,29 @@ impl Gateway {
         accepts: Accepts,
         memory: Claim,
     ) -> Result<Answer<EventStream>, Rejection> {
-        let policy = caller.policy()?;
         if request.method == Some(Method::Listen) && accepts == Accepts::Json {
             return Err(Rejection::Invalid("a listen must accept an event stream"));
         }
-        // A block revokes all that a principal holds, so its call is refused, with a receipt.
-        if session.is_none() || request.method != Some(Method::CallTool) {
-            self.refuse_blocked(&caller).await?;
-        }
-        let session = match session {
-            Some(session) => session,
-            None => Box::pin(self.sessionless_session(&caller, &request)).await?,
+        let admitted = async {
+            let policy = caller.policy()?;
+            let session = match &session {
+                // A blocked principal's call is refused further on, as a result that its model can read.
+                Some(session) if request.method == Some(Method::CallTool) => session.clone(),
+                Some(session) => self
+                    .refuse_blocked(&caller)
+                    .await
+                    .map(|()| session.clone())?,
+                None => Box::pin(self.sessionless_session(&caller, &request)).await?,
+            };
+            Ok((policy, session))
+        };
+        let (policy, session) = match admitted.await {
+            Ok(admitted) => admitted,
+            Err(rejection) => {
+                return Err(
+                    Box::pin(record::reject(self, caller, session, request, rejection)).await,
+                );
+            }
         };
         self.admit(&caller, &session)?;
         let slot = self.calls.share(caller.credential.principal()).claim(1);

@@ -77,7 +77,7 @@ impl Filter {
             Listing::Prompts => Target::Prompt(name),
             Listing::Resources | Listing::Templates => Target::Resource(name, Operation::Read),
         };
-        authorize::covering(&self.capabilities, &self.server, &target).is_some()
+        authorize::covering(&self.capabilities, &self.server, &self.policy, &target).is_some()
             && authorize::grants(&self.policy, &self.server, &target)
     }
 }

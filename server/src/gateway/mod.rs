@@ -2,12 +2,14 @@
 //! way from top to bottom. Nothing here knows HTTP.
 
 mod authorize;
+mod callers;
 mod error;
 mod exchange;
 mod from_child;
 mod hold;
 mod hosting;
 mod intake;
+mod link;
 mod lists;
 mod local;
 mod news;
@@ -86,7 +88,6 @@ pub(crate) struct Gateway {
     own_secrets: RwLock<Arc<OwnSecrets>>,
     fanout: Mutex<Option<FanoutStats>>,
     review: watch::Sender<()>,
-    reloads: watch::Sender<()>,
     /// Work that outlives its connection and ends in a receipt. A stop waits for it.
     pub tasks: TaskTracker,
     pub stopping: CancellationToken,
@@ -109,7 +110,6 @@ impl Gateway {
             own_secrets: RwLock::default(),
             fanout: Mutex::default(),
             review: watch::Sender::default(),
-            reloads: watch::Sender::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
         }
@@ -126,7 +126,6 @@ impl Gateway {
     /// After the tokens and policies were read, at a start or a reload.
     pub(crate) fn note_loaded(&self, own_secrets: Vec<Secret>) {
         *self.own_secrets.write() = Arc::new(OwnSecrets::new(own_secrets));
-        self.reloads.send_replace(());
         self.review_now();
     }
 

@@ -1,19 +1,14 @@
 //! Opening a session: for `initialize`, or for a sessionless caller that has none.
 
-use std::sync::{Arc, Weak};
-
-use futures_util::future::try_join_all;
+use std::sync::Arc;
 
 use super::from_child::Audience;
-use super::{Caller, Gateway, Rejection, Request, authorize, hosting, renewal, translate};
-use crate::auth::Credential;
+use super::{Caller, Gateway, Rejection, Request, hosting, renewal, translate};
 use crate::jsonrpc::{Json, Outcome, describe_error, json};
-use crate::session::{CallerKey, Entry, Event, Identity, Session};
-use crate::types::clock::UnixSeconds;
+use crate::session::{Entry, Event, Identity, Session};
 use crate::types::ids::SessionId;
-use crate::types::keys::PublicKey;
 use crate::types::protocol::{Era, ProtocolVersion};
-use crate::upstream::child::{Child, ChildError, own_initialize};
+use crate::upstream::child::{Child, ChildError};
 
 /// They are stored with the session.
 const MAX_PARAMS_BYTES: usize = 256 << 10;
@@ -75,66 +70,7 @@ impl Gateway {
         Ok((params.to_json(), version))
     }
 
-    /// The caller's session, or its successor. The caller cannot reconnect, so the edge does.
-    pub(super) async fn sessionless_session(
-        self: &Arc<Self>,
-        caller: &Caller,
-        request: &Request,
-    ) -> Result<Arc<Session>, Rejection> {
-        let key = CallerKey::new(&caller.server.route, caller.credential.method());
-        let current = || {
-            let session = self
-                .ledger
-                .live_session(&self.ledger.last_session(&key)?.id)?;
-            let is_found = matches!(self.ledger.find(session.id()), Some(Entry::Live(_)));
-            (is_found && !self.ledger.admit(&session).has_ended()).then_some(session)
-        };
-        let serves = |session: &Arc<Session>| {
-            let capabilities = session.capabilities();
-            let needed = authorize::covering(&capabilities, &caller.server.name, &request.target);
-            let now = UnixSeconds::now();
-            needed.is_none_or(|held| {
-                held.expires_at() > now || (self.settings.keep_sessions && held.is_renewable(now))
-            })
-        };
-        if let Some(session) = current().filter(serves) {
-            return Ok(session);
-        }
-        let lock = {
-            let mut opening = self.opening.lock();
-            opening.retain(|_, lock| lock.strong_count() > 0);
-            let lock = opening
-                .get(&key)
-                .and_then(Weak::upgrade)
-                .unwrap_or_default();
-            opening.insert(key.clone(), Arc::downgrade(&lock));
-            lock
-        };
-        let _opening = lock.lock().await;
-        let before = current();
-        if let Some(session) = before.clone().filter(serves) {
-            return Ok(session);
-        }
-        let last = self.ledger.last_session(&key);
-        for id in last.iter().flat_map(|last| last.unexpired_capabilities()) {
-            if self.trust.is_revoked(id).await? {
-                return before.ok_or_else(|| Rejection::Revoked(id.clone()));
-            }
-        }
-        self.ledger.make_room_for_caller()?;
-        if let Some(before) = before {
-            self.ledger.apply(&before, Event::Replace);
-            self.ledger.find(before.id());
-        }
-        let params = own_initialize(self.offers_roots(&caller.server));
-        let (session, _) = self
-            .open(caller, params, ProtocolVersion::SESSIONLESS)
-            .await?;
-        self.review_now();
-        Ok(session)
-    }
-
-    async fn open(
+    pub(super) async fn open(
         self: &Arc<Self>,
         caller: &Caller,
         params: Json,
@@ -160,13 +96,16 @@ impl Gateway {
         ) = (caller, caller.policy()?);
         let principal = credential.principal();
         let slot = self.ledger.reserve(principal)?;
-        let subject = self.new_subject(credential)?;
-        let templates = policy.capabilities().iter();
-        let issued = try_join_all(templates.map(|it| self.trust.issue(&subject, it))).await?;
-        let capabilities: Arc<[_]> = issued
-            .into_iter()
-            .map(|it| renewal::hold(self, it))
-            .collect();
+        let capabilities: Arc<[_]> = match offered.era() {
+            Era::Sessionless => self.admit_caller(caller, &policy).await?.into(),
+            Era::Handshake => {
+                let issued = renewal::new_grants(self, &[], credential, &policy).await?;
+                issued
+                    .into_iter()
+                    .map(|it| renewal::hold(self, it))
+                    .collect()
+            }
+        };
         if !renewal::enrol(self, principal, &capabilities).await? {
             return Err(Rejection::Blocked);
         }
@@ -206,20 +145,10 @@ impl Gateway {
     async fn store_new(&self, session: &Arc<Session>, caller: &Caller) -> Result<(), Rejection> {
         if caller.server.retired.is_cancelled() {
             return Err(Rejection::Internal(
-                "a reload replaced the server meanwhile".to_owned(),
+                "a reload removed the server meanwhile".to_owned(),
             ));
         }
-        let stored = self.ledger.persist(&Entry::Live(session.clone()));
-        if session.era() == Era::Sessionless {
-            self.ledger.note_last_session(session).await?;
-        }
-        Ok(stored.await?)
-    }
-
-    pub(super) fn new_subject(&self, caller: &Credential) -> Result<PublicKey, Rejection> {
-        let seed = self.auth.subject_seed(caller.method());
-        let seed = seed.map_err(|error| Rejection::Internal(error.to_string()))?;
-        Ok(PublicKey::from_seed(&seed))
+        Ok(self.ledger.persist(&Entry::Live(session.clone())).await?)
     }
 }
 

@@ -2,20 +2,19 @@
 //! the child's state, and its retry is handed over to the task of the call.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::Gateway;
 use super::error::Refusal;
 use super::exchange::Exchange;
-use super::request::{Method, Request};
+use super::record::Record;
+use super::request::Request;
+use super::{Gateway, review};
 use crate::jsonrpc::Object;
 use crate::types::ids::SessionId;
-use crate::types::protocol::Era;
 use crate::types::quota::{Claim, Fairness, Quota};
 
 const MAX_PARKED: usize = 1024;
@@ -53,16 +52,23 @@ pub(super) struct Handle {
 }
 
 impl Handle {
-    /// `None` if the client does not come back in time.
-    pub(super) async fn retry(mut self, exchange: &Exchange) -> Option<Exchange> {
-        let retry = tokio::select! {
-            retry = &mut self.retry => retry.ok(),
-            () = tokio::time::sleep(HANDLE_LIFETIME.min(exchange.gateway.settings.call_timeout)) => None,
-            () = exchange.session.ended.cancelled() => None,
-            () = exchange.gateway.stopping.cancelled() => None,
+    /// The call is judged again while it waits, so that one whose caller is cut off ends.
+    pub(super) async fn retry(
+        mut self,
+        exchange: &mut Exchange,
+        record: &mut Record,
+    ) -> Result<Exchange, Refusal> {
+        let (gateway, session) = (exchange.gateway.clone(), exchange.session.clone());
+        let lifetime = HANDLE_LIFETIME.min(gateway.settings.call_timeout);
+        let refusal = tokio::select! {
+        Ok(retry) = &mut self.retry => return Ok(retry),
+        () = tokio::time::sleep(lifetime) => Refusal::NoRetry("the client did not come back with its answers in time"),
+        () = session.ended.cancelled() => Refusal::SessionEnded,
+        () = gateway.stopping.cancelled() => Refusal::NoRetry("the edge stopped while the call waited for its client"),
+        refusal = review::until_refused(exchange, record) => refusal,
         };
         self.retry.close();
-        retry.or_else(|| self.retry.try_recv().ok())
+        self.retry.try_recv().map_err(|_| refusal)
     }
 }
 
@@ -72,17 +78,11 @@ impl Drop for Handle {
     }
 }
 
-/// Gives a retry to the call that waits for it. Any other request goes on, or is refused.
-pub(super) fn hand_over(exchange: Exchange) -> ControlFlow<(), (Exchange, Result<(), Refusal>)> {
+/// Gives a retry to the call that waits for it. One that fits no call comes back, with the cause.
+pub(super) fn hand_over(exchange: Exchange) -> Option<(Exchange, Refusal)> {
     let request = exchange.request.clone();
-    let is_retry =
-        exchange.session.era() == Era::Sessionless && request.method.is_some_and(Method::may_ask);
-    let Some(state) = request.state.as_deref().filter(|_| is_retry) else {
-        return ControlFlow::Continue((exchange, Ok(())));
-    };
-    let refused = |exchange, cause: &str| {
-        ControlFlow::Continue((exchange, Err(Refusal::InvalidParams(cause.to_owned()))))
-    };
+    let refused =
+        |exchange, cause: &str| Some((exchange, Refusal::InvalidParams(cause.to_owned())));
     let answers = request.responses.as_deref().map(Object::from_json);
     let are_objects = |answers: Object| {
         answers
@@ -93,7 +93,8 @@ pub(super) fn hand_over(exchange: Exchange) -> ControlFlow<(), (Exchange, Result
     if answers.is_some_and(|answers| !answers.is_some_and(are_objects)) {
         return refused(exchange, "`inputResponses` must map keys to objects");
     }
-    let handle: String = serde_json::from_str(state.get()).unwrap_or_default();
+    let state = request.state.as_deref().map_or("", |it| it.get());
+    let handle: String = serde_json::from_str(state).unwrap_or_default();
     let gateway = exchange.gateway.clone();
     // Sent under the lock, so that a handle which lapses now either gets this retry or none.
     let mut calls = gateway.parked.calls.lock();
@@ -108,13 +109,10 @@ pub(super) fn hand_over(exchange: Exchange) -> ControlFlow<(), (Exchange, Result
         Some(parked) => parked.retry.send(exchange).err(),
         None => Some(exchange),
     };
-    match unclaimed {
-        None => ControlFlow::Break(()),
-        Some(exchange) => refused(
-            exchange,
-            "`requestState` is unknown, used up or too old, or is for another request",
-        ),
-    }
+    refused(
+        unclaimed?,
+        "`requestState` is unknown, used up or too old, or is for another request or edge",
+    )
 }
 
 fn repeats(retry: &Request, first: &Request) -> bool {

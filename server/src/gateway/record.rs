@@ -1,4 +1,4 @@
-//! What a request leaves behind: for each round of a call or a read, one receipt and the metrics.
+//! What a request leaves behind: for a call or a read, one receipt and the metrics.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use super::error::Refusal;
 use super::exchange::Exchange;
 use super::question::Asker;
 use super::request::{Method, Target};
-use super::{Gateway, translate};
+use super::{Caller, Gateway, Rejection, Request, translate};
 use crate::approvals::Decision;
 use crate::audit::{Admission, HeldCall, PendingCall};
 use crate::auth::Credential;
@@ -21,11 +21,14 @@ use crate::receipt::{
     OperationKind,
 };
 use crate::session::ParentCall;
+use crate::session::Session;
 use crate::trust::TrustError;
 use crate::types::guard::GuardName;
 use crate::types::ids::{ApprovalId, CallId};
 use crate::types::offload::offload;
 use crate::types::own_secrets;
+use crate::types::protocol::Era;
+use crate::upstream::Server;
 
 pub(super) struct Record {
     id: CallId,
@@ -33,9 +36,11 @@ pub(super) struct Record {
     /// `None` until the child asks for input.
     pub round: Option<u32>,
     pub masked_secrets: usize,
+    /// Whether the child may have seen it.
+    pub was_sent: bool,
     pub in_child: Duration,
     /// The time that neither the edge nor the child took.
-    pub with_operator: Duration,
+    pub waited: Duration,
     started: Instant,
     approval: Option<(Approval, bool)>,
     stage: Stage,
@@ -54,8 +59,9 @@ impl Record {
             grant: None,
             round: None,
             masked_secrets: 0,
+            was_sent: false,
             in_child: Duration::ZERO,
-            with_operator: Duration::ZERO,
+            waited: Duration::ZERO,
             started: Instant::now(),
             approval: None,
             stage: Stage::Unwritten,
@@ -64,11 +70,6 @@ impl Record {
 
     pub(crate) fn next_round(&mut self) {
         self.round = self.round.map(|round| round + 1);
-        (self.masked_secrets, self.in_child, self.with_operator) = Default::default();
-    }
-
-    pub(crate) fn start_clock(&mut self) {
-        self.started = Instant::now();
     }
 
     pub(crate) fn as_parent(&self, exchange: &Exchange) -> Option<ParentCall> {
@@ -114,7 +115,7 @@ impl Record {
     /// Charges the call and writes it down. Only then may the child see it.
     pub(crate) async fn begin(&mut self, exchange: &Exchange) -> Result<(), Refusal> {
         let (gateway, stage) = (&exchange.gateway, self.take_stage());
-        let named = named_in_read(exchange);
+        let named = named_in_read(&exchange.request);
         let Some(call) = self.call(exchange, &named) else {
             return Ok(());
         };
@@ -193,17 +194,24 @@ impl Record {
     /// Writes the receipt of a request that gets no answer from the child, and returns what the
     /// client is told.
     pub(crate) async fn refuse(&mut self, exchange: &Exchange, refusal: Refusal) -> Outcome {
-        let (Gateway { audit, metrics, .. }, stage) = (&*exchange.gateway, self.take_stage());
+        let (Gateway { audit, metrics, .. }, mut stage) = (&*exchange.gateway, self.take_stage());
+        if let Stage::Pending(pending) = &mut stage {
+            pending.set_round(self.round);
+        }
         let (mut reason, guard, named) = (
             refusal.to_string(),
             refusal.guard(),
-            named_in_read(exchange),
+            named_in_read(&exchange.request),
         );
         let Some(call) = self.call(exchange, &named) else {
             return told(exchange, &refusal, &reason);
         };
         let is_cancelled = matches!(refusal, Refusal::Cancelled(_) | Refusal::SessionEnded);
         let (verdict, written) = match stage {
+            Stage::Pending(pending) if !self.was_sent => (
+                CallVerdict::Deny,
+                audit.take_back(pending, guard.as_str(), &reason).await,
+            ),
             Stage::Pending(pending) if is_cancelled => (
                 CallVerdict::Cancelled,
                 audit
@@ -267,7 +275,7 @@ impl Record {
             let in_edge = self
                 .started
                 .elapsed()
-                .saturating_sub(self.in_child + self.with_operator);
+                .saturating_sub(self.in_child + self.waited);
             exchange
                 .server
                 .metrics
@@ -276,7 +284,6 @@ impl Record {
         }
     }
 
-    /// `None` for a method that leaves no receipt.
     fn call<'a>(&self, exchange: &'a Exchange, named: &'a Option<Json>) -> Option<Call<'a>> {
         let Exchange {
             gateway,
@@ -286,41 +293,112 @@ impl Record {
             request,
             ..
         } = exchange;
-        let (kind, name, arguments) = match request.method? {
-            Method::CallTool => (
-                CallKind::Tool,
-                request.name().unwrap_or_default(),
-                request.arguments.as_deref(),
-            ),
-            Method::ReadResource | Method::GetPrompt => (
-                CallKind::Read,
-                request.method_name.as_str(),
-                named.as_deref(),
-            ),
-            _ => return None,
-        };
         Some(Call {
-            kind,
             id: self.id.clone(),
             session: Some(exchange.session.id().clone()),
-            principal: caller.principal().clone(),
-            tenant: caller.tenant(),
-            server: server.name.as_str(),
-            name,
-            arguments,
-            is_secret: secret_finder(gateway, caller, policy),
-            policy_hash: policy.hash(),
             grant: self.grant.clone(),
             approval: self.approval.as_ref().map(|(approval, _)| approval.clone()),
             round: self.round,
-            charge: self.round.is_none(),
+            ..call(gateway, server, caller, Some(policy), request, named)?
         })
     }
 }
 
+/// `None` for a method that leaves no receipt.
+fn call<'a>(
+    gateway: &Gateway,
+    server: &'a Server,
+    caller: &'a Credential,
+    policy: Option<&'a Arc<Policy>>,
+    request: &'a Request,
+    named: &'a Option<Json>,
+) -> Option<Call<'a>> {
+    let (kind, name, arguments) = match request.method? {
+        Method::CallTool => (
+            CallKind::Tool,
+            request.name().unwrap_or_default(),
+            request.arguments.as_deref(),
+        ),
+        Method::ReadResource | Method::GetPrompt => (
+            CallKind::Read,
+            request.method_name.as_str(),
+            named.as_deref(),
+        ),
+        _ => return None,
+    };
+    Some(Call {
+        kind,
+        id: "".into(),
+        session: None,
+        principal: caller.principal().clone(),
+        tenant: caller.tenant(),
+        server: server.name.as_str(),
+        name,
+        arguments,
+        is_secret: match policy {
+            Some(policy) => secret_finder(gateway, caller, policy),
+            None => {
+                let (is_secret, caller) = (gateway.secret_finder(), caller.clone());
+                Arc::new(move |text: &str| {
+                    is_secret(text) || own_secrets::is_in(caller.token(), text)
+                })
+            }
+        },
+        policy_hash: policy.map_or("", |policy| policy.hash()),
+        grant: None,
+        approval: None,
+        round: None,
+    })
+}
+
+/// Gives a call that is not taken in its receipt. A refusal for load has none, and a retry has its call's.
+pub(super) async fn reject(
+    gateway: &Arc<Gateway>,
+    caller: Caller,
+    session: Option<Arc<Session>>,
+    request: Request,
+    rejection: Rejection,
+) -> Rejection {
+    let era = session.as_ref().map_or(Era::Sessionless, |it| it.era());
+    if matches!(rejection, Rejection::NoRoom(_) | Rejection::Stopping) || request.is_a_retry(era) {
+        return rejection;
+    }
+    let (tasks, gateway, reason) = (&gateway.tasks, gateway.clone(), rejection.to_string());
+    // In a task of its own, so that a hang-up does not lose it.
+    let recorded = tasks.spawn(async move {
+        let Caller {
+            credential, server, ..
+        } = &caller;
+        let (named, policy) = (named_in_read(&request), caller.policy().ok());
+        let Some(call) = call(
+            &gateway,
+            server,
+            credential,
+            policy.as_ref(),
+            &request,
+            &named,
+        ) else {
+            return;
+        };
+        let call = Call {
+            id: CallId::fresh(),
+            session: session.map(|it| it.id().clone()),
+            ..call
+        };
+        if let Err(error) = gateway
+            .audit
+            .refuse(call, GuardName::Kernel.as_str(), &reason)
+            .await
+        {
+            store_failure(&gateway, "this refusal has no receipt yet", &error);
+        }
+    });
+    drop(recorded.await);
+    rejection
+}
+
 /// What a read's receipt keeps of its params.
-fn named_in_read(exchange: &Exchange) -> Option<Json> {
-    let request = &exchange.request;
+fn named_in_read(request: &Request) -> Option<Json> {
     let (key, name) = match request.method? {
         Method::ReadResource => ("uri", request.name()?),
         Method::GetPrompt => ("name", request.name()?),
@@ -349,7 +427,7 @@ async fn reports_error(result: &Json) -> bool {
     .await
 }
 
-fn told(exchange: &Exchange, refusal: &Refusal, message: &str) -> Outcome {
+pub(super) fn told(exchange: &Exchange, refusal: &Refusal, message: &str) -> Outcome {
     let era = exchange.session.era();
     translate::own_answer(refusal.outcome(message, &exchange.request, era), era)
 }

@@ -1,22 +1,28 @@
-//! Under `--keep-sessions`, capabilities are extended and never replaced. A revocation and a budget
-//! go by the capability's id, so neither is undone.
+//! Under `--keep-sessions`, and for a sessionless caller, capabilities are extended and never
+//! replaced. A revocation and a budget go by the capability's id, so neither is undone.
 
 use futures_util::future::try_join_all;
 
-use super::Gateway;
 use super::error::Refusal;
+use super::{Gateway, callers};
 use crate::auth::Credential;
 use crate::policy::Policy;
-use crate::session::{HeldCapability, RENEWABLE_FOR_SECONDS, Session};
+use crate::session::{CallerKey, HeldCapability, RENEWABLE_FOR_SECONDS, Session};
 use crate::trust::{Capability, TrustError};
 use crate::types::clock::UnixSeconds;
 use crate::types::ids::Principal;
+use crate::types::keys::PublicKey;
+use crate::types::protocol::Era;
 use crate::types::scope::CapabilityTemplate;
 
 /// A capability is renewed this long before it expires, so that it holds through a call's checks.
 const MARGIN_SECONDS: u64 = 2;
 /// Each change of policy that grants something new adds a capability.
 const MAX_CAPABILITIES: usize = 256;
+
+pub(super) fn renews(gateway: &Gateway, session: &Session) -> bool {
+    gateway.settings.keep_sessions || session.era() == Era::Sessionless
+}
 
 pub(super) async fn renew_if_due(
     gateway: &Gateway,
@@ -31,7 +37,7 @@ pub(super) async fn renew_if_due(
         };
         hash == policy.hash() && !session.capabilities().iter().any(is_due)
     };
-    if !gateway.settings.keep_sessions
+    if !renews(gateway, session)
         || session
             .renewal
             .try_lock()
@@ -57,18 +63,18 @@ async fn renew(
         return Ok(false);
     };
     let (now, mut capabilities) = (UnixSeconds::now(), session.capabilities().to_vec());
-    for held in capabilities
-        .iter_mut()
-        .filter(|held| held.is_renewable(now))
-    {
-        held.renewed_until = Some(now.plus(ttl.max(2 * MARGIN_SECONDS)));
+    if let Some(key) = CallerKey::of(&session.identity) {
+        capabilities = callers::capabilities(gateway, &key, &capabilities, caller, policy).await?;
+    } else {
+        for held in capabilities
+            .iter_mut()
+            .filter(|held| held.is_renewable(now))
+        {
+            held.renewed_until = Some(now.plus(ttl.max(2 * MARGIN_SECONDS)));
+        }
+        let added = new_grants(gateway, &capabilities, caller, policy).await?;
+        capabilities.extend(added.into_iter().map(|it| hold(gateway, it)));
     }
-    let added = new_grants(gateway, &capabilities, caller, policy).await?;
-    capabilities.extend(
-        added
-            .into_iter()
-            .map(|capability| hold(gateway, capability)),
-    );
     if !enrol(gateway, caller.principal(), &capabilities).await? {
         return Ok(false);
     }
@@ -80,12 +86,12 @@ async fn renew(
 }
 
 /// Capabilities for what the policy now grants beside what is `held`. A revoked session gets none.
-async fn new_grants(
+pub(super) async fn new_grants(
     gateway: &Gateway,
     held: &[HeldCapability],
     caller: &Credential,
     policy: &Policy,
-) -> Result<Vec<Capability>, Refusal> {
+) -> Result<Vec<Capability>, TrustError> {
     let missing = policy.capabilities().iter().filter_map(|template| {
         let scope = held.iter().fold(template.scope.clone(), |scope, held| {
             scope.without(&held.capability.scope)
@@ -95,9 +101,12 @@ async fn new_grants(
             scope,
         })
     });
-    let missing: Vec<_> = missing
-        .take(MAX_CAPABILITIES.saturating_sub(held.len()))
-        .collect();
+    let room = if held.is_empty() {
+        usize::MAX
+    } else {
+        MAX_CAPABILITIES.saturating_sub(held.len())
+    };
+    let missing = Vec::from_iter(missing.take(room));
     if missing.is_empty() {
         return Ok(Vec::new());
     }
@@ -112,9 +121,10 @@ async fn new_grants(
     }
     let subject = match held.first() {
         Some(held) => held.capability.subject,
-        None => gateway
-            .new_subject(caller)
-            .map_err(|error| Refusal::Denied(error.to_string()))?,
+        None => {
+            let seed = gateway.auth.subject_seed(caller.method());
+            PublicKey::from_seed(&seed.map_err(|error| TrustError::Internal(error.to_string()))?)
+        }
     };
     Ok(try_join_all(
         missing

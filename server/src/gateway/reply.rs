@@ -12,7 +12,6 @@ use super::{Caller, Gateway, Rejection};
 use crate::session::{Answer, Event, Ledger, Session, StreamEvent, StreamId};
 use crate::types::backlog;
 use crate::types::ids::{RelayId, SessionId};
-use crate::types::protocol::Era;
 
 /// An answer that takes longer becomes a stream, so that proxies see bytes and clients can resume.
 /// It is no shorter because some clients take no event of over 1 MiB.
@@ -27,17 +26,10 @@ struct Attachment {
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        match (self.stream, self.session.era()) {
+        match self.stream {
             // The session's idle time begins now.
-            (StreamId::Standalone, _) => drop(self.ledger.apply(&self.session, Event::Activity)),
-            (StreamId::Request(id), Era::Sessionless) => {
-                self.session
-                    .streams
-                    .lock()
-                    .cancel(id, "it hung up".to_owned());
-            }
-            // There a hang-up is no cancellation.
-            (StreamId::Request(_), Era::Handshake) => {}
+            StreamId::Standalone => drop(self.ledger.apply(&self.session, Event::Activity)),
+            StreamId::Request(id) => self.session.streams.lock().detach(id),
         }
     }
 }

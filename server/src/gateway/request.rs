@@ -228,6 +228,11 @@ impl Request {
         (self.flaw.clone()).map_or(Ok(method), |flaw| Err(Refusal::InvalidParams(flaw)))
     }
 
+    /// Whether it goes on with a call that asked a sessionless client for input.
+    pub(super) fn is_a_retry(&self, era: Era) -> bool {
+        era == Era::Sessionless && self.state.is_some() && self.method.is_some_and(Method::may_ask)
+    }
+
     pub(crate) fn names_its_version(&self) -> bool {
         self.client.version.is_some()
     }
@@ -254,6 +259,14 @@ impl Request {
                 self.method.is_some_and(Method::may_ask).then_some(name)
             }
             Target::Nothing => None,
+        }
+    }
+
+    /// The tool of a call, and the method of any other request.
+    pub(super) fn subject(&self) -> &str {
+        match &self.target {
+            Target::Tool(tool) => tool,
+            _ => &self.method_name,
         }
     }
 

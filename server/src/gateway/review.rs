@@ -6,11 +6,13 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::error::Refusal;
+use super::exchange::Exchange;
 use super::news::{self, News};
+use super::record::Record;
 use super::{Gateway, authorize, renewal};
 use crate::auth::Credential;
 use crate::policy::Policy;
-use crate::session::{CallerKey, List, Session};
+use crate::session::{List, Session};
 use crate::types::clock::UnixMillis;
 use crate::types::protocol::Era;
 use crate::upstream::Server;
@@ -30,6 +32,28 @@ pub(super) async fn due(changes: &mut watch::Receiver<()>, session: &Session) {
         INTERVAL.min(Duration::from_millis(millis + 1))
     });
     drop(tokio::time::timeout(patience, changes.changed()).await);
+}
+
+/// Judges a waiting call again whenever something may have changed.
+pub(super) async fn until_refused(exchange: &mut Exchange, record: &mut Record) -> Refusal {
+    let (mut changes, session) = (
+        exchange.gateway.review.subscribe(),
+        exchange.session.clone(),
+    );
+    changes.mark_changed();
+    loop {
+        due(&mut changes, &session).await;
+        // The client may have refreshed its token meanwhile.
+        let latest = session.caller.lock().clone();
+        latest
+            .into_iter()
+            .for_each(|caller| exchange.caller = caller);
+        match authorize::again(exchange, record).await {
+            // A store that fails for a moment need not end the wait. The call is judged after it.
+            Ok(_) | Err(Refusal::Trust(_) | Refusal::Store(_)) => {}
+            Err(refusal) => return refusal,
+        }
+    }
 }
 
 pub(super) fn forever(
@@ -102,7 +126,7 @@ async fn review(
                         .1
                 }
             };
-            (withdrawn, is_replaced(gateway, session))
+            (withdrawn, false)
         }
     };
     if ends_streams {
@@ -128,11 +152,4 @@ async fn review(
         news::release(gateway, server, session, withdrawn);
     }
     Ok(())
-}
-
-/// Whether a sessionless caller's requests now go to another session.
-fn is_replaced(gateway: &Gateway, session: &Session) -> bool {
-    let key = || CallerKey::new(&session.identity.server, &session.identity.method);
-    session.era() == Era::Sessionless
-        && (gateway.ledger.last_session(&key())).is_none_or(|last| last.id != *session.id())
 }

@@ -43,8 +43,8 @@ pub(super) async fn requires_input(outcome: Outcome) -> Result<(bool, Outcome), 
 
 /// The questions that end a round.
 pub(super) struct Asked {
-    /// What the round's receipt is for. A sessionless client gets it.
-    pub result: Outcome,
+    /// What a sessionless client gets.
+    result: Outcome,
     questions: Vec<Question>,
     state: Option<Json>,
     call: InFlight,
@@ -100,7 +100,7 @@ impl Asked {
             asker.screen(&question, &declared).await?;
             questions.push(question);
         }
-        record.masked_secrets = masked_secrets;
+        record.masked_secrets += masked_secrets;
         Self::new(
             exchange,
             record,
@@ -151,41 +151,47 @@ impl Asked {
         })
     }
 
-    /// `None` if a sessionless client never came back, so that nobody is left to answer.
+    /// The call gives up its turn meanwhile.
     pub(crate) async fn put_to_client(
         mut self,
         exchange: &mut Exchange,
-        record: &Record,
-    ) -> Option<Result<Box<Answered>, Refusal>> {
-        let asker = Asker::of(exchange, record);
+        record: &mut Record,
+    ) -> Result<Box<Answered>, Refusal> {
+        let (asker, pause) = (Asker::of(exchange, record), self.call.link.turn.pause());
         let endings = match self.handle.take() {
             Some(handle) => {
                 exchange.finish(self.result).await;
-                await_retry(exchange, handle, &self.questions).await
+                await_retry(exchange, record, handle, &self.questions).await
             }
             None => await_answers(exchange, &asker, &self.questions).await,
         };
-        let refusal = match endings {
-            Ok(endings) => {
-                let questions = self.questions.into_iter().zip(endings).collect();
-                let unconcluded = Unconcluded { asker, questions };
-                return Some(Ok(Box::new(Answered {
-                    unconcluded,
-                    state: self.state,
-                    call: self.call,
-                })));
-            }
-            Err(refusal) => refusal,
+        let (endings, verdict) = match endings {
+            Ok(endings) => (endings, Ok(())),
+            Err(refusal) => (Vec::new(), Err(refusal)),
         };
-        let unanswered = self
+        let unanswered = std::iter::repeat_with(|| Ending::Unanswered("the client did not answer"));
+        let questions = self
             .questions
             .into_iter()
-            .map(|it| (it, Ending::Unanswered("the client did not answer")));
-        drop(Unconcluded {
+            .zip(endings.into_iter().chain(unanswered));
+        let unconcluded = Unconcluded {
             asker,
-            questions: unanswered.collect(),
-        });
-        refusal.map(Err)
+            questions: questions.collect(),
+        };
+        if let (Err(_), Some(_)) = (&verdict, self.call.child_id()) {
+            // A child that still waits for an answer would do so for ever.
+            self.call.unanswered = unconcluded
+                .questions
+                .first()
+                .map(|(question, _)| question.clone());
+        }
+        verdict?;
+        pause.resume().await?;
+        Ok(Box::new(Answered {
+            unconcluded,
+            state: self.state,
+            call: self.call,
+        }))
     }
 }
 
@@ -211,10 +217,11 @@ fn key_of(question: &Question) -> String {
 /// The retry takes the place of `exchange`.
 async fn await_retry(
     exchange: &mut Exchange,
+    record: &mut Record,
     handle: Handle,
     questions: &[Question],
-) -> Result<Vec<Ending>, Option<Refusal>> {
-    let retry = handle.retry(exchange).await.ok_or(None)?;
+) -> Result<Vec<Ending>, Refusal> {
+    let retry = handle.retry(exchange, record).await?;
     // The child's state is still counted where the round before put it.
     let earlier = std::mem::replace(exchange, retry).memory.pop();
     exchange.memory.extend(earlier);
@@ -242,7 +249,7 @@ async fn await_answers(
     exchange: &mut Exchange,
     asker: &Asker,
     questions: &[Question],
-) -> Result<Vec<Ending>, Option<Refusal>> {
+) -> Result<Vec<Ending>, Refusal> {
     let endings = join_all(
         questions
             .iter()
@@ -250,7 +257,7 @@ async fn await_answers(
     );
     let endings = tokio::select! {
         endings = endings => endings,
-        reason = cancellation(&mut exchange.cancelled) => return Err(Some(Refusal::Cancelled(reason))),
+        reason = cancellation(&mut exchange.cancelled) => return Err(Refusal::Cancelled(reason)),
     };
     let caller = exchange.session.caller.lock().clone();
     // The client may have refreshed its token meanwhile.
@@ -270,12 +277,7 @@ impl Drop for Unconcluded {
     fn drop(&mut self) {
         for (question, ending) in self.questions.drain(..) {
             let asker = self.asker.clone();
-            let ending = match ending {
-                Ending::Resolved(_) => {
-                    Ending::Unanswered("the answer did not reach the MCP server")
-                }
-                ending => ending,
-            };
+            let ending = ending.undelivered();
             self.asker
                 .gateway
                 .tasks

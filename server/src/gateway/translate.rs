@@ -172,7 +172,7 @@ pub(super) async fn for_client(
                 Some(Method::List(listing)) => Some(Filter::new(listing, exchange)),
                 _ => None,
             };
-            if request.method == Some(Method::List(Listing::Tools)) {
+            if request.method == Some(Method::List(Listing::Tools)) && eras.0 == Era::Sessionless {
                 // A client lists again when its headers were refused.
                 child.forget_tools();
             }
@@ -190,7 +190,7 @@ pub(super) async fn for_client(
         }
     };
     let (value, count) = masked(&exchange.gateway, &exchange.policy, value).await;
-    record.masked_secrets = count;
+    record.masked_secrets += count;
     Ok(wrap(value))
 }
 

@@ -64,7 +64,7 @@ pub(crate) struct Readings {
     pub store_failures: u64,
     pub plane_failures: u64,
     pub dropped_log_lines: u64,
-    /// Each server, and whether its children cannot start.
+    /// Each server, and whether it cannot serve.
     pub servers: Vec<(ServerName, bool)>,
 }
 
@@ -275,7 +275,7 @@ impl Readings {
         ] {
             all.register(name, help, ConstCounter::new(value));
         }
-        let help = "1 while a server's children cannot start";
+        let help = "1 while a server's children cannot start, or do not answer";
         let failing = add(
             &mut all,
             "server_failing",

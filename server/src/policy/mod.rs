@@ -41,7 +41,6 @@ pub(crate) use judging::has_a_secrets_shape;
 pub(crate) use location::Folders;
 pub(crate) use patterns::check_plain_typing;
 pub(crate) use source::{PolicyError, Source};
-pub(crate) use vocabulary::names_a_write;
 
 /// The flags that bear on every policy of an edge.
 #[derive(clap::Args, Clone, Debug)]

@@ -128,12 +128,6 @@ impl Tool {
     }
 }
 
-/// Whether a tool's name says that it changes something.
-pub(crate) fn names_a_write(tool: &str) -> bool {
-    let tool = Tool::named(tool);
-    tool.sends || matches!(tool.access, Access::Write | Access::Patch)
-}
-
 /// Whether an `action` or `operation` argument turns a reading tool into a writing one.
 pub(crate) fn is_writing_verb(verb: &str) -> bool {
     verb.len() <= 64 && matches!(Tool::named(verb).access, Access::Write | Access::Patch)

@@ -43,7 +43,6 @@ fn recorded(arguments: &Value) -> (CallRecord, Redactor) {
             reason: None,
         }),
         round: Some(2),
-        charge: true,
     };
     let kept = redactor.arguments(Some(raw(&arguments.to_string())));
     (CallRecord::new(call, kept, &redactor, NOW), redactor)

@@ -67,10 +67,8 @@ pub(crate) struct Call<'a> {
     pub policy_hash: &'a str,
     pub grant: Option<GrantUse>,
     pub approval: Option<Approval>,
-    /// For a call that takes several rounds, each with a receipt.
+    /// How many rounds it has had, if its server asked for input.
     pub round: Option<u32>,
-    /// Whether it counts against its grant.
-    pub charge: bool,
 }
 
 pub(crate) enum CallOutcome<'a> {

@@ -36,6 +36,7 @@ pub(super) struct Entry {
     env: Option<BTreeMap<String, String>>,
     cwd: Option<String>,
     shared: bool,
+    concurrent: bool,
     sandbox: Option<SandboxEntry>,
     pub access: Vec<RuleEntry>,
 
@@ -115,6 +116,7 @@ impl Entry {
             env,
             cwd: reader.path("cwd", self.cwd.as_deref().unwrap_or("."))?,
             shared: self.shared,
+            concurrent: self.concurrent,
             sandbox: self
                 .sandbox
                 .as_ref()

@@ -60,6 +60,7 @@ pub(crate) struct Launch {
     pub env: BTreeMap<String, String>,
     pub cwd: PathBuf,
     pub shared: bool,
+    pub concurrent: bool,
     pub sandbox: Option<Sandbox>,
 }
 

@@ -24,7 +24,7 @@ pub(crate) enum Event {
     Close,
     /// The edge started again.
     Restart,
-    /// Another session has taken its place, so it expires once its calls have ended.
+    /// Its client must open another, so it expires once its calls have ended.
     Replace,
 }
 

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
 use super::lifecycle::Lifecycle;
-use super::sessionless::LastSession;
+use super::sessionless::{CallerKey, LastSession};
 use crate::auth::AuthMethod;
 use crate::store::{Durability, SessionRecords, StoreError};
 use crate::trust::Capability;
@@ -98,7 +98,7 @@ pub(super) enum Key<'a> {
     Session(&'a SessionId),
     /// A row each, so that a session's thousandth subscription costs what its first did.
     Subscription(&'a SessionId, &'a str),
-    LastSession(&'a LastSession),
+    LastSession(&'a CallerKey),
     /// Present while the whole edge drains.
     Draining,
 }
@@ -113,10 +113,10 @@ impl Key<'_> {
         match self {
             Self::Session(id) => id.to_string(),
             Self::Subscription(id, uri) => format!("{SUBSCRIPTION}:{id}:{}", hash(uri)),
-            Self::LastSession(last) => {
+            Self::LastSession(caller) => {
                 format!(
                     "{LAST_SESSION}:{}",
-                    hash(crate::jsonrpc::json(&last.caller).get())
+                    hash(crate::jsonrpc::json(caller).get())
                 )
             }
             Self::Draining => format!("{DRAINING}:"),

@@ -1,23 +1,28 @@
-//! A sessionless caller's latest session. It is remembered for as long as its capabilities last,
-//! since a revocation must bind a caller whose sessions the edge itself opens.
+//! Who a sessionless caller is.
 
 use serde::{Deserialize, Serialize};
 
-use super::{HeldCapability, Identity};
+use super::Identity;
 use crate::auth::AuthMethod;
 use crate::types::clock::UnixSeconds;
-use crate::types::ids::{CapabilityId, Principal, ServerName, SessionId};
+use crate::types::ids::{CapabilityId, Principal, ServerName};
+use crate::types::protocol::Era;
 
-/// Callers with the same key share a session.
+/// Callers with the same key share a session. Its JSON is stored.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct CallerKey {
     server: Option<ServerName>,
-    pub(super) principal: Principal,
+    pub principal: Principal,
     tenant: Option<String>,
     client: Option<String>,
 }
 
 impl CallerKey {
+    pub(crate) fn of(session: &Identity) -> Option<Self> {
+        (session.protocol_version.era() == Era::Sessionless)
+            .then(|| Self::new(&session.server, &session.method))
+    }
+
     pub(crate) fn new(server: &Option<ServerName>, method: &AuthMethod) -> Self {
         Self {
             server: server.clone(),
@@ -28,26 +33,9 @@ impl CallerKey {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct LastSession {
-    pub(super) caller: CallerKey,
-    pub id: SessionId,
-    capabilities: Vec<(CapabilityId, UnixSeconds)>,
-}
-
-impl LastSession {
-    pub(super) fn new(identity: &Identity, capabilities: &[HeldCapability]) -> Self {
-        let expiry = |held: &HeldCapability| (held.capability.id.clone(), held.expires_at());
-        Self {
-            caller: CallerKey::new(&identity.server, &identity.method),
-            id: identity.id.clone(),
-            capabilities: capabilities.iter().map(expiry).collect(),
-        }
-    }
-
-    pub(crate) fn unexpired_capabilities(&self) -> impl Iterator<Item = &CapabilityId> {
-        let (now, all) = (UnixSeconds::now(), self.capabilities.iter());
-        all.filter(move |(_, expiry)| *expiry > now)
-            .map(|(id, _)| id)
-    }
+/// What format 2 kept of a sessionless caller. A revocation of these holds until an `unblock`.
+#[derive(Deserialize)]
+pub(super) struct LastSession {
+    pub caller: CallerKey,
+    pub capabilities: Vec<(CapabilityId, UnixSeconds)>,
 }

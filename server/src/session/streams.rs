@@ -67,6 +67,10 @@ struct OpenRequest {
     /// Taken when the kind of answer is decided.
     undecided: Option<oneshot::Sender<Answer>>,
     stream: Stream,
+    /// How many connections wait for its answer.
+    attached: usize,
+    /// Whether it is cancelled once none does.
+    needs_its_client: bool,
 }
 
 impl OpenRequest {
@@ -139,6 +143,8 @@ impl Streams {
             cancel: Some(cancel),
             undecided: Some(undecided),
             stream: None,
+            attached: 1,
+            needs_its_client: self.outlet.version.era() == Era::Sessionless,
         };
         self.requests.insert(id, request);
         if accepts == Accepts::Stream {
@@ -151,6 +157,8 @@ impl Streams {
     pub(crate) fn dispatched(&mut self, id: RelayId, dispatch: Dispatch) {
         if let Some(request) = self.requests.get_mut(&id) {
             request.dispatch = dispatch;
+            // In the handshake era a hang-up does not cancel a call that runs.
+            request.needs_its_client = self.outlet.version.era() == Era::Sessionless;
         }
     }
 
@@ -187,6 +195,24 @@ impl Streams {
     pub(crate) fn cancel(&mut self, id: RelayId, reason: String) {
         if let Some(cancel) = self.requests.get_mut(&id).and_then(|it| it.cancel.take()) {
             let _ = cancel.send(reason);
+        }
+    }
+
+    /// Until it is dispatched.
+    pub(crate) fn cancel_at_hang_up(&mut self, id: RelayId) {
+        self.change_attendance(id, |request| request.needs_its_client = true);
+    }
+
+    pub(crate) fn detach(&mut self, id: RelayId) {
+        self.change_attendance(id, |request| request.attached -= 1);
+    }
+
+    fn change_attendance(&mut self, id: RelayId, change: impl FnOnce(&mut OpenRequest)) {
+        if let Some(request) = self.requests.get_mut(&id) {
+            change(request);
+            if request.needs_its_client && request.attached == 0 {
+                self.cancel(id, "it hung up".to_owned());
+            }
         }
     }
 
@@ -288,6 +314,7 @@ impl Streams {
             StreamId::Request(id) => {
                 if let Some(request) = self.requests.get_mut(&id) {
                     request.stream = stream;
+                    request.attached += 1;
                 }
             }
         }

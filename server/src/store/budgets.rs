@@ -4,6 +4,7 @@
 //! call's record share one sync. `settle` then carries the totals over to `usages`.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use rusqlite::Connection;
 
@@ -19,6 +20,8 @@ pub(crate) struct BudgetStore {
     pub database: Database,
     /// The receipt file, if calls are charged there.
     journal: Option<Sqlite>,
+    /// A refund must not meet totals that are on their way over.
+    settling: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -92,7 +95,11 @@ impl Usage {
 
 impl BudgetStore {
     pub(crate) fn new(database: Database, journal: Option<Sqlite>) -> Self {
-        Self { database, journal }
+        Self {
+            database,
+            journal,
+            settling: Arc::default(),
+        }
     }
 
     pub(crate) fn charges_in_journal(&self) -> bool {
@@ -186,6 +193,60 @@ impl BudgetStore {
         })
     }
 
+    /// Takes back one charge. A crash meanwhile leaves it charged.
+    pub(crate) async fn refund(
+        &self,
+        capability: &CapabilityId,
+        grant: u32,
+    ) -> Result<(), StoreError> {
+        const ROW: &str = "WHERE capability_id = ?1 AND grant_index = ?2";
+        let row = || [capability.as_str().into(), u64::from(grant).into()];
+        let lower = |table| {
+            sql(
+                format!(
+                    "UPDATE {table} SET invocations = invocations - 1 {ROW} AND invocations > 0 RETURNING invocations"
+                ),
+                row(),
+            )
+        };
+        let Some(journal) = &self.journal else {
+            return self
+                .database
+                .write(lower("usages"), Durability::Synced)
+                .await
+                .map(drop);
+        };
+        let _settling = self.settling.lock().await;
+        let settled = self
+            .database
+            .read(
+                sql(format!("SELECT * FROM usages {ROW}"), row()),
+                Usage::decode,
+            )
+            .await?;
+        let copy = |it: &Usage| {
+            it.statement("INSERT INTO recent_usages VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING")
+        };
+        let statements = settled.iter().map(copy).chain([lower("recent_usages")]);
+        let left = journal
+            .write_all(statements.collect(), Durability::Synced)
+            .await?
+            .pop();
+        if let Some(left) = self
+            .database
+            .decode(left.unwrap_or_default(), Row::number)?
+            .pop()
+        {
+            let mut cap = sql(
+                format!("UPDATE usages SET invocations = ?3 {ROW} AND invocations > ?3"),
+                row(),
+            );
+            cap.parameters.push(left.into());
+            self.database.write(cap, Durability::Synced).await?;
+        }
+        Ok(())
+    }
+
     /// Carries the journal's totals over. It can be repeated, so a crash at any point loses nothing.
     pub(crate) async fn settle(&self) -> Result<(), StoreError> {
         const CARRY: &str = "INSERT INTO usages VALUES (?1, ?2, ?3, ?4) ON CONFLICT
@@ -195,6 +256,7 @@ impl BudgetStore {
         let Some(journal) = &self.journal else {
             return Ok(());
         };
+        let _settling = self.settling.lock().await;
         let recent = journal.read(sql("SELECT * FROM recent_usages", [])).await?;
         let recent = self.database.decode(recent, Usage::decode)?;
         if !recent.is_empty() {

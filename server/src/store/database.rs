@@ -161,13 +161,16 @@ impl Database {
             .ok_or_else(|| self.unreadable())
     }
 
-    /// Whether a look-up by primary key finds a row.
+    /// For a few rows, each by its primary key.
+    pub(super) async fn look_up(&self, query: Sql) -> Result<Vec<Row>, StoreError> {
+        match self {
+            Self::Sqlite(sqlite) => sqlite.look_up(query).await,
+            Self::Postgres(_) => self.write(query, Durability::Lazy).await,
+        }
+    }
+
     pub(super) async fn finds(&self, query: Sql) -> Result<bool, StoreError> {
-        let rows = match self {
-            Self::Sqlite(sqlite) => sqlite.look_up(query).await?,
-            Self::Postgres(_) => self.write(query, Durability::Lazy).await?,
-        };
-        Ok(!rows.is_empty())
+        Ok(!self.look_up(query).await?.is_empty())
     }
 
     pub(super) async fn write(
@@ -205,7 +208,11 @@ impl Database {
     }
 
     pub(super) fn unreadable(&self) -> StoreError {
-        Fault::Unreadable.of(match self {
+        self.fault(Fault::Unreadable)
+    }
+
+    pub(super) fn fault(&self, fault: Fault) -> StoreError {
+        fault.of(match self {
             Self::Sqlite(sqlite) => sqlite.role(),
             Self::Postgres(_) => Role::Plane,
         })

@@ -13,7 +13,7 @@ use super::receipts::{self, ReceiptStore};
 use super::sqlite::run;
 use super::{Database, Durability, Sqlite, StoreError};
 use crate::receipt::{CallRecord, ChainHead, Draft, Kind, Signed};
-use crate::types::keys::SecretKey;
+use crate::types::keys::{PublicKey, SecretKey};
 
 const PENDING_PAGE: u64 = 64;
 const OUTBOX_PAGE: u64 = 64;
@@ -22,6 +22,8 @@ pub(crate) struct Journal {
     file: Sqlite,
     key: Arc<SecretKey>,
     chains: Vec<Arc<Chain>>,
+    /// For each kind, the last receipt under each earlier key.
+    ended: Vec<Vec<ChainHead>>,
     next_pending: AtomicU64,
     /// Absent in the session file, whose receipts go to the outbox.
     tables: Option<ReceiptStore>,
@@ -52,27 +54,67 @@ impl Journal {
         let key = receipts::signing_key(&database, fresh_key).await?;
         let last_pending = sql("SELECT COALESCE(MAX(id), 0) FROM pending_calls", []);
         let last_pending = database.read_one(last_pending, Row::number).await?;
-        let mut chains = Vec::new();
+        let (mut chains, mut ended) = (Vec::new(), Vec::new());
         for kind in Kind::ALL {
-            let head = match &tables {
-                Some(tables) => tables.own_head(kind, key.public()).await?,
+            let mut heads = match &tables {
+                Some(tables) => tables.own_heads(kind, key.public()).await?,
                 None => {
                     let query = "SELECT id, number, signer FROM chain_heads WHERE kind = ?1";
                     database
                         .read(sql(query, [kind.name().into()]), receipts::chain_head)
                         .await?
-                        .pop()
                 }
             };
-            chains.push(Chain::new(head));
+            let own = heads
+                .extract_if(.., |head| head.signer == key.public())
+                .last();
+            chains.push(Chain::new(own));
+            ended.push(heads);
         }
         Ok(Self {
             file,
             key: Arc::new(key),
             chains,
+            ended,
             next_pending: AtomicU64::new(last_pending + 1),
             tables,
         })
+    }
+
+    /// Ends every chain where it stands, and begins new ones under `key`.
+    pub(crate) async fn with_new_key(self, key: SecretKey) -> Result<Self, StoreError> {
+        let end = |kind: Kind| {
+            let ChainHead { id, number, signer } = self.head(kind)?;
+            let row = [
+                kind.name().into(),
+                signer.to_string().into(),
+                number.into(),
+                id.as_str().into(),
+            ];
+            Some(sql("REPLACE INTO chain_heads VALUES (?1, ?2, ?3, ?4)", row))
+        };
+        let replace = sql("UPDATE signer SET seed = ?1", [key.expose_seed().into()]);
+        let statements = Kind::ALL.into_iter().filter_map(end).chain([replace]);
+        self.file
+            .write_all(statements.collect(), Durability::Synced)
+            .await?;
+        Self::open(self.file, self.tables, key).await
+    }
+
+    /// Whether a session file has signed receipts for a plane with this key.
+    pub(crate) async fn has_forwarded_under(
+        sessions: &Sqlite,
+        key: PublicKey,
+    ) -> Result<bool, StoreError> {
+        let query = sql(
+            "SELECT 1 FROM chain_heads WHERE signer = ?1",
+            [key.to_string().into()],
+        );
+        Database::Sqlite(sessions.clone()).finds(query).await
+    }
+
+    pub(crate) fn ended_chains(&self, kind: Kind) -> &[ChainHead] {
+        &self.ended[kind as usize]
     }
 
     pub(crate) fn key(&self) -> &SecretKey {
@@ -137,6 +179,11 @@ impl Journal {
         pending: Option<PendingId>,
     ) -> Result<Option<OutboxId>, StoreError> {
         let is_outbox = self.tables.is_none();
+        let earlier = self
+            .ended_chains(draft.kind())
+            .iter()
+            .map(|it| it.number)
+            .sum();
         let insert = move |connection: &Connection, receipt: &Signed| {
             if let Some(PendingId(id)) = pending {
                 run(
@@ -145,7 +192,7 @@ impl Journal {
                 )?;
             }
             if !is_outbox {
-                return run(connection, &receipts::insert_own(receipt)).map(|_| None);
+                return run(connection, &receipts::insert_own(receipt, earlier)).map(|_| None);
             }
             if let Some(head) = receipts::advance_head(receipt) {
                 run(connection, &head)?;

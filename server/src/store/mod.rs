@@ -4,6 +4,7 @@ mod authority;
 mod budgets;
 mod chain;
 mod database;
+mod identity;
 mod journal;
 mod postgres;
 mod receipts;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 pub(crate) use authority::{AuthorityStore, Generation};
 pub(crate) use budgets::{BudgetStore, Charge, Usage};
 pub(crate) use database::Database;
+pub(crate) use identity::StoreIdentity;
 pub(crate) use journal::{Journal, OutboxId, PendingId, Unconfirmed};
 pub(crate) use postgres::Postgres;
 pub(crate) use receipts::{Numbered, ReceiptStore, Selection};
@@ -65,6 +67,8 @@ pub(crate) enum Fault {
     ReadOnly,
     #[error("the file was removed or replaced; put it back, or restart")]
     Replaced,
+    #[error("it is another database than at the start; restart the plane")]
+    OtherDatabase,
     #[error("a stored value cannot be read")]
     Unreadable,
     #[error("too many writes are waiting")]
@@ -89,6 +93,14 @@ pub(crate) enum Fault {
     Panicked,
     #[error("the store is closed")]
     Closed,
+}
+
+impl StoreError {
+    /// SQLite reports some writes that find no room as I/O errors.
+    pub(crate) fn is_a_full_disk(&self) -> bool {
+        use rusqlite::ErrorCode::{DiskFull, SystemIoFailure};
+        matches!(&*self.fault, Fault::Sqlite(error) if matches!(error.sqlite_error_code(), Some(DiskFull | SystemIoFailure)))
+    }
 }
 
 impl Fault {

@@ -2,11 +2,14 @@
 
 use super::database::{Row, Sql, sql, term};
 use super::{Database, Durability, StoreError};
+use crate::api::plane::{CallerQuery, CallerRecord, Holder, Standing};
 use crate::types::clock::UnixSeconds;
 use crate::types::ids::{CapabilityId, Principal};
 
 /// A capability counts as live for so long past its expiry, for edges whose clocks are behind.
 const EXPIRY_GRACE_SECONDS: u64 = 3600;
+/// SQLite joins at most 500 queries into one.
+const HOLDERS_PER_STATEMENT: usize = 128;
 const PRUNE_STEP: u64 = 256;
 
 #[derive(Clone)]
@@ -54,36 +57,92 @@ impl RevocationStore {
         self.0.finds(sql(query, [capability.as_str().into()])).await
     }
 
-    /// For each of them, in one statement.
-    pub(crate) async fn are_revoked(
-        &self,
-        capabilities: &[CapabilityId],
-    ) -> Result<Vec<bool>, StoreError> {
-        // Padded to a power of two, so that few statements are prepared.
-        let ids = capabilities
-            .iter()
-            .cycle()
-            .take(capabilities.len().next_power_of_two());
-        let parameters = Vec::from_iter(ids.map(|id| id.as_str().into()));
-        let one =
-            |index| format!("SELECT capability_id FROM revocations WHERE capability_id = ?{index}");
-        let text = Vec::from_iter((1..=parameters.len()).map(one)).join(" UNION ALL ");
-        if parameters.is_empty() {
-            return Ok(Vec::new());
+    pub(crate) async fn standings(&self, holders: &[Holder]) -> Result<Vec<Standing>, StoreError> {
+        let mut standings = Vec::with_capacity(holders.len());
+        for holders in holders.chunks(HOLDERS_PER_STATEMENT) {
+            // Padded to a power of two, so that few statements are prepared.
+            let padded = holders
+                .iter()
+                .cycle()
+                .take(holders.len().next_power_of_two());
+            let names = padded.flat_map(|it| {
+                [
+                    it.capability_id.as_str().into(),
+                    it.principal.as_str().into(),
+                ]
+            });
+            let parameters = Vec::from_iter(names);
+            let one = |index: usize| {
+                let (table, key) =
+                    [("revocations", "capability_id"), ("blocks", "principal")][index % 2];
+                format!(
+                    "SELECT CAST({index} AS BIGINT) FROM {table} WHERE {key} = ?{}",
+                    index + 1
+                )
+            };
+            let text = Vec::from_iter((0..parameters.len()).map(one))
+                .join(" UNION ALL ")
+                .into();
+            let found = self
+                .0
+                .decode(self.0.look_up(Sql { text, parameters }).await?, Row::number)?;
+            standings.extend((0..holders.len() as u64).map(|place| Standing {
+                revoked: found.contains(&(2 * place)),
+                blocked: found.contains(&(2 * place + 1)),
+            }));
         }
-        let revoked = self
+        Ok(standings)
+    }
+
+    pub(crate) async fn caller(&self, query: &CallerQuery) -> Result<CallerRecord, StoreError> {
+        if let Some(capabilities) = &query.replacement {
+            let replace = "INSERT INTO callers VALUES (?1, ?2, ?3 + 1, ?4) ON CONFLICT (caller)
+             DO UPDATE SET version = ?3 + 1, capabilities = ?4 WHERE callers.version = ?3";
+            let row = [
+                term(&query.caller),
+                term(query.principal.as_str()),
+                query.version.into(),
+                capabilities.as_str().into(),
+            ];
+            self.0.write(sql(replace, row), Durability::Synced).await?;
+        }
+        let read = sql(
+            "SELECT version, capabilities FROM callers WHERE caller = ?1",
+            [term(&query.caller)],
+        );
+        let found = self
             .0
-            .read(
-                Sql {
-                    text: text.into(),
-                    parameters,
-                },
-                Row::text,
-            )
+            .read(read, |row| row.number().zip(row.text()))
+            .await?
+            .pop();
+        let (version, capabilities) = found.unwrap_or_else(|| (0, "[]".to_owned()));
+        Ok(CallerRecord {
+            capabilities,
+            version,
+        })
+    }
+
+    /// Lets a principal's sessionless callers start afresh. Says whether it has any.
+    pub(crate) async fn forget_callers(&self, principal: &Principal) -> Result<bool, StoreError> {
+        let lasting = || {
+            [
+                term(principal.as_str()),
+                UnixSeconds::now().0.into(),
+                UnixSeconds::NEVER.0.into(),
+            ]
+        };
+        let statements = vec![
+// That is how each edge learns of it.
+sql("INSERT INTO revocations SELECT capability_id, ?2 FROM holdings WHERE holder = ?1 AND expires_at >= ?3
+                 ORDER BY capability_id ON CONFLICT DO NOTHING", lasting()),
+sql("UPDATE holdings SET expires_at = ?2 WHERE holder = ?1 AND expires_at >= ?3", lasting()),
+sql("UPDATE callers SET version = version + 1, capabilities = '[]' WHERE holder = ?1 RETURNING version", [term(principal.as_str())]),
+];
+        let mut rows = self
+            .0
+            .transact(None, statements, Durability::Synced)
             .await?;
-        Ok(Vec::from_iter(capabilities.iter().map(|id| {
-            revoked.iter().any(|found| found == id.as_str())
-        })))
+        Ok(rows.pop().is_some_and(|callers| !callers.is_empty()))
     }
 
     /// Newest first.
@@ -176,6 +235,7 @@ impl RevocationStore {
 
     /// Whether it was blocked. What was revoked stays revoked.
     pub(crate) async fn unblock(&self, principal: &Principal) -> Result<bool, StoreError> {
+        self.forget_callers(principal).await?;
         let delete = sql(
             "DELETE FROM blocks WHERE principal = ?1 RETURNING blocked_at",
             [principal.as_str().into()],

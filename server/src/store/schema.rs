@@ -4,12 +4,11 @@
 //! never changes, and PostgreSQL's scripts are never edited.
 
 use rusqlite::Connection;
-use rusqlite_migration::{M, Migrations};
 
 use super::Fault;
 
 /// Any change to a table, or to the JSON inside one, needs a new version.
-pub(crate) const VERSION: i64 = 2;
+pub(crate) const VERSION: i64 = 3;
 
 macro_rules! scripts {
     ($($name:literal),*) => {
@@ -75,6 +74,10 @@ impl Role {
         matches!(self, Self::Receipts | Self::Sessions)
     }
 
+    pub(super) fn holds_receipts(self) -> bool {
+        matches!(self, Self::Receipts | Self::PlaneReceipts)
+    }
+
     /// The name of its file under `--state-dir`, and in a backup.
     pub(crate) fn file_name(self) -> &'static str {
         match self {
@@ -88,7 +91,14 @@ impl Role {
 
     /// The tables that came with each version.
     fn scripts(self) -> [&'static str; VERSION as usize] {
-        match self {
+        let third = match self {
+            Self::Sessions => scripts!("3_callers", "3_known_plane"),
+            Self::Revocations | Self::PlaneState | Self::Plane => {
+                scripts!("3_callers", "3_witnesses")
+            }
+            Self::Authority | Self::Receipts | Self::Budgets | Self::PlaneReceipts => "",
+        };
+        let [first, second] = match self {
             Self::Authority => [scripts!("1_authority"), scripts!("2_every_file")],
             Self::Receipts => [
                 scripts!("1_receipts", "1_journal"),
@@ -118,7 +128,8 @@ impl Role {
                 ),
                 scripts!("2_every_file", "2_receipts", "2_heads", "2_received"),
             ],
-        }
+        };
+        [first, second, third]
     }
 
     /// A new file never has what version 2 dropped or renamed.
@@ -130,19 +141,17 @@ impl Role {
         }
     }
 
-    /// One transaction, so a kill leaves the old version whole.
-    pub(super) fn migrate(self, connection: &mut Connection, version: i32) -> Result<(), Fault> {
-        let mut scripts = self.scripts().map(str::to_owned);
-        scripts[0] += &format!("PRAGMA application_id = {};", self.application_id());
+    /// To be run inside a transaction, so that a kill leaves the old version whole.
+    pub(super) fn migrate(self, connection: &Connection, version: i32) -> Result<(), Fault> {
         if version == 1 {
-            scripts[1].insert_str(0, self.changes_from_version_1());
+            connection.execute_batch(self.changes_from_version_1())?;
         }
-        let migrations = Migrations::new(scripts.iter().map(|script| M::up(script)).collect());
-        migrations
-            .to_latest(connection)
-            .map_err(|error| match error {
-                rusqlite_migration::Error::RusqliteError { err, .. } => err.into(),
-                error => Fault::Migration(error.to_string()),
-            })
+        for script in self.scripts().iter().skip(version as usize) {
+            connection.execute_batch(script)?;
+        }
+        let id = self.application_id();
+        Ok(connection.execute_batch(&format!(
+            "PRAGMA application_id = {id}; PRAGMA user_version = {VERSION}"
+        ))?)
     }
 }

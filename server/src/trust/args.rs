@@ -55,6 +55,9 @@ pub(crate) struct TrustArgs {
         hide_env_values = true
     )]
     pub(super) control_token: Option<Secret>,
+    /// Close every session, and go on with a control plane whose store is another than before; give it for one start only
+    #[arg(long, requires = "control_url")]
+    pub accept_new_plane: bool,
 }
 
 impl TrustArgs {

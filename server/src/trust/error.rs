@@ -94,6 +94,8 @@ pub(crate) enum TrustError {
     OutboxFull(i64),
     #[error("{0}")]
     Backup(String),
+    #[error("{0}")]
+    Internal(String),
     #[error(transparent)]
     Plane(#[from] PlaneError),
 }

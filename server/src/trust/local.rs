@@ -2,7 +2,7 @@
 
 use super::authority::Authority;
 use super::{Answer, AuthorityStatus, Backend, Capability, Missing, Rows, TrustError};
-use crate::api::plane;
+use crate::api::plane::{self, CallerQuery, CallerRecord, Holder, Standing};
 use crate::api::query::CapabilityQuery;
 use crate::api::trust::Revoked;
 use crate::receipt::GrantUse;
@@ -69,6 +69,13 @@ impl Backend for Local {
         }
     }
 
+    async fn refund(&self, grant: &GrantUse) -> Result<(), TrustError> {
+        match self.budgets.as_ref().or(self.budgets_in_memory.as_ref()) {
+            Some(store) => Ok(store.refund(&grant.capability, grant.index).await?),
+            None => Ok(()),
+        }
+    }
+
     async fn budgets(
         &self,
         query: &CapabilityQuery,
@@ -92,6 +99,25 @@ impl Backend for Local {
             Some(store) => Ok(store.is_revoked(capability).await?),
             None => Ok(false),
         }
+    }
+
+    async fn standing(
+        &self,
+        capability: &CapabilityId,
+        principal: &Principal,
+    ) -> Result<Standing, TrustError> {
+        let Some(store) = &self.revocations else {
+            return Ok(Standing::default());
+        };
+        let holder = Holder {
+            capability_id: capability.clone(),
+            principal: principal.clone(),
+        };
+        Ok(store.standings(&[holder]).await?[0])
+    }
+
+    async fn caller_record(&self, query: &CallerQuery) -> Result<CallerRecord, TrustError> {
+        Ok(self.revocation_store()?.caller(query).await?)
     }
 
     async fn revoke(&self, capability: &CapabilityId) -> Result<Answer<bool, Revoked>, TrustError> {

@@ -12,6 +12,8 @@ mod remote;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use tokio::sync::OnceCell;
+
 pub(crate) use args::{StoreArgs, TrustArgs};
 pub(crate) use authority::AuthorityStatus;
 pub(crate) use capability::{Capability, CapabilityError};
@@ -20,11 +22,14 @@ pub(crate) use local::Local;
 pub(crate) use open::{Opened, StoreRules, open, open_plane};
 pub(crate) use remote::Remote;
 
-use crate::api::plane;
+use crate::api::plane::{self, CallerQuery, CallerRecord, Standing};
 use crate::api::query::CapabilityQuery;
 use crate::api::trust::Revoked;
 use crate::receipt::GrantUse;
-use crate::store::{Block, BlockOutcome, Holding, Revocation, Usage};
+use crate::store::{
+    Block, BlockOutcome, Database, Holding, Revocation, RevocationStore, Role, Sqlite, StoreError,
+    Usage,
+};
 use crate::types::ids::{CapabilityId, Principal};
 use crate::types::keys::PublicKey;
 use crate::types::scope::CapabilityTemplate;
@@ -63,6 +68,8 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Whether the call is within its grant's limit.
     async fn charge(&self, grant: &GrantUse) -> Result<bool, TrustError>;
+    /// Takes back the charge of a call that no server saw.
+    async fn refund(&self, grant: &GrantUse) -> Result<(), TrustError>;
     async fn budgets(
         &self,
         query: &CapabilityQuery,
@@ -72,6 +79,13 @@ pub(crate) trait Backend: Send + Sync {
     fn require_revocations(&self) -> Result<(), TrustError>;
     /// With no revocation store, nothing is revoked.
     async fn is_revoked(&self, capability: &CapabilityId) -> Result<bool, TrustError>;
+    /// What every call asks. A block does not rest on the revocations that it made, which a restore can lose.
+    async fn standing(
+        &self,
+        capability: &CapabilityId,
+        principal: &Principal,
+    ) -> Result<Standing, TrustError>;
+    async fn caller_record(&self, query: &CallerQuery) -> Result<CallerRecord, TrustError>;
     async fn revoke(&self, capability: &CapabilityId) -> Result<Answer<bool, Revoked>, TrustError>;
     async fn revocations(
         &self,
@@ -83,7 +97,7 @@ pub(crate) trait Backend: Send + Sync {
     async fn enrol(&self, principal: &Principal, holdings: &[Holding]) -> Result<bool, TrustError>;
     /// Refuses a principal new sessions, and revokes those that it has, on every edge of a fleet.
     async fn block(&self, principal: &Principal) -> Result<BlockOutcome, TrustError>;
-    /// Whether it was blocked.
+    /// Whether it was blocked. Its sessionless callers start afresh.
     async fn unblock(&self, principal: &Principal) -> Result<bool, TrustError>;
     /// A page, newest first, and whether more follow.
     async fn blocks(&self, after: Option<&Block>) -> Result<(Vec<Block>, bool), TrustError>;
@@ -106,6 +120,9 @@ pub(crate) struct Configured {
 pub(crate) struct Trust {
     backend: Arc<dyn Backend>,
     pub configured: Arc<Configured>,
+    session_file: Option<Sqlite>,
+    /// Keeps sessionless callers where the backend has no place for them.
+    own_callers: Arc<OnceCell<RevocationStore>>,
 }
 
 impl Deref for Trust {
@@ -117,6 +134,50 @@ impl Deref for Trust {
 }
 
 impl Trust {
+    fn new(
+        backend: Arc<dyn Backend>,
+        configured: Arc<Configured>,
+        session_file: Option<Sqlite>,
+    ) -> Self {
+        Self {
+            backend,
+            configured,
+            session_file,
+            own_callers: Arc::default(),
+        }
+    }
+
+    async fn own_callers(&self) -> Result<&RevocationStore, StoreError> {
+        let file = || {
+            self.session_file
+                .clone()
+                .map_or_else(|| Sqlite::in_memory(Role::Sessions), Ok)
+        };
+        let open = async || Ok(RevocationStore(Database::Sqlite(file()?)));
+        self.own_callers.get_or_try_init(open).await
+    }
+
+    pub(crate) async fn caller(&self, query: &CallerQuery) -> Result<CallerRecord, TrustError> {
+        match self.caller_record(query).await {
+            Err(TrustError::NotOffered | TrustError::Missing(_)) => {
+                Ok(self.own_callers().await?.caller(query).await?)
+            }
+            record => record,
+        }
+    }
+
+    /// As `unblock`, which on another implementation's plane can still lift a sessionless caller's revocation.
+    pub(crate) async fn readmit(&self, principal: &Principal) -> Result<bool, TrustError> {
+        match self.unblock(principal).await {
+            Err(TrustError::NotOffered)
+                if self.own_callers().await?.forget_callers(principal).await? =>
+            {
+                Ok(false)
+            }
+            was_blocked => was_blocked,
+        }
+    }
+
     /// Notes a session's capabilities, and says whether it may open or go on.
     pub(crate) async fn admits(
         &self,

@@ -102,10 +102,7 @@ async fn open_local(
     }
     let local = Arc::new(local);
     Ok(Opened {
-        trust: Trust {
-            backend: local.clone(),
-            configured,
-        },
+        trust: Trust::new(local.clone(), configured, files.get(Role::Sessions)),
         files,
         local: Some(local),
         plane: None,
@@ -151,10 +148,11 @@ async fn open_forwarding(
         .open_files(Role::Sessions, Role::Receipts)
         .await?;
     let plane = Remote::open(client, files.get(Role::Sessions)).await?;
-    let trust = Trust {
-        backend: Arc::new(plane.clone()),
-        configured: configured(args, &given, true),
-    };
+    let trust = Trust::new(
+        Arc::new(plane.clone()),
+        configured(args, &given, true),
+        files.get(Role::Sessions),
+    );
     Ok(Opened {
         trust,
         files,

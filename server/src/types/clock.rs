@@ -24,6 +24,9 @@ impl UnixMillis {
 }
 
 impl UnixSeconds {
+    /// The end of the year 9999.
+    pub(crate) const NEVER: Self = Self(253_402_300_799);
+
     pub(crate) fn now() -> Self {
         Self(UnixMillis::now().0 / 1000)
     }

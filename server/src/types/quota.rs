@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, timeout_at};
 
 use super::ids::Principal;
 
@@ -15,6 +17,8 @@ use super::ids::Principal;
 const MESSAGE_OVERHEAD_BYTES: usize = 256;
 /// A smaller answer may be kept for as long as its session, for a stream that is resumed.
 const LARGE_ANSWER_BYTES: usize = 64 << 10;
+/// How long an owner may have too much unread before it is taken for one that does not read.
+const READING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Whether the edge has more than one principal. A lone one has nobody to leave room for.
 #[derive(Clone, Debug, Default)]
@@ -53,6 +57,14 @@ struct Usage<Owner> {
     /// The part that is large answers on their way to clients. It drains without any child's help.
     outgoing: usize,
     by_owner: HashMap<Owner, usize>,
+    unread: HashMap<Owner, Unread>,
+}
+
+/// One owner's part of what is outgoing.
+#[derive(Default)]
+struct Unread {
+    amount: usize,
+    too_much_since: Option<Instant>,
 }
 
 impl<Owner: Clone + Eq + Hash> Quota<Owner> {
@@ -75,6 +87,7 @@ impl<Owner: Clone + Eq + Hash> Quota<Owner> {
                 total: 0,
                 outgoing: 0,
                 by_owner: HashMap::new(),
+                unread: HashMap::new(),
             }),
             released: Notify::new(),
             overdraft: Arc::new(Semaphore::new(1)),
@@ -117,6 +130,40 @@ impl<Owner: Clone + Eq + Hash> Share<Owner> {
     pub(crate) fn is_tight(&self) -> bool {
         let usage = self.quota.usage.lock();
         self.check(&usage, self.held(&usage)).is_err()
+    }
+
+    /// Waits until this owner has less than a quarter of the limit unread. False if it stays above.
+    pub(crate) async fn keeps_up_with(&self, answer_bytes: usize) -> bool {
+        while answer_bytes > LARGE_ANSWER_BYTES {
+            let released = self.quota.released.notified();
+            let unread = self
+                .quota
+                .usage
+                .lock()
+                .unread
+                .get(&self.owner)
+                .and_then(|it| it.too_much_since);
+            let Some(since) = unread else { break };
+            if since.elapsed() > READING_PATIENCE
+                || timeout_at(since + READING_PATIENCE, released)
+                    .await
+                    .is_err()
+            {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn note_unread(&self, usage: &mut Usage<Owner>, before: usize, now: usize) {
+        usage.outgoing = usage.outgoing + now - before;
+        let unread = usage.unread.entry(self.owner.clone()).or_default();
+        unread.amount = unread.amount + now - before;
+        let since = unread.too_much_since.unwrap_or_else(Instant::now);
+        unread.too_much_since = (unread.amount > self.quota.limit / 4).then_some(since);
+        if unread.amount == 0 {
+            usage.unread.remove(&self.owner);
+        }
     }
 
     pub(crate) fn empty_claim(&self) -> Claim<Owner> {
@@ -222,7 +269,8 @@ impl<Owner: Clone + Eq + Hash> Claim<Owner> {
     /// This answer is whole and on its way out, so another claim may go past the limit.
     pub(crate) fn settle(&mut self) {
         if self.amount > LARGE_ANSWER_BYTES {
-            self.share.quota.usage.lock().outgoing += self.amount - self.outgoing;
+            let usage = &mut self.share.quota.usage.lock();
+            self.share.note_unread(usage, self.outgoing, self.amount);
             self.outgoing = self.amount;
         }
         if self.overdraft.take().is_some() {
@@ -247,7 +295,9 @@ impl<Owner: Clone + Eq + Hash> Drop for Claim<Owner> {
         let Share { quota, owner } = &self.share;
         let mut usage = quota.usage.lock();
         usage.total -= self.amount;
-        usage.outgoing -= self.outgoing;
+        if self.outgoing > 0 {
+            self.share.note_unread(&mut usage, self.outgoing, 0);
+        }
         match usage.by_owner.get_mut(owner) {
             Some(held) if *held > self.amount => *held -= self.amount,
             _ => drop(usage.by_owner.remove(owner)),

@@ -35,6 +35,13 @@ impl Host {
         self.child.lock().clone().filter(|child| child.is_running())
     }
 
+    pub(crate) fn is_silent(&self) -> bool {
+        self.child
+            .lock()
+            .as_ref()
+            .is_some_and(|child| child.is_silent())
+    }
+
     /// The running child, or the one that `start` gives. Each start that follows soon after
     /// another waits twice as long, and all who wait for one start share its failure.
     pub(crate) async fn running_or(
@@ -45,6 +52,12 @@ impl Host {
         let mut attempt = self.attempt.lock().await;
         if let Some(child) = self.running() {
             return Ok(child);
+        }
+        let before = self.child.lock().clone();
+        if let Some(before) = before {
+            // Two of them could overwrite each other's data.
+            before.exited().await;
+            attempt.take_if(|_| before.is_retired());
         }
         let mut back_off = FIRST_BACK_OFF;
         if let Some(last) = attempt

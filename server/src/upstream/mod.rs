@@ -7,14 +7,15 @@ pub(crate) mod sandbox;
 mod server;
 mod turns;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
+use tokio_util::task::TaskTracker;
 
 pub(crate) use host::Host;
-pub(crate) use server::{Access, Server};
-pub(crate) use turns::{Sharing, Turn};
+pub(crate) use server::{Access, Server, Sharing};
+pub(crate) use turns::Turn;
 
 use crate::types::ids::ServerName;
 
@@ -22,21 +23,29 @@ use crate::types::ids::ServerName;
 type ServerMap = BTreeMap<Option<ServerName>, Arc<Server>>;
 
 #[derive(Default)]
-pub(crate) struct Servers(RwLock<ServerMap>);
+pub(crate) struct Servers {
+    served: RwLock<ServerMap>,
+    /// By name, so that a server which is removed and added again waits for its old children too.
+    leaving: Mutex<HashMap<ServerName, TaskTracker>>,
+}
 
 impl Servers {
     pub(crate) fn get(&self, route: &Option<ServerName>) -> Option<Arc<Server>> {
-        self.0.read().get(route).cloned()
+        self.served.read().get(route).cloned()
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<Server>> {
-        self.0.read().values().cloned().collect()
+        self.served.read().values().cloned().collect()
+    }
+
+    pub(crate) fn leaving(&self, name: &ServerName) -> TaskTracker {
+        self.leaving.lock().entry(name.clone()).or_default().clone()
     }
 
     /// Returns those that are no longer served.
     pub(crate) fn replace(&self, servers: Vec<Arc<Server>>) -> Vec<Arc<Server>> {
         let by_route = servers.iter().map(|it| (it.route.clone(), it.clone()));
-        let before = std::mem::replace(&mut *self.0.write(), by_route.collect());
+        let before = std::mem::replace(&mut *self.served.write(), by_route.collect());
         let is_gone = |old: &Arc<Server>| !servers.iter().any(|new| Arc::ptr_eq(new, old));
         before.into_values().filter(is_gone).collect()
     }

@@ -24,21 +24,42 @@ pub(crate) enum Access {
     Rules(Vec<AccessRule>),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    /// A child for each session.
+    Unshared,
+    /// One child, whose calls take turns.
+    Shared,
+    /// One child, which is safe under calls that overlap.
+    Concurrent,
+}
+
+impl Sharing {
+    pub(crate) fn new(is_shared: bool, is_concurrent: bool) -> Self {
+        match (is_shared, is_concurrent) {
+            (false, _) => Self::Unshared,
+            (true, false) => Self::Shared,
+            (true, true) => Self::Concurrent,
+        }
+    }
+}
+
 pub(crate) struct Server {
     pub name: ServerName,
     /// The `NAME` of `/mcp/NAME`; `None` for the one server at `/mcp`.
     pub route: Option<ServerName>,
-    pub velocity: Arc<VelocityMeter>,
+    pub velocity: VelocityMeter,
     pub launcher: Launcher,
     pub metrics: ServerMetrics,
-    /// Set when a reload has removed or replaced it.
+    /// Set when a reload has removed it.
     pub retired: CancellationToken,
     access: RwLock<Arc<Access>>,
-    shared: Option<Arc<Host>>,
+    sharing: RwLock<Sharing>,
+    shared: Arc<Host>,
     /// The sessions that use a child, each with its host. On a shared child it is the same one.
     hosts: Mutex<HashMap<SessionId, Arc<Host>>>,
-    /// Why the latest start failed, if it did.
-    start_failure: Mutex<Option<String>>,
+    /// What befell the latest child, until another has started.
+    failure: Mutex<Option<String>>,
 }
 
 impl Server {
@@ -47,19 +68,20 @@ impl Server {
         route: Option<ServerName>,
         access: Access,
         launcher: Launcher,
-        shared: bool,
+        sharing: Sharing,
         metrics: ServerMetrics,
     ) -> Self {
         Self {
             name,
             route,
-            velocity: Arc::default(),
+            velocity: VelocityMeter::default(),
             launcher,
             metrics,
-            start_failure: Mutex::default(),
+            failure: Mutex::default(),
             retired: CancellationToken::new(),
             access: RwLock::new(Arc::new(access)),
-            shared: shared.then(Arc::default),
+            sharing: RwLock::new(sharing),
+            shared: Arc::default(),
             hosts: Mutex::default(),
         }
     }
@@ -86,12 +108,31 @@ impl Server {
     }
 
     pub(crate) fn is_shared(&self) -> bool {
-        self.shared.is_some()
+        self.sharing() != Sharing::Unshared
+    }
+
+    pub(crate) fn sharing(&self) -> Sharing {
+        *self.sharing.read()
+    }
+
+    /// Each session gets its new kind of host.
+    pub(crate) fn share(&self, sharing: Sharing) {
+        let was_shared = self.is_shared();
+        *self.sharing.write() = sharing;
+        if was_shared != self.is_shared() {
+            self.hosts
+                .lock()
+                .values_mut()
+                .for_each(|host| *host = self.new_host());
+        }
     }
 
     /// The host that a new session would have.
     pub(crate) fn new_host(&self) -> Arc<Host> {
-        self.shared.clone().unwrap_or_default()
+        match self.is_shared() {
+            true => self.shared.clone(),
+            false => Arc::default(),
+        }
     }
 
     pub(crate) fn host(&self, session: &SessionId) -> Option<Arc<Host>> {
@@ -115,11 +156,25 @@ impl Server {
         self.hosts.lock().keys().cloned().collect()
     }
 
-    /// Why its children cannot start, as far as is known.
+    /// Why it cannot serve, as far as is known, in words that follow its name.
     pub(crate) fn problem(&self) -> Option<String> {
-        self.launcher
+        let obstacle = self
+            .launcher
             .obstacle()
-            .or_else(|| self.start_failure.lock().clone())
+            .map(|cause| format!("cannot start: {cause}"));
+        let silence = || {
+            self.shared
+                .is_silent()
+                .then(|| "answers no ping: it is busy or frozen".to_owned())
+        };
+        obstacle
+            .or_else(silence)
+            .or_else(|| self.failure.lock().clone())
+    }
+
+    pub(crate) fn note_frozen(&self) {
+        *self.failure.lock() =
+            Some("had a child that froze, and none has started since".to_owned());
     }
 
     pub(crate) async fn start_child(
@@ -135,7 +190,7 @@ impl Server {
             .err()
             .filter(|error| !matches!(error, ChildError::Refused(_)));
         self.metrics.child_started(failure.is_none());
-        *self.start_failure.lock() = failure.map(ToString::to_string);
+        *self.failure.lock() = failure.map(|cause| format!("cannot start: {cause}"));
         started
     }
 }

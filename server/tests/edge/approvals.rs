@@ -48,6 +48,27 @@ fn route(held: &Value, action: &str) -> String {
 }
 
 #[tokio::test]
+async fn a_spreadsheet_tells_who_approved_from_who_denied() {
+    let edge = setup().start().await;
+    let session = edge.open().await;
+    for action in ["approve", "deny"] {
+        let (mut call, held) = hold(&edge, &session).await;
+        edge.post(&route(&held, action)).await;
+        result_after_progress(&mut call).await;
+    }
+    let text = edge.shell().ok("receipts export --csv").await;
+    let mut sheet = csv::Reader::from_reader(text.as_bytes());
+    let rows = sheet.deserialize().map(Result::unwrap);
+    let named = |row: std::collections::HashMap<String, String>| {
+        ["approved_by", "denied_by"].map(|it| !row[it].is_empty())
+    };
+    assert_eq!(
+        Vec::from_iter(rows.map(named)),
+        [[true, false], [false, true]]
+    );
+}
+
+#[tokio::test]
 async fn an_approved_call_runs_once_with_the_arguments_shown_and_its_receipt_names_the_operator() {
     let plane = Plane::new().await;
     for setup in [

@@ -237,6 +237,7 @@ async fn an_answer_in_a_faulty_envelope_reaches_its_caller() {
 async fn an_answer_that_cannot_be_read_fails_its_call_and_no_other() {
     let setup = Setup::new()
         .switch("--shared-hosted-owner")
+        .switch("--concurrent-child")
         .flag("--max-child-line-bytes", 50_000);
     let edge = setup.policy(&POLICY.replace("true", "false")).start().await;
     let session = edge.open().await;
@@ -294,9 +295,10 @@ async fn a_shared_childs_update_of_a_part_reaches_the_subscriber_of_the_whole() 
 }
 
 #[tokio::test]
-async fn where_nobody_can_be_asked_calls_overlap_on_a_shared_child_and_no_log_crosses() {
+async fn calls_overlap_on_a_concurrent_child_and_no_log_crosses() {
     let edge = Setup::new()
         .switch("--shared-hosted-owner")
+        .switch("--concurrent-child")
         .policy(&POLICY.replace("true", "false"))
         .start()
         .await;

@@ -262,7 +262,7 @@ async fn calls_that_overlap_share_their_requests_to_the_plane() {
         .iter()
         .map(|receipt| receipt["metadata"]["chain"]["number"].clone());
     assert_eq!(Vec::from_iter(numbers), Vec::from_iter(1..=60));
-    for route in ["revoked", "charges", "receipts"] {
+    for route in ["standing", "charges", "receipts"] {
         assert!(
             gateway.count(&format!("POST /v1/ext/{route}")) > 0,
             "{route}"

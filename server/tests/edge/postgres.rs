@@ -20,10 +20,10 @@ async fn planes_start_together_on_empty_postgres_and_refuse_a_newer_one() {
         (&json!("postgres"), &json!(1))
     );
 
-    postgres_run(&url, "UPDATE chio_format SET version = 3").await;
+    postgres_run(&url, "UPDATE chio_format SET version = 4").await;
     assert_contains(
         &Plane::refusal(Plane::command(&["--database-url", &url])),
-        "its format is version 3",
+        "its format is version 4",
     );
 }
 

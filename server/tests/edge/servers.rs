@@ -178,7 +178,15 @@ async fn a_reload_adds_changes_and_removes_servers_and_a_broken_file_changes_not
             edge.state_of(&sessions[1]).await,
             edge.state_of(&sessions[2]).await
         ],
-        ["closed", "closed"]
+        ["ready", "closed"]
+    );
+    assert_works(&sessions[1], "echo").await;
+    edge.post(&sessions[0].admin_path("shutdown")).await;
+    assert_eq!(
+        outcome(sessions[0].post(request("ping", json!({}))))
+            .await
+            .0,
+        404
     );
     for server in ["/changed", "/added"] {
         assert_works(&open(&edge, "alice", server).await, "echo").await;

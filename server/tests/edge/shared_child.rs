@@ -1,10 +1,13 @@
 //! `--shared-hosted-owner`: one child, and nothing crosses between its sessions.
 
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::questions::asking;
 use crate::streams::{notifying, progress};
-use crate::support::{Edge, Setup, refusal, text, until};
+use crate::support::{Edge, Setup, assert_contains, refusal, text, until};
 
 async fn shared_edge() -> Edge {
     Setup::new().switch("--shared-hosted-owner").start().await
@@ -105,18 +108,94 @@ async fn its_death_closes_every_session_and_the_next_gets_a_new_child() {
 }
 
 #[tokio::test]
-async fn a_client_can_make_the_requests_that_its_answer_needs_while_others_queue() {
+async fn a_call_gives_up_its_turn_for_a_question_and_takes_it_back_before_the_answer() {
     let edge = shared_edge().await;
-    let (asked, other) = (edge.open().await, edge.open().await);
+    let (asked, other, children) = (edge.open().await, edge.open().await, edge.children());
     let mut call = asked.act(json!([asking("sampling/createMessage")])).await;
     let question = call.next().await.unwrap();
-    let mut queued = other.act(json!([])).await;
+    let mut slow = other.act(json!([{"gate": "go"}])).await;
+    children.wait_for("tools/call", 2).await;
 
-    assert_eq!(text(&asked.call("echo", json!({})).await), "{}");
-    assert_eq!(edge.children().received("tools/call").len(), 2);
-    asked.answer(&question, json!({})).await;
-    assert_eq!(call.result().await["tag"], asked.id);
-    assert_eq!(queued.result().await["tag"], other.id);
+    asked.answer(&question, json!({"said": "the answer"})).await;
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    assert!(!children.raw().contains("the answer"));
+    children.open_gate("go");
+    assert_eq!(slow.result().await["tag"], other.id);
+    assert_eq!(
+        call.result().await["answers"][0]["result"]["said"],
+        "the answer"
+    );
+}
+
+#[tokio::test]
+async fn a_read_only_tool_overlaps_and_a_question_beside_it_waits_until_its_call_is_known() {
+    let edge = shared_edge().await;
+    let (reader, writer, children) = (edge.open().await, edge.open().await, edge.children());
+    let read = reader.call("read_file", json!({"steps": [{"gate": "go"}]}));
+    let write = async {
+        children.wait_for("tools/call", 1).await;
+        let mut call = writer.act(json!([asking("sampling/createMessage")])).await;
+        children.wait_for("tools/call", 2).await;
+        let early = tokio::time::timeout(Duration::from_millis(200), call.next()).await;
+        assert!(early.is_err(), "{early:?}");
+        children.open_gate("go");
+        writer
+            .answer(&call.next().await.unwrap(), json!({"by": "writer"}))
+            .await;
+        call.result().await
+    };
+    let (read, written) = tokio::join!(read, write);
+    assert!(read["isError"].is_null(), "{read}");
+    assert_eq!(written["answers"][0]["result"]["by"], "writer");
+}
+
+#[tokio::test]
+async fn principals_alternate_and_a_call_that_gets_no_turn_is_refused_unrun() {
+    let edge = Setup::new()
+        .team()
+        .switch("--shared-hosted-owner")
+        .start()
+        .await;
+    let (alice, bob) = (
+        edge.client_of("alice").open().await,
+        edge.client_of("bob").open().await,
+    );
+    let (children, mut queued) = (edge.children(), Vec::new());
+    for session in [&alice, &alice, &alice, &alice, &bob] {
+        queued.push(session.act(json!([{"gate": "go"}])).await);
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    children.open_gate("go");
+    for call in &mut queued {
+        call.result().await;
+    }
+    let calls = children.received("tools/call");
+    assert!(
+        calls[..4]
+            .iter()
+            .any(|it| it["params"]["arguments"]["tag"] == bob.id)
+    );
+
+    let _endless = alice.act(json!([{"gate": "never"}])).await;
+    children.wait_for("tools/call", 6).await;
+    assert_contains(
+        refusal(&bob.call("echo", json!({})).await),
+        "did not get its turn",
+    );
+    assert_eq!(children.received("tools/call").len(), 6);
+    assert_eq!(edge.tool_receipts().await[0]["decision"]["verdict"], "deny");
+}
+
+#[tokio::test]
+async fn a_child_that_a_signal_has_stopped_is_replaced() {
+    let setup = Setup::new()
+        .switch("--shared-hosted-owner")
+        .switch("--keep-sessions");
+    let edge = setup.start().await;
+    let (session, pid) = (edge.open().await, edge.children().pids()[0]);
+    kill_process(Pid::from_raw(pid).unwrap(), Signal::STOP).unwrap();
+    refusal(&session.call("echo", json!({})).await);
+    assert_eq!(text(&session.call("echo", json!({})).await), "{}");
 }
 
 #[tokio::test]
@@ -159,32 +238,4 @@ async fn a_subscription_to_an_overlong_uri_is_refused() {
         let response = session.request("resources/subscribe", params).await;
         assert_eq!(response["error"].is_object(), refused, "{response}");
     }
-}
-
-#[tokio::test]
-async fn where_calls_overlap_a_write_waits_for_other_writes_and_for_nothing_else() {
-    let policy = "capabilities: {default: {tools: [{server: demo, tool: '*'}]}}";
-    let edge = Setup::new()
-        .switch("--shared-hosted-owner")
-        .policy(policy)
-        .start()
-        .await;
-    let (first, second, children) = (edge.open().await, edge.open().await, edge.children());
-    let _hanging = first.act(json!([{"gate": "never"}])).await;
-    let slow_write = first.call("create_entities", json!({"steps": [{"gate": "go"}]}));
-    let next_write = async {
-        children.wait_for("tools/call", 2).await;
-        second.call("add_observations", json!({})).await;
-    };
-    let meanwhile = async {
-        until("it waits", async || {
-            edge.get("/admin/ext/drain").await["callsInFlight"] == 3
-        })
-        .await;
-        second.call("echo", json!({})).await;
-        assert_eq!(children.received("tools/call").len(), 3);
-        children.open_gate("go");
-    };
-    tokio::join!(slow_write, next_write, meanwhile);
-    assert_eq!(children.received("tools/call").len(), 4);
 }

@@ -14,7 +14,7 @@ use crate::support::plane::CONTROL_TOKEN;
 use crate::support::stored::{chain, query, verdicts};
 use crate::support::{Edge, Plane, Session, Setup, assert_contains, refusal, until};
 
-const CURRENT: &str = "v2";
+const CURRENT: &str = "v3";
 const FILES: [&str; 3] = ["authority.db", "receipts.db", "sessions.db"];
 const CENTURY_SECONDS: u64 = 100 * 365 * 86_400;
 /// Enough that some receipts are indexed and some are not.
@@ -27,14 +27,14 @@ const PINNED_ROUTES: [&str; 5] = [
     "/admin/receipts/tools?decision=allow&limit=4",
 ];
 
-fn sample(version: &str) -> PathBuf {
+pub(crate) fn sample(version: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("../fixtures/stores")
         .join(version)
 }
 
 /// Nothing that it makes expires.
-fn lasting() -> Setup {
+pub(crate) fn lasting() -> Setup {
     let policy =
         policy_with_limit(CALLS as u32 + 2).replace("ttl: 600", &format!("ttl: {CENTURY_SECONDS}"));
     Setup::new()
@@ -52,7 +52,7 @@ fn lasting() -> Setup {
         )
 }
 
-fn restore(from: &Path, to: &Path) {
+pub(crate) fn restore(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for file in from.read_dir().unwrap().map(Result::unwrap) {
         fs::write(to.join(file.file_name()), fs::read(file.path()).unwrap()).unwrap();
@@ -71,7 +71,7 @@ fn resumed(edge: &Edge, id: &Value) -> Session {
 
 #[tokio::test]
 async fn the_files_of_every_version_open_whole() {
-    for version in ["v1", "v2"] {
+    for version in ["v1", "v2", "v3"] {
         tokio::join!(an_edge_goes_on_from(version), a_fleet_goes_on_from(version));
     }
 }

@@ -132,7 +132,7 @@ async fn every_file_is_private_and_a_full_set_draws_no_warning() {
             .unwrap()
             .map(|entry| mode(&entry.unwrap().path())),
     );
-    assert_eq!(modes, [0o600; 12]);
+    assert_eq!(modes, [0o600; 13]);
     assert!(!edge.log().contains("WARN"));
 }
 
@@ -186,9 +186,9 @@ async fn a_newer_file_is_refused_untouched_also_when_only_its_log_is_newer() {
         newer
             .set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, index == 1)
             .unwrap();
-        newer.execute_batch("PRAGMA user_version = 3").unwrap();
+        newer.execute_batch("PRAGMA user_version = 4").unwrap();
         drop(newer);
-        assert_refused_untouched(&setup, &file, "its format is version 3");
+        assert_refused_untouched(&setup, &file, "its format is version 4");
     }
 }
 

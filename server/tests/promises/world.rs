@@ -94,7 +94,12 @@ impl Call {
 
 impl std::fmt::Display for Call {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let ending = format!("{:?}", self.ending());
+        let ending = match self.ending() {
+            Some(Ending::Answered(response)) => {
+                format!("{} {}", response["result"]["content"], response["error"])
+            }
+            ending => format!("{ending:?}"),
+        };
         write!(
             f,
             "{} ({} at edge {}, {ending:.300})",

@@ -11,7 +11,7 @@ const MIB: usize = 1 << 20;
 #[derive(clap::Args, Clone, Copy, Debug)]
 #[command(next_help_heading = "Limits")]
 pub(crate) struct Limits {
-    /// Requests to /mcp in a minute from one address; 0 for no limit
+    /// Requests to /mcp in a minute from one address, or with --servers from one principal; 0 for no limit
     #[arg(long, value_name = "N", default_value_t = 600)]
     pub mcp_rate_limit: u32,
     /// Addresses that the rate limit tracks in a minute; further ones get 429

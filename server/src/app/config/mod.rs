@@ -43,6 +43,9 @@ pub(crate) struct ServeArgs {
     /// Run one child for all sessions
     #[arg(long)]
     pub shared_hosted_owner: bool,
+    /// Let calls overlap on that child; only for a server that is safe under them
+    #[arg(long, requires = "shared_hosted_owner")]
+    pub concurrent_child: bool,
     /// Let a client's roots reach the child; they can widen what a file server exposes
     #[arg(long, conflicts_with = "shared_hosted_owner")]
     allow_client_roots: bool,
@@ -55,9 +58,9 @@ pub(crate) struct ServeArgs {
     /// Hold a call that needs confirmation this long for an operator; without it, it is denied
     #[arg(long, value_name = "SECONDS", value_parser = limits::seconds)]
     approval_timeout: Option<Duration>,
-    /// What /mcp answers for an ended session; MCP asks for 404
-    #[arg(long, value_name = "STATUS", default_value = "410")]
-    ended_session_status: EndedSessionStatus,
+    /// What /mcp answers for an ended session; MCP asks for 404 [default: 410, and 404 with --servers]
+    #[arg(long, value_name = "STATUS")]
+    ended_session_status: Option<EndedSessionStatus>,
     /// The stdio MCP server and its arguments
     #[arg(
         last = true,
@@ -146,7 +149,10 @@ impl ServeArgs {
         mcp::Options {
             has_named_servers: self.servers.is_some(),
             sessionless: self.sessionless,
-            ended_session_status: self.ended_session_status,
+            ended_session_status: self.ended_session_status.unwrap_or(match self.servers {
+                Some(_) => EndedSessionStatus::NotFound,
+                None => EndedSessionStatus::Gone,
+            }),
             max_request_bytes: self.limits.max_request_bytes,
             max_json_depth: self.limits.max_json_depth,
             request_timeout: self.limits.request_timeout,

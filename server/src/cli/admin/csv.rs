@@ -4,6 +4,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::moment::readable;
+use crate::api::approvals::DENIED;
 use crate::cli::terminal::printable;
 use crate::receipt::Kind;
 use crate::types::clock::UnixSeconds;
@@ -23,6 +24,7 @@ fn columns(kind: Kind) -> &'static [(&'static str, &'static str)] {
             ("approved_by", "/metadata/approval/by"),
             ("arguments", "/action/parameters"),
             ("id", "/id"),
+            ("denied_by", "/metadata/approval/by"),
         ],
         Kind::Child => &[
             ("principal", "/metadata/principal"),
@@ -56,13 +58,20 @@ pub(crate) fn headings(kind: Kind) -> Vec<u8> {
 pub(crate) fn row(kind: Kind, number: u64, receipt: &RawValue) -> Vec<u8> {
     let receipt: Value = serde_json::from_str(receipt.get()).unwrap_or_default();
     let time = readable(UnixSeconds(receipt["timestamp"].as_u64().unwrap_or(0)));
-    let cells = columns(kind)
-        .iter()
-        .map(|(_, pointer)| match receipt.pointer(pointer) {
+    // An approved call can be denied too, by the check that follows.
+    let reason = receipt["decision"]["reason"].as_str().unwrap_or_default();
+    let unfit = if reason.starts_with(DENIED) {
+        "approved_by"
+    } else {
+        "denied_by"
+    };
+    let cells = columns(kind).iter().map(|(heading, pointer)| {
+        match receipt.pointer(pointer).filter(|_| *heading != unfit) {
             None => String::new(),
             Some(Value::String(text)) => inert(text),
             Some(other) => printable(&other.to_string()),
-        });
+        }
+    });
     let mut writer = csv::WriterBuilder::new()
         .quote_style(csv::QuoteStyle::Always)
         .terminator(csv::Terminator::CRLF)

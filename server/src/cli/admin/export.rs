@@ -6,30 +6,18 @@ use std::io::{self, IsTerminal, Write};
 use std::pin::pin;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use serde::Deserialize;
 
 use super::client::get;
+use super::order::{ChainOrder, Place};
 use super::receipts::{Filters, page};
 use super::{Admin, Failure, advise, csv};
-use crate::api::receipts::{Chains, Head, Order, PageQuery, ReceiptPage};
+use crate::api::receipts::{Chains, Head, NumberedReceipt, Order, PageQuery, ReceiptPage};
 use crate::cli::terminal::{counted, printable, quoted, reader_left};
-use crate::receipt::{Kind, Link};
+use crate::receipt::Kind;
 use crate::types::keys::PublicKey;
 
 const PAGE_SIZE: u64 = 200;
-const MAX_SIGNERS: usize = 1000;
-
-#[derive(Deserialize)]
-struct Signer {
-    kernel_key: PublicKey,
-    #[serde(default)]
-    metadata: Metadata,
-}
-
-#[derive(Default, Deserialize)]
-struct Metadata {
-    chain: Option<Link>,
-}
+const MAX_SIGNERS: usize = 100_000;
 
 pub(crate) async fn run(
     admin: &Admin,
@@ -38,7 +26,7 @@ pub(crate) async fn run(
     as_csv: bool,
 ) -> Result<(), Failure> {
     let (kind, filtered) = (filters.kind(), filters.leave_some_out());
-    let query = PageQuery {
+    let mut query = PageQuery {
         after,
         order: Order::Oldest,
         limit: PAGE_SIZE.into(),
@@ -48,7 +36,19 @@ pub(crate) async fn run(
     if let Some(url) = &chains.control_url
         && !chains.kept_here.contains(&kind)
     {
-        return Err(Failure::Forwarding(printable(url)));
+        let url = printable(url);
+        let mut earlier = chains.before_the_fleet.unwrap_or_default();
+        if earlier
+            .head(kind)
+            .as_ref()
+            .is_none_or(|head| head.number <= after)
+        {
+            return Err(Failure::Forwarding(url));
+        }
+        advise(&format!(
+            "these are from before the edge joined its fleet; export the later ones at the control plane, {url}"
+        ));
+        (chains, query.local) = (*earlier, true);
     }
     let head = chains.head(kind).take();
     let last = head.as_ref().map_or(0, |head| head.number);
@@ -60,6 +60,8 @@ pub(crate) async fn run(
         query,
         last,
         written: 0,
+        order: ChainOrder::new(kind, (after, last)),
+        pruned: None,
         has_checkpoint: false,
         has_unchained: false,
         signers: BTreeSet::new(),
@@ -81,6 +83,21 @@ pub(crate) async fn run(
         }
         Ok(()) => {}
     }
+    if let Some((first, last)) = export
+        .pruned
+        .filter(|_| after > 0 || export.form != Form::Whole)
+    {
+        advise(&format!(
+            "the export lacks numbers {first} to {last}, or some of them, which were pruned before it reached them"
+        ));
+    }
+    export.order.gaps.iter().for_each(|gap| advise(gap));
+    if !export.order.gaps.is_empty() {
+        advise(
+            "a restore has lost those, or they wait on their edge, or they are in an earlier export",
+        );
+    }
+    let last = last.max(export.query.after);
     let written = counted(export.written, "receipt");
     advise(&format!(
         "exported {written}; the next export can go on with --after {last}"
@@ -108,6 +125,9 @@ enum Form {
 struct Export {
     form: Form,
     has_checkpoint: bool,
+    /// The first and the last number that a prune took from under it.
+    pruned: Option<(u64, u64)>,
+    order: ChainOrder,
     has_unchained: bool,
     /// The signers of the receipts that were written.
     signers: BTreeSet<PublicKey>,
@@ -137,15 +157,9 @@ impl Export {
                 next,
                 receipts,
             } = body.parse()?;
-            if let Some(checkpoint) = checkpoint.filter(|_| self.form == Form::Whole) {
-                if self.written > 0 || self.has_checkpoint {
-                    return Err(Failure::PrunedMeanwhile);
-                }
-                io::stdout().write_all(format!("{}\n", checkpoint.receipt.get()).as_bytes())?;
-                (self.query.after, self.has_checkpoint) = (checkpoint.number, true);
-            }
-            if receipts.is_empty() && next.is_none_or(|next| next <= self.query.after) {
-                break;
+            let before = self.query.after;
+            if let Some(checkpoint) = checkpoint {
+                self.pass_pruned(&checkpoint)?;
             }
             for row in receipts {
                 if row.number > self.last {
@@ -154,25 +168,47 @@ impl Export {
                 if row.number <= self.query.after {
                     return Err(Failure::Junk("its receipts are out of order".to_owned()));
                 }
-                io::stdout().write_all(&match self.form {
-                    Form::Csv => csv::row(self.kind, row.number, &row.receipt),
-                    _ => format!("{}\n", row.receipt.get()).into_bytes(),
-                })?;
-                if let Ok(Signer {
-                    kernel_key,
-                    metadata,
-                }) = serde_json::from_str(row.receipt.get())
-                    && self.signers.len() < MAX_SIGNERS
-                {
-                    self.signers.insert(kernel_key);
-                    self.has_unchained |= metadata.chain.is_none();
-                }
-                self.query.after = row.number;
-                self.written += 1;
+                let number = row.number;
+                let rows = match self.form {
+                    Form::Whole => self.order.arrange(admin, row).await?,
+                    Form::Filtered | Form::Csv => vec![row],
+                };
+                rows.iter().try_for_each(|row| self.write(row))?;
+                self.query.after = number;
             }
-            self.query.after = self.query.after.max(next.unwrap_or(0));
+            self.query.after = self.query.after.max(next.unwrap_or(0).min(self.last));
+            if self.query.after == before {
+                break;
+            }
             self.progress.set_position(self.query.after);
         }
+        Ok(())
+    }
+
+    fn pass_pruned(&mut self, checkpoint: &NumberedReceipt) -> Result<(), Failure> {
+        if self.form == Form::Whole {
+            if self.written > 0 || self.has_checkpoint {
+                return Err(Failure::PrunedMeanwhile);
+            }
+            io::stdout().write_all(format!("{}\n", checkpoint.receipt.get()).as_bytes())?;
+            self.order.begin_after(checkpoint.receipt.get());
+            self.has_checkpoint = true;
+        }
+        self.pruned.get_or_insert((self.query.after + 1, 0)).1 = checkpoint.number;
+        self.query.after = checkpoint.number;
+        Ok(())
+    }
+
+    fn write(&mut self, row: &NumberedReceipt) -> io::Result<()> {
+        io::stdout().write_all(&match self.form {
+            Form::Csv => csv::row(self.kind, row.number, &row.receipt),
+            _ => format!("{}\n", row.receipt.get()).into_bytes(),
+        })?;
+        if let Some(place) = Place::of(row).filter(|_| self.signers.len() < MAX_SIGNERS) {
+            self.signers.insert(place.kernel_key);
+            self.has_unchained |= place.metadata.chain.is_none();
+        }
+        self.written += 1;
         Ok(())
     }
 }
@@ -201,6 +237,8 @@ fn verify_flags(signer: Option<PublicKey>, head: &Head, export: &Export, after: 
         (form, ..) if *form == Form::Filtered || export.has_unchained => {
             (Some("--allow-gaps".to_owned()), Vec::new())
         }
+        // A prune has passed the heads that were read at the start.
+        _ if export.query.after > export.last => (None, Vec::new()),
         (_, 0, true) => (None, vec![&head.id]),
         (_, _, true) => (Some(format!("--after {after}")), vec![&head.id]),
         (_, _, false) => (
@@ -213,5 +251,12 @@ fn verify_flags(signer: Option<PublicKey>, head: &Head, export: &Export, after: 
         .into_iter()
         .filter(|id| !id.as_str().is_empty())
         .map(|id| format!("--head {}", quoted(id.as_str())));
-    Vec::from_iter(start.into_iter().chain(keys).chain(heads)).join(" ")
+    let ChainOrder { gaps, has_late, .. } = &export.order;
+    let lacks_some = (!gaps.is_empty() || *has_late) && start.as_deref() != Some("--allow-gaps");
+    let leniency = [(lacks_some, "--allow-gaps"), (*has_late, "--allow-late")];
+    let leniency = leniency
+        .into_iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, flag)| flag.to_owned());
+    Vec::from_iter(start.into_iter().chain(leniency).chain(keys).chain(heads)).join(" ")
 }

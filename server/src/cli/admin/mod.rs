@@ -7,6 +7,7 @@ mod drain;
 mod error;
 mod export;
 mod moment;
+mod order;
 mod receipts;
 mod sessions;
 mod status;

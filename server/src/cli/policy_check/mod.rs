@@ -149,7 +149,7 @@ struct Tool {
 
 async fn tools_of(command: &[OsString]) -> Result<Vec<Tool>, CheckError> {
     let command = ChildCommand::inheriting(command, |_| false)?;
-    let launcher = Launcher::new(Ok(command), CHILD_LIMITS);
+    let launcher = Launcher::new(Ok(command), CHILD_LIMITS, Default::default());
     let listing = tokio::time::timeout(CHILD_LIMITS.start_timeout, list_tools(&launcher));
     let tools = tokio::select! {
         tools = listing => tools.unwrap_or_else(|_| Err(CheckError::NoTools(format!("no answer within {:?}", CHILD_LIMITS.start_timeout)))),

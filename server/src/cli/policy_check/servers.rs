@@ -123,7 +123,9 @@ fn described(
 
 /// Without the arguments and variables, which may hold secrets.
 fn launch_of(ServerEntry { launch, .. }: &ServerEntry) -> String {
-    let children = if launch.shared {
+    let children = if launch.shared && launch.concurrent {
+        "one shared child, whose calls overlap"
+    } else if launch.shared {
         "one shared child"
     } else {
         "a child for each session"

@@ -1,8 +1,12 @@
 //! One signer's chain, followed through a file. It remembers only where it has got to. Pure.
 
+use std::collections::BTreeMap;
+
 use super::flaw::{Flaw, shown};
 use crate::receipt::{ChainHead, Link};
 use crate::types::ids::ReceiptId;
+
+const MAX_OPEN_RUNS: usize = 65_536;
 
 #[derive(Default)]
 pub(crate) struct Chain {
@@ -10,6 +14,8 @@ pub(crate) struct Chain {
     position: Option<(u64, Option<ReceiptId>)>,
     /// The furthest receipt of an earlier export, which one that overlaps it must meet again.
     furthest: Option<(u64, ReceiptId)>,
+    /// The numbers that a late receipt may have: the last of each run, by its first.
+    open: BTreeMap<u64, u64>,
     pub first: Option<u64>,
     pub count: u64,
     pub skipped: u64,
@@ -27,6 +33,39 @@ impl Chain {
 
     pub(crate) fn last(&self) -> Option<&(u64, ReceiptId)> {
         self.furthest.as_ref()
+    }
+
+    /// Whether this is a receipt that the chain has passed over. It notes those that this one passes over.
+    pub(crate) fn takes_late(&mut self, number: u64) -> bool {
+        let reached = if self.first.is_some() {
+            self.last().map_or(0, |last| last.0)
+        } else {
+            0
+        };
+        if self.first.is_none() && number <= self.pruned {
+            self.count += 1;
+            return true;
+        }
+        if number > reached + 1 && self.open.len() < MAX_OPEN_RUNS {
+            self.open.insert(reached + 1, number - 1);
+        }
+        let run = self
+            .open
+            .range(..=number)
+            .next_back()
+            .map(|(first, last)| (*first, *last));
+        let Some((first, last)) = run.filter(|(_, last)| number <= *last) else {
+            return false;
+        };
+        self.open.remove(&first);
+        self.open.extend(
+            [(first, number - 1), (number + 1, last)]
+                .into_iter()
+                .filter(|(first, last)| first <= last),
+        );
+        self.skipped -= u64::from(self.first < Some(number)).min(self.skipped);
+        self.count += 1;
+        true
     }
 
     pub(crate) fn take(

@@ -46,6 +46,9 @@ struct Expected {
     /// Pass a filtered export, in which a missing receipt cannot show
     #[arg(long)]
     allow_gaps: bool,
+    /// Pass a receipt that comes after later ones of its chain, as when a control plane took it late
+    #[arg(long, requires = "allow_gaps")]
+    allow_late: bool,
 }
 
 #[derive(Debug, thiserror::Error)]

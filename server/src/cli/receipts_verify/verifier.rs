@@ -115,6 +115,8 @@ impl Verifier {
     fn take_receipt(&mut self, claims: &Claims) -> Result<(), Flaw> {
         let (signer, allow_gaps) = (claims.kernel_key, self.expected.allow_gaps);
         match claims.link() {
+            Some(link)
+                if self.expected.allow_late && self.chain(signer).takes_late(link.number) => {}
             Some(link) => {
                 let last = self.chains.get(&signer).and_then(Chain::last);
                 if last.is_some_and(|(number, id)| {

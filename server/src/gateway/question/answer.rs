@@ -18,6 +18,17 @@ pub(crate) enum Ending {
     Unanswered(&'static str),
 }
 
+impl Ending {
+    pub(crate) fn undelivered(self) -> Self {
+        match self {
+            Self::Resolved(Resolution::Answered(..)) => {
+                Self::Unanswered("the answer did not reach the MCP server")
+            }
+            ending => ending,
+        }
+    }
+}
+
 impl Asker {
     /// Writes the receipt, and returns what the child is told, if anything.
     pub(crate) async fn conclude(&self, kind: OperationKind, ending: Ending) -> Option<Outcome> {

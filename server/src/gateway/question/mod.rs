@@ -24,6 +24,7 @@ use crate::types::protocol::Era;
 use crate::upstream::Server;
 use crate::upstream::child::Child;
 
+#[derive(Clone)]
 pub(super) struct Question {
     /// The child's name for it: the id of a request, or a key of `inputRequests`.
     pub key: Json,

@@ -13,6 +13,7 @@ use crate::jsonrpc::{self, Json, Line, Object, Outcome, REFUSED, json};
 use crate::session::{Resolution, Session};
 use crate::types::ids::RelayId;
 use crate::types::quota::Claim;
+use crate::upstream::Turn;
 
 const ID_PREFIX: &str = "edge-client-";
 /// Children ask for roots as soon as the handshake ends, just before clients open their stream.
@@ -24,6 +25,7 @@ pub(in crate::gateway) async fn ask(
     reader: &Reader,
     session: Arc<Session>,
     request: jsonrpc::Request,
+    call: Option<(RelayId, Arc<Turn>)>,
     memory: Claim,
 ) {
     let Reader {
@@ -54,9 +56,22 @@ pub(in crate::gateway) async fn ask(
     };
     let (answer, child) = (asker.put_on_stream(&question), child.clone());
     let Question { key, kind, .. } = question;
+    let paused = call.map(|(id, turn)| (id, turn.is_exclusive(), turn.pause()));
     gateway.tasks.spawn(async move {
-        let ending = answer.await;
+        let mut ending = answer.await;
         drop(memory);
+        match paused {
+            // Without its turn, the child must not go on with a call that has ended.
+            Some((id, true, _)) if child.session_of(id).is_none() => ending = ending.undelivered(),
+            Some((id, _, pause)) => {
+                if let Err(error) = pause.resume().await {
+                    child.cancel(id, "it did not get its turn back");
+                    child.abandon(id, error);
+                    ending = ending.undelivered();
+                }
+            }
+            None => {}
+        }
         if let Some(outcome) = asker.conclude(kind, ending).await {
             child.respond(&key, &outcome);
         }

@@ -34,10 +34,8 @@ pub(crate) async fn unblock(gate: Gate, Json(Who { principal }): Json<Who>) -> R
     let write = gate.admit_to(Operation::Unblock)?;
     let (edge, parameters) = (write.edge.clone(), json!({"principal": principal}));
     let work = async move {
-        let was_blocked = edge.trust.unblock(&principal).await?;
-        if was_blocked {
-            edge.ledger.forget_last_sessions(&principal);
-        }
+        let was_blocked = edge.trust.readmit(&principal).await?;
+        edge.ledger.forget_former_capabilities(&principal);
         tracing::info!(principal = ?shortened(principal.to_string()), "admin unblocked a principal");
         Ok(Json(Unblocked {
             principal,

@@ -17,6 +17,7 @@ use crate::api::sessions::{
     TrustedCapability,
 };
 use crate::auth::AuthMethod;
+use crate::session::CallerKey;
 use crate::session::{Entry, Event, Snapshot};
 use crate::trust::TrustError;
 use crate::types::ids::SessionId;
@@ -125,11 +126,18 @@ async fn revoke_each(edge: Arc<Parts>, entry: Entry) -> (usize, Option<TrustErro
         Entry::Ended(_) => None,
     };
     let session = entry.snapshot();
-    let revocations = session
-        .capabilities
-        .iter()
-        .map(|capability| async { Ok(edge.trust.revoke(&capability.id).await?.newly_revoked()) });
     let (id, mut newly_revoked_count, mut failure) = (&session.identity.id, 0, None);
+    let mut capabilities = Vec::from_iter(session.capabilities.iter().map(|it| it.id.clone()));
+    // Another edge may have given a sessionless caller more, or an unblock new ones.
+    if let (Entry::Live(_), Some(caller)) = (&entry, CallerKey::of(&session.identity)) {
+        match edge.gateway.capabilities_of(&caller).await {
+            Ok(recorded) => capabilities.extend(recorded),
+            Err(error) => failure = Some(error),
+        }
+    }
+    let revocations = capabilities
+        .iter()
+        .map(|id| async { Ok(edge.trust.revoke(id).await?.newly_revoked()) });
     for outcome in join_all(revocations).await {
         match outcome {
             Ok::<bool, TrustError>(newly) => newly_revoked_count += usize::from(newly),

@@ -50,7 +50,9 @@ pub(crate) struct Options {
 
 pub(crate) struct Transport {
     pub options: Options,
-    pub rate_limit: RateLimit,
+    /// With named servers it counts only refused tokens.
+    pub by_address: RateLimit<IpAddr>,
+    pub by_principal: RateLimit<Principal>,
     pub auth: Arc<Authenticator>,
     pub servers: Arc<Servers>,
     pub gateway: Arc<Gateway>,
@@ -96,7 +98,10 @@ impl Transport {
         }
         let (headers, network) = (&head.headers, self.auth.network());
         let address = network.caller_address(peer.address, headers);
-        self.rate_limit.admit(address, Instant::now())?;
+        let counts_principals = self.options.has_named_servers;
+        if !counts_principals {
+            self.by_address.admit(address, Instant::now())?;
+        }
         let is_preflight = head.method == Method::OPTIONS && cors::is_preflight(headers);
         if !is_preflight
             && !matches!(
@@ -118,9 +123,23 @@ impl Transport {
             .split('/')
             .nth(2)
             .filter(|name| !name.is_empty());
-        let credential = self.auth.admit(headers, address, name).await?;
+        let credential = self
+            .auth
+            .admit(headers, address, name)
+            .await
+            .map_err(McpError::from);
+        match &credential {
+            _ if !counts_principals => {}
+            Ok(caller) => self
+                .by_principal
+                .admit(caller.principal().clone(), Instant::now())?,
+            Err(error) if error.cause() == "token" => {
+                self.by_address.admit(address, Instant::now())?
+            }
+            Err(_) => {}
+        }
         let caller = Caller {
-            credential,
+            credential: credential?,
             origin: origin.map(str::to_owned),
             server: self.server(&name.map(Into::into))?,
         };

@@ -1,7 +1,7 @@
-//! Requests a minute from one address, in fixed windows.
+//! Requests a minute from one address or principal, in fixed windows.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
+use std::hash::Hash;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -10,18 +10,18 @@ use super::McpError;
 
 const WINDOW: Duration = Duration::from_secs(60);
 
-pub(crate) struct RateLimit {
+pub(crate) struct RateLimit<Peer> {
     per_window: u32,
     max_peers: usize,
-    window: Mutex<Option<Window>>,
+    window: Mutex<Option<Window<Peer>>>,
 }
 
-struct Window {
+struct Window<Peer> {
     ends: Instant,
-    counts: HashMap<IpAddr, u32>,
+    counts: HashMap<Peer, u32>,
 }
 
-impl RateLimit {
+impl<Peer: Clone + Eq + Hash> RateLimit<Peer> {
     /// A `per_window` of 0 admits everything.
     pub(crate) fn new(per_window: u32, max_peers: usize) -> Self {
         Self {
@@ -31,7 +31,7 @@ impl RateLimit {
         }
     }
 
-    pub(crate) fn admit(&self, peer: IpAddr, now: Instant) -> Result<(), McpError> {
+    pub(crate) fn admit(&self, peer: Peer, now: Instant) -> Result<(), McpError> {
         if self.per_window == 0 {
             return Ok(());
         }
@@ -42,7 +42,7 @@ impl RateLimit {
             counts: HashMap::new(),
         });
         if window.counts.len() < self.max_peers {
-            window.counts.entry(peer).or_default();
+            window.counts.entry(peer.clone()).or_default();
         }
         match window.counts.get_mut(&peer) {
             Some(count) if *count < self.per_window => *count += 1,
@@ -58,6 +58,8 @@ impl RateLimit {
 
 #[cfg(test)]
 mod tests {
+    use std::net::IpAddr;
+
     use super::*;
 
     fn peer(last: u8) -> IpAddr {

@@ -16,6 +16,8 @@ pub(crate) enum Refusal {
     Bearer,
     #[error("the request took too long")]
     TimedOut,
+    #[error("this plane has another store than the one that the edge knows")]
+    OtherStore,
     #[error("the query is refused: {0}")]
     Query(#[from] serde_urlencoded::de::Error),
     #[error("the receipt is refused: {0}")]
@@ -62,6 +64,7 @@ impl IntoResponse for Refusal {
                 return (StatusCode::UNAUTHORIZED, challenge, Json(Body { error })).into_response();
             }
             Self::TimedOut => StatusCode::REQUEST_TIMEOUT,
+            Self::OtherStore => StatusCode::PRECONDITION_FAILED,
             Self::Query(_)
             | Self::Receipt(_)
             | Self::OtherKind

@@ -21,10 +21,26 @@ use error::Refusal;
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(crate) fn router(trust: Arc<PlaneStores>, token: Secret) -> Router {
-    let gated = routes::all().route_layer(from_fn_with_state(Arc::new(token), gate));
+    let gated = routes::all()
+        .route_layer(from_fn_with_state(trust.clone(), require_known_store))
+        .route_layer(from_fn_with_state(Arc::new(token), gate));
     gated
         .route("/health", get(Json(serde_json::json!({"ok": true}))))
         .with_state(trust)
+}
+
+/// Nothing of an edge's may be written to a store that is not the one it knows.
+async fn require_known_store(
+    State(stores): State<Arc<PlaneStores>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    match request.headers().get(crate::api::plane::STORE_HEADER) {
+        Some(known) if !stores.identity().is_ok_and(|own| *known == own.id) => {
+            Err(Refusal::OtherStore)
+        }
+        _ => Ok(next.run(request).await),
+    }
 }
 
 /// It comes before the body is read, so a stranger costs the plane nothing.

@@ -23,7 +23,6 @@ use crate::receipt::{self, Kind};
 use crate::store::{Charge, Holding};
 use crate::trust::{Backend, Capability, Missing};
 use crate::types::clock::UnixSeconds;
-use crate::types::ids::CapabilityId;
 use crate::types::offload::offload;
 use crate::types::scope::CapabilityTemplate;
 
@@ -49,7 +48,10 @@ pub(crate) fn all() -> Router<Arc<PlaneStores>> {
         .route(plane::HOLDINGS, post(enrol))
         .route(plane::BLOCKS, get(blocks).post(block))
         .route(plane::UNBLOCK, post(unblock))
-        .route(plane::ARE_REVOKED, post(are_revoked))
+        .route(plane::STANDING, post(standings))
+        .route(plane::WITNESS, post(witness))
+        .route(plane::CALLERS, post(caller))
+        .route(plane::REFUND, post(refund))
         .route(plane::CHARGES, post(charge_all))
         .route(plane::RECEIPTS, post(accept_all))
         .route(&plane::page_path(Kind::Tool), page(Kind::Tool))
@@ -269,13 +271,33 @@ async fn revocations(
     }))
 }
 
-async fn are_revoked(State(stores): Plane, batch: Json<Batch<CapabilityId>>) -> Reply<Answers> {
-    let answers = stores
-        .trust
-        .revocation_store()?
-        .are_revoked(&items(batch)?)
+async fn standings(
+    State(stores): Plane,
+    Json(query): Json<plane::StandingQuery>,
+) -> Reply<plane::Standings> {
+    let holders = items(Json(Batch { items: query.items }))?;
+    let answers = stores.trust.revocation_store()?.standings(&holders);
+    let (answers, stamp) = tokio::try_join!(answers, stores.identity()?.stamp(&query.edge))?;
+    Ok(Json(plane::Standings { answers, stamp }))
+}
+
+async fn witness(State(stores): Plane, Json(witness): Json<plane::Witness>) -> Reply<plane::Stamp> {
+    Ok(Json(stores.identity()?.witness(&witness).await?))
+}
+
+async fn caller(
+    State(stores): Plane,
+    Json(query): Json<plane::CallerQuery>,
+) -> Reply<plane::CallerRecord> {
+    Ok(Json(stores.trust.caller_record(&query).await?))
+}
+
+async fn refund(State(stores): Plane, Json(charge): Json<Increment>) -> Reply<plane::Rest> {
+    let budgets = stores.trust.budget_store()?;
+    budgets
+        .refund(&charge.capability_id, charge.grant_index)
         .await?;
-    Ok(Json(Answers { answers }))
+    Ok(Json(plane::Rest::new()))
 }
 
 async fn revoke(State(stores): Plane, Json(request): Json<plane::Revoke>) -> Reply<Revoked> {

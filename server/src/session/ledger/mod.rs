@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::events::EventLog;
 use super::lifecycle::{Attendance, Event, Lifecycle, State, Timings};
 use super::record::{Key, Record, Resumable, SessionStore, StoredIdentity, Written};
-use super::sessionless::{CallerKey, LastSession};
+use super::sessionless::CallerKey;
 use super::tombstones::{Tombstone, Tombstones};
 use super::{
     CapabilityRef, HeldCapability, Identity, RENEWABLE_FOR_SECONDS, Session, Stored, Streams,
@@ -21,7 +21,7 @@ use super::{
 use crate::jsonrpc::{Json, json};
 use crate::store::{Durability, StoreError};
 use crate::types::clock::UnixMillis;
-use crate::types::ids::{Principal, ServerName, SessionId};
+use crate::types::ids::{CapabilityId, Principal, ServerName, SessionId};
 use crate::types::quota::{Claim, Exhausted, Quota};
 
 /// A crash sets a session's `lastSeenAt` back by at most this much.
@@ -42,8 +42,6 @@ pub(crate) enum NoRoom {
     Full(Exhausted),
     #[error("the edge is draining, and opens no new session")]
     Draining,
-    #[error("the edge already remembers {0} sessionless callers")]
-    TooManyCallers(usize),
 }
 
 #[derive(Clone)]
@@ -105,9 +103,28 @@ fn references(capabilities: &[HeldCapability]) -> Arc<[CapabilityRef]> {
 struct Tables {
     live: HashMap<SessionId, Arc<Session>>,
     ended: Tombstones,
-    last_sessions: HashMap<CallerKey, LastSession>,
+    sessionless: HashMap<CallerKey, SessionId>,
+    former_capabilities: HashMap<CallerKey, Vec<CapabilityId>>,
     /// Under one lock with `live`, so that no session slips in behind a drain of all.
     draining: bool,
+}
+
+impl Tables {
+    fn add(&mut self, session: Arc<Session>) {
+        let caller = CallerKey::of(&session.identity);
+        self.sessionless
+            .extend(caller.map(|caller| (caller, session.id().clone())));
+        self.live.insert(session.id().clone(), session);
+    }
+
+    fn remove(&mut self, session: &Session) {
+        self.live.remove(session.id());
+        if let Some(caller) = CallerKey::of(&session.identity)
+            && self.sessionless.get(&caller) == Some(session.id())
+        {
+            self.sessionless.remove(&caller);
+        }
+    }
 }
 
 pub(crate) struct Ledger {
@@ -149,7 +166,7 @@ impl Ledger {
         if tables.draining {
             return Err(NoRoom::Draining);
         }
-        tables.live.insert(session.id().clone(), session.clone());
+        tables.add(session.clone());
         Ok(session)
     }
 
@@ -281,6 +298,13 @@ impl Ledger {
         async { marked.await.and(self.persist_all().await) }
     }
 
+    pub(crate) async fn close_all(&self) -> Result<(), StoreError> {
+        let close = |session| self.apply_durably(&Entry::Live(session), Event::Close);
+        futures_util::future::try_join_all(self.live().into_iter().map(close))
+            .await
+            .map(drop)
+    }
+
     pub(crate) fn undrain(&self) -> impl Written {
         let mut tables = self.tables.lock();
         tables.draining = false;
@@ -374,7 +398,7 @@ impl Ledger {
         if changed && lifecycle.state.has_ended() {
             stored.slot = None;
             let mut tables = self.tables.lock();
-            tables.live.remove(session.id());
+            tables.remove(session);
             tables.ended.add(Tombstone {
                 identity: session.identity.clone(),
                 capabilities: references(&stored.capabilities),

@@ -21,7 +21,14 @@ impl Ledger {
         let mut loaded = store.load().await?;
         let last_sessions = loaded.last_sessions.into_iter();
         let tables = Mutex::new(Tables {
-            last_sessions: last_sessions.map(|it| (it.caller.clone(), it)).collect(),
+            former_capabilities: last_sessions
+                .map(|it| {
+                    (
+                        it.caller,
+                        it.capabilities.into_iter().map(|(id, _)| id).collect(),
+                    )
+                })
+                .collect(),
             draining: loaded.draining,
             ..Tables::default()
         });
@@ -99,9 +106,6 @@ impl Ledger {
             stored,
             last_event,
         );
-        self.tables
-            .lock()
-            .live
-            .insert(session.id().clone(), session);
+        self.tables.lock().add(session);
     }
 }

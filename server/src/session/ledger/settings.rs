@@ -2,18 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Ledger, NoRoom};
+use super::{Entry, Ledger};
 use crate::jsonrpc::json;
 use crate::session::record::{Key, Written};
-use crate::session::sessionless::{CallerKey, LastSession};
-use crate::session::{Event, HeldCapability, Session, TooManySubscriptions};
+use crate::session::sessionless::CallerKey;
+use crate::session::{HeldCapability, Session, TooManySubscriptions};
 use crate::store::{Durability, StoreError};
-use crate::types::ids::Principal;
-use crate::types::protocol::{Era, LogLevel};
-
-const MAX_SESSIONLESS_CALLERS: usize = 65_536;
-/// Callers whose capabilities have all expired are forgotten once in so many new ones.
-const FORGET_EVERY: usize = 256;
+use crate::types::ids::{CapabilityId, Principal};
+use crate::types::protocol::LogLevel;
 
 impl Ledger {
     /// Has no effect on a session that has ended, whose tombstone lists what it held.
@@ -31,9 +27,6 @@ impl Ledger {
             stored.capabilities = capabilities;
             self.save_live(session, &stored, Durability::Synced)
         };
-        if session.era() == Era::Sessionless {
-            self.note_last_session(session).await?;
-        }
         saved.await
     }
 
@@ -64,53 +57,26 @@ impl Ledger {
             .remove(Key::Subscription(session.id(), uri), Durability::Lazy)
     }
 
-    pub(crate) fn last_session(&self, caller: &CallerKey) -> Option<LastSession> {
-        self.tables.lock().last_sessions.get(caller).cloned()
-    }
-
-    pub(crate) fn make_room_for_caller(&self) -> Result<(), NoRoom> {
-        let tables = &mut *self.tables.lock();
-        if tables.last_sessions.len().is_multiple_of(FORGET_EVERY)
-            || tables.last_sessions.len() > MAX_SESSIONLESS_CALLERS
-        {
-            let is_needless = |_: &CallerKey, last: &mut LastSession| {
-                last.unexpired_capabilities().next().is_none()
-                    && !tables.live.contains_key(&last.id)
-            };
-            for (_, last) in tables.last_sessions.extract_if(is_needless) {
-                drop(self.store.remove(Key::LastSession(&last), Durability::Lazy));
-            }
-        }
-        match tables.last_sessions.len() < MAX_SESSIONLESS_CALLERS {
-            true => Ok(()),
-            false => Err(NoRoom::TooManyCallers(MAX_SESSIONLESS_CALLERS)),
+    pub(crate) fn session_of(&self, caller: &CallerKey) -> Option<Arc<Session>> {
+        let id = self.tables.lock().sessionless.get(caller).cloned()?;
+        match self.find(&id)? {
+            Entry::Live(session) => Some(session),
+            Entry::Ended(_) => None,
         }
     }
 
-    /// Makes this the session of its sessionless caller.
-    pub(crate) fn note_last_session(&self, session: &Session) -> impl Written + use<> {
-        let last = LastSession::new(&session.identity, &session.capabilities());
-        let mut tables = self.tables.lock();
-        let saved = self
-            .store
-            .save(Key::LastSession(&last), &|| json(&last), Durability::Synced);
-        tables.last_sessions.insert(last.caller.clone(), last);
-        saved
+    pub(crate) fn former_capabilities(&self, caller: &CallerKey) -> Vec<CapabilityId> {
+        let former = self.tables.lock().former_capabilities.get(caller).cloned();
+        former.unwrap_or_default()
     }
 
-    /// Lets a sessionless principal start afresh, as one with sessions does by reconnecting.
-    pub(crate) fn forget_last_sessions(&self, principal: &Principal) {
-        let forgotten: Vec<_> = {
-            let last_sessions = &mut self.tables.lock().last_sessions;
-            last_sessions
-                .extract_if(|caller, _| caller.principal == *principal)
-                .collect()
-        };
-        for (_, last) in forgotten {
-            drop(self.store.remove(Key::LastSession(&last), Durability::Lazy));
-            if let Some(session) = self.live_session(&last.id) {
-                self.apply(&session, Event::Replace);
-            }
+    pub(crate) fn forget_former_capabilities(&self, principal: &Principal) {
+        let former = &mut self.tables.lock().former_capabilities;
+        for (caller, _) in former.extract_if(|caller, _| caller.principal == *principal) {
+            drop(
+                self.store
+                    .remove(Key::LastSession(&caller), Durability::Synced),
+            );
         }
     }
 }

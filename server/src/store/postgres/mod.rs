@@ -43,6 +43,10 @@ const MIGRATIONS: [(&str, &str); VERSION as usize] = [
         "V2__chains_and_retention",
         include_str!("../migrations/postgres/V2__chains_and_retention.sql"),
     ),
+    (
+        "V3__callers_and_witnesses",
+        include_str!("../migrations/postgres/V3__callers_and_witnesses.sql"),
+    ),
 ];
 /// The first half of every advisory lock's key.
 const LOCK_SPACE: i32 = i32::from_be_bytes(*b"Chio");
@@ -165,12 +169,13 @@ async fn migrate(client: &mut Client) -> Result<(), Fault> {
             VERSION => return Ok(()),
             newer if newer > VERSION => return Err(Fault::Newer(newer)),
             // Version 1 kept no list of its migrations.
-            _ => drop(
+            1 => drop(
                 runner(Target::FakeVersion(1))
                     .run_async(client)
                     .await
                     .map_err(failed)?,
             ),
+            _ => {}
         }
     }
     runner(Target::Latest)

@@ -29,7 +29,7 @@ pub(crate) struct ReceiptStore {
 pub(crate) struct TableEnd {
     /// The newest receipt's id and its number in this store. Once all are pruned, the id is empty.
     pub newest: Option<(ReceiptId, u64)>,
-    /// At a plane, the last receipt of each edge's chain.
+    /// At a plane, the last receipt of each edge's chain. At an edge, of each chain that has ended.
     pub edges: Vec<ChainHead>,
 }
 
@@ -69,8 +69,8 @@ fn column_count(kind: Kind) -> usize {
     kind.facets().len() + 4
 }
 
-/// On an edge, a receipt's number is its place in the chain.
-pub(super) fn insert_own(receipt: &Signed) -> Sql {
+/// On an edge, a receipt's number is its place in the chain, after the `earlier` receipts of other keys.
+pub(super) fn insert_own(receipt: &Signed, earlier: u64) -> Sql {
     static TEXTS: LazyLock<[String; 4]> = LazyLock::new(|| {
         Kind::ALL.map(|kind| {
             let values = placeholders(1, 1, column_count(kind));
@@ -79,7 +79,7 @@ pub(super) fn insert_own(receipt: &Signed) -> Sql {
     });
     Sql {
         text: TEXTS[receipt.kind as usize].as_str().into(),
-        parameters: cells(receipt.chain_number.unwrap_or(0), receipt).collect(),
+        parameters: cells(earlier + receipt.chain_number.unwrap_or(0), receipt).collect(),
     }
 }
 
@@ -210,20 +210,43 @@ impl ReceiptStore {
         Ok(end)
     }
 
-    /// Where an edge's own chain goes on from, also when all of it was pruned.
-    pub(super) async fn own_head(
+    /// The last receipt of each of an edge's chains, also when all of it was pruned.
+    pub(super) async fn own_heads(
         &self,
         kind: Kind,
         signer: PublicKey,
-    ) -> Result<Option<ChainHead>, StoreError> {
-        match self.end(kind).await?.newest {
+    ) -> Result<Vec<ChainHead>, StoreError> {
+        let TableEnd {
+            newest,
+            edges: mut heads,
+        } = self.end(kind).await?;
+        let earlier: u64 = heads.iter().map(|head| head.number).sum();
+        match newest.filter(|(_, number)| *number > earlier) {
             Some((id, _)) if id.as_str().is_empty() => {
                 let checkpoint = Checkpoint::read(&self.marks(kind).await?.checkpoint);
-                let head = checkpoint.and_then(|mut checkpoint| checkpoint.chains.pop());
-                head.map(Some).ok_or_else(|| self.database.unreadable())
+                let head = checkpoint
+                    .and_then(|it| it.chains.into_iter().find(|head| head.signer == signer));
+                heads.push(head.ok_or_else(|| self.database.unreadable())?);
             }
-            newest => Ok(newest.map(|(id, number)| ChainHead { id, number, signer })),
+            Some((id, number)) => heads.push(ChainHead {
+                id,
+                number: number - earlier,
+                signer,
+            }),
+            None => {}
         }
+        Ok(heads)
+    }
+
+    /// Only a plane has an index of ids.
+    pub(crate) async fn find(&self, kind: Kind, id: &str) -> Result<Vec<Numbered>, StoreError> {
+        let query = format!(
+            "SELECT number, receipt FROM {}_receipts WHERE id = ?1",
+            kind.name()
+        );
+        self.database
+            .read(sql(query, [term(id)]), Numbered::decode)
+            .await
     }
 
     /// For a plane: keeps receipts that edges signed, in order, and each once however often it comes.

@@ -10,7 +10,6 @@ use crate::types::clock::UnixSeconds;
 use crate::types::ids::ReceiptId;
 use crate::types::keys::{PublicKey, SecretKey};
 
-const STEP: u64 = 256;
 /// A receipt that is dated further ahead was signed under a wrong clock, and keeps back no older one.
 const PLAUSIBLE_SECONDS_AHEAD: u64 = 86_400;
 /// An edge sends a receipt again within moments, unless it was down meanwhile.
@@ -29,17 +28,18 @@ struct Metadata {
 }
 
 impl ReceiptStore {
-    /// Removes a few receipts that are older than `before`, and says how many. Only the start of a
+    /// Removes at `most` so many receipts that are older than `before`, and says how many. Only the start of a
     /// table is ever removed, so it stops at the first that is newer.
     pub(crate) async fn prune_step(
         &self,
         kind: Kind,
         before: UnixSeconds,
+        most: u64,
         key: &SecretKey,
     ) -> Result<u64, StoreError> {
         let (name, now, marks) = (kind.name(), UnixSeconds::now(), self.marks(kind).await?);
         let oldest = format!(
-            "SELECT number, at FROM {name}_receipts WHERE number > ?1 ORDER BY number LIMIT {STEP}"
+            "SELECT number, at FROM {name}_receipts WHERE number > ?1 ORDER BY number LIMIT {most}"
         );
         let dated = |row: &mut Row| Some((row.number()?, UnixSeconds(row.number()?)));
         let oldest = self

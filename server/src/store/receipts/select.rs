@@ -29,6 +29,15 @@ pub(crate) struct Numbered {
     pub receipt: Box<RawValue>,
 }
 
+impl Numbered {
+    pub(super) fn decode(row: &mut Row) -> Option<Self> {
+        Some(Self {
+            number: row.number()?,
+            receipt: RawValue::from_string(row.text()?).ok()?,
+        })
+    }
+}
+
 /// The numbers after the first, up to and including the second.
 type Span = (u64, u64);
 
@@ -156,19 +165,13 @@ impl Search<'_> {
             self.kind.name(),
             self.direction()
         );
-        let numbered = |row: &mut Row| {
-            Some(Numbered {
-                number: row.number()?,
-                receipt: RawValue::from_string(row.text()?).ok()?,
-            })
-        };
         let rows = database
             .read(
                 Sql {
                     text: text.into(),
                     parameters,
                 },
-                numbered,
+                Numbered::decode,
             )
             .await?;
         self.found.extend(rows);

@@ -10,7 +10,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
-use super::log;
+use super::{log, reserve};
 use crate::store::schema::VERSION;
 use crate::store::{Fault, Role};
 
@@ -18,6 +18,8 @@ use crate::store::{Fault, Role};
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
 /// A process that was just killed can hold its lock for a moment longer.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
+/// Set in a file that has come from a backup, until the start has dealt with that.
+pub(super) const RESTORED: &str = "restored";
 const MAGIC: &[u8] = b"SQLite format 3\0";
 /// This byte is 2 in a file that uses a write-ahead log.
 const LOG_MODE_OFFSET: u64 = 18;
@@ -33,6 +35,45 @@ pub(crate) struct StoreFile {
     /// The `-wal` and `-shm` files, as SQLite opened them.
     log_files: Vec<(PathBuf, (u64, u64))>,
     lock: File,
+}
+
+/// A file whose migration is written, and not yet committed.
+pub(super) struct Opening {
+    // First, since it must close before the file does.
+    connection: Connection,
+    file: StoreFile,
+    version: i32,
+}
+
+impl Opening {
+    pub(super) fn is_a_migration(&self) -> bool {
+        (1..VERSION).contains(&self.version.into())
+    }
+
+    pub(super) fn commit(&self) -> Result<(), Fault> {
+        Ok(self.connection.execute_batch("COMMIT")?)
+    }
+
+    /// Returns the file and its writing connection.
+    pub(super) fn finish(mut self) -> Result<(StoreFile, Connection), Fault> {
+        let (file, connection) = (&mut self.file, &self.connection);
+        // A new file is made before its log is turned on, so that its own header says what it is.
+        connection
+            .execute_batch("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 16777216")?;
+        log::checkpoint(connection, self.version == 1)?;
+        if self.version == 0 {
+            file.handle.sync_all()?;
+        }
+        for path in ["-wal", "-shm"].map(|suffix| sibling(&file.path, suffix)) {
+            file.log_files.push((path.clone(), inode(&path)?));
+        }
+        file.lock
+            .write_all_at(b"The database beside this file has been created.\n", 0)?;
+        if !file.role.belongs_to_one_edge() {
+            file.lock.unlock()?;
+        }
+        Ok((self.file, self.connection))
+    }
 }
 
 /// Creates the folder of `path` if need be, and returns the one name that its file goes by.
@@ -53,11 +94,11 @@ pub(crate) fn locate(path: &Path) -> io::Result<PathBuf> {
 }
 
 /// A database and the files that are kept beside it.
-pub(crate) fn with_siblings(path: &Path) -> [PathBuf; 5] {
-    ["", "-wal", "-shm", "-journal", "-lock"].map(|suffix| sibling(path, suffix))
+pub(crate) fn with_siblings(path: &Path) -> [PathBuf; 6] {
+    ["", "-wal", "-shm", "-journal", "-lock", reserve::SUFFIX].map(|suffix| sibling(path, suffix))
 }
 
-fn sibling(path: &Path, suffix: &str) -> PathBuf {
+pub(super) fn sibling(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
@@ -93,8 +134,8 @@ fn open_private(path: &Path) -> io::Result<File> {
 }
 
 impl StoreFile {
-    /// Returns the file and its writing connection. A file that is refused is not written to.
-    pub(crate) fn open(path: &Path, role: Role) -> Result<(Self, Connection), Fault> {
+    /// A file that is refused is not written to.
+    pub(super) fn open(path: &Path, role: Role) -> Result<Opening, Fault> {
         let handle = open_private(path)?;
         let metadata = handle.metadata()?;
         if !metadata.is_file() {
@@ -115,7 +156,7 @@ impl StoreFile {
                 );
             }
         }
-        let mut file = Self {
+        let file = Self {
             lock: lock(path, role, &handle)?,
             path: path.to_owned(),
             role,
@@ -123,17 +164,13 @@ impl StoreFile {
             inode: (metadata.dev(), metadata.ino()),
             log_files: Vec::new(),
         };
-        let mut connection = file.connect()?;
-        file.prepare(&mut connection)?;
-        for path in ["-wal", "-shm"].map(|suffix| sibling(path, suffix)) {
-            file.log_files.push((path.clone(), inode(&path)?));
-        }
-        file.lock
-            .write_all_at(b"The database beside this file has been created.\n", 0)?;
-        if !role.belongs_to_one_edge() {
-            file.lock.unlock()?;
-        }
-        Ok((file, connection))
+        let connection = file.connect()?;
+        let version = file.prepare(&connection)?;
+        Ok(Opening {
+            connection,
+            file,
+            version,
+        })
     }
 
     pub(crate) fn connect(&self) -> Result<Connection, Fault> {
@@ -148,7 +185,8 @@ impl StoreFile {
         Ok(connection)
     }
 
-    fn prepare(&self, connection: &mut Connection) -> Result<(), Fault> {
+    /// Returns the version that the file has had.
+    fn prepare(&self, connection: &Connection) -> Result<i32, Fault> {
         let has_log = !is_empty(&sibling(&self.path, "-wal"));
         let mut log_mode = [0];
         self.handle.read_at(&mut log_mode, LOG_MODE_OFFSET)?;
@@ -168,26 +206,32 @@ impl StoreFile {
         connection.execute_batch(
             "PRAGMA secure_delete = ON; PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 0",
         )?;
-        if version == 1 {
+        if (1..VERSION).contains(&version.into()) {
             tracing::info!(path = ?self.path, "migrating the {} to format {VERSION}", self.role.name());
+        }
+        if version == 1 {
             // Version 1 left what it deleted in place.
             connection
                 .execute_batch("PRAGMA temp_store = FILE; VACUUM; PRAGMA temp_store = MEMORY")?;
         }
         // A new file has nothing to lose, so one sync at the end does for all these steps.
-        let is_new = version == 0;
-        if is_new {
+        if version == 0 {
             connection.execute_batch("PRAGMA synchronous = OFF")?;
         }
-        // A new file is made before its log is turned on, so that its own header says what it is.
-        self.role.migrate(connection, version)?;
-        connection
-            .execute_batch("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 16777216")?;
-        log::checkpoint(connection, version == 1)?;
-        if is_new {
-            self.handle.sync_all()?;
+        connection.execute_batch("BEGIN")?;
+        if i64::from(version) < VERSION {
+            self.role.migrate(connection, version)?;
         }
-        Ok(())
+        // A backup has no log, though the file that it copies has been through a checkpoint.
+        if version > 1 && log_mode != [2] {
+            connection.execute(
+                "REPLACE INTO settings SELECT ?1, '' FROM log_stamp WHERE stamp > 0",
+                [RESTORED],
+            )?;
+        }
+        // A full disk shows here, and not at the commit.
+        connection.cache_flush()?;
+        Ok(version)
     }
 
     /// SQLite would go on using a file that was unlinked or overwritten, and lose what it wrote.

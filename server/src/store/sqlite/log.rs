@@ -72,11 +72,9 @@ pub(crate) fn check_belongs(path: &Path, with_log: &Connection) -> Result<(), Fa
     let read = |connection: &Connection, column: &str| {
         let version: i64 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
         match version {
-            VERSION => {
-                connection.query_one(&format!("SELECT {column} FROM log_stamp"), [], |row| {
-                    row.get(0)
-                })
-            }
+            2.. => connection.query_one(&format!("SELECT {column} FROM log_stamp"), [], |row| {
+                row.get(0)
+            }),
             _ => Ok(0_i64),
         }
     };

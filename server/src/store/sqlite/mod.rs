@@ -5,6 +5,7 @@ mod commit;
 mod file;
 mod log;
 mod pace;
+mod reserve;
 mod set;
 mod writer;
 
@@ -47,15 +48,21 @@ struct Shared {
 
 impl Sqlite {
     pub(crate) fn open(path: &Path, role: Role) -> Result<Self, Fault> {
-        let (file, connection) = StoreFile::open(path, role)?;
+        let opening = StoreFile::open(path, role)?;
+        opening.commit()?;
+        Self::finish(opening, role)
+    }
+
+    fn finish(opening: file::Opening, role: Role) -> Result<Self, Fault> {
+        let (file, connection) = opening.finish()?;
         Ok(Self::start(role, connection, Some(Arc::new(file))))
     }
 
     /// For state that must be kept while the edge runs, although it has no file.
     pub(crate) fn in_memory(role: Role) -> Result<Self, StoreError> {
         let open = || {
-            let mut connection = Connection::open_in_memory()?;
-            role.migrate(&mut connection, 0)?;
+            let connection = Connection::open_in_memory()?;
+            role.migrate(&connection, 0)?;
             Ok(Self::start(role, connection, None))
         };
         open().map_err(|fault: Fault| fault.of(role))

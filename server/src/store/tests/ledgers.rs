@@ -7,6 +7,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use super::Place;
+use crate::api::plane::Holder;
 use crate::store::{
     AuthorityStore, Block, BlockOutcome, BudgetStore, Charge, Holding, RevocationStore,
 };
@@ -229,10 +230,7 @@ pub(crate) async fn any_text_can_be_an_id(place: &Place) {
     for text in ["a\0b", "a", "é😀", "\\x00", &long] {
         let (id, principal) = (CapabilityId::from(text), Principal::from(text));
         assert_eq!(
-            store
-                .are_revoked(&["b".into(), id.clone(), "c".into()])
-                .await
-                .unwrap(),
+            are_revoked(&store, &["b".into(), id.clone(), "c".into()]).await,
             [false; 3]
         );
         store
@@ -244,7 +242,7 @@ pub(crate) async fn any_text_can_be_an_id(place: &Place) {
             !store.revoke(&id, NOW).await.unwrap() && store.enrol(&principal, &[]).await.unwrap()
         );
         assert_eq!(
-            store.are_revoked(&["b".into(), id.clone()]).await.unwrap(),
+            are_revoked(&store, &["b".into(), id.clone()]).await,
             [false, true]
         );
         assert_eq!(store.list(Some(&id), 1).await.unwrap()[0].capability_id, id);
@@ -285,9 +283,18 @@ pub(crate) async fn only_the_revocations_of_long_expired_capabilities_are_forgot
         .forget(&store.long_expired(NOW, NOW).await.unwrap())
         .await
         .unwrap();
-    assert_eq!(
-        store.are_revoked(&ids).await.unwrap(),
-        [false, true, true, true]
-    );
+    assert_eq!(are_revoked(&store, &ids).await, [false, true, true, true]);
     assert!(store.long_expired(NOW, NOW).await.unwrap().is_empty());
+}
+
+async fn are_revoked(store: &RevocationStore, ids: &[CapabilityId]) -> Vec<bool> {
+    let holder = |id: &CapabilityId| Holder {
+        capability_id: id.clone(),
+        principal: "nobody".into(),
+    };
+    let standings = store
+        .standings(&Vec::from_iter(ids.iter().map(holder)))
+        .await
+        .unwrap();
+    standings.iter().map(|it| it.revoked).collect()
 }

@@ -127,7 +127,7 @@ pub(crate) async fn every_selection_finds_what_a_scan_would(place: &Place) {
         for round in 0..300 {
             if round == 200 {
                 pruned = store
-                    .prune_step(kind, UnixSeconds(45), &SecretKey::generate())
+                    .prune_step(kind, UnixSeconds(45), 256, &SecretKey::generate())
                     .await
                     .unwrap();
                 assert_eq!(

@@ -11,19 +11,19 @@ use crate::trust::TrustError;
 /// A request that takes longer holds the next one back no further.
 const MAX_WAIT: Duration = Duration::from_millis(50);
 
-type Answer = Result<bool, TrustError>;
+type Answer<T> = Result<T, TrustError>;
 
 /// Its queue is bounded by the calls in flight.
 #[derive(Clone)]
-pub(crate) struct Batcher<Item>(mpsc::UnboundedSender<(Item, oneshot::Sender<Answer>)>);
+pub(crate) struct Batcher<Item, T>(mpsc::UnboundedSender<(Item, oneshot::Sender<Answer<T>>)>);
 
-impl<Item: Send + 'static> Batcher<Item> {
+impl<Item: Send + 'static, T: Send + 'static> Batcher<Item, T> {
     /// `send` gives an answer for each item.
     pub(crate) fn start<Sent>(send: impl Fn(Vec<Item>) -> Sent + Send + 'static) -> Self
     where
-        Sent: Future<Output = Vec<Answer>> + Send + 'static,
+        Sent: Future<Output = Vec<Answer<T>>> + Send + 'static,
     {
-        let (sender, mut queue) = mpsc::unbounded_channel::<(Item, oneshot::Sender<Answer>)>();
+        let (sender, mut queue) = mpsc::unbounded_channel::<(Item, oneshot::Sender<Answer<T>>)>();
         tokio::spawn(async move {
             let mut waiting = Vec::new();
             while queue.recv_many(&mut waiting, MAX_BATCH).await > 0 {
@@ -46,7 +46,7 @@ impl<Item: Send + 'static> Batcher<Item> {
         Self(sender)
     }
 
-    pub(crate) async fn ask(&self, item: Item) -> Answer {
+    pub(crate) async fn ask(&self, item: Item) -> Answer<T> {
         let (reply, answer) = oneshot::channel();
         let _ = self.0.send((item, reply));
         answer

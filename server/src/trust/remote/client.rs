@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 use url::Url;
 
+use crate::api::plane::{REVOCATIONS, STANDING, STORE_HEADER, Stamp};
 use crate::trust::{OpenError, TrustError};
 use crate::types::http_client::{self, Proxy, root_cause};
 use crate::types::secret::Secret;
@@ -30,6 +31,11 @@ pub(crate) enum PlaneError {
     Unreached { url: String, detail: String },
     #[error("trust control service transport failed: {url}: {detail}")]
     Unanswered { url: String, detail: String },
+    #[error(
+        "the control plane has another store than this edge has used, which lacks its blocks, revocations \
+         and budgets; give --control-url the right plane, or start once with --accept-new-plane"
+    )]
+    OtherStore,
     #[error("failed to decode trust control service response body: {0}")]
     Junk(String),
     #[error("trust control service issued a capability that cannot be used: {0}")]
@@ -66,7 +72,7 @@ impl PlaneError {
 
     fn allows_failover(&self, effect: Effect) -> bool {
         match self {
-            Self::Unreached { .. } => true,
+            Self::Unreached { .. } | Self::OtherStore => true,
             _ if effect == Effect::Once => false,
             Self::Unanswered { .. } => true,
             _ => matches!(self.status(), Some(500 | 502..=504)),
@@ -147,6 +153,8 @@ pub(crate) struct Client {
     urls: Vec<String>,
     token: Option<Secret>,
     last_good: AtomicUsize,
+    /// The id of the store that this edge knows.
+    store: parking_lot::Mutex<Option<String>>,
     /// When the latest request ended, and why it failed.
     latest: parking_lot::Mutex<Option<(Instant, Option<String>)>>,
     failures: AtomicU64,
@@ -176,6 +184,7 @@ impl Client {
                 .map(|token| token.into_token("--control-token"))
                 .transpose()?,
             last_good: AtomicUsize::new(0),
+            store: Default::default(),
             latest: Default::default(),
             failures: AtomicU64::new(0),
         })
@@ -185,8 +194,8 @@ impl Client {
         self.token.as_ref().ok_or(TrustError::NoControlToken)
     }
 
-    pub(crate) fn urls(&self) -> &[String] {
-        &self.urls
+    pub(crate) fn expect_store(&self, stamp: Option<&Stamp>) {
+        *self.store.lock() = stamp.map(|it| it.store.clone());
     }
 
     /// Why the latest request failed, and how many have.
@@ -217,7 +226,7 @@ impl Client {
         // Another implementation has no `/ext`, and any plane may refuse one request.
         let is_expected = |error: &PlaneError| {
             error.is_about_the_request()
-                || error.is_not_offered() && request.path != crate::api::plane::REVOCATIONS
+                || error.is_not_offered() && ![REVOCATIONS, STANDING].contains(&&*request.path)
         };
         let failure = answer.as_ref().err().filter(|error| !is_expected(error));
         self.failures.fetch_add(failure.is_some().into(), Relaxed);
@@ -275,6 +284,10 @@ impl Client {
             .http
             .request(request.method.clone(), target)
             .bearer_auth(token.expose());
+        let store = self.store.lock().clone();
+        if let Some(store) = &store {
+            outgoing = outgoing.header(STORE_HEADER, store);
+        }
         if let Some(body) = &request.body {
             outgoing = outgoing
                 .header(CONTENT_TYPE, "application/json")
@@ -294,7 +307,16 @@ impl Client {
         let text = String::from_utf8_lossy(&body).replace(token.expose(), "[token]");
         let text =
             text[..text.floor_char_boundary(MAX_QUOTED_BYTES)].replace(char::is_control, " ");
-        Err(PlaneError::Status { status, text })
+        Err(match status {
+            StatusCode::PRECONDITION_FAILED if store.is_some() => PlaneError::OtherStore,
+            StatusCode::NOT_FOUND if store.is_some() => PlaneError::Status {
+                status,
+                text: format!(
+                    "{text}; for another plane than before, start once with --accept-new-plane"
+                ),
+            },
+            _ => PlaneError::Status { status, text },
+        })
     }
 }
 

@@ -3,48 +3,34 @@
 //! Another implementation's plane has no `/ext`, and then nobody is blocked. Once a plane has
 //! offered it, a 404 is a fault, such as a broken proxy, and denies.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
 use futures_util::future::join_all;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::client::{Client, Request, Start};
 use super::lacks;
-use crate::api::plane::{self, Answers, Batch, Charged, Increment};
+use super::witness::{Known, Witness};
+use crate::api::plane::{
+    self, Answers, Batch, Charged, Holder, Increment, Standing, StandingQuery, Standings,
+};
 use crate::api::query::CapabilityQuery;
-use crate::store::{Durability, Sqlite, StoreError};
+use crate::store::{Sqlite, StoreError};
 use crate::trust::TrustError;
 use crate::types::ids::CapabilityId;
 
 pub(crate) struct Link {
     pub client: Client,
-    has_offered_ext: AtomicBool,
-    /// Remembers that across restarts.
-    file: Option<Sqlite>,
-}
-
-fn setting_name(url: &str) -> String {
-    format!("offers /ext: {url}")
+    pub(super) witness: Witness,
 }
 
 impl Link {
     pub(crate) async fn open(client: Client, file: Option<Sqlite>) -> Result<Self, StoreError> {
-        let mut offered = false;
-        if let Some(file) = &file {
-            for url in client.urls() {
-                offered |= file.setting(&setting_name(url)).await?.is_some();
-            }
-        }
-        Ok(Self {
-            client,
-            has_offered_ext: offered.into(),
-            file,
-        })
+        let witness = Witness::open(file, &client).await?;
+        Ok(Self { client, witness })
     }
 
     pub(crate) fn has_offered_ext(&self) -> bool {
-        self.has_offered_ext.load(Relaxed)
+        self.witness.knows_a_plane()
     }
 
     pub(crate) async fn ext<T: DeserializeOwned>(
@@ -56,18 +42,15 @@ impl Link {
             Err(TrustError::Plane(error)) if error.is_not_offered() && !self.has_offered_ext() => {
                 Err(TrustError::NotOffered)
             }
-            Ok(answer) if !self.has_offered_ext() => {
-                if let Some(file) = &self.file {
-                    for url in self.client.urls() {
-                        file.set_setting(&setting_name(url), Some(""), Durability::Synced)
-                            .await?;
-                    }
-                }
-                self.has_offered_ext.store(true, Relaxed);
-                Ok(answer)
-            }
+            Ok(answer) if !self.has_offered_ext() => self.witness_write().await.map(|()| answer),
             answer => answer,
         }
+    }
+
+    /// After it, the edge notices if the plane loses what it has just written.
+    pub(crate) async fn witness_write(&self) -> Result<(), TrustError> {
+        self.witness.note_write();
+        self.witness.visit(&self.client).await
     }
 
     /// `None` if the items must go one by one: to the core routes, which are just as strict.
@@ -94,18 +77,30 @@ impl Link {
         }
     }
 
-    pub(crate) async fn are_revoked(
-        &self,
-        ids: Vec<CapabilityId>,
-    ) -> Vec<Result<bool, TrustError>> {
-        if ids.len() > 1
-            && let Some(answers) = self
-                .batch(|batch| Request::post(plane::ARE_REVOKED, batch), &ids)
-                .await
-        {
-            return for_each(answers, ids.len());
-        }
-        join_all(ids.into_iter().map(|id| self.is_revoked(id))).await
+    pub(crate) async fn standings(&self, items: Vec<Holder>) -> Vec<Result<Standing, TrustError>> {
+        let Some(Known { edge, stamp: known }) = self.witness.known() else {
+            let standing = async |item: Holder| {
+                let revoked = self.is_revoked(item.capability_id).await?;
+                Ok(Standing {
+                    blocked: false,
+                    revoked,
+                })
+            };
+            return join_all(items.into_iter().map(standing)).await;
+        };
+        let count = items.len();
+        let answers = async {
+            let request = Request::post(plane::STANDING, &StandingQuery { edge, items });
+            let Standings { answers, stamp } = self.client.send(Start::LastGood, request).await?;
+            if known.is_none_or(|known| known.era != stamp.era || known.sightings > stamp.sightings)
+            {
+                self.witness_write().await?;
+            }
+            (answers.len() == count)
+                .then_some(answers)
+                .ok_or_else(|| lacks("answers"))
+        };
+        for_each(answers.await, count)
     }
 
     pub(crate) async fn charge_all(
@@ -125,7 +120,7 @@ impl Link {
         join_all(charges.iter().map(|charge| self.charge(charge))).await
     }
 
-    async fn is_revoked(&self, capability: CapabilityId) -> Result<bool, TrustError> {
+    pub(crate) async fn is_revoked(&self, capability: CapabilityId) -> Result<bool, TrustError> {
         let query = CapabilityQuery {
             capability_id: Some(capability),
             limit: 1.into(),
@@ -158,7 +153,10 @@ impl Link {
     }
 }
 
-fn for_each(answers: Result<Vec<bool>, TrustError>, count: usize) -> Vec<Result<bool, TrustError>> {
+fn for_each<T: Clone>(
+    answers: Result<Vec<T>, TrustError>,
+    count: usize,
+) -> Vec<Result<T, TrustError>> {
     match answers {
         Ok(answers) => answers.into_iter().map(Ok).collect(),
         Err(error) => vec![Err(error); count],

@@ -4,6 +4,7 @@ mod batch;
 mod client;
 mod link;
 mod receipts;
+mod witness;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use serde_json::json;
 pub(crate) use client::PlaneError;
 
 use super::{Answer, AuthorityStatus, Backend, Capability, OpenError, Rows, TrustError};
-use crate::api::plane;
+use crate::api::plane::{self, CallerQuery, CallerRecord, Holder, Standing};
 use crate::api::query::CapabilityQuery;
 use crate::api::trust::{BlockList, Blocked, BlocksQuery, Revoked, Unblocked, Who};
 use crate::receipt::GrantUse;
@@ -39,8 +40,8 @@ type Object = HashMap<String, IgnoredAny>;
 #[derive(Clone)]
 pub(crate) struct Remote {
     link: Arc<Link>,
-    revocation_checks: Batcher<CapabilityId>,
-    charges: Batcher<plane::Increment>,
+    standings: Batcher<Holder, Standing>,
+    charges: Batcher<plane::Increment, bool>,
     probing: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -55,9 +56,9 @@ impl Remote {
         let (for_checks, for_charges) = (link.clone(), link.clone());
         Ok(Self {
             link,
-            revocation_checks: Batcher::start(move |ids| {
+            standings: Batcher::start(move |holders| {
                 let link = for_checks.clone();
-                async move { link.are_revoked(ids).await }
+                async move { link.standings(holders).await }
             }),
             charges: Batcher::start(move |charges| {
                 let link = for_charges.clone();
@@ -71,6 +72,23 @@ impl Remote {
         self.link.has_offered_ext()
     }
 
+    /// `close_sessions` is called when the plane's store turns out to be an earlier copy.
+    pub(crate) fn on_restore(&self, close_sessions: witness::OnRestore) {
+        self.link.witness.on_restore.get_or_init(|| close_sessions);
+    }
+
+    /// Takes the next plane that answers for the right one.
+    pub(crate) async fn forget_store(&self) -> Result<(), StoreError> {
+        self.link.witness.forget(&self.link.client).await
+    }
+
+    /// An operator's write has taken effect, whether or not the plane can count a visit too.
+    async fn witness_write(&self) {
+        if self.has_offered_ext() {
+            drop(self.link.witness_write().await);
+        }
+    }
+
     /// Why the latest request failed, and how many have.
     pub(crate) fn failures(&self) -> (Option<String>, u64) {
         self.link.client.failures()
@@ -80,7 +98,7 @@ impl Remote {
     pub(crate) async fn probe(&self) {
         let _probing = self.probing.lock().await;
         if !self.link.client.was_asked_within(PROBE_AT_MOST_EVERY) {
-            self.link.are_revoked(vec!["probe".into()]).await;
+            drop(self.standing(&"probe".into(), &"probe".into()).await);
         }
     }
 
@@ -91,6 +109,10 @@ impl Remote {
             tokio::time::sleep(WATCH_INTERVAL).await;
             if self.has_offered_ext() || self.failures().0.is_some() {
                 self.probe().await;
+            }
+            if self.has_offered_ext() {
+                // For the charges and receipts since. A failure is the next probe's too.
+                drop(self.link.witness.visit(&self.link.client).await);
             }
         }
     }
@@ -177,7 +199,22 @@ impl Backend for Remote {
             grant_index: grant.index,
             max_invocations: grant.max_invocations,
         };
-        self.charges.ask(charge).await
+        let is_allowed = self.charges.ask(charge).await;
+        self.link.witness.note_write();
+        is_allowed
+    }
+
+    async fn refund(&self, grant: &GrantUse) -> Result<(), TrustError> {
+        let charge = plane::Increment {
+            capability_id: grant.capability.clone(),
+            grant_index: grant.index,
+            max_invocations: None,
+        };
+        let request = Request::post(plane::REFUND, &charge).once();
+        self.link
+            .ext::<Object>(Start::LastGood, request)
+            .await
+            .map(drop)
     }
 
     async fn budgets(
@@ -194,16 +231,37 @@ impl Backend for Remote {
     }
 
     async fn is_revoked(&self, capability: &CapabilityId) -> Result<bool, TrustError> {
-        self.revocation_checks.ask(capability.clone()).await
+        self.link.is_revoked(capability.clone()).await
+    }
+
+    async fn standing(
+        &self,
+        capability: &CapabilityId,
+        principal: &Principal,
+    ) -> Result<Standing, TrustError> {
+        self.standings
+            .ask(Holder {
+                capability_id: capability.clone(),
+                principal: principal.clone(),
+            })
+            .await
+    }
+
+    async fn caller_record(&self, query: &CallerQuery) -> Result<CallerRecord, TrustError> {
+        self.link
+            .ext(Start::LastGood, Request::post(plane::CALLERS, query))
+            .await
     }
 
     async fn revoke(&self, capability: &CapabilityId) -> Result<Answer<bool, Revoked>, TrustError> {
         let revoke = plane::Revoke {
             capability_id: capability.clone(),
         };
-        self.for_admin(Request::post(plane::REVOCATIONS, &revoke))
-            .await
-            .map(Answer::Forwarded)
+        let revoked = self
+            .for_admin(Request::post(plane::REVOCATIONS, &revoke))
+            .await?;
+        self.witness_write().await;
+        Ok(Answer::Forwarded(revoked))
     }
 
     async fn revocations(
@@ -216,6 +274,9 @@ impl Backend for Remote {
     }
 
     async fn enrol(&self, principal: &Principal, holdings: &[Holding]) -> Result<bool, TrustError> {
+        if holdings.is_empty() && self.has_offered_ext() {
+            return Ok(self.standing(&"".into(), principal).await?.blocked);
+        }
         let holdings = holdings.iter().map(|holding| plane::Holding {
             capability_id: holding.capability_id.clone(),
             expires_at: holding.expires_at,
@@ -229,7 +290,7 @@ impl Backend for Remote {
             .ext(Start::LastGood, Request::post(plane::HOLDINGS, &enrol))
             .await
         {
-            Ok(plane::Enrolled { blocked }) => Ok(blocked),
+            Ok(plane::Enrolled { blocked }) => self.link.witness_write().await.map(|()| blocked),
             Err(TrustError::NotOffered) => Ok(false),
             Err(error) => Err(error),
         }
@@ -243,6 +304,7 @@ impl Backend for Remote {
             },
         );
         let blocked: Blocked = self.link.ext(Start::First, request).await?;
+        self.witness_write().await;
         Ok(BlockOutcome {
             newly_blocked: blocked.newly_blocked,
             newly_revoked: blocked.newly_revoked_count,
@@ -256,11 +318,9 @@ impl Backend for Remote {
                 principal: principal.clone(),
             },
         );
-        Ok(self
-            .link
-            .ext::<Unblocked>(Start::First, request)
-            .await?
-            .was_blocked)
+        let unblocked: Unblocked = self.link.ext(Start::First, request).await?;
+        self.witness_write().await;
+        Ok(unblocked.was_blocked)
     }
 
     async fn blocks(&self, after: Option<&Block>) -> Result<(Vec<Block>, bool), TrustError> {

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Child, ChildCommand, ChildError, ChildLimits, ChildMessage, Greeting, Output};
+use super::{Child, ChildCommand, ChildError, ChildLimits, ChildMessage, Greeting, Output, watch};
 use crate::jsonrpc::{
     Json, METHOD_NOT_FOUND, Object, Outcome, UNSUPPORTED_VERSION, error_code, json,
 };
@@ -25,13 +25,34 @@ const PROBE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Starts children, and can stop all that it started.
 pub(crate) struct Launcher {
-    /// Or why no child can start.
-    command: RwLock<Result<ChildCommand, String>>,
+    generation: RwLock<Generation>,
+    /// Waits for the children of earlier commands. No child starts beside them.
+    leaving: TaskTracker,
     limits: ChildLimits,
     stop: CancellationToken,
-    supervisors: TaskTracker,
     refuses_initialize: AtomicBool,
     refuses_discover: AtomicBool,
+}
+
+/// The children of one command.
+#[derive(Clone)]
+struct Generation {
+    /// Or why no child can start.
+    command: Result<ChildCommand, String>,
+    retired: CancellationToken,
+    supervisors: TaskTracker,
+}
+
+impl Generation {
+    fn new(command: Result<ChildCommand, String>) -> Self {
+        let supervisors = TaskTracker::new();
+        supervisors.close();
+        Self {
+            command,
+            retired: CancellationToken::new(),
+            supervisors,
+        }
+    }
 }
 
 /// A child's first message, which fixes its era.
@@ -73,12 +94,17 @@ fn own_info() -> serde_json::Value {
 }
 
 impl Launcher {
-    pub(crate) fn new(command: Result<ChildCommand, String>, limits: ChildLimits) -> Self {
+    pub(crate) fn new(
+        command: Result<ChildCommand, String>,
+        limits: ChildLimits,
+        leaving: TaskTracker,
+    ) -> Self {
+        leaving.close();
         Self {
-            command: RwLock::new(command),
+            generation: RwLock::new(Generation::new(command)),
+            leaving,
             limits,
             stop: CancellationToken::new(),
-            supervisors: TaskTracker::new(),
             refuses_initialize: AtomicBool::new(false),
             refuses_discover: AtomicBool::new(false),
         }
@@ -86,7 +112,7 @@ impl Launcher {
 
     /// Why no child can start, if that is known without trying.
     pub(crate) fn obstacle(&self) -> Option<String> {
-        match &*self.command.read() {
+        match &self.generation.read().command {
             Ok(command) => command.find_program().err().map(|error| error.to_string()),
             Err(reason) => Some(reason.clone()),
         }
@@ -125,13 +151,36 @@ impl Launcher {
     }
 
     async fn open(&self, opening: Opening<'_>, memory: &Share) -> Result<Started, ChildError> {
-        let (child, mut output) = self.spawn(memory)?;
+        loop {
+            self.leaving.wait().await;
+            let Some((child, output)) = self.spawn(memory)? else {
+                continue;
+            };
+            let started = self.greet(&opening, output).await;
+            if !child.is_retired() && !matches!(started, Err(ChildError::Refused(_))) {
+                return started;
+            }
+            // The next process must not meet this one's lock.
+            child.stop();
+            child.exited().await;
+            if !child.is_retired() {
+                return started;
+            }
+        }
+    }
+
+    async fn greet(
+        &self,
+        opening: &Opening<'_>,
+        mut output: Output,
+    ) -> Result<Started, ChildError> {
+        let child = output.child().clone();
         let discover = json(&json!({"_meta": own_meta()}));
         let (era, method, params) = match opening {
-            Opening::Initialize(params) => (Era::Handshake, "initialize", params),
+            Opening::Initialize(params) => (Era::Handshake, "initialize", *params),
             Opening::Discover => (Era::Sessionless, "server/discover", &*discover),
         };
-        let mut reply = child.request(RelayId::fresh(), None, method, Some(params))?;
+        let mut reply = child.request(RelayId::fresh(), method, Some(params))?;
         let answered = async {
             // Nobody can be asked or told anything before that answer.
             while !child.waiting_ids().is_empty() {
@@ -143,7 +192,11 @@ impl Launcher {
             reply.wait().await
         };
         let deadline = self.limits.start_timeout;
-        let answered = timeout(deadline, answered).await;
+        let answered = child
+            .retired
+            .run_until_cancelled(timeout(deadline, answered))
+            .await;
+        let answered = answered.ok_or(ChildError::Gone)?;
         let result = match answered.map_err(|_| ChildError::SlowStart(deadline.as_secs()))?? {
             (Outcome::Error(error), _) => return Err(ChildError::Refused(error)),
             (Outcome::Result(result), _) => Object::from_json(&result),
@@ -156,33 +209,58 @@ impl Launcher {
             return Err(ChildError::Refused(json(&error)));
         }
         let _ = child.greeting.set(Greeting { era, result });
+        tokio::spawn(watch::for_life(child.clone()));
         Ok(Started { child, output })
     }
 
-    fn spawn(&self, memory: &Share) -> Result<(Arc<Child>, Output), ChildError> {
-        let command = self.command.read().clone().map_err(ChildError::Spawn)?;
+    /// `None` if a reload has just come between.
+    fn spawn(&self, memory: &Share) -> Result<Option<(Arc<Child>, Output)>, ChildError> {
+        let generation = self.generation.read();
+        if !self.leaving.is_empty() {
+            return Ok(None);
+        }
+        let command = generation
+            .command
+            .as_ref()
+            .map_err(|cause| ChildError::Spawn(cause.clone()))?;
         let spawned = command.spawn();
         let (process, stdout) = spawned.map_err(|error| ChildError::Spawn(error.to_string()))?;
-        let (input, queued) = backlog::channel();
-        let (stop, exited) = (self.stop.child_token(), CancellationToken::new());
+        let ((input, queued), stop) = (backlog::channel(), self.stop.child_token());
         let running = process.run(queued, memory.clone(), stop.clone());
-        let announce_exit = exited.clone().drop_guard();
-        self.supervisors.spawn(async move {
+        let child = Arc::new(Child::new(
+            input,
+            self.limits,
+            memory.clone(),
+            stop,
+            generation.retired.clone(),
+        ));
+        let announce_exit = child.exited.clone().drop_guard();
+        generation.supervisors.spawn(async move {
             running.await;
             drop(announce_exit);
         });
-        let child = Arc::new(Child::new(input, self.limits, memory.clone(), stop));
-        Ok((child.clone(), Output::new(child, stdout, exited)))
+        Ok(Some((child.clone(), Output::new(child, stdout))))
     }
 
-    /// For the children that start from now on.
+    /// For the children that start from now on. Those that run go on.
     pub(crate) fn replace_command(&self, command: Result<ChildCommand, String>) {
-        *self.command.write() = command;
+        self.generation.write().command = command;
+    }
+
+    /// Stops each running child once its calls have ended. Only then do children of `command` start.
+    pub(crate) fn restart_with(&self, command: Result<ChildCommand, String>) {
+        let mut generation = self.generation.write();
+        let old = std::mem::replace(&mut *generation, Generation::new(command));
+        self.refuses_initialize.store(false, Relaxed);
+        self.refuses_discover.store(false, Relaxed);
+        old.retired.cancel();
+        self.leaving
+            .spawn(async move { old.supervisors.wait().await });
     }
 
     pub(crate) async fn stop_all(&self) {
         self.stop.cancel();
-        self.supervisors.close();
-        self.supervisors.wait().await;
+        let supervisors = self.generation.read().supervisors.clone();
+        tokio::join!(supervisors.wait(), self.leaving.wait());
     }
 }

@@ -1,5 +1,6 @@
 //! One stdio MCP server as a process, and the matching of its answers to requests.
 
+mod catalog;
 mod launcher;
 mod lines;
 mod log_rate;
@@ -8,9 +9,10 @@ mod process;
 mod requests;
 mod salvage;
 pub(crate) mod supervisor;
+mod watch;
 
-use std::collections::HashSet;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -20,21 +22,20 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 
 use launcher::own_meta;
 pub(crate) use launcher::{Launcher, Started, own_initialize};
 pub(crate) use output::{ChildMessage, Output};
 pub(crate) use process::{ChildCommand, MissingCommand};
+pub(crate) use requests::{Attribution, Owner};
 
-use super::mirrored::{self, MirroredArguments};
 use crate::jsonrpc::{Json, Line, Object, Outcome, describe_error, json};
 use crate::types::backlog::{self, SendError};
 use crate::types::ids::{RelayId, SessionId};
 use crate::types::protocol::Era;
 use crate::types::quota::Share;
 use requests::{Answer, Requests};
-
-const MAX_TOOL_PAGES: usize = 1000;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum ChildError {
@@ -52,6 +53,14 @@ pub(crate) enum ChildError {
     Overlong(usize),
     #[error("the MCP server's answer cannot be read: {0}")]
     Unreadable(String),
+    #[error("the MCP server has frozen: it answers no ping")]
+    Frozen,
+    #[error("the MCP server did not list its tools within {0} s")]
+    NoToolList(u64),
+    #[error(
+        "the MCP server runs one call at a time, and this one did not get its turn within {0} s"
+    )]
+    NoTurn(u64),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -78,8 +87,31 @@ pub(crate) struct Child {
     initialized: AtomicBool,
     /// The edge's `subscriptions/listen`, on a sessionless child.
     listen: Mutex<Option<RelayId>>,
-    mirrored: Mutex<Option<Arc<MirroredArguments>>>,
+    listing: Mutex<Option<catalog::Listing>>,
+    leases: TaskTracker,
+    /// Whether it has had a request since the watch last looked.
+    was_asked: AtomicBool,
+    lines_read: AtomicU64,
+    is_silent: AtomicBool,
+    is_frozen: AtomicBool,
+    retired: CancellationToken,
     stop: CancellationToken,
+    exited: CancellationToken,
+}
+
+/// Keeps a retired child running for the request that holds this.
+#[derive(Clone)]
+pub(crate) struct Lease {
+    child: Arc<Child>,
+    _token: TaskTrackerToken,
+}
+
+impl Deref for Lease {
+    type Target = Arc<Child>;
+
+    fn deref(&self) -> &Arc<Child> {
+        &self.child
+    }
 }
 
 impl Child {
@@ -88,6 +120,7 @@ impl Child {
         limits: ChildLimits,
         memory: Share,
         stop: CancellationToken,
+        retired: CancellationToken,
     ) -> Self {
         Self {
             input,
@@ -97,8 +130,15 @@ impl Child {
             greeting: OnceLock::new(),
             initialized: AtomicBool::new(false),
             listen: Mutex::default(),
-            mirrored: Mutex::default(),
+            listing: Mutex::default(),
+            leases: TaskTracker::new(),
+            was_asked: AtomicBool::new(false),
+            lines_read: AtomicU64::new(0),
+            is_silent: AtomicBool::new(false),
+            is_frozen: AtomicBool::new(false),
+            retired,
             stop,
+            exited: CancellationToken::new(),
         }
     }
 
@@ -132,21 +172,21 @@ impl Child {
     pub(crate) fn request(
         self: &Arc<Self>,
         id: RelayId,
-        session: Option<SessionId>,
         method: &str,
         params: Option<&RawValue>,
     ) -> Result<Reply, ChildError> {
-        self.request_line(id, session, Line::request(&json(&id), method, params))
+        self.request_line(id, None, Line::request(&json(&id), method, params))
     }
 
     /// Sends a request that was written under `id`. Dropping the `Reply` makes a late answer vanish.
     pub(crate) fn request_line(
         self: &Arc<Self>,
         id: RelayId,
-        session: Option<SessionId>,
+        owner: Option<Owner>,
         line: Line,
     ) -> Result<Reply, ChildError> {
-        let answer = self.with_requests(|requests| requests.add(id, session));
+        self.was_asked.store(true, Relaxed);
+        let answer = self.with_requests(|requests| requests.add(id, owner));
         let reply = Reply {
             child: self.clone(),
             id,
@@ -195,62 +235,18 @@ impl Child {
         }
     }
 
-    /// Every tool, page by page. One may come twice.
-    pub(crate) async fn tools(self: &Arc<Self>) -> Result<Vec<Json>, ChildError> {
-        let (mut tools, mut params, mut bytes) = (Vec::new(), Object::default(), 0);
-        let mut cursors = HashSet::new();
-        if self.era() == Era::Sessionless {
-            params.set("_meta", json(&own_meta()));
-        }
-        for _ in 0..MAX_TOOL_PAGES {
-            let sent = self.request(
-                RelayId::fresh(),
-                None,
-                "tools/list",
-                Some(&params.to_json()),
-            );
-            let page = match sent?.wait().await?.0 {
-                Outcome::Result(page) => page,
-                Outcome::Error(error) => return Err(ChildError::Refused(error)),
-            };
-            bytes += page.get().len();
-            if bytes > self.limits.line_bytes {
-                return Err(ChildError::Overlong(self.limits.line_bytes));
-            }
-            let page = Object::from_json(&page).unwrap_or_default();
-            let cause = || ChildError::Unreadable("its list has no array `tools`".to_owned());
-            tools.extend(page.parsed::<Vec<Json>>("tools").ok_or_else(cause)?);
-            match page.text("nextCursor") {
-                // An empty cursor is a cursor too. A server that ends with one starts over when given it.
-                Some(cursor) if cursors.insert(cursor.clone()) => {
-                    params.set("cursor", json(&cursor))
-                }
-                _ => return Ok(tools),
-            }
-        }
-        let cause = format!("its list has more than {MAX_TOOL_PAGES} pages");
-        Err(ChildError::Unreadable(cause))
+    /// The requests that a message which names none can be about, if it comes now.
+    pub(crate) fn suspects(&self) -> Vec<RelayId> {
+        self.with_requests(|it| it.suspects()).unwrap_or_default()
     }
 
-    /// `None` until `learn_tools`, and again after `forget_tools`.
-    pub(crate) fn mirrored_arguments(&self) -> Option<Arc<MirroredArguments>> {
-        self.mirrored.lock().clone()
+    pub(crate) fn attribute(&self, suspects: &[RelayId]) -> Attribution {
+        self.with_requests(|it| it.attribute(suspects))
+            .unwrap_or(Attribution::Nobody)
     }
 
-    pub(crate) async fn learn_tools(self: &Arc<Self>) {
-        // A child that lists no tools has asked for no headers.
-        let tools = self.tools().await.unwrap_or_default();
-        let found = tools.iter().filter_map(|tool| mirrored::of_tool(tool));
-        *self.mirrored.lock() = Some(Arc::new(found.collect()));
-    }
-
-    pub(crate) fn forget_tools(&self) {
-        self.mirrored.lock().take();
-    }
-
-    /// The session that the child's logs and requests must be for, if it can be told.
-    pub(crate) fn sole_session(&self) -> Option<SessionId> {
-        self.with_requests(Requests::sole_session)?
+    pub(crate) fn has_served_several(&self) -> bool {
+        self.with_requests(|it| it.has_served_several) != Some(false)
     }
 
     pub(crate) fn session_of(&self, id: RelayId) -> Option<SessionId> {
@@ -261,13 +257,42 @@ impl Child {
         self.stop.cancel();
     }
 
-    /// Whether the edge asked it to stop.
+    /// Whether it has ended, or will, with no fault of its own.
     pub(crate) fn was_stopped(&self) -> bool {
-        self.stop.is_cancelled()
+        self.stop.is_cancelled() && !self.is_frozen()
     }
 
+    /// Whether a reload has changed or removed its entry.
+    pub(crate) fn is_retired(&self) -> bool {
+        self.retired.is_cancelled()
+    }
+
+    pub(crate) fn is_frozen(&self) -> bool {
+        self.is_frozen.load(Relaxed)
+    }
+
+    /// Whether it has left a ping unanswered. It may yet be at work.
+    pub(crate) fn is_silent(&self) -> bool {
+        self.is_silent.load(Relaxed) && self.is_running()
+    }
+
+    /// Whether it takes new requests.
     pub(crate) fn is_running(&self) -> bool {
-        self.requests.lock().is_some()
+        self.requests.lock().is_some() && !self.is_retired() && !self.stop.is_cancelled()
+    }
+
+    /// `None` if it takes no new requests.
+    pub(crate) fn lease(self: Arc<Self>) -> Option<Lease> {
+        let _token = self.leases.token();
+        self.is_running().then_some(Lease {
+            child: self,
+            _token,
+        })
+    }
+
+    /// Until none of its processes is left.
+    pub(crate) async fn exited(&self) {
+        self.exited.cancelled().await;
     }
 
     fn waiting_ids(&self) -> Vec<RelayId> {
@@ -279,7 +304,7 @@ impl Child {
         self.with_requests(|requests| requests.answer(id, answer));
     }
 
-    fn abandon(&self, id: RelayId, error: ChildError) {
+    pub(crate) fn abandon(&self, id: RelayId, error: ChildError) {
         let until = Instant::now() + self.limits.call_timeout;
         self.with_requests(|requests| requests.abandon(id, until, error));
     }

@@ -1,6 +1,7 @@
 //! Reading a child's stdout: answers go to those who wait, and the rest to the reader.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::process::ChildStdout;
@@ -33,18 +34,16 @@ pub(crate) struct Output {
     clues: Clues,
     /// The requests that the overlong line which is being skipped may be the answer to.
     doubt: Option<CancellationToken>,
-    exited: CancellationToken,
     _stop_when_unread: DropGuard,
 }
 
 impl Output {
-    pub(super) fn new(child: Arc<Child>, stdout: ChildStdout, exited: CancellationToken) -> Self {
+    pub(super) fn new(child: Arc<Child>, stdout: ChildStdout) -> Self {
         Self {
             lines: Lines::new(stdout, child.limits.line_bytes, child.memory.clone()),
             skipped: LogRate::of("stdout"),
             clues: Clues::default(),
             doubt: None,
-            exited,
             _stop_when_unread: child.stop.clone().drop_guard(),
             child,
         }
@@ -68,8 +67,9 @@ impl Output {
         let (chunk, memory) = tokio::select! {
             biased;
             chunk = self.lines.next() => chunk?,
-            () = process::after_pipe_grace(&self.exited) => return None,
+            () = process::after_pipe_grace(&self.child.exited) => return None,
         };
+        self.child.lines_read.fetch_add(1, Relaxed);
         let overlong = ChildError::Overlong(self.child.limits.line_bytes);
         match chunk {
             Chunk::Line(line) => return Some(self.sort(line, memory).await),
@@ -138,14 +138,15 @@ impl Output {
                     let cause = "it has neither a result nor an error".to_owned();
                     self.child.answer(id, Err(ChildError::Unreadable(cause)));
                 }
-                (None, outcome) if self.skipped.admits() => {
-                    // It could quote any caller's request, so only the log has its text.
-                    let text = outcome.map(|it| describe_error(it.json()));
-                    tracing::warn!(error = ?text, "an answer of the child names no request");
+                (None, outcome) => {
+                    if self.skipped.admits() {
+                        // It could quote any caller's request, so only the log has its text.
+                        let text = outcome.map(|it| describe_error(it.json()));
+                        tracing::warn!(error = ?text, "an answer of the child names no request");
+                    }
                     let cause = "it names no request".to_owned();
                     self.fail_unless_answered(ChildError::Unreadable(cause));
                 }
-                (None, _) => {}
             }
         }
     }

@@ -1,22 +1,44 @@
 //! The requests that a child has yet to answer, and whose they are.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Instant;
 
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
 use super::ChildError;
-use crate::jsonrpc::Outcome;
-use crate::types::ids::{RelayId, SessionId};
+use crate::jsonrpc::{Outcome, Request};
+use crate::types::ids::{Principal, RelayId, SessionId};
 use crate::types::quota::Claim;
+use crate::upstream::Turn;
 
 const MAX_ABANDONED: usize = 1024;
 
 /// An answer, and the memory that it is counted against.
 pub(crate) type Answer = Result<(Outcome, Claim), ChildError>;
 
+/// The client that a request is for.
+#[derive(Clone)]
+pub(crate) struct Owner {
+    pub session: SessionId,
+    pub principal: Principal,
+    /// The tool's name, or else the method.
+    pub tool: String,
+    pub turn: Arc<Turn>,
+    /// For a sessionless client, which can be asked only as the answer to this very request.
+    pub questions: Option<mpsc::Sender<Request>>,
+}
+
+/// Whose question it is.
+pub(crate) enum Attribution {
+    Sole(RelayId, Owner),
+    /// These tools run for different clients. A call that has asked does not end, so time may tell.
+    Several(Vec<String>),
+    Nobody,
+}
+
 struct Waiter {
-    session: Option<SessionId>,
+    owner: Option<Owner>,
     answer: oneshot::Sender<Answer>,
 }
 
@@ -27,16 +49,20 @@ pub(super) struct Requests {
     abandoned: BTreeMap<RelayId, (SessionId, Instant)>,
     /// Until when the child may work on one that did not fit there.
     untracked_until: Option<Instant>,
+    first_principal: Option<Principal>,
+    pub has_served_several: bool,
 }
 
 impl Requests {
-    pub(crate) fn add(
-        &mut self,
-        id: RelayId,
-        session: Option<SessionId>,
-    ) -> oneshot::Receiver<Answer> {
+    pub(crate) fn add(&mut self, id: RelayId, owner: Option<Owner>) -> oneshot::Receiver<Answer> {
+        if let Some(Owner { principal, .. }) = &owner {
+            let first = self
+                .first_principal
+                .get_or_insert_with(|| principal.clone());
+            self.has_served_several |= first != principal;
+        }
         let (answer, answered) = oneshot::channel();
-        self.waiting.insert(id, Waiter { session, answer });
+        self.waiting.insert(id, Waiter { owner, answer });
         answered
     }
 
@@ -57,26 +83,50 @@ impl Requests {
             return;
         };
         let _ = waiter.answer.send(Err(error));
-        match waiter.session {
+        // One that waits for its client's answer does no more work.
+        match waiter.owner.filter(|owner| !owner.turn.is_given_up()) {
             Some(_) if self.abandoned.len() >= MAX_ABANDONED => self.untracked_until = Some(until),
-            Some(session) => drop(self.abandoned.insert(id, (session, until))),
+            Some(owner) => drop(self.abandoned.insert(id, (owner.session, until))),
             None => {}
         }
     }
 
-    /// The session that waits for the child, if the child can be working for no other.
-    pub(crate) fn sole_session(&mut self) -> Option<SessionId> {
+    fn owners(&self) -> impl Iterator<Item = (RelayId, &Owner)> {
+        let waiting = self.waiting.iter();
+        waiting.filter_map(|(id, waiter)| Some((*id, waiter.owner.as_ref()?)))
+    }
+
+    /// The requests that a message which comes now can be about.
+    pub(crate) fn suspects(&self) -> Vec<RelayId> {
+        let any_runs = self.owners().any(|(_, it)| !it.turn.is_given_up());
+        let suspects = self
+            .owners()
+            .filter(|(_, it)| !any_runs || !it.turn.is_given_up());
+        suspects.map(|(id, _)| id).collect()
+    }
+
+    /// Among those of the `suspects` that are still unanswered.
+    pub(crate) fn attribute(&mut self, suspects: &[RelayId]) -> Attribution {
         let now = Instant::now();
         self.abandoned.retain(|_, (_, until)| *until > now);
-        let mut waiting = self.waiting.values().filter_map(|it| it.session.as_ref());
-        let first = waiting.next()?;
-        let mut others = waiting.chain(self.abandoned.values().map(|(session, _)| session));
-        let is_sole = others.all(|other| other == first)
-            && self.untracked_until.is_none_or(|until| until <= now);
-        is_sole.then(|| first.clone())
+        let owner = |id: &RelayId| Some((*id, self.waiting.get(id)?.owner.as_ref()?));
+        let owners = Vec::from_iter(suspects.iter().filter_map(owner));
+        let likeliest = owners.iter().max_by_key(|(_, it)| it.turn.is_exclusive());
+        let Some(&(id, first)) = likeliest else {
+            return Attribution::Nobody;
+        };
+        if self.abandoned.values().any(|(it, _)| *it != first.session)
+            || self.untracked_until.is_some_and(|until| until > now)
+        {
+            return Attribution::Nobody;
+        }
+        match owners.iter().all(|(_, it)| it.session == first.session) {
+            true => Attribution::Sole(id, first.clone()),
+            false => Attribution::Several(owners.iter().map(|(_, it)| it.tool.clone()).collect()),
+        }
     }
 
     pub(crate) fn session_of(&self, id: RelayId) -> Option<SessionId> {
-        self.waiting.get(&id)?.session.clone()
+        Some(self.waiting.get(&id)?.owner.as_ref()?.session.clone())
     }
 }

@@ -5,7 +5,9 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use process_wrap::tokio::{CommandWrap, PropagateThreadDeath};
 use rustix::io::Errno;
 use rustix::process::{
@@ -14,11 +16,14 @@ use rustix::process::{
 };
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep_until};
 
 /// The first argument with which `chio` runs as a supervisor. The edge's id and the command follow.
 pub(crate) const ARGUMENT: &str = "supervise-child";
 /// Makes a supervisor kill all its descendants at once. SIGTERM is passed on to the child's group.
 pub(super) const KILL_ALL: Signal = Signal::HUP;
+/// How long a child may stay stopped by a signal, such as SIGSTOP. It is then known to do no work.
+const STOPPED_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Runs the command, and exits as it did.
 pub(crate) fn run(mut words: impl Iterator<Item = OsString>) -> ExitCode {
@@ -65,18 +70,29 @@ async fn supervise(command: &[OsString]) -> io::Result<u8> {
     let null = File::open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
+    let mut stopped_until = None;
     loop {
-        while let Some((ended, status)) = wait(WaitOptions::NOHANG)? {
-            if ended == pid {
+        while let Some((changed, status)) =
+            wait(WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED)?
+        {
+            if changed == pid && (status.stopped() || status.continued()) {
+                stopped_until = status.stopped().then(|| Instant::now() + STOPPED_PATIENCE);
+            } else if changed == pid {
                 let by_signal = status.terminating_signal().map(|signal| 128 + signal);
                 return Ok(status.exit_status().or(by_signal).unwrap_or(1) as u8);
             }
         }
         let order = tokio::select! {
-            _ = exits.recv() => continue,
-            _ = terminate.recv() => Signal::TERM,
-            _ = kill_all.recv() => Signal::KILL,
-        };
+        biased;
+                    _ = exits.recv() => continue,
+        Some(()) = OptionFuture::from(stopped_until.map(sleep_until)) => {
+        stopped_until = None;
+        let _ = writeln!(io::stderr(), "a signal has stopped the server, so it is killed");
+        Signal::KILL
+        }
+                    _ = terminate.recv() => Signal::TERM,
+                    _ = kill_all.recv() => Signal::KILL,
+                };
         // The child may have left its group.
         let _ = kill_process_group(pid, order).and(kill_process(pid, Signal::CONT));
         if order == Signal::KILL {

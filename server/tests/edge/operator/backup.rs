@@ -4,11 +4,12 @@ use std::cell::Cell;
 use std::os::unix::fs::PermissionsExt;
 
 use futures_util::future::join_all;
+use rustix::process::{Resource, Signal, getrlimit, prlimit};
 
+use super::verify::{advised_flags, verify};
+use crate::support::Setup;
 use crate::support::load::Load;
-use crate::support::plane::CONTROL_TOKEN;
 use crate::support::stored::{chain, verdicts};
-use crate::support::{Plane, Setup, Shell};
 
 #[tokio::test]
 async fn a_backup_under_load_is_a_state_folder_with_all_that_was_answered_before_it() {
@@ -39,11 +40,11 @@ async fn a_backup_under_load_is_a_state_folder_with_all_that_was_answered_before
     assert_eq!(Vec::from_iter(modes), [0o600; 3]);
     edge.shell().run(&line).await.ended(1, &["it is not empty"]);
 
+    let receipts = chain(&folder.join("receipts.db"), "tool");
     let restored = Setup::new()
         .flag("--state-dir", folder.display())
         .start()
         .await;
-    let receipts = chain(&folder.join("receipts.db"), "tool");
     let allowed = verdicts(&receipts)
         .into_iter()
         .filter(|verdict| *verdict == "allow");
@@ -54,29 +55,51 @@ async fn a_backup_under_load_is_a_state_folder_with_all_that_was_answered_before
         restored.get("/admin/authority").await,
         edge.get("/admin/authority").await
     );
-    assert_eq!(load.call(&session.at(&restored)).await, Some(true));
+    assert_eq!(restored.state_of(&session).await, "closed");
+    assert_eq!(restored.client().knock().await.0, 503);
+    let note = restored
+        .get("/admin/ext/receipts/operators?operation=restore_edge")
+        .await;
+    let ended = &note["receipts"][0]["receipt"]["action"]["parameters"]["ended_chains"]["tools"][0];
+    assert_eq!(ended["id"], receipts.last().unwrap()["id"]);
+
+    // A second start is no second restore.
+    restored.post("/admin/ext/undrain").await;
+    let restored = restored.restart(Signal::KILL).await;
+    assert_eq!(load.call(&restored.open().await).await, Some(true));
+    assert_ne!(
+        restored.tool_receipts().await[0]["kernel_key"],
+        ended["signer"]
+    );
+    for line in [
+        "receipts export",
+        "receipts export --operators",
+        "receipts export --after 5",
+    ] {
+        let export = restored.shell().run(line).await.succeeded();
+        assert!(!advised_flags(&export).contains("--allow-gaps"));
+        verify(&export.stdout, advised_flags(&export))
+            .await
+            .succeeded();
+    }
 }
 
 #[tokio::test]
-async fn a_plane_and_its_edge_each_back_up_their_own_files() {
-    let plane = Plane::new().await;
-    let edge = Setup::new().forwarding_to(&plane.url).start().await;
-    let (session, load) = (edge.open().await, Load::default());
-    load.call(&session).await;
-    let [of_plane, of_edge] = ["plane", "edge"].map(|name| edge.setup.path(name));
-    Shell::new(&plane.url, CONTROL_TOKEN)
-        .ok(&format!("backup {}", of_plane.display()))
-        .await;
-    edge.shell()
-        .ok(&format!("backup {}", of_edge.display()))
-        .await;
+async fn a_folder_can_be_used_again_after_a_backup_has_failed_or_was_killed() {
+    let edge = Setup::new().start().await;
+    let (folder, pid) = (edge.setup.path("copy"), Some(edge.pid()));
+    let (line, mut limit) = (
+        format!("backup {}", folder.display()),
+        getrlimit(Resource::Fsize),
+    );
+    limit.current = Some(30_000);
+    let before = prlimit(pid, Resource::Fsize, limit).unwrap();
+    edge.shell().run(&line).await.ended(1, &[]);
+    prlimit(pid, Resource::Fsize, before).unwrap();
+    assert_eq!(folder.read_dir().unwrap().count(), 0);
 
-    let plane = Plane::in_folder(&of_plane).await;
-    let restored = Setup::new()
-        .flag("--state-dir", of_edge.display())
-        .forwarding_to(&plane.url)
-        .start()
-        .await;
-    assert_eq!(load.call(&session.at(&restored)).await, Some(true));
-    assert_eq!(chain(&of_plane.join("receipts.db"), "tool").len(), 2);
+    std::fs::create_dir(folder.join("incomplete-a")).unwrap();
+    std::fs::write(folder.join("chio-backup.txt"), "").unwrap();
+    edge.shell().ok(&line).await;
+    assert_eq!(folder.read_dir().unwrap().count(), 4);
 }

@@ -76,12 +76,31 @@ async fn budgets_revocations_and_blocks() {
     .await;
     t.http(get(&plane, "revocations")).await;
     t.http(get(&plane, "revocations?capabilityId=cap-b")).await;
+    let holder = |id| json!({"capabilityId": id, "principal": ALICE});
     t.http(post(
         &plane,
-        "ext/revoked",
-        &json!({"items": ["cap-a", "cap-b"]}),
+        "ext/standing",
+        &json!({"edge": "e", "items": [holder("cap-a"), holder("cap-b")]}),
     ))
     .await;
+
+    t.title("A charge is given back")
+        .http(post(&plane, "ext/refund", &charge))
+        .await;
+    t.title("An edge has its visit counted");
+    t.http(post(
+        &plane,
+        "ext/witness",
+        &json!({"edge": "e", "era": "", "sightings": 0}),
+    ))
+    .await;
+    t.title("An edge that knows another store");
+    t.http(get(&plane, "authority").header("chio-store", "another"))
+        .await;
+    let caller = json!({"caller": "c", "principal": ALICE, "replacement": "[]", "version": 0});
+    t.title("A sessionless caller's record is made")
+        .http(post(&plane, "ext/callers", &caller))
+        .await;
 
     let holding = json!({"capabilityId": "cap-b", "expiresAt": 9_999_999_999_u64});
     let holdings = json!({"principal": ALICE, "holdings": [holding]});
@@ -105,8 +124,8 @@ async fn budgets_revocations_and_blocks() {
     .await;
     t.http(post(
         &plane,
-        "ext/revoked",
-        &json!({"items": vec!["cap-a"; 257]}),
+        "ext/standing",
+        &json!({"edge": "e", "items": vec![holder("cap-a"); 257]}),
     ))
     .await;
     t.http(post(&plane, "ext/blocks", &json!({"principal": ""})))

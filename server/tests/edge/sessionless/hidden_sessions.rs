@@ -1,6 +1,7 @@
 //! The session that the edge keeps for a caller, and its successors.
 
 use super::*;
+use crate::stored_sample::{lasting, restore, sample};
 
 #[tokio::test]
 async fn racing_requests_share_one_hidden_session_and_see_only_what_is_granted() {
@@ -36,7 +37,7 @@ async fn racing_requests_share_one_hidden_session_and_see_only_what_is_granted()
 }
 
 #[tokio::test]
-async fn the_edge_opens_a_successor_but_not_for_a_blocked_caller_or_a_spent_budget() {
+async fn a_successor_has_the_same_budget_and_only_an_unblock_starts_another() {
     let policy = POLICY.replace("tool: echo,", "tool: echo, max_invocations: 1,");
     let edge = Setup::new()
         .team()
@@ -55,7 +56,11 @@ async fn the_edge_opens_a_successor_but_not_for_a_blocked_caller_or_a_spent_budg
     assert_eq!(outcome(post(&alice, "tools/list", json!({}))).await.0, 409);
     edge.post(&format!("/admin/sessions/{first}/shutdown"))
         .await;
-    assert_eq!(text(&call(&alice, echo(json!({}))).await), "{}");
+    assert_contains(
+        refusal(&call(&alice, echo(json!({}))).await),
+        "budget exhausted",
+    );
+    assert_ne!(hidden_session(&edge).await, first);
 
     edge.set_block("blocks", "static-bearer:alice").await;
     assert_eq!(outcome(post(&alice, "tools/list", json!({}))).await.0, 403);
@@ -64,37 +69,39 @@ async fn the_edge_opens_a_successor_but_not_for_a_blocked_caller_or_a_spent_budg
 }
 
 #[tokio::test]
-async fn a_call_that_needs_an_expired_capability_gets_a_successor_and_the_running_one_finishes() {
-    let edge = Setup::new()
-        .switch("--sessionless")
-        .quirk("sessionless")
-        .policy(&POLICY.replace("ttl: 600", "ttl: 4"))
-        .start()
-        .await;
-    let client = edge.client();
-    let (slow, ()) = tokio::join!(
-        async {
-            Events::of(
-                post(
-                    &client,
-                    "tools/call",
-                    echo(json!({"steps": [{"gate": "go"}]})),
-                )
-                .send()
-                .await
-                .unwrap(),
-            )
-            .result()
-            .await
-        },
-        async {
-            edge.children().wait_for("tools/call", 1).await;
-            tokio::time::sleep(std::time::Duration::from_secs(4)).await;
-            assert_eq!(text(&call(&client, echo(json!({}))).await), "{}");
-            edge.children().open_gate("go");
-        }
+async fn a_caller_outlasts_a_policy_that_limits_its_tool_under_another_grant() {
+    let policy =
+        |grant| format!("capabilities: {{default: {{tools: [{{server: demo, {grant}}}]}}}}\n");
+    let setup = Setup::new().switch("--sessionless");
+    let edge = setup.policy(&policy("tool: '*'")).start().await;
+    assert_eq!(text(&call(&edge.client(), echo(json!({}))).await), "{}");
+    edge.setup
+        .write("policy.yaml", policy("tool: echo, max_invocations: 1"));
+    edge.reload("policy reloaded").await;
+    assert_eq!(text(&call(&edge.client(), echo(json!({}))).await), "{}");
+    assert_contains(
+        refusal(&call(&edge.client(), echo(json!({}))).await),
+        "budget exhausted",
     );
-    assert!(slow["isError"].is_null(), "{slow}");
-    let receipts = edge.tool_receipts().await;
-    assert_ne!(receipts[0]["capability_id"], receipts[1]["capability_id"]);
+}
+
+/// In the sample, Alice has used one of two calls. Bob is revoked, and his session is forgotten.
+#[tokio::test]
+async fn the_callers_of_format_2_keep_their_budgets_and_revocations() {
+    let policy = POLICY.replace("tool: echo,", "tool: echo, max_invocations: 2,");
+    let setup = lasting().team().switch("--sessionless").policy(&policy);
+    restore(&sample("v2").join("sessionless"), &setup.path("state"));
+    let edge = setup.start().await;
+    let [alice, bob] = ["alice", "bob"].map(|name| edge.client_of(name));
+    assert_eq!(text(&call(&alice, echo(json!({}))).await), "{}");
+    let session = hidden_session(&edge).await;
+    edge.post(&format!("/admin/sessions/{session}/shutdown"))
+        .await;
+    assert_contains(
+        refusal(&call(&alice, echo(json!({}))).await),
+        "budget exhausted",
+    );
+    assert_eq!(outcome(post(&bob, "tools/list", json!({}))).await.0, 403);
+    edge.set_block("unblock", "static-bearer:bob").await;
+    assert_eq!(text(&call(&bob, echo(json!({}))).await), "{}");
 }

@@ -19,7 +19,7 @@ fn retry(first: &Value, asked: &Value) -> Value {
 }
 
 #[tokio::test]
-async fn a_round_trip_is_charged_once_has_a_receipt_a_round_and_cannot_be_replayed() {
+async fn a_round_trip_is_charged_once_has_one_receipt_and_cannot_be_replayed() {
     for (edge, asking) in over_both(POLICY).await {
         let client = edge.client();
         let asked = call(&client, asking.clone()).await;
@@ -44,19 +44,12 @@ async fn a_round_trip_is_charged_once_has_a_receipt_a_round_and_cannot_be_replay
         );
 
         let receipts = edge.tool_receipts().await;
-        assert_eq!(verdicts(&receipts), ["deny", "allow", "deny", "allow"]);
+        assert_eq!(verdicts(&receipts), ["allow"]);
         let id = |receipt: &Value| receipt["metadata"]["receipt_context"]["request_id"].clone();
-        assert_eq!(id(&receipts[1]), id(&receipts[3]));
-        assert_eq!(
-            [
-                &receipts[3]["metadata"]["round"],
-                &receipts[1]["metadata"]["round"]
-            ],
-            [1, 2]
-        );
+        assert_eq!(receipts[0]["metadata"]["round"], 2);
         assert_eq!(
             edge.child_receipts().await[0]["parent_request_id"],
-            id(&receipts[1])
+            id(&receipts[0])
         );
         assert_eq!(
             edge.get("/admin/budgets").await["usages"][0]["invocationCount"],

@@ -138,7 +138,7 @@ async fn an_old_client_works_over_a_child_that_speaks_only_the_new_revision() {
             call.result().await["answers"],
             json!([{"sure": {"action": "accept"}}])
         );
-        assert_eq!(verdicts(&edge.tool_receipts().await), ["allow", "allow"]);
+        assert_eq!(verdicts(&edge.tool_receipts().await), ["allow"]);
         edge.open().await;
         assert_eq!(
             edge.children().received("initialize").len(),
