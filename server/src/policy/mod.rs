@@ -7,6 +7,7 @@
 mod action;
 mod arguments;
 mod built_in;
+mod comments;
 mod coverage;
 mod diff;
 mod guards;

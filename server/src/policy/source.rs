@@ -1,4 +1,4 @@
-//! One policy file: its YAML, and the line on which each key stands.
+//! One policy or servers file: its YAML or JSON, and the line on which each key stands.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,9 +10,12 @@ use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::{MessageFormatter, Options, Spanned, UserMessageFormatter};
 
+use super::comments;
+
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const NO_VALUE: &str =
     "no value: give one (`[]` is an empty list, `{}` an empty block), or remove the key";
+const NO_COMMENT: &str = "in YAML a comment begins with `#`, so this one would be part of the entry: write `#`, or put the entry in quotes";
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum PolicyError {
@@ -35,6 +38,8 @@ pub(crate) struct Source {
 struct Entry {
     line: u64,
     is_null: bool,
+    /// Whether its name or its value has no quotes, and holds a comment of JSON's.
+    has_comment: bool,
     /// For an item of a list that has a space and no quotes.
     spaced: Option<Spaced>,
 }
@@ -68,10 +73,34 @@ impl Source {
                 source.place(line.map(|(number, _)| number), problem),
             ));
         }
-        let outline: Outline = serde_saphyr::from_str_with_options(&source.text, yaml_options())
-            .map_err(|error| source.malformed("", &error))?;
-        outline.index("", &source.text, &mut source.keys);
-        Ok(source)
+        let json = comments::plain_json(&source.text);
+        let json_error = json.map(|json| source.text = json).err();
+        match (source.index(), json_error) {
+            (Ok(()), _) => Ok(source),
+            (Err(_), Some(error)) if comments::is_meant_as_json(&source.text) => {
+                let (line, problem) = (error.line() as u64, error.to_string());
+                let problem = problem.split(" at line ").next().unwrap_or_default();
+                Err(PolicyError::Malformed(
+                    source.place(Some(line).filter(|it| *it > 0), problem),
+                ))
+            }
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    fn index(&mut self) -> Result<(), PolicyError> {
+        let outline: Outline = serde_saphyr::from_str_with_options(&self.text, yaml_options())
+            .map_err(|error| self.malformed("", &error))?;
+        outline.index("", &self.text, &mut self.keys);
+        let is_prose = |key: &str| key.ends_with("description") || key.starts_with("metadata");
+        match self
+            .keys
+            .iter()
+            .find(|(key, entry)| entry.has_comment && !is_prose(key))
+        {
+            Some((key, _)) => Err(PolicyError::Malformed(self.remark(key, NO_COMMENT))),
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -233,22 +262,27 @@ fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
 enum Outline {
     Null,
     Scalar,
-    /// A string with a space in it.
+    /// A string with a space or a `//` in it.
     Words(String),
     List(Vec<Spanned<Outline>>),
-    Map(Vec<(Spanned<String>, Outline)>),
+    Map(Vec<(Spanned<String>, Spanned<Outline>)>),
 }
 
 impl Outline {
     fn index(&self, key: &str, text: &str, keys: &mut BTreeMap<String, Entry>) {
-        let mut add = |key: String, line: u64, value: &Outline, spaced| {
-            value.index(&key, text, keys);
-            let is_null = matches!(value, Self::Null);
+        let mut add = |key: String, name: Option<&Spanned<String>>, value: &Spanned<Outline>| {
+            value.value.index(&key, text, keys);
+            let is_null = matches!(value.value, Self::Null);
+            let line = name.map_or(value.referenced.line(), |it| it.referenced.line());
+            let spaced = spacing(value, text).filter(|_| name.is_none());
+            let has_comment = name.is_some_and(|it| holds_a_comment(it, &it.value, text))
+                || matches!(&value.value, Self::Words(words) if holds_a_comment(value, words, text));
             keys.insert(
                 key,
                 Entry {
                     line,
                     is_null,
+                    has_comment,
                     spaced,
                 },
             );
@@ -257,12 +291,7 @@ impl Outline {
             Self::Null | Self::Scalar | Self::Words(_) => {}
             Self::List(items) => {
                 for (index, item) in items.iter().enumerate() {
-                    add(
-                        format!("{key}[{index}]"),
-                        item.referenced.line(),
-                        &item.value,
-                        spacing(item, text),
-                    );
+                    add(format!("{key}[{index}]"), None, item);
                 }
             }
             Self::Map(entries) => {
@@ -276,29 +305,32 @@ impl Outline {
                         .take(64)
                         .take_while(|letter| *letter != '=')
                         .collect();
-                    add(
-                        format!("{key}{dot}{short}"),
-                        name.referenced.line(),
-                        value,
-                        None,
-                    );
+                    add(format!("{key}{dot}{short}"), Some(name), value);
                 }
             }
         }
     }
 }
 
+/// What stands before a scalar and the text from its start on, if it has no quotes and is no block.
+fn unquoted<'a, T>(scalar: &Spanned<T>, text: &'a str) -> Option<(&'a str, &'a str)> {
+    let (before, written) =
+        text.split_at_checked(scalar.defined.span().byte_offset()?.try_into().ok()?)?;
+    let before = before.trim_end();
+    let is_block_scalar = before.trim_end_matches(['-', '+']).ends_with(['|', '>']);
+    (!written.starts_with(['"', '\'']) && !is_block_scalar).then_some((before, written))
+}
+
+fn holds_a_comment<T>(scalar: &Spanned<T>, words: &str, text: &str) -> bool {
+    comments::is_in(words) && unquoted(scalar, text).is_some()
+}
+
 fn spacing(item: &Spanned<Outline>, text: &str) -> Option<Spaced> {
     let Outline::Words(words) = &item.value else {
         return None;
     };
-    let (before, written) =
-        text.split_at_checked(item.defined.span().byte_offset()?.try_into().ok()?)?;
-    let before = before.trim_end();
-    let is_block_scalar = before.trim_end_matches(['-', '+']).ends_with(['|', '>']);
-    if written.starts_with(['"', '\'']) || is_block_scalar {
-        None
-    } else if !written.starts_with(words.as_str()) {
+    let (before, written) = unquoted(item, text)?;
+    if !written.starts_with(words.as_str()) {
         Some(Spaced::OverLines)
     } else if before.ends_with('-') {
         Some(Spaced::AfterDash)
@@ -329,7 +361,7 @@ impl<'de> Visitor<'de> for OutlineVisitor {
     visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64);
 
     fn visit_str<E>(self, text: &str) -> Result<Outline, E> {
-        Ok(if text.contains(' ') {
+        Ok(if text.contains(' ') || text.starts_with("//") {
             Outline::Words(text.to_owned())
         } else {
             Outline::Scalar

@@ -109,6 +109,59 @@ fn a_clients_configuration_can_be_pasted() {
 }
 
 #[test]
+fn a_comment_never_becomes_part_of_a_value() {
+    let folder = Folder::new();
+    let json = r#"// The team's servers: don't edit.
+        {"mcpServers": {"files": {
+            "command": "a", /* on
+            two lines */ "args": [
+                // no writes
+                "--read-only", // nor "here"
+                "https://a.example/*b*/",
+            ],
+            "env": {
+                // note: this one
+                "A": "b" /**/,
+            },
+        }}} // the end"#;
+    let expected = "servers: {files: {command: a, args: [--read-only, 'https://a.example/*b*/'], env: {A: b}}}";
+    for text in [json.into(), format!("\u{feff}{json}").replace('\n', "\r\n")] {
+        assert!(folder.launch(&text) == folder.launch(expected));
+    }
+    let yaml = |args: &str| format!("servers:\n  files:\n    command: a\n    {args}\n");
+    for (text, expected) in [
+        (
+            json.replace(r#""env""#, r#""envy""#),
+            "line 9: mcpServers.files.envy",
+        ),
+        (
+            json.replace(r#"only","#, r#"only""#),
+            "line 7: expected `,`",
+        ),
+        (json.replace(r#""a","#, "a,"), "line 3: expected value"),
+        (
+            yaml("args: [\n      // no writes\n      '--read-only']"),
+            "line 5: servers.files.args[0]",
+        ),
+        (
+            yaml("args: [/* no writes */ --read-only]"),
+            "begins with `#`",
+        ),
+        (yaml("env: {MODE: read // no writes}"), "begins with `#`"),
+        (yaml("env: {/* no writes */ MODE: read}"), "begins with `#`"),
+    ] {
+        let error = folder.load(&text).err().map(|it| it.to_string());
+        assert!(
+            error.as_ref().is_some_and(|it| it.contains(expected)),
+            "{text}: {error:?}"
+        );
+    }
+    folder.launch(&yaml(
+        "args: [/srv/**, /*, https://a.example, 'a // b']\n    description: a // b",
+    ));
+}
+
+#[test]
 fn the_first_rule_whose_every_key_fits_decides() {
     let file = Folder::new().load(
         "
