@@ -42,31 +42,18 @@ rules:
     read: ["/workspace/**"]
     write: ["/workspace/**"]
 
-  # A list of your own takes the place of the built-in one, so this one repeats it.
+  # These add to the built-in list of credentials, such as .env files, SSH keys and cloud logins.
   forbidden_paths:
     patterns: [
       # A hook or a setting written here runs at the next git command.
       "**/.git/**",
       "**/*.pem", "**/*.key", "**/*.p12", "**/*.pfx",
-      # The built-in list.
-      "**/.env", "**/.env.*", "**/.env-*", "**/.env_*", "**/.env~", "**/*.env", "**/.envrc", "**/.envrc.*",
-      "**/id_rsa*", "**/id_dsa*", "**/id_ecdsa*", "**/id_ed25519*", "**/.ssh/**", "**/.gnupg/**",
-      "**/.aws/**", "**/.kube/**", "**/.config/gcloud/**", "**/.azure/*oken*", "**/.docker/config.json",
-      "**/.password-store/**", "**/.1password/**", "**/.local/share/keyrings/**", "**/Library/Keychains/**",
-      "**/.git-credentials", "**/.gitconfig", "**/.config/git/credentials", "**/.config/gh/hosts.yml",
-      "**/.npmrc", "**/.pypirc", "**/.cargo/credentials*", "**/.gem/credentials", "**/.netrc", "**/.pgpass",
-      "**/.my.cnf", "**/.s3cfg", "**/.htpasswd", "**/.vault-token", "**/.terraformrc",
-      "**/credentials.tfrc.json", "**/*.tfstate", "**/*.tfstate.backup", "**/*.kdbx", "**/.*_history",
+      # A folder of this name too, unless it is a Python environment.
+      "**/.env",
     ]
-    exceptions: [
-      "**/.env*example", "**/.env*sample", "**/.env*template", "**/.env*.dist", "**/.env*.schema",
-      "**/*example.env", "**/*sample.env", "**/*template.env", "**/id_*.pub",
-      # A Python environment named .env.
-      "**/.env/bin/**", "**/.env/lib*/**", "**/.env/pyvenv.cfg",
-    ]
+    exceptions: ["**/.env/bin/**", "**/.env/lib*/**", "**/.env/pyvenv.cfg"]
 
-  # With no patterns of its own, this refuses the built-in shapes of keys and tokens, and masks
-  # them in results.
+  # Refuses the built-in shapes of keys and tokens, and masks them in results.
   secret_patterns:
     skip_paths: ["**/fixtures/**"]
 

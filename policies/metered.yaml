@@ -25,10 +25,10 @@ capabilities:
     prompts:
       - {prompt: "*", ttl: 28800}
 
-# In this format, a guard that lists nothing uses its built-in list.
+# Patterns of your own add to a guard's built-in list.
 guards:
   forbidden_path:
-    additional_patterns: ["**/*.pem"]
+    patterns: ["**/*.pem"]
   shell_command:
     enabled: true
   internal_network:

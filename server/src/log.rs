@@ -1,4 +1,5 @@
-//! The log. A thread of its own writes it to stderr, so a reader that stalls holds up nothing else.
+//! The log. A thread of its own masks it and writes it to stderr, so a reader that stalls holds up
+//! nothing else.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
@@ -8,6 +9,8 @@ use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
+
+use crate::types::masking;
 
 const QUEUED_LINES: usize = 2048;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
@@ -46,13 +49,24 @@ fn write_forever(jobs: Receiver<Job>) {
     let mut reported = 0;
     for job in jobs {
         let Job::Write(line) = job else { continue };
-        let _ = io::stderr().write_all(&line);
+        let _ = io::stderr().write_all(without_secrets(&line).as_bytes());
         let dropped = dropped_lines();
         if dropped > reported {
             let count = dropped - std::mem::replace(&mut reported, dropped);
             let notice = format!("dropped {count} log lines, as stderr was not read in time\n");
             let _ = io::stderr().write_all(notice.as_bytes());
         }
+    }
+}
+
+/// A peer's text stands only in a line's fields. The time and the message come before them, and
+/// stay readable under any pattern.
+fn without_secrets(line: &[u8]) -> String {
+    let line = String::from_utf8_lossy(line);
+    let line = line.trim_end_matches('\n');
+    match line.find(['=', '"']).map(|at| line.split_at(at)) {
+        Some((message, fields)) => format!("{message}{}\n", masking::masked(fields)),
+        None => format!("{line}\n"),
     }
 }
 

@@ -10,6 +10,7 @@ use tokio_util::task::TaskTracker;
 
 use super::config::ServeArgs;
 use super::process::{self, Capacity};
+use super::secrets::Secrets;
 use super::servers::{self, Definition};
 use super::{StartError, moved_trust};
 use crate::approvals::Approvals;
@@ -35,6 +36,7 @@ const LAST_WRITES: Duration = Duration::from_secs(3);
 pub(crate) struct Edge {
     args: ServeArgs,
     definition: Definition,
+    secrets: Secrets,
     capacity: Capacity,
     fairness: Fairness,
     auth: Arc<Authenticator>,
@@ -60,7 +62,9 @@ impl Edge {
             limits.max_connections,
         );
         let (servers, metrics) = (Arc::<Servers>::default(), Arc::<Metrics>::default());
-        let secrets = own_secrets(&args, &auth);
+        definition.check_access(&auth)?;
+        let (secrets, mut known) = (own_secrets(&args, &auth), Secrets::new(&args.command));
+        let masked = known.update(&secrets, &definition);
         definition.apply(None, &args, &servers, &metrics, &secrets)?;
         let Stores {
             trust,
@@ -103,7 +107,8 @@ impl Edge {
             memory,
         };
         let gateway = Arc::new(Gateway::new(args.gateway(), parts, &fairness));
-        gateway.note_loaded(secrets);
+        gateway.mask(masked);
+        gateway.note_loaded();
         let monitor = Arc::new(Monitor {
             gateway: gateway.clone(),
             ledger: ledger.clone(),
@@ -117,6 +122,7 @@ impl Edge {
         Ok(Self {
             args,
             definition,
+            secrets: known,
             capacity,
             fairness,
             auth,
@@ -180,14 +186,18 @@ impl Edge {
         self.fairness.set(!self.auth.has_one_principal());
         let secrets = own_secrets(&self.args, &self.auth);
         let (metrics, previous) = (&self.monitor.metrics, Some(&self.definition));
-        let policies = Definition::read(&self.args, previous).and_then(|definition| {
+        let read = Definition::read(&self.args, previous);
+        let read = read.and_then(|it| it.check_access(&self.auth).map(|()| it));
+        let in_force = read.as_ref().unwrap_or(&self.definition);
+        self.gateway.mask(self.secrets.update(&secrets, in_force));
+        let policies = read.and_then(|definition| {
             let retired =
                 definition.apply(previous, &self.args, &self.servers, metrics, &secrets)?;
             servers::retire(retired, &self.servers, &self.ledger);
             Ok(definition)
         });
         let policies = policies.map(|definition| self.definition = definition);
-        self.gateway.note_loaded(secrets);
+        self.gateway.note_loaded();
         let faults = [
             tokens.as_ref().err().map(ToString::to_string),
             policies.as_ref().err().map(ToString::to_string),

@@ -5,6 +5,7 @@ mod edge;
 mod moved_trust;
 pub(crate) mod plane;
 mod process;
+mod secrets;
 mod servers;
 mod signals;
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::StartError;
 use super::config::ServeArgs;
+use crate::auth::{AuthConfigError, Authenticator};
 use crate::metrics::Metrics;
 use crate::policy::{Policy, Surroundings};
 use crate::servers_file::{Launch, ServerEntry, ServersFile};
@@ -47,6 +48,19 @@ impl Definition {
         }
         policy.warn_if_meant_for_another_server(args.server_id());
         Ok(Self::One(Arc::new(policy)))
+    }
+
+    /// Refuses a way in that fits anyone, if anyone can get a token.
+    pub(crate) fn check_access(&self, auth: &Authenticator) -> Result<(), StartError> {
+        let way_in = match self {
+            _ if !auth.admits_strangers() => None,
+            Self::One(_) => Some("--policy".to_owned()),
+            Self::Several(file) => file.rule_open_to_strangers(),
+        };
+        way_in.map_or(
+            Ok(()),
+            |it| Err(AuthConfigError::OpenToStrangers(it).into()),
+        )
     }
 
     /// No one server's policy speaks for the stores that all of them share.
@@ -106,7 +120,7 @@ impl Definition {
         let served = file
             .servers
             .iter()
-            .map(|(name, ServerEntry { launch, access })| {
+            .map(|(name, ServerEntry { launch, access, .. })| {
                 let before = match previous {
                     Some(Self::Several(before)) => before.servers.get(name).map(|it| &it.launch),
                     _ => None,
@@ -165,6 +179,7 @@ fn command_of(launch: &Launch, is_secret: impl Fn(&str) -> bool) -> Result<Child
             .map(|(name, value)| (name.into(), value.into()))
             .collect(),
         folder: Some(launch.cwd.clone()),
+        readable: (launch.sandbox.as_ref()).map(|it| sandbox::readable(it, launch)),
     })
 }
 

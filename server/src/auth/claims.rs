@@ -38,6 +38,7 @@ pub(crate) struct Claims {
     pub azp: Value,
     pub appid: Value,
     pub cid: Value,
+    pub hd: Value,
     pub tid: Value,
     pub tenant_id: Value,
     pub org_id: Value,
@@ -134,6 +135,15 @@ fn moment(seconds: f64) -> UnixMillis {
 }
 
 impl Expected {
+    /// In either of the spellings that Google documents.
+    pub(crate) fn is_google(&self) -> bool {
+        let host = self
+            .issuer
+            .trim_start_matches("https://")
+            .trim_end_matches('/');
+        GOOGLE.strip_prefix("https://") == Some(host)
+    }
+
     /// `server` is the `NAME` of `/mcp/NAME`. A token may be for it alone, or for the whole edge.
     pub(crate) fn check(
         &self,

@@ -97,6 +97,12 @@ pub(crate) enum AuthConfigError {
          hint: name yours, with --auth-jwt-issuer https://login.microsoftonline.com/TENANT-ID/v2.0"
     )]
     AnyTenant,
+    #[error(
+        "Google gives anyone a token for any audience, so {0} would admit anyone\n\
+         hint: use --servers, and name `tenants` or `principals` in every rule; a tenant is a \
+         Workspace domain"
+    )]
+    OpenToStrangers(String),
     #[error("the key set at `{0}` did not expose any supported signing keys")]
     NoSigningKeys(Box<Url>),
     #[error("--identity-federation-seed-file: {0}")]

@@ -70,7 +70,11 @@ pub(crate) fn identify(
 ) -> Result<AuthMethod, PrincipalError> {
     let mut sources = Sources::default();
     let principal = principal(claims, expected, &mut sources)?;
-    let tenants = [("tid", &claims.tid), ("tenant_id", &claims.tenant_id)];
+    let tenants: &[Candidate<'_>] = match expected.is_google() {
+        // The domain of a Workspace account.
+        true => &[("hd", &claims.hd)],
+        false => &[("tid", &claims.tid), ("tenant_id", &claims.tenant_id)],
+    };
     let organizations = [
         ("org_id", &claims.org_id),
         ("organization_id", &claims.organization_id),
@@ -89,7 +93,7 @@ pub(crate) fn identify(
     let federated_claims = FederatedClaims {
         client_id: sources.note("clientId", claims.client()),
         object_id: sources.first("objectId", &[("oid", &claims.oid)]),
-        tenant_id: sources.first("tenantId", &tenants),
+        tenant_id: sources.first("tenantId", tenants),
         organization_id: sources.first("organizationId", &organizations),
         groups: sources.all("groups", &groups),
         roles: sources.all("roles", &roles),

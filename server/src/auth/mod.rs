@@ -203,6 +203,12 @@ impl Authenticator {
         })
     }
 
+    /// Whether anyone at all can get a token that opens `/mcp`. At Google, whoever asks for a token
+    /// picks its audience.
+    pub(crate) fn admits_strangers(&self) -> bool {
+        matches!(&*self.bearers, Bearers::OAuth(oauth) if oauth.expected.is_google())
+    }
+
     /// Whether some operator may do this.
     pub(crate) fn anyone_may(&self, permission: Permission) -> bool {
         (self.all_operators()).any(|operator| operator.may(permission).is_ok())

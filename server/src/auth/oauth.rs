@@ -22,7 +22,7 @@ use crate::types::secret::Secret;
 
 pub(crate) struct ResourceServer {
     verifier: Verifier,
-    expected: Expected,
+    pub expected: Expected,
     pub advertisement: Advertisement,
 }
 

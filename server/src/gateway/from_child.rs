@@ -112,7 +112,10 @@ impl Reader {
                 self.child.forget_tools();
                 news::News::ListChanged(list)
             }
-            None if kind == "resources/updated" => news::News::Updated(note.fields()),
+            None if kind == "resources/updated" => {
+                let params = note.fields();
+                news::News::Updated(params.text("uri").unwrap_or_default(), params)
+            }
             None if kind.starts_with("tasks/") || kind.starts_with("subscriptions/") => return,
             None if kind == "progress" => return self.progress(note).await,
             None => return self.other(note).await,
@@ -146,7 +149,12 @@ impl Reader {
             return;
         };
         if note.method == "notifications/cancelled" {
-            return question::withdraw(&session, note.fields());
+            let mut params = note.fields();
+            if let Some(reason) = params.take("reason") {
+                let reason = self.masked(&session, Some(reason)).await;
+                reason.into_iter().for_each(|it| params.set("reason", it));
+            }
+            return question::withdraw(&session, params);
         }
         let is_log = note.method == "notifications/message";
         let level: LogLevel = note.fields().parsed("level").unwrap_or_default();

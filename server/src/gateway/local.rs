@@ -27,7 +27,9 @@ pub(super) async fn answer(
         }
         Method::Discover => {
             let child = Box::pin(running_child(exchange)).await?;
-            Ok(Some(Outcome::Result(translate::discovery(&child))))
+            let result = translate::discovery(&child);
+            let masked = translate::masked(&exchange.gateway, &exchange.policy, result);
+            Ok(Some(Outcome::Result(Box::pin(masked).await.0)))
         }
         Method::Listen => Box::pin(listen(exchange)).await.map(Some),
         _ => Ok(None),

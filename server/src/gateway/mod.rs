@@ -47,7 +47,6 @@ use crate::trust::Trust;
 use crate::types::ids::Principal;
 use crate::types::own_secrets::OwnSecrets;
 use crate::types::quota::{Fairness, Quota, Share};
-use crate::types::secret::Secret;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
@@ -123,9 +122,12 @@ impl Gateway {
         self.memory.used()
     }
 
+    pub(crate) fn mask(&self, own_secrets: Arc<OwnSecrets>) {
+        *self.own_secrets.write() = own_secrets;
+    }
+
     /// After the tokens and policies were read, at a start or a reload.
-    pub(crate) fn note_loaded(&self, own_secrets: Vec<Secret>) {
-        *self.own_secrets.write() = Arc::new(OwnSecrets::new(own_secrets));
+    pub(crate) fn note_loaded(&self) {
         self.reloads.send_replace(());
         self.review_now();
     }

@@ -6,16 +6,35 @@ use std::sync::Arc;
 use super::Gateway;
 use super::from_child::Audience;
 use crate::api::health::FanoutStats;
-use crate::jsonrpc::{Line, Object};
+use crate::jsonrpc::{Line, Object, json};
 use crate::session::{List, Session};
+use crate::types::masking;
 use crate::types::protocol::{Era, meta};
 use crate::upstream::Server;
 use crate::upstream::child::Child;
 
 pub(super) enum News {
     ListChanged(List),
-    /// With the params that the child sent.
-    Updated(Object),
+    /// The resource's URI, and the params that the child sent.
+    Updated(String, Object),
+}
+
+/// An update as this session may see it. A URI that it subscribed to is no secret from it.
+fn masked(gateway: &Gateway, server: &Server, session: &Session, news: &News) -> Option<News> {
+    let News::Updated(uri, params) = news else {
+        return None;
+    };
+    let policy = (session.caller.lock().as_ref()).and_then(|caller| server.policy_for(caller));
+    let own = gateway.own_secrets.read().clone();
+    let mut params = match policy {
+        Some(policy) => Object::from_json(&policy.mask_secrets(&params.to_json(), &own)?.json)?,
+        // With no policy to mask by, only the URI is told.
+        None => Object::from(vec![("uri".to_owned(), json(&masking::masked(uri)))]),
+    };
+    if session.subscriptions.lock().uris().any(|it| it == uri) {
+        params.set("uri", json(uri));
+    }
+    Some(News::Updated(uri.clone(), params))
 }
 
 pub(super) fn count(gateway: &Gateway, server: &Server, change: impl FnOnce(&mut FanoutStats)) {
@@ -26,9 +45,10 @@ pub(super) fn count(gateway: &Gateway, server: &Server, change: impl FnOnce(&mut
 
 pub(super) fn spread(gateway: &Gateway, server: &Server, audience: &Audience, news: &News) {
     let sessions = audience.sessions(gateway, server);
-    let told = sessions
-        .iter()
-        .filter(|session| tell(session, news, server.is_shared()));
+    let told = sessions.iter().filter(|session| {
+        let masked = masked(gateway, server, session, news);
+        tell(session, masked.as_ref().unwrap_or(news), server.is_shared())
+    });
     let targets = told.count() as u64;
     count(gateway, server, |stats| {
         stats.fanout_batches += 1;
@@ -44,14 +64,13 @@ pub(super) fn tell(session: &Session, news: &News, is_from_shared_child: bool) -
             format!("notifications/{}/list_changed", list.name()),
             Object::default(),
         ),
-        News::Updated(params) => ("notifications/resources/updated".to_owned(), params.clone()),
+        News::Updated(_, params) => ("notifications/resources/updated".to_owned(), params.clone()),
     };
-    let uri = params.text("uri").unwrap_or_default();
     let subscriptions = session.subscriptions.lock();
     if session.era() == Era::Handshake {
         let is_checked = is_from_shared_child || subscriptions.is_restricted;
         let is_wanted =
-            !(matches!(news, News::Updated(_)) && is_checked) || subscriptions.covers(&uri);
+            !matches!(news, News::Updated(uri, _) if is_checked && !subscriptions.covers(uri));
         if is_wanted {
             params.edit("_meta", |it| drop(it.take(meta::SUBSCRIPTION)));
             let params = (!params.is_empty()).then(|| params.to_json());
@@ -67,7 +86,7 @@ pub(super) fn tell(session: &Session, news: &News, is_from_shared_child: bool) -
         .iter()
         .filter(|(_, listen)| match news {
             News::ListChanged(list) => listen.lists.contains(list),
-            News::Updated(_) => listen.covers(&uri),
+            News::Updated(uri, _) => listen.covers(uri),
         })
         .peekable();
     let is_wanted = listens.peek().is_some();

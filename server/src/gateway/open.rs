@@ -33,14 +33,19 @@ impl Gateway {
             ));
         }
         let (params, offered) = self.offer(&caller, request)?;
+        let policy = caller.policy()?;
+        let masked = async |json| translate::masked(self, &policy, json).await.0;
         match self.open(&caller, params, offered).await {
             Ok((session, child)) => {
                 let result = translate::handshake(&child, session.identity.protocol_version);
-                Ok((Some(session.id().clone()), Outcome::Result(result)))
+                Ok((
+                    Some(session.id().clone()),
+                    Outcome::Result(masked(result).await),
+                ))
             }
             Err(Rejection::Child(ChildError::Refused(error))) => {
                 tracing::warn!(error = ?describe_error(&error), "the child refused initialize");
-                Ok((None, Outcome::Error(error)))
+                Ok((None, Outcome::Error(masked(error).await)))
             }
             Err(error) => Err(error),
         }

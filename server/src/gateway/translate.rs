@@ -12,7 +12,7 @@ use super::question;
 use super::record::Record;
 use super::request::{Method, Request, Target};
 use crate::jsonrpc::{self, Json, Object, Outcome, json};
-use crate::policy::Policy;
+use crate::policy::{Policy, admit_masks};
 use crate::session::List;
 use crate::types::offload::{offload, offload_lookups};
 use crate::types::protocol::{Era, ProtocolVersion, meta};
@@ -189,8 +189,14 @@ pub(super) async fn for_client(
             (result, Outcome::Result)
         }
     };
-    let (value, count) = masked(&exchange.gateway, &exchange.policy, value).await;
+    let (gateway, policy) = (&exchange.gateway, &exchange.policy);
+    let (mut value, count) = masked(gateway, policy, value).await;
     record.masked_secrets = count;
+    if exchange.request.method == Some(Method::List(Listing::Tools))
+        && (policy.guards_secrets() || gateway.own_secrets.read().has_handed())
+    {
+        value = offload(value.get().len(), || admit_masks(value)).await;
+    }
     Ok(wrap(value))
 }
 

@@ -11,6 +11,8 @@ use serde_json::value::RawValue;
 pub(crate) use object::{AmbiguousKey, Object};
 pub(crate) use strict::{nests_deeper_than, refuse_repeated_keys, unambiguous_value};
 
+use crate::types::masking;
+
 pub(crate) const PARSE_ERROR: i32 = -32700;
 pub(crate) const INVALID_REQUEST: i32 = -32600;
 pub(crate) const METHOD_NOT_FOUND: i32 = -32601;
@@ -182,9 +184,14 @@ pub(crate) fn describe_error(error: &RawValue) -> String {
     shortened(format!("({code}): {message}"))
 }
 
-/// A peer's free text, cut to 1 KiB.
-pub(crate) fn shortened(mut text: String) -> String {
-    text.truncate(text.floor_char_boundary(1024));
+/// A peer's free text, cut to 1 KiB. What is cut is masked first: no later mask knows half a secret.
+pub(crate) fn shortened(text: String) -> String {
+    const MAX_BYTES: usize = 1024;
+    if text.len() <= MAX_BYTES {
+        return text;
+    }
+    let mut text = masking::excerpt(&text, MAX_BYTES);
+    text.truncate(text.floor_char_boundary(MAX_BYTES));
     text
 }
 

@@ -1,4 +1,4 @@
-//! The lists that a guard uses where a policy gives none of its own.
+//! The lists that a guard uses beside a policy's own, unless that says `built_in: false`.
 
 use super::patterns::BuiltIn;
 
@@ -222,6 +222,9 @@ const PLACEHOLDER: &str = r#"(?i)your[_-]|[_-]here\b|change[_-]?me|placeholder|r
 /// No shape is shorter, so many texts need no search, and many edges never compile one.
 pub(crate) const SHORTEST_SECRET: usize = 13;
 
+/// Servers sign their cursors in this shape too, so under a cursor's name it is no secret.
+pub(crate) const JSON_WEB_TOKEN: &str = "json_web_token";
+
 /// Where a shape has a group named `secret`, only that is masked in a result.
 pub(crate) const SECRETS: &[BuiltIn] = &[
     rule("aws_access_key", r"A[KS]IA[0-9A-Z]{16}"),
@@ -265,9 +268,10 @@ pub(crate) const SECRETS: &[BuiltIn] = &[
         "azure_account_key",
         r"AccountKey=(?<secret>[A-Za-z0-9/+]{40,}=*)",
     ),
-    rule(
-        "json_web_token",
-        r"(?:\b|\\[nrt])(?<secret>eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{16})",
+    rule_unless(
+        JSON_WEB_TOKEN,
+        r#"(?:(?i:cursor|(?:page|next|continuation)_?token)[\\"'\s:=]{1,6}|\b|\\[nrt])(?<secret>eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{16})"#,
+        r"^(?i:cursor|page|next|continuation)",
     ),
     rule_unless(
         "url_password",

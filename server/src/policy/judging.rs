@@ -82,7 +82,7 @@ impl Policy {
         verdict.map_err(|refusal| refusal.into_denial(false))
     }
 
-    /// The JSON without the secret guard's shapes, the edge's `own` tokens, and what a diff shows
+    /// The JSON without the secret guard's shapes, the edge's `own` secrets, and what a diff shows
     /// of a forbidden file. `None` if there is nothing to hide.
     pub(crate) fn mask_secrets(&self, json: &RawValue, own: &OwnSecrets) -> Option<Masked> {
         let guards = &self.rules.guards;

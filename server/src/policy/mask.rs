@@ -2,29 +2,53 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use serde_json::value::RawValue;
 
 use super::arguments::{Literal, literals};
-use super::diff;
-use super::guards::Secrets;
-use super::vocabulary::names_a_credential;
+use super::blobs::{self, MIN_BINARY_LENGTH};
+use super::guards::{Secrets, built_in_shapes};
+use super::{Policy, diff, shapes};
+use crate::types::masking::{MASK, Places, merged, replaced, replaced_in_text};
 use crate::types::own_secrets::OwnSecrets;
+use crate::types::secret_names::names_a_secret;
 
-/// The secret guard refuses to write it, since a file saved with it would have lost its secret.
-pub(super) const MASK: &str = "[REDACTED by chio]";
-/// Longer base64 under `data` or `blob` is an image or the like, in which a shape is chance.
-const MIN_BINARY_LENGTH: usize = 256;
-/// In a PEM block, the most text between two lines of the key: headers, or a diff's margins.
-const PEM_GAP: usize = 160;
-const PEM_LINE: usize = 32;
+/// MCP's own fields lie no deeper.
+const TRACKED_DEPTH: usize = 4;
 
 pub(crate) struct Masked {
     pub json: Box<RawValue>,
     /// How many pieces of text were hidden.
     pub count: usize,
+}
+
+/// A string as it is shown, and how many pieces of it were hidden.
+type Hidden = (String, usize);
+
+/// What MCP makes of a string, by the keys above it.
+#[derive(Clone, Copy, PartialEq)]
+enum Field {
+    /// A client acts on it or sends it back, so only a secret that is known for one is hidden.
+    Protocol,
+    /// A client refuses it unless it is base64.
+    Blob,
+    Text,
+}
+
+impl Field {
+    fn at(keys: &[&str]) -> Self {
+        match keys {
+            [
+                "nextCursor" | "protocolVersion" | "supportedVersions" | "resultType"
+                | "cacheScope" | "elicitationId",
+            ]
+            | ["tools" | "prompts", "name"]
+            | ["content" | "contents", "type" | "mimeType"] => Self::Protocol,
+            [.., "content", "data"] | [.., "contents" | "resource", "blob"] => Self::Blob,
+            _ => Self::Text,
+        }
+    }
 }
 
 pub(super) struct Masker<'a> {
@@ -38,12 +62,23 @@ impl Masker<'_> {
         let source = json.get();
         let (mut masked, mut copied, mut count) = (String::new(), 0, 0);
         let mut previous = Cow::Borrowed("");
+        // The latest key of each object that is open.
+        let (mut keys, mut depth) = (<[Cow<'_, str>; TRACKED_DEPTH]>::default(), 0);
         for Literal { gap, place, text } in literals(json) {
+            depth = depth + gap.matches('{').count() - gap.matches('}').count();
             let key = if gap.trim() == ":" { &*previous } else { "" };
-            if let Some((hidden, pieces)) = self.member(key, &text) {
+            let is_key = source[place.end..].trim_start().starts_with(':');
+            let field = match keys.each_ref().map(|key| &**key).get(..depth) {
+                Some(keys) if !is_key => Field::at(keys),
+                _ => Field::Text,
+            };
+            if let Some((hidden, pieces)) = self.member(field, key, &text) {
                 masked += &source[copied..place.start];
                 masked += &serde_json::Value::String(hidden).to_string();
                 (copied, count) = (place.end, count + pieces);
+            }
+            if is_key && depth <= TRACKED_DEPTH {
+                keys[depth - 1] = text.clone();
             }
             previous = text;
         }
@@ -54,138 +89,106 @@ impl Masker<'_> {
         })
     }
 
-    fn member(&self, key: &str, text: &str) -> Option<(String, usize)> {
-        if matches!(key, "data" | "blob")
-            && let Ok(mut bytes) = STANDARD.decode(text)
-        {
-            // A file server hands out any file as a blob, if it is asked to. Every secret is ASCII.
-            let readable = bytes
-                .iter()
-                .map(|&byte| if byte.is_ascii() { byte } else { b' ' });
-            let places = self.places(&String::from_iter(readable.map(char::from)));
-            if !places.is_empty() {
-                bytes = replaced(&bytes, &places);
-                return Some((STANDARD.encode(bytes), places.len()));
-            } else if text.len() >= MIN_BINARY_LENGTH {
-                return None;
+    fn member(&self, field: Field, key: &str, text: &str) -> Option<Hidden> {
+        let bytes = match field {
+            Field::Protocol => {
+                return hidden(text, &Vec::from_iter(self.own.places_in(text.as_bytes())));
+            }
+            // Some encoders break their lines.
+            Field::Blob => {
+                blobs::decode(text).or_else(|| blobs::decode(&text.replace(['\r', '\n'], "")))
+            }
+            Field::Text => matches!(key, "data" | "blob")
+                .then(|| blobs::decode(text))
+                .flatten(),
+        };
+        if let Some(bytes) = bytes {
+            let is_blob = field == Field::Blob || text.len() >= MIN_BINARY_LENGTH;
+            if is_blob && self.is_itself_a_secret(text) {
+                return Some((blobs::encode(MASK.as_bytes()), 1));
+            }
+            let hidden = self.file(&bytes);
+            if is_blob || hidden.is_some() {
+                return hidden;
             }
         }
-        let places = self.places(text);
-        if !places.is_empty() {
-            let masked = String::from_utf8_lossy(&replaced(text.as_bytes(), &places)).into_owned();
-            return Some((masked, places.len()));
-        }
-        // Structured content would give away what is hidden in its copy as text.
-        let secrets = self.secrets.filter(|_| names_a_credential(key))?;
-        let assignment = format!("{key}=\"{text}\" {key}={text}");
-        let shape = secrets.shapes_in(&assignment).next();
-        shape.map(|_| (MASK.to_owned(), 1))
+        self.text(key, text).or_else(|| {
+            // Structured content would give away what is hidden in its copy as text.
+            let secrets = self.secrets.filter(|_| names_a_secret(key))?;
+            let assignment = format!("{key}=\"{text}\" {key}={text}");
+            let shape = secrets.shapes_in(key, &assignment).next();
+            shape.map(|_| (MASK.to_owned(), 1))
+        })
     }
 
-    /// What is to be hidden, in order, and with none that touch.
-    fn places(&self, text: &str) -> Vec<Range<usize>> {
-        let mut places = Vec::from_iter(self.own.places_in(text));
+    /// Many keys are valid base64.
+    fn is_itself_a_secret(&self, base64: &str) -> bool {
+        let whole = 0..base64.len();
+        match base64.len() < MIN_BINARY_LENGTH {
+            true => !self.places("", base64, &[whole]).is_empty(),
+            false => self.own.are_in(base64),
+        }
+    }
+
+    fn text(&self, key: &str, text: &str) -> Option<Hidden> {
+        let files = blobs::in_data_uris(text);
+        let outside = hidden(text, &self.places(key, text, &files));
+        if files.is_empty() {
+            return outside;
+        }
+        let (text, mut count) = outside.unwrap_or_else(|| (text.to_owned(), 0));
+        let (mut masked, mut copied) = (String::new(), 0);
+        for place in blobs::in_data_uris(&text) {
+            let bytes = blobs::decode(&text[place.clone()]);
+            if let Some((file, pieces)) = bytes.and_then(|bytes| self.file(&bytes)) {
+                masked.extend([&text[copied..place.start], &file]);
+                (copied, count) = (place.end, count + pieces);
+            }
+        }
+        (count > 0).then(|| (masked + &text[copied..], count))
+    }
+
+    /// A file server hands out any file as base64, if it is asked to. Every shape is ASCII.
+    fn file(&self, bytes: &[u8]) -> Option<Hidden> {
+        let readable = |&byte: &u8| {
+            if byte.is_ascii() {
+                char::from(byte)
+            } else {
+                ' '
+            }
+        };
+        let mut places = self.places("", &String::from_iter(bytes.iter().map(readable)), &[]);
+        places.extend(self.own.places_in(bytes));
+        let places = merged(places);
+        (!places.is_empty()).then(|| (blobs::encode(&replaced(bytes, &places)), places.len()))
+    }
+
+    /// What is to be hidden, merged.
+    fn places(&self, key: &str, text: &str, blobs: &[Range<usize>]) -> Places {
+        let mut places = Vec::from_iter(self.own.places_in(text.as_bytes()));
         places.extend(diff::hunks_of(text, self.is_forbidden));
         if let Some(secrets) = self.secrets {
-            add_shapes(secrets, text, &mut places);
-            places.extend(ends_of_keys(text).filter(|_| secrets.is_built_in()));
+            let shapes = secrets.shapes_in(key, text);
+            places.extend(shapes.flat_map(|shape| shapes::places(shape, text, blobs)));
+            places.extend(shapes::ends_of_keys(text).filter(|_| secrets.has_built_ins()));
         }
-        places.sort_by_key(|place| place.start);
-        places.dedup_by(|next, last| {
-            let touches = next.start <= last.end;
-            last.end = if touches {
-                last.end.max(next.end)
-            } else {
-                last.end
-            };
-            touches
-        });
-        places
+        merged(places)
     }
 }
 
-fn replaced(text: &[u8], places: &[Range<usize>]) -> Vec<u8> {
-    let (mut masked, mut copied) = (Vec::with_capacity(text.len()), 0);
-    for place in places {
-        masked.extend([&text[copied..place.start], MASK.as_bytes()].concat());
-        copied = place.end;
-    }
-    masked.extend(&text[copied..]);
-    masked
+fn hidden(text: &str, places: &[Range<usize>]) -> Option<Hidden> {
+    (!places.is_empty()).then(|| (replaced_in_text(text, places), places.len()))
 }
 
-fn add_shapes(secrets: &Secrets, text: &str, places: &mut Vec<Range<usize>>) {
-    for shape in secrets.shapes_in(text) {
-        let mut start = 0;
-        while let Some(found) = shape.find_at(text, start) {
-            let end = match &text.as_bytes()[found.clone()] {
-                [] => found.end,
-                header if header.ends_with(b"-----") || header.ends_with(b"PRIVATE KEY") => {
-                    end_of_pem(text.as_bytes(), found.end)
-                }
-                // A shape may give only the start of a token.
-                _ => found.end + run_length(&text.as_bytes()[found.end..], b"_-"),
-            };
-            match places.last_mut() {
-                Some(last) if (last.start..=last.end).contains(&found.start) => {
-                    last.end = last.end.max(end)
-                }
-                _ if found.start < end => places.push(found.start..end),
-                _ => {}
-            }
-            start = end.max(start + 1).max(found.start + 1);
-        }
-    }
-}
-
-/// The last lines of each private key, which `tail` or a diff shows without the first.
-fn ends_of_keys(text: &str) -> impl Iterator<Item = Range<usize>> {
-    let last_lines = text.match_indices("-----END ").filter(|(end, _)| {
-        let label = &text[end + "-----END ".len()..];
-        label[..run_length(label.as_bytes(), b" ")].contains("PRIVATE KEY")
-    });
-    last_lines.filter_map(|(end, _)| {
-        let is_base64 = |line: &&str| {
-            let line = line.trim().trim_start_matches('-');
-            run_length(line.as_bytes(), b"+/=") == line.len()
-        };
-        let lines = text[..end]
-            .split_inclusive('\n')
-            .rev()
-            .take_while(is_base64);
-        let length: usize = lines.map(str::len).sum();
-        (length >= PEM_LINE).then(|| end - length..end)
-    })
-}
-
-/// How many letters, digits and `signs` a text starts with.
-fn run_length(text: &[u8], signs: &[u8]) -> usize {
-    text.iter()
-        .take_while(|byte| byte.is_ascii_alphanumeric() || signs.contains(byte))
-        .count()
-}
-
-/// A shape matches only the first line of a PEM block. The key follows, perhaps cut short.
-fn end_of_pem(text: &[u8], mut end: usize) -> usize {
-    const LAST_LINE: &[u8] = b"-----END";
-    let mut next = end;
-    while next < text.len().min(end + PEM_GAP) {
-        if let Some(rest) = text[next..].strip_prefix(LAST_LINE) {
-            let label = run_length(rest, b" ");
-            return next
-                + LAST_LINE.len()
-                + label
-                + rest[label..]
-                    .iter()
-                    .take(5)
-                    .take_while(|byte| **byte == b'-')
-                    .count();
-        }
-        let run = run_length(&text[next..], b"+/=");
-        next += run.max(1);
-        if run >= PEM_LINE {
-            end = next;
-        }
-    }
-    end
+/// All callers share the log, so it hides the built-in shapes and those of every policy.
+pub(crate) fn secrets_in_log(text: &str, own: &OwnSecrets, policies: &[Arc<Policy>]) -> Places {
+    let guards = policies
+        .iter()
+        .filter_map(|it| it.rules.guards.secrets.as_ref());
+    let shapes = built_in_shapes(text).chain(guards.flat_map(|it| it.own_shapes_in(text)));
+    (shapes.flat_map(|shape| shapes::places(shape, text, &[])))
+        .chain(shapes::ends_of_keys(text))
+        .chain(shapes::is_line_of_a_key(text).then_some(0..text.len()))
+        .chain(own.places_in(text.as_bytes()))
+        .collect()
 }

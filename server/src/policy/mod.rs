@@ -6,6 +6,7 @@
 
 mod action;
 mod arguments;
+mod blobs;
 mod built_in;
 mod comments;
 mod coverage;
@@ -16,7 +17,9 @@ mod judging;
 mod location;
 mod mask;
 mod native;
+mod output_schema;
 mod patterns;
+mod shapes;
 mod source;
 mod spellings;
 #[cfg(test)]
@@ -40,6 +43,8 @@ use guards::{Guards, Protected, ToolAccess};
 pub(crate) use guards::{MeteredCall, VelocityMeter};
 pub(crate) use judging::has_a_secrets_shape;
 pub(crate) use location::Folders;
+pub(crate) use mask::secrets_in_log;
+pub(crate) use output_schema::admit_masks;
 pub(crate) use patterns::check_plain_typing;
 pub(crate) use source::{PolicyError, Source};
 pub(crate) use vocabulary::names_a_write;
@@ -285,7 +290,8 @@ impl Policy {
             tools: now()
                 .flat_map(|scope| &scope.grants)
                 .ne(before().flat_map(|scope| &scope.grants))
-                || names(self) != names(previous),
+                || names(self) != names(previous)
+                || self.guards_secrets() != previous.guards_secrets(),
             resources: now()
                 .flat_map(|scope| &scope.resource_grants)
                 .ne(before().flat_map(|scope| &scope.resource_grants)),
@@ -293,6 +299,11 @@ impl Policy {
                 .flat_map(|scope| &scope.prompt_grants)
                 .ne(before().flat_map(|scope| &scope.prompt_grants)),
         }
+    }
+
+    /// Whether it masks the shapes of secrets, for which a listed `outputSchema` must make room.
+    pub(crate) fn guards_secrets(&self) -> bool {
+        self.rules.guards.secrets.is_some()
     }
 
     fn tool_access(&self) -> Option<&ToolAccess> {

@@ -153,6 +153,8 @@ struct ForbiddenPathBlock {
     enabled: bool,
     patterns: PathPatterns,
     additional_patterns: PathPatterns,
+    #[serde(default = "on")]
+    built_in: bool,
     exceptions: PathPatterns,
 }
 
@@ -336,13 +338,9 @@ impl GuardBlocks {
             forbidden_paths: self
                 .forbidden_path
                 .filter(|block| block.enabled)
-                .map(|block| {
-                    ForbiddenPaths::new(
-                        block.patterns,
-                        block.additional_patterns,
-                        &block.exceptions,
-                        folders,
-                    )
+                .map(|mut block| {
+                    block.patterns.0.extend(block.additional_patterns.0);
+                    ForbiddenPaths::new(block.patterns, block.built_in, &block.exceptions, folders)
                 })
                 .transpose()
                 .map_err(at("guards.forbidden_path"))?,
@@ -355,7 +353,7 @@ impl GuardBlocks {
             shell: self
                 .shell_command
                 .filter(|block| block.enabled)
-                .map(ShellCommands::with_built_ins),
+                .map(ShellCommands::native),
             internal_network: match self.internal_network {
                 None => egress.is_some().then(InternalNetwork::implied),
                 Some(block) => block.enabled.then_some(InternalNetwork {
@@ -369,13 +367,15 @@ impl GuardBlocks {
             secrets: self
                 .secret_patterns
                 .filter(|block| block.enabled)
-                .map(|block| Secrets::new(SecretPatterns::default(), &block.skip_paths, folders))
+                .map(|block| {
+                    Secrets::new(SecretPatterns::default(), true, &block.skip_paths, folders)
+                })
                 .transpose()
                 .map_err(at("guards.secret_patterns"))?,
             patch: self
                 .patch_integrity
                 .filter(|block| block.enabled)
-                .map(PatchIntegrity::with_built_ins),
+                .map(PatchIntegrity::native),
             velocity: None,
         })
     }

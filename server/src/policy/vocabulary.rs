@@ -254,39 +254,3 @@ fn squashed(key: &str) -> String {
         .flat_map(char::to_lowercase)
         .collect()
 }
-
-pub(crate) fn names_a_credential(key: &str) -> bool {
-    const ENDINGS: &[&str] = &[
-        "password",
-        "passwd",
-        "pwd",
-        "passphrase",
-        "secret",
-        "token",
-        "apikey",
-        "accesskey",
-        "secretkey",
-        "privatekey",
-        "signingkey",
-        "keypem",
-        "authorization",
-        "credential",
-        "credentials",
-        "cookie",
-        "bearer",
-        "jwt",
-    ];
-    const CURSORS: &[&str] = &[
-        "pagetoken",
-        "nexttoken",
-        "continuationtoken",
-        "progresstoken",
-    ];
-    let is_pass = ["_pass", "_PASS", "-pass", "Pass"]
-        .iter()
-        .any(|it| key.ends_with(it));
-    // A long list asks once for each of its items, so only the end of a long key is read.
-    let key = squashed(&key[key.floor_char_boundary(key.len().saturating_sub(32))..]);
-    let ends = |endings: &[&str]| endings.iter().any(|ending| key.ends_with(ending));
-    is_pass || matches!(key.as_str(), "auth" | "pass") || ends(ENDINGS) && !ends(CURSORS)
-}

@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 
 use super::canonical::{canonical_text, sha256};
 use crate::types::keys::{HashKey, SecretKey};
+use crate::types::secret_names::names_a_secret;
 
 const MAX_KEPT_BYTES: usize = 64 << 10;
 /// About the size of a replacement, so a smaller share of the room could hold nothing.
@@ -290,16 +291,4 @@ fn fair_share(members: &[Member<'_>], room: usize) -> Option<usize> {
 fn pointer(parent: &str, key: &str) -> String {
     let key = &key[..key.floor_char_boundary(MAX_POINTER_BYTES.saturating_sub(parent.len()))];
     format!("{parent}/{}", key.replace('~', "~0").replace('/', "~1"))
-}
-
-fn names_a_secret(name: &str) -> bool {
-    const ENDINGS: &str = "token secret secrets password passwords passwd passphrase credential \
-        credentials authorization cookie cookies bearer jwt apikey apikeys privatekey accesskey \
-        secretkey signingkey encryptionkey";
-    let letters = name.bytes().rev().filter(u8::is_ascii_alphabetic).take(16);
-    let mut name = Vec::from_iter(letters.map(|letter| letter.to_ascii_lowercase()));
-    name.reverse();
-    let mut endings = ENDINGS.split(' ');
-    matches!(&*name, b"auth" | b"pass" | b"otp" | b"pin" | b"tokens")
-        || endings.any(|ending| name.ends_with(ending.as_bytes()))
 }

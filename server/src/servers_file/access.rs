@@ -60,6 +60,11 @@ impl Condition {
             && (tenants.is_empty() || caller.tenant.is_some_and(|tenant| tenants.contains(tenant)))
     }
 
+    pub(super) fn names_tenants_or_principals(&self) -> bool {
+        let [principals, .., tenants] = &self.0;
+        !principals.is_empty() || !tenants.is_empty()
+    }
+
     /// Whether every caller that fits `other` fits this one.
     pub(super) fn includes(&self, other: &Self) -> bool {
         let mut keys = self.0.iter().zip(&other.0);

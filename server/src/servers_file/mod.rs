@@ -2,6 +2,7 @@
 
 mod access;
 mod entry;
+mod handed;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -16,10 +17,12 @@ use serde::Deserialize;
 
 pub(crate) use self::access::{AccessRule, Caller};
 use self::entry::Entry;
+pub(crate) use self::handed::Handed;
 pub(crate) use self::variables::Environment;
 use self::variables::Reader;
 use crate::policy::{Folders, Policy, PolicyError, PolicyOptions, Source, Surroundings};
 use crate::types::sandbox::Sandbox;
+use crate::types::secret::Secret;
 
 const MAX_SERVERS: usize = 256;
 const MAX_RULES: usize = 256;
@@ -48,6 +51,8 @@ pub(crate) struct ServersFile {
 pub(crate) struct ServerEntry {
     pub launch: Launch,
     pub access: Vec<AccessRule>,
+    /// What the launch hands its children.
+    pub secrets: Vec<Secret>,
 }
 
 /// All that a server's children depend on. While it stays equal, they can go on running.
@@ -73,6 +78,7 @@ struct Document {
 /// A server whose policies do not yet know of the other servers' files.
 struct Draft {
     launch: Launch,
+    secrets: Vec<Secret>,
     rules: Vec<(access::Condition, u64, PathBuf)>,
     policies: BTreeMap<PathBuf, Policy>,
 }
@@ -104,6 +110,18 @@ impl ServersFile {
         previous: &Self,
     ) -> Result<Self, ServersError> {
         Self::read(file, options, protected, environment, Some(previous))
+    }
+
+    /// The first rule that names neither tenants nor principals.
+    pub(crate) fn rule_open_to_strangers(&self) -> Option<String> {
+        self.servers.iter().find_map(|(name, server)| {
+            let mut rules = server.access.iter();
+            let AccessRule { number, line, .. } =
+                rules.find(|it| !it.condition.names_tenants_or_principals())?;
+            Some(format!(
+                "rule {number} of the server `{name}`, on line {line},"
+            ))
+        })
     }
 
     fn read(
@@ -152,6 +170,7 @@ impl ServersFile {
                 key: format!("{section}.{name}"),
                 folder: &folder,
                 environment,
+                expanded: Default::default(),
             };
             if !is_a_name(&name) {
                 let problem = format!(
@@ -195,6 +214,11 @@ impl Draft {
         earlier: Option<&ServerEntry>,
     ) -> Result<Self, PolicyError> {
         let launch = entry.launch(reader)?;
+        let secrets = Handed::find(
+            &launch.cwd,
+            &launch.words,
+            launch.env.iter().chain(&reader.expanded.take()),
+        );
         if entry.access.len() > MAX_RULES {
             return Err(reader.invalid(
                 "access",
@@ -214,6 +238,7 @@ impl Draft {
         };
         let mut draft = Self {
             launch,
+            secrets,
             rules: Vec::new(),
             policies: BTreeMap::new(),
         };
@@ -273,6 +298,7 @@ impl Draft {
         ServerEntry {
             launch: self.launch,
             access: rules.collect(),
+            secrets: self.secrets,
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The values of one server's entry: `${VAR}`, `~` and relative paths.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +17,8 @@ pub(super) struct Reader<'a> {
     /// The file's folder.
     pub folder: &'a Path,
     pub environment: Environment<'a>,
+    /// The variables that have been put into a value so far.
+    pub expanded: RefCell<BTreeMap<String, String>>,
 }
 
 impl Reader<'_> {
@@ -105,6 +109,7 @@ impl Reader<'_> {
                 .or(default.map(str::to_owned));
             let value = value.ok_or_else(|| format!("the variable {name} is not set, or is empty; `${{{name}:-}}` allows that, and {LITERAL}"))?;
             expanded.extend([before, &value]);
+            self.expanded.borrow_mut().insert(name.to_owned(), value);
             text = after;
         }
         Ok(expanded + text)

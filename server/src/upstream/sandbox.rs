@@ -3,6 +3,7 @@
 //! A process can restrict only itself, so the child's command is run through a hidden subcommand
 //! of `chio`, which restricts itself and then becomes the child.
 
+mod backups;
 mod needs;
 mod reach;
 
@@ -23,7 +24,9 @@ use seccompiler::{
     SeccompRule,
 };
 
+pub(crate) use self::backups::{Readable, check_backup_folder};
 use self::reach::Closed;
+use crate::servers_file::Launch;
 use crate::types::sandbox::Sandbox;
 
 pub(crate) const SUBCOMMAND: &str = "run-sandboxed";
@@ -84,6 +87,15 @@ pub(crate) fn wrap(sandbox: &Sandbox, words: &[OsString]) -> Result<Vec<OsString
     Ok(command)
 }
 
+/// Keeps new backups from where the server can read in the sandbox, while the result is held.
+pub(crate) fn readable(sandbox: &Sandbox, launch: &Launch) -> Readable {
+    let needs = launch.words.split_first().and_then(|(program, arguments)| {
+        let program = which::which_in(program, launch.env.get("PATH"), &launch.cwd).ok()?;
+        Some(needs::of_program(&program, arguments))
+    });
+    Readable::register(sandbox.listed().cloned().chain(needs.into_iter().flatten()))
+}
+
 #[derive(clap::Args)]
 pub(crate) struct SandboxArgs {
     #[command(flatten)]
@@ -99,7 +111,8 @@ pub(crate) fn run(SandboxArgs { sandbox, words }: SandboxArgs) -> Result<Infalli
         cause,
     };
     let program = which::which(&words[0]).map_err(|error| failed(io::Error::other(error)))?;
-    let closed = Closed::new(&sandbox.protected);
+    let backups = backups::find(sandbox.listed());
+    let closed = Closed::new(&[sandbox.protected, backups].concat());
     let mut readable = needs::of_program(&program, &words[1..]);
     readable.extend(sandbox.read);
     let mut writable = sandbox.write;

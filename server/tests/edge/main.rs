@@ -28,6 +28,7 @@ mod questions;
 mod reference;
 mod relay;
 mod sandbox;
+mod secrets;
 mod servers;
 mod sessionless;
 mod shared_child;

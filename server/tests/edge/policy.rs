@@ -91,7 +91,7 @@ async fn each_guard_denies_by_name_and_lets_the_harmless_twin_through() {
         ),
         (
             "read_multiple_files",
-            json!({"paths": ["/workspace/a", "/workspace/.envrc"]}),
+            json!({"paths": ["/workspace/a", "/workspace/.env.example"]}),
             json!({"paths": ["/workspace/a", "/workspace/x/../.env"]}),
             ("forbidden-path", "`**/.env`"),
         ),

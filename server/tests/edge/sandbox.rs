@@ -93,6 +93,26 @@ fn the_edges_files_stay_closed_in_a_listed_folder() {
 }
 
 #[test]
+fn a_backup_stays_closed_in_a_listed_folder() {
+    let setup = with_files(&[
+        "work/a/notes",
+        "work/a/b/chio-backup.txt",
+        "work/a/b/authority.db",
+        "work/a/b/etc/tokens",
+    ]);
+    for (listed, line, expected) in [
+        ("work", "cat work/a/notes", true),
+        ("work", "cat work/a/b/authority.db", false),
+        ("work", "rm work/a/b/chio-backup.txt", false),
+        ("work/a/b", "cat work/a/b/authority.db", false),
+        ("work/a/b/etc", "cat work/a/b/etc/tokens", false),
+    ] {
+        let flags = [("--write", listed)];
+        assert_eq!(succeeds(&setup, &flags, line), expected, "{line}");
+    }
+}
+
+#[test]
 fn a_child_has_a_network_only_if_it_is_given_one() {
     let setup = Setup::new();
     let (tcp, udp) = (

@@ -12,6 +12,8 @@ use crate::api::query::ReceiptQuery;
 use crate::api::receipts::{BackedUp, Backup, Chains, PageQuery, Prune, Pruned};
 use crate::http::bodies::{self, render};
 use crate::receipt::Kind;
+use crate::trust::TrustError;
+use crate::upstream::sandbox::check_backup_folder;
 
 pub(crate) async fn list<Filters: ReceiptQuery>(
     gate: Gate,
@@ -55,6 +57,7 @@ pub(crate) async fn back_up(gate: Gate, request: Request) -> Result<Response, Ad
     };
     let (edge, parameters) = (write.edge.clone(), json!({"folder": folder}));
     let work = async move {
+        check_backup_folder(&folder).map_err(|error| TrustError::Backup(error.to_string()))?;
         let files = edge.audit.back_up(&folder).await?;
         tracing::info!(?folder, "admin backed the stores up");
         Ok(Json(BackedUp { files, folder }).into_response())

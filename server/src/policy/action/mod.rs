@@ -40,8 +40,6 @@ pub(crate) struct Actions<'a> {
     /// The two sides of search-and-replace edits.
     pub old_texts: Vec<&'a str>,
     pub new_texts: Vec<&'a str>,
-    /// Whether the arguments may end up in a file, a process or another host.
-    pub emits: bool,
 }
 
 impl<'a> Actions<'a> {
@@ -57,12 +55,6 @@ impl<'a> Actions<'a> {
         walk.value(Role::Other, arguments, frame);
         let Walk { tool, mut actions } = walk;
         actions.add_files_of_diffs(base_of(arguments).filter(|_| tool.works_in_a_folder));
-        actions.emits |= tool.sends
-            || tool.uses_network
-            || matches!(tool.access, Access::Write | Access::Patch)
-            || actions.paths.iter().any(|path| path.access != Access::Read)
-            || !actions.addresses.is_empty()
-            || !actions.commands.is_empty();
         actions
     }
 

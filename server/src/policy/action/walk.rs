@@ -64,7 +64,6 @@ impl<'a> Walk<'a> {
                 };
                 self.actions.add_command(command, frame);
             }
-            self.actions.emits |= role == Role::Content && value.kind() != Kind::Null;
             let is_text = matches!(value.kind(), Kind::Text | Kind::List | Kind::Null);
             self.actions.has_unreadable_path |=
                 self.tool.handles_files && key == "path" && !is_text;

@@ -21,7 +21,7 @@ pub(crate) use network::{Egress, InternalNetwork};
 pub(crate) use patch::PatchIntegrity;
 pub(crate) use paths::{AllowlistBlock, ForbiddenPaths, PathAllowlist};
 pub(crate) use protected::Protected;
-pub(crate) use secrets::{SecretPatterns, Secrets, holds_secret, is_secret};
+pub(crate) use secrets::{SecretPatterns, Secrets, built_in_shapes, holds_secret, is_secret};
 pub(crate) use shell::ShellCommands;
 pub(crate) use tool_access::{DefaultAction, ToolAccess};
 pub(crate) use velocity::{MeteredCall, Velocity, VelocityMeter};
@@ -67,7 +67,7 @@ impl Guards {
             (GuardName::ShellCommand, has_commands),
             (GuardName::InternalNetwork, has_addresses),
             (GuardName::EgressAllowlist, has_addresses),
-            (GuardName::SecretLeak, actions.emits),
+            (GuardName::SecretLeak, true),
             (GuardName::PatchIntegrity, has_changes),
         ]);
         let switched_on = self.names();
@@ -158,11 +158,7 @@ impl Guards {
         let is_skipped = written == Written::OnlySkippedPaths
             && actions.addresses.is_empty()
             && actions.commands.is_empty();
-        if let Some(secrets) = self
-            .secrets
-            .as_ref()
-            .filter(|_| actions.emits && !is_skipped)
-        {
+        if let Some(secrets) = self.secrets.as_ref().filter(|_| !is_skipped) {
             unconfirmed = secrets.check(arguments.root(), &actions)?;
         }
         if let Some(patch) = &self.patch {

@@ -18,18 +18,17 @@ static BUILT_IN: LazyLock<Regexes> = LazyLock::new(|| Regexes::built_in(CHANGES)
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct PatchIntegrity {
     pub enabled: bool,
-    max_additions: usize,
-    max_deletions: usize,
-    forbidden_patterns: Option<Regexes>,
-    require_balance: bool,
-    max_imbalance_ratio: Ratio,
-    #[serde(skip)]
-    has_built_ins: bool,
+    pub max_additions: usize,
+    pub max_deletions: usize,
+    pub forbidden_patterns: Regexes,
+    pub built_in: Option<bool>,
+    pub require_balance: bool,
+    pub max_imbalance_ratio: Ratio,
 }
 
 #[derive(Deserialize)]
 #[serde(try_from = "f64")]
-struct Ratio(f64);
+pub(crate) struct Ratio(pub f64);
 
 impl TryFrom<f64> for Ratio {
     type Error = &'static str;
@@ -48,18 +47,18 @@ impl Default for PatchIntegrity {
             enabled: true,
             max_additions: 1000,
             max_deletions: 500,
-            forbidden_patterns: None,
+            forbidden_patterns: Regexes::default(),
             require_balance: false,
             max_imbalance_ratio: Ratio(10.0),
-            has_built_ins: false,
+            built_in: None,
         }
     }
 }
 
 impl PatchIntegrity {
-    /// The native format has patterns of its own where the key is left out.
-    pub(crate) fn with_built_ins(mut self) -> Self {
-        self.has_built_ins = self.forbidden_patterns.is_none();
+    /// The native format has the built-in patterns by default; HushSpec has only those written.
+    pub(crate) fn native(mut self) -> Self {
+        self.built_in.get_or_insert(true);
         self
     }
 
@@ -101,10 +100,7 @@ impl PatchIntegrity {
 
     /// HushSpec has a policy's patterns see every line of a diff, also one that it removes.
     fn own_match(&self, actions: &Actions<'_>) -> Option<&str> {
-        let patterns = self
-            .forbidden_patterns
-            .as_ref()
-            .filter(|patterns| !patterns.is_empty())?;
+        let patterns = Some(&self.forbidden_patterns).filter(|patterns| !patterns.is_empty())?;
         let mut lines = lines_of(&actions.new_texts)
             .chain(lines_of(&actions.diffs))
             .chain(added_lines(actions));
@@ -113,7 +109,7 @@ impl PatchIntegrity {
 
     /// The built-in patterns see only what is new.
     fn built_in_match(&self, actions: &Actions<'_>) -> Option<&'static str> {
-        if !self.has_built_ins {
+        if self.built_in != Some(true) {
             return None;
         }
         let mut kept: Option<HashSet<&str>> = None;

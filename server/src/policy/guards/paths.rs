@@ -18,21 +18,21 @@ pub(crate) struct ForbiddenPaths {
 }
 
 impl ForbiddenPaths {
-    /// The built-in lists stand in for empty `patterns`.
     pub(crate) fn new(
         mut patterns: PathPatterns,
-        additional: PathPatterns,
+        has_built_ins: bool,
         exceptions: &PathPatterns,
         folders: &Folders,
     ) -> Result<Self, regex::Error> {
         let mut built_in_names = None;
-        if patterns.0.is_empty() {
+        if has_built_ins {
             // To the letter, since a folder named `.env` is a Python environment.
             let globs = |list| Globs::new(&PathPatterns::built_in(list), Effect::Permits, folders);
             built_in_names = Some((globs(FORBIDDEN_NAMES)?, globs(HARMLESS_NAMES)?));
-            patterns = PathPatterns::built_in(FORBIDDEN_PLACES);
+            patterns
+                .0
+                .extend(PathPatterns::built_in(FORBIDDEN_PLACES).0);
         }
-        patterns.0.extend(additional.0);
         Ok(Self {
             patterns: Globs::new(&patterns, Effect::Refuses, folders)?,
             exceptions: Globs::new(exceptions, Effect::Permits, folders)?,
@@ -115,8 +115,8 @@ impl ForbiddenPaths {
 pub(crate) struct AllowlistBlock {
     pub enabled: Option<bool>,
     read: PathPatterns,
-    write: PathPatterns,
-    patch: PathPatterns,
+    pub write: PathPatterns,
+    pub patch: PathPatterns,
 }
 
 pub(crate) struct PathAllowlist {

@@ -92,12 +92,14 @@ impl Protected {
     }
 }
 
-/// Only the names that a backup has cost a look at the disk.
+/// Only the names that a backup has cost a look at the disk. No call may make a note either, which
+/// would close its folder to every sandbox.
 fn is_in_a_backup(path: &str) -> bool {
-    let is_named_so = [".db", ".seed", BACKUP_NOTE]
-        .iter()
-        .any(|it| path.ends_with(it));
-    is_named_so && path.starts_with('/') && Path::new(path).with_file_name(BACKUP_NOTE).exists()
+    let is_named_so = [".db", ".seed"].iter().any(|it| path.ends_with(it));
+    path.rsplit('/').next() == Some(BACKUP_NOTE)
+        || is_named_so
+            && path.starts_with('/')
+            && Path::new(path).with_file_name(BACKUP_NOTE).exists()
 }
 
 fn is_one_of(files: &[String], path: &str) -> bool {

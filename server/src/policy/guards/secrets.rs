@@ -9,14 +9,16 @@ use serde::Deserialize;
 use super::Refusal;
 use crate::policy::action::{Actions, PathUse};
 use crate::policy::arguments::Node;
-use crate::policy::built_in::{CREDENTIALS, SECRETS, SHORTEST_SECRET};
+use crate::policy::built_in::{CREDENTIALS, JSON_WEB_TOKEN, SECRETS, SHORTEST_SECRET};
 use crate::policy::diff::{self, Line};
 use crate::policy::location::{Folders, Location};
-use crate::policy::mask::MASK;
 use crate::policy::patterns::{Effect, Globs, List, MAX_REGEXES, PathPatterns, Pattern, Regexes};
 use crate::policy::spellings::split_scheme;
-use crate::policy::vocabulary::{Access, names_a_credential};
+use crate::policy::vocabulary::Access;
+use crate::policy::{blobs, shapes};
 use crate::types::guard::GuardName;
+use crate::types::masking::MASK;
+use crate::types::secret_names::{names_a_cursor, names_a_secret};
 
 static BUILT_IN: LazyLock<Regexes> = LazyLock::new(|| Regexes::built_in(SECRETS));
 static KEPT_FROM_RECEIPTS: LazyLock<Regexes> =
@@ -44,48 +46,66 @@ enum Severity {
 pub(crate) type SecretPatterns = List<SecretPattern, MAX_REGEXES>;
 
 pub(crate) struct Secrets {
-    /// The gravest come first. The built-in shapes stand in for an empty list.
-    own: Regexes,
-    /// The names of the patterns that only warn.
-    warnings: HashSet<String>,
+    grave: Regexes,
+    /// A call that matches only these needs confirmation.
+    warnings: Regexes,
+    has_built_ins: bool,
     skip_paths: Globs,
+}
+
+pub(crate) fn built_in_shapes<'a>(text: &str) -> impl Iterator<Item = &'a Pattern> {
+    let shapes = (text.len() >= SHORTEST_SECRET).then(|| BUILT_IN.matching(text));
+    shapes.into_iter().flatten()
 }
 
 impl Secrets {
     pub(crate) fn new(
-        List(mut patterns): SecretPatterns,
+        List(patterns): SecretPatterns,
+        has_built_ins: bool,
         skip_paths: &PathPatterns,
         folders: &Folders,
     ) -> Result<Self, regex::Error> {
-        patterns.sort_by_key(|secret| secret.severity == Severity::Warn);
-        let (mut own, mut warnings) = (Vec::new(), HashSet::new());
-        for SecretPattern {
-            name,
-            mut pattern,
-            severity,
-            ..
-        } in patterns
-        {
-            warnings.extend((severity == Severity::Warn).then(|| name.clone()));
-            pattern.name = name;
-            own.push(pattern);
+        let (mut grave, mut warnings) = (Vec::new(), Vec::new());
+        for mut secret in patterns {
+            secret.pattern.name = secret.name;
+            match secret.severity {
+                Severity::Critical | Severity::Error => grave.push(secret.pattern),
+                Severity::Warn => warnings.push(secret.pattern),
+            }
         }
         Ok(Self {
-            own: List(own).try_into()?,
-            warnings,
+            grave: List(grave).try_into()?,
+            warnings: List(warnings).try_into()?,
+            has_built_ins,
             skip_paths: Globs::new(&skip_paths.below_folders(), Effect::Permits, folders)?,
         })
     }
 
-    /// The guard's shapes that occur in a text.
-    pub(crate) fn shapes_in<'a>(&'a self, text: &str) -> impl Iterator<Item = &'a Pattern> {
-        let is_built_in = self.own.is_empty() && text.len() >= SHORTEST_SECRET;
-        let shapes: &Regexes = if is_built_in { &BUILT_IN } else { &self.own };
-        shapes.matching(text)
+    /// The guard's shapes that occur in a text under this key.
+    pub(crate) fn shapes_in<'a>(
+        &'a self,
+        key: &str,
+        text: &str,
+    ) -> impl Iterator<Item = &'a Pattern> {
+        self.grave_shapes_in(key, text)
+            .chain(self.warnings.matching(text))
     }
 
-    pub(crate) fn is_built_in(&self) -> bool {
-        self.own.is_empty()
+    pub(crate) fn own_shapes_in<'a>(&'a self, text: &str) -> impl Iterator<Item = &'a Pattern> {
+        self.grave
+            .matching(text)
+            .chain(self.warnings.matching(text))
+    }
+
+    fn grave_shapes_in<'a>(&'a self, key: &str, text: &str) -> impl Iterator<Item = &'a Pattern> {
+        let built_in = self.has_built_ins.then(|| built_in_shapes(text));
+        let built_in = built_in.into_iter().flatten();
+        let counts = |shape: &&Pattern| shape.name != JSON_WEB_TOKEN || !names_a_cursor(key);
+        self.grave.matching(text).chain(built_in.filter(counts))
+    }
+
+    pub(crate) fn has_built_ins(&self) -> bool {
+        self.has_built_ins
     }
 
     pub(crate) fn skips(&self, location: &Location) -> bool {
@@ -107,38 +127,45 @@ impl Secrets {
                 .collect::<HashSet<_>>()
         };
         let (old_texts, diffs) = (addresses(&actions.old_texts), addresses(&actions.diffs));
-        let refusal = |name: &str| {
+        let refusal = |Pattern { name, .. }: &Pattern| {
             Refusal::new(
                 GuardName::SecretLeak,
                 format!("the arguments match the secret pattern `{name}`"),
             )
         };
         let mut warning = None;
-        let grave = arguments.find_in_texts("", &mut |_, text| {
+        let grave = arguments.find_in_texts("", &mut |key, text| {
             if old_texts.contains(&text.as_ptr()) {
                 return None;
             }
-            let in_url = || self.shapes_in(&decoded_url(text)?).next();
-            let mut shape = self.shapes_in(text).next().or_else(in_url)?;
-            if diffs.contains(&text.as_ptr()) {
-                let kept = text
-                    .lines()
-                    .zip(diff::lines(text))
-                    .filter(|(_, kind)| !matches!(kind, Line::Removed));
-                let kept: String = kept.flat_map(|(line, _)| ["\n", line]).skip(1).collect();
-                shape = self.shapes_in(&kept).next()?;
-            }
-            if self.warnings.contains(&shape.name) {
-                warning.get_or_insert(&shape.name);
-                return None;
-            }
-            Some(&shape.name)
+            let kept = diffs
+                .contains(&text.as_ptr())
+                .then(|| without_removed_lines(text));
+            let text = kept.as_deref().unwrap_or(text);
+            let in_url = decoded_url(text);
+            [Some(text), in_url.as_deref()]
+                .into_iter()
+                .flatten()
+                .find_map(|text| {
+                    let is_meant = |shape: &&Pattern| {
+                        let blobs = blobs::in_data_uris(text);
+                        blobs.is_empty() || !shapes::places(shape, text, &blobs).is_empty()
+                    };
+                    warning = warning.or_else(|| self.warnings.matching(text).find(is_meant));
+                    self.grave_shapes_in(key, text).find(is_meant)
+                })
         });
         match grave {
-            Some(name) => Err(refusal(name)),
-            None => Ok(warning.map(|name| refusal(name))),
+            Some(shape) => Err(refusal(shape)),
+            None => Ok(warning.map(refusal)),
         }
     }
+}
+
+fn without_removed_lines(diff: &str) -> String {
+    let lines = diff.lines().zip(diff::lines(diff));
+    let kept = lines.filter(|(_, kind)| !matches!(kind, Line::Removed));
+    kept.flat_map(|(line, _)| ["\n", line]).skip(1).collect()
 }
 
 /// For receipts, where hiding too much costs little: every shape counts, and so does a value
@@ -146,8 +173,8 @@ impl Secrets {
 pub(crate) fn is_secret(key: &str, text: &str, secrets: Option<&Secrets>) -> bool {
     let may_have_a_shape = text.len() >= SHORTEST_SECRET || text.contains(['=', '@']);
     may_have_a_shape && KEPT_FROM_RECEIPTS.first_match(text).is_some()
-        || secrets.is_some_and(|secrets| secrets.own.may_match(text))
-        || !text.is_empty() && names_a_credential(key)
+        || secrets.is_some_and(|secrets| secrets.own_shapes_in(text).next().is_some())
+        || !text.is_empty() && names_a_secret(key)
         || decoded_url(text).is_some_and(|url| KEPT_FROM_RECEIPTS.first_match(&url).is_some())
 }
 

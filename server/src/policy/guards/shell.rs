@@ -17,23 +17,33 @@ pub(crate) struct ShellCommands {
     pub enabled: bool,
     #[serde(default)]
     pub forbidden_patterns: Regexes,
+    pub built_in: Option<bool>,
     #[serde(skip)]
-    built_in: Option<&'static LazyLock<Regexes>>,
+    is_native: bool,
 }
 
 impl ShellCommands {
-    /// The native format has patterns of its own; HushSpec has only those written.
-    pub(crate) fn with_built_ins(mut self) -> Self {
+    /// The native format has the built-in patterns by default; HushSpec has only those written.
+    pub(crate) fn native(self) -> Self {
+        Self {
+            is_native: true,
+            ..self
+        }
+    }
+
+    pub(crate) fn forbids_nothing(&self) -> bool {
+        self.forbidden_patterns.is_empty() && self.built_ins().is_none()
+    }
+
+    fn built_ins(&self) -> Option<&'static Regexes> {
         static ALL: LazyLock<Regexes> =
             LazyLock::new(|| Regexes::built_in(COMMANDS.iter().chain([&REMOVES_EVERYTHING])));
         static ALWAYS: LazyLock<Regexes> =
             LazyLock::new(|| Regexes::built_in([&REMOVES_EVERYTHING]));
-        self.built_in = Some(if self.forbidden_patterns.is_empty() {
-            &ALL
-        } else {
-            &ALWAYS
-        });
-        self
+        match self.built_in.unwrap_or(self.is_native) {
+            true => Some(&ALL),
+            false => self.is_native.then(|| &*ALWAYS),
+        }
     }
 
     /// A pattern such as `.*` matches the empty command, and any other.
@@ -46,7 +56,7 @@ impl ShellCommands {
     fn first_match(&self, command: &str) -> Option<&str> {
         self.forbidden_patterns
             .first_match(command)
-            .or_else(|| self.built_in?.first_match(command))
+            .or_else(|| self.built_ins()?.first_match(command))
     }
 
     pub(crate) fn check(&self, command: &str) -> Result<(), Refusal> {

@@ -1,6 +1,7 @@
 //! HushSpec, with the `velocity` block that Chio adds to it.
 
 mod extends;
+mod inheritance;
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -87,6 +88,8 @@ struct ForbiddenPathsBlock {
     #[serde(default = "on")]
     enabled: bool,
     patterns: PathPatterns,
+    #[serde(default = "on")]
+    built_in: bool,
     exceptions: PathPatterns,
 }
 
@@ -106,6 +109,8 @@ struct SecretsBlock {
     #[serde(default = "on")]
     enabled: bool,
     patterns: SecretPatterns,
+    #[serde(default = "on")]
+    built_in: bool,
     skip_paths: PathPatterns,
 }
 
@@ -128,7 +133,7 @@ pub(crate) fn read(
     options: &PolicyOptions,
     folders: &Folders,
 ) -> Result<(Rules, Vec<Source>), PolicyError> {
-    let mut merged = Merged::default();
+    let mut documents = Vec::new();
     let mut sources: Vec<Source> = Vec::new();
     let mut next = Some(first);
     let mut inherits = true;
@@ -141,18 +146,6 @@ pub(crate) fn read(
                 "the supported versions are 0.1.x, 0.2.x and 1.0.x",
             ));
         }
-        if inherits {
-            merged.inherit(&source, document.rules, folders)?;
-            for (name, extension) in &document.extensions {
-                merged.unsupported(
-                    &source,
-                    &format!("extensions.{name}"),
-                    Some(extension),
-                    true,
-                )?;
-            }
-        }
-        inherits &= document.merge_strategy != Some(MergeStrategy::Replace);
         if let Some(name) = &document.extends {
             next = Some(read_parent(
                 &source,
@@ -162,6 +155,20 @@ pub(crate) fn read(
             )?);
         }
         sources.push(source);
+        if inherits {
+            inherits = document.merge_strategy != Some(MergeStrategy::Replace);
+            documents.push(document);
+        }
+    }
+    let mut merged = Merged {
+        warnings: inheritance::settle(&sources, &mut documents)?,
+        ..Merged::default()
+    };
+    for (source, document) in sources.iter().zip(documents) {
+        merged.inherit(source, document.rules, folders)?;
+        for (name, extension) in &document.extensions {
+            merged.unsupported(source, &format!("extensions.{name}"), Some(extension), true)?;
+        }
     }
     let Merged {
         guards, warnings, ..
@@ -207,7 +214,7 @@ fn is_on(
 struct Merged {
     guards: Guards,
     warnings: Vec<String>,
-    /// A block replaces its parent's whole, also when it is switched off.
+    /// A block takes the place of its parent's, also when it is switched off.
     settled: Vec<String>,
 }
 
@@ -267,12 +274,8 @@ impl Merged {
         if let Some(block) = self.claim(key, blocks.forbidden_paths)
             && block.enabled
         {
-            let guard = ForbiddenPaths::new(
-                block.patterns,
-                PathPatterns::default(),
-                &block.exceptions,
-                folders,
-            );
+            let guard =
+                ForbiddenPaths::new(block.patterns, block.built_in, &block.exceptions, folders);
             self.guards.forbidden_paths = Some(guard.map_err(|error| source.invalid(key, error))?);
         }
         let key = "rules.path_allowlist";
@@ -286,7 +289,7 @@ impl Merged {
         if let Some(block) = self.claim(key, blocks.shell_commands)
             && block.enabled
         {
-            if block.forbidden_patterns.is_empty() {
+            if block.forbids_nothing() {
                 self.warnings
                     .push(source.remark(key, "no forbidden_patterns, so no command is refused"));
             } else {
@@ -362,7 +365,7 @@ impl SecretsBlock {
                 return Err(source.invalid(&key, "another pattern has this name"));
             }
         }
-        Secrets::new(self.patterns, &self.skip_paths, folders)
+        Secrets::new(self.patterns, self.built_in, &self.skip_paths, folders)
             .map_err(|error| source.invalid("rules.secret_patterns", error))
     }
 }

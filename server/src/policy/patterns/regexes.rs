@@ -161,6 +161,12 @@ impl Regexes {
             .expect("valid built-ins")
     }
 
+    pub(crate) fn extend(&mut self, more: Self) -> Result<(), regex::Error> {
+        self.patterns.extend(more.patterns);
+        *self = List(std::mem::take(&mut self.patterns)).try_into()?;
+        Ok(())
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.patterns.is_empty()
     }

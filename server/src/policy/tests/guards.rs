@@ -163,7 +163,7 @@ fn a_schema_tells_which_guards_see_a_tool() {
         (
             "read_multiple_files",
             json!({"paths": {"type": "array", "items": text}}),
-            "forbidden-path",
+            "forbidden-path secret-leak",
         ),
         (
             "edit_file",
@@ -178,12 +178,12 @@ fn a_schema_tells_which_guards_see_a_tool() {
         (
             "translate",
             json!({"source": text, "file": {"type": "boolean"}}),
-            "",
+            "secret-leak",
         ),
         (
             "nest",
             json!({"a": {"$ref": "#"}, "b": {"$ref": "#"}, "c": {"$ref": "#"}}),
-            "",
+            "secret-leak",
         ),
     ] {
         let schema =

@@ -9,7 +9,7 @@ use crate::types::secret::Secret;
 const OWN_TOKEN: &str = "an/operator's+token";
 
 fn masked(policy: &Policy, json: &str) -> Option<(String, usize)> {
-    let own = OwnSecrets::new(vec![Secret::new(OWN_TOKEN)]);
+    let own = OwnSecrets::new(&[Secret::new(OWN_TOKEN)], &[]);
     let masked = policy.mask_secrets(&RawValue::from_string(json.into()).unwrap(), &own)?;
     Some((masked.json.get().to_owned(), masked.count))
 }
@@ -35,7 +35,7 @@ fn only_the_strings_with_a_secret_are_rewritten() {
 fn a_secret_is_hidden_whole() {
     let (line, tail) = ("QUJD".repeat(16), "a1B2".repeat(20));
     let begin = concat!("-----BEGIN RSA ", "PRIVATE KEY-----");
-    let own = r"secret_patterns: {patterns: [{name: a, pattern: 'BEGIN RSA PRIVATE KEY', severity: warn}, {name: b, pattern: 'z*', severity: error}]}";
+    let own = r"secret_patterns: {built_in: false, patterns: [{name: a, pattern: 'BEGIN RSA PRIVATE KEY', severity: warn}, {name: b, pattern: 'z*', severity: error}]}";
     let (built_in, own) = (guarded(), Folder::new().load(&hushspec(own)).unwrap());
     for (policy, text, expected) in [
         (
@@ -202,4 +202,117 @@ fn a_mask_is_not_written_back_and_no_encoding_takes_a_secret_out_in_a_url() {
             fetch(KEY.replacen('K', "K\t", 1)),
         ],
     );
+}
+
+#[test]
+fn base64_stays_base64_and_loses_only_the_secrets_of_its_file() {
+    let policy = guarded();
+    let image = |data: &str| json!({"content": [{"type": "image", "data": data}]}).to_string();
+    let (chance, mask) = (
+        format!("AAA+{KEY}/AAA"),
+        STANDARD.encode("[REDACTED by chio]"),
+    );
+    assert_eq!(masked(&policy, &image(&chance)), None);
+    for data in [KEY, &STANDARD.encode(KEY), &STANDARD.encode(OWN_TOKEN)] {
+        assert_eq!(masked(&policy, &image(data)), Some((image(&mask), 1)));
+    }
+    let page = |word: &str, file: &str| {
+        format!("{word} ![](data:image/png;base64,{chance}) ![](data:;base64,{file})")
+    };
+    assert_eq!(
+        masked_text(&policy, &page(KEY, &STANDARD.encode(KEY))),
+        page("[REDACTED by chio]", &mask)
+    );
+    assert!(!masked_text(&policy, &format!("data:;base64,{KEY}")).contains(KEY));
+}
+
+#[test]
+fn a_cursor_is_kept_unless_it_is_known_for_a_secret() {
+    let (policy, signed) = (
+        guarded(),
+        "eyJhbGciOiJ9.eyJvZmZzZXQiOjEwMH0.c2lnbmVkLWJ5LXRoZS1zZXJ2ZXI",
+    );
+    for (result, is_kept) in [
+        (json!({"tools": [{"a": {}}], "nextCursor": KEY}), true),
+        (json!({"nextCursor": OWN_TOKEN}), false),
+        (json!({"a": {"nextCursor": KEY}}), false),
+        (json!({"a": {"pageToken": signed}}), true),
+        (
+            json!({"text": json!({"next_cursor": signed}).to_string()}),
+            true,
+        ),
+        (json!({"a": {"session": signed}}), false),
+    ] {
+        assert_eq!(
+            masked(&policy, &result.to_string()).is_none(),
+            is_kept,
+            "{result}"
+        );
+    }
+}
+
+#[test]
+fn an_own_secret_is_hidden_as_programs_quote_it() {
+    let own = OwnSecrets::new(&[], &[Secret::new("a\"b\\c/é<d>0123")]);
+    for spelling in [
+        r#"a\"b\\c/é<d>0123"#,
+        r#"a\\\"b\\\\c/é<d>0123"#,
+        r#"a\"b\\c\/é<d>0123"#,
+        r#"a\"b\\c/\u00e9<d>0123"#,
+        r#"a\"b\\c/é\u003cd\u003e0123"#,
+        r#"a"b\\c/é<d>0123"#,
+        "a%22b%5Cc%2F%C3%A9%3Cd%3E0123",
+    ] {
+        assert!(own.are_in(spelling), "{spelling}");
+    }
+}
+
+#[test]
+fn an_output_schema_admits_the_mask_and_keeps_its_other_limits() {
+    let list = |schema: &Value| {
+        raw(json!({"tools": [{"inputSchema": {"pattern": "a"}, "outputSchema": schema}]}))
+    };
+    let text = |pattern| json!({"type": "string", "pattern": pattern});
+    let mask = "[REDACTED by chio]";
+    for (schema, fitting, unfitting) in [
+        (
+            json!({"oneOf": [text("^a"), text("^b")]}),
+            json!(mask),
+            json!("c"),
+        ),
+        (
+            json!({"maxLength": 2, "anyOf": [text("^a")]}),
+            json!(mask),
+            json!("abc"),
+        ),
+        (
+            json!({"prefixItems": [{"minLength": 40}]}),
+            json!([mask]),
+            json!(["a"]),
+        ),
+        (
+            json!({"propertyNames": text("^a")}),
+            json!({mask: 1}),
+            json!({"b": 1}),
+        ),
+        (
+            json!({"patternProperties": {"^a": {}}, "additionalProperties": false}),
+            json!({mask: 1}),
+            json!({"b": 1}),
+        ),
+    ] {
+        let listed: Value =
+            serde_json::from_str(crate::policy::admit_masks(list(&schema)).get()).unwrap();
+        let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+        compiler
+            .add_resource("urn:a", listed["tools"][0]["outputSchema"].clone())
+            .unwrap();
+        let index = compiler.compile("urn:a", &mut schemas).unwrap();
+        let fits = [fitting, unfitting].map(|it| schemas.validate(&it, index).is_ok());
+        assert_eq!(fits, [true, false], "{listed}");
+    }
+    let roomy = list(
+        &json!({"properties": {"pattern": {"type": "string", "minLength": 1}, "n": {"type": "integer", "format": "int64"}}}),
+    );
+    assert_eq!(crate::policy::admit_masks(roomy.clone()).get(), roomy.get());
 }

@@ -2,6 +2,7 @@
 
 mod built_in;
 mod disk;
+mod extends;
 mod formats;
 mod guards;
 mod limits;

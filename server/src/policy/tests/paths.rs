@@ -20,7 +20,7 @@ fn every_path_of_a_call_meets_the_forbidden_patterns() {
                 Some("pattern `**/.env`: \"/w/.env\""),
             ),
             ("read_text_file", json!({"path": ".env"}), FORBIDDEN),
-            ("read_text_file", json!({"path": "/w/.envrc"}), None),
+            ("read_text_file", json!({"path": "/w/.environment"}), None),
             (
                 "read_text_file",
                 json!({"path": "/w/x/..//.env/."}),
@@ -171,15 +171,12 @@ fn the_built_in_paths_apply_where_none_are_listed() {
         &[("cat", ssh.clone(), FORBIDDEN)],
     );
     folder.expect(
-        &hushspec("forbidden_paths: {patterns: [/x]}"),
-        &[("cat", ssh.clone(), None)],
-    );
-    folder.expect(
         "guards: {forbidden_path: {additional_patterns: [/x]}}",
         &[
             ("cat", ssh, FORBIDDEN),
             ("cat", json!({"path": "/x"}), FORBIDDEN),
             ("bash", json!({"command": "echo pass"}), None),
+            ("write_file", json!({"path": "/w/chio-backup.txt"}), OWN),
         ],
     );
 }

@@ -49,7 +49,8 @@ fn secrets_may_not_be_written_or_sent() {
             ),
             ("bash", json!({"command": format!("echo {KEY}")}), leak),
             ("create_issue", json!({"body": KEY}), leak),
-            ("search_files", json!({"path": "/w", "pattern": KEY}), None),
+            ("search_issues", json!({"query": KEY}), leak),
+            ("get_anything", json!({"a": [KEY]}), leak),
         ],
     );
     let own = hushspec(
@@ -63,7 +64,7 @@ fn secrets_may_not_be_written_or_sent() {
                 json!({"path": "/w/a", "content": "T-1234"}),
                 Some("`ticket`"),
             ),
-            ("write_file", json!({"path": "/w/a", "content": KEY}), None),
+            ("write_file", json!({"path": "/w/a", "content": KEY}), leak),
         ],
     );
     let policy = folder.load(&own).unwrap();

@@ -30,6 +30,7 @@ use super::mirrored::{self, MirroredArguments};
 use crate::jsonrpc::{Json, Line, Object, Outcome, describe_error, json};
 use crate::types::backlog::{self, SendError};
 use crate::types::ids::{RelayId, SessionId};
+use crate::types::masking::masked;
 use crate::types::protocol::Era;
 use crate::types::quota::Share;
 use requests::{Answer, Requests};
@@ -42,7 +43,7 @@ pub(crate) enum ChildError {
     Spawn(String),
     #[error("the MCP server did not answer initialize within {0} s (--child-start-timeout)")]
     SlowStart(u64),
-    #[error("the MCP server refused the request {}", describe_error(.0))]
+    #[error("the MCP server refused the request {}", masked(&describe_error(.0)))]
     Refused(Json),
     #[error("MCP server connection failed: MCP server closed stdout (EOF)")]
     Gone,
@@ -50,7 +51,7 @@ pub(crate) enum ChildError {
     NotReading,
     #[error("the MCP server wrote a line of more than {0} bytes (--max-child-line-bytes)")]
     Overlong(usize),
-    #[error("the MCP server's answer cannot be read: {0}")]
+    #[error("the MCP server's answer cannot be read: {}", masked(.0))]
     Unreadable(String),
 }
 

@@ -12,6 +12,7 @@ use super::salvage::{self, Clues, Reading};
 use super::{Child, ChildError, process};
 use crate::jsonrpc::{Message, Notification, Outcome, Request, describe_error};
 use crate::types::ids::RelayId;
+use crate::types::masking::{SEARCHED_BYTES, excerpt};
 use crate::types::offload::offload;
 use crate::types::quota::Claim;
 
@@ -92,7 +93,7 @@ impl Output {
 
     async fn sort(&mut self, line: Vec<u8>, memory: Claim) -> Option<(ChildMessage, Claim)> {
         let read = offload(line.len(), move || match salvage::read(&line) {
-            junk @ Reading::Junk(..) => (junk, line[..line.len().min(120)].to_vec()),
+            junk @ Reading::Junk(..) => (junk, line[..line.len().min(SEARCHED_BYTES)].to_vec()),
             reading => (reading, Vec::new()),
         });
         let (reading, start) = read.await;
@@ -111,7 +112,7 @@ impl Output {
             Reading::Answers(answers) => self.hand_out(answers, memory),
             Reading::Junk(clues, error) => {
                 if self.skipped.admits() {
-                    let start = String::from_utf8_lossy(&start);
+                    let start = excerpt(&String::from_utf8_lossy(&start), 120);
                     tracing::warn!(%error, line = ?start.trim_end(), "skipped a line of the child's stdout");
                 }
                 // A line that opens an object opens a new message.

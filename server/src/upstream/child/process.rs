@@ -18,7 +18,9 @@ use super::lines::{Chunk, Lines};
 use super::log_rate::LogRate;
 use super::supervisor;
 use crate::types::backlog;
+use crate::types::masking::{SEARCHED_BYTES, excerpt, masked};
 use crate::types::quota::Share;
+use crate::upstream::sandbox::Readable;
 
 /// How long a child gets after the end of its input, and again after SIGTERM.
 const STOP_STEP: Duration = Duration::from_secs(2);
@@ -37,10 +39,12 @@ pub(crate) struct ChildCommand {
     pub environment: BTreeMap<OsString, OsString>,
     /// By default the edge's own.
     pub folder: Option<PathBuf>,
+    /// What its sandbox can read.
+    pub readable: Option<Readable>,
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the child command {0:?} was not found, or is not executable")]
+#[error("the child command {:?} was not found, or is not executable", masked(&.0.to_string_lossy()))]
 pub(crate) struct MissingCommand(OsString);
 
 impl ChildCommand {
@@ -58,6 +62,7 @@ impl ChildCommand {
             words: words.to_vec(),
             environment: environment.collect(),
             folder: None,
+            readable: None,
         };
         command.find_program().map(|()| command)
     }
@@ -104,6 +109,7 @@ impl ChildCommand {
             supervisor,
             stdin,
             stderr,
+            _readable: self.readable.clone(),
         };
         Ok((process, stdout))
     }
@@ -114,6 +120,7 @@ pub(super) struct Process {
     supervisor: Pid,
     stdin: ChildStdin,
     stderr: ChildStderr,
+    _readable: Option<Readable>,
 }
 
 impl Process {
@@ -129,6 +136,7 @@ impl Process {
             supervisor,
             stdin,
             stderr,
+            _readable,
         } = self;
         let pid = supervisor.as_raw_nonzero().get();
         let mut last_stderr = tokio::spawn(drain_stderr(stderr, pid, memory));
@@ -173,7 +181,7 @@ async fn feed(mut stdin: ChildStdin, mut input: backlog::Receiver<Bytes>) {
 
 /// Logs stderr at a bounded rate, and returns its last lines.
 async fn drain_stderr(stderr: ChildStderr, pid: i32, memory: Share) -> VecDeque<String> {
-    let mut lines = Lines::new(stderr, STDERR_LINE_BYTES, memory);
+    let mut lines = Lines::new(stderr, SEARCHED_BYTES, memory);
     let mut last = VecDeque::new();
     let mut rate = LogRate::of("stderr");
     while let Some((chunk, _)) = lines.next().await {
@@ -182,12 +190,14 @@ async fn drain_stderr(stderr: ChildStderr, pid: i32, memory: Share) -> VecDeque<
         };
         let line = String::from_utf8_lossy(&bytes).trim_end().to_owned();
         if rate.admits() {
-            tracing::info!(pid, ?line, "child stderr");
+            tracing::info!(pid, line = ?excerpt(&line, STDERR_LINE_BYTES), "child stderr");
         }
         if last.len() == STDERR_LINES_KEPT {
             last.pop_front();
         }
         last.push_back(line);
     }
-    last
+    last.iter()
+        .map(|it| excerpt(it, STDERR_LINE_BYTES))
+        .collect()
 }

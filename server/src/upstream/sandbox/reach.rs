@@ -2,7 +2,7 @@
 //! are opened one by one.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 /// What SQLite and the edge keep beside a store, or may yet make there.
 const COMPANIONS: &[&str] = &["", "-wal", "-shm", "-journal", "-lock", ".lock"];
@@ -94,12 +94,15 @@ fn add_links(path: &Path, links: &mut Vec<PathBuf>, depth: usize) {
 }
 
 /// Like `canonicalize`, but also for a file yet to be made.
-fn real_path(path: &Path) -> PathBuf {
-    path.canonicalize()
-        .unwrap_or_else(|_| match (path.parent(), path.file_name()) {
-            (Some(parent), Some(name)) => real_path(parent).join(name),
-            _ => path.to_owned(),
-        })
+pub(super) fn real_path(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |folder, step| {
+        let next = folder.join(step);
+        next.canonicalize()
+            .unwrap_or_else(|_| match (step, folder.parent()) {
+                (Component::ParentDir, Some(parent)) => parent.to_owned(),
+                _ => next,
+            })
+    })
 }
 
 fn inode(path: &Path) -> Option<(u64, u64)> {

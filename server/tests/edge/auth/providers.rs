@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::provider::{Answer, DISCOVERY, JWKS, Key, Provider};
 use super::{method_of, now, oauth, open_as, refusal_of, refused, with_token};
-use crate::support::{Setup, assert_contains};
+use crate::support::{Session, Setup, assert_contains};
 
 const TENANT: &str = "72f988bf-86f1-41af-91ab-2d7cd011db47";
 
@@ -151,7 +151,7 @@ impl Shape {
 
 #[tokio::test]
 async fn each_providers_access_token_gets_in_and_its_other_tokens_do_not() {
-    for shape in [entra(), auth0(), okta(), keycloak(), google(), cognito()] {
+    for shape in [entra(), auth0(), okta(), keycloak(), cognito()] {
         let (provider, key_host) = (Provider::start().await, Provider::start().await);
         let document = json!({"issuer": shape.issuer, "jwks_uri": key_host.at(JWKS)});
         provider.answer(DISCOVERY, Answer::Json(document));
@@ -173,6 +173,55 @@ async fn each_providers_access_token_gets_in_and_its_other_tokens_do_not() {
                 "{other}"
             );
         }
+    }
+}
+
+// The provider must go on serving while `refusal` blocks this thread.
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn under_google_every_way_in_must_name_tenants_or_principals() {
+    let (shape, provider) = (google(), Provider::start().await);
+    provider.claim_to_be(&shape.issuer);
+    assert_contains(
+        &shape.setup(&provider).refusal(),
+        "`tenants` or `principals`",
+    );
+
+    let setup = shape.setup(&provider);
+    let words = Vec::from_iter(setup.child_command().map(str::to_owned));
+    let write_rules = |setup: &Setup, second: Value| {
+        let access = json!([{"tenants": ["team.example"], "policy": "policy.yaml"}, second]);
+        let demo = json!({"command": words[0], "args": words[1..], "access": access});
+        setup.write(
+            "servers.json",
+            json!({"servers": {"demo": demo}}).to_string(),
+        );
+    };
+    let setup = setup.without("--policy").child(&[]);
+    let setup = setup.flag("--servers", "servers.json");
+    let open_rule = json!({"groups": ["a"], "policy": "policy.yaml"});
+    write_rules(&setup, open_rule.clone());
+    assert_contains(&setup.refusal(), "rule 2 of the server `demo`");
+
+    let job = format!("oidc:{}#{}", shape.issuer, shape.principal);
+    write_rules(
+        &setup,
+        json!({"principals": [job], "policy": "policy.yaml"}),
+    );
+    let edge = setup.start().await;
+    write_rules(&edge.setup, open_rule);
+    edge.reload("servers not reloaded").await;
+    let client = |claims: &Value| Session::unopened(&edge, &shape.sign(claims)).on("/demo");
+    let session = client(&shape.access_token).open().await;
+    let method = method_of(&edge, &session).await;
+    assert_eq!(method["federatedClaims"], shape.federated_claims);
+    assert_eq!(client(&shape.others[0]).knock().await.0, 401);
+    for (domain, status) in [
+        (json!("team.example"), 200),
+        (json!("other.example"), 403),
+        (json!(null), 403),
+    ] {
+        let claims = json!({"aud": shape.audience, "sub": "118", "hd": domain});
+        assert_eq!(client(&claims).knock().await.0, status, "{domain}");
     }
 }
 

@@ -1,0 +1,67 @@
+//! Telling the gateway and the log what to mask, at start and at a reload.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::servers::Definition;
+use crate::policy::{self, Policy};
+use crate::servers_file::Handed;
+use crate::types::masking;
+use crate::types::own_secrets::OwnSecrets;
+use crate::types::secret::Secret;
+
+/// A replaced key may still be valid, and its child still running.
+const MAX_REPLACED: usize = 4096;
+
+/// What servers have been handed since the start, the newest first.
+pub(crate) struct Secrets {
+    handed: Vec<Secret>,
+}
+
+impl Secrets {
+    /// `command` is a plain edge's, whose child inherits the environment. Else it is empty.
+    pub(crate) fn new(command: &[OsString]) -> Self {
+        let text = |text: OsString| text.to_string_lossy().into_owned();
+        let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+        let inherited = Vec::from_iter(
+            variables.filter(|(name, _)| !command.is_empty() && !name.starts_with("CHIO_")),
+        );
+        let handed = Handed::find(
+            Path::new("."),
+            command,
+            inherited.iter().map(|(name, value)| (name, value)),
+        );
+        Self { handed }
+    }
+
+    /// Call this before any child of `definition` starts. Returns what results may not show.
+    pub(crate) fn update(&mut self, tokens: &[Secret], definition: &Definition) -> Arc<OwnSecrets> {
+        let mut policies: Vec<Arc<Policy>> = match definition {
+            Definition::One(policy) => vec![policy.clone()],
+            Definition::Several(file) => {
+                let servers = file.servers.values();
+                self.remember(servers.clone().flat_map(|it| it.secrets.clone()).collect());
+                servers
+                    .flat_map(|it| &it.access)
+                    .map(|rule| rule.policy.clone())
+                    .collect()
+            }
+        };
+        let mut seen = HashSet::new();
+        policies.retain(|it| seen.insert(it.hash().to_owned()));
+        let own = Arc::new(OwnSecrets::new(tokens, &self.handed));
+        let for_log = own.clone();
+        masking::set_finder(move |text| policy::secrets_in_log(text, &for_log, &policies));
+        own
+    }
+
+    fn remember(&mut self, mut current: Vec<Secret>) {
+        let known: HashSet<&str> = current.iter().map(Secret::expose).collect();
+        self.handed.retain(|it| !known.contains(it.expose()));
+        self.handed.truncate(MAX_REPLACED);
+        current.append(&mut self.handed);
+        self.handed = current;
+    }
+}
