@@ -5,6 +5,7 @@ mod continuity;
 mod edge;
 pub(crate) mod plane;
 mod process;
+mod secrets;
 mod servers;
 mod signals;
 

@@ -152,7 +152,10 @@ impl Reader {
                 self.child.forget_tools();
                 news::News::ListChanged(list)
             }
-            None if kind == "resources/updated" => news::News::Updated(note.fields()),
+            None if kind == "resources/updated" => {
+                let params = note.fields();
+                news::News::Updated(params.text("uri").unwrap_or_default(), params)
+            }
             None if kind.starts_with("tasks/") || kind.starts_with("subscriptions/") => return,
             None if kind == "progress" => return self.progress(note).await,
             None => return self.other(note).await,
@@ -183,10 +186,22 @@ impl Reader {
 
     async fn other(&self, note: Notification) {
         if note.method == "notifications/cancelled" {
+            let mut params = note.fields();
             let sessions = self.audience.sessions(&self.gateway, &self.server);
-            return sessions
-                .iter()
-                .for_each(|session| question::withdraw(session, note.fields()));
+            let was_asked = |it: &&Arc<Session>| {
+                params
+                    .get("requestId")
+                    .and_then(|id| it.questions.lock().asked_as(id))
+                    .is_some()
+            };
+            if let Some(session) = sessions.iter().find(was_asked) {
+                if let Some(reason) = params.take("reason") {
+                    let reason = self.masked(session, Some(reason)).await;
+                    reason.into_iter().for_each(|it| params.set("reason", it));
+                }
+                question::withdraw(session, params);
+            }
+            return;
         }
         // It names no call, and may come after the answer that it belongs to.
         let is_safe =

@@ -80,7 +80,7 @@ impl Exchange {
     async fn may_overlap(&self, child: &Arc<Child>, method: Method) -> bool {
         match (self.server.sharing(), &self.request.target) {
             (Sharing::Unshared, _) => !self.takes_questions(child, method),
-            (Sharing::Shared, Target::Tool(tool)) => child.listing().is_read_only(tool).await,
+            (Sharing::Shared, Target::Tool(tool)) => child.listing().marks_read_only(tool).await,
             // A read changes nothing, but it may ask a question, which names no call.
             (Sharing::Shared, _) => !(method.may_ask() && question::can_be_asked(self)),
             (Sharing::Concurrent, _) => true,

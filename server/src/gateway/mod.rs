@@ -49,7 +49,6 @@ use crate::trust::Trust;
 use crate::types::ids::Principal;
 use crate::types::own_secrets::OwnSecrets;
 use crate::types::quota::{Fairness, Quota, Share};
-use crate::types::secret::Secret;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
@@ -123,10 +122,8 @@ impl Gateway {
         self.memory.used()
     }
 
-    /// After the tokens and policies were read, at a start or a reload.
-    pub(crate) fn note_loaded(&self, own_secrets: Vec<Secret>) {
-        *self.own_secrets.write() = Arc::new(OwnSecrets::new(own_secrets));
-        self.review_now();
+    pub(crate) fn mask(&self, own_secrets: Arc<OwnSecrets>) {
+        *self.own_secrets.write() = own_secrets;
     }
 
     /// After a revocation, a block or a reload: streams, subscriptions and held calls are judged

@@ -126,12 +126,12 @@ pub(super) async fn new_grants(
             PublicKey::from_seed(&seed.map_err(|error| TrustError::Internal(error.to_string()))?)
         }
     };
-    Ok(try_join_all(
+    try_join_all(
         missing
             .iter()
             .map(|template| gateway.trust.issue(&subject, template)),
     )
-    .await?)
+    .await
 }
 
 pub(super) fn hold(gateway: &Gateway, capability: Capability) -> HeldCapability {

@@ -34,8 +34,6 @@ pub(crate) struct Tool {
     pub handles_files: bool,
     pub runs_commands: bool,
     pub uses_network: bool,
-    /// Whether it hands its arguments to somebody, or stores them.
-    pub sends: bool,
     pub is_git: bool,
     /// Whether relative paths start in the folder that the call names. Servers ignore arguments
     /// that they do not know, so a `cwd` given to any other tool proves nothing.
@@ -51,10 +49,6 @@ const WRITES: &[&str] = &[
     "write", "edit", "create", "put", "save", "append", "insert", "replace", "update", "touch",
     "mkdir", "chmod", "delete", "remove", "rm", "rmdir", "unlink", "move", "mv", "rename",
     "download", "send", "post",
-];
-const SENDS: &[&str] = &[
-    "add", "set", "store", "remember", "commit", "push", "publish", "submit", "upload", "share",
-    "comment", "reply", "notify", "message", "mail", "email", "tweet",
 ];
 const COPIES: &[&str] = &["copy", "cp", "zip", "tar", "archive", "compress", "upload"];
 const TAKES_TREE: &[&str] = &[
@@ -115,7 +109,6 @@ impl Tool {
         let runs_commands = has(SHELLS) || is(SHELL_VERBS);
         let is_git = has(&["git"]) || is(GIT_VERBS);
         Self {
-            sends: has(SENDS) && !has(READS),
             is_git,
             access,
             reach,
@@ -247,40 +240,4 @@ fn squashed(key: &str) -> String {
         .flat_map(char::to_uppercase)
         .flat_map(char::to_lowercase)
         .collect()
-}
-
-pub(crate) fn names_a_credential(key: &str) -> bool {
-    const ENDINGS: &[&str] = &[
-        "password",
-        "passwd",
-        "pwd",
-        "passphrase",
-        "secret",
-        "token",
-        "apikey",
-        "accesskey",
-        "secretkey",
-        "privatekey",
-        "signingkey",
-        "keypem",
-        "authorization",
-        "credential",
-        "credentials",
-        "cookie",
-        "bearer",
-        "jwt",
-    ];
-    const CURSORS: &[&str] = &[
-        "pagetoken",
-        "nexttoken",
-        "continuationtoken",
-        "progresstoken",
-    ];
-    let is_pass = ["_pass", "_PASS", "-pass", "Pass"]
-        .iter()
-        .any(|it| key.ends_with(it));
-    // A long list asks once for each of its items, so only the end of a long key is read.
-    let key = squashed(&key[key.floor_char_boundary(key.len().saturating_sub(32))..]);
-    let ends = |endings: &[&str]| endings.iter().any(|ending| key.ends_with(ending));
-    is_pass || matches!(key.as_str(), "auth" | "pass") || ends(ENDINGS) && !ends(CURSORS)
 }

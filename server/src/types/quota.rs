@@ -134,7 +134,10 @@ impl<Owner: Clone + Eq + Hash> Share<Owner> {
 
     /// Waits until this owner has less than a quarter of the limit unread. False if it stays above.
     pub(crate) async fn keeps_up_with(&self, answer_bytes: usize) -> bool {
-        while answer_bytes > LARGE_ANSWER_BYTES {
+        if answer_bytes <= LARGE_ANSWER_BYTES {
+            return true;
+        }
+        loop {
             let released = self.quota.released.notified();
             let unread = self
                 .quota
@@ -143,7 +146,7 @@ impl<Owner: Clone + Eq + Hash> Share<Owner> {
                 .unread
                 .get(&self.owner)
                 .and_then(|it| it.too_much_since);
-            let Some(since) = unread else { break };
+            let Some(since) = unread else { return true };
             if since.elapsed() > READING_PATIENCE
                 || timeout_at(since + READING_PATIENCE, released)
                     .await
@@ -152,7 +155,6 @@ impl<Owner: Clone + Eq + Hash> Share<Owner> {
                 return false;
             }
         }
-        true
     }
 
     fn note_unread(&self, usage: &mut Usage<Owner>, before: usize, now: usize) {

@@ -122,7 +122,10 @@ impl Pause {
         let turn = self.0.clone();
         drop(self);
         let mut held = match &turn.lock {
-            None => return Ok(turn.is_given_up.store(turn.has_open_questions(), Relaxed)),
+            None => {
+                turn.is_given_up.store(turn.has_open_questions(), Relaxed);
+                return Ok(());
+            }
             Some(_) => {
                 drop(
                     turn.open_questions

@@ -30,6 +30,7 @@ mod reference;
 mod relay;
 mod restores;
 mod sandbox;
+mod secrets;
 mod servers;
 mod sessionless;
 mod shared_child;

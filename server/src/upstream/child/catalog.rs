@@ -60,7 +60,7 @@ impl Listing {
         self.catalog.await
     }
 
-    pub(crate) async fn is_read_only(self, tool: &str) -> bool {
+    pub(crate) async fn marks_read_only(self, tool: &str) -> bool {
         let catalog = timeout_at(self.began + PATIENCE_FOR_HINTS, self.catalog).await;
         matches!(catalog, Ok(Ok(catalog)) if catalog.is_read_only.get(tool) == Some(&true))
     }
