@@ -229,8 +229,10 @@ impl StoreFile {
                 [RESTORED],
             )?;
         }
-        // A full disk shows here, and not at the commit.
-        connection.cache_flush()?;
+        // A full disk shows here, and not at the commit. This writes no header, so a new file is left out.
+        if version > 0 {
+            connection.cache_flush()?;
+        }
         Ok(version)
     }
 

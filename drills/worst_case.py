@@ -3,6 +3,7 @@
 First for one request of 4 MB in each costly shape, then with every budget full at once. Use a release build.
 """
 
+import itertools
 import re
 import resource
 import sys
@@ -15,15 +16,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from good import watch_admin_routes
-from levels import Levels
 from rig import Mode, Rig
-from scene import Scene
 from wire import Client, Failure, Patience, Peer, Unserved, encode
 
 MEGABYTE = 1_000_000
 CALLERS = [f"caller{number}" for number in range(128)]
 SESSIONS, CALLS, CONNECTIONS = 1024, 1024, 4096
+ADMIN_READS = ("health", "sessions", "metrics", "ext/status", "receipts/tools?limit=5", "budgets", "authority")
 
 # Arguments of about so many bytes.
 SHAPES: dict[str, Callable[[int], dict[str, object]]] = {
@@ -56,28 +55,40 @@ def post(client: Client, body: bytes) -> str:
         return "refused"
 
 
+def megabytes(rig: Rig, field: str) -> int:
+    [kibibytes] = re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{rig.edge.process.pid}/status").read_text())
+    return int(kibibytes) * 1024 // MEGABYTE
+
+
+def slowest_admin_answer(rig: Rig, done: threading.Event) -> str:
+    routes, slowest = itertools.cycle(ADMIN_READS), (0.0, "none")
+    while not done.wait(0.01):
+        route, began = next(routes), time.monotonic()
+        rig.operator.ask("GET", f"/admin/{route}").expect(200)
+        slowest = max(slowest, (time.monotonic() - began, route))
+    return "{:.3f} s ({})".format(*slowest)
+
+
 @contextmanager
 def measured(chio: str, mode: Mode, what: str, limit: int) -> Iterator[tuple[Rig, list[str]]]:
     """A new edge. The list takes remarks for the report."""
     with tempfile.TemporaryDirectory() as folder, closing(Rig(chio, mode, Path(folder) / "rig", {}, CALLERS)) as rig:
-        scene, remarks = Scene(rig), list[str]()
+        done, remarks = threading.Event(), list[str]()
         with ThreadPoolExecutor(1) as pool:
-            watcher = pool.submit(watch_admin_routes, scene, 0.01)
+            watcher = pool.submit(slowest_admin_answer, rig, done)
             try:
                 yield rig, remarks
             finally:
-                scene.round_is_over.set()
-        watcher.result()
-        [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{rig.edge.process.pid}/status").read_text())
-    peak = int(kibibytes) * 1024 // MEGABYTE
-    print(f"{what}: {peak} MB; slowest admin answer {scene.slowest_admin}; {'; '.join(remarks)}", flush=True)
+                done.set()
+        peak = megabytes(rig, "VmHWM")
+    print(f"{what}: {peak} MB; slowest admin answer {watcher.result()}; {'; '.join(remarks)}", flush=True)
     if peak >= limit:
         raise Failure(f"that is not under {limit} MB")
 
 
 def fill_every_budget(rig: Rig, bodies: list[bytes], remarks: list[str], held: ExitStack) -> None:
     def note_memory(filled: str) -> None:
-        remarks.append(f"{Levels.of(rig).megabytes} MB with the {filled}")
+        remarks.append(f"{megabytes(rig, 'VmRSS')} MB with the {filled}")
 
     # The rate limit and the shares of connections go by address.
     peers = [Peer(rig.edge.address, name, source=f"127.0.3.{number + 1}") for number, name in enumerate(CALLERS)]

@@ -1,4 +1,4 @@
-"""HTTP and MCP as the soak speaks them, and its two ways to fail."""
+"""HTTP and MCP as the drills speak them, and their two ways to fail."""
 
 import itertools
 import json
@@ -10,7 +10,6 @@ from http.client import HTTPConnection, HTTPException
 from typing import Any
 
 Address = tuple[str, int]
-SESSIONLESS = "2026-07-28"
 
 
 class Patience:
@@ -42,7 +41,7 @@ def encode(body: object) -> bytes:
 
 
 def token_of(name: str) -> str:
-    return f"soak-token-of-{name}-0123456789"
+    return f"drill-token-of-{name}-0123456789"
 
 
 @dataclass
@@ -115,21 +114,18 @@ class Peer:
 
 
 class Client:
-    """An MCP client of either era."""
-
-    def __init__(self, peer: Peer, path: str, sessionless: bool = False) -> None:
-        self.peer, self.path, self.sessionless = peer, path, sessionless
+    def __init__(self, peer: Peer, path: str) -> None:
+        self.peer, self.path = peer, path
         self.session: str | None = None
         self.ids = itertools.count()
-        self.last_id = -1
 
     def headers(self) -> dict[str, str]:
         return {"Mcp-Session-Id": self.session} if self.session else {}
 
     def open(self) -> None:
-        if self.session or self.sessionless:
+        if self.session:
             return
-        params = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "soak", "version": "1"}}
+        params = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "drill", "version": "1"}}
         reply = self.peer.receive(self.send("initialize", params)).expect(200)
         if not reply.session:
             raise Unserved(f"no session: {reply.body[:300]!r}")
@@ -146,14 +142,8 @@ class Client:
         self.peer.ask("POST", self.path, message, self.headers()).expect(202)
 
     def send(self, method: str, params: Mapping[str, object]) -> HTTPConnection:
-        headers = self.headers()
-        if self.sessionless:
-            headers = {"MCP-Protocol-Version": SESSIONLESS, "Mcp-Method": method, "Mcp-Name": str(params["name"])}
-            meta = {"protocolVersion": SESSIONLESS, "clientCapabilities": {}}
-            params = {**params, "_meta": {f"io.modelcontextprotocol/{key}": value for key, value in meta.items()}}
-        self.last_id = next(self.ids)
-        message = {"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params}
-        return self.peer.send("POST", self.path, message, headers)
+        message = {"jsonrpc": "2.0", "id": next(self.ids), "method": method, "params": params}
+        return self.peer.send("POST", self.path, message, self.headers())
 
     def begin(self, tool: str, mark: str, **arguments: object) -> HTTPConnection:
         self.open()

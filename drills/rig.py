@@ -1,4 +1,4 @@
-"""An edge in one of the modes, with its files, and its plane or provider."""
+"""An edge in one of the modes, with its files and its plane."""
 
 import json
 import os
@@ -9,16 +9,13 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
 
-from provider import Provider
-from wire import Address, Failure, Peer, Unserved, settle, token_of
+from wire import Address, Failure, Peer, settle, token_of
 
-GOOD, GREEDY = ("ada", "ben"), "greedy"
-CALLERS = (*GOOD, GREEDY)
+CALLERS = ("ada", "greedy")
 # Small enough for greed to reach them often.
 MAX_SESSIONS, MAX_CALLS = 16, 48
 LIMITS = {
@@ -32,7 +29,7 @@ LIMITS = {
     "--mcp-rate-limit": 0,
 }
 RULES = {
-    "tool_access": {"default": "allow", "block": ["forbidden"], "require_confirmation": ["confirm"]},
+    "tool_access": {"default": "allow"},
     "forbidden_paths": {"enabled": True},
     "path_allowlist": {"enabled": True, "read": ["/**"], "write": ["/**"]},
     "shell_commands": {"forbidden_patterns": ["rm -rf"]},
@@ -45,13 +42,12 @@ RULES = {
 class Mode(StrEnum):
     OWN = "own"
     SHARED = "shared"
-    OAUTH = "oauth"
     FORWARDED = "forwarded"
     SERVERS = "servers"
 
 
 class Daemon:
-    """An edge or a plane. It keeps its port over restarts, on a loopback address where nothing else would take it."""
+    """An edge or a plane."""
 
     def __init__(self, command: Sequence[str], variables: dict[str, str], host: str, log: Path) -> None:
         self.command, self.variables, self.log = command, {"PATH": os.environ["PATH"], **variables}, log
@@ -109,22 +105,14 @@ class Rig:
         self, chio: str, mode: Mode, folder: Path, limits: Mapping[str, int] = LIMITS, callers: Sequence[str] = CALLERS
     ) -> None:
         self.chio, self.mode, self.folder = chio, mode, folder
-        self.seen = folder / "seen"
         self.plane: Daemon | None = None
-        self.provider: Provider | None = None
         folder.mkdir()
-        self.seen.touch()
-        self.write_files(0)
+        self.write_files()
         number = list(Mode).index(mode) + 1
         variables = {"CHIO_ADMIN_TOKEN": token_of("operator"), "CHIO_ADMIN_READ_TOKEN": token_of("reader")}
         words = [str(word) for limit in limits.items() for word in limit] + ["--state-dir", str(folder / "edge")]
-        if mode is Mode.OAUTH:
-            self.provider = Provider(callers)
-            words += ["--auth-introspection-url", self.provider.url, "--auth-jwt-issuer", self.provider.url]
-            words += ["--auth-jwt-audience", "soak"]
-        else:
-            self.replace("callers", "".join(f"{name} {token_of(name)}\n" for name in callers))
-            words += ["--auth-tokens-file", str(folder / "callers")]
+        self.replace("callers", "".join(f"{name} {token_of(name)}\n" for name in callers))
+        words += ["--auth-tokens-file", str(folder / "callers")]
         if mode is Mode.FORWARDED:
             command = [chio, "trust", "serve", "--state-dir", str(folder / "plane")]
             self.plane = Daemon(command, {"CHIO_SERVICE_TOKEN": token_of("plane")}, "127.0.2.1", folder / "plane.log")
@@ -132,10 +120,10 @@ class Rig:
             variables["CHIO_CONTROL_TOKEN"] = token_of("plane")
             words += ["--control-url", "http://{}:{}".format(*self.plane.address)]
         if mode is Mode.SERVERS:
-            words += ["--servers", str(folder / "servers.json"), "--sessionless", "--approval-timeout", "50"]
+            words += ["--servers", str(folder / "servers.json")]
         else:
             words += ["--shared-hosted-owner"] if mode is Mode.SHARED else []
-            words += ["--policy", str(folder / "policy.yaml"), "--server-id", "soak", "--", *self.child_command()]
+            words += ["--policy", str(folder / "policy.yaml"), "--server-id", "drill", "--", *self.child_command()]
         self.edge = Daemon([chio, "mcp", "serve-http", *words], variables, f"127.0.1.{number}", folder / "edge.log")
         try:
             self.edge.await_start()
@@ -145,7 +133,7 @@ class Rig:
         self.operator = Peer(self.edge.address, "operator")
 
     def child_command(self) -> list[str]:
-        return [sys.executable, "-ISB", str(Path(__file__).with_name("child.py")), str(self.seen)]
+        return [sys.executable, "-ISB", str(Path(__file__).with_name("child.py"))]
 
     def replace(self, name: str, text: str) -> None:
         fresh = self.folder / "fresh"
@@ -153,12 +141,11 @@ class Rig:
         fresh.write_text(text)
         fresh.replace(self.folder / name)
 
-    def write_files(self, edition: int) -> None:
-        """Each edition has another policy, and every second one another server. Callers use neither change."""
-        self.replace("policy.yaml", json.dumps({"hushspec": "0.1.0", "name": f"edition {edition}", "rules": RULES}))
+    def write_files(self) -> None:
+        self.replace("policy.yaml", json.dumps({"hushspec": "0.1.0", "rules": RULES}))
         program, *arguments = self.child_command()
         entry = {"command": program, "args": arguments, "access": [{"policy": "policy.yaml"}]}
-        servers = {"own": entry, "shared": {**entry, "shared": True}, "spare": {**entry, "disabled": edition % 2 == 0}}
+        servers = {"own": entry, "shared": {**entry, "shared": True}}
         self.replace("servers.json", json.dumps({"servers": servers}))
 
     def paths(self) -> dict[str, bool]:
@@ -167,54 +154,10 @@ class Rig:
             return {"/mcp/own": False, "/mcp/shared": True}
         return {"/mcp": self.mode is Mode.SHARED}
 
-    def admin(self, path: str, method: str = "GET") -> dict[str, Any]:
-        return self.operator.ask(method, f"/admin/{path}").json()
-
     def gauges(self) -> dict[str, float]:
         text = self.operator.ask("GET", "/admin/metrics").expect(200).body.decode()
         return {name: float(value) for name, value in re.findall(r"^chio_edge_(\w+) (\S+)$", text, re.MULTILINE)}
 
-    def await_health(self) -> None:
-        def complaint() -> str | None:
-            self.edge.require_alive()
-            try:
-                status = self.admin("ext/status")
-            except Unserved as refusal:
-                return f"the edge gives no status: {refusal}"
-            if waiting := status["unconfirmedReceipts"]:
-                return f"{waiting} receipts are unconfirmed"
-            return "; ".join(status["problems"])
-
-        settle(complaint)
-
-    def shut_down_sessions(self, of: str = "") -> None:
-        for session in self.admin("sessions")["activeSessions"]:
-            if session["authContext"]["method"]["principal"].endswith(of):
-                self.admin(f"sessions/{session['sessionId']}/shutdown", "POST")
-
-    def run_chio(self, *words: str, at_plane: bool = False) -> bytes:
-        daemon, name = (self.plane, "plane") if at_plane and self.plane else (self.edge, "operator")
-        variables = {"CHIO_ADMIN_URL": "http://{}:{}".format(*daemon.address), "CHIO_ADMIN_TOKEN": token_of(name)}
-        done = subprocess.run([self.chio, *words], env=variables, capture_output=True, check=False)
-        if done.returncode:
-            raise Failure(f"chio {' '.join(words[:3])}: {done.stderr.decode().strip()}")
-        return done.stdout
-
-    def descendants(self) -> list[int]:
-        """Children, their supervisors and what they started, also once the edge is dead."""
-        found, sign = [], bytes(self.seen)
-        for name in filter(str.isdigit, os.listdir("/proc")):
-            with suppress(OSError), open(f"/proc/{name}/cmdline", "rb") as file:
-                if sign in (words := file.read().split(b"\0")) and b"serve-http" not in words:
-                    found.append(int(name))
-        return found
-
-    def await_no_descendants(self) -> None:
-        settle(lambda: f"processes outlive the edge: {left}" if (left := self.descendants()) else None)
-
     def close(self) -> None:
         for daemon in filter(None, [self.edge, self.plane]):
             daemon.end()
-        if self.provider:
-            self.provider.shutdown()
-            self.provider.server_close()
