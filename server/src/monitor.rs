@@ -104,7 +104,7 @@ impl Monitor {
         let (stores, servers) = (self.audit.status(), self.servers.all());
         self.metrics.render(&Readings {
             active_sessions: self.ledger.counts().0,
-            calls_in_flight: self.gateway.tasks.len(),
+            calls_in_flight: self.gateway.calls_in_flight(),
             bytes_in_flight: self.gateway.bytes_in_flight(),
             held_calls: self.approvals.count(),
             unconfirmed_receipts: stores.unconfirmed_receipts,

@@ -118,6 +118,10 @@ impl Gateway {
         self.memory.share(principal)
     }
 
+    pub(crate) fn calls_in_flight(&self) -> usize {
+        self.calls.used()
+    }
+
     pub(crate) fn bytes_in_flight(&self) -> usize {
         self.memory.used()
     }

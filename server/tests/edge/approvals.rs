@@ -180,23 +180,6 @@ async fn each_other_end_leaves_it_unrun_with_one_receipt() {
 }
 
 #[tokio::test]
-async fn a_stop_or_a_crash_leaves_it_unrun_with_one_receipt() {
-    for signal in [Signal::TERM, Signal::KILL] {
-        let edge = setup().start().await;
-        let (_call, held) = hold(&edge, &edge.open().await).await;
-        let edge = edge.restart(signal).await;
-        assert_eq!(verdicts(&edge.tool_receipts().await), ["deny"]);
-        assert_eq!(
-            outcome(edge.admin(Method::POST, &route(&held, "approve")))
-                .await
-                .0,
-            404
-        );
-        assert!(edge.children().received("tools/call").is_empty());
-    }
-}
-
-#[tokio::test]
 async fn held_calls_are_bounded() {
     let edge = setup().flag("--max-held-calls", 1).start().await;
     let session = edge.open().await;

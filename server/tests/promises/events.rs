@@ -1,6 +1,7 @@
 //! Doing each event to the edges, and what it changes in the model.
 
-use std::time::Duration;
+use std::collections::HashMap;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::StreamExt;
@@ -42,6 +43,7 @@ impl World {
                     .post(operators_edge, "authority", json!({}))
                     .await?,
             ),
+            Event::Deny => self.deny(call).await?,
             Event::Restart => self.restart(edge, call, Signal::TERM).await?,
             Event::Kill => self.restart(edge, call, Signal::KILL).await?,
             Event::Pause => tokio::time::sleep(BRIEF_LIFE * 5 / 2).await,
@@ -51,7 +53,7 @@ impl World {
                 self.rig.token_generation += 1;
                 self.rig.reload().await?;
             }
-            Event::Prune => self.prune().await?,
+            Event::Prune => self.prune(who, edge, call).await?,
             Event::Backup => self.back_up().await?,
             Event::FullDisk => self.fill_disk(edge, call).await?,
             Event::RestoreEdge => self.restore_edge(edge, call).await?,
@@ -137,6 +139,26 @@ impl World {
         self.blocked.remove(&who);
         self.unblocks[who as usize] += 1;
         Ok(())
+    }
+
+    async fn deny(&mut self, call: Option<CallId>) -> Result<()> {
+        let Some(id) = call else { return Ok(()) };
+        let Some(approval) = self.approval(id).await? else {
+            return Ok(());
+        };
+        let path = format!("ext/approvals/{approval}/deny");
+        self.rig.post(self[id].edge, &path, json!({})).await?;
+        self.ended(id).await?;
+        self.check_one(Promise::Receipt).await?;
+        let line = format!("admin receipts export --csv --search {}", self[id].tag);
+        let (table, _) = self.rig.run(&line).await?;
+        let rows = csv::Reader::from_reader(table.as_bytes()).into_deserialize();
+        let rows = rows.collect::<Result<Vec<HashMap<String, String>>, _>>()?;
+        let is_true = matches!(&rows[..], [row] if row["decision"] == "deny" && row["approved_by"].is_empty());
+        is_true
+            .then_some(())
+            .with_context(|| format!("a denial reads: {table}"))
+            .context(Promise::Receipt)
     }
 
     /// On each ready session that the principal has at that edge.
@@ -253,15 +275,42 @@ impl World {
             .map(drop)
     }
 
-    /// An archiver that was left behind must hear of it.
-    async fn prune(&mut self) -> Result<()> {
+    /// An archiver that runs beside it must skip nothing that stays, and one that was left behind must hear of it.
+    async fn prune(&mut self, who: Who, edge: usize, call: Option<CallId>) -> Result<()> {
         // Receipts count whole seconds.
         tokio::time::sleep(Duration::from_millis(1100)).await;
+        let line = format!(
+            "admin receipts prune --json --before {}",
+            UNIX_EPOCH.elapsed()?.as_secs()
+        );
+        if call.is_none() {
+            self.call(who, edge, "look", Act::Nothing).await?;
+        }
         self.read_the_record().await?;
-        let (pruned, _) = self
-            .rig
-            .run("admin receipts prune --before 0s --json")
-            .await?;
+        let (pruned, beside) =
+            tokio::join!(self.rig.run(&line), self.rig.run("admin receipts export"));
+        let (pruned, _) = pruned?;
+        // It may fail, and then it says so.
+        if let Ok((first, advice)) = beside {
+            let (_, rest) = advice
+                .split_once("go on with ")
+                .context("an export names no place to go on")?;
+            let line = format!(
+                "admin receipts export {}",
+                rest.lines().take(1).collect::<String>()
+            );
+            let (stored, _) = self.rig.run("admin receipts export").await?;
+            let (second, _) = self.rig.run(&line).await?;
+            let is_archived = |line: &str| {
+                line.contains("\"checkpoint\"") || first.contains(line) || second.contains(line)
+            };
+            stored
+                .lines()
+                .all(is_archived)
+                .then_some(())
+                .with_context(|| format!("an archiver skips a stored receipt: {advice}"))
+                .context(Promise::Record)?;
+        }
         if pruned.parse::<serde_json::Value>()?["receipts"].as_u64() > Some(20) {
             let (_, advice) = self
                 .rig
@@ -306,8 +355,21 @@ impl World {
         );
         limit.current = Some(4096);
         let before = prlimit(pid, Resource::Fsize, limit)?;
+        let backup =
+            json!({"folder": self.rig.folder.path().join(format!("retried-{}", self.calls.len()))});
+        ensure!(
+            self.rig
+                .post(edge, "ext/backup", backup.clone())
+                .await
+                .is_err(),
+            "a backup fits a full disk"
+        );
         self.endure(Outage::Disk(edge), call).await?;
         prlimit(pid, Resource::Fsize, before)?;
+        self.rig
+            .post(edge, "ext/backup", backup)
+            .await
+            .context(Promise::Record)?;
         // A child that began meanwhile has the limit too.
         self.restart(edge, None, Signal::TERM).await
     }
@@ -379,6 +441,8 @@ impl World {
     }
 
     async fn replace_plane(&mut self, call: Option<CallId>, is_restore: bool) -> Result<()> {
+        // The receipts that it takes along are judged first.
+        self.check_one(Promise::Receipt).await?;
         let backup = self.backups.last().cloned().filter(|_| is_restore);
         self.rig.plane()?.stop(Signal::TERM).await?;
         self.rig.plane()?.replace_state(backup.as_deref())?;

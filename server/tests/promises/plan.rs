@@ -29,7 +29,7 @@ values!(
 values!(Tokens: File, Jwt);
 values!(Who: Alice, Bob);
 values!(
-    Event: Burst, UseUpBudget, Block, Unblock, Revoke, ShutDown, Rotate,
+    Event: Burst, UseUpBudget, Block, Unblock, Revoke, ShutDown, Rotate, Deny,
     Restart, Kill, Pause,
     ReloadPolicy, ReloadEntry, ReloadTokens,
     Prune, Backup, FullDisk, RestoreEdge, RestorePlane, OtherPlane, PlaneDown, PlaneRefuses,

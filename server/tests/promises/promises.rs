@@ -80,7 +80,38 @@ impl World {
                     self.call(who, edge, "look", Act::Nothing).await?;
                 }
             }
+            eventually(async || self.has_nothing_left_over(edge).await).await?;
         }
+        Ok(())
+    }
+
+    /// What ended calls and sessions kept would in time leave no room for others.
+    async fn has_nothing_left_over(&self, edge: usize) -> Result<()> {
+        let metrics = self.rig.admin_text(edge, "metrics", None).await?;
+        let gauge = |name: &str| {
+            let value = metrics.lines().find_map(|line| line.strip_prefix(name));
+            anyhow::Ok(value.context("a gauge is missing")?.parse::<usize>()?)
+        };
+        let is_open =
+            |call: &&Call| call.edge == edge && (call.ending().is_none() || call.is_abandoned);
+        let (open, in_flight) = (
+            self.calls.iter().filter(is_open).count(),
+            gauge("chio_edge_calls_in_flight ")?,
+        );
+        ensure!(
+            in_flight <= open,
+            "{in_flight} calls are in flight, and {open} are open"
+        );
+        // Only root may list an edge's descriptors. Since Linux 6.2 the folder's size is their number.
+        let folder = format!("/proc/{}/fd", self.rig.edges[edge].pid()?.as_raw_nonzero());
+        let (descriptors, sessions) = (
+            std::fs::metadata(folder)?.len() as usize,
+            gauge("chio_edge_sessions ")?,
+        );
+        ensure!(
+            descriptors <= 128 + 8 * sessions,
+            "{sessions} sessions hold {descriptors} descriptors"
+        );
         Ok(())
     }
 

@@ -310,7 +310,7 @@ impl World {
         Ok(Some(id))
     }
 
-    async fn approval(&self, id: CallId) -> Result<Option<String>> {
+    pub(crate) async fn approval(&self, id: CallId) -> Result<Option<String>> {
         let list = self.rig.get(self[id].edge, "ext/approvals").await?;
         let mut held = list["approvals"].as_array().into_iter().flatten();
         let held = held.find(|it| it["arguments"]["tag"] == *self[id].tag);
