@@ -194,6 +194,8 @@ impl Edge {
         let in_force = read.as_ref().unwrap_or(&self.definition);
         self.gateway.mask(self.secrets.update(&secrets, in_force));
         let policies = read.and_then(|definition| {
+            // No new child starts before all the old ones are retired.
+            let _reloading = self.servers.leaving.token();
             let retired =
                 definition.apply(previous, &self.args, &self.servers, metrics, &secrets)?;
             servers::retire(retired, &self.servers, &self.ledger);

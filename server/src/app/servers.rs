@@ -85,7 +85,7 @@ impl Definition {
     ) -> Result<Vec<Arc<Server>>, StartError> {
         let is_secret = |value: &str| secrets.iter().any(|secret| secret.matches(value));
         let new = |name: ServerName, route, access, command, sharing| {
-            let launcher = Launcher::new(command, args.limits.child(), servers.leaving(&name));
+            let launcher = Launcher::new(command, args.limits.child(), servers.leaving.clone());
             let metrics = metrics.server(&name);
             Arc::new(Server::new(name, route, access, launcher, sharing, metrics))
         };

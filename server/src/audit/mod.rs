@@ -83,7 +83,7 @@ pub(crate) async fn open(args: &TrustArgs, rules: StoreRules) -> Result<Stores, 
         let waiting = Journal::count_unconfirmed(&file).await?;
         let mut journal = Journal::open(file, None, fresh_key.clone()).await?;
         if is_restored {
-            journal = journal.with_new_key(fresh_key.clone()).await?;
+            journal = journal.with_new_key(fresh_key.clone(), true).await?;
         }
         if sessions.is_none() {
             fresh_key = SecretKey::generate();
@@ -109,7 +109,7 @@ pub(crate) async fn open(args: &TrustArgs, rules: StoreRules) -> Result<Stores, 
             _ => false,
         };
         if is_restored || has_left_a_fleet {
-            journal = journal.with_new_key(fresh_key).await?;
+            journal = journal.with_new_key(fresh_key, is_restored).await?;
         }
         archive = Some(Archive::new(store, journal.key().clone()));
         local = Some(Recorder::start(journal, None, is_restored).await?);

@@ -36,6 +36,9 @@ impl PlaneStores {
                     "this is a start from a backup: each edge will close its sessions, and later blocks and revocations must be made again"
                 );
                 identity.begin_era().await?;
+                if let Some(archive) = &archive {
+                    archive.store.skip_used_numbers().await?;
+                }
                 files.forget_restore().await?;
             }
         }

@@ -83,17 +83,19 @@ impl Recorder {
     /// `usual_signer` goes without saying.
     pub(crate) fn head(&self, kind: Kind, usual_signer: PublicKey) -> Option<Head> {
         let own = self.journal.head(kind);
-        let ended = if self.forwarder.is_some() {
-            &[]
-        } else {
-            self.journal.ended_chains(kind)
+        let (ended, before) = match self.forwarder {
+            Some(_) => (&[][..], 0),
+            None => (
+                self.journal.ended_chains(kind),
+                self.journal.numbers_before_chain(kind),
+            ),
         };
         let all = Vec::from_iter(ended.iter().cloned().chain(own.clone()));
         (!all.is_empty()).then(|| Head {
+            number: before + own.as_ref().map_or(0, |head| head.number),
             id: own.map_or("".into(), |head| head.id),
-            number: all.iter().map(|head| head.number).sum(),
             signer: Some(self.journal.key().public()).filter(|own| *own != usual_signer),
-            edges: if ended.is_empty() { Vec::new() } else { all },
+            edges: if before == 0 { Vec::new() } else { all },
         })
     }
 

@@ -14,6 +14,7 @@ use crate::types::clock::UnixSeconds;
 use crate::types::ids::CapabilityId;
 use crate::types::protocol::ProtocolVersion;
 use crate::upstream::child::own_initialize;
+use futures_util::future::try_join_all;
 
 /// Each is lost only to another edge that has just written the same record.
 const MAX_ATTEMPTS: usize = 8;
@@ -26,6 +27,10 @@ impl Gateway {
         request: &Request,
     ) -> Result<Arc<Session>, Rejection> {
         let key = CallerKey::new(&caller.server.route, caller.credential.method());
+        let former = self.ledger.former_capabilities(&key);
+        if !former.is_empty() {
+            Box::pin(self.carry_over(caller, &key, former)).await?;
+        }
         let current =
             || (self.ledger.session_of(&key)).filter(|it| !self.ledger.admit(it).has_ended());
         let Some(session) = current() else {
@@ -67,6 +72,10 @@ impl Gateway {
         if standing.blocked {
             return Err(Rejection::Blocked);
         }
+        if self.ledger.admit(&session).has_ended() {
+            // That very question has shown the plane to be an earlier copy.
+            return Box::pin(self.sessionless_session(caller, request)).await;
+        }
         if standing.revoked && !self.capabilities_of(&key).await?.contains(&id) {
             // An unblock has let it start afresh.
             session.renewal.lock().await.clear();
@@ -89,20 +98,36 @@ impl Gateway {
         policy: &Policy,
     ) -> Result<Vec<HeldCapability>, Rejection> {
         let key = CallerKey::new(&caller.server.route, caller.credential.method());
-        self.refuse_revoked(self.ledger.former_capabilities(&key))
-            .await?;
         let held = capabilities(self, &key, &[], &caller.credential, policy).await?;
-        self.refuse_revoked(held.iter().map(|it| it.capability.id.clone()).collect())
-            .await?;
+        for HeldCapability { capability, .. } in &held {
+            if self.trust.is_revoked(&capability.id).await? {
+                return Err(Rejection::Revoked(capability.id.clone()));
+            }
+        }
         Ok(held)
     }
 
-    async fn refuse_revoked(&self, capabilities: Vec<CapabilityId>) -> Result<(), Rejection> {
-        for id in capabilities {
-            if self.trust.is_revoked(&id).await? {
-                return Err(Rejection::Revoked(id));
+    /// In format 2, each edge gave a caller other capabilities. A revocation of those passes to the common ones.
+    async fn carry_over(
+        &self,
+        caller: &Caller,
+        key: &CallerKey,
+        former: Vec<CapabilityId>,
+    ) -> Result<(), Rejection> {
+        let is_revoked = try_join_all(former.iter().map(|id| self.trust.is_revoked(id))).await?;
+        if is_revoked.contains(&true) {
+            let held = self
+                .ledger
+                .session_of(key)
+                .map(|it| it.capabilities())
+                .unwrap_or_default();
+            for held in
+                capabilities(self, key, &held, &caller.credential, &*caller.policy()?).await?
+            {
+                self.trust.revoke(&held.capability.id).await?;
             }
         }
+        self.ledger.forget_former_capabilities(|it| it == key);
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::error::Refusal;
 use super::link::Link;
@@ -23,9 +23,6 @@ use crate::types::quota::Claim;
 use crate::upstream::child::{Owner, Reply};
 use crate::upstream::{Host, Server};
 
-/// A child need not answer a cancelled request, so it is given this long to drop it before the
-/// next turn.
-const WIND_DOWN: Duration = Duration::from_secs(10);
 /// How long a call may go on after its session was shut down or deleted.
 const ENDED_GRACE: Duration = Duration::from_secs(10);
 const MAX_QUEUED_QUESTIONS: usize = 8;
@@ -237,28 +234,23 @@ impl InFlight {
 
 impl Drop for InFlight {
     fn drop(&mut self) {
-        let child = &self.link.child;
-        if let Some(reply) = &self.reply {
-            child.cancel(reply.id, &self.reason);
-        }
         let queued = std::iter::from_fn(|| self.questions.as_mut()?.try_recv().ok());
-        for id in queued
-            .map(|it| it.id)
-            .chain(self.unanswered.take().map(|it| it.key))
-        {
-            child.respond(
-                &id,
-                &Outcome::error(jsonrpc::INTERNAL_ERROR, "its call has ended"),
-            );
-        }
-        let turn = &self.link.turn;
-        // The request keeps the turn for as long as its answer is awaited.
-        if let Some(mut reply) = self
-            .reply
-            .take()
-            .filter(|_| turn.is_exclusive() && !turn.is_given_up())
-        {
-            tokio::spawn(async move { timeout(WIND_DOWN, reply.wait()).await });
+        let unanswered = self.unanswered.take().map(|it| it.key);
+        let questions = Vec::from_iter(queued.map(|it| it.id).chain(unanswered));
+        let (child, id) = ((*self.link.child).clone(), self.child_id());
+        let reason = std::mem::take(&mut self.reason);
+        let tell = move || {
+            id.into_iter().for_each(|id| child.cancel(id, &reason));
+            for key in questions {
+                child.respond(
+                    &key,
+                    &Outcome::error(jsonrpc::INTERNAL_ERROR, "its call has ended"),
+                );
+            }
+        };
+        match self.reply.take() {
+            Some(reply) if self.link.turn.is_exclusive() => self.link.turn.clone().end(reply, tell),
+            _ => tell(),
         }
     }
 }

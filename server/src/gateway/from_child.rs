@@ -120,6 +120,9 @@ impl Reader {
               belong to another session's cancelled call or to one that overlaps";
             return refuse(&request.id, reason);
         };
+        if let Some((id, _)) = &call {
+            self.child.note_question(*id, &request.id);
+        }
         if request.params.is_some() {
             request.params = self.masked(&session, request.params).await;
         }
@@ -187,6 +190,10 @@ impl Reader {
     async fn other(&self, note: Notification) {
         if note.method == "notifications/cancelled" {
             let mut params = note.fields();
+            params
+                .get("requestId")
+                .into_iter()
+                .for_each(|id| self.child.note_withdrawal(id));
             let sessions = self.audience.sessions(&self.gateway, &self.server);
             let was_asked = |it: &&Arc<Session>| {
                 params

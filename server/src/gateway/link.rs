@@ -67,7 +67,10 @@ impl Exchange {
                 true => Arc::default(),
                 false => match host.turns.take_if_free() {
                     Some(turn) => turn,
-                    None => Box::pin(host.turns.take(self.caller.principal())).await?,
+                    None => {
+                        let turn = Box::pin(host.turns.take(self.caller.principal())).await;
+                        turn.inspect_err(|_| child.note_refused_turn())?
+                    }
                 },
             };
             // It may have been replaced during the wait.

@@ -81,7 +81,8 @@ pub(super) fn forever(
                 announce_changed_lists(&session, before, now);
             }
             let is_listening = session.streams.lock().attendance().listening;
-            if (is_listening || !session.subscriptions.lock().is_empty())
+            let is_asked = session.questions.lock().is_waiting();
+            if (is_listening || is_asked || !session.subscriptions.lock().is_empty())
                 && let Err(error) =
                     review(&gateway, &server, &session, &caller, policy.as_ref()).await
             {
@@ -131,6 +132,8 @@ async fn review(
     };
     if ends_streams {
         session.streams.lock().end_standalone();
+        // Its answers would be refused.
+        session.questions.lock().give_up();
     }
     let withdrawn_set: std::collections::HashSet<_> = withdrawn.iter().collect();
     {

@@ -186,7 +186,13 @@ impl Asked {
                 .map(|(question, _)| question.clone());
         }
         verdict?;
-        pause.resume().await?;
+        let patience = exchange.gateway.settings.call_timeout;
+        tokio::select! {
+            biased;
+            () = pause.resume() => {}
+            reason = cancellation(&mut exchange.cancelled) => return Err(Refusal::Cancelled(reason)),
+            () = tokio::time::sleep(patience) => return Err(Refusal::TimedOut(patience.as_secs())),
+        }
         Ok(Box::new(Answered {
             unconcluded,
             state: self.state,

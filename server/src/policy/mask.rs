@@ -61,10 +61,16 @@ impl Masker<'_> {
     pub(super) fn json(&self, json: &RawValue) -> Option<Masked> {
         let source = json.get();
         let (mut masked, mut copied, mut count) = (String::new(), 0, 0);
-        let mut previous = Cow::Borrowed("");
+        let (mut previous, mut end) = (Cow::Borrowed(""), 0);
         // The latest key of each object that is open.
         let (mut keys, mut depth) = (<[Cow<'_, str>; TRACKED_DEPTH]>::default(), 0);
         for Literal { gap, place, text } in literals(json) {
+            self.zero_numbers(
+                source,
+                end..place.start,
+                (&mut masked, &mut copied, &mut count),
+            );
+            end = place.end;
             depth = depth + gap.matches('{').count() - gap.matches('}').count();
             let key = if gap.trim() == ":" { &*previous } else { "" };
             let is_key = source[place.end..].trim_start().starts_with(':');
@@ -82,11 +88,35 @@ impl Masker<'_> {
             }
             previous = text;
         }
+        self.zero_numbers(
+            source,
+            end..source.len(),
+            (&mut masked, &mut copied, &mut count),
+        );
         (count > 0).then(|| Masked {
             json: RawValue::from_string(masked + &source[copied..])
-                .expect("only whole strings were replaced"),
+                .expect("only whole values were replaced"),
             count,
         })
+    }
+
+    /// A secret of digits may come back as a number, between two strings. A zero keeps its type.
+    fn zero_numbers(
+        &self,
+        source: &str,
+        gap: Range<usize>,
+        (masked, copied, count): (&mut String, &mut usize, &mut usize),
+    ) {
+        let is_in_number = |sign: char| sign.is_ascii_digit() || "+-.eE".contains(sign);
+        for found in self.own.places_in(source[gap.clone()].as_bytes()) {
+            let (start, end) = (gap.start + found.start, gap.start + found.end);
+            if start >= *copied && source[start..end].chars().all(is_in_number) {
+                let start = source[..start].trim_end_matches(is_in_number).len();
+                masked.extend([&source[*copied..start], "0"]);
+                *copied = source.len() - source[end..].trim_start_matches(is_in_number).len();
+                *count += 1;
+            }
+        }
     }
 
     fn member(&self, field: Field, key: &str, text: &str) -> Option<Hidden> {

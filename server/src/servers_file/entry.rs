@@ -96,7 +96,11 @@ impl Entry {
             _ => reader.path("command", command)?.into(),
         }];
         for (index, word) in self.args.iter().flatten().enumerate() {
-            words.push(reader.text(&format!("args[{index}]"), word)?.into());
+            let key = format!("args[{index}]");
+            if reader.lacks_a_comma(&key) {
+                return Err(reader.invalid(&key, "the argument holds a space, and may be meant as two: add the missing comma, mend the indentation, or put it in quotes"));
+            }
+            words.push(reader.text(&key, word)?.into());
         }
         let inherited = INHERITED
             .iter()

@@ -24,8 +24,12 @@ const NO_SECRETS: [&str; 2] = ["PWD", "OLDPWD"];
 /// A password, which may have an `@` or a `/` that is not encoded, or a token in a user's place.
 static IN_A_URL: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"://(?:[^ \n/:]*:([^ \n/]+|[^ \n@0-9/][^ \n@]*|[0-9]+[^ \n@0-9/][^ \n@]*)|([0-9A-Za-z_-]{20,}))@",
+        r"://(?:[^ \n/:]*:([^ \n/]+|[^ \n@0-9/][^ \n@]*|[0-9]+[^ \n@0-9/][^ \n@]*)|([0-9A-Za-z_-]{16,}))@",
     )
+});
+/// The password in Go's form of a MySQL address, and a token after its scheme.
+static BY_ITS_PLACE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"^[^ :/]*:(.+)@(?:tcp6?|unix)\(|(?:^|[ =:])[Bb]earer ([0-9A-Za-z._~+/=-]{10,})")
 });
 /// The start of `NAME=`, `Name: ` or `"name": `.
 static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r#"([0-9A-Za-z_.-]+)["']? *([=:]) *"#));
@@ -111,12 +115,12 @@ impl Handed {
         if text.contains(' ') {
             self.search_command(&shlex::split(text).unwrap_or_default());
         }
-        if !text.contains([':', '=']) {
-            return;
-        }
         let place = format!("a password in {place}");
-        for url in IN_A_URL.captures_iter(text).take(MAX_SETTINGS) {
-            let (_, [password]) = url.extract();
+        let found = IN_A_URL
+            .captures_iter(text)
+            .chain(BY_ITS_PLACE.captures_iter(text));
+        for found in found.take(MAX_SETTINGS) {
+            let (_, [password]) = found.extract();
             self.add(&place, password);
         }
         for setting in NAME.captures_iter(text).take(MAX_SETTINGS) {
@@ -209,6 +213,9 @@ mod tests {
             &["-c", "exec server --token '0123456789' /srv/project"],
             &["redis://:0123456789@cache:6379,redis://:0123456789@other"],
             &["https://a.example/mcp?key=0123456789&region=eu-central-1"],
+            &["AccountName=a;AccountKey=0123456789;EndpointSuffix=core.example.net"],
+            &["root:0123456789@tcp(db:3306)/notes"],
+            &["Bearer 0123456789"],
             &["Server=db.example.com;Pwd=0123456789;Database=production"],
         ] {
             assert_eq!(found(words, ("A", "")), ["0123456789"], "{words:?}");

@@ -298,6 +298,11 @@ fn a_mistake_is_named_by_line_and_key_and_quotes_no_secret() {
         (entry("env: {A: 's3cret${'}"), "write a variable as"),
         (entry("env: [A=s3cret]"), "line 4: servers.files.env"),
         (entry("env: {A=s3cret}"), "line 4: servers.files.env"),
+        (entry("args: [--s3cret \"--read-only\"]"), "missing comma"),
+        (
+            entry("args:\n      - --s3cret\n        - --read-only"),
+            "indentation",
+        ),
         (entry("args: s3cret"), "line 4: servers.files.args"),
         (entry("cwd: ${EMPTY}/data"), "EMPTY is not set, or is empty"),
         (entry("args: ['${CHIO_ADMIN_TOKEN}']"), "the edge's own"),

@@ -70,8 +70,12 @@ impl Questions {
         open.find_map(|(id, question)| (question.child_id.get() == child_id.get()).then_some(*id))
     }
 
+    pub(crate) fn give_up(&mut self) {
+        self.open.clear();
+    }
+
     pub(crate) fn close(&mut self) {
         self.closed = true;
-        self.open.clear();
+        self.give_up();
     }
 }

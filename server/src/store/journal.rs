@@ -15,6 +15,7 @@ use super::{Database, Durability, Sqlite, StoreError};
 use crate::receipt::{CallRecord, ChainHead, Draft, Kind, Signed};
 use crate::types::keys::{PublicKey, SecretKey};
 
+const SKIPPED: &str = "skipped numbers";
 const PENDING_PAGE: u64 = 64;
 const OUTBOX_PAGE: u64 = 64;
 
@@ -24,6 +25,8 @@ pub(crate) struct Journal {
     chains: Vec<Arc<Chain>>,
     /// For each kind, the last receipt under each earlier key.
     ended: Vec<Vec<ChainHead>>,
+    /// How many numbers the tables have left out, after a restore.
+    skipped: u64,
     next_pending: AtomicU64,
     /// Absent in the session file, whose receipts go to the outbox.
     tables: Option<ReceiptStore>,
@@ -54,10 +57,15 @@ impl Journal {
         let key = receipts::signing_key(&database, fresh_key).await?;
         let last_pending = sql("SELECT COALESCE(MAX(id), 0) FROM pending_calls", []);
         let last_pending = database.read_one(last_pending, Row::number).await?;
+        let skipped = file
+            .setting(SKIPPED)
+            .await?
+            .map_or(Ok(0), |text| text.parse());
+        let skipped = skipped.map_err(|_| database.unreadable())?;
         let (mut chains, mut ended) = (Vec::new(), Vec::new());
         for kind in Kind::ALL {
             let mut heads = match &tables {
-                Some(tables) => tables.own_heads(kind, key.public()).await?,
+                Some(tables) => tables.own_heads(kind, key.public(), skipped).await?,
                 None => {
                     let query = "SELECT id, number, signer FROM chain_heads WHERE kind = ?1";
                     database
@@ -76,13 +84,18 @@ impl Journal {
             key: Arc::new(key),
             chains,
             ended,
+            skipped,
             next_pending: AtomicU64::new(last_pending + 1),
             tables,
         })
     }
 
     /// Ends every chain where it stands, and begins new ones under `key`.
-    pub(crate) async fn with_new_key(self, key: SecretKey) -> Result<Self, StoreError> {
+    pub(crate) async fn with_new_key(
+        self,
+        key: SecretKey,
+        is_restored: bool,
+    ) -> Result<Self, StoreError> {
         let end = |kind: Kind| {
             let ChainHead { id, number, signer } = self.head(kind)?;
             let row = [
@@ -94,7 +107,18 @@ impl Journal {
             Some(sql("REPLACE INTO chain_heads VALUES (?1, ?2, ?3, ?4)", row))
         };
         let replace = sql("UPDATE signer SET seed = ?1", [key.expose_seed().into()]);
-        let statements = Kind::ALL.into_iter().filter_map(end).chain([replace]);
+        let skipped = receipts::number_after_a_restore().to_string();
+        let skip = is_restored.then(|| {
+            sql(
+                "REPLACE INTO settings VALUES (?1, ?2)",
+                [SKIPPED.into(), skipped.into()],
+            )
+        });
+        let statements = Kind::ALL
+            .into_iter()
+            .filter_map(end)
+            .chain([replace])
+            .chain(skip);
         self.file
             .write_all(statements.collect(), Durability::Synced)
             .await?;
@@ -115,6 +139,16 @@ impl Journal {
 
     pub(crate) fn ended_chains(&self, kind: Kind) -> &[ChainHead] {
         &self.ended[kind as usize]
+    }
+
+    /// What a receipt's number in its table is ahead of its number in the current chain.
+    pub(crate) fn numbers_before_chain(&self, kind: Kind) -> u64 {
+        self.skipped
+            + self
+                .ended_chains(kind)
+                .iter()
+                .map(|it| it.number)
+                .sum::<u64>()
     }
 
     pub(crate) fn key(&self) -> &SecretKey {
@@ -179,11 +213,7 @@ impl Journal {
         pending: Option<PendingId>,
     ) -> Result<Option<OutboxId>, StoreError> {
         let is_outbox = self.tables.is_none();
-        let earlier = self
-            .ended_chains(draft.kind())
-            .iter()
-            .map(|it| it.number)
-            .sum();
+        let earlier = self.numbers_before_chain(draft.kind());
         let insert = move |connection: &Connection, receipt: &Signed| {
             if let Some(PendingId(id)) = pending {
                 run(

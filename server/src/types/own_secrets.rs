@@ -68,7 +68,12 @@ fn spellings(secret: &str) -> BTreeSet<String> {
         let once = quotations(secret);
         all.extend(once.iter().flat_map(|it| quotations(it)));
         all.extend(once);
-        all.insert(in_url.into_owned());
+        // Some encoders leave a `/`, and forms have a `+` for a space.
+        all.extend([
+            in_url.replace("%2F", "/"),
+            in_url.replace("%20", "+"),
+            in_url.into_owned(),
+        ]);
     }
     all
 }

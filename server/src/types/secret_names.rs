@@ -3,6 +3,7 @@
 /// Of a name's letters, whatever their case and whatever stands between them.
 const ENDINGS: &[&str] = &[
     "accesskey",
+    "accountkey",
     "apikey",
     "apikeys",
     "authorization",

@@ -7,10 +7,10 @@ pub(crate) mod sandbox;
 mod server;
 mod turns;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use host::Host;
@@ -25,8 +25,8 @@ type ServerMap = BTreeMap<Option<ServerName>, Arc<Server>>;
 #[derive(Default)]
 pub(crate) struct Servers {
     served: RwLock<ServerMap>,
-    /// By name, so that a server which is removed and added again waits for its old children too.
-    leaving: Mutex<HashMap<ServerName, TaskTracker>>,
+    /// The children that reloads have retired, of all servers: an entry may be another's successor.
+    pub leaving: TaskTracker,
 }
 
 impl Servers {
@@ -36,10 +36,6 @@ impl Servers {
 
     pub(crate) fn all(&self) -> Vec<Arc<Server>> {
         self.served.read().values().cloned().collect()
-    }
-
-    pub(crate) fn leaving(&self, name: &ServerName) -> TaskTracker {
-        self.leaving.lock().entry(name.clone()).or_default().clone()
     }
 
     /// Returns those that are no longer served.

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
 
 use super::Host;
-use super::child::{ChildError, Launcher, Started};
+use super::child::{ChildError, Launcher, Owner, Started};
 use crate::auth::Credential;
 use crate::metrics::ServerMetrics;
 use crate::policy::{Policy, VelocityMeter};
@@ -167,8 +167,18 @@ impl Server {
                 .is_silent()
                 .then(|| "answers no ping: it is busy or frozen".to_owned())
         };
+        let held_up = || {
+            let Owner {
+                principal, session, ..
+            } = self.shared.running()?.holding_up_others()?;
+            Some(format!(
+                "refuses calls, as one of {:?} keeps its turn; to end that, shut down the session {session}",
+                principal.as_str()
+            ))
+        };
         obstacle
             .or_else(silence)
+            .or_else(held_up)
             .or_else(|| self.failure.lock().clone())
     }
 

@@ -2,7 +2,6 @@
 
 use futures_util::future::join_all;
 use reqwest::Method;
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::stored::verdicts;

@@ -60,6 +60,34 @@ async fn a_plain_copy_of_a_planes_files_is_known_for_an_earlier_one_by_every_edg
 }
 
 #[tokio::test]
+async fn a_copy_from_before_a_block_at_the_plane_is_known_too_and_uses_no_number_again() {
+    let [state, copy] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let plane = Plane::in_folder(state.path()).await;
+    let edge = Setup::new().team().forwarding_to(&plane.url).start().await;
+    let (session, shell) = (
+        edge.client_of("alice").open().await,
+        Shell::new(&plane.url, CONTROL_TOKEN),
+    );
+    restore(state.path(), copy.path());
+    shell.ok("block static-bearer:alice").await;
+    refusal(&session.call("echo", json!({})).await);
+    assert_contains(
+        &verified(&shell, "receipts export").await.stderr,
+        "--after 1",
+    );
+
+    let url = plane.url.clone();
+    drop(plane);
+    let _plane = plane_at(&url, copy.path()).await;
+    refusal(&session.call("echo", json!({"when": "later"})).await);
+    assert_eq!(edge.state_of(&session).await, "closed");
+    assert_contains(
+        &verified(&shell, "receipts export --after 1").await.stdout,
+        "later",
+    );
+}
+
+#[tokio::test]
 #[ignore = "needs ci/postgres"]
 async fn so_is_a_database_that_goes_back_under_a_running_plane() {
     let (_server, url) = (POSTGRES.read().await, postgres_database("disable").await);
@@ -141,7 +169,7 @@ async fn a_receipt_that_the_plane_takes_late_verifies_in_every_export() {
         session.call("echo", json!({})).await;
     }
     let lacking = verified(&shell, "receipts export").await;
-    assert_contains(&lacking.stderr, "lacks receipts 2 to 2");
+    assert_contains(&lacking.stderr, "lacks receipt 2 of");
     let _edge = edge.restart(Signal::TERM).await;
     until("it arrives", async || {
         plane.tool_receipts().await.len() == 4

@@ -227,3 +227,24 @@ fn it_needs_lasting_stores_and_an_operator_whose_token_opens_no_mcp() {
         .flag("--auth-token", "the-one-token");
     assert_contains(&one_token.refusal(), "opens no /mcp");
 }
+
+#[tokio::test]
+async fn a_renamed_entry_starts_only_after_its_old_child_has_ended() {
+    let edge = team_edge(&[("before", ", shared: true")]).start().await;
+    let _call = open(&edge, "alice", "/before")
+        .await
+        .act(json!([{"gate": "go"}]))
+        .await;
+    let children = edge.children();
+    children.wait_for("tools/call", 1).await;
+    let old = children.pids()[0];
+    write_servers(&edge.setup, &[("after", ", shared: true")]);
+    edge.reload("servers reloaded").await;
+    let finish = async {
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        assert_eq!(children.pids(), [old]);
+        children.open_gate("go");
+    };
+    tokio::join!(open(&edge, "alice", "/after"), finish);
+    assert!(!is_running(old));
+}

@@ -184,6 +184,77 @@ async fn principals_alternate_and_a_call_that_gets_no_turn_is_refused_unrun() {
     );
     assert_eq!(children.received("tools/call").len(), 6);
     assert_eq!(edge.tool_receipts().await[0]["decision"]["verdict"], "deny");
+    edge.shell()
+        .run("health")
+        .await
+        .ended(1, &["keeps its turn", &alice.id]);
+}
+
+#[tokio::test]
+async fn a_call_that_ends_during_its_question_is_not_woken_in_anothers_turn() {
+    let edge = shared_edge().await;
+    let (asked, other, children) = (edge.open().await, edge.open().await, edge.children());
+    let steps = json!({"name": "echo", "arguments": {"steps": [asking("sampling/createMessage")]}});
+    let mut call = asked
+        .send(json!({"jsonrpc": "2.0", "id": "asks", "method": "tools/call", "params": steps}))
+        .await;
+    call.next().await.unwrap();
+    let mut slow = other.act(json!([{"gate": "go"}])).await;
+    children.wait_for("tools/call", 2).await;
+
+    asked
+        .notify("notifications/cancelled", json!({"requestId": "asks"}))
+        .await;
+    until("it has its receipt", async || {
+        edge.tool_receipts().await.len() == 1
+    })
+    .await;
+    let before = children.raw();
+    assert!(
+        !before.contains("cancelled") && !before.contains("\"error\""),
+        "{before}"
+    );
+    children.open_gate("go");
+    slow.result().await;
+    until("its question is ended", async || {
+        children.raw().contains("its call has ended")
+    })
+    .await;
+    assert_eq!(children.received("notifications/cancelled").len(), 1);
+}
+
+#[tokio::test]
+async fn a_call_that_takes_its_question_back_and_asks_again_asks_its_own_client() {
+    let edge = shared_edge().await;
+    let (asked, other, children) = (edge.open().await, edge.open().await, edge.children());
+    let question = |id| json!({"line": json!({"jsonrpc": "2.0", "id": id, "method": "sampling/createMessage", "params": {"n": id}}).to_string()});
+    let withdrawal = notifying("cancelled", r#"{"requestId": 1}"#);
+    let mut call = asked
+        .act(json!([question(1), {"gate": "again"}, withdrawal, question(2), {"gate": "never"}]))
+        .await;
+    call.next().await.unwrap();
+    let mut slow = other.act(json!([{"gate": "go"}])).await;
+    children.wait_for("tools/call", 2).await;
+
+    children.open_gate("again");
+    assert_eq!(
+        call.next().await.unwrap()["method"],
+        "notifications/cancelled"
+    );
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    children.open_gate("go");
+    assert!(slow.next().await.unwrap().get("result").is_some());
+    assert_eq!(call.next().await.unwrap()["params"]["n"], 2);
+}
+
+#[tokio::test]
+async fn a_block_ends_the_wait_for_an_answer_that_could_only_be_refused() {
+    let edge = Setup::new().team().start().await;
+    let session = edge.client_of("alice").open().await;
+    let mut call = session.act(json!([asking("sampling/createMessage")])).await;
+    call.next().await.unwrap();
+    edge.set_block("blocks", "static-bearer:alice").await;
+    assert!(call.result().await["answers"][0]["error"].is_object());
 }
 
 #[tokio::test]

@@ -287,30 +287,11 @@ impl World {
             self.call(who, edge, "look", Act::Nothing).await?;
         }
         self.read_the_record().await?;
-        let (pruned, beside) =
-            tokio::join!(self.rig.run(&line), self.rig.run("admin receipts export"));
+        let archiving = self.archiving();
+        let (pruned, beside) = tokio::join!(self.rig.run(&line), self.rig.run(&archiving));
         let (pruned, _) = pruned?;
         // It may fail, and then it says so.
-        if let Ok((first, advice)) = beside {
-            let (_, rest) = advice
-                .split_once("go on with ")
-                .context("an export names no place to go on")?;
-            let line = format!(
-                "admin receipts export {}",
-                rest.lines().take(1).collect::<String>()
-            );
-            let (stored, _) = self.rig.run("admin receipts export").await?;
-            let (second, _) = self.rig.run(&line).await?;
-            let is_archived = |line: &str| {
-                line.contains("\"checkpoint\"") || first.contains(line) || second.contains(line)
-            };
-            stored
-                .lines()
-                .all(is_archived)
-                .then_some(())
-                .with_context(|| format!("an archiver skips a stored receipt: {advice}"))
-                .context(Promise::Record)?;
-        }
+        beside.map_or(Ok(()), |export| self.archive(export))?;
         if pruned.parse::<serde_json::Value>()?["receipts"].as_u64() > Some(20) {
             let (_, advice) = self
                 .rig
@@ -451,6 +432,7 @@ impl World {
         self.cut(|it| matches!(it, Holder::Session(..)));
         if !is_restore {
             self.backups.clear();
+            self.archived_until = 0;
             self.endure(Outage::Plane, call).await?;
             for edge in self.edges() {
                 self.stop(edge, call, Signal::TERM).await?;

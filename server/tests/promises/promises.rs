@@ -366,6 +366,19 @@ impl World {
         }
     }
 
+    pub(crate) fn archiving(&self) -> String {
+        format!("admin receipts export --after {}", self.archived_until)
+    }
+
+    pub(crate) fn archive(&mut self, (export, advice): (String, String)) -> Result<()> {
+        let (_, rest) = advice
+            .split_once("go on with --after ")
+            .context("an export names no place to go on")?;
+        self.archived_until = rest.lines().take(1).collect::<String>().parse()?;
+        self.archive.extend(export.lines().map(str::to_owned));
+        Ok(())
+    }
+
     async fn record(&mut self) -> Result<()> {
         let mut places = HashMap::new();
         for (id, receipt) in &self.receipts {
@@ -383,6 +396,16 @@ impl World {
             return Ok(());
         }
         let (export, advice) = self.read_the_record().await?;
+        self.archive(self.rig.run(&self.archiving()).await?)?;
+        for line in export
+            .lines()
+            .filter(|line| !line.contains("\"checkpoint\""))
+        {
+            ensure!(
+                self.archive.contains(line),
+                "an archiver has skipped {line:.300}"
+            );
+        }
         let Some((_, command)) = advice.split_once("`chio receipts verify FILE") else {
             return Ok(ensure!(
                 export.is_empty(),

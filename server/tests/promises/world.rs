@@ -68,6 +68,9 @@ pub(crate) struct World {
     pub outage: Option<Outage>,
     /// Every receipt that an export has shown, by id.
     pub receipts: BTreeMap<String, Value>,
+    /// What an archiver has, that goes on from where each export says, and that place.
+    pub archive: HashSet<String>,
+    pub archived_until: u64,
     /// Whether the record has lost receipts to a restore.
     pub has_lost_receipts: bool,
     /// The folders of the latest backup: of each edge, and last of the plane.
@@ -136,6 +139,8 @@ impl World {
             cut_off: HashSet::new(),
             outage: None,
             receipts: BTreeMap::new(),
+            archive: HashSet::new(),
+            archived_until: 0,
             has_lost_receipts: false,
             backups: Vec::new(),
             kills: 0,

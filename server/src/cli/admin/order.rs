@@ -98,9 +98,11 @@ impl ChainOrder {
         while link.number > reached + 1 {
             let Some((late, its_link)) = self.fetch_late(admin, &link, rows[0].number).await?
             else {
-                let (first, last) = (reached + 1, link.number - 1);
-                let gap =
-                    format!("the export lacks receipts {first} to {last} of the chain of {signer}");
+                let which = match (reached + 1, link.number - 1) {
+                    (first, last) if first == last => format!("receipt {first}"),
+                    (first, last) => format!("receipts {first} to {last}"),
+                };
+                let gap = format!("the export lacks {which} of the chain of {signer}");
                 self.gaps
                     .extend((self.gaps.len() < MAX_NAMED_GAPS).then_some(gap));
                 break;

@@ -144,7 +144,9 @@ pub(crate) async fn unblock(admin: &Admin, principal: Principal) -> Result<(), F
     })?;
     advise(match unblocked.was_blocked {
         true => "its earlier sessions stay revoked, so it has to reconnect",
-        false => "`chio admin blocks` lists who is",
+        false => {
+            "`chio admin blocks` lists who is; if it is a sessionless caller, it has new capabilities and budgets now"
+        }
     });
     Ok(())
 }

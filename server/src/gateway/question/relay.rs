@@ -56,22 +56,28 @@ pub(in crate::gateway) async fn ask(
     };
     let (answer, child) = (asker.put_on_stream(&question), child.clone());
     let Question { key, kind, .. } = question;
-    let paused = call.map(|(id, turn)| (id, turn.is_exclusive(), turn.pause()));
+    let paused = call.map(|(id, turn)| (id, turn.pause(), turn));
     gateway.tasks.spawn(async move {
-        let mut ending = answer.await;
-        drop(memory);
-        match paused {
-            // Without its turn, the child must not go on with a call that has ended.
-            Some((id, true, _)) if child.session_of(id).is_none() => ending = ending.undelivered(),
-            Some((id, _, pause)) => {
-                if let Err(error) = pause.resume().await {
-                    child.cancel(id, "it did not get its turn back");
-                    child.abandon(id, error);
-                    ending = ending.undelivered();
+        let ending = match paused {
+            None => answer.await,
+            Some((id, pause, turn)) => {
+                let ending = turn.was_cancelled.run_until_cancelled(answer).await;
+                let is_over = || turn.is_exclusive() && child.session_of(id).is_none();
+                if !is_over() {
+                    pause.resume().await;
+                }
+                if turn.has_ended() {
+                    turn.was_cancelled.cancelled().await;
+                }
+                match ending {
+                    None => Ending::Unanswered("its call has ended"),
+                    // The child must not go on with a call that has ended.
+                    Some(ending) if turn.has_ended() || is_over() => ending.undelivered(),
+                    Some(ending) => ending,
                 }
             }
-            None => {}
-        }
+        };
+        drop(memory);
         if let Some(outcome) = asker.conclude(kind, ending).await {
             child.respond(&key, &outcome);
         }

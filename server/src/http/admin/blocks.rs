@@ -35,7 +35,8 @@ pub(crate) async fn unblock(gate: Gate, Json(Who { principal }): Json<Who>) -> R
     let (edge, parameters) = (write.edge.clone(), json!({"principal": principal}));
     let work = async move {
         let was_blocked = edge.trust.readmit(&principal).await?;
-        edge.ledger.forget_former_capabilities(&principal);
+        edge.ledger
+            .forget_former_capabilities(|caller| caller.principal == principal);
         tracing::info!(principal = ?shortened(principal.to_string()), "admin unblocked a principal");
         Ok(Json(Unblocked {
             principal,

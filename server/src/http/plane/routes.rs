@@ -282,7 +282,12 @@ async fn standings(
 }
 
 async fn witness(State(stores): Plane, Json(witness): Json<plane::Witness>) -> Reply<plane::Stamp> {
-    Ok(Json(stores.identity()?.witness(&witness).await?))
+    let stamp = stores.identity()?.witness(&witness).await?;
+    let has_gone_back = !witness.era.is_empty() && witness.era != stamp.era;
+    if let (true, Ok(archive)) = (has_gone_back, stores.archive()) {
+        archive.store.skip_used_numbers().await?;
+    }
+    Ok(Json(stamp))
 }
 
 async fn caller(

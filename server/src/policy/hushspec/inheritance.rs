@@ -6,17 +6,12 @@ use std::mem::take;
 
 use super::{Blocks, DEFAULT_WINDOW_SECONDS, Document, ToolAccessBlock};
 use crate::policy::guards::DefaultAction;
-use crate::policy::patterns::Name;
 use crate::policy::source::{PolicyError, Source};
 
 const A_LARGER_VALUE: &str = "write a larger value";
 
-/// Each of the `documents` extends the next, and stands in the source of its index. Returns warnings.
-pub(super) fn settle(
-    sources: &[Source],
-    documents: &mut [Document],
-) -> Result<Vec<String>, PolicyError> {
-    let mut warnings = Vec::new();
+/// Each of the `documents` extends the next, and stands in the source of its index.
+pub(super) fn settle(sources: &[Source], documents: &mut [Document]) -> Result<(), PolicyError> {
     for first in (0..documents.len()).rev() {
         let (sources, documents) = (&sources[first..], &mut documents[first..]);
         let mut chain = Chain { sources, documents };
@@ -26,10 +21,10 @@ pub(super) fn settle(
             && own.enabled
             && parent.enabled
         {
-            warnings.extend(pair.compare_tools(own, parent)?);
+            pair.settle_tools(own, parent)?;
         }
     }
-    Ok(warnings)
+    Ok(())
 }
 
 /// A file, and those that it extends.
@@ -207,60 +202,35 @@ impl Pair<'_> {
         self.invalid(key, problem)
     }
 
-    /// A list of tools is meant to replace its parent's, so what it leaves out is only a warning.
-    fn compare_tools(
+    fn settle_tools(
         &self,
-        own: &ToolAccessBlock,
-        parent: &ToolAccessBlock,
-    ) -> Result<Vec<String>, PolicyError> {
+        own: &mut ToolAccessBlock,
+        parent: &mut ToolAccessBlock,
+    ) -> Result<(), PolicyError> {
         if own.default.is_none() && own.allows_unlisted() && !parent.allows_unlisted() {
             return Err(self.lifts("allow", "write `default: allow`"));
         }
         self.require_limits([("max_args_size", parent.max_args_size.is_some())])?;
-        let [allowed, blocked, confirmed] =
-            [&own.allow, &own.block, &own.require_confirmation].map(|it| Names::new(it));
-        let is_free = |tool: &&Name| {
-            let is_admitted = own.allows_unlisted()
-                || allowed.has(tool)
-                || tool.0 == "*" && !own.allow.is_empty();
-            is_admitted && !blocked.has(tool) && !confirmed.has(tool)
-        };
-        let unblocked = parent
-            .block
-            .iter()
-            .filter(is_free)
-            .find(|tool| !allowed.0.contains(&*tool.0));
-        let unconfirmed = parent.require_confirmation.iter().find(is_free);
-        let mut warnings = Vec::new();
-        for (list, tool) in [("block", unblocked), ("require_confirmation", unconfirmed)] {
-            let Some(Name(tool)) = tool else { continue };
-            self.require(list, &format!("write `{list}: []`"))?;
-            if self.inherits(list) {
-                let parent = self.parent.path().display();
-                let warning = format!(
-                    "this list replaces the one in {parent}, and no longer covers `{tool}`"
-                );
-                warnings.push(self.own.remark(&self.key(list), warning));
-            }
+        if self.inherits("block") {
+            // To name a blocked tool in another list is to lift its block in writing.
+            let named = own.allow.iter().chain(&own.require_confirmation);
+            let named: HashSet<_> = named.map(|it| it.0.clone()).collect();
+            own.block.extend(
+                take(&mut parent.block)
+                    .into_iter()
+                    .filter(|it| !named.contains(&it.0)),
+            );
         }
-        Ok(warnings)
+        if self.inherits("require_confirmation") {
+            own.require_confirmation
+                .append(&mut parent.require_confirmation);
+        }
+        Ok(())
     }
 }
 
 impl ToolAccessBlock {
     fn allows_unlisted(&self) -> bool {
         self.allow.is_empty() && self.default != Some(DefaultAction::Block)
-    }
-}
-
-struct Names<'a>(HashSet<&'a str>);
-
-impl<'a> Names<'a> {
-    fn new(names: &'a [Name]) -> Self {
-        Self(names.iter().map(|Name(name)| name.as_str()).collect())
-    }
-
-    fn has(&self, Name(tool): &Name) -> bool {
-        self.0.contains(tool.as_str()) || self.0.contains("*")
     }
 }

@@ -160,10 +160,8 @@ pub(crate) fn read(
             documents.push(document);
         }
     }
-    let mut merged = Merged {
-        warnings: inheritance::settle(&sources, &mut documents)?,
-        ..Merged::default()
-    };
+    inheritance::settle(&sources, &mut documents)?;
+    let mut merged = Merged::default();
     for (source, document) in sources.iter().zip(documents) {
         merged.inherit(source, document.rules, folders)?;
         for (name, extension) in &document.extensions {

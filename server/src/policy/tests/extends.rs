@@ -19,10 +19,10 @@ fn a_block_that_would_lift_a_restriction_by_leaving_it_out_is_refused() {
         ("tool_access", "default: block", "allow: []", Some("`default: allow`")),
         ("tool_access", "allow: [a]", "default: allow, block: [b]", None),
         ("tool_access", "default: block, allow: [a]", "allow: [b]", None),
-        ("tool_access", "block: [a]", "require_confirmation: [b]", Some("`block: []`")),
+        ("tool_access", "block: [a]", "require_confirmation: [b]", None),
         ("tool_access", "block: [a]", "block: []", None),
         ("tool_access", "block: [a]", "allow: [a, b]", None),
-        ("tool_access", "require_confirmation: [a]", "allow: [a]", Some("`require_confirmation: []`")),
+        ("tool_access", "require_confirmation: [a]", "allow: [a]", None),
         ("tool_access", "require_confirmation: [a]", "allow: [b]", None),
         ("tool_access", "max_args_size: 9", "block: [a]", Some("max_args_size")),
         ("tool_access", "allow: [a]", "enabled: false", None),
@@ -50,12 +50,23 @@ fn a_block_that_would_lift_a_restriction_by_leaving_it_out_is_refused() {
 }
 
 #[test]
-fn a_list_of_tools_that_lets_more_through_than_its_parents_is_pointed_out() {
-    let folder = Folder::new();
-    let [parent, child] = ["a, b", "b, c"].map(|it| format!("tool_access: {{block: [{it}]}}"));
-    let policy = folder.load(&extending(&folder, &parent, &child)).unwrap();
-    let warnings = policy.rules.warnings.join("\n");
-    assert!(warnings.contains("no longer covers `a`"), "{warnings}");
+fn a_tool_stays_blocked_or_confirmed_unless_that_is_lifted_in_writing() {
+    let parent = "tool_access: {block: [delete], require_confirmation: [pay]}";
+    let (denied, held) = (Some("tool_access.block"), Some("confirmation"));
+    for (keys, delete, pay) in [
+        ("block: [other]", denied, held),
+        ("require_confirmation: [other]", denied, held),
+        ("allow: [delete, pay]", None, held),
+        ("require_confirmation: [delete]", held, held),
+        ("block: [], require_confirmation: []", None, None),
+    ] {
+        let folder = Folder::new();
+        let policy = extending(&folder, parent, &format!("tool_access: {{{keys}}}"));
+        folder.expect(
+            &policy,
+            &[("delete", json!({}), delete), ("pay", json!({}), pay)],
+        );
+    }
 }
 
 #[test]

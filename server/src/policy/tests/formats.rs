@@ -244,7 +244,7 @@ fn a_block_replaces_its_parents_and_the_rest_is_inherited() {
     folder.expect(
         &child,
         &[
-            ("a", json!({}), None),
+            ("a", json!({}), Some("tool_access.block")),
             ("b", json!({}), Some("tool_access.block")),
             ("bash", json!({"command": "halt"}), Some("`halt`")),
             ("fetch", json!({"url": "https://example.com"}), None),

@@ -262,9 +262,26 @@ fn an_own_secret_is_hidden_as_programs_quote_it() {
         r#"a\"b\\c/é\u003cd\u003e0123"#,
         r#"a"b\\c/é<d>0123"#,
         "a%22b%5Cc%2F%C3%A9%3Cd%3E0123",
+        "a%22b%5Cc/%C3%A9%3Cd%3E0123",
     ] {
         assert!(own.are_in(spelling), "{spelling}");
     }
+}
+
+#[test]
+fn a_secret_of_digits_is_hidden_in_a_number_too() {
+    let own = OwnSecrets::new(&[], &[Secret::new("7777777123")]);
+    let json = RawValue::from_string(
+        r#"{"a": -17777777123.5e1, "b": 7, "c": [7777777123,7777777123]}"#.into(),
+    );
+    let masked = Folder::new()
+        .load("{}")
+        .unwrap()
+        .mask_secrets(&json.unwrap(), &own);
+    assert_eq!(
+        masked.unwrap().json.get(),
+        r#"{"a": 0, "b": 7, "c": [0,0]}"#
+    );
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::session::record::{Key, Written};
 use crate::session::sessionless::CallerKey;
 use crate::session::{HeldCapability, Session, TooManySubscriptions};
 use crate::store::{Durability, StoreError};
-use crate::types::ids::{CapabilityId, Principal};
+use crate::types::ids::CapabilityId;
 use crate::types::protocol::LogLevel;
 
 impl Ledger {
@@ -70,9 +70,9 @@ impl Ledger {
         former.unwrap_or_default()
     }
 
-    pub(crate) fn forget_former_capabilities(&self, principal: &Principal) {
+    pub(crate) fn forget_former_capabilities(&self, of: impl Fn(&CallerKey) -> bool) {
         let former = &mut self.tables.lock().former_capabilities;
-        for (caller, _) in former.extract_if(|caller, _| caller.principal == *principal) {
+        for (caller, _) in former.extract_if(|caller, _| of(caller)) {
             drop(
                 self.store
                     .remove(Key::LastSession(&caller), Durability::Synced),

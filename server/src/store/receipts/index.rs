@@ -172,7 +172,8 @@ impl ReceiptStore {
         );
         statements.extend(
             entries
-                .chunks(BLOCK as usize)
+                .chunk_by(|one, next| next.number == one.number + 1)
+                .flat_map(|run| run.chunks(BLOCK as usize))
                 .flat_map(|block| add_times(kind, block)),
         );
         let advance = "UPDATE receipt_marks SET indexed = ?2 WHERE kind = ?1 AND indexed < ?2";

@@ -14,8 +14,12 @@ pub(crate) use select::{Numbered, Selection};
 use super::database::{Cell, ROWS_PER_STATEMENT, Row, Sql, WriteLock, placeholders, sql, term};
 use super::{Database, Durability, StoreError};
 use crate::receipt::{ChainHead, Checkpoint, Facet, Kind, Signed};
+use crate::types::clock::UnixSeconds;
 use crate::types::ids::{CapabilityId, ReceiptId};
 use crate::types::keys::{PublicKey, SecretKey};
+
+/// Over a store's life. It keeps a number within the 15 digits of a spreadsheet.
+const MAX_RECEIPTS_A_SECOND: u64 = 100_000;
 
 #[derive(Clone)]
 pub(crate) struct ReceiptStore {
@@ -69,7 +73,12 @@ fn column_count(kind: Kind) -> usize {
     kind.facets().len() + 4
 }
 
-/// On an edge, a receipt's number is its place in the chain, after the `earlier` receipts of other keys.
+/// Above every number that a store can have used, so that no reader's `after` hides a receipt.
+pub(super) fn number_after_a_restore() -> u64 {
+    UnixSeconds::now().0 * MAX_RECEIPTS_A_SECOND
+}
+
+/// On an edge, a receipt's number is its place in the chain, after the `earlier` numbers.
 pub(super) fn insert_own(receipt: &Signed, earlier: u64) -> Sql {
     static TEXTS: LazyLock<[String; 4]> = LazyLock::new(|| {
         Kind::ALL.map(|kind| {
@@ -215,12 +224,13 @@ impl ReceiptStore {
         &self,
         kind: Kind,
         signer: PublicKey,
+        skipped: u64,
     ) -> Result<Vec<ChainHead>, StoreError> {
         let TableEnd {
             newest,
             edges: mut heads,
         } = self.end(kind).await?;
-        let earlier: u64 = heads.iter().map(|head| head.number).sum();
+        let earlier = skipped + heads.iter().map(|head| head.number).sum::<u64>();
         match newest.filter(|(_, number)| *number > earlier) {
             Some((id, _)) if id.as_str().is_empty() => {
                 let checkpoint = Checkpoint::read(&self.marks(kind).await?.checkpoint);
@@ -236,6 +246,26 @@ impl ReceiptStore {
             None => {}
         }
         Ok(heads)
+    }
+
+    /// For a plane that has gone back in time. It takes its next number from the index's mark.
+    pub(crate) async fn skip_used_numbers(&self) -> Result<(), StoreError> {
+        for kind in Kind::ALL {
+            let skip = format!(
+                "UPDATE receipt_marks SET indexed = ?2 WHERE kind = ?1 AND indexed < ?2
+                 AND NOT EXISTS (SELECT 1 FROM {}_receipts WHERE number > indexed)",
+                kind.name()
+            );
+            let floor = number_after_a_restore();
+            while self.marks(kind).await?.indexed < floor {
+                self.index_step(kind).await?;
+                let skip = vec![sql(skip.clone(), [kind.name().into(), floor.into()])];
+                self.database
+                    .transact(Some(WriteLock::Receipts), skip, Durability::Synced)
+                    .await?;
+            }
+        }
+        Ok(())
     }
 
     /// Only a plane has an index of ids.

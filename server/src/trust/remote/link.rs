@@ -49,7 +49,6 @@ impl Link {
 
     /// After it, the edge notices if the plane loses what it has just written.
     pub(crate) async fn witness_write(&self) -> Result<(), TrustError> {
-        self.witness.note_write();
         self.witness.visit(&self.client).await
     }
 
@@ -95,6 +94,9 @@ impl Link {
             if known.is_none_or(|known| known.era != stamp.era || known.sightings > stamp.sightings)
             {
                 self.witness_write().await?;
+            } else if answers.iter().any(|it| it.blocked || it.revoked) {
+                // Whoever is refused once must not be served again by an earlier copy.
+                drop(self.witness_write().await);
             }
             (answers.len() == count)
                 .then_some(answers)

@@ -111,8 +111,8 @@ impl Remote {
                 self.probe().await;
             }
             if self.has_offered_ext() {
-                // For the charges and receipts since. A failure is the next probe's too.
-                drop(self.link.witness.visit(&self.link.client).await);
+                // For all that anyone has written there since. A failure is the next probe's too.
+                drop(self.link.witness_write().await);
             }
         }
     }
@@ -199,9 +199,7 @@ impl Backend for Remote {
             grant_index: grant.index,
             max_invocations: grant.max_invocations,
         };
-        let is_allowed = self.charges.ask(charge).await;
-        self.link.witness.note_write();
-        is_allowed
+        self.charges.ask(charge).await
     }
 
     async fn refund(&self, grant: &GrantUse) -> Result<(), TrustError> {

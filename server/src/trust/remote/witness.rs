@@ -37,8 +37,8 @@ pub(super) struct Witness {
     known: Mutex<Option<Known>>,
     file: Option<Sqlite>,
     pub on_restore: OnceLock<OnRestore>,
-    /// How often the edge has had the plane write.
-    writes: AtomicU64,
+    /// How often a visit was asked for.
+    wanted: AtomicU64,
     /// How many of those came before its latest visit. It is locked during one.
     witnessed: tokio::sync::Mutex<u64>,
 }
@@ -58,7 +58,7 @@ impl Witness {
             known: Mutex::new(known),
             file,
             on_restore: OnceLock::new(),
-            writes: AtomicU64::new(0),
+            wanted: AtomicU64::new(0),
             witnessed: Default::default(),
         })
     }
@@ -100,18 +100,14 @@ impl Witness {
         Ok(())
     }
 
-    pub(super) fn note_write(&self) {
-        self.writes.fetch_add(1, SeqCst);
-    }
-
-    /// Has the plane count a visit, unless it has since the latest write.
+    /// Has the plane count a visit. Those who ask while one is under way share the next.
     pub(super) async fn visit(&self, client: &Client) -> Result<(), TrustError> {
-        let needed = self.writes.load(SeqCst);
+        let needed = self.wanted.fetch_add(1, SeqCst) + 1;
         let mut witnessed = self.witnessed.lock().await;
         if *witnessed >= needed {
             return Ok(());
         }
-        let (writes, known) = (self.writes.load(SeqCst), self.known());
+        let (wanted, known) = (self.wanted.load(SeqCst), self.known());
         let (edge, before) = known.map_or_else(|| (new_edge_id(), None), |it| (it.edge, it.stamp));
         let witness = plane::Witness {
             edge,
@@ -139,7 +135,7 @@ impl Witness {
             Durability::Synced
         };
         self.note(Some(known), client, durability).await?;
-        *witnessed = writes;
+        *witnessed = wanted;
         Ok(())
     }
 }

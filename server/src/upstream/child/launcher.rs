@@ -26,7 +26,7 @@ const PROBE_PATIENCE: Duration = Duration::from_secs(5);
 /// Starts children, and can stop all that it started.
 pub(crate) struct Launcher {
     generation: RwLock<Generation>,
-    /// Waits for the children of earlier commands. No child starts beside them.
+    /// Waits for the children of earlier commands. No new command starts beside them.
     leaving: TaskTracker,
     limits: ChildLimits,
     stop: CancellationToken,
@@ -41,6 +41,7 @@ struct Generation {
     command: Result<ChildCommand, String>,
     retired: CancellationToken,
     supervisors: TaskTracker,
+    has_started: Arc<AtomicBool>,
 }
 
 impl Generation {
@@ -51,6 +52,7 @@ impl Generation {
             command,
             retired: CancellationToken::new(),
             supervisors,
+            has_started: Arc::default(),
         }
     }
 }
@@ -152,8 +154,8 @@ impl Launcher {
 
     async fn open(&self, opening: Opening<'_>, memory: &Share) -> Result<Started, ChildError> {
         loop {
-            self.leaving.wait().await;
             let Some((child, output)) = self.spawn(memory)? else {
+                self.leaving.wait().await;
                 continue;
             };
             let started = self.greet(&opening, output).await;
@@ -213,12 +215,13 @@ impl Launcher {
         Ok(Started { child, output })
     }
 
-    /// `None` if a reload has just come between.
+    /// `None` while it must wait for the children that are leaving.
     fn spawn(&self, memory: &Share) -> Result<Option<(Arc<Child>, Output)>, ChildError> {
         let generation = self.generation.read();
-        if !self.leaving.is_empty() {
+        if !generation.has_started.load(Relaxed) && !self.leaving.is_empty() {
             return Ok(None);
         }
+        generation.has_started.store(true, Relaxed);
         let command = generation
             .command
             .as_ref()

@@ -246,6 +246,23 @@ impl Child {
             .unwrap_or(Attribution::Nobody)
     }
 
+    pub(crate) fn note_question(&self, id: RelayId, question: &RawValue) {
+        self.with_requests(|it| it.note_question(id, question.get()));
+    }
+
+    pub(crate) fn note_withdrawal(&self, question: &RawValue) {
+        self.with_requests(|it| it.note_withdrawal(question.get()));
+    }
+
+    pub(crate) fn note_refused_turn(&self) {
+        self.with_requests(Requests::note_refused_turn);
+    }
+
+    /// Whose call has kept its turn for so long that another was refused.
+    pub(crate) fn holding_up_others(&self) -> Option<Owner> {
+        self.with_requests(|it| it.holding_up_others())?
+    }
+
     pub(crate) fn has_served_several(&self) -> bool {
         self.with_requests(|it| it.has_served_several) != Some(false)
     }

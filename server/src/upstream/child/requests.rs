@@ -1,6 +1,6 @@
 //! The requests that a child has yet to answer, and whose they are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -13,6 +13,7 @@ use crate::types::quota::Claim;
 use crate::upstream::Turn;
 
 const MAX_ABANDONED: usize = 1024;
+const MAX_ASKED: usize = 256;
 
 /// An answer, and the memory that it is counted against.
 pub(crate) type Answer = Result<(Outcome, Claim), ChildError>;
@@ -40,6 +41,18 @@ pub(crate) enum Attribution {
 struct Waiter {
     owner: Option<Owner>,
     answer: oneshot::Sender<Answer>,
+    /// The ids of its latest questions.
+    asked: VecDeque<String>,
+    /// Whether another call was refused while it had the turn.
+    holds_up_others: bool,
+}
+
+impl Waiter {
+    fn turn_holder(&self) -> Option<&Owner> {
+        self.owner
+            .as_ref()
+            .filter(|it| it.turn.is_exclusive() && !it.turn.is_given_up())
+    }
 }
 
 #[derive(Default)]
@@ -62,7 +75,15 @@ impl Requests {
             self.has_served_several |= first != principal;
         }
         let (answer, answered) = oneshot::channel();
-        self.waiting.insert(id, Waiter { owner, answer });
+        self.waiting.insert(
+            id,
+            Waiter {
+                owner,
+                answer,
+                asked: VecDeque::new(),
+                holds_up_others: false,
+            },
+        );
         answered
     }
 
@@ -124,6 +145,34 @@ impl Requests {
             true => Attribution::Sole(id, first.clone()),
             false => Attribution::Several(owners.iter().map(|(_, it)| it.tool.clone()).collect()),
         }
+    }
+
+    pub(crate) fn note_question(&mut self, id: RelayId, question: &str) {
+        if let Some(Waiter { asked, .. }) = self.waiting.get_mut(&id) {
+            asked.truncate(MAX_ASKED - 1);
+            asked.push_front(question.to_owned());
+        }
+    }
+
+    pub(crate) fn note_withdrawal(&self, question: &str) {
+        let askers = self
+            .waiting
+            .values()
+            .filter(|it| it.asked.iter().any(|id| id == question));
+        askers
+            .flat_map(|it| &it.owner)
+            .for_each(|owner| owner.turn.note_withdrawal());
+    }
+
+    pub(crate) fn note_refused_turn(&mut self) {
+        self.waiting
+            .values_mut()
+            .for_each(|it| it.holds_up_others |= it.turn_holder().is_some());
+    }
+
+    pub(crate) fn holding_up_others(&self) -> Option<Owner> {
+        let mut waiters = self.waiting.values().filter(|it| it.holds_up_others);
+        waiters.find_map(Waiter::turn_holder).cloned()
     }
 
     pub(crate) fn session_of(&self, id: RelayId) -> Option<SessionId> {

@@ -5,13 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Child, ChildError, own_meta};
 use crate::types::protocol::Era;
 
 /// How long a child may leave a ping unanswered, and write nothing else.
 const PING_PATIENCE: Duration = Duration::from_secs(10);
+/// How long it may do so while other calls are refused for it.
+const PATIENCE_OF_OTHERS: Duration = Duration::from_secs(60);
 /// How long the calls of a retired child may go on.
 const RETIRED_GRACE: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -37,7 +39,7 @@ pub(super) async fn for_life(child: Arc<Child>) {
 }
 
 /// A server with one thread answers no ping while it works. So a silent child counts as frozen
-/// only once nobody waits for what it may be working on.
+/// only once nobody waits for what it may be working on, or others have long waited for it.
 async fn until_frozen(child: &Child) {
     let patience = PING_PATIENCE.min(child.limits.call_timeout);
     loop {
@@ -54,9 +56,13 @@ async fn until_frozen(child: &Child) {
             Era::Handshake => child.tell("ping", &json!({})),
             Era::Sessionless => child.tell("server/discover", &json!({"_meta": own_meta()})),
         };
+        let pinged = Instant::now();
         sleep(patience).await;
         while is_silent() {
-            if !child.waiting_ids().iter().any(|id| at_work.contains(id)) {
+            let is_awaited = child.waiting_ids().iter().any(|id| at_work.contains(id));
+            if !is_awaited
+                || pinged.elapsed() > PATIENCE_OF_OTHERS && child.holding_up_others().is_some()
+            {
                 return;
             }
             child.is_silent.store(true, Relaxed);
