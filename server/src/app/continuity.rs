@@ -7,7 +7,7 @@ use super::StartError;
 use crate::audit::Audit;
 use crate::gateway::Gateway;
 use crate::session::Ledger;
-use crate::store::SessionRecords;
+use crate::store::{SessionRecords, StoreError};
 use crate::trust::{Configured, StoreRules};
 
 const PLANE: &str = "a control plane";
@@ -61,7 +61,7 @@ pub(super) async fn recover_from_a_restore(
         audit.files().forget_restore().await?;
         tracing::warn!(
             "this is a start from a backup: every session is closed, and receipts go on in new chains under a new key; \
-     repeat the blocks and revocations that came after the backup, and then run `chio admin undrain`"
+             repeat the blocks and revocations that came after the backup, and then run `chio admin undrain`"
         );
     }
     Ok(())
@@ -84,19 +84,28 @@ pub(super) async fn follow_the_plane(
             "--accept-new-plane: every session is closed, and blocks must be made again; leave it out at the next start"
         );
     }
-    let parts = (audit.clone(), ledger.clone(), gateway.clone());
+    let (audit, ledger, gateway) = (audit.clone(), ledger.clone(), gateway.clone());
     plane.on_restore(Box::new(move || {
-let (audit, ledger, gateway) = parts.clone();
-Box::pin(async move {
-let closed = ledger.close_all().await;
-gateway.review_now();
-audit.record_event("restore_plane").await;
-tracing::warn!(
-    "the control plane was restored from an earlier copy of its store: every session is closed; \
-     repeat the blocks and revocations that came after that copy"
-);
-closed
-})
-}));
+        Box::pin(recover_from_the_planes_restore(
+            audit.clone(),
+            ledger.clone(),
+            gateway.clone(),
+        ))
+    }));
     Ok(())
+}
+
+async fn recover_from_the_planes_restore(
+    audit: Audit,
+    ledger: Arc<Ledger>,
+    gateway: Arc<Gateway>,
+) -> Result<(), StoreError> {
+    let closed = ledger.close_all().await;
+    gateway.review_now();
+    audit.record_event("restore_plane").await;
+    tracing::warn!(
+        "the control plane was restored from an earlier copy of its store: every session is closed; \
+         repeat the blocks and revocations that came after that copy"
+    );
+    closed
 }

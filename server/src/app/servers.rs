@@ -136,12 +136,15 @@ impl Definition {
                     Some(server) => {
                         server.replace_access(access);
                         if before == Some(launch) {
-server.launcher.replace_command(command);
-} else {
-tracing::info!(server = %server.name, "a reload has changed this server, so its children start again");
-server.launcher.restart_with(command);
-server.share(sharing);
-}
+                            server.launcher.replace_command(command);
+                        } else {
+                            tracing::info!(
+                                server = %server.name,
+                                "a reload has changed this server, so its children start again"
+                            );
+                            server.launcher.restart_with(command);
+                            server.share(sharing);
+                        }
                         server
                     }
                 };

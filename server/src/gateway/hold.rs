@@ -105,14 +105,14 @@ async fn wait(
     };
     let mut cancelled = exchange.take_cancellation();
     let waited = tokio::select! {
-    biased;
-    reason = cancellation(&mut cancelled) => Err(Refusal::Cancelled(reason)),
-    () = session.ended.cancelled() => Err(Refusal::SessionEnded),
-    () = gateway.stopping.cancelled() => Err(Refusal::Denied("the edge stopped before the call was approved".to_owned())),
-    decision = ticket.decision() => Ok(decision),
-    () = sleep_until(deadline) => Ok(None),
-    () = progress => Ok(None),
-    refusal = review::until_refused(exchange, record) => Err(refusal),
+        biased;
+        reason = cancellation(&mut cancelled) => Err(Refusal::Cancelled(reason)),
+        () = session.ended.cancelled() => Err(Refusal::SessionEnded),
+        () = gateway.stopping.cancelled() => Err(Refusal::Denied("the edge stopped before the call was approved".to_owned())),
+        decision = ticket.decision() => Ok(decision),
+        () = sleep_until(deadline) => Ok(None),
+        () = progress => Ok(None),
+        refusal = review::until_refused(exchange, record) => Err(refusal),
     };
     exchange.cancelled = cancelled;
     waited

@@ -61,11 +61,11 @@ impl Handle {
         let (gateway, session) = (exchange.gateway.clone(), exchange.session.clone());
         let lifetime = HANDLE_LIFETIME.min(gateway.settings.call_timeout);
         let refusal = tokio::select! {
-        Ok(retry) = &mut self.retry => return Ok(retry),
-        () = tokio::time::sleep(lifetime) => Refusal::NoRetry("the client did not come back with its answers in time"),
-        () = session.ended.cancelled() => Refusal::SessionEnded,
-        () = gateway.stopping.cancelled() => Refusal::NoRetry("the edge stopped while the call waited for its client"),
-        refusal = review::until_refused(exchange, record) => refusal,
+            Ok(retry) = &mut self.retry => return Ok(retry),
+            () = tokio::time::sleep(lifetime) => Refusal::NoRetry("the client did not come back with its answers in time"),
+            () = session.ended.cancelled() => Refusal::SessionEnded,
+            () = gateway.stopping.cancelled() => Refusal::NoRetry("the edge stopped while the call waited for its client"),
+            refusal = review::until_refused(exchange, record) => refusal,
         };
         self.retry.close();
         self.retry.try_recv().map_err(|_| refusal)

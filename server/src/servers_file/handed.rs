@@ -27,9 +27,11 @@ static IN_A_URL: LazyLock<Regex> = LazyLock::new(|| {
         r"://(?:[^ \n/:]*:([^ \n/]+|[^ \n@0-9/][^ \n@]*|[0-9]+[^ \n@0-9/][^ \n@]*)|([0-9A-Za-z_-]{16,}))@",
     )
 });
-/// The password in Go's form of a MySQL address, and a token after its scheme.
+/// The password in Go's form of a MySQL address, a token after its scheme, and one before a dummy password.
 static BY_ITS_PLACE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"^[^ :/]*:(.+)@(?:tcp6?|unix)\(|(?:^|[ =:])[Bb]earer ([0-9A-Za-z._~+/=-]{10,})")
+    pattern(
+        r"^[^ :/]*:(.+)@(?:tcp6?|unix)\(|(?:^|[ =:])[Bb]earer ([0-9A-Za-z._~+/=-]{10,})|://([^ :/]+):(?:x-oauth-basic)?@",
+    )
 });
 /// The start of `NAME=`, `Name: ` or `"name": `.
 static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r#"([0-9A-Za-z_.-]+)["']? *([=:]) *"#));
@@ -226,6 +228,10 @@ mod tests {
             let url = format!("postgres://app:{password}@db/a");
             assert_eq!(found(&[], ("DATABASE", &url)), [password]);
         }
+        assert!(
+            found(&["https://0123456789:x-oauth-basic@a.example"], ("A", ""))
+                .contains(&"0123456789".to_owned())
+        );
         let key = r"-----BEGIN KEY-----\n0123456789\nabcdefghij\n-----END KEY-----";
         for value in [
             key.replace(r"\n", "\r\n"),

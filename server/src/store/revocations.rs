@@ -131,13 +131,17 @@ impl RevocationStore {
                 UnixSeconds::NEVER.0.into(),
             ]
         };
+        // Each edge learns of it by the revocation.
+        let revoke = "INSERT INTO revocations SELECT capability_id, ?2 FROM holdings
+            WHERE holder = ?1 AND expires_at >= ?3 ORDER BY capability_id ON CONFLICT DO NOTHING";
+        let expire = "UPDATE holdings SET expires_at = ?2 WHERE holder = ?1 AND expires_at >= ?3";
+        let empty = "UPDATE callers SET version = version + 1, capabilities = '[]'
+            WHERE holder = ?1 RETURNING version";
         let statements = vec![
-// That is how each edge learns of it.
-sql("INSERT INTO revocations SELECT capability_id, ?2 FROM holdings WHERE holder = ?1 AND expires_at >= ?3
-                 ORDER BY capability_id ON CONFLICT DO NOTHING", lasting()),
-sql("UPDATE holdings SET expires_at = ?2 WHERE holder = ?1 AND expires_at >= ?3", lasting()),
-sql("UPDATE callers SET version = version + 1, capabilities = '[]' WHERE holder = ?1 RETURNING version", [term(principal.as_str())]),
-];
+            sql(revoke, lasting()),
+            sql(expire, lasting()),
+            sql(empty, [term(principal.as_str())]),
+        ];
         let mut rows = self
             .0
             .transact(None, statements, Durability::Synced)

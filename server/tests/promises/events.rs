@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::client::Ending;
 use crate::mock::Act;
-use crate::plan::{Client, Endpoint, Event, Step, Who};
+use crate::plan::{Client, Endpoint, Event, Step, Tokens, Who};
 use crate::promises::Promise;
 use crate::rig::{BRIEF_LIFE, METERED_CALLS, RATE_LIMIT, eventually};
 use crate::world::{CallId, Holder, Outage, World};
@@ -52,6 +52,13 @@ impl World {
             Event::ReloadTokens => {
                 self.rig.token_generation += 1;
                 self.rig.reload().await?;
+                // Its client answers with the old token. The edge waits on, since one with the new token could.
+                if let Some(id) = call.filter(|_| self.rig.setup.tokens == Tokens::File) {
+                    let was_asked = *self[id].conversation.was_asked.lock();
+                    self.finish(call).await?;
+                    self[id].is_abandoned =
+                        was_asked && self.rig.setup.client == Client::WithSession;
+                }
             }
             Event::Prune => self.prune(who, edge, call).await?,
             Event::Backup => self.back_up().await?,
@@ -403,6 +410,8 @@ impl World {
     }
 
     async fn restore_edge(&mut self, edge: usize, call: Option<CallId>) -> Result<()> {
+        // The receipts that it loses are judged first.
+        self.check_one(Promise::Receipt).await?;
         for open in self.calls.iter_mut().filter(|it| it.edge == edge) {
             open.is_forgotten |= open.ending().is_none() || open.is_abandoned;
         }

@@ -274,6 +274,9 @@ impl World {
         if is_useless && self.sessions.get(&place) == call.connection.session.as_ref() {
             self.sessions.remove(&place);
         }
+        // A retry that the edge could not judge may be sent again, so the call still waits for it.
+        let was_asked = *self[id].conversation.was_asked.lock();
+        self[id].is_abandoned |= was_asked && matches!(ending, Ending::Refused(500, _));
         Ok(ending)
     }
 

@@ -45,7 +45,7 @@ pub(crate) async fn revoke(admin: &Admin, args: RevokeArgs) -> Result<(), Failur
     };
     let principal = principal.map_or("PRINCIPAL".to_owned(), |name| quoted(name.as_str()));
     advise(&format!(
-        "the principal can reconnect and get new capabilities; `chio admin block {principal}` keeps it out"
+        "the principal can reconnect and get new capabilities, unless its client is sessionless; `chio admin block {principal}` keeps it out"
     ));
     Ok(())
 }

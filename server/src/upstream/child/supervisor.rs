@@ -83,16 +83,16 @@ async fn supervise(command: &[OsString]) -> io::Result<u8> {
             }
         }
         let order = tokio::select! {
-        biased;
-                    _ = exits.recv() => continue,
-        Some(()) = OptionFuture::from(stopped_until.map(sleep_until)) => {
-        stopped_until = None;
-        let _ = writeln!(io::stderr(), "a signal has stopped the server, so it is killed");
-        Signal::KILL
-        }
-                    _ = terminate.recv() => Signal::TERM,
-                    _ = kill_all.recv() => Signal::KILL,
-                };
+            biased;
+            _ = exits.recv() => continue,
+            Some(()) = OptionFuture::from(stopped_until.map(sleep_until)) => {
+                stopped_until = None;
+                let _ = writeln!(io::stderr(), "a signal has stopped the server, so it is killed");
+                Signal::KILL
+            }
+            _ = terminate.recv() => Signal::TERM,
+            _ = kill_all.recv() => Signal::KILL,
+        };
         // The child may have left its group.
         let _ = kill_process_group(pid, order).and(kill_process(pid, Signal::CONT));
         if order == Signal::KILL {
