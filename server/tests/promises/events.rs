@@ -9,8 +9,8 @@ use rustix::process::{Resource, Signal, getrlimit, prlimit};
 use serde_json::json;
 
 use crate::client::Ending;
-use crate::mock::Act;
-use crate::plan::{Client, Endpoint, Event, Step, Tokens, Who};
+use crate::mock::{Act, Entry};
+use crate::plan::{Client, Endpoint, Event, Server, Step, Tokens, Who};
 use crate::promises::Promise;
 use crate::rig::{BRIEF_LIFE, METERED_CALLS, RATE_LIMIT, eventually};
 use crate::world::{CallId, Holder, Outage, World};
@@ -464,9 +464,21 @@ impl World {
             Ok(has_frozen)
         });
         if has_frozen.await? {
+            let starts = |world: &Self| {
+                world
+                    .account()
+                    .iter()
+                    .filter(|it| matches!(it, Entry::Started { .. }))
+                    .count()
+            };
+            let before = starts(self);
             self.outage = Some(Outage::Server(edge));
-            self.check_one(Promise::Health).await?;
+            let health = self.check_one(Promise::Health).await;
             self.outage = None;
+            // A session's own child is reported only until it is replaced, which can be too soon to see.
+            if self.rig.setup.server == Server::SharedChild || starts(self) == before {
+                health?;
+            }
         }
         self.ended(id).await.map(drop)
     }

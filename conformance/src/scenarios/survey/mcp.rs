@@ -266,6 +266,10 @@ async fn from_the_child(edge: &Edge) -> Result<()> {
     drop(stream);
     for message in edge.messages_seen_by_children() {
         let method = message["method"].as_str().unwrap_or("an answer");
+        // An edge may ping its child whenever it likes.
+        if method == "ping" {
+            continue;
+        }
         // The ids of the edge's own requests are its affair.
         let shown = json!({"params": message["params"], "result": message["result"], "error": message["error"]});
         cx.observe_fact(&format!("what the child gets: {method}"), shown);
