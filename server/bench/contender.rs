@@ -113,9 +113,9 @@ impl Contender {
             Self::Supergateway => return Ok((supergateway(setting).await?, None)),
             Self::McpProxy => return Ok((mcp_proxy(setting).await?, None)),
             Self::NoStores => flags.clear(),
-            Self::NoStoresShared => flags = vec!["--shared-hosted-owner"],
+            Self::NoStoresShared => flags = vec!["--shared-hosted-owner", "--concurrent-child"],
             Self::AllStores => {}
-            Self::SharedChild => flags.push("--shared-hosted-owner"),
+            Self::SharedChild => flags.extend(["--shared-hosted-owner", "--concurrent-child"]),
             Self::Forwarded => {
                 let url = plane.insert(plane_on_postgres(setting).await?).url.as_str();
                 flags.extend(["--control-url", url, "--control-token", PLANE_TOKEN]);

@@ -14,12 +14,12 @@ pub(crate) use select::{Numbered, Selection};
 use super::database::{Cell, ROWS_PER_STATEMENT, Row, Sql, WriteLock, placeholders, sql, term};
 use super::{Database, Durability, StoreError};
 use crate::receipt::{ChainHead, Checkpoint, Facet, Kind, Signed};
-use crate::types::clock::UnixSeconds;
+use crate::types::clock::UnixMillis;
 use crate::types::ids::{CapabilityId, ReceiptId};
 use crate::types::keys::{PublicKey, SecretKey};
 
 /// Over a store's life. It keeps a number within the 15 digits of a spreadsheet.
-const MAX_RECEIPTS_A_SECOND: u64 = 100_000;
+const MAX_RECEIPTS_A_MILLISECOND: u64 = 100;
 
 #[derive(Clone)]
 pub(crate) struct ReceiptStore {
@@ -75,7 +75,7 @@ fn column_count(kind: Kind) -> usize {
 
 /// Above every number that a store can have used, so that no reader's `after` hides a receipt.
 pub(super) fn number_after_a_restore() -> u64 {
-    UnixSeconds::now().0 * MAX_RECEIPTS_A_SECOND
+    UnixMillis::now().0 * MAX_RECEIPTS_A_MILLISECOND
 }
 
 /// On an edge, a receipt's number is its place in the chain, after the `earlier` numbers.
