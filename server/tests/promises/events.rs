@@ -475,8 +475,9 @@ impl World {
             self.outage = Some(Outage::Server(edge));
             let health = self.check_one(Promise::Health).await;
             self.outage = None;
-            // A session's own child is reported only until it is replaced, which can be too soon to see.
-            if self.rig.setup.server == Server::SharedChild || starts(self) == before {
+            // A session's own child can be replaced, or expire with its session, too soon for that.
+            let may_be_gone = starts(self) > before || self.rig.has_brief_lives;
+            if self.rig.setup.server == Server::SharedChild || !may_be_gone {
                 health?;
             }
         }

@@ -132,7 +132,7 @@ pub(crate) struct Rig {
     pub http: reqwest::Client,
     pub edges: Vec<Node>,
     pub plane: Option<(Node, Relay)>,
-    has_brief_lives: bool,
+    pub has_brief_lives: bool,
     has_brief_calls: bool,
     /// Whether the policy grants the tool `metered`.
     pub meters: bool,
