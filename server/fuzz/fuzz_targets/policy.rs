@@ -54,7 +54,7 @@ fn check(input: &str) {
 fn load(file: &Path, yaml: &str) -> Result<Policy, PolicyError> {
     std::fs::write(file, yaml).expect("room for the policy");
     Policy::load(
-        file,
+        &[file.to_owned()],
         &PolicyOptions::default(),
         &Surroundings::inherited(&[], Vec::new()),
     )

@@ -32,12 +32,9 @@ impl Definition {
                 _ => ServersFile::load(file, options, &protected, &variable)?,
             }));
         }
-        let file = args.policy.clone().unwrap_or_default();
-        let mut policy = Policy::load(
-            &file,
-            options,
-            &Surroundings::inherited(&args.command, protected),
-        )?;
+        let surroundings = Surroundings::inherited(&args.command, protected);
+        let mut policy = Policy::load(&args.policy, options, &surroundings)?
+            .with_trial(&args.trial_policy, &surroundings)?;
         if let Some(Self::One(previous)) = previous {
             policy = policy.replacing(previous)?;
         }

@@ -74,8 +74,8 @@ pub(crate) enum CallError {
 
     #[error("the client has not declared the capability `{0}`")]
     MissingCapability(&'static str),
-    #[error("{}", .0.not_granted())]
-    NotGranted(Target),
+    #[error("{1}")]
+    NotGranted(Target, String),
     #[error("{}", .0.reason)]
     Guard(Denial),
     #[error("{0}")]
@@ -117,6 +117,15 @@ impl From<Denial> for CallError {
 }
 
 impl CallError {
+    /// At the endpoint for all servers. It reads the same whether or not some other caller has the target.
+    pub(crate) fn at_no_server(target: &Target) -> Self {
+        let cause = match target {
+            Target::Tool(_) => ": no server that this caller may use has that name before the `__`",
+            _ => "",
+        };
+        Self::NotGranted(target.clone(), target.refusal() + cause)
+    }
+
     pub(crate) fn guard(&self) -> GuardName {
         match self {
             Self::Guard(denial) => denial.guard,
@@ -131,7 +140,7 @@ impl CallError {
             | Self::InvalidParams(_)
             | Self::Upstream(UpstreamError::HeaderMismatch(_))
             | Self::MissingCapability(_) => "malformed",
-            Self::NotGranted(_) => "not_granted",
+            Self::NotGranted(..) => "not_granted",
             Self::Revoked(_) => "revoked",
             Self::Expired => "expired",
             Self::OverBudget(_) => "budget",
@@ -147,7 +156,9 @@ impl CallError {
     pub(crate) fn outcome(&self, message: &str, request: &Request, era: Era) -> Outcome {
         let code = match self {
             Self::UnknownMethod => jsonrpc::METHOD_NOT_FOUND,
-            Self::InvalidParams(_) | Self::NotGranted(Target::Prompt(_)) => jsonrpc::INVALID_PARAMS,
+            Self::InvalidParams(_) | Self::NotGranted(Target::Prompt(_), _) => {
+                jsonrpc::INVALID_PARAMS
+            }
             Self::Upstream(UpstreamError::HeaderMismatch(_)) => jsonrpc::HEADER_MISMATCH,
             Self::MissingCapability(name) if era == Era::Sessionless => {
                 let nest = |inner, key: &str| serde_json::json!({key: inner});
@@ -162,7 +173,7 @@ impl CallError {
                     &serde_json::json!({"content": content, "isError": true}),
                 ));
             }
-            Self::NotGranted(Target::Resource(..)) if era == Era::Sessionless => {
+            Self::NotGranted(Target::Resource(..), _) if era == Era::Sessionless => {
                 return missing_resource(message, request);
             }
             Self::Cancelled(_) | Self::SessionEnded => jsonrpc::CANCELLED,

@@ -162,6 +162,7 @@ impl Member {
                 member.release(member.subscribed_uris());
                 server.upstream.leave(session.id());
                 server.velocity.forget(session.id());
+                server.trial_meter.forget(session.id());
                 member
                     .audience()
                     .count(|stats| stats.pruned_subscribers += 1);

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::action::Actions;
 use crate::arguments::Arguments;
+use crate::guards::{Guards, distinct_names};
 use crate::policy::Policy;
 use crate::vocabulary::Role;
 use chio_types::guard::GuardName;
@@ -36,8 +37,8 @@ impl Policy {
             return Vec::new();
         };
         let actions = Actions::of_call(tool, sample.root());
-        let guards = self.rules.guards.iter().filter(|it| it.inspects(&actions));
-        guards.flat_map(|guard| guard.listed_names()).collect()
+        let guards = self.guards().flat_map(Guards::iter);
+        distinct_names(guards.filter(|it| it.inspects(&actions)))
     }
 
     pub fn obstacle(&self, grant: &ToolGrant, tool: &str, schema: &Value) -> Option<Obstacle> {
@@ -49,7 +50,7 @@ impl Policy {
         }
         if let Some(sample) = sample_arguments(schema, Fill::Required)
             && let actions = Actions::of_call(tool, sample.root())
-            && let mut guards = self.rules.guards.iter()
+            && let mut guards = self.guards().flat_map(Guards::iter)
             && let Some(guard) = guards.find(|guard| guard.denies_all(tool, &actions))
         {
             return Some(Obstacle::Guard(guard.name()));

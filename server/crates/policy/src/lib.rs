@@ -15,6 +15,7 @@ mod decide;
 mod diff;
 mod guards;
 mod hushspec;
+mod layer;
 mod location;
 mod mask;
 mod native;
@@ -28,6 +29,7 @@ mod source;
 mod spellings;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod verdict;
 mod vocabulary;
 
@@ -43,4 +45,5 @@ pub use patterns::check_plain_typing;
 pub use policy::{ChangedLists, Policy, Surroundings};
 pub use rules::Kernel;
 pub use source::{PolicyError, Source};
+pub use trial::TrialMeter;
 pub use verdict::{Denial, Verdict};

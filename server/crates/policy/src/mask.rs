@@ -54,7 +54,8 @@ impl Field {
 }
 
 pub(crate) struct Masker<'a> {
-    pub secrets: Option<&'a Secrets>,
+    /// The secret guard of each layer that has one.
+    pub secrets: Vec<&'a Secrets>,
     pub own: &'a OwnSecrets,
     pub is_forbidden: &'a dyn Fn(&str) -> bool,
 }
@@ -133,9 +134,11 @@ impl Masker<'_> {
         }
         self.text(key, text).or_else(|| {
             // Mask `{"password": "x"}` wherever its copy as text, `password="x"`, would be masked.
-            let secrets = self.secrets.filter(|_| names_a_secret(key))?;
+            if self.secrets.is_empty() || !names_a_secret(key) {
+                return None;
+            }
             let assignment = format!("{key}=\"{text}\" {key}={text}");
-            let shape = secrets.shapes_in(key, &assignment).next();
+            let shape = (self.secrets.iter()).find_map(|it| it.shapes_in(key, &assignment).next());
             shape.map(|_| (MASK.to_owned(), 1))
         })
     }
@@ -186,7 +189,7 @@ impl Masker<'_> {
     fn places(&self, key: &str, text: &str, blobs: &[Range<usize>]) -> Places {
         let mut places = Vec::from_iter(self.own.places_in(text.as_bytes()));
         places.extend(diff::hunks_of(text, self.is_forbidden));
-        if let Some(secrets) = self.secrets {
+        for secrets in &self.secrets {
             let shapes = secrets.shapes_in(key, text);
             places.extend(shapes.flat_map(|shape| shapes::places(shape, text, blobs)));
             places.extend(shapes::ends_of_keys(text).filter(|_| secrets.has_built_ins));
@@ -201,9 +204,7 @@ fn hidden(text: &str, places: &[Range<usize>]) -> Option<Hidden> {
 
 /// All callers share the log, so it hides the built-in shapes and those of every policy.
 pub fn secrets_in_log(text: &str, own: &OwnSecrets, policies: &[Arc<Policy>]) -> Places {
-    let guards = policies
-        .iter()
-        .filter_map(|it| it.rules.guards.secrets.as_ref());
+    let guards = policies.iter().flat_map(|it| it.secret_guards());
     let shapes = built_in_shapes(text).chain(guards.flat_map(|it| it.own_shapes_in(text)));
     (shapes.flat_map(|shape| shapes::places(shape, text, &[])))
         .chain(shapes::ends_of_keys(text))

@@ -6,14 +6,16 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use crate::guards::{FileSystem, Protected, ToolAccess};
-use crate::hushspec::{self, PolicyOptions};
+use crate::guards::{FileSystem, Guards, Protected, Secrets, ToolAccess, distinct_names};
+use crate::hushspec::PolicyOptions;
+use crate::layer::Layer;
 use crate::location::Folders;
-use crate::native;
-use crate::rules::{Kernel, Rules};
+use crate::rules::Kernel;
 use crate::source::{PolicyError, Source};
 use chio_types::guard::GuardName;
 use chio_types::scope::{CapabilityTemplate, Scope, ToolGrant};
+
+const MAX_LAYERS: usize = 16;
 
 /// What a policy must know of the server that it guards, and of the edge.
 #[derive(Clone, Debug)]
@@ -40,91 +42,122 @@ pub struct ChangedLists {
     pub prompts: bool,
 }
 
+/// A list of policy files: the grants of the first, and the guards of all.
 pub struct Policy {
     hash: String,
-    /// The file, and those that it extends.
-    sources: Vec<Source>,
     options: PolicyOptions,
-    pub(crate) rules: Rules,
+    /// Never empty.
+    pub(crate) layers: Vec<Layer>,
+    kernel: Kernel,
+    capabilities: Vec<CapabilityTemplate>,
     pub(crate) file_system: FileSystem,
-}
-
-fn compile(
-    source: Source,
-    parents: &[Source],
-    options: &PolicyOptions,
-    folders: &Folders,
-) -> Result<(Rules, Vec<Source>), PolicyError> {
-    let (mut rules, sources) = if source.has_key("hushspec") {
-        hushspec::read(source, parents, options, folders)?
-    } else {
-        (native::read(&source, folders)?, vec![source])
-    };
-    // HushSpec without `rules` allows everything, but a truncated file must allow nothing.
-    let is_emptied =
-        |it: &&Source| it.has_key("hushspec") && !it.has_key("rules") && !it.has_key("extends");
-    if let Some(emptied) = sources.iter().find(is_emptied) {
-        let file = emptied.path().display();
-        rules.capabilities.clear();
-        rules.warnings.push(format!(
-            "{file} has no `rules`; write `rules: {{}}` to allow everything"
-        ));
-    }
-    Ok((rules, sources))
+    /// A draft that is judged beside this policy, and only recorded.
+    trial: Option<Box<Policy>>,
 }
 
 impl Policy {
-    /// Reads a policy, and logs a warning for each likely mistake. No call may touch the protected
-    /// files, the policy's own files, or `/proc`.
+    /// Reads a list of policies, and logs a warning for each likely mistake. No call may touch the
+    /// protected files, the policies' own files, or `/proc`.
     pub fn load(
-        file: &Path,
+        files: &[PathBuf],
         options: &PolicyOptions,
         surroundings: &Surroundings,
     ) -> Result<Self, PolicyError> {
-        let folders = &surroundings.folders;
-        let (mut rules, sources) = compile(Source::read(file)?, &[], options, folders)?;
-        if rules.capabilities.is_empty() {
-            let warning = "the policy grants nothing, so every call will be denied";
-            rules.warnings.push(warning.to_owned());
+        if !(1..=MAX_LAYERS).contains(&files.len()) {
+            let problem = format!("a list of policies must name 1 to {MAX_LAYERS} files");
+            return Err(PolicyError::Invalid(problem));
         }
-        for warning in &rules.warnings {
+        let folders = surroundings.folders.clone();
+        let layers = files.iter().map(|it| Layer::read(it, options, &folders));
+        let layers: Vec<Layer> = layers.collect::<Result<_, _>>()?;
+        let sources = layers.iter().flat_map(|it| &it.sources);
+        let protected = Protected::new(&surroundings.protected_files, sources.map(Source::path));
+        let policy = Self::of(layers, options, FileSystem { folders, protected });
+        for warning in policy.warnings() {
             tracing::warn!("{warning}");
         }
-        let digest = sources.iter().fold(Sha256::new(), |digest, source| {
-            digest.chain_update(source.bytes())
-        });
-        let protected = Protected::new(
-            &surroundings.protected_files,
-            sources.iter().map(Source::path),
-        );
-        let folders = folders.clone();
-        Ok(Self {
+        Ok(policy)
+    }
+
+    fn of(layers: Vec<Layer>, options: &PolicyOptions, file_system: FileSystem) -> Self {
+        let sources = layers.iter().flat_map(|it| &it.sources);
+        let digest = sources.fold(Sha256::new(), |digest, it| digest.chain_update(it.bytes()));
+        let (first, later) = (&layers[0].rules, layers[1..].iter());
+        let is_whole = layers.iter().all(|it| it.emptiness().is_none());
+        Self {
             hash: hex::encode(digest.finalize()),
-            file_system: FileSystem { folders, protected },
-            rules,
-            sources,
             options: options.clone(),
-        })
+            kernel: later.fold(first.kernel.clone(), |all, it| {
+                all.narrowed_by(&it.rules.kernel)
+            }),
+            capabilities: if is_whole {
+                first.capabilities.clone()
+            } else {
+                Vec::new()
+            },
+            layers,
+            file_system,
+            trial: None,
+        }
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for layer in &self.layers {
+            warnings.extend(
+                layer
+                    .rules
+                    .warnings
+                    .iter()
+                    .cloned()
+                    .chain(layer.emptiness()),
+            );
+        }
+        warnings.extend(self.layers[1..].iter().flat_map(Layer::ignored_grants));
+        if self.capabilities.is_empty() {
+            warnings.push("the policy grants nothing, so every call will be denied".to_owned());
+        }
+        warnings
+    }
+
+    /// Adds a draft, if `files` names any. It is protected like the policy itself, as it may bind next.
+    pub fn with_trial(
+        mut self,
+        files: &[PathBuf],
+        surroundings: &Surroundings,
+    ) -> Result<Self, PolicyError> {
+        if files.is_empty() {
+            return Ok(self);
+        }
+        let _span = tracing::warn_span!("trial").entered();
+        self.trial = Some(Self::load(files, &self.options, surroundings)?.into());
+        let files = Vec::from_iter(self.files().map(Path::to_owned));
+        Ok(self.protecting(files.iter().map(PathBuf::as_path)))
+    }
+
+    pub fn trial(&self) -> Option<&Self> {
+        self.trial.as_deref()
     }
 
     /// The same policy for a child whose paths start elsewhere. No file is read again.
     pub fn in_folders(&self, folders: Folders) -> Result<Self, PolicyError> {
-        let (first, parents) = (self.sources[0].clone(), &self.sources[1..]);
-        let (rules, sources) = compile(first, parents, &self.options, &folders)?;
+        let layers = self
+            .layers
+            .iter()
+            .map(|it| it.in_folders(&self.options, &folders));
+        let layers = layers.collect::<Result<_, _>>()?;
+        let trial = self.trial().map(|it| it.in_folders(folders.clone()));
         let protected = self.file_system.protected.clone();
         Ok(Self {
-            hash: self.hash.clone(),
-            file_system: FileSystem { folders, protected },
-            rules,
-            sources,
-            options: self.options.clone(),
+            trial: trial.transpose()?.map(Box::new),
+            ..Self::of(layers, &self.options, FileSystem { folders, protected })
         })
     }
 
     /// Refuses a reloaded policy that looks half-written, and logs each guard that it drops.
     pub fn replacing(self, previous: &Self) -> Result<Self, PolicyError> {
-        let is_cut = |source: &&Source| previous.sources.iter().any(|it| source.is_cut_from(it));
-        if let Some(source) = self.sources.iter().find(is_cut) {
+        let is_cut = |source: &&Source| previous.sources().any(|it| source.is_cut_from(it));
+        if let Some(source) = self.sources().find(is_cut) {
             let file = source.path().display();
             return Err(PolicyError::Invalid(format!(
                 "{file} looks half-written: it stops in the middle of a line that it had; if that is meant, end it with a line break"
@@ -139,28 +172,44 @@ impl Policy {
         Ok(self)
     }
 
-    /// Its file, and those that it extends.
+    fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.layers.iter().flat_map(|it| &it.sources)
+    }
+
+    pub(crate) fn guards(&self) -> impl Iterator<Item = &Guards> + Clone {
+        self.layers.iter().map(Layer::guards)
+    }
+
+    pub(crate) fn secret_guards(&self) -> impl Iterator<Item = &Secrets> {
+        self.guards().filter_map(|it| it.secrets.as_ref())
+    }
+
+    /// Its files, those that they extend, and those of its trial.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
-        self.sources.iter().map(Source::path)
+        let of_trial = self.trial().into_iter().flat_map(Self::sources);
+        self.sources().chain(of_trial).map(Source::path)
     }
 
     /// Also protects the files of the edge's other policies from calls.
-    pub fn protecting<'a>(mut self, policy_files: impl Iterator<Item = &'a Path>) -> Self {
+    pub fn protecting<'a>(mut self, policy_files: impl Iterator<Item = &'a Path> + Clone) -> Self {
+        if let Some(trial) = self.trial.take() {
+            self.trial = Some(trial.protecting(policy_files.clone()).into());
+        }
         self.file_system.protected = self.file_system.protected.with_policies(policy_files);
         self
     }
 
-    /// SHA-256 of the file followed by the files that it extends.
+    /// SHA-256 of its files in order, each followed by those that it extends.
     pub fn hash(&self) -> &str {
         &self.hash
     }
 
     pub fn kernel(&self) -> &Kernel {
-        &self.rules.kernel
+        &self.kernel
     }
 
     pub fn capabilities(&self) -> &[CapabilityTemplate] {
-        &self.rules.capabilities
+        &self.capabilities
     }
 
     pub(crate) fn scopes(&self) -> impl Iterator<Item = &Scope> {
@@ -185,7 +234,7 @@ impl Policy {
         let [now, before] = both.map(|it| it.tool_access().map(ToolAccess::rules_on_names));
         ChangedLists {
             tools: differ(both, |scope| &scope.grants)
-                || now != before
+                || now.ne(before)
                 || self.guards_secrets() != previous.guards_secrets(),
             resources: differ(both, |scope| &scope.resource_grants),
             prompts: differ(both, |scope| &scope.prompt_grants),
@@ -194,11 +243,11 @@ impl Policy {
 
     /// Whether it masks secrets in results. A tool's `outputSchema` must then admit the mask.
     pub fn guards_secrets(&self) -> bool {
-        self.rules.guards.secrets.is_some()
+        self.secret_guards().next().is_some()
     }
 
-    fn tool_access(&self) -> Option<&ToolAccess> {
-        self.rules.guards.tool_access.as_ref()
+    fn tool_access(&self) -> impl Iterator<Item = &ToolAccess> {
+        self.guards().filter_map(|it| it.tool_access.as_ref())
     }
 
     /// A misspelt `--server-id` would otherwise show only as an empty tool list.
@@ -217,21 +266,17 @@ impl Policy {
     /// False when tool access refuses the tool whatever its arguments.
     pub fn offers_tool(&self, tool: &str, has_approvals: bool) -> bool {
         self.tool_access()
-            .is_none_or(|access| access.offers(tool, has_approvals))
+            .all(|access| access.offers(tool, has_approvals))
     }
 
     /// The enabled guards, by the names that their denials carry.
     pub fn guard_names(&self) -> Vec<GuardName> {
-        let guards = self.rules.guards.iter();
-        guards.flat_map(|guard| guard.listed_names()).collect()
+        distinct_names(self.guards().flat_map(Guards::iter))
     }
 
     /// The names that tool access lists, in any of its lists.
     pub fn named_tools(&self) -> impl Iterator<Item = &str> {
-        let lists = self
-            .tool_access()
-            .into_iter()
-            .flat_map(|it| it.rules_on_names().0);
+        let lists = self.tool_access().flat_map(|it| it.rules_on_names().0);
         lists.flat_map(|names| names.iter())
     }
 }

@@ -20,3 +20,21 @@ pub struct Kernel {
     pub allow_ephemeral_revocation_store: Option<bool>,
     pub admission_off: bool,
 }
+
+impl Kernel {
+    /// A later policy of a list can demand a store, but can allow nothing.
+    pub(crate) fn narrowed_by(self, later: &Self) -> Self {
+        let stricter = |own, later: Option<bool>| later.filter(|allows| !allows).or(own);
+        Self {
+            allow_ephemeral_receipt_log: stricter(
+                self.allow_ephemeral_receipt_log,
+                later.allow_ephemeral_receipt_log,
+            ),
+            allow_ephemeral_revocation_store: stricter(
+                self.allow_ephemeral_revocation_store,
+                later.allow_ephemeral_revocation_store,
+            ),
+            ..self
+        }
+    }
+}

@@ -146,6 +146,23 @@ impl Source {
         &self.path
     }
 
+    /// Without its folder, which is no business of a caller's.
+    pub(crate) fn name(&self) -> String {
+        let name = self.path.file_name().unwrap_or(self.path.as_os_str());
+        name.to_string_lossy().into_owned()
+    }
+
+    /// `NAME, line N`, for a denial.
+    pub(crate) fn short_place(&self, key: &str) -> String {
+        let line = self.line_of(key).map(|line| format!(", line {line}"));
+        self.name() + &line.unwrap_or_default()
+    }
+
+    /// Whether it says nothing, as a file does that was truncated.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.keys.is_empty()
+    }
+
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.bytes
     }

@@ -28,6 +28,18 @@ pub struct Denial {
     pub guard: GuardName,
     /// The whole text, for the client and the receipt. It names the rule and quotes no secret.
     pub reason: String,
+    /// Where the rule stands, as `limits.yaml, line 12`. `None` for one that holds under every policy.
+    pub rule: Option<String>,
+}
+
+impl Denial {
+    pub fn new(guard: GuardName, reason: String) -> Self {
+        Self {
+            guard,
+            reason,
+            rule: None,
+        }
+    }
 }
 
 /// A broken rule. It becomes a `Denial` once it is known whether the request may be quoted.
@@ -35,6 +47,7 @@ pub(crate) struct Violation {
     guard: GuardName,
     rule: String,
     subject: Option<String>,
+    place: Option<String>,
     pub is_confirmable: bool,
 }
 
@@ -46,6 +59,7 @@ impl Violation {
             guard,
             rule: rule.into(),
             subject: None,
+            place: None,
             is_confirmable: false,
         }
     }
@@ -62,12 +76,30 @@ impl Violation {
         self
     }
 
-    pub(crate) fn into_denial(self, may_quote: bool) -> Denial {
-        let guard = self.guard;
-        let mut reason = format!("guard \"{guard}\" denied the request: {}", self.rule);
-        if let Some(subject) = self.subject.filter(|_| may_quote) {
-            reason += &format!(": {subject:?}");
+    /// Names the file and the line of the rule, unless a more exact one is known.
+    pub(crate) fn at(mut self, place: Option<&str>) -> Self {
+        self.place = self.place.or_else(|| place.map(str::to_owned));
+        self
+    }
+
+    /// The rule, what broke it, and where the rule stands.
+    pub(crate) fn describe(&self, may_quote: bool) -> String {
+        let mut text = self.rule.clone();
+        if let Some(subject) = self.subject.as_ref().filter(|_| may_quote) {
+            text += &format!(": {subject:?}");
         }
-        Denial { guard, reason }
+        if let Some(place) = &self.place {
+            text += &format!(" (policy {place})");
+        }
+        text
+    }
+
+    pub(crate) fn into_denial(self, may_quote: bool) -> Denial {
+        let (guard, cause) = (self.guard, self.describe(may_quote));
+        Denial {
+            guard,
+            reason: format!("guard \"{guard}\" denied the request: {cause}"),
+            rule: self.place,
+        }
     }
 }

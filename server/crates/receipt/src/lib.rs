@@ -19,7 +19,7 @@ pub use content::Content;
 pub use draft::Draft;
 pub use signed::{Link, Linked, Signed};
 pub use statement::{ActionOutcome, Checkpoint, OperatorAction, OperatorDraft};
-pub use tool::{Approval, Call, CallKind, CallOutcome, CallRecord, GrantUse, ToolDraft};
+pub use tool::{Approval, Call, CallKind, CallOutcome, CallRecord, GrantUse, ToolDraft, Trial};
 pub use verify::{Claims, VerifyError, verify};
 
 pub use chio_types::chains::{ChainHead, Facet, Kind};

@@ -26,6 +26,18 @@ fn recorded(arguments: &Value) -> (CallRecord, Redactor) {
         id: CallId::fresh(),
         session: Some("session".into()),
         principal: "oidc:ada".into(),
+        caller: Arc::new(chio_types::caller::CallerFacts {
+            name: "ada".to_owned(),
+            groups: ["b", "a"].map(String::from).into(),
+            roles: ["r".to_owned()].into(),
+            scopes: ["s".to_owned()].into(),
+            ..Default::default()
+        }),
+        trial: Some(Trial {
+            guard: Some("arguments".to_owned()),
+            reason: Some("too much".to_owned()),
+            verdict: chio_types::guard::Ruling::Confirm,
+        }),
         tenant: Some("tenant"),
         server: "demo",
         name: "echo",

@@ -2,6 +2,7 @@
 //! Every struct that is signed declares its fields in key order.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -11,7 +12,9 @@ use super::canonical::{as_declared, sha256};
 use super::content::{Content, HashedAs};
 use super::signed::{Link, Linked, Signed, signed_text};
 use super::{IsSecret, Kind, Redactor};
+use chio_types::caller::CallerFacts;
 use chio_types::clock::UnixSeconds;
+use chio_types::guard::Ruling;
 use chio_types::ids::{CallId, CapabilityId, Principal, SessionId};
 use chio_types::keys::PublicKey;
 
@@ -55,12 +58,23 @@ pub struct Approval {
     pub reason: Option<String>,
 }
 
+/// What a trial policy would have decided, where that differs from the policy in force.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Trial {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guard: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    pub verdict: Ruling,
+}
+
 #[derive(Clone)]
 pub struct Call<'a> {
     pub kind: CallKind,
     pub id: CallId,
     pub session: Option<SessionId>,
     pub principal: Principal,
+    pub caller: Arc<CallerFacts>,
     pub tenant: Option<&'a str>,
     pub server: &'a str,
     /// The tool's name, or the method of a read.
@@ -71,6 +85,7 @@ pub struct Call<'a> {
     pub policy_hash: &'a str,
     pub grant: Option<GrantUse>,
     pub approval: Option<Approval>,
+    pub trial: Option<Trial>,
     /// How many rounds it has had, if its server asked for input.
     pub round: Option<u32>,
 }
@@ -97,6 +112,7 @@ pub struct CallRecord {
     id: CallId,
     session: Option<SessionId>,
     principal: Principal,
+    caller: Option<Arc<CallerFacts>>,
     tenant: Option<String>,
     tool_server: String,
     tool_name: String,
@@ -109,6 +125,8 @@ pub struct CallRecord {
     policy_hash: String,
     grant: Option<GrantUse>,
     approval: Option<Approval>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trial: Option<Trial>,
     pub round: Option<u32>,
     started_at: UnixSeconds,
     /// Whether it waits for an operator, and so has not been sent.
@@ -137,11 +155,12 @@ pub struct ToolDraft {
 impl CallRecord {
     pub fn new(call: Call<'_>, kept: KeptArguments, redactor: &Redactor, now: UnixSeconds) -> Self {
         let KeptArguments(action, replaced) = kept;
-        Self {
+        let mut record = Self {
             kind: call.kind,
             id: call.id,
             session: call.session,
             principal: call.principal,
+            caller: Some(call.caller),
             tenant: call.tenant.map(str::to_owned),
             tool_server: call.server.to_owned(),
             tool_name: redactor.text(call.name),
@@ -154,10 +173,20 @@ impl CallRecord {
                 reason: approval.reason.map(|reason| redactor.text(&reason)),
                 ..approval
             }),
+            trial: None,
             round: call.round,
             started_at: now,
             held: false,
-        }
+        };
+        record.set_trial(call.trial, redactor);
+        record
+    }
+
+    pub fn set_trial(&mut self, trial: Option<Trial>, redactor: &Redactor) {
+        self.trial = trial.map(|trial| Trial {
+            reason: trial.reason.map(|reason| redactor.text(&reason)),
+            ..trial
+        });
     }
 
     pub fn allowed(self, content: Content, is_error: bool, masked_secrets: usize) -> ToolDraft {
@@ -247,6 +276,8 @@ struct Metadata<'a> {
     approval: Option<&'a Approval>,
     #[serde(skip_serializing_if = "Option::is_none")]
     attribution: Option<Attribution>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    caller: Option<&'a CallerFacts>,
     chain: &'a Link,
     #[serde(skip_serializing_if = "Option::is_none")]
     hashed_as: Option<HashedAs>,
@@ -265,6 +296,8 @@ struct Metadata<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     session_id: Option<&'a SessionId>,
     started_at: UnixSeconds,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trial: Option<&'a Trial>,
 }
 
 #[derive(Serialize)]
@@ -351,6 +384,7 @@ impl ToolDraft {
                     issuer_key: grant.issuer,
                     subject_key: grant.subject,
                 }),
+                caller: call.caller.as_deref(),
                 chain: link,
                 hashed_as: self.hashed_as,
                 is_error: self.is_error,
@@ -364,6 +398,7 @@ impl ToolDraft {
                 round: call.round,
                 session_id: call.session.as_ref(),
                 started_at: call.started_at,
+                trial: call.trial.as_ref(),
             },
             policy_hash: &call.policy_hash,
             receipt_kind: match call.kind {

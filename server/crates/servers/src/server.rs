@@ -10,7 +10,7 @@ use tokio_util::task::TaskTracker;
 use crate::callers::Callers;
 use crate::file::ServerEntry;
 use chio_auth::{AuthMethod, Credential};
-use chio_policy::{Policy, VelocityMeter};
+use chio_policy::{Policy, TrialMeter, VelocityMeter};
 use chio_types::ids::ServerName;
 use chio_types::metrics::ServerMetrics;
 use chio_upstream::Upstream;
@@ -40,6 +40,7 @@ pub struct Server {
     pub route: Option<ServerName>,
     pub upstream: Upstream,
     pub velocity: VelocityMeter,
+    pub trial_meter: TrialMeter,
     pub metrics: ServerMetrics,
     /// Set when a reload has removed it.
     pub retired: CancellationToken,
@@ -59,6 +60,7 @@ impl Server {
             route,
             upstream,
             velocity: VelocityMeter::default(),
+            trial_meter: TrialMeter::default(),
             metrics,
             retired: CancellationToken::new(),
             access: RwLock::new(access),
@@ -103,6 +105,11 @@ impl Server {
             Access::Everyone(policy) => vec![policy.clone()],
             Access::Rules(entry, _) => entry.access.iter().map(|it| it.policy.clone()).collect(),
         }
+    }
+
+    /// Whether a new or changed tool waits for an operator.
+    pub fn pins_tools(&self) -> bool {
+        matches!(&*self.access.read(), Access::Rules(entry, _) if entry.pin)
     }
 
     pub fn is_shared(&self) -> bool {

@@ -27,3 +27,13 @@ impl fmt::Display for GuardName {
 
 /// The file by which the guards know a folder as a backup of the stores.
 pub const BACKUP_NOTE: &str = "chio-backup.txt";
+
+/// What a policy makes of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ruling {
+    Allow,
+    /// It waits for an operator's approval.
+    Confirm,
+    Deny,
+}

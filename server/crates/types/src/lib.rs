@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod backlog;
+pub mod caller;
 pub mod chains;
 pub mod clock;
 pub mod dates;

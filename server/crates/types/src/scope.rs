@@ -266,12 +266,15 @@ impl Target {
         }
     }
 
-    /// The message for a client that has no grant of this target.
-    pub fn not_granted(&self) -> &'static str {
+    /// How the message begins for a client that has no grant of this target.
+    pub fn refusal(&self) -> String {
         match self {
-            Self::Tool(_) => "tool is not authorized by the active capability set",
-            Self::Resource(..) => "Resource not found",
-            Self::Prompt(_) => "unknown prompt",
+            Self::Tool(tool) => {
+                let shown = &tool[..tool.floor_char_boundary(200)];
+                format!("tool is not authorized by the active capability set: {shown:?}")
+            }
+            Self::Resource(..) => "Resource not found".to_owned(),
+            Self::Prompt(_) => "unknown prompt".to_owned(),
         }
     }
 }

@@ -32,9 +32,12 @@ use stores::TrustArgs;
 
 #[derive(clap::Args)]
 pub(crate) struct ServeArgs {
-    /// The policy file, in the native or the HushSpec format
+    /// A policy file, in the native or the HushSpec format. Repeated: the grants of the first, and the guards of all
     #[arg(long, value_name = "FILE", required_unless_present = "servers")]
-    pub policy: Option<PathBuf>,
+    pub policy: Vec<PathBuf>,
+    /// A draft to judge beside --policy; receipts say where it would decide otherwise. Repeats as --policy does
+    #[arg(long, value_name = "FILE", conflicts_with = "servers")]
+    pub trial_policy: Vec<PathBuf>,
     /// Several servers, each at /mcp/NAME, in place of --policy and the command
     #[arg(long, value_name = "FILE", conflicts_with_all = ["policy", "command", "shared_hosted_owner"])]
     pub servers: Option<PathBuf>,

@@ -84,7 +84,7 @@ pub(crate) async fn run(args: CheckArgs) -> Result<ExitCode, CheckError> {
         servers::report(&file, server_id, &args.caller, &query)?
     } else {
         let surroundings = Surroundings::inherited(&args.child, Vec::new());
-        let policy = &Policy::load(&args.file, &options, &surroundings)?;
+        let policy = &Policy::load(std::slice::from_ref(&args.file), &options, &surroundings)?;
         if args.caller.is_given() {
             return Err(CheckError::CallerWithoutRules);
         }

@@ -143,8 +143,12 @@ impl Reporter<'_> {
         // `decide` spends nothing, so it does not notice a budget or a velocity of 0.
         let obstacle = self.obstacle(tool, &Value::Null).flatten();
         let obstacle = obstacle.filter(|it| *it != Obstacle::Confirmation);
-        match (self.policy.decide(server, &target, arguments), obstacle) {
-            (None, _) => Some(target.not_granted().to_owned()),
+        match (
+            self.policy
+                .decide(server, &target, arguments, &Default::default()),
+            obstacle,
+        ) {
+            (None, _) => Some(self.policy.not_granted(server, &target)),
             (Some(Verdict::Deny(denial)), _) => Some(denial.reason),
             (_, Some(obstacle)) => Some(obstacle.to_string()),
             (Some(Verdict::NeedsConfirmation(denial)), None) => {

@@ -110,7 +110,8 @@ pub(crate) fn report(
 }
 
 fn described(rule: &AccessRule) -> String {
-    let (number, line, file) = (rule.number, rule.line, rule.policy_file.display());
+    let files = rule.files.policy.iter().map(|it| it.display().to_string());
+    let (number, line, file) = (rule.number, rule.line, Vec::from_iter(files).join(", "));
     format!(
         "rule {number} (line {line}), for {}: {file}",
         rule.condition

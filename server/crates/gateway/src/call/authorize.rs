@@ -24,15 +24,18 @@ impl Call {
         if let Some(flaw) = &self.request().flaw {
             return Err(CallError::InvalidParams(flaw.clone()));
         }
-        let confirmation = match self.judge().await {
+        let judged = match self.judge().await {
             Err(CallError::Revoked(id)) if Box::pin(self.member.notice_unblock(&id)).await? => {
                 self.grant = None;
-                Box::pin(self.judge()).await?
+                Box::pin(self.judge()).await
             }
-            judged => judged?,
+            judged => judged,
         };
-        self.count_velocity()?;
-        Ok(confirmation)
+        let judged = judged.and_then(|confirmation| self.count_velocity().map(|()| confirmation));
+        if self.policy.trial().is_some() {
+            self.trial = Box::pin(self.try_draft(&judged)).await;
+        }
+        judged
     }
 
     /// Every check but velocity and the budget. It uses nothing up, so it can be repeated.
@@ -55,7 +58,12 @@ impl Call {
         {
             return Err(CallError::Revoked(capability.clone()));
         }
-        let not_granted = || CallError::NotGranted(target.clone());
+        let not_granted = || {
+            CallError::NotGranted(
+                target.clone(),
+                policy.not_granted(server.name.as_str(), target),
+            )
+        };
         let held = checks::covering(&capabilities, &server.name, policy, target)
             .ok_or_else(not_granted)?;
         self.grant = self.grant_use(held);
@@ -66,20 +74,7 @@ impl Call {
             return Err(CallError::Denied(cause.to_owned()));
         }
         let started = Instant::now();
-        let looks_up = || Policy::looks_up_paths_for(target, &request.arguments());
-        let decide = {
-            let (policy, server, request) = (policy.clone(), server.clone(), request.clone());
-            move || {
-                policy.decide(
-                    server.name.as_str(),
-                    request.target.as_ref()?,
-                    &request.arguments(),
-                )
-            }
-        };
-        let verdict = offload_lookups(request.bytes, looks_up, decide)
-            .await
-            .ok_or_else(not_granted)?;
+        let verdict = self.decide(|it| Some(it)).await.ok_or_else(not_granted)?;
         if let Target::Tool(_) = target {
             let is_allowed = !matches!(verdict, Verdict::Deny(_));
             gateway.metrics.evaluated(is_allowed, started.elapsed());
@@ -93,10 +88,36 @@ impl Call {
         }
     }
 
+    /// The verdict of the policy that `choose` picks: the one in force, or its trial.
+    pub(super) async fn decide(&self, choose: fn(&Policy) -> Option<&Policy>) -> Option<Verdict> {
+        let (request, target) = (self.request().clone(), self.request().target.as_ref()?);
+        let is_slow = || {
+            choose(&self.policy)
+                .is_some_and(|it| it.may_be_slow(target, &self.request().arguments()))
+        };
+        let (policy, server, caller) = (
+            self.policy.clone(),
+            self.member.server.clone(),
+            self.facts.clone(),
+        );
+        offload_lookups(request.bytes, is_slow, move || {
+            let (server, target) = (server.name.as_str(), request.target.as_ref()?);
+            choose(&policy)?.decide(server, target, &request.arguments(), &caller)
+        })
+        .await
+    }
+
     /// After a wait, in which the token, the session, a capability or the policy may have changed.
     async fn judge_after_wait(&mut self) -> Result<Option<Denial>, CallError> {
         let ended = |error| CallError::Denied(format!("the caller's token has ended: {error}"));
         self.inbound.caller = self.inbound.caller.recheck().await.map_err(ended)?;
+        self.facts = self
+            .member
+            .gateway
+            .servers
+            .callers
+            .facts_of(&self.inbound.caller)
+            .into();
         let confirmation = self.judge().await?;
         match self.member.session.ended.is_cancelled() {
             true => Err(CallError::SessionEnded),
@@ -137,23 +158,20 @@ impl Call {
 
     /// Once for a call, however long it waits and however many rounds it has.
     fn count_velocity(&self) -> Result<(), CallError> {
-        let (
-            Member {
-                server, session, ..
-            },
-            policy,
-        ) = (&self.member, &self.policy);
-        let grant =
-            (self.request().tool()).and_then(|it| policy.tool_grant(server.name.as_str(), it));
-        let Some(grant) = grant else {
-            return Ok(());
-        };
-        let call = MeteredCall {
+        let (meter, now) = (&self.member.server.velocity, UnixMillis::now());
+        match self.metered_under(&self.policy) {
+            Some(call) => Ok(self.policy.check_velocity(meter, &call, now)?),
+            None => Ok(()),
+        }
+    }
+
+    /// `None` unless it is a call of a tool that `policy` grants.
+    pub(super) fn metered_under<'a>(&'a self, policy: &'a Policy) -> Option<MeteredCall<'a>> {
+        Some(MeteredCall {
             principal: self.principal(),
-            session: Some(session.id()),
-            grant,
-        };
-        Ok(policy.check_velocity(&server.velocity, &call, UnixMillis::now())?)
+            session: Some(self.member.session.id()),
+            grant: policy.tool_grant(self.member.server.name.as_str(), self.request().tool()?)?,
+        })
     }
 
     fn grant_use(&self, HeldCapability { capability, .. }: &HeldCapability) -> Option<GrantUse> {

@@ -25,7 +25,7 @@ impl Call {
         let Some(patience) = gateway.settings.approval_timeout else {
             return Err(denial.into());
         };
-        let deny = |reason| CallError::Guard(Denial { reason, ..denial });
+        let deny = |reason| CallError::Guard(Denial::new(denial.guard, reason));
         let full = |full| {
             deny(format!(
                 "the call needs approval, but {full} calls that wait for one"

@@ -10,6 +10,7 @@ mod local;
 mod pipeline;
 mod record;
 mod state;
+mod trial;
 
 pub(crate) use pipeline::{run_own, serve};
 pub(crate) use record::{record_rejection, record_unrouted};

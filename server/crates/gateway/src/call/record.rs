@@ -17,7 +17,8 @@ use chio_policy::Policy;
 use chio_receipt::{CallKind, CallOutcome};
 use chio_servers::Server;
 use chio_trust::audit::{CallEnd, CallRow};
-use chio_types::guard::GuardName;
+use chio_types::caller::CallerFacts;
+use chio_types::guard::{GuardName, Ruling};
 use chio_types::ids::CallId;
 use chio_types::jsonrpc::{Json, Outcome, describe_error};
 use chio_types::metrics::{CallVerdict, Surface};
@@ -70,6 +71,14 @@ impl Call {
 
     /// Ends the call in any state with its receipt, and returns what the client is told.
     pub(super) async fn record(&mut self, result: Result<Outcome, CallError>) -> Outcome {
+        if let (Err(CallError::OverBudget(_)), Some(trial)) = (&result, &mut self.trial) {
+            trial.in_force = Ruling::Deny;
+            let difference = self.trial_difference().cloned();
+            self.row.set_trial(difference);
+        }
+        if let Some(trial) = self.trial_difference() {
+            self.member.server.metrics.trial_differed(trial.verdict);
+        }
         let outcome = match result {
             Ok(outcome) if self.state == State::Sent => outcome,
             // The edge has answered a method that has no receipt.
@@ -192,10 +201,12 @@ impl Call {
             session: Some(session.id().clone()),
             grant: self.grant.clone(),
             approval: self.approval.clone(),
+            trial: self.trial_difference().cloned(),
             ..description(
                 gateway,
                 server.name.as_str(),
                 caller,
+                self.facts.clone(),
                 Some(&self.policy),
                 self.request(),
             )?
@@ -208,6 +219,7 @@ fn description<'a>(
     gateway: &Gateway,
     server: &'a str,
     caller: &'a Credential,
+    facts: Arc<CallerFacts>,
     policy: Option<&'a Arc<Policy>>,
     request: &'a Request,
 ) -> Option<chio_receipt::Call<'a>> {
@@ -221,6 +233,7 @@ fn description<'a>(
         id: "".into(),
         session: None,
         principal: caller.principal().clone(),
+        caller: facts,
         tenant: caller.tenant(),
         server,
         name,
@@ -229,6 +242,7 @@ fn description<'a>(
         policy_hash: policy.map_or("", |policy| policy.hash()),
         grant: None,
         approval: None,
+        trial: None,
         round: None,
     })
 }
@@ -275,7 +289,8 @@ pub(crate) async fn record_unrouted(
         server.and_then(|it| it.policy_for(caller)),
         server.map_or("", |it| it.name.as_str()),
     );
-    let Some(mut call) = description(gateway, name, caller, policy.as_ref(), request) else {
+    let facts = gateway.servers.callers.facts_of(caller).into();
+    let Some(mut call) = description(gateway, name, caller, facts, policy.as_ref(), request) else {
         return;
     };
     (call.id, call.session) = (CallId::fresh(), session.map(|it| it.id().clone()));

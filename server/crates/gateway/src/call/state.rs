@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::trial::Comparison;
 use crate::error::CallError;
 use crate::inbound::Inbound;
 use crate::member::Member;
@@ -15,6 +16,7 @@ use crate::translate;
 use chio_policy::Policy;
 use chio_receipt::{Approval, GrantUse};
 use chio_trust::audit::CallRow;
+use chio_types::caller::CallerFacts;
 use chio_types::ids::{CallId, Principal, RelayId};
 use chio_types::jsonrpc::{Object, Outcome};
 use chio_types::protocol::Era;
@@ -46,7 +48,10 @@ pub(super) struct Call {
     pub grant: Option<GrantUse>,
     /// Tells of a revocation, a block or a reload since then.
     pub changes: watch::Receiver<()>,
+    /// What the policy read of the caller.
+    pub facts: Arc<CallerFacts>,
     pub approval: Option<Approval>,
+    pub trial: Option<Comparison>,
     /// `None` until the call has stood still for its client's input.
     pub round: Option<u32>,
     pub masked_secrets: usize,
@@ -68,7 +73,14 @@ impl Call {
             policy,
             grant: None,
             changes: member.gateway.review.subscribe(),
+            facts: member
+                .gateway
+                .servers
+                .callers
+                .facts_of(&inbound.caller)
+                .into(),
             approval: None,
+            trial: None,
             round: None,
             masked_secrets: 0,
             began: Instant::now(),

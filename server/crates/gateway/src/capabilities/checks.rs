@@ -6,6 +6,7 @@ use crate::error::{CallError, Rejection};
 use crate::member::Member;
 use crate::session::HeldCapability;
 use chio_policy::{Policy, Verdict};
+use chio_types::caller::CallerFacts;
 use chio_types::clock::UnixSeconds;
 use chio_types::ids::ServerName;
 use chio_types::jsonrpc::Object;
@@ -87,7 +88,10 @@ impl Member {
             let first =
                 (capabilities.iter()).position(|it| target.is_in(&it.capability.scope, server));
             first.is_some_and(|first| valid[first])
-                && matches!(policy.decide(server, &target, &none), Some(Verdict::Allow))
+                && matches!(
+                    policy.decide(server, &target, &none, &CallerFacts::default()),
+                    Some(Verdict::Allow)
+                )
         };
         let split = move || uris.into_iter().partition(is_allowed);
         Ok(offload_lookups(bytes, || bytes > 0, split).await)

@@ -30,15 +30,16 @@ pub(crate) async fn serve(gateway: Arc<Gateway>, session: Arc<Session>, mut inbo
             return inbound.reply(&gateway.ledger, &session, outcome).await;
         }
         Ok(Routed::To(server, own)) => {
+            let asked = inbound.request.target.clone();
             if let (Some(request), Some(own)) = (Arc::get_mut(&mut inbound.request), own) {
                 request.rename(&own);
             }
-            let error = match (server.admit(&inbound.caller), &inbound.request.target) {
+            let error = match (server.admit(&inbound.caller), &asked) {
                 (Ok(policy), _) => {
                     return call::serve(gateway.member(server, &session), policy, inbound).await;
                 }
                 // The caller does not learn that there is such a server.
-                (Err(NoAccess::NoRule), Some(target)) => CallError::NotGranted(target.clone()),
+                (Err(NoAccess::NoRule), Some(target)) => CallError::at_no_server(target),
                 (Err(cause), _) => CallError::Denied(cause.to_string()),
             };
             (Some(server), error)
@@ -113,7 +114,7 @@ async fn route(
         found.map(|it| it.map(|(server, own)| Routed::To(server, Some(own))))
     };
     let found = inbound.unless_given_up(session, found).await??;
-    found.ok_or_else(|| CallError::NotGranted(target.clone()))
+    found.ok_or_else(|| CallError::at_no_server(target))
 }
 
 /// For a request that names no target.

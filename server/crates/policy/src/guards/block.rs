@@ -104,6 +104,10 @@ impl<'a> Loader<'a> {
         self.keys.last().map_or("", String::as_str)
     }
 
+    pub(super) fn place(&self) -> String {
+        self.source.short_place(self.key())
+    }
+
     pub(super) fn warn(&mut self, text: &str) {
         self.warnings.push(self.source.remark(self.key(), text));
     }

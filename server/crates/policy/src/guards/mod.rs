@@ -14,6 +14,8 @@ mod table;
 mod tool_access;
 mod velocity;
 
+use std::collections::BTreeSet;
+
 use serde_json::value::RawValue;
 
 use crate::action::{Actions, PathUse};
@@ -27,8 +29,9 @@ pub(crate) use block::{CANNOT_ENFORCE, Loader, Unsupported};
 use chio_types::guard::GuardName;
 use guard::{Call, Guard};
 pub(crate) use protected::Protected;
-pub(crate) use secrets::{Secrets, built_in_shapes, holds_secret, is_secret};
+pub(crate) use secrets::{Secrets, built_in_shapes, is_secret};
 pub(crate) use tool_access::ToolAccess;
+pub(crate) use velocity::Limit;
 pub use velocity::{MeteredCall, VelocityMeter};
 
 // One row for each guard, in the order in which they run: its type, then its keys and their
@@ -93,7 +96,9 @@ impl Guards {
 
     pub(crate) fn check_secrets(&self, json: &RawValue) -> Checked {
         match &self.secrets {
-            Some(secrets) => secrets.search(parse(json)?.root(), &Actions::default()),
+            Some(secrets) => secrets
+                .search(parse(json)?.root(), &Actions::default())
+                .map_err(|it| it.at(self.places.secrets.as_deref())),
             None => Ok(()),
         }
     }
@@ -139,13 +144,26 @@ impl Guards {
     }
 
     fn each(&self, mut check: impl FnMut(&dyn Guard) -> Checked) -> Checked {
-        let step = |so_far, guard| followed_by(so_far, || check(guard));
-        self.iter().fold(Ok(()), step)
+        in_turn(self.with_places(), |(guard, place)| {
+            check(guard).map_err(|violation| violation.at(place))
+        })
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &dyn Guard> {
+        self.with_places().map(|(guard, _)| guard)
     }
 }
 
+/// Checks each item until one denies the call.
+pub(crate) fn in_turn<T>(
+    items: impl Iterator<Item = T>,
+    mut check: impl FnMut(T) -> Checked,
+) -> Checked {
+    items.fold(Ok(()), |so_far, item| followed_by(so_far, || check(item)))
+}
+
 /// A call that needs confirmation still takes the `next` check, whose denial would win.
-fn followed_by(first: Checked, next: impl FnOnce() -> Checked) -> Checked {
+pub(crate) fn followed_by(first: Checked, next: impl FnOnce() -> Checked) -> Checked {
     let is_denied = |checked: &Checked| checked.as_ref().is_err_and(|it| !it.is_confirmable);
     if is_denied(&first) {
         return first;
@@ -163,4 +181,11 @@ fn parse(json: &RawValue) -> Result<Arguments, Violation> {
         let rule = format!("the arguments cannot be read: {error}");
         Violation::new(GuardName::Kernel, rule)
     })
+}
+
+/// The names under which these guards are listed, each once.
+pub(crate) fn distinct_names<'a>(guards: impl Iterator<Item = &'a dyn Guard>) -> Vec<GuardName> {
+    let mut seen = BTreeSet::new();
+    let names = guards.flat_map(|guard| guard.listed_names());
+    names.filter(|name| seen.insert(*name)).collect()
 }

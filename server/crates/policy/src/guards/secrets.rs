@@ -216,10 +216,9 @@ fn without_removed_lines(diff: &str) -> String {
 
 /// Whether a receipt must hide a string. Hiding too much costs little there, so every shape counts,
 /// and so does any value under a key such as `password`.
-pub(crate) fn is_secret(key: &str, text: &str, secrets: Option<&Secrets>) -> bool {
+pub(crate) fn is_secret(key: &str, text: &str) -> bool {
     let may_have_a_shape = text.len() >= SHORTEST_SECRET || text.contains(['=', '@']);
     may_have_a_shape && KEPT_FROM_RECEIPTS.first_match(text).is_some()
-        || secrets.is_some_and(|secrets| secrets.own_shapes_in(text).next().is_some())
         || !text.is_empty() && names_a_secret(key)
         || decoded_url(text).is_some_and(|url| KEPT_FROM_RECEIPTS.first_match(&url).is_some())
 }
@@ -230,8 +229,4 @@ fn decoded_url(text: &str) -> Option<String> {
     split_scheme(text).filter(|_| text.contains('%') || text.contains(DROPPED))?;
     let joined = text.replace(DROPPED, "");
     Some(percent_decode_str(&joined).decode_utf8_lossy().into_owned())
-}
-
-pub(crate) fn holds_secret(arguments: Node<'_>, secrets: Option<&Secrets>) -> bool {
-    arguments.any_text(|key, text| is_secret(key, text, secrets))
 }

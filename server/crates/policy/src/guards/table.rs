@@ -13,11 +13,19 @@ macro_rules! table {
         #[derive(Default)]
         pub(crate) struct Guards {
             $(pub $module: Option<$module::$guard>,)*
+            pub places: Places,
+        }
+
+        /// The file and the line of each guard's block.
+        #[derive(Default)]
+        pub(crate) struct Places {
+            $(pub $module: Option<String>,)*
         }
 
         impl Guards {
-            pub(crate) fn iter(&self) -> impl Iterator<Item = &dyn Guard> {
-                [$(self.$module.as_ref().map(|it| it as &dyn Guard)),*].into_iter().flatten()
+            fn with_places(&self) -> impl Iterator<Item = (&dyn Guard, Option<&str>)> {
+                let guards = [$((self.$module.as_ref().map(|it| it as &dyn Guard), &self.places.$module)),*];
+                guards.into_iter().filter_map(|(guard, place)| Some((guard?, place.as_deref())))
             }
         }
 
@@ -42,6 +50,7 @@ macro_rules! table {
                 $($(let key = concat!("guards.", stringify!($native));
                 if let Some(block) = loader.enter(key, self.$native) {
                     block.compile(&mut guards.$module, loader)?;
+                    guards.places.$module.get_or_insert_with(|| loader.place());
                 })*)*
                 Ok(())
             }
@@ -54,6 +63,7 @@ macro_rules! table {
                 $($(let key = concat!("rules.", stringify!($hushspec));
                 if let Some(block) = loader.enter(key, self.$hushspec) {
                     block.compile(&mut guards.$module, loader)?;
+                    guards.places.$module.get_or_insert_with(|| loader.place());
                 })*)*
                 Ok(())
             }

@@ -116,7 +116,7 @@ impl Guard for ToolAccess {
     }
 
     fn check_tool(&self, tool: &str, arguments: &RawValue) -> Checked {
-        self.check_name(tool)?;
+        self.check_name(tool).map_err(|it| it.about(tool))?;
         if let Some(limit) = self.max_args_size
             && arguments.get().len() > limit
             && let size = compact_size(arguments)
@@ -139,7 +139,7 @@ impl Guard for ToolAccess {
 }
 
 impl ToolAccess {
-    fn check_name(&self, tool: &str) -> Checked {
+    pub(crate) fn check_name(&self, tool: &str) -> Checked {
         let is_listed = || self.allow.covers(tool) || self.require_confirmation.covers(tool);
         if self.block.covers(tool) {
             self.deny("the tool is listed in tool_access.block")

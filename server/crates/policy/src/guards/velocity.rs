@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use serde::Deserialize;
@@ -86,7 +87,15 @@ pub struct MeteredCall<'a> {
 
 /// What has been spent on one server. It outlives the policy, so a reload refills no bucket.
 #[derive(Default)]
-pub struct VelocityMeter(Mutex<Buckets>);
+pub struct VelocityMeter(Mutex<Vec<(Option<PathBuf>, Buckets)>>);
+
+/// The velocity block of one layer.
+pub(crate) struct Limit<'a> {
+    pub velocity: &'a Velocity,
+    /// Names its buckets: the file of a later layer, or `None` for the first, whatever its file.
+    pub layer: Option<&'a Path>,
+    pub place: Option<&'a str>,
+}
 
 #[derive(Default)]
 struct Buckets {
@@ -152,50 +161,92 @@ impl Velocity {
 
 impl VelocityMeter {
     pub fn forget(&self, session: &SessionId) {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .sessions
-            .remove(&SessionKey::Session(session.clone()));
+        let mut layers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        for (_, buckets) in layers.iter_mut() {
+            buckets
+                .sessions
+                .remove(&SessionKey::Session(session.clone()));
+        }
     }
 
     pub(crate) fn admit(
         &self,
-        velocity: &Velocity,
+        limits: &[Limit<'_>],
         call: &MeteredCall<'_>,
         now: UnixMillis,
     ) -> Checked {
-        let key = match call.session {
+        if limits.is_empty() {
+            return Ok(());
+        }
+        let mut layers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut checked: Vec<(usize, &Velocity)> = Vec::new();
+        for limit in limits {
+            let known = layers
+                .iter()
+                .position(|(file, _)| file.as_deref() == limit.layer);
+            let index = known.unwrap_or_else(|| {
+                layers.push((limit.layer.map(Path::to_owned), Buckets::default()));
+                layers.len() - 1
+            });
+            let has_room = layers[index].1.check(limit.velocity, call, now);
+            has_room.map_err(|violation| violation.at(limit.place))?;
+            // A file that is listed twice counts a call once.
+            if checked.iter().all(|(seen, _)| *seen != index) {
+                checked.push((index, limit.velocity));
+            }
+        }
+        for (index, velocity) in checked {
+            layers[index].1.spend(velocity, call, now);
+        }
+        Ok(())
+    }
+}
+
+impl MeteredCall<'_> {
+    fn session_key(&self) -> SessionKey {
+        match self.session {
             Some(session) => SessionKey::Session(session.clone()),
-            None => SessionKey::Sessionless(call.principal.clone()),
-        };
-        let mut buckets = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if !buckets.has_room_for(&key, call.principal) {
-            buckets.drop_refilled(now);
-            if !buckets.has_room_for(&key, call.principal) {
+            None => SessionKey::Sessionless(self.principal.clone()),
+        }
+    }
+}
+
+impl Buckets {
+    /// Those of the call's grant, session and principal, in the order of `Velocity::limits`.
+    fn of(&mut self, call: &MeteredCall<'_>) -> [(GuardName, &mut Bucket); 3] {
+        let session = self.sessions.entry(call.session_key()).or_default();
+        let grant = session.grants.entry(call.grant.tool_name.clone());
+        let principal = self.principals.entry(call.principal.clone());
+        [
+            (PER_GRANT, grant.or_default()),
+            (PER_CALLER, &mut session.whole),
+            (PER_CALLER, principal.or_default()),
+        ]
+    }
+
+    fn check(&mut self, velocity: &Velocity, call: &MeteredCall<'_>, now: UnixMillis) -> Checked {
+        let key = call.session_key();
+        if !self.has_room_for(&key, call.principal) {
+            self.drop_refilled(now);
+            if !self.has_room_for(&key, call.principal) {
                 return velocity.deny(&format!(
                     "more than {MAX_TRACKED} callers are being metered"
                 ));
             }
         }
-        let buckets = &mut *buckets;
-        let session = buckets.sessions.entry(key).or_default();
-        let grant = session.grants.entry(call.grant.tool_name.clone());
-        let principal = buckets.principals.entry(call.principal.clone());
-        let charged = [
-            (PER_GRANT, grant.or_default()),
-            (PER_CALLER, &mut session.whole),
-            (PER_CALLER, principal.or_default()),
-        ];
-        for ((guard, bucket), (key, limit)) in charged.iter().zip(velocity.limits()) {
-            let spent = velocity.spent(**bucket, limit, now);
+        for ((guard, bucket), (key, limit)) in self.of(call).into_iter().zip(velocity.limits()) {
+            let spent = velocity.spent(*bucket, limit, now);
             if let Some(limit) = limit.filter(|limit| spent + 1.0 > velocity.capacity(*limit)) {
                 let window = velocity.window();
                 let rule = format!("the call is over velocity.{key} ({limit} in {window} s)");
-                return Err(Violation::new(*guard, rule));
+                return Err(Violation::new(guard, rule));
             }
         }
-        for ((_, bucket), (_, limit)) in charged.into_iter().zip(velocity.limits()) {
+        Ok(())
+    }
+
+    fn spend(&mut self, velocity: &Velocity, call: &MeteredCall<'_>, now: UnixMillis) {
+        for ((_, bucket), (_, limit)) in self.of(call).into_iter().zip(velocity.limits()) {
             bucket.spent_calls = velocity.spent(*bucket, limit, now) + 1.0;
             // Never move the time back: concurrent calls can arrive out of clock order.
             bucket.at_millis = bucket.at_millis.max(now.0);
@@ -205,11 +256,8 @@ impl VelocityMeter {
             });
             bucket.full_at_millis = bucket.at_millis.saturating_add(refill_millis as u64);
         }
-        Ok(())
     }
-}
 
-impl Buckets {
     fn has_room_for(&self, session: &SessionKey, principal: &Principal) -> bool {
         (self.sessions.len() < MAX_TRACKED || self.sessions.contains_key(session))
             && (self.principals.len() < MAX_TRACKED || self.principals.contains_key(principal))

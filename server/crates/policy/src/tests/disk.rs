@@ -97,7 +97,12 @@ fn a_relative_path_follows_links_from_the_folders_on_the_servers_command_line() 
     let file = folder.write("policy.yaml", "guards: {forbidden_path: {}}");
     let command = ["server".into(), folder.path("project").into()];
     let surroundings = Surroundings::inherited(&command, Vec::new());
-    let policy = Policy::load(&file, &PolicyOptions::default(), &surroundings).unwrap();
+    let policy = Policy::load(
+        std::slice::from_ref(&file),
+        &PolicyOptions::default(),
+        &surroundings,
+    )
+    .unwrap();
     let is_allowed =
         |path| policy.judge("read_file", &raw(json!({"path": path}))) == Verdict::Allow;
     assert_eq!(["settings", "readme"].map(is_allowed), [false, true]);

@@ -215,7 +215,7 @@ fn a_mistake_is_named_by_file_line_and_key() {
 #[test]
 fn a_block_that_does_nothing_is_pointed_out() {
     let text = hushspec("shell_commands: {enabled: true}");
-    let warnings = Folder::new().load(&text).unwrap().rules.warnings.join("\n");
+    let warnings = Folder::new().load(&text).unwrap().warnings().join("\n");
     assert!(
         warnings.contains("line 3: rules.shell_commands: no forbidden_patterns"),
         "{warnings}"
@@ -292,7 +292,7 @@ fn a_built_in_name_is_looked_up_in_the_library() {
 
     let file = folder.write("policy.yaml", &extending("builtin:strict"));
     let error = Policy::load(
-        &file,
+        std::slice::from_ref(&file),
         &PolicyOptions::default(),
         &Surroundings::inherited(&[], Vec::new()),
     );

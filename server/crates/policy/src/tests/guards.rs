@@ -57,7 +57,12 @@ fn a_request_meets_the_grants_and_then_the_guards() {
     let text = "guards: {forbidden_path: {}}\ncapabilities: {default: {tools: [{server: s, tool: a}], resources: [{uri: 'file:///w/*'}], prompts: [{prompt: a}]}}";
     let policy = Folder::new().load(text).unwrap();
     let allows = |server, target: &Target, path| {
-        let verdict = policy.decide(server, target, &raw(json!({"path": path})));
+        let verdict = policy.decide(
+            server,
+            target,
+            &raw(json!({"path": path})),
+            &Default::default(),
+        );
         verdict.map(|verdict| verdict == Verdict::Allow)
     };
     for named in [Target::Tool, Target::Prompt] {

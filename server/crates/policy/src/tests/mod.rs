@@ -90,7 +90,7 @@ impl Folder {
 
 fn load(file: &Path, protected: &[PathBuf]) -> Result<Policy, PolicyError> {
     Policy::load(
-        file,
+        &[file.to_owned()],
         &PolicyOptions {
             capability_ttl: 777,
             policy_library: file.parent().map(|folder| folder.join("library")),

@@ -69,7 +69,12 @@ fn a_relative_pattern_permits_only_in_the_servers_own_folder() {
         protected_files: Vec::new(),
     };
     let file = folder.write("policy.yaml", &hushspec(rules));
-    let policy = Policy::load(&file, &PolicyOptions::default(), &surroundings).unwrap();
+    let policy = Policy::load(
+        std::slice::from_ref(&file),
+        &PolicyOptions::default(),
+        &surroundings,
+    )
+    .unwrap();
     for (path, is_allowed) in [
         ("tests/a", true),
         ("/w/[a]*/tests/a", true),

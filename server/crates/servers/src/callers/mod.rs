@@ -10,6 +10,8 @@ use parking_lot::RwLock;
 pub use self::name::Names;
 pub(crate) use self::secrets::is_a_secrets_name;
 pub use self::secrets::{CallerSecrets, CallerSecretsError};
+use chio_auth::Credential;
+use chio_types::caller::CallerFacts;
 
 /// The callers' names and secrets, as of one reload.
 #[derive(Default)]
@@ -26,6 +28,16 @@ pub struct Callers(Arc<RwLock<Arc<Roster>>>);
 impl Callers {
     pub fn roster(&self) -> Arc<Roster> {
         self.0.read().clone()
+    }
+
+    pub fn facts_of(&self, caller: &Credential) -> CallerFacts {
+        CallerFacts {
+            groups: caller.groups().clone(),
+            name: self.0.read().names.of(caller.principal()),
+            principal: caller.principal().to_string(),
+            roles: caller.roles().clone(),
+            scopes: caller.scopes().clone(),
+        }
     }
 
     /// Returns the one before.

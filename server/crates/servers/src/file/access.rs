@@ -38,8 +38,15 @@ pub struct AccessRule {
     pub number: usize,
     pub line: u64,
     pub condition: Condition,
-    pub policy_file: PathBuf,
+    pub files: PolicyFiles,
     pub policy: Arc<Policy>,
+}
+
+/// The files that a rule names.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PolicyFiles {
+    pub policy: Vec<PathBuf>,
+    pub trial: Vec<PathBuf>,
 }
 
 const KEYS: [&str; 5] = ["principals", "groups", "roles", "scopes", "tenants"];
@@ -112,10 +119,51 @@ pub(super) struct WrittenRule {
     roles: Option<Vec<String>>,
     scopes: Option<Vec<String>>,
     tenants: Option<Vec<String>>,
-    pub policy: String,
+    policy: FileList,
+    trial: Option<FileList>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(
+    untagged,
+    expecting = "expected the name of a policy file, or a list of them"
+)]
+enum FileList {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl FileList {
+    fn paths(&self, reader: &Reader<'_>, key: &str) -> Result<Vec<PathBuf>, PolicyError> {
+        let path = |key: &str, name| reader.path(key, name, reader.context.folder);
+        match self {
+            Self::One(name) => Ok(vec![path(key, name)?]),
+            Self::Several(names) if names.is_empty() => {
+                Err(reader.invalid(key, "the list is empty: name a policy file"))
+            }
+            Self::Several(names) => (names.iter().enumerate())
+                .map(|(index, name)| path(&format!("{key}[{index}]"), name))
+                .collect(),
+        }
+    }
 }
 
 impl WrittenRule {
+    pub(super) fn files(
+        &self,
+        reader: &Reader<'_>,
+        rule_key: &str,
+    ) -> Result<PolicyFiles, PolicyError> {
+        let trial = self
+            .trial
+            .as_ref()
+            .map(|it| it.paths(reader, &format!("{rule_key}.trial")));
+        Ok(PolicyFiles {
+            policy: self.policy.paths(reader, &format!("{rule_key}.policy"))?,
+            trial: trial.transpose()?.unwrap_or_default(),
+        })
+    }
+
     /// A slip here would send a caller on to a later rule, which may allow more.
     pub(super) fn condition(
         self,

@@ -64,7 +64,7 @@ pub(super) fn problem_in_an_entry(key: &str) -> Option<String> {
         ),
         "headersHelper" => "the edge runs no command for headers: write them in `headers`, with `${NAME}` for a token".to_owned(),
         "includeTools" | "allowedTools" | "enabledTools" => IN_A_POLICY.to_owned(),
-        _ => "unknown field, expected one of command, args, env, envFile, cwd, sandbox, url, headers, ca_file, type, shared, concurrent, disabled, access".to_owned(),
+        _ => "unknown field, expected one of command, args, env, envFile, cwd, sandbox, url, headers, ca_file, type, shared, concurrent, pin, disabled, access".to_owned(),
     })
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::access::{AccessRule, Condition, WrittenRule};
+use super::access::{AccessRule, Condition, PolicyFiles, WrittenRule};
 use super::entry::WrittenServer;
 use super::served::ServerEntry;
 use super::variables::Reader;
@@ -22,8 +22,9 @@ pub(super) struct Draft {
     /// Its `envFile` or its `ca_file`.
     pub file: Option<PathBuf>,
     access: Vec<WrittenRule>,
-    rules: Vec<(Condition, u64, PathBuf)>,
-    policies: BTreeMap<PathBuf, Policy>,
+    pin: bool,
+    rules: Vec<(Condition, u64, PolicyFiles)>,
+    policies: BTreeMap<PolicyFiles, Policy>,
 }
 
 impl Draft {
@@ -73,6 +74,7 @@ impl Draft {
             secrets,
             file,
             access,
+            pin: entry.pin == Some(true),
             rules: Vec::new(),
             policies: BTreeMap::new(),
         })
@@ -92,11 +94,7 @@ impl Draft {
         };
         for (index, rule) in self.access.drain(..).enumerate() {
             let key = format!("access[{index}]");
-            let file = reader.path(
-                &format!("{key}.policy"),
-                &rule.policy,
-                reader.context.folder,
-            )?;
+            let files = rule.files(reader, &key)?;
             let condition = rule.condition(reader, &key)?;
             if self
                 .rules
@@ -109,20 +107,24 @@ impl Draft {
                 );
             }
             let mut earlier_rules = earlier.into_iter().flat_map(|server| &server.access);
-            let same_file = earlier_rules.clone().find(|rule| rule.policy_file == file);
+            let same_file = earlier_rules
+                .clone()
+                .find(|rule| rule.files.policy == files.policy);
             let replaced =
                 same_file.or_else(|| earlier_rules.find(|rule| rule.condition == condition));
-            if let Vacant(place) = self.policies.entry(file.clone()) {
-                let mut policy = Policy::load(&file, options, &surroundings);
+            if let Vacant(place) = self.policies.entry(files.clone()) {
+                let mut policy = Policy::load(&files.policy, options, &surroundings);
                 if let Some(replaced) = replaced {
                     policy = policy.and_then(|policy| policy.replacing(&replaced.policy));
                 }
-                let policy = place.insert(
-                    policy.map_err(|error| reader.invalid(&format!("{key}.policy"), error))?,
-                );
-                policy.warn_if_meant_for_another_server(name);
+                let policy =
+                    policy.map_err(|error| reader.invalid(&format!("{key}.policy"), error))?;
+                let policy = policy.with_trial(&files.trial, &surroundings);
+                let policy =
+                    policy.map_err(|error| reader.invalid(&format!("{key}.trial"), error))?;
+                place.insert(policy).warn_if_meant_for_another_server(name);
             }
-            self.rules.push((condition, reader.line_of(&key), file));
+            self.rules.push((condition, reader.line_of(&key), files));
         }
         Ok(())
     }
@@ -147,16 +149,16 @@ impl Draft {
                 Arc::new(policy.protecting(policy_files.iter().map(PathBuf::as_path))),
             )
         });
-        let policies: BTreeMap<PathBuf, Arc<Policy>> = policies.collect();
+        let policies: BTreeMap<PolicyFiles, Arc<Policy>> = policies.collect();
         let rules = (1..)
             .zip(self.rules)
-            .map(|(number, (condition, line, policy_file))| AccessRule {
+            .map(|(number, (condition, line, files))| AccessRule {
                 number,
                 line,
                 condition,
-                policy: policies[&policy_file].clone(),
-                policy_file,
+                policy: policies[&files].clone(),
+                files,
             });
-        ServerEntry::new(self.launch, rules.collect(), self.secrets)
+        ServerEntry::new(self.launch, rules.collect(), self.secrets, self.pin)
     }
 }

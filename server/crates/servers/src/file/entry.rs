@@ -12,11 +12,12 @@ use chio_policy::{PolicyError, Source};
 const TYPE_KEYS: [&str; 3] = ["type", "transport", "transportType"];
 const URL_KEYS: [&str; 3] = ["url", "serverUrl", "httpUrl"];
 /// Clients write other keys out as null. In these, no value would lift a limit or change a command.
-const NEVER_NULL: [&str; 9] = [
+const NEVER_NULL: [&str; 10] = [
     "access",
     "sandbox",
     "shared",
     "concurrent",
+    "pin",
     "ca_file",
     "tools",
     "enabled",
@@ -41,6 +42,7 @@ pub(super) struct WrittenServer {
     pub ca_file: Option<String>,
     pub shared: Option<bool>,
     pub concurrent: Option<bool>,
+    pub pin: Option<bool>,
     pub access: Option<Vec<WrittenRule>>,
 
     #[serde(rename = "type", alias = "transport", alias = "transportType")]
@@ -71,6 +73,7 @@ pub(super) struct Defaults {
     access: Option<Vec<WrittenRule>>,
     shared: Option<bool>,
     concurrent: Option<bool>,
+    pin: Option<bool>,
     env: Option<BTreeMap<String, Option<String>>>,
     #[serde(rename = "envFile")]
     env_file: Option<String>,
@@ -101,6 +104,7 @@ impl WrittenServer {
             access: self.access.or(defaults.access),
             shared: self.shared.or(defaults.shared),
             concurrent: self.concurrent.or(defaults.concurrent),
+            pin: self.pin.or(defaults.pin),
             env: self.env.or(defaults.env),
             env_file: self.env_file.or(defaults.env_file),
             cwd: self.cwd.or(defaults.cwd),

@@ -20,16 +20,24 @@ pub struct ServerEntry {
     pub access: Vec<AccessRule>,
     /// What the launch hands the server.
     pub secrets: Vec<Secret>,
+    /// Whether a new or changed tool waits for an operator.
+    pub pin: bool,
     /// By the rule's number and the caller's name, if the server's folders differ by caller.
     callers_policies: Mutex<HashMap<(usize, String), Arc<Policy>>>,
 }
 
 impl ServerEntry {
-    pub(super) fn new(launch: Launch, access: Vec<AccessRule>, secrets: Vec<Secret>) -> Self {
+    pub(super) fn new(
+        launch: Launch,
+        access: Vec<AccessRule>,
+        secrets: Vec<Secret>,
+        pin: bool,
+    ) -> Self {
         Self {
             launch,
             access,
             secrets,
+            pin,
             callers_policies: Mutex::default(),
         }
     }

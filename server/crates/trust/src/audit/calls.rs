@@ -8,7 +8,7 @@ use super::recorder::Recorder;
 use crate::TrustError;
 use chio_receipt::{
     Call, CallKind, CallOutcome, CallRecord, ChildDraft, ChildOutcome, ChildRequest, Content,
-    Draft, GrantUse, IsSecret, Kind, Redactor,
+    Draft, GrantUse, IsSecret, Kind, Redactor, Trial,
 };
 use chio_store::{Charge, PendingId};
 use chio_types::clock::UnixSeconds;
@@ -23,6 +23,15 @@ pub struct CallRow {
     /// Its row among the pending calls.
     pending: Option<PendingId>,
     charged: Option<GrantUse>,
+}
+
+impl CallRow {
+    /// A used-up budget is found only after the call is described, and changes what differs from a trial.
+    pub fn set_trial(&mut self, trial: Option<Trial>) {
+        if let Some(call) = &mut self.described {
+            call.record.set_trial(trial, &call.redactor);
+        }
+    }
 }
 
 struct Described {

@@ -13,6 +13,7 @@ use prometheus_client::registry::Registry;
 use super::register::{Counters, add, add_histograms};
 use crate::api::status::{CallCounts, Minute};
 use crate::clock::UnixSeconds;
+use crate::guard::Ruling;
 use crate::ids::ServerName;
 
 const KEPT_MINUTES: u64 = 60;
@@ -29,6 +30,7 @@ pub enum CallVerdict {
 
 pub(super) struct EdgeFamilies {
     calls: ByServer<Counter>,
+    trials: ByServer<Counter>,
     in_edge: ByServer<Histogram>,
     in_child: ByServer<Histogram>,
     starts: ByServer<Counter>,
@@ -43,6 +45,8 @@ pub(super) struct EdgeFamilies {
 pub struct ServerMetrics {
     /// In the order of `CallVerdict`.
     calls: [Counter; 4],
+    /// In the order of `Ruling`.
+    trials: [Counter; 3],
     in_edge: Histogram,
     in_child: Histogram,
     started: Counter,
@@ -82,6 +86,11 @@ impl EdgeFamilies {
             calls,
             in_edge: time_in("edge"),
             in_child: time_in("child"),
+            trials: add(
+                all,
+                "trial_differences",
+                "Calls that a trial policy would have decided otherwise, by its verdict",
+            ),
             starts: add(all, "child_starts", "Starts of children by outcome"),
             deaths: add(all, "child_deaths", "Children that ended unasked"),
             refusals: add(all, "refusals", "Refused requests and tool calls by cause"),
@@ -103,6 +112,7 @@ impl EdgeFamilies {
         let starts = |outcome| counter(&self.starts, "outcome", outcome);
         ServerMetrics {
             calls: ["allow", "deny", "cancelled", "incomplete"].map(calls),
+            trials: ["allow", "confirm", "deny"].map(|it| counter(&self.trials, "verdict", it)),
             in_edge: self.in_edge.get_or_create_owned(&server),
             in_child: self.in_child.get_or_create_owned(&server),
             started: starts("ok"),
@@ -153,6 +163,10 @@ impl ServerMetrics {
         if !in_child.is_zero() {
             self.in_child.observe(in_child.as_secs_f64());
         }
+    }
+
+    pub fn trial_differed(&self, ruling: Ruling) {
+        self.trials[ruling as usize].inc();
     }
 
     pub fn child_started(&self, succeeded: bool) {

@@ -1,0 +1,65 @@
+//! A draft policy is judged beside the one in force. Its verdict goes only to the receipt and a metric.
+
+use super::state::Call;
+use crate::error::CallError;
+use chio_policy::{Denial, Verdict};
+use chio_receipt::Trial;
+use chio_types::clock::UnixMillis;
+use chio_types::guard::{GuardName, Ruling};
+use chio_types::request::Method;
+use chio_upstream::Requester;
+
+pub(super) struct Comparison {
+    pub in_force: Ruling,
+    draft: Trial,
+}
+
+impl Call {
+    /// `None` for a request that has no receipt, or that something other than the policy has refused.
+    pub(super) async fn try_draft(
+        &self,
+        judged: &Result<Option<Denial>, CallError>,
+    ) -> Option<Comparison> {
+        let (draft, server) = (self.policy.trial()?, &self.member.server);
+        let target = self.request().target.as_ref()?;
+        let in_force = match judged {
+            _ if self.request().method == Some(Method::Subscribe) => return None,
+            Ok(None) => Ruling::Allow,
+            Ok(Some(_)) => Ruling::Confirm,
+            Err(CallError::Guard(_)) => Ruling::Deny,
+            Err(CallError::NotGranted(..)) if !self.policy.grants(server.name.as_str(), target) => {
+                Ruling::Deny
+            }
+            Err(_) => return None,
+        };
+        let has_approvals = self.member.gateway.settings.approval_timeout.is_some();
+        let (mut verdict, mut denial) = match self.decide(|it| it.trial()).await {
+            Some(Verdict::Allow) => (Ruling::Allow, None),
+            Some(Verdict::NeedsConfirmation(it)) if has_approvals => (Ruling::Confirm, Some(it)),
+            Some(Verdict::NeedsConfirmation(it) | Verdict::Deny(it)) => (Ruling::Deny, Some(it)),
+            None => {
+                let reason = draft.not_granted(server.name.as_str(), target);
+                (Ruling::Deny, Some(Denial::new(GuardName::Kernel, reason)))
+            }
+        };
+        if verdict != Ruling::Deny
+            && let Some(call) = self.metered_under(draft)
+            && let Err(over_limit) = server.trial_meter.admit(draft, &call, UnixMillis::now())
+        {
+            (verdict, denial) = (Ruling::Deny, Some(over_limit));
+        }
+        let (guard, reason) = denial.map(|it| (it.guard.to_string(), it.reason)).unzip();
+        let draft = Trial {
+            guard,
+            reason,
+            verdict,
+        };
+        Some(Comparison { in_force, draft })
+    }
+
+    /// What the draft would have decided, if that differs.
+    pub(super) fn trial_difference(&self) -> Option<&Trial> {
+        let Comparison { in_force, draft } = self.trial.as_ref()?;
+        (draft.verdict != *in_force).then_some(draft)
+    }
+}
