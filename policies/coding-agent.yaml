@@ -33,6 +33,10 @@ rules:
       - git_show
       - git_add
       - git_commit
+      - git_reset
+      - git_branch
+      - git_create_branch
+      - git_checkout
       # A shell can reach whatever its user can. Allow one only inside a sandbox.
       # - run_command
 

@@ -225,6 +225,13 @@ pub(crate) const SHORTEST_SECRET: usize = 13;
 /// Servers use JWTs as page cursors too, so one under a key such as `cursor` is not a secret.
 pub(crate) const JSON_WEB_TOKEN: &str = "json_web_token";
 
+pub(crate) const PRIVATE_KEY: &str = "private_key";
+
+/// These go by what stands around a value, so the guard also asks whether it is a mere word.
+pub(crate) const PASSWORD_ASSIGNMENT: &str = "password_assignment";
+pub(crate) const API_KEY_ASSIGNMENT: &str = "api_key_assignment";
+pub(crate) const URL_PASSWORD: &str = "url_password";
+
 /// Where a shape has a group named `secret`, only that is masked in a result.
 pub(crate) const SECRETS: &[BuiltIn] = &[
     rule("aws_access_key", r"A[KS]IA[0-9A-Z]{16}"),
@@ -234,7 +241,7 @@ pub(crate) const SECRETS: &[BuiltIn] = &[
     ),
     // Code and manuals quote the first line, with no key after it.
     rule_unless(
-        "private_key",
+        PRIVATE_KEY,
         r#"(?<secret>-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----)(?:[\s/!]*```|$|[^"'`]|["'`](?:\W|\\[nr]){1,24}[A-Za-z0-9+/]{40})"#,
         "```$",
     ),
@@ -274,33 +281,33 @@ pub(crate) const SECRETS: &[BuiltIn] = &[
         r"^(?i:cursor|page|next|continuation)",
     ),
     rule_unless(
-        "url_password",
+        URL_PASSWORD,
         r#"[a-z]://[\w.%-]*:(?<secret>[^\s/:@"'$<{\[]{8,})@[\w.-]+"#,
         r"(?i)@(?:localhost|127\.0\.0\.1|(?:[\w.-]+\.)?example(?:\.\w+)?|[\w-]+)$|:(?:my_?|your_?)?password@|x{8}|\*{4}",
     ),
     // Literals only: `password = ask()`, `password=$SECRET` and `api_key: <yours>` are code.
     rule_unless(
-        "password_assignment",
+        PASSWORD_ASSIGNMENT,
         r#"(?i:passw(?:or)?d)["']?\s*[:=]\s*["'](?<secret>[^\s"'$<{%\[][^\s"'<{]{7,})["']"#,
         PLACEHOLDER,
     ),
     rule_unless(
-        "password_assignment",
+        PASSWORD_ASSIGNMENT,
         r#"(?i:passw(?:or)?d)=(?<secret>[\w!@#%^*+/-]{8,})(?:[\s&;"']|$)"#,
         PLACEHOLDER,
     ),
     rule_unless(
-        "api_key_assignment",
+        API_KEY_ASSIGNMENT,
         r#"(?i:api[_-]?key|(?:client|secret)[_-]?(?:secret|key))["']?\s*[:=]\s*["'](?<secret>[\w+/=.~-]{16,})["']"#,
         PLACEHOLDER,
     ),
     rule_unless(
-        "api_key_assignment",
+        API_KEY_ASSIGNMENT,
         r#"(?i:api[_-]?key|client[_-]?secret)(?:=|["']?\s*[:=]\s*)(?<secret>[A-Za-z0-9]{32})"#,
         PLACEHOLDER,
     ),
     rule_unless(
-        "api_key_assignment",
+        API_KEY_ASSIGNMENT,
         r#"(?i:api[_-]?key)=(?<secret>[\w-]{16,})(?:[\s&;"']|$)"#,
         PLACEHOLDER,
     ),
@@ -308,7 +315,7 @@ pub(crate) const SECRETS: &[BuiltIn] = &[
 
 /// Kept out of receipts besides `SECRETS`, since hiding too much costs little there.
 pub(crate) const CREDENTIALS: &[BuiltIn] = &[
-    rule("url_password", r"://[^\s/@]*:[^\s/]+@|https?://[\w-]{20,}@"),
+    rule(URL_PASSWORD, r"://[^\s/@]*:[^\s/]+@|https?://[\w-]{20,}@"),
     rule(
         "authorization",
         r"(?i)\bbearer\s+[\w.~+/-]{12}|authorization\W{1,4}(?:basic|bearer|token)\s+\S",

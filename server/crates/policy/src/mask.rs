@@ -138,7 +138,8 @@ impl Masker<'_> {
                 return None;
             }
             let assignment = format!("{key}=\"{text}\" {key}={text}");
-            let shape = (self.secrets.iter()).find_map(|it| it.shapes_in(key, &assignment).next());
+            let mut shapes = (self.secrets.iter()).flat_map(|it| it.shapes_in(key, &assignment));
+            let shape = shapes.find(|shape| shape.is_in(&assignment, &[]));
             shape.map(|_| (MASK.to_owned(), 1))
         })
     }
@@ -191,7 +192,7 @@ impl Masker<'_> {
         places.extend(diff::hunks_of(text, self.is_forbidden));
         for secrets in &self.secrets {
             let shapes = secrets.shapes_in(key, text);
-            places.extend(shapes.flat_map(|shape| shapes::places(shape, text, blobs)));
+            places.extend(shapes.flat_map(|shape| shape.places(text, blobs)));
             places.extend(shapes::ends_of_keys(text).filter(|_| secrets.has_built_ins));
         }
         merged(places)

@@ -133,7 +133,7 @@ pub(crate) fn is_writing_verb(verb: &str) -> bool {
 }
 
 /// `fs.readTextFile` becomes `fs read text file`.
-fn spaced_words(name: &str) -> String {
+pub(crate) fn spaced_words(name: &str) -> String {
     let mut words = String::with_capacity(name.len() + 4);
     let mut after_lowercase = false;
     for letter in name.chars() {
@@ -163,6 +163,8 @@ pub(crate) enum Role {
     MaybeDestination,
     /// `HEAD`, or a file as git has it: `HEAD:.env`.
     Revision,
+    /// A branch or a date, which a git tool puts on git's command line.
+    GitWord,
     Url,
     Host,
     Command,
@@ -196,6 +198,8 @@ impl Role {
             "revision" | "rev" | "ref" | "commit" | "object" | "treeish" | "pathspec" => {
                 Self::Revision
             }
+            "branch" | "branchname" | "basebranch" | "contain" | "notcontain"
+            | "starttimestamp" | "endtimestamp" => Self::GitWord,
             "host" | "hostname" => Self::Host,
             "command" | "cmd" | "commandline" => Self::Command,
             "arg" | "argv" | "argument" => Self::CommandArguments,

@@ -2,15 +2,20 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
+use crate::arguments::Node;
 use crate::diff::{self, Line};
 use crate::spellings::{is_file_uri, leaves_its_first_folder, path_after_scheme, split_scheme};
 use crate::vocabulary::{Access, Reach};
+use chio_types::masking::MASK;
 
 /// Limited apart from the other actions, since each path costs a few system calls.
 const MAX_PATHS: usize = 4096;
 /// Addresses, commands, diffs and edits together.
 const MAX_OTHERS: usize = 65_536;
+/// A call with more lines that hold the mask is denied without a look at its file.
+pub(crate) const MAX_MASKED_LINES: usize = 256;
 /// Several commands in one object each get a copy of its `args`, so they can outgrow the call.
 const MAX_COMMAND_BYTES: usize = 16 << 20;
 
@@ -20,6 +25,8 @@ pub(crate) struct PathUse<'a> {
     pub base: Option<&'a str>,
     pub access: Access,
     pub reach: Reach,
+    /// If the path is written: the lines of the call that hold the mask of a secret.
+    pub masked_lines: Rc<[String]>,
 }
 
 #[derive(Default)]
@@ -27,6 +34,8 @@ pub(crate) struct Actions<'a> {
     pub paths: Vec<PathUse<'a>>,
     /// A file tool was given a number or an object for a path.
     pub has_unreadable_path: bool,
+    /// A git tool was given an option, such as `--output=FILE`, for a revision or a branch.
+    pub has_git_option: bool,
     /// URLs, and bare hosts.
     pub addresses: Vec<&'a str>,
     pub commands: Vec<Cow<'a, str>>,
@@ -83,7 +92,31 @@ impl<'a> Actions<'a> {
                 base,
                 access,
                 reach,
+                masked_lines: Rc::default(),
             });
+        }
+    }
+
+    pub(super) fn note_masks(&mut self, arguments: Node<'_>) {
+        let writes = |path: &PathUse<'_>| matches!(path.access, Access::Write | Access::Patch);
+        if !self.paths.iter().any(writes) {
+            return;
+        }
+        let mut lines = Vec::new();
+        arguments.find_in_texts("", &mut |_, text| {
+            if text.contains(MASK) {
+                let masked = text.lines().filter(|line| line.contains(MASK));
+                lines.extend(
+                    masked
+                        .take(MAX_MASKED_LINES + 1 - lines.len())
+                        .map(str::to_owned),
+                );
+            }
+            None::<()>
+        });
+        let lines = Rc::from(lines);
+        for path in self.paths.iter_mut().filter(|path| writes(path)) {
+            path.masked_lines = Rc::clone(&lines);
         }
     }
 

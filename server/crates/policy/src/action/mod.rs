@@ -3,5 +3,5 @@
 mod actions;
 mod walk;
 
-pub(crate) use actions::{Actions, PathUse};
+pub(crate) use actions::{Actions, MAX_MASKED_LINES, PathUse};
 pub(crate) use walk::has_network_scheme;

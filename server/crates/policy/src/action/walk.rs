@@ -12,6 +12,7 @@ impl<'a> Actions<'a> {
         walk.value(Role::Other, arguments, Context::new(walk.tool.access));
         let base = base_of(arguments).filter(|_| walk.tool.works_in_a_folder);
         walk.actions.add_files_of_diffs(base);
+        walk.actions.note_masks(arguments);
         walk.actions
     }
 }
@@ -105,6 +106,11 @@ impl<'a> Walk<'a> {
         if is_revision || self.tool.is_git && may_be_revision {
             self.actions.add_revision(text, context);
         }
+        let is_git_word = matches!(
+            role,
+            Role::Revision | Role::GitWord | Role::MaybeSource | Role::MaybeDestination
+        );
+        self.actions.has_git_option |= self.tool.is_git && is_git_word && is_option(text);
         match role {
             _ if text.is_empty() && role != Role::Path => {}
             Role::Path => self.path(text, context, reach),
@@ -137,7 +143,9 @@ impl<'a> Walk<'a> {
             }
             Role::OldText => self.actions.old_texts.push(text),
             Role::NewText => self.actions.new_texts.push(text),
-            Role::Other | Role::Script | Role::Revision => self.unnamed(text, context),
+            Role::Other | Role::Script | Role::Revision | Role::GitWord => {
+                self.unnamed(text, context)
+            }
             _ => {}
         }
     }
@@ -202,6 +210,12 @@ fn base_of(object: Node<'_>) -> Option<&str> {
     // With two such keys, it is unknown which one the server uses.
     base.as_str()
         .filter(|base| !base.is_empty() && bases.next().is_none())
+}
+
+/// False of `-`, the previous branch, and of a negative number.
+fn is_option(text: &str) -> bool {
+    let name = text.trim_start().strip_prefix('-');
+    name.is_some_and(|name| name.starts_with(|sign: char| sign == '-' || sign.is_alphabetic()))
 }
 
 fn is_bare_url(text: &str) -> bool {

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::block::{Block, Inheritance, Loaded, Loader, on};
-use super::guard::Guard;
+use super::guard::{Call, Guard};
 use crate::action::{Actions, PathUse};
 use crate::budget::{Budget, TooCostly};
 use crate::built_in::{FORBIDDEN_NAMES, FORBIDDEN_PLACES, HARMLESS_NAMES};
@@ -106,6 +106,13 @@ impl Guard for ForbiddenPaths {
         !actions.paths.is_empty() || !actions.diffs.is_empty() || !actions.commands.is_empty()
     }
 
+    fn check_call(&self, call: &Call<'_>) -> Checked {
+        match call.actions.has_git_option {
+            true => self.deny("a revision or a branch starts with `-`, so git would read it as an option, which can name any file"),
+            false => Ok(()),
+        }
+    }
+
     fn check_path(&self, path: &PathUse<'_>, location: &Location, budget: &mut Budget) -> Checked {
         if let Some(pattern) = location.readings().find_map(|path| self.forbidding(path)) {
             return self.deny(&format!(
@@ -139,7 +146,7 @@ impl Guard for ForbiddenPaths {
                 if let Some(pattern) = self
                     .patterns
                     .first_match(&guess)
-                    .filter(|_| !self.exceptions.is_match(&guess))
+                    .filter(|_| !self.exceptions.is_match(&guess) && location.may_start_in(folder))
                 {
                     return self.deny(&format!(
                         "the relative path could match the forbidden pattern `{pattern}` (give an absolute path)"

@@ -62,8 +62,14 @@ impl Protected {
         };
         // Source trees have folders named `proc`, so `proc/x` counts only if `/proc/x` exists.
         let is_likely = |tail: &str| {
-            is_one_of(&self.tails, tail)
-                || location::is_within(tail, "proc") && Path::new("/").join(tail).exists()
+            let leads_to_a_file = |folder: &String| {
+                let path = format!("{}/{tail}", folder.trim_end_matches('/'));
+                is_one_of(&self.files, &path) && location.may_start_in(folder)
+            };
+            is_one_of(&self.tails, tail) && self.folders.iter().any(leads_to_a_file)
+                || location::is_within(tail, "proc")
+                    && location.may_start_in("/")
+                    && Path::new("/").join(tail).exists()
         };
         let rule = if location.readings().any(is_in_proc) {
             "/proc is always forbidden"

@@ -10,13 +10,14 @@ use super::block::{Block, Inheritance, Loaded, Loader, on};
 use super::guard::{Call, Guard};
 use crate::action::Actions;
 use crate::arguments::Node;
+use crate::blobs;
 use crate::built_in::{CREDENTIALS, JSON_WEB_TOKEN, SECRETS, SHORTEST_SECRET};
 use crate::diff::{self, Line};
 use crate::location::Location;
 use crate::patterns::{Effect, Globs, List, MAX_REGEXES, PathPatterns, Pattern, Regexes};
+use crate::shapes::Shape;
 use crate::spellings::split_scheme;
 use crate::verdict::{Checked, Violation};
-use crate::{blobs, shapes};
 use chio_types::guard::GuardName;
 use chio_types::secret_names::{names_a_cursor, names_a_secret};
 
@@ -145,14 +146,14 @@ impl Guard for Secrets {
 }
 
 impl Secrets {
-    /// The guard's shapes that occur in a text under this key.
+    /// The guard's shapes whose patterns match in a text under this key.
     pub(crate) fn shapes_in<'a>(
         &'a self,
         key: &str,
         text: &str,
-    ) -> impl Iterator<Item = &'a Pattern> {
+    ) -> impl Iterator<Item = Shape<'a>> {
         self.denied_shapes_in(key, text)
-            .chain(self.warnings.matching(text))
+            .chain(self.warnings.matching(text).map(Shape::own))
     }
 
     pub(crate) fn own_shapes_in<'a>(&'a self, text: &str) -> impl Iterator<Item = &'a Pattern> {
@@ -161,11 +162,12 @@ impl Secrets {
             .chain(self.warnings.matching(text))
     }
 
-    fn denied_shapes_in<'a>(&'a self, key: &str, text: &str) -> impl Iterator<Item = &'a Pattern> {
+    fn denied_shapes_in<'a>(&'a self, key: &str, text: &str) -> impl Iterator<Item = Shape<'a>> {
         let built_in = self.has_built_ins.then(|| built_in_shapes(text));
         let built_in = built_in.into_iter().flatten();
         let counts = |shape: &&Pattern| shape.name != JSON_WEB_TOKEN || !names_a_cursor(key);
-        self.errors.matching(text).chain(built_in.filter(counts))
+        let own = self.errors.matching(text).map(Shape::own);
+        own.chain(built_in.filter(counts).map(Shape::built_in))
     }
 
     pub(crate) fn skips(&self, location: &Location) -> bool {
@@ -177,7 +179,8 @@ impl Secrets {
         // The actions borrow their strings from the arguments, so a pointer identifies each.
         let [old_texts, diffs] = [&actions.old_texts, &actions.diffs]
             .map(|texts| HashSet::<_>::from_iter(texts.iter().map(|text| text.as_ptr())));
-        let deny = |Pattern { name, .. }: &Pattern| {
+        let deny = |shape: Shape<'_>| {
+            let name = &shape.pattern.name;
             self.deny(&format!("the arguments match the secret pattern `{name}`"))
         };
         let mut warning = None;
@@ -194,13 +197,11 @@ impl Secrets {
                 .into_iter()
                 .flatten()
                 .find_map(|text| {
-                    let is_outside_blobs = |shape: &&Pattern| {
-                        let blobs = blobs::in_data_uris(text);
-                        blobs.is_empty() || !shapes::places(shape, text, &blobs).is_empty()
-                    };
-                    warning =
-                        warning.or_else(|| self.warnings.matching(text).find(is_outside_blobs));
-                    self.denied_shapes_in(key, text).find(is_outside_blobs)
+                    let is_found =
+                        |shape: &Shape<'_>| shape.is_in(text, &blobs::in_data_uris(text));
+                    warning = warning
+                        .or_else(|| self.warnings.matching(text).map(Shape::own).find(is_found));
+                    self.denied_shapes_in(key, text).find(is_found)
                 })
         });
         error.map_or(Ok(()), deny)?;

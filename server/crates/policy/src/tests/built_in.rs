@@ -165,6 +165,18 @@ fn secrets() {
         "client_secret": "TAIL"
         SECRET_KEY = 'TAIL'
         whsec_TAIL
+        "password": "incorrect", "old_password": "Tr0ub4dor&3"
+        password = "Summer2024!"
+        password = "correct-horse-battery-staple"
+        password = "correcthorsebatterystaple"
+        password = "kqzvhwtrxbnmadef"
+        password = "aXoQzRiLmNeW"
+        password = "MyS3cretPass"
+        password = "test-9f8e7d6c5b4a"
+        DB_PASSWORD=83920571
+        -----BEGIN PRIVATE KEY-----\nTAIL\n-----END PRIVATE KEY-----
+        api_key = "test_TAIL"
+        postgres://app:sunshine@db.acme.test/a
         -----BEGIN PGP PRIVATE KEY BLOCK-----
         "-----BEGIN EC PRIVATE KEY-----", "TAIL""#;
     let harmless = r#"
@@ -172,6 +184,19 @@ fn secrets() {
         "password": "password"
         API_KEY=your-api-key-goes-here
         password = "changeme"
+        "password": "incorrect"
+        "password": "Contraseña"
+        "password": "Kennwort"
+        password: 'wrong-password'
+        password = "TestPass123!"
+        password = "12345678"
+        user=ann&password=secure%20password
+        -----BEGIN PRIVATE KEY-----\n...\n-----END PRIVATE KEY-----
+        -----BEGIN PRIVATE KEY----- <your key> -----END PRIVATE KEY-----
+        RESET_PASSWORD = "/accounts/reset"
+        login(password=new_password )
+        api_key = "not-a-real-key-for-tests"
+        postgres://app:password123@db.acme.test/a
         const HEADER: &str = "-----BEGIN PRIVATE KEY-----";
         ``` -----BEGIN PRIVATE KEY----- ```
         QUJDAIzaTAIL"#;

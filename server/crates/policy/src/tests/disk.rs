@@ -1,4 +1,5 @@
 use super::*;
+use crate::Folders;
 
 #[test]
 fn links_are_followed() {
@@ -106,4 +107,113 @@ fn a_relative_path_follows_links_from_the_folders_on_the_servers_command_line() 
     let is_allowed =
         |path| policy.judge("read_file", &raw(json!({"path": path}))) == Verdict::Allow;
     assert_eq!(["settings", "readme"].map(is_allowed), [false, true]);
+}
+
+/// The calls that a policy for `$DIR/w` allows, for a server that is started so.
+fn allowed(working: &str, command: &str, has_roots: bool, calls: &[(&str, Value)]) -> Vec<bool> {
+    let folder = Folder::new();
+    folder.write("w/a", "");
+    folder.write("other/a", "");
+    folder.link("w/out", "../other");
+    let rules = "forbidden_paths: {}\n  path_allowlist: {enabled: true, read: [$DIR/w/**], write: [$DIR/w/**]}";
+    let policy = folder.load(&hushspec(rules)).unwrap();
+    let words = Vec::from_iter(folder.fill_in(command).split(' ').map(Into::into));
+    let folders = match working {
+        "remote" => Folders::remote(),
+        _ => Folders::new(Some(&folder.path("home")), &folder.path(working)).serving(&words),
+    };
+    let policy = policy
+        .in_folders(folders.with_client_roots(has_roots))
+        .unwrap();
+    let is_allowed = |(tool, arguments): &(&str, Value)| {
+        policy.judge(tool, &raw(arguments.clone())) == Verdict::Allow
+    };
+    calls.iter().map(is_allowed).collect()
+}
+
+#[test]
+fn a_relative_path_must_be_allowed_wherever_the_server_may_start_it() {
+    let calls = ["a", ".", "./new/b", "../w/a", "../other/a", "out/a", ".env"]
+        .map(|path| ("read_file", json!({"path": path})));
+    for (working, command, has_roots, starts_inside) in [
+        ("w", "server", false, true),
+        ("w", "server .", false, true),
+        ("w", "server", true, false),
+        ("w", "server $DIR/other", false, false),
+        ("w", "server --root=$DIR/other", false, false),
+        ("other", "server $DIR/w", false, false),
+        ("other", "server mcp-server-filesystem $DIR/w", false, false),
+        (
+            "other",
+            "npx -y @modelcontextprotocol/server-filesystem@1.2 $DIR/w",
+            false,
+            true,
+        ),
+        (
+            "other",
+            "node /m/@modelcontextprotocol/server-filesystem/dist/index.js ../w",
+            false,
+            true,
+        ),
+        (
+            "home",
+            "mcp-server-filesystem $DIR/w $DIR/other",
+            false,
+            true,
+        ),
+        ("w", "mcp-server-filesystem $DIR/other $DIR/w", false, false),
+        (
+            "w",
+            "mcp-server-filesystem $DIR/missing $DIR/other",
+            false,
+            false,
+        ),
+        ("w", "mcp-server-filesystem $DIR/w", true, false),
+        (
+            "other",
+            "uvx mcp-server-git --repository $DIR/w",
+            false,
+            false,
+        ),
+        ("remote", "", false, false),
+    ] {
+        let found = allowed(working, command, has_roots, &calls);
+        assert_eq!(found[..3], [starts_inside; 3], "{command} in {working}");
+        assert!(found[3] || !starts_inside, "{command} in {working}");
+        assert_eq!(found[4..], [false; 3], "{command} in {working}");
+    }
+}
+
+#[test]
+fn a_name_is_not_taken_for_a_forbidden_one_elsewhere_if_its_start_is_known() {
+    let add = |repository: &str, file: &str| {
+        ("git_add", json!({"repo_path": repository, "files": [file]}))
+    };
+    let calls = [
+        add(".", "policy.yaml"),
+        add(".", ".docker/Dockerfile"),
+        add("$TMPDIR", "a"),
+        add("~ann", "a"),
+    ];
+    assert_eq!(
+        allowed("w", "python3 -m mcp_server_git", false, &calls),
+        [true, true, false, false]
+    );
+    assert_eq!(allowed("w", "server", false, &calls), [false; 4]);
+}
+
+#[test]
+fn a_path_in_the_git_servers_diff_starts_only_in_a_repository() {
+    let folder = Folder::new();
+    let rules = hushspec("forbidden_paths: {patterns: [$DIR/vault/**]}");
+    let folders = Folders::new(None, &folder.path("w")).serving(&["mcp-server-git".into()]);
+    let policy = folder.load(&rules).unwrap().in_folders(folders).unwrap();
+    let is_masked = |name| {
+        let diff = raw(json!(format!("--- a/{name}\n+++ b/{name}\n+a")));
+        policy.mask_secrets(&diff, &Default::default()).is_some()
+    };
+    let names = ["vault/a", "policy.yaml", ".env"];
+    assert_eq!(names.map(is_masked), [false, false, true]);
+    folder.write(".git/HEAD", "");
+    assert_eq!(names.map(is_masked), [true; 3]);
 }

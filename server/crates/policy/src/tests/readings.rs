@@ -100,6 +100,22 @@ fn git_names_files_in_revisions_and_diffs() {
                 json!({"repo_path": "/w", "message": "fix:.env"}),
                 None,
             ),
+            show("--output=/tmp/a", Some("as an option")),
+            (
+                "git_checkout",
+                json!({"repo_path": "/w", "branch_name": "-f"}),
+                Some("as an option"),
+            ),
+            (
+                "git_checkout",
+                json!({"repo_path": "/w", "branch_name": "fix/a-b"}),
+                None,
+            ),
+            (
+                "git_commit",
+                json!({"repo_path": "/w", "message": "--help works"}),
+                None,
+            ),
             bash("git show HEAD:.env", FORBIDDEN),
             apply("+++ \"b/\\056env\"\n+a"),
             apply("+++ new/vault/key\n+a"),

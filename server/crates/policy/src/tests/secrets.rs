@@ -1,6 +1,7 @@
 //! The secret guard, and what a denial may quote.
 
 use super::*;
+use chio_types::masking::MASK;
 
 #[test]
 fn secrets_may_not_be_written_or_sent() {
@@ -106,5 +107,50 @@ fn a_denial_quotes_no_secret_and_no_control_character() {
     assert_eq!(
         reason("/\u{1b}\n/.env".into()),
         format!("{rule}: \"/\\u{{1b}}\\n/.env\"")
+    );
+}
+
+#[test]
+fn a_mere_word_is_shown_to_the_client_but_kept_from_receipts() {
+    let policy = Folder::new().load("guards: {secret_patterns: {}}").unwrap();
+    let result = |password: &str| {
+        raw(
+            json!({"text": format!("password = 'incorrect'; password = '{password}'"), "password": password}),
+        )
+    };
+    let masked = |password| policy.mask_secrets(&result(password), &Default::default());
+    assert!(masked("wrong-password").is_none());
+    assert_eq!(
+        masked("hunter2hunter2").unwrap().json.get(),
+        result(MASK).get()
+    );
+    assert!(policy.is_secret("text", "password = 'incorrect'"));
+}
+
+#[test]
+fn a_policys_own_pattern_refuses_a_mere_word_too() {
+    let own = "secret_patterns: {patterns: [{name: password_assignment, pattern: incorrect, severity: error}]}";
+    Folder::new().expect(
+        &hushspec(own),
+        &[write("/w/a", "incorrect", Some("secret-leak"))],
+    );
+}
+
+#[test]
+fn a_file_keeps_the_lines_in_which_it_quotes_the_mask() {
+    let (folder, quote, lost) = (
+        Folder::new(),
+        format!("It shows {MASK}.\n"),
+        Some("would be lost"),
+    );
+    folder.write("manual", &quote);
+    folder.expect(
+        "{}",
+        &[
+            write("$DIR/manual", &format!("More.\n{quote}"), None),
+            write("$DIR/manual", &quote.repeat(2), lost),
+            write("$DIR/manual", &format!("{quote}key = {MASK}"), lost),
+            write("$DIR/other", &quote, lost),
+        ],
     );
 }

@@ -1,13 +1,66 @@
 //! Extends the match of a secret pattern (a "shape") to the whole secret, to mask all of it.
 
+mod stand_ins;
+
 use std::ops::Range;
 
 use crate::blobs;
+use crate::built_in::{API_KEY_ASSIGNMENT, PASSWORD_ASSIGNMENT, PRIVATE_KEY, URL_PASSWORD};
 use crate::patterns::Pattern;
 
 /// In a PEM block, the most text between two lines of the key: headers, or a diff's margins.
 const PEM_GAP: usize = 160;
 const PEM_LINE: usize = 32;
+const LONGEST_STAND_IN: usize = 128;
+
+/// A pattern of the secret guard, and the values that it lets pass. Receipts and the log use the
+/// bare pattern, since hiding too much costs little there.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape<'a> {
+    pub pattern: &'a Pattern,
+    is_harmless: Option<fn(&str) -> bool>,
+}
+
+impl<'a> Shape<'a> {
+    /// A policy's own pattern means all that it matches.
+    pub(crate) fn own(pattern: &'a Pattern) -> Self {
+        Self {
+            pattern,
+            is_harmless: None,
+        }
+    }
+
+    pub(crate) fn built_in(pattern: &'a Pattern) -> Self {
+        let is_harmless = match pattern.name.as_str() {
+            PASSWORD_ASSIGNMENT | API_KEY_ASSIGNMENT => stand_ins::is_ordinary,
+            // Beside a user and a real host, even a plain word is a password.
+            URL_PASSWORD => stand_ins::is_stand_in,
+            PRIVATE_KEY => stand_ins::is_empty_pem,
+            _ => return Self::own(pattern),
+        };
+        Self {
+            pattern,
+            is_harmless: Some(is_harmless),
+        }
+    }
+
+    /// Whether a text that the pattern matches holds a secret.
+    pub(crate) fn is_in(self, text: &str, blobs: &[Range<usize>]) -> bool {
+        self.is_harmless.is_none() && blobs.is_empty() || !self.places(text, blobs).is_empty()
+    }
+
+    pub(crate) fn places(self, text: &str, blobs: &[Range<usize>]) -> Vec<Range<usize>> {
+        let mut places = places(self.pattern, text, blobs);
+        if let Some(is_harmless) = self.is_harmless {
+            let value = |place: &Range<usize>| {
+                text.get(place.clone())
+                    .filter(|it| it.len() <= LONGEST_STAND_IN)
+            };
+            places.retain(|place| !value(place).is_some_and(is_harmless));
+        }
+        places
+    }
+}
 
 /// The range of each secret of this shape, except for coincidental matches inside `blobs`.
 pub(crate) fn places(shape: &Pattern, text: &str, blobs: &[Range<usize>]) -> Vec<Range<usize>> {

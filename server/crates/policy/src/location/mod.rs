@@ -1,6 +1,8 @@
 //! The files that a path may mean. Servers differ in whether they fold `..` before they follow
 //! links, and in where a relative path starts, so the guards check every such "reading".
 
+mod start;
+
 use std::borrow::Cow;
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -8,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 
+use self::start::Start;
 use crate::budget::{Budget, PATH_MAX, TooCostly};
 use crate::spellings::{composed, fold, spellings};
 
@@ -20,6 +23,7 @@ pub struct Folders {
     working: String,
     /// The folders on the server's command line, where a file server starts a relative path.
     served: Vec<String>,
+    start: Start,
     /// Whether the paths are another machine's, of which this one's disk says nothing.
     pub(crate) is_remote: bool,
 }
@@ -30,6 +34,7 @@ impl Folders {
             home: home.map(|home| home.to_string_lossy().into_owned()),
             working: fold(&format!("/{}", working.display())),
             served: Vec::new(),
+            start: Start::AnyOfItsFolders,
             is_remote: false,
         }
     }
@@ -40,20 +45,41 @@ impl Folders {
             home: Some("~".to_owned()),
             working: ".".to_owned(),
             served: Vec::new(),
+            start: Start::Unknown,
             is_remote: true,
         }
     }
 
-    pub fn serving(self, command: &[OsString]) -> Self {
-        let arguments = command.iter().skip(1).filter_map(|word| word.to_str());
-        let folders = Vec::from_iter(arguments.filter(|word| self.path_of(word).is_dir()));
+    pub fn serving(mut self, command: &[OsString]) -> Self {
+        let unknown = (self.start, command.get(1..).unwrap_or_default());
+        let arguments;
+        (self.start, arguments) = Start::of_command(command).unwrap_or(unknown);
+        let words = arguments.iter().filter_map(|word| word.to_str());
+        if self.start == Start::FileServer {
+            return words.fold(self, Self::serving_folder);
+        }
+        let values = words.map(|word| match word.split_once('=') {
+            Some((flag, value)) if flag.starts_with('-') && !value.is_empty() => value,
+            _ => word,
+        });
+        let folders = Vec::from_iter(values.filter(|word| self.path_of(word).is_dir()));
         folders.into_iter().fold(self, Self::serving_folder)
+    }
+
+    /// For an edge that passes a client's roots on, since a server may start its paths in those.
+    pub fn with_client_roots(mut self, are_offered: bool) -> Self {
+        if are_offered && self.start != Start::GitServer {
+            self.start = Start::Unknown;
+        }
+        self
     }
 
     /// The folder need not exist yet.
     pub fn serving_folder(mut self, word: &str) -> Self {
         let folder = fold(&self.path_of(word).to_string_lossy());
-        self.served.push(folder);
+        if !self.served.contains(&folder) {
+            self.served.push(folder);
+        }
         self
     }
 
@@ -77,24 +103,19 @@ impl Folders {
         base: Option<&str>,
         budget: &mut Budget,
     ) -> Result<Location, TooCostly> {
-        let mut location = Location::default();
+        let mut location = Location {
+            is_remote: self.is_remote,
+            ..Location::default()
+        };
         let expand = |text: &str| self.expand_variables(&self.expand_home(text));
         for spelling in spellings(path, &expand, budget)? {
             let Some(base) = base.filter(|_| !spelling.text.starts_with('/')) else {
-                self.add_readings(&mut location, &spelling.text, spelling.is_likely, budget)?;
-                for folder in self
-                    .served
-                    .iter()
-                    .filter(|_| !spelling.text.starts_with('/'))
-                {
-                    let joined = format!("{folder}/{}", spelling.text);
-                    self.add_readings(&mut location, &joined, false, budget)?;
-                }
+                self.add_spelling(&mut location, &spelling.text, spelling.is_likely, budget)?;
                 continue;
             };
             for base in spellings(base, &expand, budget)? {
                 let joined = format!("{}/{}", base.text, spelling.text);
-                self.add_readings(
+                self.add_spelling(
                     &mut location,
                     &joined,
                     spelling.is_likely && base.is_likely,
@@ -102,7 +123,61 @@ impl Folders {
                 )?;
             }
         }
+        location.starts_in_a_repository = self.start == Start::GitServer;
+        location.has_known_start = match self.start {
+            Start::FileServer => !self.served.is_empty(),
+            Start::GitServer => {
+                base.is_some() && location.likely_readings().all(|it| it.starts_with('/'))
+            }
+            Start::Unknown | Start::AnyOfItsFolders => false,
+        };
         Ok(location)
+    }
+
+    /// Adds the readings of one spelling, from each folder in which the server may start it.
+    fn add_spelling(
+        &self,
+        location: &mut Location,
+        path: &str,
+        is_likely: bool,
+        budget: &mut Budget,
+    ) -> Result<(), TooCostly> {
+        if self.is_remote || path.starts_with('/') {
+            return self.add_readings(location, path, is_likely, budget);
+        }
+        let is_file_server = self.start == Start::FileServer;
+        let may_start_anywhere = match is_file_server {
+            true => self.served.is_empty(),
+            // The server may expand a variable or a user's name that the edge cannot.
+            false => self.start == Start::Unknown || path.starts_with(['$', '~']),
+        };
+        budget.spend_bytes(path.len())?;
+        let folded = fold(path);
+        location.push(&folded, is_likely && may_start_anywhere);
+        let from = |folder: &str| format!("{folder}/{path}");
+        let is_served = |path: &str| {
+            let path = fold(path);
+            self.served
+                .iter()
+                .any(|folder| folder == "/" || is_within(&path, folder))
+        };
+        // Early versions of the file server start in the working folder.
+        if !is_file_server || may_start_anywhere || is_served(&from(&self.working)) {
+            self.add_readings(location, &from(&self.working), is_likely, budget)?;
+        }
+        let mut is_first = true;
+        for folder in &self.served {
+            let joined = from(folder);
+            let may_start_here = match self.start {
+                Start::AnyOfItsFolders => true,
+                Start::FileServer => is_first || folded.starts_with("..") && is_served(&joined),
+                Start::Unknown | Start::GitServer => false,
+            };
+            self.add_readings(location, &joined, is_likely && may_start_here, budget)?;
+            // The file server skips a folder that is missing.
+            is_first = is_first && is_file_server && !Path::new(folder).is_dir();
+        }
+        Ok(())
     }
 
     /// The readings of a path that the operator wrote. No other spellings of it are tried.
@@ -179,6 +254,11 @@ impl Folders {
 #[derive(Default)]
 pub(crate) struct Location {
     readings: Vec<Reading>,
+    /// Whether the readings hold every file that a relative path can mean.
+    has_known_start: bool,
+    /// Whether a relative path starts at the top of some repository, as those in a diff do.
+    starts_in_a_repository: bool,
+    is_remote: bool,
 }
 
 struct Reading {
@@ -208,20 +288,35 @@ impl Location {
         likely.map(|reading| reading.path.as_str())
     }
 
+    /// Whether it is relative, and the server may start it in more folders than one.
     pub(crate) fn is_relative(&self) -> bool {
-        self.likely_readings().any(|path| !path.starts_with('/'))
+        !self.has_known_start && self.readings().any(|path| !path.starts_with('/'))
+    }
+
+    /// The file that the path means, if all its likely readings agree.
+    pub(crate) fn file_on_this_machine(&self) -> Option<&str> {
+        let real = |path: &str| std::fs::canonicalize(path).ok();
+        let first = self.likely_readings().next().filter(|_| !self.is_remote)?;
+        let file = Some(real(first)?);
+        let is_same = |path: &str| path.starts_with('/') && real(path) == file;
+        self.likely_readings().all(is_same).then_some(first)
     }
 
     /// Each relative reading without its leading `../`: the part that is known, wherever a server
-    /// starts the path. It is empty for `.` and `..`.
+    /// starts the path. It is empty for `.` and `..`. There are none if the start is known.
     pub(crate) fn tails(&self) -> impl Iterator<Item = &str> {
-        let relative = self
-            .readings()
-            .filter(|path| !path.starts_with('/') && path.len() <= PATH_MAX);
+        let relative = self.readings().filter(|path| {
+            !self.has_known_start && !path.starts_with('/') && path.len() <= PATH_MAX
+        });
         relative.map(|path| match path.trim_start_matches("../") {
             "." | ".." => "",
             tail => tail,
         })
+    }
+
+    /// Whether the `tails` could start in this folder.
+    pub(crate) fn may_start_in(&self, folder: &str) -> bool {
+        !self.starts_in_a_repository || Path::new(folder).join(".git").exists()
     }
 
     /// Whether the path is one of `folders`, or is relative and could resolve to one.
