@@ -103,10 +103,11 @@ fn a_denial_quotes_no_secret_and_no_control_character() {
             .reason
     };
     let rule = "guard \"forbidden-path\" denied the request: the path matches the forbidden pattern `**/.env`";
-    assert_eq!(reason(format!("/{KEY}/.env")), rule);
+    let place = "(policy policy.yaml, line 1)";
+    assert_eq!(reason(format!("/{KEY}/.env")), format!("{rule} {place}"));
     assert_eq!(
         reason("/\u{1b}\n/.env".into()),
-        format!("{rule}: \"/\\u{{1b}}\\n/.env\"")
+        format!("{rule}: \"/\\u{{1b}}\\n/.env\" {place}")
     );
 }
 
