@@ -65,16 +65,21 @@ pub(crate) fn counted(count: u64, noun: &str) -> String {
 }
 
 /// Rows as lines, in aligned columns.
-pub(crate) fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
-    let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell)));
-    let rows: Vec<_> = rows.collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
+pub(crate) fn columns(
+    rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
+) -> Vec<String> {
+    let rows = rows
+        .into_iter()
+        .map(|row| row.into_iter().map(|cell| printable(&cell)).collect());
+    let rows: Vec<Vec<String>> = rows.collect();
+    let width_of = |column: usize| {
         let widths = rows.iter().map(|row| row[column].width());
         let fitting = widths.filter(|width| *width <= MAX_COLUMN_WIDTH);
         fitting.max().unwrap_or_default()
-    });
-    let line = |row: &[String; N]| {
-        let cells = row.iter().zip(widths);
+    };
+    let widths = Vec::from_iter((0..rows.first().map_or(0, Vec::len)).map(width_of));
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths);
         let line: String = cells
             .map(|(cell, width)| cell.clone() + &" ".repeat(width.saturating_sub(cell.width()) + 2))
             .collect();

@@ -3,6 +3,7 @@
 
 mod admin;
 mod approvals;
+mod argument_rules;
 mod auth;
 mod binding;
 mod callers;

@@ -4,7 +4,8 @@ use serde_json::value::RawValue;
 
 use crate::action::{self, Actions};
 use crate::arguments::Arguments;
-use crate::guards::{self, Limit, MeteredCall, Secrets, VelocityMeter, in_turn};
+use crate::expression::Variables;
+use crate::guards::{self, Limit, MeteredCall, Rule, Secrets, VelocityMeter, followed_by, in_turn};
 use crate::mask::{Masked, Masker};
 use crate::policy::Policy;
 use crate::verdict::{Checked, Denial, Verdict};
@@ -37,8 +38,15 @@ impl Policy {
             |check: Result<(), Denial>| check.map_or_else(Verdict::Deny, |()| Verdict::Allow);
         self.grants(server, target).then(|| match target {
             Target::Tool(tool) => {
-                let _ = caller;
-                self.verdict(self.check_tool_call(tool, arguments), arguments)
+                let call = Variables {
+                    args: arguments,
+                    tool,
+                    server,
+                    caller,
+                };
+                let by_rules = || in_turn(self.rules_for(tool), |rule| rule.check(&call));
+                let checked = followed_by(self.check_tool_call(tool, arguments), by_rules);
+                self.verdict(checked, arguments)
             }
             Target::Resource(uri, _) => verdict(self.check_resource(uri)),
             Target::Prompt(name) => verdict(self.check_prompt(name, arguments)),
@@ -72,13 +80,32 @@ impl Policy {
         format!("{} on the server {server:?}: {cause}", target.refusal())
     }
 
-    /// Whether `decide` may look at the disk, to follow links.
+    pub(crate) fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.guards()
+            .flat_map(|it| &it.argument_rules)
+            .flat_map(|it| &it.0)
+    }
+
+    pub(crate) fn rules_for(&self, tool: &str) -> impl Iterator<Item = &Rule> {
+        self.rules().filter(|rule| rule.tools.covers(tool))
+    }
+
+    /// The places in the arguments that the tool's rules can read, each with all below it.
+    pub fn rule_paths(&self, tool: &str) -> Vec<Vec<String>> {
+        self.rules_for(tool)
+            .flat_map(|it| it.require.paths())
+            .collect()
+    }
+
+    /// Whether `decide` may take long even on small arguments: to follow links on the disk, or in a rule's loops.
     pub fn may_be_slow(&self, target: &Target, arguments: &RawValue) -> bool {
         let Target::Tool(tool) = target else {
             return true;
         };
         let names_a_path = |it: Arguments| !Actions::of_call(tool, it.root()).paths.is_empty();
-        Arguments::parse(arguments).is_ok_and(names_a_path)
+        self.rules_for(tool)
+            .any(|rule| rule.require.has_nested_loops)
+            || Arguments::parse(arguments).is_ok_and(names_a_path)
     }
 
     /// The guards that need no caller: for what a client hands a tool, in its arguments or later.

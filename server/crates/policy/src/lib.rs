@@ -13,6 +13,7 @@ mod comments;
 mod coverage;
 mod decide;
 mod diff;
+mod expression;
 mod guards;
 mod hushspec;
 mod layer;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::guards::{CANNOT_ENFORCE, Guards, Loader, NativeBlocks, ToolAccess};
 use crate::location::Folders;
-use crate::patterns::{Name, Prefix};
+use crate::patterns::{Name, Prefix, ToolGlob, check_glob_count};
 use crate::rules::{Kernel, Rules};
 use crate::source::{PolicyError, Source};
 use chio_types::scope::{
@@ -72,7 +72,7 @@ struct GrantLists {
 #[serde(deny_unknown_fields)]
 struct ToolGrantBlock {
     server: Name,
-    tool: Name,
+    tool: ToolGlob,
     operations: Option<Vec<Operation>>,
     ttl: Option<u64>,
     max_invocations: Option<u32>,
@@ -146,6 +146,8 @@ impl GrantLists {
                 ttl => Ok(ttl),
             }
         };
+        check_glob_count(self.tools.iter().map(|it| &it.tool))
+            .map_err(|problem| source.invalid("capabilities.default.tools", problem))?;
         let mut scopes: BTreeMap<u64, Grants> = BTreeMap::new();
         if self.tools.is_empty() && access.is_some() {
             scopes.entry(max_ttl).or_default().grants = ToolAccess::grants(access);

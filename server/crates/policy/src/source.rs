@@ -12,11 +12,13 @@ use serde_saphyr::{MessageFormatter, Options, Spanned, UserMessageFormatter};
 
 use crate::arguments::visit_scalars;
 use crate::comments;
+use crate::guards::is_refused_key;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const NO_VALUE: &str =
     "no value: give one (`[]` is an empty list, `{}` an empty block), or remove the key";
 const NO_COMMENT: &str = "in YAML a comment begins with `#`, so this one would be part of the entry: write `#`, or put the entry in quotes";
+const AS_A_BLOCK: &str = "YAML reads some signs of CEL as its own, so write `require: >-` with the expression on the next line";
 
 #[derive(Debug, thiserror::Error)]
 pub enum PolicyError {
@@ -209,6 +211,7 @@ impl Source {
                 .next()
                 .and_then(|item| item.split('[').next());
             let problem = match (entry.spaced, list.unwrap_or_default()) {
+                _ if entry.is_null && key == "guards.arguments" => NO_VALUE,
                 // It could mean "off" or "on, with the defaults".
                 _ if entry.is_null && is_rule && key.matches('.').count() == 1 => {
                     "the block is empty: write `enabled: true` or `enabled: false` in it"
@@ -227,7 +230,8 @@ impl Source {
                     "the entry runs over several lines: add the missing comma or dash, or put it in quotes"
                 }
                 (None, _) | (_, "forbidden_patterns") => continue,
-                (Some(Spaced::InBrackets), _) | (_, "allow" | "block" | "require_confirmation") => {
+                (Some(Spaced::InBrackets), _)
+                | (_, "allow" | "block" | "require_confirmation" | "tools") => {
                     "the entry holds a space: add the missing comma, or put it in quotes"
                 }
                 _ => continue,
@@ -280,6 +284,10 @@ impl Source {
             text if text.starts_with("invalid boolean") => {
                 "expected `true` or `false`, without quotes".into()
             }
+            text if text.starts_with("unknown field") => without_refused_keys(text).into(),
+            text if key.is_empty() && self.is_about_an_expression(error) => {
+                format!("{text}; {AS_A_BLOCK}").into()
+            }
             _ => problem,
         };
         let is_null = self.keys.get(key).is_some_and(|entry| entry.is_null);
@@ -290,6 +298,13 @@ impl Source {
         } else {
             self.place(error.location().map(|location| location.line()), &problem)
         })
+    }
+
+    fn is_about_an_expression(&self, error: &serde_saphyr::Error) -> bool {
+        let line = error
+            .location()
+            .and_then(|it| self.text.lines().nth(it.line().checked_sub(1)? as usize));
+        line.is_some_and(|line| line.contains("require:"))
     }
 
     fn place(&self, line: Option<u64>, text: &str) -> String {
@@ -307,6 +322,15 @@ impl Source {
             None => self.line_of(&key[..key.rfind(['.', '['])?]),
         }
     }
+}
+
+/// Serde lists every key that is read, also those that are read only to be refused.
+fn without_refused_keys(problem: &str) -> String {
+    let Some((start, keys)) = problem.rsplit_once("expected one of ") else {
+        return problem.to_owned();
+    };
+    let kept = keys.split(", ").filter(|key| !is_refused_key(key));
+    format!("{start}expected one of {}", Vec::from_iter(kept).join(", "))
 }
 
 /// As in YAML 1.2, `n`, `no` and `off` are not booleans. Tags are rejected, or the parser would

@@ -24,3 +24,4 @@ pub mod secret;
 pub mod secret_names;
 pub mod state;
 pub mod tls;
+pub mod tool_globs;

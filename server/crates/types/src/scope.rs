@@ -7,6 +7,8 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
+use crate::tool_globs::{ToolGlobs, is_glob};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Operation {
@@ -97,13 +99,12 @@ impl PartialEq for Scope {
 impl Eq for Scope {}
 
 impl Scope {
-    /// The grant for a call, and its index. An exact server wins, then an exact tool, then the first.
+    /// The grant for a call, and its index. An exact server wins; then an exact tool, the first glob, and `*`.
     pub fn tool_grant(&self, server_id: &str, tool: &str) -> Option<(u32, &ToolGrant)> {
         let servers = [server_id, "*"].map(|server| self.index().tools.get(server));
-        let index = *servers
-            .into_iter()
-            .flatten()
-            .find_map(|tools| tools.get(tool).or_else(|| tools.get("*")))?;
+        let index = *servers.into_iter().flatten().find_map(|(names, globs)| {
+            (names.get(tool).or_else(|| globs.find(tool))).or_else(|| names.get("*"))
+        })?;
         Some((index, &self.grants[index as usize]))
     }
 
@@ -182,21 +183,26 @@ fn climbs(uri: &str) -> bool {
         .any(|segment| segment == "..")
 }
 
+type ToolIndex = (HashMap<String, u32>, ToolGlobs<u32>);
+
 #[derive(Debug)]
 struct Index {
     /// By server and then by tool: the first grant that allows a call.
-    tools: HashMap<String, HashMap<String, u32>>,
+    tools: HashMap<String, ToolIndex>,
     resources: HashMap<Operation, Names>,
     prompts: Names,
 }
 
 impl Index {
     fn of(grants: &Grants) -> Self {
-        let mut tools: HashMap<String, HashMap<String, u32>> = HashMap::new();
+        let mut tools: HashMap<String, ToolIndex> = HashMap::new();
         for (index, grant) in (0..).zip(&grants.grants) {
             if grant.operations.contains(&Operation::Invoke) {
-                let of_server = tools.entry(grant.server_id.clone()).or_default();
-                of_server.entry(grant.tool_name.clone()).or_insert(index);
+                let (names, globs) = tools.entry(grant.server_id.clone()).or_default();
+                match grant.tool_name.as_str() {
+                    name if name != "*" && is_glob(name) => globs.push(name, index),
+                    name => drop(names.entry(name.to_owned()).or_insert(index)),
+                }
             }
         }
         let mut uris: HashMap<Operation, Vec<&str>> = HashMap::new();

@@ -25,6 +25,8 @@ fn columns(kind: Kind) -> &'static [(&'static str, &'static str)] {
             ("arguments", "/action/parameters"),
             ("id", "/id"),
             ("denied_by", "/metadata/approval/by"),
+            ("trial", "/metadata/trial/verdict"),
+            ("trial_reason", "/metadata/trial/reason"),
         ],
         Kind::Child => &[
             ("principal", "/metadata/principal"),

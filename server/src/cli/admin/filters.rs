@@ -56,6 +56,9 @@ pub(crate) struct Filters {
     /// Only calls that ended so
     #[arg(long, conflicts_with = "has_state", value_parser = ["allow", "deny", "cancelled", "incomplete"])]
     decision: Option<String>,
+    /// Only calls that a trial policy would have decided otherwise
+    #[arg(long, conflicts_with = "has_state")]
+    trial: bool,
     /// Only the child's requests during this call
     #[arg(long, value_name = "ID", requires = "children")]
     parent: Option<String>,
@@ -98,6 +101,7 @@ impl Filters {
         Ok(PageQuery {
             principal: self.principal.map(|it| it.to_string()).or(self.operator),
             search: self.search,
+            trial: self.trial,
             session: match &self.session {
                 Some(prefix) => Some(sessions::resolve(admin, prefix).await?),
                 None => None,

@@ -11,7 +11,7 @@ use super::error::Failure;
 use super::filters::{Filters, page};
 use super::moment::{self, readable};
 use super::{csv, export, upkeep};
-use crate::cli::terminal::{advise_if_full, or_dash, print_lines, table};
+use crate::cli::terminal::{self, advise_if_full, or_dash, print_lines};
 use chio_receipt::Kind;
 use chio_types::api::receipts::{PageQuery, ReceiptPage};
 use chio_types::clock::UnixSeconds;
@@ -98,7 +98,7 @@ async fn from_list_route(
 ) -> Result<Option<Body>, Failure> {
     let lacked = [&query.principal, &query.session, &query.search];
     let needs_page = lacked.iter().any(|it| it.is_some()) || query.since.or(query.until).is_some();
-    if needs_page || !matches!(kind, Kind::Tool | Kind::Child) {
+    if needs_page || query.trial || !matches!(kind, Kind::Tool | Kind::Child) {
         return Ok(None);
     }
     let request = get(&["receipts", kind.plural()]).query(&[
@@ -154,12 +154,12 @@ fn describe(admin: &Admin, kind: Kind, receipts: &[Value]) -> Vec<String> {
     let of_a_call = |target| {
         let decision = ("DECISION", "/decision/verdict");
         let reason = ("REASON", "/decision/reason");
-        [TIME, SESSION, PRINCIPAL, target, decision, reason]
+        vec![TIME, SESSION, PRINCIPAL, target, decision, reason]
     };
-    let columns = match kind {
+    let mut columns = match kind {
         Kind::Tool => of_a_call(("TOOL", "/tool_name")),
         Kind::Read => of_a_call(("READ", "/action/parameters")),
-        Kind::Child => [
+        Kind::Child => vec![
             TIME,
             SESSION,
             PRINCIPAL,
@@ -167,7 +167,7 @@ fn describe(admin: &Admin, kind: Kind, receipts: &[Value]) -> Vec<String> {
             ("STATE", "/terminal_state/state"),
             ("REASON", "/terminal_state/reason"),
         ],
-        Kind::Operator => [
+        Kind::Operator => vec![
             TIME,
             ("OPERATOR", "/operator/name"),
             ("OPERATION", "/operation"),
@@ -176,6 +176,13 @@ fn describe(admin: &Admin, kind: Kind, receipts: &[Value]) -> Vec<String> {
             ("REASON", "/outcome/reason"),
         ],
     };
+    if receipts
+        .iter()
+        .any(|it| it.pointer("/metadata/trial").is_some())
+    {
+        columns.insert(columns.len() - 1, ("TRIAL", "/metadata/trial/verdict"));
+        columns.push(("TRIAL'S REASON", "/metadata/trial/reason"));
+    }
     let cell = |receipt: &Value, column: (&str, &str)| {
         let value = receipt.pointer(column.1)?;
         match column {
@@ -194,6 +201,7 @@ fn describe(admin: &Admin, kind: Kind, receipts: &[Value]) -> Vec<String> {
     };
     let rows = receipts
         .iter()
-        .map(|receipt| columns.map(|column| or_dash(cell(receipt, column))));
-    table(columns.map(|(heading, _)| heading), rows)
+        .map(|receipt| Vec::from_iter(columns.iter().map(|it| or_dash(cell(receipt, *it)))));
+    let headings = Vec::from_iter(columns.iter().map(|it| it.0.to_owned()));
+    terminal::columns([headings].into_iter().chain(rows))
 }

@@ -1,5 +1,6 @@
 //! The table of guards, and how a call goes through them. The first denial ends the check.
 
+mod argument_rules;
 mod block;
 mod forbidden_paths;
 mod guard;
@@ -24,6 +25,7 @@ use crate::budget::Budget;
 use crate::location::{Folders, Location};
 use crate::source::Source;
 use crate::verdict::{Checked, Violation};
+pub(crate) use argument_rules::Rule;
 use block::{Block, Inheritance, Loaded};
 pub(crate) use block::{CANNOT_ENFORCE, Loader, Unsupported};
 use chio_types::guard::GuardName;
@@ -45,11 +47,23 @@ table::table! {
     redacted::Redacted native() hushspec(),
     secrets::Secrets native(secret_patterns: Native) hushspec(secret_patterns: HushSpec),
     patch::Patch native(patch_integrity: Patch) hushspec(patch_integrity: Patch),
+    argument_rules::ArgumentRules native(arguments: Native) hushspec(),
     velocity::Velocity native() hushspec(velocity: Velocity),
     ; unsupported
     native(sql_query, vector_db, warehouse_cost, query_result, content_review, cloud_guardrails, threat_intel)
     hushspec(human_in_loop: true, computer_use: false, remote_desktop_channels: false,
         input_injection: false, browser_automation: false, code_execution: false)
+}
+
+/// Whether a policy may hold this key only to switch it off, if at all.
+pub(crate) fn is_refused_key(key: &str) -> bool {
+    UNSUPPORTED_BLOCKS.contains(&key)
+        || matches!(
+            key,
+            "extensions" | "require_web3_evidence" | "max_spend_per_window"
+        )
+        || key.ends_with("_runtime_assurance_tier")
+        || key.ends_with("_workload_identity")
 }
 
 /// What the path guards need to know of the machine.
@@ -159,7 +173,11 @@ pub(crate) fn in_turn<T>(
     items: impl Iterator<Item = T>,
     mut check: impl FnMut(T) -> Checked,
 ) -> Checked {
-    items.fold(Ok(()), |so_far, item| followed_by(so_far, || check(item)))
+    let mut so_far = Ok(());
+    for item in items {
+        so_far = followed_by(so_far, || check(item));
+    }
+    so_far
 }
 
 /// A call that needs confirmation still takes the `next` check, whose denial would win.

@@ -9,6 +9,8 @@ macro_rules! table {
             native($($no_native:ident),*)
             hushspec($($no_hushspec:ident: $on_by_default:literal),*)
     ) => {
+        const UNSUPPORTED_BLOCKS: &[&str] = &[$(stringify!($no_native),)* $(stringify!($no_hushspec),)*];
+
         /// The guards that a policy has enabled.
         #[derive(Default)]
         pub(crate) struct Guards {

@@ -181,7 +181,7 @@ impl ToolAccess {
             .allow
             .iter()
             .chain(access.require_confirmation.iter());
-        let granted = listed.filter(|name| !access.block.covers(name) && seen.insert(*name));
+        let granted = listed.filter(|name| !access.block.includes(name) && seen.insert(*name));
         granted.map(grant).collect()
     }
 }

@@ -11,6 +11,6 @@ mod typos;
 pub(crate) use globs::{Globs, PathPatterns};
 pub(crate) use hosts::{HostPatterns, Hosts, unmapped};
 pub(crate) use list::{Effect, List, MAX_REGEXES};
-pub(crate) use names::{Name, Names, Prefix};
+pub(crate) use names::{Name, Names, Prefix, ToolGlob, check_glob_count};
 pub(crate) use regexes::{BuiltIn, Pattern, Regexes};
 pub use typos::check_plain_typing;

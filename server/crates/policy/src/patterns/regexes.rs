@@ -70,6 +70,13 @@ impl TryFrom<String> for Pattern {
                 "the entry has a typographic dash: type `-`, or `\\x{2013}` to mean it".to_owned(),
             );
         }
+        Self::compile(text)
+    }
+}
+
+impl Pattern {
+    /// Without the checks for a mistyped entry of a list.
+    pub(crate) fn compile(text: String) -> Result<Self, String> {
         let parsed = ast::parse::Parser::new().parse(&text);
         let parsed = parsed.map_err(|error| format!("invalid regex: {}", error.kind()))?;
         let source = ast::visit(&parsed, AsciiClasses(Rewriter::new(&text)))?;
@@ -108,6 +115,10 @@ impl Pattern {
             |source: &str| Regex::new(&format!("(?-u){source}")).expect("a valid built-in");
         self.compiled
             .get_or_init(|| (compile(&self.source), self.unless.as_deref().map(compile)))
+    }
+
+    pub(crate) fn is_match(&self, text: &str) -> bool {
+        self.compiled().0.is_match(text.as_bytes())
     }
 
     /// The next match from `start` on, or only its group named `secret`, if it has one.

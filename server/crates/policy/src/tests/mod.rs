@@ -1,10 +1,12 @@
 //! Policies are loaded from real files, and judged through `Policy` alone.
 
+mod argument_rules;
 mod built_in;
 mod disk;
 mod extends;
 mod formats;
 mod guards;
+mod layers;
 mod limits;
 mod mask;
 mod network;

@@ -10,6 +10,7 @@ use chio_store::{ReceiptStore, Selection, StoreError};
 use chio_types::api::query::ReceiptQuery;
 use chio_types::api::receipts::{Chains, NumberedReceipt, Order, PageQuery, ReceiptPage};
 use chio_types::clock::UnixSeconds;
+use chio_types::jsonrpc::Object;
 use chio_types::keys::SecretKey;
 
 /// The most that one request searches. Its reply says where the next request should continue.
@@ -42,9 +43,9 @@ impl Archive {
     }
 
     pub async fn page(&self, kind: Kind, query: &PageQuery) -> Result<ReceiptPage, TrustError> {
-        let (mut rows, next) = match (&query.id, &query.search) {
-            (Some(id), _) => (self.store.find(kind, id).await?, None),
-            (_, Some(text)) => self.search(kind, query.clone(), text).await?,
+        let (mut rows, next) = match &query.id {
+            Some(id) => (self.store.find(kind, id).await?, None),
+            _ if query.trial || query.search.is_some() => self.search(kind, query.clone()).await?,
             _ => (self.select(kind, query, query.limit.get()).await?, None),
         };
         let mut checkpoint = None;
@@ -112,10 +113,9 @@ impl Archive {
         &self,
         kind: Kind,
         mut query: PageQuery,
-        text: &str,
     ) -> Result<(Vec<NumberedReceipt>, Option<u64>), StoreError> {
         // Escape the text as a receipt would.
-        let quoted = canonical(&text.into());
+        let quoted = canonical(&query.search.as_deref().unwrap_or_default().into());
         let (text, mut found, mut searched) = (&quoted[1..quoted.len() - 1], Vec::new(), 0);
         loop {
             let rows = self.select(kind, &query, SEARCH_STEP).await?;
@@ -124,7 +124,8 @@ impl Archive {
             };
             for row in rows {
                 searched += row.receipt.get().len();
-                if arguments_hold(&row.receipt, text) {
+                if (!query.trial || has_a_trial(&row.receipt)) && arguments_hold(&row.receipt, text)
+                {
                     found.push(row);
                 }
             }
@@ -154,4 +155,9 @@ fn arguments_hold(receipt: &RawValue, text: &str) -> bool {
     receipt.get().contains(text)
         && serde_json::from_str(receipt.get())
             .is_ok_and(|Receipt { action }| action.parameters.get().contains(text))
+}
+
+fn has_a_trial(receipt: &RawValue) -> bool {
+    let metadata = || Object::from_json(receipt)?.object("metadata");
+    receipt.get().contains(r#""trial":"#) && metadata().is_some_and(|it| it.has("trial"))
 }

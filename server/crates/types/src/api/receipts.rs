@@ -52,6 +52,9 @@ pub struct PageQuery {
     pub local: bool,
     /// A text within the arguments.
     pub search: Option<String>,
+    /// Only the calls that a trial policy would have decided otherwise.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub trial: bool,
     /// Both bounds on the time are inclusive.
     pub since: Option<UnixSeconds>,
     pub until: Option<UnixSeconds>,

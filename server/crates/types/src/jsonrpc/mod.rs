@@ -8,7 +8,7 @@ mod tests;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-pub use object::{AmbiguousKey, Json, Object, RESERVED_KEY, json};
+pub use object::{AmbiguousKey, Json, Object, RESERVED_KEY, folded_key, json};
 pub use strict::{nests_deeper_than, refuse_repeated_keys, unambiguous_value};
 
 use crate::masking;

@@ -1,5 +1,6 @@
 //! A JSON object whose members stay as the bytes that were sent.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::de::{DeserializeOwned, Error, MapAccess, Visitor};
@@ -123,12 +124,20 @@ pub fn json(value: &impl Serialize) -> Json {
     serde_json::value::to_raw_value(value).expect("a value with text keys serializes")
 }
 
-/// Folds both ways, because Go's decoder also reads `ſ` as `s` and `K` as `k`.
-fn same_letters(name: &str, key: &str) -> bool {
-    if name.is_ascii() {
-        return name.eq_ignore_ascii_case(key);
+/// Equal for two keys that a decoder which ignores case takes for one. It folds both ways, because
+/// Go's also reads `ſ` as `s` and `K` as `k`.
+pub fn folded_key(key: &str) -> Cow<'_, str> {
+    match key
+        .bytes()
+        .any(|byte| !byte.is_ascii() || byte.is_ascii_uppercase())
+    {
+        true => key.to_uppercase().to_lowercase().into(),
+        false => key.into(),
     }
-    name.to_uppercase().to_lowercase() == key.to_lowercase()
+}
+
+fn same_letters(name: &str, key: &str) -> bool {
+    name.eq_ignore_ascii_case(key) || !name.is_ascii() && folded_key(name) == folded_key(key)
 }
 
 impl Serialize for Object {

@@ -14,6 +14,7 @@ const MAX_REQUESTS_A_PAGE = 10;
  * What a row shows of a receipt.
  * @typedef {object} Summary
  * @property {string} outcome
+ * @property {string} [trial] what a trial policy would have decided
  * @property {Child} actor
  * @property {string} subject
  * @property {unknown} arguments
@@ -38,6 +39,10 @@ export function receipts(query) {
   const usual = [
     input(query, "search", "Text in the arguments", "search"),
     choice(query, "decision", "Verdict", [["", "any"], ...verdicts]),
+    choice(query, "trial", "Trial", [
+      ["", "any"],
+      ["true", "would decide otherwise"],
+    ]),
     choice(query, "kind", "Kind", [
       ["", "tool calls"],
       ["reads", "resources and prompts"],
@@ -80,12 +85,14 @@ function summariseCall({ decision, metadata, action, tool_name, tool_server }) {
     value && h("a", { href: address("receipts", { [key]: value }) }, code(value));
   return {
     outcome: decision.verdict,
+    trial: metadata?.trial?.verdict,
     actor: who(metadata?.principal ?? ""),
     subject: tool_name,
     arguments: action?.parameters,
     facts: () => ({
       Reason: decision.reason && plain(decision.reason),
       Guard: code(decision.guard),
+      Trial: metadata?.trial && plain(`Would ${metadata.trial.verdict}. ${metadata.trial.reason ?? ""}`),
       Result: metadata?.is_error && "The tool answered with an error.",
       Arguments: metadata?.parameters_replaced && "Secret or large values are replaced by their size and a hash.",
       "Decided by": metadata?.approval?.by && plain(metadata.approval.by),
@@ -174,7 +181,12 @@ function row({ number, receipt }, chain, query) {
   const summary = chain.summarise(receipt);
   const cells = [
     moment(receipt.timestamp),
-    badge(summary.outcome, TONES[summary.outcome] ?? "warn"),
+    h(
+      "span",
+      {},
+      badge(summary.outcome, TONES[summary.outcome] ?? "warn"),
+      summary.trial && badge(`trial: ${summary.trial}`, "warn"),
+    ),
     summary.actor,
     code(summary.subject),
     h("span", { class: "quiet" }, argumentSummary(summary.arguments)),

@@ -1,0 +1,133 @@
+//! A condition on a call, in CEL. The `cel` crate parses and runs it. What is here makes it fail
+//! closed on a caller's JSON, and bounds its cost.
+
+mod compile;
+mod cost;
+mod number;
+mod operators;
+mod values;
+
+use std::sync::{Arc, LazyLock};
+
+use cel::common::types::CelString;
+use cel::{Context, Env, ExecutionError, IdedExpr, RuntimeOptions, Value};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use self::operators::Regex;
+use self::values::{Names, Reads};
+use chio_types::caller::CallerFacts;
+
+static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
+    let mut env = Env::stdlib();
+    // A limit gives each evaluation the frame in which the library polls `cost::is_spent`.
+    env.set_options(RuntimeOptions::default().with_max_iterations(cost::LIMIT));
+    let declared = env.add_extension(cel::extensions::strings);
+    let declared = declared.and_then(|()| operators::declare(&mut env));
+    declared.expect("each function is declared once");
+    Arc::new(env)
+});
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Expression {
+    /// As written, on one line.
+    pub text: String,
+    tree: IdedExpr,
+    /// The variables `@regex0`, `@regex1` and so on.
+    regexes: Vec<Regex>,
+    reads: Option<Reads>,
+    names: Names,
+    pub reads_caller: bool,
+    /// Even small arguments can then take it to its limit.
+    pub has_nested_loops: bool,
+}
+
+/// The variables of an expression.
+pub(crate) struct Variables<'a> {
+    pub args: &'a RawValue,
+    pub tool: &'a str,
+    pub server: &'a str,
+    pub caller: &'a CallerFacts,
+}
+
+/// Why an expression is neither true nor false. None of these quotes a value.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("it needs the key `{0}`, which is missing")]
+    MissingKey(String),
+    #[error("it needs a key that is missing")]
+    MissingOtherKey,
+    #[error("a value has another type than it expects")]
+    OtherType,
+    #[error("a key that it reads is repeated")]
+    RepeatedKey,
+    #[error("a key that it reads is there in another letter case")]
+    OtherCase,
+    #[error("it goes over the limit of {} steps", cost::LIMIT)]
+    TooCostly,
+    #[error("it gives neither true nor false")]
+    NotACondition,
+    #[error("{0}")]
+    Number(String),
+    #[error("it fails on these arguments")]
+    Other,
+}
+
+impl Expression {
+    pub(crate) fn holds(&self, variables: &Variables<'_>) -> Result<bool, Failure> {
+        cost::begin();
+        let result = self.evaluate(variables);
+        // `||` and `&&` can swallow the error of the step that went over the limit.
+        match cost::is_spent() {
+            true => Err(Failure::TooCostly),
+            false => result,
+        }
+    }
+
+    fn evaluate(&self, variables: &Variables<'_>) -> Result<bool, Failure> {
+        let mut context = Context::with_env(ENV.clone());
+        context.set_interrupt(&cost::is_spent);
+        if let Some(reads) = &self.reads {
+            let args = values::of_arguments(variables.args, reads, &self.names)?;
+            context.add_variable_as_val("args", args);
+        }
+        if self.reads_caller {
+            context.add_variable_as_val("caller", values::of_caller(variables.caller));
+        }
+        context.add_variable_as_val("tool", Box::new(CelString::from(variables.tool)));
+        context.add_variable_as_val("server", Box::new(CelString::from(variables.server)));
+        for (index, regex) in self.regexes.iter().enumerate() {
+            context.add_variable_as_val(Regex::variable(index), Box::new(regex.clone()));
+        }
+        match Value::resolve(&self.tree, &context) {
+            Ok(Value::Bool(holds)) => Ok(holds),
+            Ok(_) => Err(Failure::NotACondition),
+            Err(error) => Err(self.failure(error)),
+        }
+    }
+
+    fn failure(&self, error: ExecutionError) -> Failure {
+        match error {
+            ExecutionError::NoSuchKey(key) if self.names.has(&key) => {
+                Failure::MissingKey(key.to_string())
+            }
+            ExecutionError::NoSuchKey(_) => Failure::MissingOtherKey,
+            ExecutionError::NoSuchOverload(_)
+            | ExecutionError::UnexpectedType { .. }
+            | ExecutionError::UnsupportedBinaryOperator(..)
+            | ExecutionError::UnsupportedIndex(..)
+            | ExecutionError::UnsupportedKeyType(_)
+            | ExecutionError::ValuesNotComparable(..) => Failure::OtherType,
+            ExecutionError::FunctionError { function, message } if function == number::NAME => {
+                Failure::Number(message)
+            }
+            _ => Failure::Other,
+        }
+    }
+
+    /// The places in the arguments that it can read, each with all below it. `[]` is all of them.
+    pub(crate) fn paths(&self) -> Vec<Vec<String>> {
+        self.reads.as_ref().map(Reads::paths).unwrap_or_default()
+    }
+}

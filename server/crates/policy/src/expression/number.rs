@@ -1,0 +1,157 @@
+//! JSON has one kind of number, and CEL three. Here they compare by their exact value, and mix in arithmetic.
+
+use std::any::Any;
+use std::cmp::Ordering;
+use std::sync::LazyLock;
+
+use cel::ExecutionError;
+use cel::common::types::{CelDouble, CelInt, CelUInt, Type};
+use cel::common::value::{StaticVal, Val};
+
+/// Marks the errors whose message a caller may see.
+pub(super) const NAME: &str = "@number";
+/// From here on, a double cannot tell two whole numbers apart.
+const EXACT_IN_A_DOUBLE: f64 = (1_u64 << 53) as f64;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Number {
+    Whole(i128),
+    Double(f64),
+    /// The nearest double to a number with more digits than that holds.
+    Rounded(f64),
+}
+
+fn error(message: &str) -> ExecutionError {
+    ExecutionError::function_error(NAME, message)
+}
+
+impl Number {
+    pub(super) fn of_json(text: &str) -> Self {
+        if let Ok(whole) = text.parse::<i64>() {
+            return Self::Whole(whole.into());
+        }
+        let (nearest, exact) = (text.parse().unwrap_or(f64::NAN), Decimal::of(text));
+        let whole = exact.as_ref().and_then(Decimal::as_whole);
+        match whole.filter(|_| nearest.abs() >= EXACT_IN_A_DOUBLE) {
+            Some(whole) => Self::Whole(if nearest < 0.0 { -whole } else { whole }),
+            None if exact.is_some() && exact == Decimal::of(&format!("{nearest:e}")) => {
+                Self::Double(nearest)
+            }
+            None => Self::Rounded(nearest),
+        }
+    }
+
+    pub(super) fn of(value: &dyn Val) -> Option<Self> {
+        (value
+            .downcast_ref::<CelInt>()
+            .map(|it| Self::Whole((*it.inner()).into())))
+        .or_else(|| {
+            Some(Self::Whole(
+                (*value.downcast_ref::<CelUInt>()?.inner()).into(),
+            ))
+        })
+        .or_else(|| Some(Self::Double(*value.downcast_ref::<CelDouble>()?.inner())))
+        .or_else(|| value.downcast_ref::<Self>().copied())
+    }
+
+    /// As one of CEL's own types, where one holds it. The library's functions then take it too.
+    pub(super) fn into_value(self) -> Box<dyn Val> {
+        match self {
+            Self::Whole(whole) if let Ok(it) = i64::try_from(whole) => Box::new(CelInt::from(it)),
+            Self::Whole(whole) if let Ok(it) = u64::try_from(whole) => Box::new(CelUInt::from(it)),
+            Self::Double(double) => Box::new(CelDouble::from(double)),
+            Self::Whole(_) | Self::Rounded(_) => Box::new(self),
+        }
+    }
+
+    fn nearest(self) -> f64 {
+        match self {
+            Self::Whole(whole) => whole as f64,
+            Self::Double(double) | Self::Rounded(double) => double,
+        }
+    }
+
+    /// Rounding keeps the order of two numbers, unless it makes them equal.
+    pub(super) fn compare(self, other: Self) -> Result<Ordering, ExecutionError> {
+        let order = self.nearest().partial_cmp(&other.nearest());
+        match (
+            order.ok_or_else(|| error("a value is not a number"))?,
+            self,
+            other,
+        ) {
+            (order @ (Ordering::Less | Ordering::Greater), ..) => Ok(order),
+            (_, Self::Rounded(_), _) | (_, _, Self::Rounded(_)) => {
+                Err(error("a number has too many digits to be compared exactly"))
+            }
+            (_, Self::Whole(one), Self::Whole(other)) => Ok(one.cmp(&other)),
+            (_, Self::Whole(one), Self::Double(other)) => Ok(one.cmp(&(other as i128))),
+            (_, Self::Double(one), Self::Whole(other)) => Ok((one as i128).cmp(&other)),
+            (order, Self::Double(_), Self::Double(_)) => Ok(order),
+        }
+    }
+
+    /// Exact for two whole numbers, and otherwise in doubles.
+    pub(super) fn combine(
+        self,
+        other: Self,
+        of_wholes: fn(i128, i128) -> Option<i128>,
+        of_doubles: fn(f64, f64) -> f64,
+    ) -> Result<Self, ExecutionError> {
+        let result = match (self, other) {
+            (Self::Whole(one), Self::Whole(other)) => of_wholes(one, other).map(Self::Whole),
+            _ => Some(of_doubles(self.nearest(), other.nearest()))
+                .filter(|it| it.is_finite())
+                .map(Self::Double),
+        };
+        result.ok_or_else(|| error("its arithmetic fails, by an overflow or a division by zero"))
+    }
+}
+
+/// The size of a number, as digits without a zero at either end, times a power of ten.
+#[derive(PartialEq)]
+struct Decimal {
+    digits: String,
+    exponent: i64,
+}
+
+impl Decimal {
+    fn of(text: &str) -> Option<Self> {
+        let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let all = [whole.trim_start_matches('-'), fraction].concat();
+        let kept = all.trim_end_matches('0');
+        let shift = (all.len() - kept.len()) as i64 - fraction.len() as i64;
+        let digits = kept.trim_start_matches('0').to_owned();
+        let exponent = match digits.is_empty() {
+            true => 0,
+            false => exponent.parse::<i64>().ok()?.checked_add(shift)?,
+        };
+        Some(Self { digits, exponent })
+    }
+
+    fn as_whole(&self) -> Option<i128> {
+        let power = 10_i128.checked_pow(self.exponent.try_into().ok()?)?;
+        self.digits.parse::<i128>().ok()?.checked_mul(power)
+    }
+}
+
+impl Val for Number {
+    fn get_type(&self) -> &Type {
+        Self::cel_type()
+    }
+
+    fn cel_type() -> &'static Type {
+        static TYPE: LazyLock<Type> = LazyLock::new(|| Type::new_opaque_type("long_number"));
+        &TYPE
+    }
+
+    fn clone_as_boxed<'v>(&self) -> Box<dyn Val + 'v> {
+        Box::new(*self)
+    }
+
+    fn as_any(&self) -> Option<&dyn Any> {
+        Some(self)
+    }
+}
+
+impl StaticVal for Number {}

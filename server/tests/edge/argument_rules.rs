@@ -1,0 +1,206 @@
+//! Rules on arguments, lists of policies and trials, on a running edge.
+
+use serde_json::{Value, json};
+
+use crate::support::{
+    Edge, Plane, Session, Setup, assert_contains, eventually, refusal, rows, servers, text,
+};
+
+const GRANTS: &str = "capabilities: {default: {tools: [{server: '*', tool: 'ech?'}]}}\n";
+const REFUNDS: &str = "
+guards:
+  arguments:
+    - tools: [echo]
+      require: args.amount <= 100 || \"seniors\" in caller.groups
+      else: confirm
+      reason: Larger refunds need an approval.
+";
+const TWO_A_DAY: &str =
+    "hushspec: '0.1.0'\nrules:\n  velocity: {max_requests_per_agent: 2, window_secs: 86400}\n";
+
+/// `policy.yaml` grants, and `more` are further flags with their files' text.
+fn plain(more: &[(&str, &str)]) -> Setup {
+    let mut setup = Setup::new().team().policy(GRANTS);
+    for (number, (flag, text)) in more.iter().enumerate() {
+        setup.write(&format!("{number}.yaml"), text);
+        setup = setup.switch(&format!("{flag}={number}.yaml"));
+    }
+    setup
+}
+
+async fn refund(session: &Session, amount: Value) -> Value {
+    session.call("echo", json!({"amount": amount})).await
+}
+
+async fn trials(edge: &Edge) -> Vec<Value> {
+    let receipts = edge.tool_receipts().await;
+    let of = |it: &Value| {
+        json!([
+            it["decision"]["verdict"],
+            it["metadata"]["trial"]["verdict"],
+            it["metadata"]["trial"]["guard"]
+        ])
+    };
+    receipts.iter().rev().map(of).collect()
+}
+
+#[tokio::test]
+async fn a_larger_refund_waits_for_an_operator_unless_the_caller_is_in_the_group() {
+    let setup = plain(&[("--policy", REFUNDS)]).flag("--approval-timeout", 600);
+    let edge = setup.start().await;
+    let (alice, bob) = (
+        edge.client_of("alice").open().await,
+        edge.client_of("bob").open().await,
+    );
+    assert_contains(text(&refund(&bob, json!(100)).await), "100");
+    assert_contains(text(&refund(&alice, json!(5000)).await), "5000");
+    for arguments in [
+        json!({"amount": "5"}),
+        json!({}),
+        json!({"amount": 1, "Amount": 5000}),
+    ] {
+        let denied = bob.call("echo", arguments).await;
+        assert_contains(refusal(&denied), "(policy 0.yaml, line 4)");
+    }
+    assert_eq!(edge.children().received("tools/call").len(), 2);
+
+    let approve = async {
+        let held = eventually("a held call", async || {
+            edge.get("/admin/ext/approvals").await["approvals"]
+                .get(0)
+                .cloned()
+        });
+        let id = held.await["id"].as_str().unwrap().to_owned();
+        assert_eq!(edge.children().received("tools/call").len(), 2);
+        edge.post(&format!("/admin/ext/approvals/{id}/approve"))
+            .await
+    };
+    let (result, _) = tokio::join!(refund(&bob, json!(100.01)), approve);
+    assert_contains(text(&result), "100.01");
+    let receipts = edge.tool_receipts().await;
+    let last = &receipts[0]["metadata"];
+    assert_eq!(
+        last["caller"],
+        json!({"groups": ["interns"], "name": "bob"})
+    );
+}
+
+#[tokio::test]
+async fn a_list_has_the_grants_of_the_first_and_the_guards_of_all() {
+    let edge = plain(&[("--policy", TWO_A_DAY), ("--policy", REFUNDS)])
+        .start()
+        .await;
+    let bob = edge.client_of("bob").open().await;
+    assert_eq!(
+        refusal(&bob.call("read_file", json!({})).await),
+        "tool is not authorized by the active capability set: \"read_file\" on the server \"demo\": capabilities.default.tools has no grant to invoke it (policy policy.yaml, line 1)"
+    );
+    assert_contains(
+        refusal(&refund(&bob, json!(101)).await),
+        "Larger refunds need an approval",
+    );
+    for amount in [1, 2] {
+        assert_eq!(refund(&bob, json!(amount)).await.get("isError"), None);
+    }
+    assert_contains(
+        refusal(&refund(&bob, json!(3)).await),
+        "(2 in 86400 s) (policy 0.yaml, line 3)",
+    );
+}
+
+#[tokio::test]
+async fn a_trial_is_recorded_where_it_differs_and_changes_nothing() {
+    let plane = Plane::new().await;
+    let draft = "capabilities: {default: {tools: [{server: '*', tool: '*'}]}}\n";
+    let files = [
+        ("--trial-policy", draft),
+        ("--trial-policy", REFUNDS),
+        ("--trial-policy", TWO_A_DAY),
+    ];
+    for setup in [plain(&files), plain(&files).forwarding_to(&plane.url)] {
+        let edge = setup.flag("--approval-timeout", 600).start().await;
+        let bob = edge.client_of("bob").open().await;
+        for amount in [json!(1), json!("1"), json!(101), json!(2)] {
+            assert_eq!(refund(&bob, amount).await.get("isError"), None);
+        }
+        let alice = edge.client_of("alice").open().await;
+        refusal(&alice.call("read_file", json!({})).await);
+        assert_eq!(
+            trials(&edge).await,
+            [
+                json!(["allow", null, null]),
+                json!(["allow", "deny", "arguments"]),
+                json!(["allow", "confirm", "arguments"]),
+                json!(["allow", "deny", "agent-velocity"]),
+                json!(["deny", "allow", null]),
+            ]
+        );
+        for (verdict, count) in [("allow", 1.0), ("confirm", 1.0), ("deny", 2.0)] {
+            let series = format!(
+                "chio_edge_trial_differences_total{{server=\"demo\",verdict=\"{verdict}\"}}"
+            );
+            assert_eq!(edge.metric(&series).await, count);
+        }
+        // An argument cannot pass for the receipt's own field.
+        alice
+            .call("echo", json!({"amount": 1, "trial": {"verdict": "deny"}}))
+            .await;
+        let listed = edge.shell().ok("receipts --trial").await;
+        assert_eq!(rows(&listed).len(), 1 + 4, "{listed}");
+        assert_contains(&listed, "Larger refunds need an approval");
+    }
+}
+
+#[tokio::test]
+async fn a_trial_counts_its_own_budget_and_sees_that_of_the_policy() {
+    let limited = |calls| {
+        format!(
+            "capabilities: {{default: {{tools: [{{server: '*', tool: echo, max_invocations: {calls}}}]}}}}\n"
+        )
+    };
+    for (in_force, draft, second) in [
+        (1, 2, json!(["deny", "allow", null])),
+        (2, 1, json!(["allow", "deny", "kernel"])),
+    ] {
+        let setup = servers::setup().policy(&limited(in_force));
+        setup.write("draft.yaml", limited(draft));
+        let mut entry = setup.child_entry("notes", &[]);
+        entry["access"] = json!([{"policy": ["policy.yaml"], "trial": "draft.yaml"}]);
+        setup.write_entries(json!({"notes": entry}));
+        let edge = setup.start().await;
+        let bob = edge.client_of("bob").open().await;
+        for _ in 0..3 {
+            bob.call("notes__echo", json!({})).await;
+        }
+        assert_eq!(
+            trials(&edge).await,
+            [
+                json!(["allow", null, null]),
+                second,
+                json!(["deny", null, null])
+            ]
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_denial_at_the_endpoint_for_all_does_not_tell_which_servers_there_are() {
+    let setup = servers::setup();
+    let mut closed = setup.child_entry("closed", &[]);
+    closed["access"] = json!([{"groups": ["seniors"], "policy": "policy.yaml"}]);
+    setup.write_entries(json!({"closed": closed, "open": setup.child_entry("open", &[])}));
+    let edge = setup.start().await;
+    let bob = edge.client_of("bob").open().await;
+    let (closed, absent) = (
+        bob.call("closed__echo", json!({})).await,
+        bob.call("absent__echo", json!({})).await,
+    );
+    assert_contains(
+        refusal(&closed),
+        "\"closed__echo\": no server that this caller may use",
+    );
+    assert_eq!(
+        refusal(&closed).replace("closed", "absent"),
+        refusal(&absent)
+    );
+}
