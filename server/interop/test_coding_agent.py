@@ -101,12 +101,12 @@ class CodingAgent(unittest.TestCase):
         source = PACKAGES / "node_modules/oidc-provider"
         return self.copy(source, (str(path.relative_to(source)) for path in source.rglob("*")))
 
-    def plain_edge(self, name: str, command: list[str]) -> Session:
+    def plain_edge(self, name: str, command: list[str], *flags: str) -> Session:
         """As in the README, the edge runs in another folder than the project."""
         (self.folder / name).mkdir()
         edge = Edge(
             self.folder / name,
-            [*STATIC_TOKEN, *NO_RATE_LIMIT, "--policy", self.policy, "--server-id", name, "--", *command],
+            [*STATIC_TOKEN, *NO_RATE_LIMIT, *flags, "--policy", self.policy, "--server-id", name, "--", *command],
         )
         self.addCleanup(edge.stop)
         return Session(f"{edge.url()}/mcp")
@@ -164,3 +164,9 @@ class CodingAgent(unittest.TestCase):
 
     def test_an_identity_provider_under_a_servers_file(self) -> None:
         self.under_a_servers_file(self.identity_provider())
+
+    def test_a_relative_path_is_denied_if_it_may_start_in_a_clients_root(self) -> None:
+        self.project.mkdir()
+        files = self.plain_edge("files", [*FILE_SERVER, str(self.project)], "--allow-client-roots")
+        result = files.ask("tools/call", name="list_directory", arguments={"path": "."})
+        self.assertIn("give an absolute path", result["content"][0]["text"])

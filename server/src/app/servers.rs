@@ -6,7 +6,7 @@ use super::config::ServeArgs;
 use super::error::StartError;
 use chio_auth::{AuthConfigError, Authenticator};
 use chio_gateway::session::{Event, Ledger};
-use chio_policy::{Policy, Surroundings};
+use chio_policy::{Policy, PolicyOptions, Surroundings};
 use chio_servers::{Access, Locators, Roster, Server, Servers, ServersFile};
 use chio_trust::StoreRules;
 use chio_types::ids::ServerName;
@@ -22,7 +22,11 @@ pub(crate) enum Definition {
 
 impl Definition {
     pub(crate) fn read(args: &ServeArgs, previous: Option<&Self>) -> Result<Self, StartError> {
-        let (options, protected) = (&args.policy_args.options(), args.protected_files());
+        let options = &PolicyOptions {
+            offers_client_roots: args.allow_client_roots,
+            ..args.policy_args.options()
+        };
+        let protected = args.protected_files();
         let variable = |name: &str| std::env::var(name).ok();
         if let Some(file) = &args.servers {
             return Ok(Self::Several(match previous {

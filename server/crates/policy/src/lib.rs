@@ -2,7 +2,8 @@
 //!
 //! `native` and `hushspec` read the two formats. `action` works out what a call would do, `guards`
 //! checks that, and `decide` gives the verdict. Nothing here resolves a host name or writes
-//! anything. A check reads the disk only to follow symbolic links and to recognise a backup.
+//! anything. A check reads the disk only to follow symbolic links, to recognise a backup, and to see
+//! whether a file already quotes the mask of a secret.
 
 mod action;
 mod arguments;

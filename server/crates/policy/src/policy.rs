@@ -67,7 +67,7 @@ impl Policy {
             let problem = format!("a list of policies must name 1 to {MAX_LAYERS} files");
             return Err(PolicyError::Invalid(problem));
         }
-        let folders = surroundings.folders.clone();
+        let folders = (surroundings.folders.clone()).with_client_roots(options.offers_client_roots);
         let layers = files.iter().map(|it| Layer::read(it, options, &folders));
         let layers: Vec<Layer> = layers.collect::<Result<_, _>>()?;
         let sources = layers.iter().flat_map(|it| &it.sources);
@@ -141,6 +141,7 @@ impl Policy {
 
     /// The same policy for a child whose paths start elsewhere. No file is read again.
     pub fn in_folders(&self, folders: Folders) -> Result<Self, PolicyError> {
+        let folders = folders.with_client_roots(self.options.offers_client_roots);
         let layers = self
             .layers
             .iter()

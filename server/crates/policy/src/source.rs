@@ -57,6 +57,8 @@ struct KeyInfo {
     is_null: bool,
     /// Whether its name or its value is unquoted and holds a `//` or `/* */` comment.
     has_comment: bool,
+    /// Whether a lone `!` stands before its value. YAML takes that for a tag, and drops it.
+    has_lone_tag: bool,
     /// Set for an unquoted list item with a space in it, which may be two items run together.
     spaced: Option<Spaced>,
 }
@@ -211,6 +213,7 @@ impl Source {
                 .next()
                 .and_then(|item| item.split('[').next());
             let problem = match (entry.spaced, list.unwrap_or_default()) {
+                (_, "require") if entry.has_lone_tag => AS_A_BLOCK,
                 _ if entry.is_null && key == "guards.arguments" => NO_VALUE,
                 // It could mean "off" or "on, with the defaults".
                 _ if entry.is_null && is_rule && key.matches('.').count() == 1 => {
@@ -329,7 +332,9 @@ fn without_refused_keys(problem: &str) -> String {
     let Some((start, keys)) = problem.rsplit_once("expected one of ") else {
         return problem.to_owned();
     };
-    let kept = keys.split(", ").filter(|key| !is_refused_key(key));
+    let kept = keys
+        .split(", ")
+        .filter(|key| !is_refused_key(key.trim_matches('`')));
     format!("{start}expected one of {}", Vec::from_iter(kept).join(", "))
 }
 
@@ -373,6 +378,8 @@ impl Outline {
                 line,
                 is_null,
                 has_comment,
+                has_lone_tag: unquoted(value, text)
+                    .is_some_and(|(before, _)| before.ends_with(" !")),
                 spaced,
             };
             keys.insert(key, info);

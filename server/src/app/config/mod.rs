@@ -68,7 +68,7 @@ pub(crate) struct ServeArgs {
     pub concurrent_child: bool,
     /// Let a client's roots reach the child; they can widen what a file server exposes
     #[arg(long, conflicts_with = "shared_hosted_owner")]
-    allow_client_roots: bool,
+    pub allow_client_roots: bool,
     /// Renew capabilities and replace a dead child, so that a session lasts as long as its client
     #[arg(long)]
     keep_sessions: bool,

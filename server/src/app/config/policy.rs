@@ -20,6 +20,7 @@ impl PolicyArgs {
         PolicyOptions {
             capability_ttl: self.capability_ttl,
             policy_library: self.policy_library.clone(),
+            offers_client_roots: false,
         }
     }
 }

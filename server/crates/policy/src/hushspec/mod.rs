@@ -22,6 +22,8 @@ pub struct PolicyOptions {
     pub capability_ttl: u64,
     /// The folder in which `extends: builtin:NAME` finds `NAME.yaml`.
     pub policy_library: Option<PathBuf>,
+    /// Whether a client's roots reach a server, which may start its relative paths in them.
+    pub offers_client_roots: bool,
 }
 
 impl Default for PolicyOptions {
@@ -29,6 +31,7 @@ impl Default for PolicyOptions {
         Self {
             capability_ttl: 7 * 24 * 60 * 60,
             policy_library: None,
+            offers_client_roots: false,
         }
     }
 }

@@ -3,10 +3,13 @@
 
 use percent_encoding::percent_decode_str;
 
-/// Words by which a value says that it only stands for a credential. A longer word comes before
-/// a shorter one that it starts with.
-const MARKERS: &str = "password passwd passphrase pass pwd secret token key credential test \
-    example sample demo dummy fake mock stub wrong invalid incorrect foobar qwerty";
+/// Words by which a value says that it only stands for a credential.
+const MARKERS: &str =
+    "test example sample demo dummy fake mock stub wrong invalid incorrect foobar";
+/// Names of credentials. A longer one comes before a shorter one that it starts with.
+const NOUNS: &str = "password passwd passphrase pass pwd secret token key credential qwerty";
+/// `NewPassword1` is a stand-in, but people really choose `SuperSecret123!`.
+const BEFORE_A_NOUN: &str = "new old my your some other user api";
 
 /// For each consonant, the consonants that follow it in common words.
 const CLUSTERS: &str = "bblrs cchklrst ddglmrsv fflrt gghlnrs hmnrt klns lbcdfgklmnpstv mbmps \
@@ -33,16 +36,24 @@ pub(super) fn is_ordinary(value: &str) -> bool {
 pub(super) fn is_stand_in(value: &str) -> bool {
     let value = &*percent_decode_str(value).decode_utf8_lossy();
     let mut words = words_of(value);
-    let mut is_marked = words.is_empty() && value.is_ascii();
-    for word in &mut words {
-        for marker in MARKERS.split(' ') {
-            if word.contains(marker) {
-                *word = word.replace(marker, " ");
-                is_marked = true;
-            }
+    let has_no_word = words.is_empty() && value.is_ascii();
+    let mut take_out = |list: &str| {
+        let mut has_one = false;
+        for (word, listed) in
+            (0..words.len()).flat_map(|at| list.split(' ').map(move |it| (at, it)))
+        {
+            has_one |= words[word].contains(listed);
+            words[word] = words[word].replace(listed, " ");
         }
-    }
-    is_marked && can_be_spoken(&words) && only_counts(value)
+        has_one
+    };
+    let (has_marker, has_noun) = (take_out(MARKERS), take_out(NOUNS));
+    let mut others = words.iter().flat_map(|it| it.split_whitespace());
+    let is_only_named = !value.contains(|sign: char| sign.is_ascii_digit() || sign == '!')
+        || others.all(|word| BEFORE_A_NOUN.split(' ').any(|it| it == word));
+    (has_no_word || has_marker || has_noun && is_only_named)
+        && can_be_spoken(&words)
+        && only_counts(value)
 }
 
 /// True of a PEM block with nothing between its first and last line, or only `...` or `<your key>`.

@@ -167,6 +167,8 @@ fn secrets() {
         whsec_TAIL
         "password": "incorrect", "old_password": "Tr0ub4dor&3"
         password = "Summer2024!"
+        password = "SuperSecret123!"
+        password = "AdminPass1"
         password = "correct-horse-battery-staple"
         password = "correcthorsebatterystaple"
         password = "kqzvhwtrxbnmadef"

@@ -193,7 +193,12 @@ fn an_error_suggests_no_key_that_is_then_refused() {
             .split_once("expected ")
             .filter(|_| error.contains("unknown field"));
         let suggested = suggested.map_or("", |it| it.1.trim_start_matches("one of "));
-        for key in suggested.split(", ").filter(|it| !it.is_empty()) {
+        for key in suggested
+            .split([',', ' '])
+            .filter(|it| it.starts_with('`'))
+            .map(|it| it.trim_matches('`'))
+            .filter(|it| !it.is_empty())
+        {
             for value in [
                 json!({"enabled": true}),
                 json!({"a": {}}),

@@ -96,6 +96,7 @@ fn load(file: &Path, protected: &[PathBuf]) -> Result<Policy, PolicyError> {
         &PolicyOptions {
             capability_ttl: 777,
             policy_library: file.parent().map(|folder| folder.join("library")),
+            ..PolicyOptions::default()
         },
         &Surroundings::inherited(&[], protected.to_vec()),
     )
