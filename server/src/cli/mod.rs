@@ -1,7 +1,10 @@
 //! The `chio` command: its subcommands, its logging and its exit codes.
 
 mod admin;
+mod export_file;
 mod policy_check;
+mod policy_replay;
+mod policy_suggest;
 mod receipts_verify;
 mod sandboxed;
 mod terminal;
@@ -14,6 +17,8 @@ use clap_complete::Shell;
 
 use self::admin::AdminArgs;
 use self::policy_check::CheckArgs;
+use self::policy_replay::ReplayArgs;
+use self::policy_suggest::SuggestArgs;
 use self::receipts_verify::VerifyArgs;
 use crate::app;
 use crate::app::config::ServeArgs;
@@ -65,6 +70,10 @@ enum ReceiptsCommand {
 enum PolicyCommand {
     /// Validate a policy or a servers file, and show what it grants, denies or cannot see
     Check(CheckArgs),
+    /// Show what a draft would decide otherwise; exit with 3 if it denies a call that was allowed
+    Replay(ReplayArgs),
+    /// Print the least policy that allows the calls that were allowed
+    Suggest(SuggestArgs),
 }
 
 #[derive(Subcommand)]
@@ -109,6 +118,8 @@ async fn dispatch(command: Command) -> Result<ExitCode, Box<dyn std::error::Erro
         Command::Sandboxed(args) => match args.run()? {},
         Command::Completions { shell } => print_completions(shell)?,
         Command::Policy(PolicyCommand::Check(args)) => return Ok(policy_check::run(args).await?),
+        Command::Policy(PolicyCommand::Replay(args)) => return Ok(policy_replay::run(args)?),
+        Command::Policy(PolicyCommand::Suggest(args)) => policy_suggest::run(args)?,
     }
     Ok(ExitCode::SUCCESS)
 }

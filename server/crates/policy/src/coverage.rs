@@ -3,15 +3,16 @@
 use std::collections::HashSet;
 
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use crate::action::Actions;
+use crate::action::{Actions, has_network_scheme};
 use crate::arguments::Arguments;
 use crate::guards::{Guards, distinct_names};
 use crate::policy::Policy;
 use crate::vocabulary::Role;
 use chio_types::guard::GuardName;
 use chio_types::jsonrpc::json;
-use chio_types::scope::{Operation, ToolGrant};
+use chio_types::scope::{Operation, Target, ToolGrant};
 
 /// Bounds for a schema that refers to itself, or whose references expand exponentially.
 const MAX_DEPTH: usize = 12;
@@ -41,6 +42,10 @@ impl Policy {
         distinct_names(guards.filter(|it| it.inspects(&actions)))
     }
 
+    pub fn has_velocity(&self) -> bool {
+        self.guards().any(|it| it.velocity.is_some())
+    }
+
     pub fn obstacle(&self, grant: &ToolGrant, tool: &str, schema: &Value) -> Option<Obstacle> {
         if !grant.operations.contains(&Operation::Invoke) {
             return Some(Obstacle::NoInvoke);
@@ -56,6 +61,27 @@ impl Policy {
             return Some(Obstacle::Guard(guard.name()));
         }
         (!self.offers_tool(tool, false)).then_some(Obstacle::Confirmation)
+    }
+}
+
+impl Actions<'_> {
+    /// Hands `read` what the guards see in a request. `None` if its arguments cannot be read.
+    pub(crate) fn of_request<T>(
+        target: &Target,
+        arguments: &RawValue,
+        read: impl FnOnce(&Actions<'_>) -> T,
+    ) -> Option<T> {
+        match target {
+            Target::Tool(name) | Target::Prompt(name) => {
+                let arguments = Arguments::parse(arguments).ok()?;
+                Some(read(&Actions::of_call(name, arguments.root())))
+            }
+            Target::Resource(uri, _) if has_network_scheme(uri) => {
+                let arguments = json(&serde_json::json!({"url": uri}));
+                Actions::of_request(&Target::Tool("fetch".to_owned()), &arguments, read)
+            }
+            Target::Resource(uri, _) => Some(read(&Actions::of_resource(uri))),
+        }
     }
 }
 

@@ -24,14 +24,17 @@ mod native;
 mod output_schema;
 mod patterns;
 mod policy;
+mod replaced;
 mod rewriter;
 mod rules;
 mod shapes;
 mod source;
 mod spellings;
+mod suggest;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod unknown_folders;
 mod verdict;
 mod vocabulary;
 
@@ -45,7 +48,10 @@ pub use mask::secrets_in_log;
 pub use output_schema::admit_masks;
 pub use patterns::check_plain_typing;
 pub use policy::{ChangedLists, Policy, Surroundings};
+pub use replaced::{NeedsValue, Replaced};
 pub use rules::Kernel;
 pub use source::{PolicyError, Source};
+pub use suggest::{Passage, TooManyTools, Usage};
 pub use trial::TrialMeter;
+pub use unknown_folders::{UnknownFolders, is_about_own_files};
 pub use verdict::{Denial, Verdict};

@@ -15,11 +15,11 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-pub(crate) use self::error::CheckError;
+pub(crate) use self::error::{CheckError, LoadError};
 use self::report::{Query, Reporter, Tool};
 use self::servers::CallerArgs;
 use crate::app::config::PolicyArgs;
-use chio_policy::{Policy, Surroundings};
+use chio_policy::{Policy, PolicyOptions, Surroundings};
 use chio_servers::ServersFile;
 use chio_types::jsonrpc::{Object, Outcome, json, unambiguous_value};
 use chio_types::protocol::Era;
@@ -29,7 +29,7 @@ use chio_upstream::{
     own_initialize,
 };
 
-const DENIED: u8 = 3;
+pub(crate) const DENIED: u8 = 3;
 const CHILD_LIMITS: Limits = Limits {
     line_bytes: 16 << 20,
     backlog_bytes: 1 << 20,
@@ -40,8 +40,9 @@ const CHILD_LIMITS: Limits = Limits {
 
 #[derive(clap::Args)]
 pub(crate) struct CheckArgs {
-    /// A policy, or a file for --servers
-    file: PathBuf,
+    /// A policy, several as layers, or a file for --servers
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
 
     #[command(flatten)]
     policy_args: PolicyArgs,
@@ -72,6 +73,21 @@ fn json_object(text: &str) -> Result<Map<String, Value>, serde_json::Error> {
     Map::deserialize(value)
 }
 
+/// `None` if the files are policies.
+pub(crate) fn servers_file(
+    files: &[PathBuf],
+    options: &PolicyOptions,
+) -> Result<Option<ServersFile>, LoadError> {
+    match files.iter().find(|it| ServersFile::is_one(it)) {
+        None => Ok(None),
+        Some(file) if files.len() > 1 => Err(LoadError::ServersAsLayer(file.clone())),
+        Some(file) => {
+            let environment = |name: &str| std::env::var(name).ok();
+            Ok(Some(ServersFile::check(file, options, &environment)?))
+        }
+    }
+}
+
 pub(crate) async fn run(args: CheckArgs) -> Result<ExitCode, CheckError> {
     let query = match args.tool {
         Some(tool) => Query::Call(tool, json(&args.arguments.unwrap_or_default())),
@@ -79,16 +95,21 @@ pub(crate) async fn run(args: CheckArgs) -> Result<ExitCode, CheckError> {
         None => Query::Tools(tools_of(&args.child).await?),
     };
     let (options, server_id) = (args.policy_args.options(), args.server_id.as_deref());
-    let report = if ServersFile::is_one(&args.file) {
-        let file = ServersFile::check(&args.file, &options, &|name| std::env::var(name).ok())?;
+    let report = if let Some(file) = servers_file(&args.files, &options)? {
         servers::report(&file, server_id, &args.caller, &query)?
     } else {
         let surroundings = Surroundings::inherited(&args.child, Vec::new());
-        let policy = &Policy::load(std::slice::from_ref(&args.file), &options, &surroundings)?;
-        if args.caller.is_given() {
-            return Err(CheckError::CallerWithoutRules);
+        let policy = &Policy::load(&args.files, &options, &surroundings)?;
+        if args.caller.tenant.is_some() {
+            return Err(CheckError::TenantWithoutRules);
         }
-        Reporter { policy, server_id }.report(&query)
+        let caller = &args.caller.facts();
+        Reporter {
+            policy,
+            server_id,
+            caller,
+        }
+        .report(&query)
     };
     for line in report.lines {
         // Names come from a file or a server, so they could hold terminal escape sequences.

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use chio_policy::{Obstacle, Policy, Target, Verdict};
+use chio_types::caller::CallerFacts;
 use chio_types::jsonrpc::Json;
 use chio_types::scope::{Operation, ToolGrant};
 
@@ -35,6 +36,7 @@ pub(crate) struct Reporter<'a> {
     pub policy: &'a Policy,
     /// If `None`, the grants for every server count.
     pub server_id: Option<&'a str>,
+    pub caller: &'a CallerFacts,
 }
 
 impl Reporter<'_> {
@@ -144,8 +146,7 @@ impl Reporter<'_> {
         let obstacle = self.obstacle(tool, &Value::Null).flatten();
         let obstacle = obstacle.filter(|it| *it != Obstacle::Confirmation);
         match (
-            self.policy
-                .decide(server, &target, arguments, &Default::default()),
+            self.policy.decide(server, &target, arguments, self.caller),
             obstacle,
         ) {
             (None, _) => Some(self.policy.not_granted(server, &target)),

@@ -1,17 +1,22 @@
 //! What a caller may do on the servers of a file, and by which rule.
 
-use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use super::error::CheckError;
 use super::report::{Query, Report, Reporter};
 use chio_servers::{AccessRule, Caller, Names, ServerEntry, ServersFile, Transport, route_name};
+use chio_types::caller::CallerFacts;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "The caller, for a servers file")]
+#[command(next_help_heading = "The caller, for access rules and rules on arguments")]
 pub(crate) struct CallerArgs {
     /// Its principal, such as static-bearer:NAME
     #[arg(long, value_name = "PRINCIPAL")]
     principal: Option<String>,
+
+    /// Its caller.name, if that is not the one that its principal gives
+    #[arg(long, value_name = "NAME")]
+    name: Option<String>,
 
     /// A group that it is in (repeatable)
     #[arg(long, alias = "groups", value_name = "NAME", value_delimiter = ',')]
@@ -27,25 +32,38 @@ pub(crate) struct CallerArgs {
 
     /// Its tenant
     #[arg(long, value_name = "ID")]
-    tenant: Option<String>,
+    pub tenant: Option<String>,
 }
 
 impl CallerArgs {
     pub(crate) fn is_given(&self) -> bool {
         self.principal.is_some()
+            || self.name.is_some()
             || self.tenant.is_some()
             || [&self.group, &self.role, &self.scope]
                 .iter()
                 .any(|values| !values.is_empty())
     }
 
+    pub(crate) fn facts(&self) -> CallerFacts {
+        let of_principal = |it: &str| Names::default().of(&it.into());
+        let name = (self.name.clone()).or_else(|| self.principal.as_deref().map(of_principal));
+        CallerFacts {
+            name: name.unwrap_or_default(),
+            principal: self.principal.clone().unwrap_or_default(),
+            groups: self.group.iter().cloned().collect(),
+            roles: self.role.iter().cloned().collect(),
+            scopes: self.scope.iter().cloned().collect(),
+        }
+    }
+
     fn rule_in<'a>(&self, server: &'a ServerEntry) -> Option<&'a AccessRule> {
-        let set = |values: &[String]| BTreeSet::from_iter(values.iter().cloned());
+        let facts = self.facts();
         server.rule_for(&Caller {
-            principal: self.principal.as_deref().unwrap_or_default(),
-            groups: &set(&self.group),
-            roles: &set(&self.role),
-            scopes: &set(&self.scope),
+            principal: &facts.principal,
+            groups: &facts.groups,
+            roles: &facts.roles,
+            scopes: &facts.scopes,
             tenant: self.tenant.as_deref(),
         })
     }
@@ -98,6 +116,7 @@ pub(crate) fn report(
         let of_policy = Reporter {
             policy: &policy,
             server_id: Some(name),
+            caller: &caller.facts(),
         }
         .report(query);
         report
@@ -110,10 +129,16 @@ pub(crate) fn report(
 }
 
 fn described(rule: &AccessRule) -> String {
-    let files = rule.files.policy.iter().map(|it| it.display().to_string());
-    let (number, line, file) = (rule.number, rule.line, Vec::from_iter(files).join(", "));
+    let listed = |files: &[PathBuf]| {
+        Vec::from_iter(files.iter().map(|it| it.display().to_string())).join(", ")
+    };
+    let (number, line, files) = (rule.number, rule.line, listed(&rule.files.policy));
+    let trial = match &rule.files.trial[..] {
+        [] => String::new(),
+        files => format!("; on trial: {}", listed(files)),
+    };
     format!(
-        "rule {number} (line {line}), for {}: {file}",
+        "rule {number} (line {line}), for {}: {files}{trial}",
         rule.condition
     )
 }

@@ -30,6 +30,7 @@ use block::{Block, Inheritance, Loaded};
 pub(crate) use block::{CANNOT_ENFORCE, Loader, Unsupported};
 use chio_types::guard::GuardName;
 use guard::{Call, Guard};
+pub(crate) use network::host_of;
 pub(crate) use protected::Protected;
 pub(crate) use secrets::{Secrets, built_in_shapes, is_secret};
 pub(crate) use tool_access::ToolAccess;

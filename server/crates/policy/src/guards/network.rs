@@ -176,7 +176,7 @@ impl Network {
 }
 
 /// Octal, hexadecimal, percent-encoded and full-width spellings come out in their plain form.
-fn host_of(address: &str) -> Option<Host> {
+pub(crate) fn host_of(address: &str) -> Option<Host> {
     let address = address.trim();
     if let Ok(address) = address.parse::<Ipv6Addr>() {
         return Some(Host::Ipv6(address));

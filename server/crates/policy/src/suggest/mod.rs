@@ -1,0 +1,234 @@
+//! The least policy that allows a given set of requests.
+
+mod paths;
+mod text;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use self::paths::PathList;
+use crate::action::{Actions, PathUse};
+use crate::budget::Budget;
+use crate::guards::host_of;
+use crate::location::Folders;
+use crate::patterns::{HostPatterns, Name, Prefix};
+use crate::replaced::{Replaced, needs_listed_paths};
+use crate::vocabulary::Access;
+use chio_types::scope::{Grants, Operation, ResourceGrant, Scope, Target};
+
+const MAX_TOOLS: usize = 4096;
+/// The most that a policy's list may hold.
+const MAX_HOSTS: usize = 1024;
+/// Past this many resources or prompts, the grants become prefixes.
+const MAX_PREFIXES: usize = 256;
+const MAX_NAME_BYTES: usize = 1024;
+
+#[derive(Debug, thiserror::Error)]
+#[error("more than {MAX_TOOLS} different tools were used, which is too many to list")]
+pub struct TooManyTools;
+
+/// How a request came to pass its policy. The later ones tell more.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Passage {
+    /// Its client gave it up, perhaps while it waited for an approval.
+    Cancelled,
+    Allowed,
+    Approved,
+}
+
+struct ToolUse {
+    calls: u64,
+    passage: Passage,
+}
+
+/// What the requests so far have used. Each name is kept as a policy can write it.
+pub struct Usage {
+    requests: u64,
+    /// By server, and then by tool.
+    tools: BTreeMap<(String, String), ToolUse>,
+    resources: Prefixes,
+    prompts: Prefixes,
+    read: PathList,
+    write: PathList,
+    hosts: BTreeSet<String>,
+    /// Some request would fail every path allowlist, or every list of hosts.
+    has_unlistable_path: bool,
+    has_unlistable_host: bool,
+    /// The requests in which a replaced value may be a path or an address.
+    incomplete: u64,
+    this_machine: Folders,
+}
+
+impl Default for Usage {
+    fn default() -> Self {
+        Self {
+            requests: 0,
+            tools: BTreeMap::new(),
+            resources: Prefixes::default(),
+            prompts: Prefixes::default(),
+            read: PathList::default(),
+            write: PathList::default(),
+            hosts: BTreeSet::new(),
+            has_unlistable_path: false,
+            has_unlistable_host: false,
+            incomplete: 0,
+            this_machine: Folders::of_this_process(),
+        }
+    }
+}
+
+impl Usage {
+    pub fn add(
+        &mut self,
+        server: &str,
+        target: &Target,
+        arguments: &RawValue,
+        replaced: Option<&Replaced>,
+        passage: Passage,
+    ) -> Result<(), TooManyTools> {
+        self.requests += 1;
+        match target {
+            Target::Tool(tool) => self.add_tool(server, tool, passage)?,
+            Target::Resource(uri, _) => self.resources.add(if climbs(uri) { "" } else { uri }),
+            Target::Prompt(name) => self.prompts.add(name),
+        }
+        if let (Some(replaced), Target::Tool(name) | Target::Prompt(name)) = (replaced, target) {
+            let is_listed = |it: &Actions<'_>| needs_listed_paths(it) || !it.addresses.is_empty();
+            self.incomplete += u64::from(replaced.could_be(name, is_listed));
+        }
+        let kept = replaced.map(Replaced::kept);
+        let arguments = kept.as_deref().unwrap_or(arguments);
+        Actions::of_request(target, arguments, |actions| self.add_actions(actions));
+        Ok(())
+    }
+
+    /// For a request whose tool or resource the receipt does not name.
+    pub fn add_unknown(&mut self) {
+        self.requests += 1;
+        self.incomplete += 1;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.requests == 0
+    }
+
+    fn add_tool(&mut self, server: &str, tool: &str, passage: Passage) -> Result<(), TooManyTools> {
+        let is_exact = !server.contains(['*', '?']) && is_valid::<Name>(server.into());
+        let server = if is_exact { server } else { "*" };
+        let key = (server.to_owned(), tool_pattern(tool));
+        let used = (self.tools.entry(key)).or_insert(ToolUse { calls: 0, passage });
+        used.calls += 1;
+        used.passage = used.passage.max(passage);
+        match self.tools.len() {
+            ..=MAX_TOOLS => Ok(()),
+            _ => Err(TooManyTools),
+        }
+    }
+
+    fn add_actions(&mut self, actions: &Actions<'_>) {
+        self.has_unlistable_path |= actions.has_unreadable_path;
+        let mut budget = Budget::default();
+        for path in (actions.paths.iter()).filter(|it| it.access != Access::Mention) {
+            for reading in self.readings(path, &mut budget) {
+                if matches!(path.access, Access::Read | Access::Unknown) {
+                    self.read.add(&reading);
+                }
+                if path.access.may_write() {
+                    self.write.add(&reading);
+                }
+            }
+        }
+        for address in &actions.addresses {
+            let name = host_of(address).map(|it| it.to_string().trim_end_matches('.').to_owned());
+            let is_listable = |name: &String| {
+                self.hosts.contains(name)
+                    || self.hosts.len() < MAX_HOSTS
+                        && !name.contains('*')
+                        && is_valid::<HostPatterns>(json!([name]))
+            };
+            match name.filter(is_listable) {
+                Some(name) => _ = self.hosts.insert(name),
+                None => self.has_unlistable_host = true,
+            }
+        }
+    }
+
+    /// The readings that an allowlist must cover. A relative path stays relative, and a link on
+    /// this machine also gives the file that it leads to.
+    fn readings(&self, path: &PathUse<'_>, budget: &mut Budget) -> BTreeSet<String> {
+        let location = Folders::remote().locate(&path.path, path.base, budget);
+        let readings = location.iter().flat_map(|it| it.likely_readings());
+        let with_links = |reading: &str| match reading.starts_with('/') {
+            true => self.this_machine.resolve(reading),
+            false => vec![reading.to_owned()],
+        };
+        readings.flat_map(with_links).collect()
+    }
+}
+
+/// Whether a policy may hold this value.
+fn is_valid<T: DeserializeOwned>(value: Value) -> bool {
+    serde_json::from_value::<T>(value).is_ok()
+}
+
+/// The tool's name, with `?` for each character that a policy cannot write or reads as a wildcard.
+fn tool_pattern(tool: &str) -> String {
+    let is_plain = |letter: char| letter.is_alphanumeric() || "._".contains(letter);
+    let start = &tool[..tool.floor_char_boundary(MAX_NAME_BYTES)];
+    let pattern = match start.replace('*', "?") {
+        name if name.chars().all(is_plain) || is_valid::<Name>(name.as_str().into()) => name,
+        name => name.replace(|letter| !is_plain(letter), "?"),
+    };
+    let is_cut = start.len() < tool.len() || tool.is_empty();
+    pattern + if is_cut { "*" } else { "" }
+}
+
+/// Whether only a grant of every resource covers this one, as for a URI with `..`.
+fn climbs(uri: &str) -> bool {
+    let grant = ResourceGrant {
+        uri_pattern: uri.to_owned(),
+        operations: vec![Operation::Read],
+    };
+    let grants = Grants {
+        resource_grants: vec![grant],
+        ..Grants::default()
+    };
+    !Scope::from(grants).grants_resource(uri, Operation::Read)
+}
+
+/// Grants of resources or prompts: whole names, or a start and `*`.
+#[derive(Default)]
+struct Prefixes(BTreeSet<String>);
+
+impl Prefixes {
+    fn add(&mut self, name: &str) {
+        let covers = |it: &String| it.strip_suffix('*').is_some_and(|it| name.starts_with(it));
+        if self.0.contains(name) || self.0.iter().any(covers) {
+            return;
+        }
+        let is_exact = !name.contains('*') && is_valid::<Prefix>(name.into());
+        let is_plain = |letter: &char| letter.is_ascii_alphanumeric() || ":/._".contains(*letter);
+        let start = name.chars().take_while(is_plain).take(MAX_NAME_BYTES);
+        self.0.insert(match is_exact {
+            true => name.to_owned(),
+            false => start.chain(['*']).collect(),
+        });
+        while self.0.len() > MAX_PREFIXES {
+            self.shorten_the_deepest();
+        }
+    }
+
+    fn shorten_the_deepest(&mut self) {
+        let depth = |name: &str| name.trim_end_matches("/*").matches('/').count();
+        let deepest = self.0.iter().map(|it| depth(it)).max();
+        let shortened = |name: &String| match name.trim_end_matches("/*").rsplit_once('/') {
+            _ if Some(depth(name)) != deepest => name.clone(),
+            Some((start, _)) => format!("{start}/*"),
+            None => "*".to_owned(),
+        };
+        self.0 = self.0.iter().map(shortened).collect();
+    }
+}

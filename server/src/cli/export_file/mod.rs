@@ -1,0 +1,88 @@
+//! Reads a file from `chio admin receipts export`, a line at a time.
+
+mod calls;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+pub(crate) use calls::{Call, Outcome, for_each_call};
+
+/// Many times the largest receipt, whose arguments have 64 KiB.
+const MAX_LINE_BYTES: u64 = 16 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ExportError {
+    #[error("cannot read {0:?}: {1}")]
+    Unreadable(PathBuf, io::Error),
+    #[error(
+        "line {0} is longer than {MAX_LINE_BYTES} bytes\nhint: the file must have one receipt a line"
+    )]
+    LongLine(u64),
+    #[error(
+        "line {0} is not UTF-8\nhint: if the file was saved in another encoding, export it again"
+    )]
+    NotText(u64),
+    #[error(
+        "line {0}: this is no receipt: {1}\nhint: the file must have one whole receipt a line, as `chio admin receipts export` prints them"
+    )]
+    NoReceipt(u64, String),
+    #[error(
+        "line {0}: this is CSV, which holds only a part of each receipt\nhint: export again without --csv"
+    )]
+    Csv(u64),
+}
+
+pub(crate) struct ExportFile {
+    path: PathBuf,
+    input: Box<dyn BufRead>,
+    /// `None` for a pipe.
+    size: Option<u64>,
+    bytes_read: u64,
+    lines_read: u64,
+    buffer: Vec<u8>,
+}
+
+impl ExportFile {
+    /// `-` is stdin.
+    pub(crate) fn open(path: &Path) -> Result<Self, ExportError> {
+        let (input, size): (Box<dyn BufRead>, _) = if path == Path::new("-") {
+            (Box::new(io::stdin().lock()), None)
+        } else {
+            let file = File::open(path).map_err(|it| ExportError::Unreadable(path.into(), it))?;
+            let size = file.metadata().ok().filter(|it| it.is_file());
+            let reader = BufReader::with_capacity(256 << 10, file);
+            (Box::new(reader), size.map(|it| it.len()))
+        };
+        Ok(Self {
+            path: path.into(),
+            input,
+            size,
+            bytes_read: 0,
+            lines_read: 0,
+            buffer: Vec::new(),
+        })
+    }
+
+    /// The next line that is not blank, and its number.
+    pub(crate) fn next_line(&mut self) -> Result<Option<(u64, String)>, ExportError> {
+        loop {
+            self.buffer.clear();
+            self.lines_read += 1;
+            let number = self.lines_read;
+            let mut bounded = self.input.by_ref().take(MAX_LINE_BYTES + 1);
+            let read = bounded.read_until(b'\n', &mut self.buffer);
+            match read.map_err(|it| ExportError::Unreadable(self.path.clone(), it))? as u64 {
+                0 => return Ok(None),
+                bytes @ 1..=MAX_LINE_BYTES => self.bytes_read += bytes,
+                _ => return Err(ExportError::LongLine(number)),
+            }
+            let line = str::from_utf8(&self.buffer).map_err(|_| ExportError::NotText(number))?;
+            // On any line, since files get joined.
+            let line = line.trim_start_matches('\u{feff}').trim();
+            if !line.is_empty() {
+                return Ok(Some((number, line.to_owned())));
+            }
+        }
+    }
+}
