@@ -26,6 +26,7 @@ mod outages;
 mod plane;
 mod policy;
 mod policy_check;
+mod policy_replay;
 mod postgres;
 mod process;
 mod questions;

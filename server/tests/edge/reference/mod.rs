@@ -9,6 +9,7 @@ mod mask;
 mod mcp;
 mod metrics;
 mod plane;
+mod replay;
 mod transcript;
 
 use serde_json::{Value, json};

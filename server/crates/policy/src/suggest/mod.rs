@@ -176,7 +176,7 @@ fn is_valid<T: DeserializeOwned>(value: Value) -> bool {
 
 /// The tool's name, with `?` for each character that a policy cannot write or reads as a wildcard.
 fn tool_pattern(tool: &str) -> String {
-    let is_plain = |letter: char| letter.is_alphanumeric() || "._".contains(letter);
+    let is_plain = |letter: char| letter.is_alphanumeric() || "._-".contains(letter);
     let start = &tool[..tool.floor_char_boundary(MAX_NAME_BYTES)];
     let pattern = match start.replace('*', "?") {
         name if name.chars().all(is_plain) || is_valid::<Name>(name.as_str().into()) => name,

@@ -40,13 +40,17 @@ impl PathList {
         }
         let is_valid = |pattern: &str| is_valid::<PathPatterns>(serde_json::json!([pattern]));
         if !is_valid(&pattern) {
-            let is_plain = |letter: char| letter.is_alphanumeric() || "/*._~".contains(letter);
+            let is_plain = |letter: char| letter.is_alphanumeric() || "/*._~-".contains(letter);
             pattern = pattern.replace(|letter| !is_plain(letter), "?");
         }
         self.patterns.insert(pattern);
         if self.patterns.len() > LONGEST_LIST {
             self.shorten(LONGEST_LIST / 2, 1);
         }
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &String> {
+        self.patterns.iter()
     }
 
     /// Whether another pattern covers all that this one does.

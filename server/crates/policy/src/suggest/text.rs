@@ -36,6 +36,14 @@ impl Usage {
             "# Read it before you use it: it has no guard for secrets, commands or forbidden files.".to_owned(),
         ];
         lines.extend(self.caveats().iter().map(|it| format!("# {it}")));
+        let names = (self.tools.keys().map(|it| &it.1))
+            .chain(self.read.iter())
+            .chain(self.write.iter());
+        if names.into_iter().any(|it| it.contains('?')) {
+            lines.push(
+                "# Each `?` stands for one character that a pattern cannot spell.".to_owned(),
+            );
+        }
         lines.push(format!("kernel: {{max_capability_ttl: {TTL}}}"));
         self.write_grants(&mut lines);
         lines.push("guards:".to_owned());
