@@ -325,3 +325,38 @@ server other: b, one shared child, sandboxed, with no network
         .stdout(contains("no rule fits"));
     ask("--server demi").code(1).stderr(contains("demo, other"));
 }
+
+#[test]
+fn layers_rules_on_arguments_pins_and_trials_are_shown() {
+    let setup = Setup::new();
+    let rules = "guards:\n  arguments:\n    - {tools: ['ech?', 'pay_*'], require: '\"a\" in caller.groups || caller.name == \"ann\"'}\n";
+    setup.write("rules.yaml", rules);
+    let layer = setup.path("rules.yaml").display().to_string();
+    let layered = |words: &[&str]| check(setup.path("policy.yaml"), &[&[&*layer], words].concat());
+    layered(&[])
+        .success()
+        .stdout(contains("layers, of which the first grants: "))
+        .stdout(contains(r#""ann", else deny (rules.yaml, line 3)"#));
+    layered(&["--tool", "echo"]).code(3);
+    for caller in [
+        ["--group", "a"],
+        ["--name", "ann"],
+        ["--principal", "static-bearer:ann"],
+    ] {
+        layered(&[&["--tool", "echo"], &caller[..]].concat()).success();
+    }
+    layered(&Vec::from_iter(
+        ["--"].into_iter().chain(setup.child_command()),
+    ))
+    .stdout(contains("granted: arguments (rules.yaml, line 3)"))
+    .stdout(contains("not offered by this server: pay_*"));
+
+    let entry = "{command: cat, pin: true, access: [{policy: policy.yaml, trial: [policy.yaml, rules.yaml]}]}";
+    setup.write("servers.yaml", format!("servers: {{demo: {entry}}}"));
+    check(setup.path("servers.yaml"), &[])
+        .stdout(contains(", its tools pinned\n"))
+        .stdout(contains("policy.yaml; on trial: "));
+    check(setup.path("servers.yaml"), &[&layer])
+        .code(1)
+        .stderr(contains("cannot be one of several layers"));
+}

@@ -1,13 +1,14 @@
 //! What a policy does with the calls of a tool, judging only by its name and input schema.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::action::{Actions, has_network_scheme};
 use crate::arguments::Arguments;
-use crate::guards::{Guards, distinct_names};
+use crate::guards::{Guards, Otherwise, Rule, distinct_names};
 use crate::policy::Policy;
 use crate::vocabulary::Role;
 use chio_types::guard::GuardName;
@@ -40,6 +41,35 @@ impl Policy {
         let actions = Actions::of_call(tool, sample.root());
         let guards = self.guards().flat_map(Guards::iter);
         distinct_names(guards.filter(|it| it.inspects(&actions)))
+    }
+
+    /// The first file of each layer.
+    pub fn layer_files(&self) -> Vec<&Path> {
+        self.layers.iter().map(|it| it.source().path()).collect()
+    }
+
+    /// A line for each rule on arguments.
+    pub fn described_rules(&self) -> Vec<String> {
+        let described = |rule: &Rule| {
+            let tools = Vec::from_iter(rule.tools.iter()).join(", ");
+            let is_confirmable = rule.otherwise == Otherwise::Confirm;
+            let otherwise = if is_confirmable { "confirm" } else { "deny" };
+            format!(
+                "{tools}: {}, else {otherwise} ({})",
+                rule.require.text, rule.place
+            )
+        };
+        self.rules().map(described).collect()
+    }
+
+    /// The file and the line of each rule on this tool's arguments.
+    pub fn places_of_rules(&self, tool: &str) -> Vec<&str> {
+        self.rules_for(tool).map(|it| it.place.as_str()).collect()
+    }
+
+    /// The names and globs under which the rules on arguments list their tools.
+    pub fn tools_of_rules(&self) -> impl Iterator<Item = &str> {
+        self.rules().flat_map(|it| it.tools.iter())
     }
 
     pub fn has_velocity(&self) -> bool {

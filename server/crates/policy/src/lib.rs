@@ -34,6 +34,7 @@ mod suggest;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod unknown_caller;
 mod unknown_folders;
 mod verdict;
 mod vocabulary;

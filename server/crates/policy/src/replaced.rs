@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use crate::action::Actions;
 use crate::arguments::Arguments;
-use crate::guards::Guards;
+use crate::guards::{Guards, Rule};
 use crate::policy::Policy;
-use crate::verdict::Verdict;
+use crate::verdict::{Denial, Verdict};
 use crate::vocabulary::{Access, Role};
 use chio_types::caller::CallerFacts;
 use chio_types::jsonrpc::{Json, json};
@@ -119,6 +119,12 @@ impl Replaced {
         })
     }
 
+    /// Whether some gap lies at, above or below this place.
+    fn touches(&self, place: &[String]) -> bool {
+        let is_on_the_way = |gap: &Vec<String>| gap.iter().zip(place).all(|(a, b)| a == b);
+        self.places.iter().any(is_on_the_way)
+    }
+
     /// Whether a replaced value is the folder in which the call's other paths start.
     fn hides_a_base(&self) -> bool {
         let mut keys = self.places.iter().filter_map(|place| place.last());
@@ -144,11 +150,16 @@ impl Policy {
             Target::Tool(name) | Target::Prompt(name) => name,
             Target::Resource(..) => return Err(NeedsValue),
         };
-        let is_read_by_a_rule =
-            matches!(target, Target::Tool(_)) && self.rules_read(name, &replaced.places);
+        let rules = self
+            .rules_for(name)
+            .filter(|_| matches!(target, Target::Tool(_)));
+        let reads_a_gap = |rule: &&Rule| rule.require.paths().iter().any(|it| replaced.touches(it));
+        let in_doubt = Vec::from_iter(rules.filter(reads_a_gap));
         let verdict = self.decide(server, target, &replaced.kept(), caller);
-        let stands = |guard: &str| match guard {
-            "arguments" => !is_read_by_a_rule,
+        let stands = |denial: &Denial| match denial.guard.as_str() {
+            "arguments" => !in_doubt
+                .iter()
+                .any(|it| denial.rule.as_ref() == Some(&it.place)),
             "path-allowlist" | "forbidden-path" => !replaced.hides_a_base(),
             // A replaced side of an edit could restore its balance.
             "patch-integrity" => !replaced.may_be_nested,
@@ -156,7 +167,7 @@ impl Policy {
         };
         match &verdict {
             None => return Ok(None),
-            Some(Verdict::Deny(denial)) if stands(denial.guard.as_str()) => return Ok(verdict),
+            Some(Verdict::Deny(denial)) if stands(denial) => return Ok(verdict),
             Some(Verdict::Deny(_)) => return Err(NeedsValue),
             Some(_) => {}
         }
@@ -170,7 +181,7 @@ impl Policy {
                 _ => guard.inspects(actions),
             })
         };
-        match is_read_by_a_rule || replaced.could_be(name, is_seen) {
+        match !in_doubt.is_empty() || replaced.could_be(name, is_seen) {
             true => Err(NeedsValue),
             false => Ok(verdict),
         }
@@ -196,9 +207,5 @@ impl Policy {
             Some(violation.at(guards.places.tool_access.as_deref()))
         });
         Ok(denial.map(|it| Verdict::Deny(it.into_denial(false))))
-    }
-
-    fn rules_read(&self, _tool: &str, _places: &[Vec<String>]) -> bool {
-        false
     }
 }

@@ -9,6 +9,7 @@ use chio_policy::{Obstacle, Policy, Target, Verdict};
 use chio_types::caller::CallerFacts;
 use chio_types::jsonrpc::Json;
 use chio_types::scope::{Operation, ToolGrant};
+use chio_types::tool_globs::{ToolGlobs, is_glob};
 
 pub(crate) enum Query {
     Summary,
@@ -54,6 +55,10 @@ impl Reporter<'_> {
 
     fn summary(&self) -> Vec<String> {
         let mut lines = vec![format!("valid policy, sha256 {}", self.policy.hash())];
+        if let layers @ [_, _, ..] = &self.policy.layer_files()[..] {
+            let files = or_none(&Vec::from_iter(layers.iter().map(|it| it.display())));
+            lines.push(format!("layers, of which the first grants: {files}"));
+        }
         let mut withheld = Vec::new();
         for (capability, number) in self.policy.capabilities().iter().zip(1..) {
             let (seconds, scope) = (capability.ttl_seconds, &capability.scope);
@@ -113,6 +118,11 @@ impl Reporter<'_> {
         let allowed = Vec::from_iter(requests.into_iter().flatten());
         lines.push(format!("requests from the server: {}", or_none(&allowed)));
         lines.push(format!("guards: {}", or_none(&self.policy.guard_names())));
+        let rules = self.policy.described_rules();
+        if !rules.is_empty() {
+            lines.push("rules on arguments".to_owned());
+        }
+        lines.extend(rules.iter().map(|it| format!("  {it}")));
         lines
     }
 
@@ -129,7 +139,7 @@ impl Reporter<'_> {
 
     /// The chosen server, or else the first on which the policy grants this tool.
     fn server_for(&self, tool: &str) -> &str {
-        let covers = |grant: &&ToolGrant| grant.tool_name == tool || grant.tool_name == "*";
+        let covers = |grant: &&ToolGrant| stands_for(&grant.tool_name, tool);
         let first = || Some(self.grants().find(covers)?.server_id.as_str());
         self.server_id.or_else(first).unwrap_or("*")
     }
@@ -165,6 +175,10 @@ impl Reporter<'_> {
         let width = widths.max().unwrap_or(0).min(64);
         let row = |Tool { name, input_schema }: &Tool| {
             let guards = self.policy.guards_that_see(name, input_schema);
+            let rules = self.policy.places_of_rules(name).into_iter();
+            let guards = (guards.iter().map(ToString::to_string))
+                .chain(rules.map(|place| format!("arguments ({place})")));
+            let guards = Vec::from_iter(guards);
             let is_offered = self.policy.offers_tool(name, true);
             let status = match self.obstacle(name, input_schema).filter(|_| is_offered) {
                 None => "hidden".to_owned(),
@@ -177,9 +191,13 @@ impl Reporter<'_> {
         let mut lines: Vec<String> = tools.iter().map(row).collect();
         // A misspelt name grants or blocks nothing, and nothing else would say so.
         let granted = self.grants().map(|grant| grant.tool_name.as_str());
-        let named = granted.chain(self.policy.named_tools());
+        let named = granted
+            .chain(self.policy.named_tools())
+            .chain(self.policy.tools_of_rules());
         let offered: HashSet<&str> = names.chain(["*"]).collect();
-        let missing: BTreeSet<&str> = named.filter(|name| !offered.contains(name)).collect();
+        let missing: BTreeSet<&str> = named
+            .filter(|name| !offered.iter().any(|tool| stands_for(name, tool)))
+            .collect();
         if !missing.is_empty() {
             lines.push(format!(
                 "in the policy, but not offered by this server: {}",
@@ -188,6 +206,16 @@ impl Reporter<'_> {
         }
         lines
     }
+}
+
+/// Whether a name or a glob in a policy covers the tool.
+fn stands_for(name: &str, tool: &str) -> bool {
+    if !is_glob(name) {
+        return name == tool;
+    }
+    let mut globs = ToolGlobs::default();
+    globs.push(name, ());
+    globs.find(tool).is_some()
 }
 
 fn listed(operations: &[Operation]) -> String {

@@ -93,7 +93,8 @@ pub(crate) fn report(
                 .access
                 .iter()
                 .map(|it| format!("  {}", described(it)));
-            let heading = format!("server {name}: {}", launch_of(server));
+            let pin = if server.pin { ", its tools pinned" } else { "" };
+            let heading = format!("server {name}: {}{pin}", launch_of(server));
             report.lines.extend([heading].into_iter().chain(rules));
         }
         return Ok(report);

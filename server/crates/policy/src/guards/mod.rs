@@ -25,7 +25,7 @@ use crate::budget::Budget;
 use crate::location::{Folders, Location};
 use crate::source::Source;
 use crate::verdict::{Checked, Violation};
-pub(crate) use argument_rules::Rule;
+pub(crate) use argument_rules::{Otherwise, Rule};
 use block::{Block, Inheritance, Loaded};
 pub(crate) use block::{CANNOT_ENFORCE, Loader, Unsupported};
 use chio_types::guard::GuardName;
