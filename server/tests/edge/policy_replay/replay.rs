@@ -180,14 +180,14 @@ async fn a_path_is_judged_unless_its_start_could_matter() {
     let forbidding = |pattern| guarded(&format!("forbidden_path: {{patterns: ['{pattern}']}}"));
     expect(&[
         (&read("a.md"), &only("/srv/**"), "unknown_folders"),
-        (&read("/srv/a.md"), &only("./**"), "unknown_folders"),
+        (&read("/srv/a.md"), &only("./*"), "unknown_folders"),
         (&read("/home/ann/a.md"), &only("~/**"), "unknown_folders"),
         (
             &read("/home/ann/x/a.md"),
             &forbidding("~/x"),
             "unknown_folders",
         ),
-        (&read("a.md"), &only("./**"), "unchanged"),
+        (&read("a.md"), &only("./*"), "unchanged"),
         (&read("a.md"), &only("./docs/**"), "allow to deny"),
         (&read("a.md"), &forbidding("**/*.md"), "allow to deny"),
         (&read("draft.yaml"), OPEN, "unchanged"),

@@ -143,14 +143,14 @@ async fn no_allowed_call_is_denied_whatever_its_names() {
         let export = Export::of(&calls);
         let policy = suggested(&export).await;
         assert!(!policy.contains("enabled: false"), "seed {seed}: {policy}");
-        for flags in ["", "--server-command server"] {
-            let report = export.replay(&policy, flags).await;
-            let problems = (&report["newly_denied"], &report["not_judged"]);
-            assert_eq!(
-                problems,
-                (&json!(0), &json!(0)),
-                "seed {seed} {flags}: {report:#}\n{policy}"
-            );
-        }
+        let report = export.replay(&policy, "--server-command server").await;
+        let problems = [&report["newly_denied"], &report["not_judged"]];
+        assert_eq!(problems, [0, 0], "seed {seed}: {report:#}\n{policy}");
+        // A path such as `~/../a` cannot be judged without the server's folders.
+        let report = export.replay(&policy, "").await;
+        assert_eq!(
+            report["newly_denied"], 0,
+            "seed {seed}: {report:#}\n{policy}"
+        );
     }
 }

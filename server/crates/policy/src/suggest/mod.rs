@@ -159,8 +159,18 @@ impl Usage {
     /// The readings that an allowlist must cover. A relative path stays relative, and a link on
     /// this machine also gives the file that it leads to.
     fn readings(&self, path: &PathUse<'_>, budget: &mut Budget) -> BTreeSet<String> {
-        let location = Folders::remote().locate(&path.path, path.base, budget);
-        let readings = location.iter().flat_map(|it| it.likely_readings());
+        let mut locations = vec![Folders::remote().locate(&path.path, path.base, budget)];
+        if path.path.starts_with(['~', '$']) {
+            // A server that expands the home ignores the call's folder, and `..` can leave the home.
+            locations.push(Folders::remote().locate(&path.path, None, budget));
+            if path.path.contains("..") {
+                locations.push(self.this_machine.locate(&path.path, path.base, budget));
+            }
+        }
+        let readings = locations
+            .iter()
+            .flatten()
+            .flat_map(|it| it.likely_readings());
         let with_links = |reading: &str| match reading.starts_with('/') {
             true => self.this_machine.resolve(reading),
             false => vec![reading.to_owned()],
@@ -212,10 +222,13 @@ impl Prefixes {
         let is_exact = !name.contains('*') && is_valid::<Prefix>(name.into());
         let is_plain = |letter: &char| letter.is_ascii_alphanumeric() || ":/._".contains(*letter);
         let start = name.chars().take_while(is_plain).take(MAX_NAME_BYTES);
-        self.0.insert(match is_exact {
-            true => name.to_owned(),
-            false => start.chain(['*']).collect(),
-        });
+        if is_exact {
+            self.0.insert(name.to_owned());
+        } else {
+            let start = String::from_iter(start);
+            self.0.retain(|it| !it.starts_with(&start));
+            self.0.insert(start + "*");
+        }
         while self.0.len() > MAX_PREFIXES {
             self.shorten_the_deepest();
         }
