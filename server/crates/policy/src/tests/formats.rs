@@ -106,8 +106,8 @@ fn a_mistake_is_named_by_file_line_and_key() {
             "line 5: capabilities.default.tools[1]: missing field `tool`",
         ),
         (
-            format!("{tools}{{server: s, tool: pre_*}}"),
-            "line 5: capabilities.default.tools[1].tool: `pre_*` would match nothing",
+            format!("{tools}{{server: pre_*, tool: t}}"),
+            "line 5: capabilities.default.tools[1].server: `pre_*` would match nothing",
         ),
         (
             format!("{tools}{{server: s, tool: b, ttl: 0}}"),
