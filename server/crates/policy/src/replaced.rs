@@ -64,7 +64,8 @@ impl Replaced {
             .chain(items.map(|(index, inner)| (index.to_string(), inner)));
         for (key, inner) in members {
             if key.starts_with("hmac_sha256:") {
-                self.places.push([&place[..], &[key.clone()]].concat());
+                self.places
+                    .push([place, std::slice::from_ref(&key)].concat());
             }
             place.push(key);
             self.search(inner, place);

@@ -95,6 +95,13 @@ async fn what_no_list_can_hold_is_said() {
     assert_eq!(counts(&export.replay(&policy, "").await), "3 unchanged");
 }
 
+#[tokio::test]
+async fn an_empty_name_does_not_grant_every_tool() {
+    let export = Export::of(&[allowed("", json!({})), allowed("echo", json!({}))]);
+    let ran = export.run("suggest export.jsonl").await;
+    assert!(!ran.ended(0, &["replaced or empty"]).stdout.contains('*'));
+}
+
 #[rustfmt::skip]
 const PIECES: &[&str] = &[
     "a", "b.md", "my notes", "[a-z]", "[id]", "{a,b}", "*", "**", "?", "..", ".", "é", "e\u{301}", "日本",

@@ -91,6 +91,13 @@ impl Usage {
     ) -> Result<(), TooManyTools> {
         self.requests += 1;
         match target {
+            // Only `*` would cover an empty name, and one such call must not grant everything.
+            Target::Tool(name) | Target::Prompt(name) | Target::Resource(name, _)
+                if name.is_empty() =>
+            {
+                self.incomplete += 1;
+                return Ok(());
+            }
             Target::Tool(tool) => self.add_tool(server, tool, passage)?,
             Target::Resource(uri, _) => self.resources.add(if climbs(uri) { "" } else { uri }),
             Target::Prompt(name) => self.prompts.add(name),
@@ -192,7 +199,7 @@ fn tool_pattern(tool: &str) -> String {
         name if name.chars().all(is_plain) || is_valid::<Name>(name.as_str().into()) => name,
         name => name.replace(|letter| !is_plain(letter), "?"),
     };
-    let is_cut = start.len() < tool.len() || tool.is_empty();
+    let is_cut = start.len() < tool.len();
     pattern + if is_cut { "*" } else { "" }
 }
 

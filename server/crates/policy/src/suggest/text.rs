@@ -11,7 +11,7 @@ impl Usage {
     /// What a reader must know before trusting the policy. They are among its comments too.
     pub fn caveats(&self) -> Vec<String> {
         let incomplete = format!(
-            "In {} of the requests the receipt replaced a name, a path or an address. Add those by hand.",
+            "In {} of the requests a name, a path or an address was replaced or empty, so it is not granted.",
             self.incomplete
         );
         let caveats = [
