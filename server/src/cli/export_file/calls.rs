@@ -206,7 +206,7 @@ impl Call {
             let read: Option<ReadParameters> = serde_json::from_str(parameters.get()).ok();
             target = read.map(|read| match name.as_str() {
                 "prompts/get" => {
-                    let none = || Object::default().to_json().into();
+                    let none = || Object::default().to_json();
                     prompt_arguments = Some(read.arguments.unwrap_or_else(none));
                     Target::Prompt(read.name)
                 }
