@@ -152,7 +152,7 @@ impl Decision {
             (Verdict::Deny, "kernel") if starts(&[&NoAccess::NoRule.to_string()]) => {
                 Outcome::NoAccess
             }
-            (Verdict::Deny, "kernel") => Outcome::NotThePolicys,
+            (Verdict::Deny, "kernel" | "tool-pin") => Outcome::NotThePolicys,
             (Verdict::Deny, "velocity" | "agent-velocity") => Outcome::OverLimit,
             (Verdict::Deny, _) if starts(&[DENIED, "the call needs approval"]) => {
                 Outcome::Unconfirmed

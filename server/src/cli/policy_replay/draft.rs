@@ -129,7 +129,8 @@ fn judge_by_access<'a>(file: &ServersFile, call: &Call) -> Judged<'a> {
     // An earlier rule might have fitted, had the receipt kept the caller's groups, roles and scopes.
     let earlier = server.access.iter();
     let earlier = earlier.take_while(|it| chosen.is_none_or(|chosen| it.number < chosen.number));
-    let mut others = earlier.filter(|it| caller.principal.is_empty() || asks_for_claims(it));
+    let mut others =
+        earlier.filter(|it| caller.principal.is_empty() || it.condition.names_claims());
     let verdict = |it: &Judged<'_>| it.decision.as_ref().ok().map(|it| it.verdict);
     let differs = |rule| {
         let other = judge_under(server, Some(rule), call);
@@ -149,13 +150,6 @@ fn judge_by_access<'a>(file: &ServersFile, call: &Call) -> Judged<'a> {
         },
         false => judged,
     }
-}
-
-/// Whether a rule names groups, roles or scopes.
-fn asks_for_claims(rule: &AccessRule) -> bool {
-    let condition = rule.condition.to_string();
-    let mut keys = (condition.split(", and ")).filter_map(|part| part.split(' ').next());
-    keys.any(|key| ["groups", "roles", "scopes"].contains(&key))
 }
 
 fn judge_under<'a>(server: &ServerEntry, rule: Option<&AccessRule>, call: &Call) -> Judged<'a> {

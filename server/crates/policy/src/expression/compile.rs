@@ -7,7 +7,7 @@ use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators as sta
 
 use super::operators::{self, HAS_KEYS, LOOPED_OVER, MATCHES, READ, Regex, SPLIT};
 use super::values::{CALLER_FIELDS, Names, Reads};
-use super::{ENV, Expression};
+use super::{CallerReads, ENV, Expression};
 use crate::patterns::{MAX_REGEXES, Pattern};
 
 const MAX_BYTES: usize = 16 << 10;
@@ -111,7 +111,7 @@ struct Compiler {
     regexes: Vec<Regex>,
     reads: Option<Reads>,
     names: Names,
-    reads_caller: bool,
+    reads_caller: CallerReads,
     has_nested_loops: bool,
     /// The variables of the loops around the node at hand.
     loop_variables: Vec<String>,
@@ -122,6 +122,16 @@ impl Compiler {
         if let Some((variable, path)) = path_of(&node.expr) {
             let tests_presence = matches!(&node.expr, Expr::Select(select) if select.test);
             self.note_read(variable, &path, !tests_presence)?;
+            if variable == "caller" {
+                let is_a_field =
+                    matches!(&node.expr, Expr::Select(_)) && !tests_presence && path.len() == 1;
+                let reads = if is_a_field {
+                    CallerReads::Fields
+                } else {
+                    CallerReads::Otherwise
+                };
+                self.reads_caller = self.reads_caller.max(reads);
+            }
         }
         self.rewrite_below(node)
     }
@@ -138,7 +148,6 @@ impl Compiler {
                     CALLER_FIELDS.join(", ")
                 ));
             }
-            ("caller", _) => self.reads_caller = true,
             _ => {}
         }
         Ok(())

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use self::operators::Regex;
-use self::values::{Names, Reads};
+use self::values::{CALLER_FIELDS, Names, Reads};
 use chio_types::caller::CallerFacts;
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
@@ -38,9 +38,18 @@ pub(crate) struct Expression {
     regexes: Vec<Regex>,
     reads: Option<Reads>,
     names: Names,
-    pub reads_caller: bool,
+    reads_caller: CallerReads,
     /// Even small arguments can then take it to its limit.
     pub has_nested_loops: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum CallerReads {
+    #[default]
+    Nothing,
+    /// Only as in `caller.groups`, which fails where that field is absent.
+    Fields,
+    Otherwise,
 }
 
 /// The variables of an expression.
@@ -76,8 +85,29 @@ pub(crate) enum Failure {
 
 impl Expression {
     pub(crate) fn holds(&self, variables: &Variables<'_>) -> Result<bool, Failure> {
+        self.holds_for(variables, &CALLER_FIELDS)
+    }
+
+    /// Whether its result is the same for any name, groups and roles of the caller. To read an absent
+    /// field fails, and `||` and `&&` drop a failure only if their other side decides alone.
+    pub(crate) fn is_decided_by_the_principal(&self, variables: &Variables<'_>) -> bool {
+        match self.reads_caller {
+            CallerReads::Nothing => true,
+            CallerReads::Fields => {
+                !variables.caller.principal.is_empty()
+                    && self.holds_for(variables, &["principal"]).is_ok()
+            }
+            CallerReads::Otherwise => false,
+        }
+    }
+
+    fn holds_for(
+        &self,
+        variables: &Variables<'_>,
+        caller_fields: &[&str],
+    ) -> Result<bool, Failure> {
         cost::begin();
-        let result = self.evaluate(variables);
+        let result = self.evaluate(variables, caller_fields);
         // `||` and `&&` can swallow the error of the step that went over the limit.
         match cost::is_spent() {
             true => Err(Failure::TooCostly),
@@ -85,15 +115,16 @@ impl Expression {
         }
     }
 
-    fn evaluate(&self, variables: &Variables<'_>) -> Result<bool, Failure> {
+    fn evaluate(&self, variables: &Variables<'_>, caller_fields: &[&str]) -> Result<bool, Failure> {
         let mut context = Context::with_env(ENV.clone());
         context.set_interrupt(&cost::is_spent);
         if let Some(reads) = &self.reads {
             let args = values::of_arguments(variables.args, reads, &self.names)?;
             context.add_variable_as_val("args", args);
         }
-        if self.reads_caller {
-            context.add_variable_as_val("caller", values::of_caller(variables.caller));
+        if self.reads_caller != CallerReads::Nothing {
+            context
+                .add_variable_as_val("caller", values::of_caller(variables.caller, caller_fields));
         }
         context.add_variable_as_val("tool", Box::new(CelString::from(variables.tool)));
         context.add_variable_as_val("server", Box::new(CelString::from(variables.server)));

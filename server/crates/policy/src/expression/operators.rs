@@ -138,7 +138,7 @@ fn other_type() -> ExecutionError {
     ExecutionError::no_such_overload("", Vec::new())
 }
 
-fn text<'a>(value: &'a dyn Val) -> Outcome<&'a str> {
+fn text(value: &dyn Val) -> Outcome<&str> {
     let text = value.downcast_ref::<CelString>().ok_or_else(other_type)?;
     Ok(text.inner())
 }

@@ -75,7 +75,7 @@ impl Names {
     }
 }
 
-pub(super) fn of_caller(caller: &CallerFacts) -> Value<'_> {
+pub(super) fn of_caller<'a>(caller: &'a CallerFacts, fields: &[&str]) -> Value<'a> {
     fn text(text: &str) -> Value<'_> {
         Box::new(CelString::from(text))
     }
@@ -90,7 +90,11 @@ pub(super) fn of_caller(caller: &CallerFacts) -> Value<'_> {
         list(&caller.groups),
         list(&caller.roles),
     ];
-    let entries = CALLER_FIELDS.map(CelMapKey::from).into_iter().zip(values);
+    let entries = CALLER_FIELDS
+        .into_iter()
+        .zip(values)
+        .filter(|(name, _)| fields.contains(name));
+    let entries = entries.map(|(name, value)| (CelMapKey::from(name), value));
     Box::new(CelMap::from(HashMap::from_iter(entries)))
 }
 

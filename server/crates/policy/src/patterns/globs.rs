@@ -85,6 +85,9 @@ pub(crate) struct Globs {
     set: RegexSet,
     /// For each regex of the set, the pattern as the policy wrote it.
     written: Vec<String>,
+    /// The regexes of relative patterns that begin with a wildcard, such as `./**`. Their wildcard
+    /// must not match the start of a path that lies elsewhere.
+    only_inside: Vec<usize>,
     /// The folders that absolute patterns lie in, with all their ancestors.
     folders: Vec<String>,
     /// Each refusing absolute pattern, made relative to each of those folders.
@@ -103,8 +106,12 @@ impl Globs {
     ) -> Result<Self, regex::Error> {
         let (mut regexes, mut written, mut folders) = (Vec::new(), Vec::new(), Vec::new());
         let (mut tails, mut waypoints) = (BTreeSet::new(), BTreeSet::new());
+        let mut only_inside = Vec::new();
         for PathPattern(pattern) in &patterns.0 {
             for (fixed, rest) in placements(pattern, effect, start) {
+                if effect == Effect::Permits && fixed.is_empty() && !pattern.starts_with("**") {
+                    only_inside.push(regexes.len());
+                }
                 regexes.push(regex_of(&fixed, &rest, effect));
                 written.push(pattern.clone());
                 let starts = rest.match_indices('/').map(|(slash, _)| &rest[..slash]);
@@ -135,6 +142,7 @@ impl Globs {
         Ok(Self {
             set: compile(regexes)?,
             written,
+            only_inside,
             folders,
             tails: compile(tails)?,
             waypoints: compile(waypoints)?,
@@ -167,6 +175,11 @@ impl Globs {
     }
 
     pub(crate) fn is_match(&self, path: &str) -> bool {
+        let lies_elsewhere = || matches!(path.split('/').next(), Some("" | ".." | "~"));
+        if !self.only_inside.is_empty() && lies_elsewhere() {
+            let matches = self.set.matches(path.as_bytes());
+            return matches.iter().any(|it| !self.only_inside.contains(&it));
+        }
         !self.is_empty() && self.set.is_match(path.as_bytes())
     }
 
@@ -188,6 +201,7 @@ const REMOTE_HOMES: [&str; 4] = ["**/~", "/root", "/home/*", "/Users/*"];
 /// Splits a pattern into a literal prefix and the glob below it. There is one pair for the prefix
 /// as written, and one for where its links lead.
 fn placements(pattern: &str, effect: Effect, start: &Folders) -> Vec<(String, String)> {
+    let holds_everywhere = pattern.starts_with("**") || effect == Effect::Refuses;
     let below = if pattern.ends_with('/') { "/**" } else { "" };
     let pattern = fold(&format!("{}{below}", start.expand_home(pattern)));
     if start.is_remote
@@ -198,7 +212,7 @@ fn placements(pattern: &str, effect: Effect, start: &Folders) -> Vec<(String, St
         let in_home = |home| placements(&format!("{home}{rest}"), effect, start);
         return REMOTE_HOMES.iter().flat_map(in_home).collect();
     }
-    if pattern.starts_with("**") {
+    if holds_everywhere && pattern.starts_with("**") {
         return vec![(String::new(), composed(&pattern).into())];
     }
     if effect == Effect::Refuses && !pattern.starts_with('/') && !pattern.starts_with("../") {

@@ -237,3 +237,20 @@ fn a_slip_is_refused_with_its_line() {
         Folder::new().load(&hushspec(&rules)).map(drop).unwrap();
     }
 }
+
+#[test]
+fn a_relative_pattern_that_begins_with_a_wildcard_permits_nothing_elsewhere() {
+    for pattern in ["./**", "./", "*/**", "./**/*.md", "a/../**"] {
+        let rules = format!("path_allowlist: {{enabled: true, read: ['{pattern}']}}");
+        let inside = std::env::current_dir().unwrap().join("docs/a.md");
+        Folder::new().expect(
+            &hushspec(&rules),
+            &[
+                read("docs/a.md", None),
+                read(inside.to_str().unwrap(), None),
+                read("/srv/docs/a.md", NOT_READABLE),
+                read("../docs/a.md", NOT_READABLE),
+            ],
+        );
+    }
+}

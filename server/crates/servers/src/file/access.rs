@@ -77,6 +77,12 @@ impl Condition {
             && (tenants.is_empty() || caller.tenant.is_some_and(|tenant| tenants.contains(tenant)))
     }
 
+    /// Whether it names groups, roles or scopes.
+    pub fn names_claims(&self) -> bool {
+        let [_, claims @ .., _] = &self.0;
+        claims.iter().any(|values| !values.is_empty())
+    }
+
     pub(super) fn names_tenants_or_principals(&self) -> bool {
         let [principals, .., tenants] = &self.0;
         !principals.is_empty() || !tenants.is_empty()
