@@ -1,5 +1,6 @@
 //! Putting an edge together, and handing each part what it uses.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -228,7 +229,11 @@ impl Edge {
             secrets_fault.as_ref().map(ToString::to_string),
             policies.as_ref().err().map(ToString::to_string),
         ];
-        *parts.monitor.reload_faults.lock() = faults.into_iter().flatten().collect();
+        let in_force = parts.servers.all().into_iter().flat_map(|it| it.policies());
+        let of_trials =
+            BTreeSet::from_iter(in_force.filter_map(|it| it.trial_fault().map(str::to_owned)));
+        *parts.monitor.reload_faults.lock() =
+            faults.into_iter().flatten().chain(of_trials).collect();
         metrics.reloaded(
             policies.is_ok(),
             tokens.is_ok() && secrets_fault.is_none() && certificate.is_ok(),

@@ -37,8 +37,11 @@ impl Definition {
             }));
         }
         let surroundings = Surroundings::inherited(&args.command, protected);
-        let mut policy = Policy::load(&args.policy, options, &surroundings)?
-            .with_trial(&args.trial_policy, &surroundings)?;
+        let mut policy = Policy::load(&args.policy, options, &surroundings)?.with_trial(
+            &args.trial_policy,
+            &surroundings,
+            previous.is_some(),
+        )?;
         if let Some(Self::One(previous)) = previous {
             policy = policy.replacing(previous)?;
         }

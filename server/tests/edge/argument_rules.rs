@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    Edge, Plane, Session, Setup, assert_contains, eventually, refusal, rows, servers, text,
+    Edge, Plane, Session, Setup, assert_contains, chio, eventually, refusal, rows, servers, text,
 };
 
 const GRANTS: &str = "capabilities: {default: {tools: [{server: '*', tool: 'ech?'}]}}\n";
@@ -202,5 +202,90 @@ async fn a_denial_at_the_endpoint_for_all_does_not_tell_which_servers_there_are(
     assert_eq!(
         refusal(&closed).replace("closed", "absent"),
         refusal(&absent)
+    );
+}
+
+#[tokio::test]
+async fn a_draft_that_equals_the_policy_never_differs_and_a_call_that_timed_out_names_its_rule() {
+    let limited = GRANTS.replace("'ech?'", "echo, max_invocations: 2") + REFUNDS;
+    let setup = plain(&[("--trial-policy", &limited)]).policy(&limited);
+    let edge = setup.flag("--approval-timeout", 1).start().await;
+    let bob = edge.client_of("bob").open().await;
+    assert_contains(
+        refusal(&refund(&bob, json!(500)).await),
+        "Larger refunds need an approval. (policy policy.yaml, line 5)",
+    );
+    for _ in 0..2 {
+        assert_eq!(refund(&bob, json!(1)).await.get("isError"), None);
+    }
+    assert_contains(
+        refusal(&refund(&bob, json!(1)).await),
+        "\"echo\" has max_invocations: 2 (policy policy.yaml)",
+    );
+    refund(&bob, json!(500)).await;
+    assert!(trials(&edge).await.iter().all(|it| it[1].is_null()));
+}
+
+#[tokio::test]
+async fn a_broken_draft_does_not_hold_up_the_reload_of_the_policy() {
+    let edge = plain(&[("--trial-policy", GRANTS)]).start().await;
+    let bob = edge.client_of("bob").open().await;
+    edge.setup.write("0.yaml", "gaurds: {}\n");
+    edge.setup.write(
+        "policy.yaml",
+        format!("{GRANTS}guards: {{tool_access: {{block: [echo]}}}}\n"),
+    );
+    edge.reload("policy reloaded").await;
+    assert_contains(refusal(&refund(&bob, json!(1)).await), "tool_access.block");
+    assert_contains(
+        &edge.get("/admin/ext/status").await["problems"].to_string(),
+        "gaurds",
+    );
+}
+
+#[tokio::test]
+async fn a_number_that_a_receipt_rounds_is_marked_and_is_judged_exactly_or_not_at_all() {
+    let edge = plain(&[]).start().await;
+    let bob = edge.client_of("bob").open().await;
+    for amount in ["100.00000000000000001", "1.50e1"] {
+        let call = format!(
+            r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{"name":"echo","arguments":{{"amount":{amount},"note":"1e-999"}}}}}}"#
+        );
+        bob.send(call).await.result().await;
+    }
+    let receipts = edge.tool_receipts().await;
+    let marks = Vec::from_iter(
+        receipts
+            .iter()
+            .map(|it| it["metadata"]["numbers_rounded"].as_bool()),
+    );
+    assert_eq!(marks, [None, Some(true)]);
+
+    edge.setup
+        .write("calls.jsonl", edge.shell().ok("receipts export").await);
+    edge.setup.write("draft.yaml", format!("{GRANTS}{REFUNDS}"));
+    let output = |words: &[&str]| {
+        let ran = chio()
+            .current_dir(edge.setup.path(""))
+            .arg("policy")
+            .args(words)
+            .output();
+        String::from_utf8(ran.unwrap().stdout).unwrap()
+    };
+    assert_contains(
+        &output(&["replay", "draft.yaml", "calls.jsonl"]),
+        "1 unchanged, 0 changed, 1 not judged",
+    );
+    let arguments = r#"{"amount": 100.00000000000000001}"#;
+    assert_contains(
+        &output(&[
+            "check",
+            "draft.yaml",
+            "--tool",
+            "echo",
+            "--arguments",
+            arguments,
+        ]),
+        "too many digits",
     );
 }

@@ -84,8 +84,8 @@ pub(crate) enum CallError {
     Revoked(CapabilityId),
     #[error("capability verification failed: capability has expired")]
     Expired,
-    #[error("invocation budget exhausted for capability {0}")]
-    OverBudget(CapabilityId),
+    #[error("invocation budget exhausted for capability {0}: {1}")]
+    OverBudget(CapabilityId, String),
     #[error("{0}")]
     NotRecorded(String),
     #[error(transparent)]
@@ -143,7 +143,7 @@ impl CallError {
             Self::NotGranted(..) => "not_granted",
             Self::Revoked(_) => "revoked",
             Self::Expired => "expired",
-            Self::OverBudget(_) => "budget",
+            Self::OverBudget(..) => "budget",
             Self::NotRecorded(_) | Self::Trust(_) | Self::Store(_) => "store",
             Self::Upstream(_) | Self::TimedOut(_) => "child",
             Self::Cancelled(_) | Self::SessionEnded | Self::NoRetry(_) => "cancelled",

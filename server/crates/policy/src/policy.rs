@@ -10,10 +10,12 @@ use crate::guards::{FileSystem, Guards, Protected, Secrets, ToolAccess, distinct
 use crate::hushspec::PolicyOptions;
 use crate::layer::Layer;
 use crate::location::Folders;
+use crate::patterns::Names;
 use crate::rules::Kernel;
 use crate::source::{PolicyError, Source};
 use chio_types::guard::GuardName;
 use chio_types::scope::{CapabilityTemplate, Scope, ToolGrant};
+use chio_types::tool_globs::is_glob;
 
 const MAX_LAYERS: usize = 16;
 
@@ -53,6 +55,8 @@ pub struct Policy {
     pub(crate) file_system: FileSystem,
     /// A draft that is judged beside this policy, and only recorded.
     trial: Option<Box<Policy>>,
+    /// Why a reload has left the draft out.
+    trial_fault: Option<String>,
 }
 
 impl Policy {
@@ -98,6 +102,7 @@ impl Policy {
             layers,
             file_system,
             trial: None,
+            trial_fault: None,
         }
     }
 
@@ -114,29 +119,64 @@ impl Policy {
             );
         }
         warnings.extend(self.layers[1..].iter().flat_map(Layer::ignored_grants));
+        let dead = self
+            .rules()
+            .filter(|rule| !self.may_grant_one_of(&rule.tools));
+        warnings.extend(dead.map(|rule| format!("{}: the rule names no tool that the policy grants; write a tool's name as its server does", rule.place)));
         if self.capabilities.is_empty() {
             warnings.push("the policy grants nothing, so every call will be denied".to_owned());
         }
         warnings
     }
 
+    fn may_grant_one_of(&self, tools: &Names) -> bool {
+        let mut granted = self
+            .scopes()
+            .flat_map(|it| &it.grants)
+            .map(|it| &it.tool_name);
+        granted.any(|granted| {
+            let covers_one = || {
+                let glob = Names::from_iter([granted.clone()]);
+                tools.iter().any(|it| glob.covers(it))
+            };
+            tools.covers(granted) || is_glob(granted) && covers_one()
+        })
+    }
+
     /// Adds a draft, if `files` names any. It is protected like the policy itself, as it may bind next.
+    /// At a reload a broken draft is left out, since it must not hold up a change of the policy.
     pub fn with_trial(
         mut self,
         files: &[PathBuf],
         surroundings: &Surroundings,
+        is_reload: bool,
     ) -> Result<Self, PolicyError> {
         if files.is_empty() {
             return Ok(self);
         }
         let _span = tracing::warn_span!("trial").entered();
-        self.trial = Some(Self::load(files, &self.options, surroundings)?.into());
-        let files = Vec::from_iter(self.files().map(Path::to_owned));
+        match Self::load(files, &self.options, surroundings) {
+            Ok(draft) => self.trial = Some(draft.into()),
+            Err(error) if is_reload => {
+                tracing::error!(%error, "the trial is off until its files are mended");
+                self.trial_fault = Some(format!("the trial is off: {error}"));
+            }
+            Err(error) => return Err(error),
+        }
+        let files = Vec::from_iter(
+            self.files()
+                .map(Path::to_owned)
+                .chain(files.iter().cloned()),
+        );
         Ok(self.protecting(files.iter().map(PathBuf::as_path)))
     }
 
     pub fn trial(&self) -> Option<&Self> {
         self.trial.as_deref()
+    }
+
+    pub fn trial_fault(&self) -> Option<&str> {
+        self.trial_fault.as_deref()
     }
 
     /// The same policy for a child whose paths start elsewhere. No file is read again.
@@ -205,6 +245,11 @@ impl Policy {
         &self.hash
     }
 
+    /// That of the file which grants.
+    pub fn name(&self) -> String {
+        self.layers[0].source().name()
+    }
+
     pub fn kernel(&self) -> &Kernel {
         &self.kernel
     }
@@ -253,6 +298,16 @@ impl Policy {
 
     /// A misspelt `--server-id` would otherwise show only as an empty tool list.
     pub fn warn_if_meant_for_another_server(&self, server_id: &str) {
+        let prefix = format!("{server_id}__");
+        for rule in self
+            .rules()
+            .filter(|rule| rule.tools.iter().any(|it| it.starts_with(&prefix)))
+        {
+            tracing::warn!(
+                "{}: a rule sees the server's own name of a tool, without `{prefix}`",
+                rule.place
+            );
+        }
         let grants = self.scopes().flat_map(|scope| &scope.grants);
         let servers: BTreeSet<&str> = grants.map(|grant| grant.server_id.as_str()).collect();
         if !servers.is_empty() && !servers.contains("*") && !servers.contains(server_id) {

@@ -13,6 +13,7 @@ use serde_saphyr::{MessageFormatter, Options, Spanned, UserMessageFormatter};
 use crate::arguments::visit_scalars;
 use crate::comments;
 use crate::guards::is_refused_key;
+use crate::patterns::check_visible;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const NO_VALUE: &str =
@@ -288,8 +289,10 @@ impl Source {
                 "expected `true` or `false`, without quotes".into()
             }
             text if text.starts_with("unknown field") => without_refused_keys(text).into(),
-            text if key.is_empty() && self.is_about_an_expression(error) => {
-                format!("{text}; {AS_A_BLOCK}").into()
+            text if key.is_empty()
+                && let Some(advice) = self.advice_on_an_expression(error) =>
+            {
+                format!("{text}; {advice}").into()
             }
             _ => problem,
         };
@@ -303,11 +306,16 @@ impl Source {
         })
     }
 
-    fn is_about_an_expression(&self, error: &serde_saphyr::Error) -> bool {
+    fn advice_on_an_expression(&self, error: &serde_saphyr::Error) -> Option<String> {
         let line = error
             .location()
             .and_then(|it| self.text.lines().nth(it.line().checked_sub(1)? as usize));
-        line.is_some_and(|line| line.contains("require:"))
+        let line = line.filter(|line| line.contains("require:"))?;
+        Some(
+            check_visible(line)
+                .err()
+                .unwrap_or_else(|| AS_A_BLOCK.to_owned()),
+        )
     }
 
     fn place(&self, line: Option<u64>, text: &str) -> String {

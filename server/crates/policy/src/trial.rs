@@ -4,29 +4,21 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
 use crate::guards::{MeteredCall, VelocityMeter};
-use crate::policy::Policy;
 use crate::verdict::Denial;
-use chio_types::clock::UnixMillis;
 use chio_types::guard::GuardName;
 use chio_types::ids::SessionId;
 
 /// The velocity and the budgets of the trials on one server.
 #[derive(Default)]
 pub struct TrialMeter {
-    velocity: VelocityMeter,
+    pub velocity: VelocityMeter,
     /// For each session, the calls under each limited grant, by the grant's tool name.
     calls: Mutex<HashMap<SessionId, HashMap<String, u32>>>,
 }
 
 impl TrialMeter {
-    /// Counts a call that the draft's guards let through.
-    pub fn admit(
-        &self,
-        draft: &Policy,
-        call: &MeteredCall<'_>,
-        now: UnixMillis,
-    ) -> Result<(), Denial> {
-        draft.check_velocity(&self.velocity, call, now)?;
+    /// Counts a call that would have run under the draft.
+    pub fn charge(&self, call: &MeteredCall<'_>) -> Result<(), Denial> {
         let (Some(limit), Some(session)) = (call.grant.max_invocations, call.session) else {
             return Ok(());
         };

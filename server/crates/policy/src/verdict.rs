@@ -2,6 +2,8 @@
 
 use chio_types::guard::GuardName;
 
+const OPENING: &str = " denied the request: ";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Verdict {
@@ -39,6 +41,13 @@ impl Denial {
             reason,
             rule: None,
         }
+    }
+
+    /// The reason without its opening words, for a call that is held and not denied.
+    pub fn cause(&self) -> &str {
+        self.reason
+            .split_once(OPENING)
+            .map_or(&self.reason, |it| it.1)
     }
 }
 
@@ -98,7 +107,7 @@ impl Violation {
         let (guard, cause) = (self.guard, self.describe(may_quote));
         Denial {
             guard,
-            reason: format!("guard \"{guard}\" denied the request: {cause}"),
+            reason: format!("guard \"{guard}\"{OPENING}{cause}"),
             rule: self.place,
         }
     }

@@ -9,7 +9,7 @@ use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::canonical::{canonical_text, sha256};
+use super::canonical::{canonical_text, rounds_a_number, sha256};
 use chio_types::jsonrpc::RESERVED_KEY;
 use chio_types::keys::{HashKey, SecretKey};
 use chio_types::secret_names::names_a_secret;
@@ -60,12 +60,16 @@ pub(crate) struct Replacement {
     cause: Cause,
 }
 
-pub struct KeptArguments(pub(super) Action, pub(super) Vec<Replacement>);
+pub struct KeptArguments {
+    pub(super) action: Action,
+    pub(super) replaced: Vec<Replacement>,
+    pub(super) numbers_rounded: bool,
+}
 
 /// The arguments as a receipt would keep them, but under a key that is then forgotten.
 pub fn without_secrets(arguments: &RawValue, is_secret: IsSecret) -> Box<RawValue> {
     let mut redactor = Redactor::new(is_secret, SecretKey::generate().hash_key());
-    redactor.arguments(Some(arguments)).0.parameters
+    redactor.arguments(Some(arguments)).action.parameters
 }
 
 /// Keeps secrets out of one receipt. A secret found in the arguments is also left out of the reason.
@@ -101,7 +105,11 @@ impl Redactor {
             parameter_hash: sha256(parameters.get()),
             parameters,
         };
-        KeptArguments(action, std::mem::take(&mut self.replaced))
+        KeptArguments {
+            action,
+            replaced: std::mem::take(&mut self.replaced),
+            numbers_rounded: rounds_a_number(given),
+        }
     }
 
     /// A name or a reason, cut to length and without its secrets.

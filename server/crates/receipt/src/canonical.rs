@@ -13,6 +13,7 @@ use serde_json::ser::Formatter;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
+use chio_types::decimal::Decimal;
 use chio_types::keys::in_hex;
 
 pub fn canonical(value: &Value) -> String {
@@ -43,6 +44,36 @@ pub(crate) fn canonical_text(json: &str) -> Result<String, serde_json::Error> {
     let mut text = Vec::with_capacity(json.len());
     Rewriter(&mut text).deserialize(&mut serde_json::Deserializer::from_str(json))?;
     Ok(String::from_utf8(text).expect("serde_json writes UTF-8"))
+}
+
+/// Whether the canonical form of this JSON has another value for some number.
+pub(crate) fn rounds_a_number(json: &str) -> bool {
+    let is_rounded = |number: &str| {
+        // A double keeps any 15 digits, and the canonical form any integer of 64 bits.
+        let is_short = number.len() <= 15 && !number.contains(['e', 'E']);
+        let is_kept = |double| Decimal::of(number).is_some_and(|it| it.is_kept_by(double));
+        !is_short
+            && number.parse::<i64>().is_err()
+            && number.parse::<u64>().is_err()
+            && number.parse().is_ok_and(|double| !is_kept(double))
+    };
+    let mut is_in_a_string = false;
+    let mut outside_strings = json.split('"').filter(|piece| {
+        let escapes_the_quote = piece
+            .bytes()
+            .rev()
+            .take_while(|byte| *byte == b'\\')
+            .count()
+            % 2
+            == 1;
+        let is_outside = !is_in_a_string;
+        is_in_a_string = is_outside || escapes_the_quote;
+        is_outside
+    });
+    outside_strings.any(|it| {
+        it.split(|sign: char| "[]{},: \t\r\n".contains(sign))
+            .any(is_rounded)
+    })
 }
 
 struct Rewriter<'a>(&'a mut Vec<u8>);

@@ -40,7 +40,11 @@ pub struct OperatorDraft {
 impl OperatorDraft {
     pub fn new(action: &OperatorAction, outcome: ActionOutcome, mut redactor: Redactor) -> Self {
         let parameters = serde_json::value::to_raw_value(&action.parameters).ok();
-        let KeptArguments(kept, replaced) = redactor.arguments(parameters.as_deref());
+        let KeptArguments {
+            action: kept,
+            replaced,
+            ..
+        } = redactor.arguments(parameters.as_deref());
         let (state, reason) = match outcome {
             ActionOutcome::Accepted => ("accepted", None),
             ActionOutcome::Done => ("done", None),

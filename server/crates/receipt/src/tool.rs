@@ -122,6 +122,8 @@ pub struct CallRecord {
     omitted: Option<Cause>,
     #[serde(default)]
     replaced: Vec<Replacement>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    numbers_rounded: bool,
     policy_hash: String,
     grant: Option<GrantUse>,
     approval: Option<Approval>,
@@ -154,7 +156,11 @@ pub struct ToolDraft {
 
 impl CallRecord {
     pub fn new(call: Call<'_>, kept: KeptArguments, redactor: &Redactor, now: UnixSeconds) -> Self {
-        let KeptArguments(action, replaced) = kept;
+        let KeptArguments {
+            action,
+            replaced,
+            numbers_rounded,
+        } = kept;
         let mut record = Self {
             kind: call.kind,
             id: call.id,
@@ -167,6 +173,7 @@ impl CallRecord {
             action,
             omitted: None,
             replaced,
+            numbers_rounded,
             policy_hash: call.policy_hash.to_owned(),
             grant: call.grant,
             approval: call.approval.map(|approval| Approval {
@@ -285,6 +292,8 @@ struct Metadata<'a> {
     is_error: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     masked_secrets: Option<usize>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    numbers_rounded: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     parameters_omitted: Option<Cause>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
@@ -389,6 +398,7 @@ impl ToolDraft {
                 hashed_as: self.hashed_as,
                 is_error: self.is_error,
                 masked_secrets: self.masked_secrets,
+                numbers_rounded: call.numbers_rounded,
                 parameters_omitted: call.omitted,
                 parameters_replaced: &call.replaced,
                 principal: &call.principal,

@@ -6,6 +6,7 @@ pub mod caller;
 pub mod chains;
 pub mod clock;
 pub mod dates;
+pub mod decimal;
 pub mod guard;
 pub mod http_client;
 pub mod ids;

@@ -61,6 +61,7 @@ pub(crate) struct Call {
     pub parameters: Box<RawValue>,
     prompt_arguments: Option<Box<RawValue>>,
     pub replaced: Option<Replaced>,
+    pub numbers_rounded: bool,
     pub caller: CallerFacts,
     /// False for an older receipt, which has no more of its caller than the principal.
     pub has_caller: bool,
@@ -117,6 +118,7 @@ enum Verdict {
 struct Metadata {
     approval: Option<IgnoredAny>,
     caller: Option<CallerFacts>,
+    numbers_rounded: bool,
     parameters_omitted: Option<IgnoredAny>,
     parameters_replaced: Vec<Replacement>,
     principal: String,
@@ -229,6 +231,7 @@ impl Call {
             replaced: replaced.flatten(),
             parameters,
             prompt_arguments,
+            numbers_rounded: metadata.numbers_rounded,
             has_caller: metadata.caller.is_some(),
             caller: CallerFacts {
                 principal: metadata.principal,

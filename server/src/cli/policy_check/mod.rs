@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Map;
 
 pub(crate) use self::error::{CheckError, LoadError};
 use self::report::{Query, Reporter, Tool};
@@ -21,7 +21,7 @@ use self::servers::CallerArgs;
 use crate::app::config::PolicyArgs;
 use chio_policy::{Policy, PolicyOptions, Surroundings};
 use chio_servers::ServersFile;
-use chio_types::jsonrpc::{Object, Outcome, json, unambiguous_value};
+use chio_types::jsonrpc::{Json, Object, Outcome, unambiguous_value};
 use chio_types::protocol::Era;
 use chio_types::quota::{Fairness, Quota};
 use chio_upstream::{
@@ -53,7 +53,7 @@ pub(crate) struct CheckArgs {
 
     /// The arguments of that call
     #[arg(long, value_name = "JSON", requires = "tool", value_parser = json_object)]
-    arguments: Option<Map<String, Value>>,
+    arguments: Option<Json>,
 
     /// Only this server: its grants in a policy, or its entry in a servers file
     #[arg(long, visible_alias = "server", value_name = "ID")]
@@ -68,9 +68,9 @@ pub(crate) struct CheckArgs {
 }
 
 /// As strict as the edge is with a call's arguments.
-fn json_object(text: &str) -> Result<Map<String, Value>, serde_json::Error> {
-    let value = unambiguous_value(serde_json::from_str(text)?)?;
-    Map::deserialize(value)
+fn json_object(text: &str) -> Result<Json, serde_json::Error> {
+    let json: Json = serde_json::from_str(text)?;
+    Map::deserialize(unambiguous_value(&json)?).map(|_| json)
 }
 
 /// `None` if the files are policies.
@@ -90,7 +90,11 @@ pub(crate) fn servers_file(
 
 pub(crate) async fn run(args: CheckArgs) -> Result<ExitCode, CheckError> {
     let query = match args.tool {
-        Some(tool) => Query::Call(tool, json(&args.arguments.unwrap_or_default())),
+        Some(tool) => Query::Call(
+            tool,
+            args.arguments
+                .unwrap_or_else(|| Object::default().to_json()),
+        ),
         None if args.child.is_empty() => Query::Summary,
         None => Query::Tools(tools_of(&args.child).await?),
     };

@@ -102,6 +102,11 @@ fn verdict(policy: &Policy, call: &Call, target: &Target) -> Result<Option<Guard
         Some(replaced) => (policy.decide_without(&call.server, target, replaced, &call.caller))
             .map_err(|NeedsValue| Cause::ReplacedValue)?,
     };
+    if let (true, Target::Tool(tool), Some(_)) = (call.numbers_rounded, target, &verdict)
+        && !policy.rule_paths(tool).is_empty()
+    {
+        return Err(Cause::ReplacedValue);
+    }
     if let (false, Target::Tool(tool), Some(verdict)) = (call.has_caller, target, &verdict)
         && policy.needs_caller(&call.server, tool, call.arguments(), &call.caller, verdict)
     {

@@ -62,7 +62,8 @@ impl Call {
         else {
             let seconds = patience.as_secs();
             return Err(deny(format!(
-                "the call needs approval, and no operator gave it within {seconds} s"
+                "the call needs approval, and no operator gave it within {seconds} s: {}",
+                denial.cause()
             )));
         };
         let denied =

@@ -44,6 +44,7 @@ impl Call {
 
     /// From `Received` or `Held` to `Charged`. Only then may a server see the call.
     pub(super) async fn charge(&mut self) -> Result<(), CallError> {
+        self.charge_draft(true);
         let (judged, was_held, mut row) = (
             Instant::now(),
             self.state == State::Held,
@@ -58,7 +59,12 @@ impl Call {
         let not_sent =
             |error| CallError::NotRecorded(gateway.store_failure("the call was not sent", &error));
         if let (false, Some(grant)) = (is_within_budget.map_err(not_sent)?, &self.grant) {
-            return Err(CallError::OverBudget(grant.capability.clone()));
+            let (tool, limit) = (self.request().subject(), grant.max_invocations.unwrap_or(0));
+            let rule = format!(
+                "the grant of {tool:?} has max_invocations: {limit} (policy {})",
+                self.policy.name()
+            );
+            return Err(CallError::OverBudget(grant.capability.clone(), rule));
         }
         self.state = State::Charged;
         if self.is_tool_call() {
@@ -71,7 +77,8 @@ impl Call {
 
     /// Ends the call in any state with its receipt, and returns what the client is told.
     pub(super) async fn record(&mut self, result: Result<Outcome, CallError>) -> Outcome {
-        if let (Err(CallError::OverBudget(_)), Some(trial)) = (&result, &mut self.trial) {
+        self.charge_draft(false);
+        if let (Err(CallError::OverBudget(..)), Some(trial)) = (&result, &mut self.trial) {
             trial.in_force = Ruling::Deny;
             let difference = self.trial_difference().cloned();
             self.row.set_trial(difference);

@@ -12,6 +12,7 @@ use chio_upstream::Requester;
 pub(super) struct Comparison {
     pub in_force: Ruling,
     draft: Trial,
+    is_charged: bool,
 }
 
 impl Call {
@@ -44,22 +45,57 @@ impl Call {
         };
         if verdict != Ruling::Deny
             && let Some(call) = self.metered_under(draft)
-            && let Err(over_limit) = server.trial_meter.admit(draft, &call, UnixMillis::now())
+            && let Err(over_limit) =
+                draft.check_velocity(&server.trial_meter.velocity, &call, UnixMillis::now())
         {
             (verdict, denial) = (Ruling::Deny, Some(over_limit));
         }
-        let (guard, reason) = denial.map(|it| (it.guard.to_string(), it.reason)).unzip();
-        let draft = Trial {
-            guard,
-            reason,
-            verdict,
+        let draft = described(verdict, denial);
+        Some(Comparison {
+            in_force,
+            draft,
+            is_charged: false,
+        })
+    }
+
+    /// Counts the call against the draft's budget, once, if it would have run under the draft. One
+    /// that the draft would have held counts only if it `runs`.
+    pub(super) fn charge_draft(&mut self, runs: bool) {
+        let would_run = |it: &Comparison| match it.draft.verdict {
+            Ruling::Allow => runs || it.in_force != Ruling::Allow,
+            Ruling::Confirm => runs,
+            Ruling::Deny => false,
         };
-        Some(Comparison { in_force, draft })
+        let Some(mut trial) = self.trial.take_if(|it| !it.is_charged && would_run(it)) else {
+            return;
+        };
+        let call = self
+            .policy
+            .trial()
+            .and_then(|draft| self.metered_under(draft));
+        if let Some(Err(denial)) = call.map(|it| self.member.server.trial_meter.charge(&it)) {
+            trial.draft = described(Ruling::Deny, Some(denial));
+        }
+        self.trial = Some(Comparison {
+            is_charged: true,
+            ..trial
+        });
     }
 
     /// What the draft would have decided, if that differs.
     pub(super) fn trial_difference(&self) -> Option<&Trial> {
-        let Comparison { in_force, draft } = self.trial.as_ref()?;
+        let Comparison {
+            in_force, draft, ..
+        } = self.trial.as_ref()?;
         (draft.verdict != *in_force).then_some(draft)
+    }
+}
+
+fn described(verdict: Ruling, denial: Option<Denial>) -> Trial {
+    let (guard, reason) = denial.map(|it| (it.guard.to_string(), it.reason)).unzip();
+    Trial {
+        guard,
+        reason,
+        verdict,
     }
 }

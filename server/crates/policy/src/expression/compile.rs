@@ -1,14 +1,15 @@
 //! Parses an expression, refuses what could only fail, and rewrites it to use `operators`.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators as standard};
 
-use super::operators::{self, HAS_KEYS, LOOPED_OVER, MATCHES, READ, Regex, SPLIT};
+use super::operators::{self, HAS_KEYS, LOOPED_OVER, MATCHES, NO_MAP, READ, Regex, SPLIT};
 use super::values::{CALLER_FIELDS, Names, Reads};
 use super::{CallerReads, ENV, Expression};
-use crate::patterns::{MAX_REGEXES, Pattern};
+use crate::patterns::{MAX_REGEXES, Pattern, check_visible};
 
 const MAX_BYTES: usize = 16 << 10;
 /// Each level takes stack when the expression runs.
@@ -57,13 +58,20 @@ impl TryFrom<String> for Expression {
         if text.len() > MAX_BYTES {
             return Err(format!("an expression may hold at most {MAX_BYTES} bytes"));
         }
-        let mut tree = parse(&text)?;
+        let mut tree =
+            parse(&text).map_err(|problem| check_visible(&text).err().unwrap_or(problem))?;
         if is_no_condition(&tree.expr) {
             return Err(
                 "the expression must give true or false, as `args.amount <= 100` does".to_owned(),
             );
         }
-        let mut found = Compiler::default();
+        // A loop may come before the place that shows its operand to be a map.
+        let mut first_pass = Compiler::default();
+        first_pass.rewrite(&mut tree.clone())?;
+        let mut found = Compiler {
+            maps: first_pass.maps,
+            ..Compiler::default()
+        };
         found.rewrite(&mut tree)?;
         Ok(Self {
             text: Vec::from_iter(text.lines().map(str::trim)).join(" "),
@@ -113,6 +121,8 @@ struct Compiler {
     names: Names,
     reads_caller: CallerReads,
     has_nested_loops: bool,
+    /// The values that the expression takes for maps: it looks up a key in them, or asks for their type.
+    maps: HashSet<(String, Vec<String>)>,
     /// The variables of the loops around the node at hand.
     loop_variables: Vec<String>,
 }
@@ -153,8 +163,22 @@ impl Compiler {
         Ok(())
     }
 
+    fn note_map(&mut self, expr: &Expr) {
+        self.maps
+            .extend(path_of(expr).map(|(variable, path)| (variable.to_owned(), path)));
+    }
+
+    fn is_known_as_a_map(&self, expr: &Expr) -> bool {
+        matches!(expr, Expr::Map(_))
+            || path_of(expr).is_some_and(|(variable, path)| {
+                VARIABLES.contains(&variable) && path.is_empty()
+                    || self.maps.contains(&(variable.to_owned(), path))
+            })
+    }
+
     /// The operand of a step in a path is not read as a whole, so it is not noted.
     fn rewrite_step(&mut self, operand: &mut IdedExpr, is_in_a_path: bool) -> Result<(), String> {
+        self.note_map(&operand.expr);
         match is_in_a_path {
             true => self.rewrite_below(operand),
             false => self.rewrite(operand),
@@ -187,7 +211,11 @@ impl Compiler {
                 }
             }
             Expr::Comprehension(each) => {
+                let may_be_a_map = self.is_known_as_a_map(&each.iter_range.expr);
                 self.rewrite(&mut each.iter_range)?;
+                if !may_be_a_map {
+                    wrap(NO_MAP, &mut each.iter_range);
+                }
                 wrap(LOOPED_OVER, &mut each.iter_range);
                 if VARIABLES.contains(&each.iter_var.as_str()) {
                     return Err(format!(
@@ -277,6 +305,9 @@ impl Compiler {
             }
             ("matches", _) => self.rewrite_matches(call)?,
             (_, operands) if FUNCTIONS.contains(&&*name) => {
+                if let ("type", [operand]) = (&*name, &*operands) {
+                    self.note_map(&operand.expr);
+                }
                 let target = call.target.as_deref_mut();
                 operands
                     .iter_mut()

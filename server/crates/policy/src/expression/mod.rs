@@ -67,8 +67,8 @@ pub(crate) enum Failure {
     MissingKey(String),
     #[error("it needs a key that is missing")]
     MissingOtherKey,
-    #[error("a value has another type than it expects")]
-    OtherType,
+    #[error("a value has another type than it expects{0}")]
+    OtherType(String),
     #[error("a key that it reads is repeated")]
     RepeatedKey,
     #[error("a key that it reads is there in another letter case")]
@@ -78,9 +78,16 @@ pub(crate) enum Failure {
     #[error("it gives neither true nor false")]
     NotACondition,
     #[error("{0}")]
-    Number(String),
+    Told(String),
     #[error("it fails on these arguments")]
     Other,
+}
+
+const TOLD: &str = "@told";
+
+/// An error whose message the caller is shown. Those of the library quote values.
+fn told(message: &str) -> ExecutionError {
+    ExecutionError::function_error(TOLD, message)
 }
 
 impl Expression {
@@ -144,17 +151,30 @@ impl Expression {
                 Failure::MissingKey(key.to_string())
             }
             ExecutionError::NoSuchKey(_) => Failure::MissingOtherKey,
-            ExecutionError::NoSuchOverload(_)
-            | ExecutionError::UnexpectedType { .. }
+            ExecutionError::NoSuchOverload(it) => self.other_type(it.argument_types()),
+            ExecutionError::UnexpectedType { .. }
             | ExecutionError::UnsupportedBinaryOperator(..)
             | ExecutionError::UnsupportedIndex(..)
             | ExecutionError::UnsupportedKeyType(_)
-            | ExecutionError::ValuesNotComparable(..) => Failure::OtherType,
-            ExecutionError::FunctionError { function, message } if function == number::NAME => {
-                Failure::Number(message)
+            | ExecutionError::ValuesNotComparable(..) => self.other_type(&[]),
+            ExecutionError::FunctionError { function, message } if function == TOLD => {
+                Failure::Told(message)
             }
             _ => Failure::Other,
         }
+    }
+
+    fn other_type(&self, types: &[String]) -> Failure {
+        let mut details = String::new();
+        if !types.is_empty() {
+            details = format!(" ({})", types.join(" and "));
+        }
+        let paths = self.paths().into_iter().filter(|it| !it.is_empty());
+        let paths = Vec::from_iter(paths.map(|it| format!("`{}`", it.join("."))));
+        if !paths.is_empty() {
+            details += &format!("; it reads {}", paths.join(", "));
+        }
+        Failure::OtherType(details)
     }
 
     /// The places in the arguments that it can read, each with all below it. `[]` is all of them.

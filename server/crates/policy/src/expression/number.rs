@@ -8,8 +8,9 @@ use cel::ExecutionError;
 use cel::common::types::{CelDouble, CelInt, CelUInt, Type};
 use cel::common::value::{StaticVal, Val};
 
-/// Marks the errors whose message a caller may see.
-pub(super) const NAME: &str = "@number";
+use super::told;
+use chio_types::decimal::Decimal;
+
 /// From here on, a double cannot tell two whole numbers apart.
 const EXACT_IN_A_DOUBLE: f64 = (1_u64 << 53) as f64;
 
@@ -21,10 +22,6 @@ pub(super) enum Number {
     Rounded(f64),
 }
 
-fn error(message: &str) -> ExecutionError {
-    ExecutionError::function_error(NAME, message)
-}
-
 impl Number {
     pub(super) fn of_json(text: &str) -> Self {
         if let Ok(whole) = text.parse::<i64>() {
@@ -34,9 +31,7 @@ impl Number {
         let whole = exact.as_ref().and_then(Decimal::as_whole);
         match whole.filter(|_| nearest.abs() >= EXACT_IN_A_DOUBLE) {
             Some(whole) => Self::Whole(if nearest < 0.0 { -whole } else { whole }),
-            None if exact.is_some() && exact == Decimal::of(&format!("{nearest:e}")) => {
-                Self::Double(nearest)
-            }
+            None if exact.is_some_and(|it| it.is_kept_by(nearest)) => Self::Double(nearest),
             None => Self::Rounded(nearest),
         }
     }
@@ -75,13 +70,13 @@ impl Number {
     pub(super) fn compare(self, other: Self) -> Result<Ordering, ExecutionError> {
         let order = self.nearest().partial_cmp(&other.nearest());
         match (
-            order.ok_or_else(|| error("a value is not a number"))?,
+            order.ok_or_else(|| told("a value is not a number"))?,
             self,
             other,
         ) {
             (order @ (Ordering::Less | Ordering::Greater), ..) => Ok(order),
             (_, Self::Rounded(_), _) | (_, _, Self::Rounded(_)) => {
-                Err(error("a number has too many digits to be compared exactly"))
+                Err(told("a number has too many digits to be compared exactly"))
             }
             (_, Self::Whole(one), Self::Whole(other)) => Ok(one.cmp(&other)),
             (_, Self::Whole(one), Self::Double(other)) => Ok(one.cmp(&(other as i128))),
@@ -103,35 +98,7 @@ impl Number {
                 .filter(|it| it.is_finite())
                 .map(Self::Double),
         };
-        result.ok_or_else(|| error("its arithmetic fails, by an overflow or a division by zero"))
-    }
-}
-
-/// The size of a number, as digits without a zero at either end, times a power of ten.
-#[derive(PartialEq)]
-struct Decimal {
-    digits: String,
-    exponent: i64,
-}
-
-impl Decimal {
-    fn of(text: &str) -> Option<Self> {
-        let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        let all = [whole.trim_start_matches('-'), fraction].concat();
-        let kept = all.trim_end_matches('0');
-        let shift = (all.len() - kept.len()) as i64 - fraction.len() as i64;
-        let digits = kept.trim_start_matches('0').to_owned();
-        let exponent = match digits.is_empty() {
-            true => 0,
-            false => exponent.parse::<i64>().ok()?.checked_add(shift)?,
-        };
-        Some(Self { digits, exponent })
-    }
-
-    fn as_whole(&self) -> Option<i128> {
-        let power = 10_i128.checked_pow(self.exponent.try_into().ok()?)?;
-        self.digits.parse::<i128>().ok()?.checked_mul(power)
+        result.ok_or_else(|| told("its arithmetic fails, by an overflow or a division by zero"))
     }
 }
 

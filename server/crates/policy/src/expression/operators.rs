@@ -10,8 +10,8 @@ use cel::common::types::{CelBool, CelList, CelMap, CelOptional, CelString, DYN_T
 use cel::common::value::{CowVal, StaticVal, Val};
 use cel::{DeclarationError, Env, ExecutionError};
 
-use super::cost;
 use super::number::Number;
+use super::{cost, told};
 use crate::patterns::Pattern;
 
 pub(super) const MATCHES: &str = "@matches";
@@ -19,6 +19,7 @@ pub(super) const MATCHES: &str = "@matches";
 pub(super) const READ: &str = "@read";
 pub(super) const LOOPED_OVER: &str = "@looped_over";
 pub(super) const SPLIT: &str = "@split";
+pub(super) const NO_MAP: &str = "@no_map";
 pub(super) const HAS_KEYS: &str = "@has_keys";
 
 const SEARCHED_BYTES_A_STEP: usize = 8;
@@ -62,7 +63,7 @@ const ARITHMETIC: [(&str, Arithmetic); 5] = [
         (i128::checked_rem, |one, other| one % other),
     ),
 ];
-const CHECKS: [(&str, Check); 4] = [
+const CHECKS: [(&str, Check); 5] = [
     (READ, |value| cost::take_for(&[value])),
     (LOOPED_OVER, |value| {
         let turns = value.as_sizer().map_or(0, |it| *it.size().inner() as usize);
@@ -72,6 +73,12 @@ const CHECKS: [(&str, Check); 4] = [
     // Each byte may become an item of a list.
     (SPLIT, |value| {
         cost::take(text(value)?.len() * cost::OPERATION)
+    }),
+    (NO_MAP, |value| match value.downcast_ref::<CelMap>() {
+        Some(_) => Err(told(
+            "a loop meets a map, which is another type than a list; to go through the keys of X, first ask `type(X) == map`",
+        )),
+        None => Ok(()),
     }),
     (HAS_KEYS, |value| {
         let inner = value
@@ -138,6 +145,11 @@ fn other_type() -> ExecutionError {
     ExecutionError::no_such_overload("", Vec::new())
 }
 
+fn other_types(one: &dyn Val, other: &dyn Val) -> ExecutionError {
+    let names = [one, other].map(|it| it.get_type().name().to_owned());
+    ExecutionError::no_such_overload("", names.into())
+}
+
 fn text(value: &dyn Val) -> Outcome<&str> {
     let text = value.downcast_ref::<CelString>().ok_or_else(other_type)?;
     Ok(text.inner())
@@ -150,6 +162,7 @@ fn are_alike(one: &dyn Val, other: &dyn Val) -> bool {
 fn order(one: &dyn Val, other: &dyn Val) -> Outcome<Ordering> {
     match Number::of(one).zip(Number::of(other)) {
         Some((one, other)) => one.compare(other),
+        None if !are_alike(one, other) => Err(other_types(one, other)),
         None => one.as_comparer().ok_or_else(other_type)?.compare(other),
     }
 }
@@ -159,7 +172,7 @@ fn equal(one: &dyn Val, other: &dyn Val) -> Outcome<bool> {
         return Ok(one.compare(other)?.is_eq());
     }
     if !are_alike(one, other) {
-        return Err(other_type());
+        return Err(other_types(one, other));
     }
     let all_equal = |pairs: &mut dyn Iterator<Item = Option<(&dyn Val, &dyn Val)>>| {
         let mut verdicts =
@@ -206,7 +219,15 @@ fn is_in(item: &dyn Val, all: &dyn Val) -> Outcome<bool> {
             Err(error) => outcome = Err(error),
         }
     }
-    outcome
+    // A server that wants a list may take the values of a map for one.
+    let mut values = all
+        .downcast_ref::<CelMap>()
+        .into_iter()
+        .flat_map(|it| it.values());
+    match values.any(|value| equal(item, &**value) == Ok(true)) {
+        true => Err(other_type()),
+        false => outcome,
+    }
 }
 
 /// The pattern of a `matches`, compiled when the policy is loaded.

@@ -14,3 +14,4 @@ pub(crate) use list::{Effect, List, MAX_REGEXES};
 pub(crate) use names::{Name, Names, Prefix, ToolGlob, check_glob_count};
 pub(crate) use regexes::{BuiltIn, Pattern, Regexes};
 pub use typos::check_plain_typing;
+pub(crate) use typos::check_visible;

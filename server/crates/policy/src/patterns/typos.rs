@@ -5,24 +5,12 @@ const MAX_PATTERN_BYTES: usize = 2048;
 /// Rejects the characters that a word processor, a web page or a YAML escape leaves in an entry.
 pub(super) fn check_typing(text: &str) -> Result<(), String> {
     const CURLY_QUOTES: &[char] = &['“', '”', '‘', '’', '„', '‚', '«', '»', '´'];
-    let is_unseen = |letter: &char| match letter {
-        ' ' | '\t'..='\r' => false,
-        '\u{ad}'
-        | '\u{200b}'..='\u{200f}'
-        | '\u{202a}'..='\u{202e}'
-        | '\u{2060}'..='\u{2069}'
-        | '\u{feff}' => true,
-        _ => letter.is_control() || letter.is_whitespace(),
-    };
     let problem = if text.trim().is_empty() || text.len() > MAX_PATTERN_BYTES {
         format!("an entry must hold 1 to {MAX_PATTERN_BYTES} bytes")
     } else if text.contains('\u{8}') {
         "in double quotes, YAML reads `\\b` as a backspace: use single quotes".to_owned()
-    } else if let Some(letter) = text.chars().find(is_unseen) {
-        format!(
-            "the entry holds the invisible character U+{:04X}",
-            u32::from(letter)
-        )
+    } else if let Err(problem) = check_visible(text) {
+        problem
     } else if text.starts_with(CURLY_QUOTES) || text.ends_with(CURLY_QUOTES) {
         "the entry has curly quotes: use straight ones".to_owned()
     } else if text.ends_with(',') && !text.ends_with("\\,") {
@@ -33,6 +21,24 @@ pub(super) fn check_typing(text: &str) -> Result<(), String> {
         return Ok(());
     };
     Err(problem)
+}
+
+pub(crate) fn check_visible(text: &str) -> Result<(), String> {
+    let is_unseen = |letter: &char| match letter {
+        ' ' | '\t'..='\r' => false,
+        '\u{ad}'
+        | '\u{200b}'..='\u{200f}'
+        | '\u{202a}'..='\u{202e}'
+        | '\u{2060}'..='\u{2069}'
+        | '\u{feff}' => true,
+        _ => letter.is_control() || letter.is_whitespace(),
+    };
+    text.chars().find(is_unseen).map_or(Ok(()), |letter| {
+        Err(format!(
+            "the entry holds the invisible character U+{:04X}",
+            u32::from(letter)
+        ))
+    })
 }
 
 /// For entries other than regexes, where a space or a quote at either end is never meant.

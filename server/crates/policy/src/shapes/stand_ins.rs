@@ -15,18 +15,15 @@ const BEFORE_A_NOUN: &str = "new old my your some other user api";
 const CLUSTERS: &str = "bblrs cchklrst ddglmrsv fflrt gghlnrs hmnrt klns lbcdfgklmnpstv mbmps \
     ncdfgjklmnpstv phlprst rbcdfghklmnprstv schklmnpqstw tchlrstw whlnrs xcpt zz";
 
-/// This many words, with no marker among them, may be a passphrase.
-const PASSPHRASE_WORDS: usize = 4;
-/// A longer run of letters may be a passphrase without separators.
-const LONGEST_WORD: usize = 16;
+/// A longer text of plain words may be a passphrase.
+const LONGEST_PHRASE: usize = 16;
 
 /// True of `incorrect`, `Kennwort` and `auth.login_form`, and of every stand-in.
 pub(super) fn is_ordinary(value: &str) -> bool {
     let words = words_of(value);
     let is_plain = |sign: char| !sign.is_ascii() || sign.is_alphabetic() || "_-./:".contains(sign);
     let is_phrase = value.chars().all(is_plain)
-        && words.len() < PASSPHRASE_WORDS
-        && words.iter().all(|it| it.chars().count() <= LONGEST_WORD)
+        && value.chars().count() <= LONGEST_PHRASE
         && can_be_spoken(&words);
     is_phrase || is_stand_in(value)
 }
@@ -35,25 +32,34 @@ pub(super) fn is_ordinary(value: &str) -> bool {
 /// counting around it.
 pub(super) fn is_stand_in(value: &str) -> bool {
     let value = &*percent_decode_str(value).decode_utf8_lossy();
-    let mut words = words_of(value);
+    let words = words_of(value);
     let has_no_word = words.is_empty() && value.is_ascii();
-    let mut take_out = |list: &str| {
-        let mut has_one = false;
-        for (word, listed) in
-            (0..words.len()).flat_map(|at| list.split(' ').map(move |it| (at, it)))
-        {
-            has_one |= words[word].contains(listed);
-            words[word] = words[word].replace(listed, " ");
-        }
-        has_one
+    let (known, others): (Vec<String>, Vec<String>) =
+        words.into_iter().partition(|it| is_known(it));
+    let has_one_of = |list: &str| {
+        list.split(' ')
+            .any(|part| known.iter().any(|it| it.contains(part)))
     };
-    let (has_marker, has_noun) = (take_out(MARKERS), take_out(NOUNS));
-    let mut others = words.iter().flat_map(|it| it.split_whitespace());
-    let is_only_named = !value.contains(|sign: char| sign.is_ascii_digit() || sign == '!')
-        || others.all(|word| BEFORE_A_NOUN.split(' ').any(|it| it == word));
-    (has_no_word || has_marker || has_noun && is_only_named)
-        && can_be_spoken(&words)
+    let is_only_named =
+        others.is_empty() || !value.contains(|it: char| it.is_ascii_digit() || it == '!');
+    (has_no_word || has_one_of(MARKERS) || has_one_of(NOUNS) && is_only_named)
+        && can_be_spoken(&others)
         && only_counts(value)
+}
+
+/// True of `testpass` and `mysecret`, but not of `monkey` or `latest`.
+fn is_known(word: &str) -> bool {
+    let mut rest = word;
+    while !rest.is_empty() {
+        let mut parts = [MARKERS, NOUNS, BEFORE_A_NOUN]
+            .into_iter()
+            .flat_map(|it| it.split(' '));
+        match parts.find_map(|part| rest.strip_prefix(part)) {
+            Some(after) => rest = after,
+            None => return matches!(rest, "s" | "ing") && rest != word,
+        }
+    }
+    true
 }
 
 /// True of a PEM block with nothing between its first and last line, or only `...` or `<your key>`.

@@ -466,3 +466,59 @@ fn the_shipped_example_does_what_its_comments_say() {
         "confirm"
     );
 }
+
+#[test]
+fn a_map_does_not_pass_for_a_list() {
+    let (map, empty) = (r#"{"to": {"a": "b"}}"#, r#"{"to": {}}"#);
+    expect(
+        "args.to.all(it, it == 'a')",
+        &[r#"{"to": ["a"]}"#],
+        &[(map, "type(X) == map"), (empty, "type(X) == map")],
+    );
+    for require in [
+        "type(args.to) == map && args.to.all(key, key == 'a')",
+        "args.to.all(key, args.to[key] == 'b')",
+        "'a' in args.to && !('c' in args.to)",
+        "args.all(key, key == 'to')",
+    ] {
+        expect(require, &[map], &[]);
+    }
+    expect("!('b' in args.to)", &[empty], &[(map, TYPE)]);
+}
+
+#[test]
+fn a_failure_says_what_to_correct() {
+    expect(
+        "args.amount <= 100",
+        &[],
+        &[(r#"{"amount": "5"}"#, "(string and int); it reads `amount`")],
+    );
+    assert!(load_error(&with_rule("args.a\u{a0}== 1")).contains("U+00A0"));
+    assert!(
+        load_error("guards:\n  arguments:\n    - tools: [a]\n      require:\u{a0}args.a\n")
+            .contains("U+00A0")
+    );
+}
+
+#[test]
+fn a_rule_for_no_granted_tool_gets_a_warning() {
+    let warnings = |tools: &str| {
+        let text = format!(
+            "guards:\n  tool_access: {{allow: [refund, 'get_*']}}\n  arguments: [{{tools: {tools}, require: 'true'}}]\n"
+        );
+        Folder::new().load(&text).unwrap().warnings().join("\n")
+    };
+    assert!(
+        warnings("[refunds, shop__refund, 'set_*']")
+            .contains("line 3: the rule names no tool that the policy grants")
+    );
+    for tools in [
+        "[refund, other]",
+        "['ref*']",
+        "[get_order]",
+        "['*']",
+        "['get_o*']",
+    ] {
+        assert_eq!(warnings(tools), "", "{tools}");
+    }
+}

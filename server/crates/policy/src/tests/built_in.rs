@@ -169,6 +169,7 @@ fn secrets() {
         password = "Summer2024!"
         password = "SuperSecret123!"
         password = "AdminPass1"
+        client_secret = "purple-monkey-dishwasher"
         password = "correct-horse-battery-staple"
         password = "correcthorsebatterystaple"
         password = "kqzvhwtrxbnmadef"

@@ -119,7 +119,7 @@ impl Draft {
                 }
                 let policy =
                     policy.map_err(|error| reader.invalid(&format!("{key}.policy"), error))?;
-                let policy = policy.with_trial(&files.trial, &surroundings);
+                let policy = policy.with_trial(&files.trial, &surroundings, earlier.is_some());
                 let policy =
                     policy.map_err(|error| reader.invalid(&format!("{key}.trial"), error))?;
                 place.insert(policy).warn_if_meant_for_another_server(name);
