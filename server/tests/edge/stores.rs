@@ -186,9 +186,9 @@ async fn a_newer_file_is_refused_untouched_also_when_only_its_log_is_newer() {
         newer
             .set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, index == 1)
             .unwrap();
-        newer.execute_batch("PRAGMA user_version = 4").unwrap();
+        newer.execute_batch("PRAGMA user_version = 5").unwrap();
         drop(newer);
-        assert_refused_untouched(&setup, &file, "its format is version 4");
+        assert_refused_untouched(&setup, &file, "its format is version 5");
     }
 }
 

@@ -4,7 +4,7 @@
 use crate::role::Role::{self, *};
 
 /// Any change to a table, or to the JSON inside one, needs a new version.
-pub(crate) const FORMAT_VERSION: i64 = 3;
+pub(crate) const FORMAT_VERSION: i64 = 4;
 
 /// The path of a script, and its text.
 type Script = (&'static str, &'static str);
@@ -20,6 +20,7 @@ pub(crate) const POSTGRES: [Script; FORMAT_VERSION as usize] = [
     script!("postgres/V1__tables.sql"),
     script!("postgres/V2__chains_and_retention.sql"),
     script!("postgres/V3__callers_and_witnesses.sql"),
+    script!("postgres/V4__tool_definitions.sql"),
 ];
 
 const WITH_RECEIPTS: &[Role] = &[Receipts, PlaneReceipts, Plane];
@@ -48,6 +49,11 @@ const SQLITE: &[(i32, Script, &[Role])] = &[
     (3, script!("sqlite/3_callers.sql"), WITH_REVOCATIONS),
     (3, script!("sqlite/3_known_plane.sql"), &[Sessions]),
     (3, script!("sqlite/3_witnesses.sql"), WITH_IDENTITY),
+    (
+        4,
+        script!("sqlite/4_tool_definitions.sql"),
+        WITH_REVOCATIONS,
+    ),
 ];
 
 /// The statements that bring an SQLite file from version `from` up to date. A new file has version 0.
