@@ -168,6 +168,9 @@ impl Child {
                 return drop(std::thread::spawn(move || child.act(&message)));
             }
             "tools/call" => text_result(&params["arguments"].to_string()),
+            "tools/list" if self.arguments.folder.join("tools").exists() => {
+                return self.reply(id, self.written_page(params));
+            }
             "tools/list" if self.has(Quirk::Rich) => rich_tools(),
             "tools/list" => {
                 return self.reply(id, TOOL_PAGES[usize::from(params["cursor"] == "next")]);
@@ -195,6 +198,18 @@ impl Child {
             }
         }
         self.reply(id, result);
+    }
+
+    /// Each line of `FOLDER/tools` is a page, and a cursor is a line's index.
+    fn written_page(&self, params: &Value) -> String {
+        let pages = std::fs::read_to_string(self.arguments.folder.join("tools"));
+        let index = params["cursor"].as_str().and_then(|it| it.parse().ok());
+        let page = pages
+            .iter()
+            .flat_map(|it| it.lines())
+            .nth(index.unwrap_or(0));
+        let caller = std::env::var("CALLER").unwrap_or_default();
+        page.unwrap_or("{}").replace("$CALLER", &caller)
     }
 
     /// With tasks under `key`, as its era has them.

@@ -118,6 +118,8 @@ impl Edge {
         gateway.mask(masked);
         continuity::watch_plane_store(&audit, &ledger, &gateway, args.trust.accept_new_plane)
             .await?;
+        let watch = gateway.clone().watch_tools();
+        tokio::spawn(gateway.stopping.clone().run_until_cancelled_owned(watch));
         let monitor = Arc::new(Monitor {
             gateway: gateway.clone(),
             ledger: ledger.clone(),

@@ -1,4 +1,5 @@
-// A stdio MCP server whose every tool answers "done".
+// A stdio MCP server whose every tool answers "done". The file `description` describes its first tool.
+import { existsSync, readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 
 const tools = ["read_file", "write_file", "deploy"].map((name) => ({ name, inputSchema: { type: "object" } }));
@@ -16,5 +17,6 @@ const results = {
 
 for await (const line of createInterface({ input: process.stdin })) {
   const { id, method } = JSON.parse(line);
+  if (existsSync("description")) Object.assign(tools[0], { description: readFileSync("description", "utf8") });
   if (id !== undefined) console.log(JSON.stringify({ jsonrpc: "2.0", id, result: results[method] ?? {} }));
 }

@@ -5,7 +5,7 @@ import axe from "axe-core";
 import { chromium } from "playwright-core";
 import { Edge, tokenOf } from "./edge.mjs";
 
-const VIEWS = ["Overview", "Approvals", "Sessions", "Receipts", "Blocks", "Operators’ acts"];
+const VIEWS = ["Overview", "Approvals", "Servers", "Sessions", "Receipts", "Blocks", "Operators’ acts"];
 const MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>';
 
 /** @type {import("playwright-core").Browser} */
@@ -320,4 +320,23 @@ test("every view fits a narrow screen and passes axe, in light and in dark", asy
       assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), width, view);
     }
   }
+});
+
+test("a changed tool shows as a diff in plain text, and only an admin accepts it", async () => {
+  await edge.restartWithPinnedServer();
+  const alice = await edge.connect("alice");
+  await alice.request("tools/list", "{}");
+  edge.write("description", `${MARKUP}\u202e`);
+  assert.doesNotMatch(await alice.request("tools/list", "{}"), /read_file/);
+
+  await open("paul", "servers");
+  await page.getByText("changed, withheld").waitFor();
+  assert.match(await page.locator(".diff .good").innerText(), /<script>.*\\u\{202E\}/);
+  assert.equal(await page.getByRole("button", { name: "Accept" }).count(), 0);
+
+  await open("ada", "servers");
+  await page.getByRole("button", { name: "Accept" }).click();
+  await page.getByRole("dialog").getByRole("button", { name: "Accept" }).click();
+  await page.getByText("4 accepted definitions, 0 changes").waitFor();
+  assert.match(await alice.request("tools/list", "{}"), /read_file/);
 });

@@ -16,12 +16,15 @@ guards:
   forbidden_path: {}
 `;
 
+const CHILD = [process.execPath, join(import.meta.dirname, "child.mjs")];
+
 /** @param {string} name of a caller or an operator */
 export const tokenOf = (name) => `${name}-0123456789abcdef`;
 
 export class Edge {
   folder = mkdtempSync(join(tmpdir(), "chio-console-"));
   address = "127.0.0.1:0";
+  serving = ["--policy", "policy.yaml", "--", ...CHILD];
   /** @type {import("node:child_process").ChildProcess | undefined} */
   process;
 
@@ -48,10 +51,9 @@ export class Edge {
 
   /** A second start is at the same address. */
   async start() {
-    const flags = `mcp serve-http --listen ${this.address} --policy policy.yaml --server-id files --state-dir state
-      --auth-tokens-file callers --admin-tokens-file operators --approval-timeout 600 --mcp-rate-limit 0 --`;
-    const child = [process.execPath, join(import.meta.dirname, "child.mjs")];
-    const edge = spawn(process.env.CHIO ?? "chio", [...flags.split(/\s+/), ...child], { cwd: this.folder, env: {} });
+    const flags = `mcp serve-http --listen ${this.address} --server-id files --state-dir state
+      --auth-tokens-file callers --admin-tokens-file operators --approval-timeout 600 --mcp-rate-limit 0`;
+    const edge = spawn(process.env.CHIO ?? "chio", [...flags.split(/\s+/), ...this.serving], { cwd: this.folder, env: {} });
     this.process = edge;
     let log = "";
     for await (const line of createInterface({ input: edge.stderr })) {
@@ -64,6 +66,15 @@ export class Edge {
     }
     edge.stderr.resume();
     if (!log.includes("listening on")) throw new Error(`the edge did not start:\n${log}`);
+  }
+
+  async restartWithPinnedServer() {
+    await this.kill();
+    const [command, ...args] = CHILD;
+    const files = { command, args, cwd: this.folder, pin: true, access: [{ policy: "policy.yaml" }] };
+    this.write("servers.json", JSON.stringify({ servers: { files } }));
+    this.serving = ["--servers", "servers.json"];
+    await this.start();
   }
 
   reload() {

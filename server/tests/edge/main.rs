@@ -46,3 +46,4 @@ mod streams;
 mod support;
 mod syncs;
 mod tls;
+mod tool_changes;

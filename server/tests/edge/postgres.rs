@@ -22,10 +22,10 @@ async fn planes_start_together_on_empty_postgres_and_refuse_a_newer_one() {
         (&json!("postgres"), &json!(1))
     );
 
-    postgres_run(&url, "UPDATE chio_format SET version = 4").await;
+    postgres_run(&url, "UPDATE chio_format SET version = 5").await;
     assert_contains(
         &Plane::refusal(Plane::command(&["--database-url", &url])),
-        "its format is version 4",
+        "its format is version 5",
     );
 }
 
@@ -199,4 +199,12 @@ async fn a_database_of_version_1_opens_whole_also_behind_a_schema_with_the_roles
         other.post("/v1/budgets/increment", &charge).await["invocationCount"],
         2
     );
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; ci/test starts one"]
+async fn a_fleet_on_postgres_shares_its_pins() {
+    let _server = POSTGRES.read().await;
+    let plane = Plane::on_postgres(&postgres_database("disable").await).await;
+    crate::tool_changes::a_fleet_shares_its_pins(&plane).await;
 }

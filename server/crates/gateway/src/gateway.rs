@@ -12,6 +12,7 @@ use tokio_util::task::TaskTracker;
 use crate::approvals::Approvals;
 use crate::retries::Retries;
 use crate::session::{CallerKey, Identity, Ledger};
+use crate::tools::Memories;
 use chio_auth::{Authenticator, Credential};
 use chio_policy::{Policy, has_a_secrets_shape};
 use chio_receipt::IsSecret;
@@ -62,6 +63,7 @@ pub struct Gateway {
     pub(crate) memory: Arc<Quota>,
     pub(crate) calls: Arc<Quota>,
     pub(crate) retries: Retries,
+    pub(crate) tools: Memories,
     /// A lock for each sessionless caller whose session is being opened.
     pub(crate) opening: KeyedLocks<CallerKey>,
     pub(crate) own_secrets: RwLock<Arc<OwnSecrets>>,
@@ -87,6 +89,7 @@ impl Gateway {
             memory: parts.memory,
             calls: Quota::of_slots(settings.max_calls, fairness),
             retries: Retries::new(fairness),
+            tools: Memories::default(),
             opening: KeyedLocks::default(),
             own_secrets: RwLock::default(),
             fanout: Mutex::default(),

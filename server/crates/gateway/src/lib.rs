@@ -23,6 +23,7 @@ mod review;
 mod server_requests;
 pub mod session;
 mod sessionless;
+mod tools;
 mod translate;
 
 pub use caller::Caller;

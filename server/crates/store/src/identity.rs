@@ -13,7 +13,7 @@ pub struct StoreIdentity {
     pub id: String,
 }
 
-fn random() -> String {
+pub(crate) fn random() -> String {
     hex::encode(rand::random::<[u8; 16]>())
 }
 

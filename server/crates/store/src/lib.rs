@@ -18,6 +18,7 @@ mod sqlite;
 mod statement;
 #[cfg(test)]
 mod tests;
+mod tools;
 
 pub use authority::{AuthorityStore, Generation};
 pub use budgets::{BudgetStore, Charge};
@@ -31,3 +32,4 @@ pub use role::Role;
 pub use sessions::SessionRecords;
 pub use sqlite::{BackupError, FileError, FileSet, locate, with_siblings};
 pub use statement::Durability;
+pub use tools::ToolStore;

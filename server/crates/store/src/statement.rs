@@ -29,6 +29,7 @@ pub(crate) enum WriteLock {
     Authority,
     Receipts,
     Index,
+    Tools,
 }
 
 /// A statement with `?1`-style parameters.

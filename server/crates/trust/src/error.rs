@@ -87,6 +87,11 @@ pub enum TrustError {
         "the control plane does not offer this; `chio trust serve` does, given the store for it"
     )]
     NotOffered,
+    #[error(
+        "the control plane keeps no tool definitions, which `pin: true` and `chio admin tools` need; \
+         run this version's `chio trust serve` there"
+    )]
+    ToolsNotKept,
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
@@ -106,7 +111,11 @@ impl TrustError {
     pub fn is_conflict(&self) -> bool {
         matches!(
             self,
-            Self::Missing(_) | Self::NoControlToken | Self::NotOffered | Self::Backup(_)
+            Self::Missing(_)
+                | Self::NoControlToken
+                | Self::NotOffered
+                | Self::ToolsNotKept
+                | Self::Backup(_)
         )
     }
 }

@@ -10,6 +10,7 @@ mod error;
 mod local;
 mod open;
 mod remote;
+mod tools;
 mod trust;
 
 pub use authority::AuthorityStatus;
@@ -18,4 +19,5 @@ pub use capability::{Capability, CapabilityError};
 pub use chio_store::Registration;
 pub use config::{Configured, StoreConfig, StoreRules, TrustConfig};
 pub use error::{Missing, OpenError, TrustError};
+pub use tools::ToolRecords;
 pub use trust::Trust;

@@ -5,7 +5,7 @@ use crate::backend::{Backend, Rows, Served};
 use crate::capability::Capability;
 use crate::error::{Missing, TrustError};
 use chio_receipt::GrantUse;
-use chio_store::{BudgetStore, Charge, Registration, RevocationStore};
+use chio_store::{BudgetStore, Charge, Registration, RevocationStore, ToolStore};
 use chio_types::api::plane::{self, CallerQuery, CallerRecord, Holder, Standing};
 use chio_types::api::query::CapabilityQuery;
 use chio_types::api::trust::{BlockList, Blocked, BlocksQuery, Revocation, Revoked, Usage};
@@ -27,6 +27,10 @@ pub struct Local {
 impl Local {
     pub fn revocation_store(&self) -> Result<&RevocationStore, Missing> {
         self.revocations.as_ref().ok_or(Missing::Revocations)
+    }
+
+    pub fn tool_store(&self) -> Result<ToolStore, Missing> {
+        Ok(ToolStore(self.revocation_store()?.0.clone()))
     }
 
     pub fn budget_store(&self) -> Result<&BudgetStore, Missing> {

@@ -9,9 +9,11 @@ use crate::config::{Configured, StoreConfig, StoreRules, TrustConfig};
 use crate::error::{Missing, OpenError};
 use crate::local::Local;
 use crate::remote::{Client, Remote};
+use crate::tools::ToolRecords;
 use crate::trust::Trust;
 use chio_store::{
     AuthorityStore, BudgetStore, Database, FileSet, RevocationStore, Role, SessionRecords,
+    ToolStore,
 };
 use chio_types::keys::{self, SecretKey};
 use chio_types::secret::Secret;
@@ -85,9 +87,19 @@ async fn open_local(
         let memory = Database::in_memory(Role::Budgets)?;
         local.budgets_in_memory = Some(BudgetStore::new(memory, None));
     }
-    let local = Arc::new(local);
+    let beside_revocations = local.revocations.as_ref().map(|store| store.0.clone());
+    let tools = match beside_revocations.or_else(|| Database::among(&files, Role::Sessions)) {
+        Some(database) => database,
+        None => Database::in_memory(Role::Revocations)?,
+    };
+    let (local, tools) = (Arc::new(local), ToolRecords::Local(ToolStore(tools)));
     Ok(Opened {
-        trust: Trust::new(local.clone(), configured, SessionRecords::among(&files)),
+        trust: Trust::new(
+            local.clone(),
+            configured,
+            SessionRecords::among(&files),
+            tools,
+        ),
         files,
         local: Some(local),
         plane: None,
@@ -127,7 +139,12 @@ async fn open_forwarding(
     let plane = Remote::open(client, sessions.clone()).await?;
     let configured = configured(config, &given, true);
     Ok(Opened {
-        trust: Trust::new(Arc::new(plane.clone()), configured, sessions),
+        trust: Trust::new(
+            Arc::new(plane.clone()),
+            configured,
+            sessions,
+            ToolRecords::Plane(plane.clone()),
+        ),
         files,
         local: None,
         plane: Some(plane),

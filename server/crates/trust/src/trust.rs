@@ -8,6 +8,7 @@ use tokio::sync::OnceCell;
 use crate::backend::Backend;
 use crate::config::Configured;
 use crate::error::TrustError;
+use crate::tools::ToolRecords;
 use chio_store::{Registration, RevocationStore, SessionRecords, StoreError};
 use chio_types::api::plane::{CallerQuery, CallerRecord};
 use chio_types::ids::Principal;
@@ -16,6 +17,7 @@ use chio_types::ids::Principal;
 pub struct Trust {
     backend: Arc<dyn Backend>,
     pub configured: Arc<Configured>,
+    pub tools: ToolRecords,
     /// Keeps sessionless callers if the backend cannot: the session file, or else memory.
     own_callers: Arc<OnceCell<RevocationStore>>,
 }
@@ -33,10 +35,12 @@ impl Trust {
         backend: Arc<dyn Backend>,
         configured: Configured,
         sessions: Option<SessionRecords>,
+        tools: ToolRecords,
     ) -> Self {
         let own_callers = sessions.map(|file| file.revocations());
         Self {
             backend,
+            tools,
             configured: Arc::new(configured),
             own_callers: Arc::new(OnceCell::new_with(own_callers)),
         }

@@ -7,13 +7,13 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use serde::Deserialize;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use crate::error::UpstreamError;
 use crate::mirrored::{self, MirroredArguments};
-use chio_types::jsonrpc::{Json, METHOD_NOT_FOUND, Object, error_code};
+use chio_types::api::tools::DefinitionHash;
+use chio_types::jsonrpc::{Json, Object};
 
-const PATIENCE: Duration = Duration::from_secs(30);
 /// A call can do without a hint, so it waits only for a list that comes promptly.
 const PATIENCE_FOR_HINTS: Duration = Duration::from_secs(2);
 
@@ -22,6 +22,17 @@ pub(crate) struct Catalog {
     pub mirrored: MirroredArguments,
     is_read_only: HashMap<String, bool>,
 }
+
+/// The definitions that a connection's server had when its whole list was last read.
+pub struct ListedTools {
+    /// When that read began.
+    pub read_at: Instant,
+    /// By name. A name that is listed twice has two.
+    pub hashes: HashMap<String, Vec<DefinitionHash>>,
+}
+
+/// Locked during a read, so that calls share it. Empty until one has succeeded.
+pub(crate) type ListedToolsCell = Arc<tokio::sync::Mutex<Option<ListedTools>>>;
 
 /// One attempt to read the list, which all who need it share.
 #[derive(Clone)]
@@ -55,21 +66,8 @@ impl Catalog {
 impl CatalogRead {
     pub(crate) fn begin(
         tools: impl Future<Output = Result<Vec<Json>, UpstreamError>> + Send + 'static,
-        call_timeout: Duration,
     ) -> Self {
-        let patience = PATIENCE.min(call_timeout);
-        let read = async move {
-            let tools = match timeout(patience, tools).await {
-                Err(_) => return Err(UpstreamError::NoToolList(patience.as_secs())),
-                Ok(Err(UpstreamError::Refused(it)))
-                    if error_code(&it) == Some(METHOD_NOT_FOUND) =>
-                {
-                    Vec::new()
-                }
-                Ok(tools) => tools?,
-            };
-            Ok(Arc::new(Catalog::of(&tools)))
-        };
+        let read = async move { Ok(Arc::new(Catalog::of(&tools.await?))) };
         let (began, catalog) = (Instant::now(), read.boxed().shared());
         tokio::spawn(catalog.clone());
         Self { began, catalog }

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::catalog::CatalogRead;
+use crate::catalog::{CatalogRead, ListedToolsCell};
 use crate::error::{RemoteFault, UpstreamError};
 use crate::pending::{Pending, Purpose, Response};
 use crate::revision::{Greeting, askable, own_meta};
@@ -21,11 +21,14 @@ use crate::sandbox::Denials;
 use crate::turns::Turns;
 use chio_types::backlog::{self, SendError};
 use chio_types::ids::{Principal, RelayId};
-use chio_types::jsonrpc::{Json, Line, Message, Notification, Object, Outcome, json};
+use chio_types::jsonrpc::{
+    Json, Line, METHOD_NOT_FOUND, Message, Notification, Object, Outcome, error_code, json,
+};
 use chio_types::protocol::Era;
 use chio_types::quota::{Claim, Share};
 
 const MAX_PAGES: usize = 1000;
+const LIST_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -118,6 +121,7 @@ pub(crate) struct State {
     /// The edge's `subscriptions/listen`, on a sessionless server.
     pub listen: Mutex<Listen>,
     catalog: Mutex<Option<CatalogRead>>,
+    listed_tools: Mutex<ListedToolsCell>,
     /// The calls for which a retired connection stays open.
     pub leases: TaskTracker,
     /// Whether it has had a request since the watch last looked.
@@ -173,8 +177,19 @@ impl Connection {
         }
     }
 
-    /// Every tool, page by page. One may come twice.
+    /// Every tool, within a deadline. One may come twice.
     pub async fn tools(self: Arc<Self>) -> Result<Vec<Json>, UpstreamError> {
+        let patience = LIST_PATIENCE.min(self.limits.call_timeout);
+        match tokio::time::timeout(patience, self.read_tool_pages()).await {
+            Err(_) => Err(UpstreamError::NoToolList(patience.as_secs())),
+            Ok(Err(UpstreamError::Refused(it))) if error_code(&it) == Some(METHOD_NOT_FOUND) => {
+                Ok(Vec::new())
+            }
+            Ok(tools) => tools,
+        }
+    }
+
+    async fn read_tool_pages(self: Arc<Self>) -> Result<Vec<Json>, UpstreamError> {
         let (mut tools, mut params, mut bytes) = (Vec::new(), Object::default(), 0);
         let mut cursors = HashSet::new();
         if self.era == Era::Sessionless {
@@ -206,16 +221,27 @@ impl Connection {
         Err(UpstreamError::Unreadable(cause))
     }
 
-    /// The tools are read once, and again after a failure or `forget_tools`.
+    /// The tools are read once, and again after a failure or `forget_catalog`.
     pub(crate) fn catalog(self: &Arc<Self>) -> CatalogRead {
         let mut catalog = self.state.catalog.lock();
         catalog.take_if(|it| it.has_failed());
-        let begin = || CatalogRead::begin(self.clone().tools(), self.limits.call_timeout);
+        let begin = || CatalogRead::begin(self.clone().tools());
         catalog.get_or_insert_with(begin).clone()
     }
 
-    pub(crate) fn forget_tools(&self) {
+    pub(crate) fn forget_catalog(&self) {
         self.state.catalog.lock().take();
+    }
+
+    /// `forget_tools` puts an empty cell in its place, so a read that it overtakes fills the old one.
+    pub fn listed_tools(&self) -> ListedToolsCell {
+        self.state.listed_tools.lock().clone()
+    }
+
+    /// For when the tools have changed, or may have.
+    pub fn forget_tools(&self) {
+        self.forget_catalog();
+        *self.state.listed_tools.lock() = ListedToolsCell::default();
     }
 
     /// Whether it takes new requests.

@@ -157,7 +157,7 @@ impl InFlight {
             && outcome.error_code().is_none()
         {
             // A client lists the tools again when its headers were refused.
-            connection.forget_tools();
+            connection.forget_catalog();
         }
         if connection.era == Era::Handshake {
             return Ok(Event::Response(outcome, memory));

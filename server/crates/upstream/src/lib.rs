@@ -24,6 +24,7 @@ mod turns;
 mod upstream;
 mod watch;
 
+pub use catalog::ListedTools;
 pub use connection::{Connection, Limits};
 pub use endpoint::{Endpoint, Locator};
 pub use error::{RemoteFault, UpstreamError};

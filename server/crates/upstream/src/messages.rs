@@ -173,7 +173,10 @@ impl<L: Listener> Sorter<L> {
         let kind = note.method.strip_prefix("notifications/")?;
         let changed = |list: &List| kind.strip_suffix("/list_changed") == Some(list.name());
         if let Some(list) = List::ALL.into_iter().find(changed) {
-            self.connection.forget_tools();
+            match list {
+                List::Tools => self.connection.forget_tools(),
+                _ => self.connection.forget_catalog(),
+            }
             return Some((ServerMessage::ListChanged(list), None));
         }
         Some(match kind {

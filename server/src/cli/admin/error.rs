@@ -57,6 +57,10 @@ pub(crate) enum Failure {
         count: usize,
         examples: String,
     },
+    #[error(
+        "no such definition waits to be accepted\nhint: `chio admin tools` shows those that do"
+    )]
+    NoToolChange,
     #[error("{0} was not revoked\nhint: the edge's log has the cause; then run this again")]
     NotRevoked(String),
     #[error(
@@ -111,6 +115,9 @@ fn next_step(status: StatusCode, text: &str) -> &'static str {
             "it was decided, cancelled or timed out; `chio admin approvals` lists those that wait"
         }
         404 if text.contains("unknown MCP session") => "`chio admin sessions` lists the known ones",
+        404 if text.contains("no such server") || text.contains("no definition") => {
+            "`chio admin tools` lists the servers, and the hash of each change"
+        }
         404 => "check CHIO_ADMIN_URL: it is the edge's --admin-listen address, if it has one",
         409 if text.contains("cannot back up") => {
             "name a new or empty folder that the server may write to"

@@ -13,6 +13,7 @@ mod order;
 mod receipts;
 mod sessions;
 mod status;
+mod tools;
 mod trust;
 mod upkeep;
 
@@ -83,6 +84,8 @@ enum Command {
     Approve(approvals::DecisionArgs),
     /// Refuse a waiting call
     Deny(approvals::DecisionArgs),
+    /// Show how the definitions of the servers' tools have changed, or accept them
+    Tools(tools::ToolsArgs),
     /// Show the key that issues capabilities
     Authority,
     /// Issue the capabilities of later sessions under a new key
@@ -124,6 +127,7 @@ pub(crate) async fn run(args: AdminArgs) -> Result<(), Failure> {
         Command::Approvals { watch: true } => approvals::watch(&admin).await,
         Command::Approve(args) => approvals::decide(&admin, args, true).await,
         Command::Deny(args) => approvals::decide(&admin, args, false).await,
+        Command::Tools(args) => tools::run(&admin, args).await,
         Command::Authority => status::authority(&admin).await,
         Command::Rotate => status::rotate(&admin).await,
         Command::Budgets(args) => trust::budgets(&admin, args).await,

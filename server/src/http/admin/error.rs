@@ -25,6 +25,10 @@ pub(crate) enum AdminError {
     Invalid(String),
     #[error("no such call waits for approval; it may have been decided, or have ended")]
     UnknownApproval,
+    #[error("the servers file has no such server")]
+    UnknownServer,
+    #[error("{0} of these hashes name no definition of this server's tools, and were not accepted")]
+    UnknownDefinitions(usize),
     #[error("unknown MCP session")]
     UnknownSession,
     #[error("failed to drain MCP session safely")]
@@ -53,7 +57,10 @@ impl IntoResponse for AdminError {
             }
             Self::Origin | Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::InvalidPrincipal(_) | Self::Invalid(_) => StatusCode::BAD_REQUEST,
-            Self::UnknownSession | Self::UnknownApproval => StatusCode::NOT_FOUND,
+            Self::UnknownSession
+            | Self::UnknownApproval
+            | Self::UnknownServer
+            | Self::UnknownDefinitions(_) => StatusCode::NOT_FOUND,
             Self::TimedOut => StatusCode::REQUEST_TIMEOUT,
             Self::Trust(error) if error.is_conflict() => StatusCode::CONFLICT,
             Self::Trust(_)

@@ -49,6 +49,7 @@ pub(crate) enum Operation {
     Deny,
     Prune,
     Backup,
+    AcceptTools,
 }
 
 /// Permission to make one write.
@@ -76,11 +77,15 @@ impl Operation {
             Self::Deny => ("deny", Permission::Decide),
             Self::Prune => ("prune", Permission::Manage),
             Self::Backup => ("backup", Permission::Manage),
+            Self::AcceptTools => ("accept_tools", Permission::Manage),
         }
     }
 
     fn widens_access(self) -> bool {
-        matches!(self, Self::Unblock | Self::Undrain | Self::Approve)
+        matches!(
+            self,
+            Self::Unblock | Self::Undrain | Self::Approve | Self::AcceptTools
+        )
     }
 }
 

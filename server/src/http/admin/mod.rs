@@ -15,6 +15,8 @@ mod receipts;
 mod revocations;
 mod session_view;
 mod sessions;
+mod tool_diff;
+mod tools;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -86,6 +88,8 @@ fn additions() -> Router<Guarded> {
         .route("/receipts/children", receipts::page(Kind::Child))
         .route("/receipts/reads", receipts::page(Kind::Read))
         .route("/receipts/operators", receipts::page(Kind::Operator))
+        .route("/tools", get(tools::list))
+        .route("/tools/accept", post(tools::accept))
         .route("/prune", post(receipts::prune))
         .route("/chains", get(receipts::chains))
 }

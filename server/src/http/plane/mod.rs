@@ -2,6 +2,7 @@
 
 mod error;
 mod routes;
+mod tools;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,6 +39,7 @@ pub(crate) fn router(trust: Arc<PlaneStores>, token: Secret, tls: Option<Arc<Tls
         }))
     };
     let gated = routes::all()
+        .merge(tools::routes())
         .route_layer(from_fn_with_state(trust.clone(), require_known_store))
         .route_layer(from_fn_with_state(Arc::new(token), gate));
     gated.route("/health", get(health)).with_state(trust)

@@ -24,7 +24,7 @@ fn anonymous(edge: &Edge, method: Method, path: &str) -> RequestBuilder {
 
 /// It is valid on every route that needs a body.
 fn any_body(edge: &Edge) -> Value {
-    json!({"principal": ALICE, "before": 0, "folder": edge.setup.path("copy")})
+    json!({"principal": ALICE, "before": 0, "server": "files", "hashes": [], "folder": edge.setup.path("copy")})
 }
 
 #[tokio::test]

@@ -10,6 +10,7 @@ mod mcp;
 mod metrics;
 mod plane;
 mod replay;
+mod tools;
 mod transcript;
 
 use serde_json::{Value, json};

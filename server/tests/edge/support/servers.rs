@@ -49,3 +49,20 @@ impl Setup {
         self.write("servers.json", json!({"servers": entries}).to_string());
     }
 }
+
+/// Has the children in the folder `name` list these pages of tools from now on, and say nothing of it.
+pub(crate) fn list_tools(setup: &Setup, name: &str, pages: &[Value]) {
+    let line = |(index, tools): (usize, &Value)| match index + 1 {
+        next if next < pages.len() => json!({"tools": tools, "nextCursor": next.to_string()}),
+        _ => json!({"tools": tools}),
+    };
+    let lines = pages
+        .iter()
+        .enumerate()
+        .map(|page| format!("{}\n", line(page)));
+    setup.write(&format!("{name}/tools"), String::from_iter(lines));
+}
+
+pub(crate) fn tool(name: &str, description: &str) -> Value {
+    json!({"name": name, "description": description})
+}

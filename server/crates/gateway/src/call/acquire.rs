@@ -30,21 +30,31 @@ impl Call {
         Ok(link)
     }
 
-    async fn link(&self) -> Result<Link, UpstreamError> {
+    async fn link(&self) -> Result<Link, CallError> {
         // A reload, or the server, may close the connection during the wait.
         for _ in 0..MAX_ATTEMPTS {
-            let upstream = &self.member.server.upstream;
-            match upstream.link(self.fitting_connection().await?, self).await {
+            match self.link_on(self.fitting_connection().await?).await {
                 Ok(Some(link)) => return Ok(link),
-                Err(error) if !error.is_ended_session() => return Err(error),
-                Ok(None) | Err(_) => {}
+                Ok(None) => {}
+                Err(CallError::Upstream(error)) if error.is_ended_session() => {}
+                Err(error) => return Err(error),
             }
         }
-        Err(UpstreamError::Gone)
+        Err(UpstreamError::Gone.into())
+    }
+
+    /// The pin is checked after the wait for a turn, since the call before may have changed the tool.
+    async fn link_on(&self, connection: Arc<Connection>) -> Result<Option<Link>, CallError> {
+        let upstream = &self.member.server.upstream;
+        let link = upstream.link(connection.clone(), self).await?;
+        if link.is_some() {
+            self.check_pin(&connection).await?;
+        }
+        Ok(link)
     }
 
     /// One on which the server knows what this very client can be asked.
-    async fn fitting_connection(&self) -> Result<Arc<Connection>, UpstreamError> {
+    pub(super) async fn fitting_connection(&self) -> Result<Arc<Connection>, UpstreamError> {
         let Member {
             server, session, ..
         } = &self.member;

@@ -1,5 +1,6 @@
 //! A call at its server, and the response as the client gets it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
@@ -129,11 +130,16 @@ impl Call {
     async fn result_for_client(
         &mut self,
         mut result: Json,
-        connection: &Connection,
+        connection: &Arc<Connection>,
     ) -> Result<Json, CallError> {
         let (method, is_sessionless) =
             (self.request().method, self.member.session.is_sessionless());
         let is_list = matches!(method, Some(Method::List(_)));
+        if method == Some(Method::List(Listing::Tools)) && self.member.server.route.is_some() {
+            let cursor = self.request().field::<Option<serde_json::Value>>("cursor");
+            let is_first_page = cursor.flatten().is_none();
+            result = Box::pin(self.member.screen_tools(connection, result, is_first_page)).await?;
+        }
         if is_list || is_sessionless {
             let (member, policy, info) = (
                 self.member.clone(),

@@ -7,6 +7,7 @@ mod dispatch;
 mod hold;
 mod input;
 mod local;
+mod pin;
 mod pipeline;
 mod record;
 mod state;

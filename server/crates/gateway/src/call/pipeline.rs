@@ -14,12 +14,13 @@ async fn run(call: &mut Call) -> Result<Outcome, CallError> {
     let confirmation = call.authorize().await?;
     // 2. Hold it for an operator.
     if let Some(denial) = confirmation {
+        Box::pin(call.check_pin_before_hold()).await?;
         Box::pin(call.hold(denial)).await?;
     }
     if let Some(outcome) = call.answer_locally().await? {
         return Ok(outcome);
     }
-    // 3. Acquire a connection and a turn, and recheck after any wait.
+    // 3. Acquire a connection and a turn, check a pinned tool, and recheck after any wait.
     let link = call.acquire().await?;
     // 4. Charge the grant, and write the call down.
     call.charge().await?;

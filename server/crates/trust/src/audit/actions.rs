@@ -32,11 +32,17 @@ impl Audit {
             let chains = journals.flat_map(|it| it.ended_chains(kind));
             (kind.plural(), serde_json::json!(Vec::from_iter(chains)))
         });
+        let parameters = serde_json::json!({"ended_chains": serde_json::Value::from_iter(ended)});
+        self.record_own(operation, parameters).await;
+    }
+
+    /// Records what the edge itself has done or seen. The `parameters` must hold no secret.
+    pub async fn record_own(&self, operation: &str, parameters: serde_json::Value) {
         let action = OperatorAction {
             operator: "chio",
             role: "edge",
             operation,
-            parameters: serde_json::json!({"ended_chains": serde_json::Value::from_iter(ended)}),
+            parameters,
             is_secret: &(Arc::new(|_: &str| false) as IsSecret),
         };
         self.record_action(&action, ActionOutcome::Done).await;

@@ -74,7 +74,7 @@ impl Remote {
     }
 
     /// A failure is ignored: an operator's write has taken effect anyway, and a probe shows an outage.
-    async fn try_to_visit(&self) {
+    pub(super) async fn try_to_visit(&self) {
         if self.has_offered_ext() {
             drop(self.link.witness.visit().await);
         }

@@ -5,6 +5,7 @@ mod batch;
 mod client;
 mod link;
 mod receipts;
+mod tools;
 mod witness;
 
 pub(crate) use backend::Remote;

@@ -8,6 +8,7 @@ pub mod query;
 pub mod receipts;
 pub mod sessions;
 pub mod status;
+pub mod tools;
 pub mod trust;
 
 /// A constant where a body is written, and an owned string where it is read.

@@ -29,6 +29,9 @@ pub const STANDING: &str = "/v1/ext/standing";
 pub const WITNESS: &str = "/v1/ext/witness";
 pub const CALLERS: &str = "/v1/ext/callers";
 pub const REFUND: &str = "/v1/ext/refund";
+pub const TOOLS: &str = "/v1/ext/tools";
+pub const UNACCEPTED_TOOLS: &str = "/v1/ext/tools/unaccepted";
+pub const ACCEPT_TOOLS: &str = "/v1/ext/tools/accept";
 /// Names the store that the edge knows. A plane with another one answers 412.
 pub const STORE_HEADER: &str = "chio-store";
 // Each of these takes a `Batch`, and gives a `BatchReply`.

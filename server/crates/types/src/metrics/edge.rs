@@ -35,6 +35,7 @@ pub(super) struct EdgeFamilies {
     in_child: ByServer<Histogram>,
     starts: ByServer<Counter>,
     deaths: ByServer<Counter>,
+    tool_changes: ByServer<Counter>,
     pub refusals: Counters<1>,
     pub failed_reloads: Counter,
     /// Since the start, and by the minute.
@@ -52,6 +53,7 @@ pub struct ServerMetrics {
     started: Counter,
     failed_to_start: Counter,
     deaths: Counter,
+    tool_changes: Counter,
 }
 
 /// What is read at the moment of a scrape.
@@ -93,6 +95,7 @@ impl EdgeFamilies {
             ),
             starts: add(all, "child_starts", "Starts of children by outcome"),
             deaths: add(all, "child_deaths", "Children that ended unasked"),
+            tool_changes: add(all, "tool_changes", "New or changed definitions of tools"),
             refusals: add(all, "refusals", "Refused requests and tool calls by cause"),
             failed_reloads: add(all, "reload_failures", "Reloads that met a fault"),
             history: Mutex::default(),
@@ -118,6 +121,7 @@ impl EdgeFamilies {
             started: starts("ok"),
             failed_to_start: starts("failed"),
             deaths: self.deaths.get_or_create_owned(&server),
+            tool_changes: self.tool_changes.get_or_create_owned(&server),
         }
     }
 
@@ -174,6 +178,10 @@ impl ServerMetrics {
             true => self.started.inc(),
             false => self.failed_to_start.inc(),
         };
+    }
+
+    pub fn tools_changed(&self, count: usize) {
+        self.tool_changes.inc_by(count as u64);
     }
 
     pub fn child_died(&self) {

@@ -7,6 +7,7 @@ import { blocks } from "./blocks.js";
 import { badge, counted, moment, update } from "./dom.js";
 import { overview } from "./overview.js";
 import { operatorActs, receipts } from "./receipts.js";
+import { servers } from "./servers.js";
 import { sessions } from "./sessions.js";
 import { plain } from "./text.js";
 
@@ -18,6 +19,7 @@ const IS_LOOPBACK = ["localhost", "127.0.0.1", "[::1]"].includes(location.hostna
 /** @type {Map<string, [string, (query: Record<string, string>) => import("./dom.js").View]>} */
 const VIEWS = new Map([
   ["approvals", ["Approvals", approvals]],
+  ["servers", ["Servers", servers]],
   ["sessions", ["Sessions", sessions]],
   ["receipts", ["Receipts", receipts]],
   ["blocks", ["Blocks", blocks]],

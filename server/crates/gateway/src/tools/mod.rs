@@ -1,0 +1,9 @@
+//! Tools that change, under `--servers`: each definition is remembered, a change is recorded, and a
+//! pinned server serves only the definitions that are accepted.
+
+mod listed;
+mod memory;
+mod screen;
+
+pub(crate) use memory::Memories;
+pub(crate) use screen::Freshness;
