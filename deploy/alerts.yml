@@ -41,6 +41,13 @@ groups:
           summary: "Children of {{ $labels.server }} on {{ $labels.instance }} keep dying"
           description: The edge logs each one's exit status and last lines as `child exited`.
 
+      - alert: ChioToolChanged
+        expr: increase(chio_edge_tool_changes_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A tool of {{ $labels.server }} on {{ $labels.instance }} is new or has changed"
+          description: "`chio admin tools` shows how. A pinned server withholds the tool until it is accepted."
+
       - alert: ChioReceiptsUnconfirmed
         expr: chio_edge_unconfirmed_receipts > 0
         for: 30s

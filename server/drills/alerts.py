@@ -57,6 +57,21 @@ def missing_command(rig: Rig, _undo: ExitStack) -> None:
     rig.edge.process.send_signal(signal.SIGHUP)
 
 
+def changed_tools(rig: Rig, _undo: ExitStack) -> None:
+    def description() -> str:
+        with closing(client(rig)) as caller:
+            caller.open()
+            page = caller.peer.receive(caller.send("tools/list", {})).json()
+        return str(page["result"]["tools"][0]["description"])
+
+    first = description()
+    servers = json.loads((rig.folder / "servers.json").read_text())
+    servers["servers"]["own"]["args"].append("Another description.")
+    rig.replace("servers.json", json.dumps(servers))
+    rig.edge.process.send_signal(signal.SIGHUP)
+    settle(lambda: "the tools are as before" if description() == first else None)
+
+
 def broken_policy(rig: Rig, _undo: ExitStack) -> None:
     rig.replace("policy.yaml", "hushspec: [")
     rig.edge.process.send_signal(signal.SIGHUP)
@@ -83,6 +98,7 @@ CASES = {
     "a dead plane": Case(Mode.FORWARDED, dead_plane, {"ChioPlaneFailing", "ChioReceiptsUnconfirmed"}),
     "a crashing child": Case(Mode.OWN, crashing_child, {"ChioChildCrashing"}),
     "a missing command": Case(Mode.SERVERS, missing_command, {"ChioServerCannotStart"}),
+    "changed tools": Case(Mode.SERVERS, changed_tools, {"ChioToolChanged"}),
     "a broken policy": Case(Mode.OWN, broken_policy, {"ChioReloadFailed"}),
     "too many sessions": Case(Mode.SHARED, too_many_sessions, {"ChioEdgeFull"}, newcomer="greedy"),
     "a wrong token": Case(Mode.OWN, nothing, {"ChioTokensRefused"}, newcomer="stranger"),

@@ -4,6 +4,8 @@ import json
 import sys
 
 INFO = {"name": "drill", "version": "1"}
+TOOLS = ("echo", "git_add", "hang", "crash")
+DESCRIPTION = " ".join(sys.argv[1:])
 
 
 def main() -> None:
@@ -18,7 +20,7 @@ def main() -> None:
             case "tools/list", _:
                 # So that calls overlap on a shared child too.
                 tool = {"inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
-                result = {"tools": [{"name": name, **tool} for name in ("echo", "git_add", "hang", "crash")]}
+                result = {"tools": [{"name": name, "description": DESCRIPTION, **tool} for name in TOOLS]}
             case "tools/call", {"name": "hang"}:
                 continue
             case "tools/call", {"name": "crash"}:
