@@ -53,7 +53,10 @@ export class Edge {
   async start() {
     const flags = `mcp serve-http --listen ${this.address} --server-id files --state-dir state
       --auth-tokens-file callers --admin-tokens-file operators --approval-timeout 600 --mcp-rate-limit 0`;
-    const edge = spawn(process.env.CHIO ?? "chio", [...flags.split(/\s+/), ...this.serving], { cwd: this.folder, env: {} });
+    const edge = spawn(process.env.CHIO ?? "chio", [...flags.split(/\s+/), ...this.serving], {
+      cwd: this.folder,
+      env: {},
+    });
     this.process = edge;
     let log = "";
     for await (const line of createInterface({ input: edge.stderr })) {

@@ -8,7 +8,8 @@ use crate::sessionless;
 use crate::support::gateway::{Gateway, Mishap};
 use crate::support::servers::{self, list_tools, tool};
 use crate::support::{
-    Edge, Events, Plane, Session, Setup, assert_contains, eventually, outcome, refusal, text, until,
+    Edge, Events, Plane, Ran, Session, Setup, assert_contains, eventually, outcome, refusal, text,
+    until,
 };
 
 const CHANGES: &str = r#"chio_edge_tool_changes_total{server="a"}"#;
@@ -209,6 +210,24 @@ async fn only_the_definition_that_was_shown_is_accepted() {
     unknown.ended(1, &["no definition"]);
     describe_echo(&edge.setup, "Reviewed.");
     assert_runs(&alice, "echo").await;
+}
+
+#[tokio::test]
+async fn at_a_terminal_accept_shows_the_change_and_asks() {
+    let edge = pinned().start().await;
+    let alice = open(&edge, "alice").await;
+    listed(&alice).await;
+    describe_echo(&edge.setup, "Reviewed.");
+    listed(&alice).await;
+    for (typed, code, left) in [("\n", 1, 1), ("no\n", 1, 1), ("y\n", 0, 0)] {
+        edge.setup.write("typed", typed);
+        let mut command = edge.shell().at_a_terminal("tools accept a");
+        command.stdin(std::fs::File::open(edge.setup.path("typed")).unwrap());
+        let shown = Ran::of(command).await.ended(code, &[]).stdout;
+        let (before_the_question, _) = shown.split_once("Accept 1 definition?").unwrap();
+        assert_contains(before_the_question, "Reviewed.");
+        assert_eq!(changes(&edge).await.len(), left);
+    }
 }
 
 #[tokio::test]

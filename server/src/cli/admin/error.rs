@@ -61,6 +61,8 @@ pub(crate) enum Failure {
         "no such definition waits to be accepted\nhint: `chio admin tools` shows those that do"
     )]
     NoToolChange,
+    #[error("nothing was accepted\nhint: name a tool, or give --hash, to accept only some")]
+    Declined,
     #[error("{0} was not revoked\nhint: the edge's log has the cause; then run this again")]
     NotRevoked(String),
     #[error(

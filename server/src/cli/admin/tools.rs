@@ -1,10 +1,13 @@
 //! `tools` and `tools accept`: the definitions that have changed since a server's first list.
 
+use std::io::{self, IsTerminal};
+
 use super::client::{get, post};
 use super::context::Admin;
 use super::error::Failure;
 use super::moment::readable;
 use crate::cli::terminal::{advise, counted, print_lines, quoted, table};
+use crate::log::announce;
 use chio_types::api::tools::{
     AcceptTools, AcceptedTools, DefinitionHash, ServerTools, ToolChange, ToolReport, ToolsQuery,
 };
@@ -24,7 +27,7 @@ pub(crate) struct ToolsArgs {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Accept a server's new and changed definitions, and print them
+    /// Print a server's new and changed definitions, and accept them; at a terminal it asks first
     Accept {
         /// As the servers file names it
         server: String,
@@ -103,6 +106,7 @@ async fn accept(
             if !admin.json {
                 let each = found.changes.iter().map(|it| describe(found, it));
                 print_lines(each.flat_map(|lines| lines.into_iter().chain([String::new()])))?;
+                confirm(hashes.len())?;
             }
         }
     }
@@ -125,6 +129,22 @@ async fn accept(
         ));
     }
     Ok(())
+}
+
+/// Only at a terminal, since a script has nobody to ask.
+fn confirm(count: usize) -> Result<(), Failure> {
+    if !io::stdin().is_terminal() {
+        return Ok(());
+    }
+    let definitions = counted(count as u64, "definition");
+    announce(format_args!(
+        "Accept {definitions}? It cannot be taken back. `y` accepts; then Enter"
+    ));
+    let typed = io::stdin().lines().next().and_then(Result::ok);
+    match typed.unwrap_or_default().trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Failure::Declined),
+    }
 }
 
 fn describe_all(report: &ToolReport) -> Vec<String> {

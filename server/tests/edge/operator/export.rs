@@ -209,24 +209,8 @@ async fn it_ends_at_the_receipt_that_was_last_at_its_start() {
 async fn progress_goes_to_a_terminal_and_not_into_the_export() {
     let shell = paging(async || page(&[3])).await;
     let file = tempfile::NamedTempFile::new().unwrap();
-    // `script` lends it a terminal.
-    let mut command = std::process::Command::new("script");
-    command.args([
-        "-qec",
-        r#""$CHIO" admin receipts export > "$FILE""#,
-        "/dev/null",
-    ]);
-    command.env_clear().stdin(Stdio::null());
-    command.envs(
-        shell
-            .command("")
-            .get_envs()
-            .filter_map(|(name, value)| Some((name, value?))),
-    );
-    command
-        .env("CHIO", env!("CARGO_BIN_EXE_chio"))
-        .env("FILE", file.path());
-    command.env("TERM", "xterm");
+    let mut command = shell.at_a_terminal(r#"receipts export > "$FILE""#);
+    command.env("FILE", file.path());
     assert_contains(&Ran::of(command).await.succeeded().stdout, "receipt 2 of 3");
     assert_eq!(std::fs::read_to_string(file).unwrap(), "1\n2\n3\n");
 }

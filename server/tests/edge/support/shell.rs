@@ -38,6 +38,21 @@ impl Shell {
         command.arg("admin").args(shlex::split(line).unwrap());
         command.env("CHIO_ADMIN_URL", &self.url);
         command.env("CHIO_ADMIN_TOKEN", &self.token);
+        // Not the terminal of whoever runs the tests, at which it would ask.
+        command.stdin(Stdio::null());
+        command
+    }
+
+    /// `line` as `sh` reads it, at a terminal that `script` lends. What the terminal shows comes on stdout.
+    pub(crate) fn at_a_terminal(&self, line: &str) -> Command {
+        let mut command = Command::new("script");
+        command.args(["-qec", &format!(r#""$CHIO" admin {line}"#), "/dev/null"]);
+        command.env_clear().stdin(Stdio::null());
+        let plain = self.command("");
+        let variables = plain.get_envs();
+        command.envs(variables.filter_map(|(name, value)| Some((name, value?))));
+        command.env("CHIO", env!("CARGO_BIN_EXE_chio"));
+        command.env("TERM", "xterm");
         command
     }
 
