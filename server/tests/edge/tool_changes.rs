@@ -43,7 +43,7 @@ fn describe_echo(setup: &Setup, description: &str) {
 }
 
 async fn open(edge: &Edge, name: &str) -> Session {
-    edge.client_of(name).on("/mcp/a").open().await
+    edge.client_of(name).on("/a").open().await
 }
 
 /// From every page.
@@ -144,7 +144,7 @@ async fn a_pinned_change_is_withheld_from_every_kind_of_client_until_it_is_accep
         assert_withheld(&combined, "a__echo").await;
         assert_withheld(&early, "echo").await;
         assert_withheld(&open(&edge, "bob").await, "new").await;
-        let modern = edge.client_of("bob").on("/mcp/a");
+        let modern = edge.client_of("bob").on("/a");
         let result = sessionless::call(&modern, sessionless::echo(json!({}))).await;
         assert_contains(refusal(&result), "this tool has changed");
         assert_contains(
@@ -166,15 +166,15 @@ async fn a_pinned_change_is_withheld_from_every_kind_of_client_until_it_is_accep
         assert_eq!(recorded(&edge, "accept_tools").await.len(), 1);
 
         let edge = edge.restart(Signal::KILL).await;
-        assert_withheld(&early.at(&edge).on("/mcp/a"), "new").await;
-        assert_runs(&early.at(&edge).on("/mcp/a"), "echo").await;
+        assert_withheld(&early.at(&edge), "new").await;
+        assert_runs(&early.at(&edge), "echo").await;
     }
 }
 
 #[tokio::test]
-async fn a_remote_server_of_either_revision_is_pinned_without_a_state_dir() {
+async fn a_remote_server_of_either_revision_is_pinned() {
     for quirks in [&[][..], &["sessionless"]] {
-        let setup = servers::setup().policy(ANY_TOOL).without("--state-dir");
+        let setup = servers::setup().policy(ANY_TOOL);
         let bridge = setup.bridge("a", quirks).await;
         setup.write_entries(json!({"a": {"url": bridge.url, "pin": true}}));
         describe_echo(&setup, "Echoes.");
