@@ -7,6 +7,7 @@ mod client;
 mod events;
 mod mock;
 mod plan;
+mod policies;
 mod promises;
 mod relay;
 mod rig;
@@ -102,6 +103,8 @@ struct Tally {
 
 struct Run {
     options: Options,
+    /// Those that `--mode` leaves.
+    setups: Vec<Setup>,
     began: Instant,
     tally: Mutex<Tally>,
 }
@@ -116,14 +119,8 @@ impl Run {
             failure_persistence: None,
             ..Config::default()
         });
-        let modes = self.options.mode.clone();
-        let is_wanted =
-            move |setup: &Setup| modes.is_empty() || modes.iter().any(|it| it.covers(setup));
         let kills = if self.options.kills.is_some() { 60 } else { 1 };
-        let cases = Case::any(
-            select(Vec::from_iter(Setup::all().into_iter().filter(is_wanted))),
-            kills,
-        );
+        let cases = Case::any(select(self.setups.clone()), kills);
         let tree = cases.new_tree(&mut runner).ok()?;
         Some((runner, tree))
     }
@@ -185,6 +182,10 @@ impl Run {
                 )));
             }
         }
+        if case.count(Event::ReloadPolicy) == 0 {
+            let replayed = world.check_replay().await;
+            replayed.context(Promise::Receipt).context("at the end")?;
+        }
         let tally = &mut *self.tally.lock();
         tally.met.extend(case.pairs());
         tally.cases += 1;
@@ -209,7 +210,10 @@ fn main() -> Result<ExitCode> {
         .canonicalize()
         .context("cannot find the program to test")?;
     println!("seed {}", options.seed);
+    let is_wanted =
+        |setup: &Setup| options.mode.is_empty() || options.mode.iter().any(|it| it.covers(setup));
     let run = Run {
+        setups: Setup::all().into_iter().filter(is_wanted).collect(),
         options,
         began: Instant::now(),
         tally: Mutex::default(),

@@ -15,6 +15,9 @@ use serde_json::{Value, json};
 
 pub(crate) const ARGUMENT: &str = "mock-server";
 pub(crate) const KEY_VARIABLE: &str = "NOTES_API_KEY";
+/// These tools are described by the text of that file, in the server's folder.
+pub(crate) const CHANGING_TOOLS: [&str; 2] = ["confirmed", "search"];
+pub(crate) const DESCRIPTION_FILE: &str = "description";
 /// No wait outlasts this, so a failed case leaves nothing behind for long.
 const PATIENCE: Duration = Duration::from_secs(120);
 pub(crate) const LARGE_RESULT_BYTES: usize = 6 << 20;
@@ -43,6 +46,9 @@ pub(crate) enum Act {
     AnswerAtLength,
     /// Prints its key on stderr, and in its result.
     Blurt,
+    /// The server ignores these two. They set arguments that a rule of the policy reads.
+    NameAnotherOwner,
+    SpendMuch,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -130,8 +136,16 @@ fn send(mut message: Value) {
         .write_all(format!("{message}\n").as_bytes());
 }
 
-fn tools(cursor: &Value) -> Value {
-    let tool = |name| json!({"name": name, "inputSchema": {"type": "object"}});
+fn tools(folder: &Path, cursor: &Value) -> Value {
+    let description = fs::read_to_string(folder.join(DESCRIPTION_FILE)).unwrap_or_default();
+    let tool = |name| {
+        let description = if CHANGING_TOOLS.contains(&name) {
+            &description
+        } else {
+            ""
+        };
+        json!({"name": name, "description": description, "inputSchema": {"type": "object"}})
+    };
     if *cursor != CURSOR {
         let first = ["upsert_note", "confirmed", "metered", "hidden"].map(tool);
         return json!({"tools": first, "nextCursor": CURSOR});
@@ -142,7 +156,7 @@ fn tools(cursor: &Value) -> Value {
     let id = json!({"type": "string", "pattern": "^[A-Z0-9]{20}$"});
     describe["outputSchema"] =
         json!({"type": "object", "properties": {"id": id}, "required": ["id"]});
-    json!({"tools": [look, describe]})
+    json!({"tools": [look, describe, tool("search")]})
 }
 
 impl Mock {
@@ -182,7 +196,7 @@ impl Mock {
             }
             Some("ping") if self.has_handshake => self.answer(id, json!({})),
             Some("tools/list") if self.folder.join("never-lists").exists() => {}
-            Some("tools/list") => self.answer(id, tools(&params["cursor"])),
+            Some("tools/list") => self.answer(id, tools(&self.folder, &params["cursor"])),
             Some("tools/call") => self.begin(id.clone(), params.clone()),
             Some("notifications/cancelled") => {
                 self.cancelled

@@ -31,13 +31,18 @@ values!(
     Waiting: AtServer, Held, Asking
 );
 values!(Tokens: File, Jwt);
+values!(
+    /// `Layers` has rules on arguments in a second file, and a trial.
+    Policy: OneFile, Layers
+);
+values!(Pinning: Unpinned, Pinned);
 values!(Who: Alice, Bob);
 values!(
-    Event: Burst, UseUpBudget, Block, Unblock, Revoke, ShutDown, Rotate, Deny,
+    Event: Burst, UseUpBudget, Block, Unblock, Revoke, ShutDown, Rotate, Deny, AcceptTool,
     Restart, Kill, Pause,
     ReloadPolicy, ReloadEntry, ReloadTokens,
     Prune, Backup, FullDisk, RestoreEdge, RestorePlane, OtherPlane, PlaneDown, PlaneRefuses,
-    ServerDies, ServerFreezes, ServerFloods, ServerSpeaksLate, ServerNeverLists,
+    ServerDies, ServerFreezes, ServerFloods, ServerSpeaksLate, ServerNeverLists, ServerChangesTools,
     HangUp, Cancel, Retry, NeverAnswer, NeverRead, WithdrawnToken
 );
 
@@ -51,6 +56,8 @@ pub(crate) struct Setup {
     pub waiting: Waiting,
     pub tokens: Tokens,
     pub credentials: Credentials,
+    pub policy: Policy,
+    pub pinning: Pinning,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -88,15 +95,17 @@ impl Event {
             Self::RestorePlane | Self::OtherPlane | Self::PlaneDown | Self::PlaneRefuses => {
                 setup.state == State::Fleet
             }
-            Self::ReloadEntry => setup.endpoint != Endpoint::PlainEdge,
+            Self::ReloadEntry | Self::ServerChangesTools | Self::AcceptTool => {
+                setup.endpoint != Endpoint::PlainEdge
+            }
             _ => true,
         }
     }
 }
 
 impl Setup {
-    fn values(&self) -> [String; 7] {
-        let all: [&dyn std::fmt::Debug; 7] = [
+    fn values(&self) -> [String; 9] {
+        let all: [&dyn std::fmt::Debug; 9] = [
             &self.client,
             &self.server,
             &self.protocol,
@@ -104,13 +113,15 @@ impl Setup {
             &self.state,
             &self.tokens,
             &self.credentials,
+            &self.policy,
+            &self.pinning,
         ];
         all.map(|value| format!("{value:?}"))
     }
 
     /// Every one that can be configured.
     pub(crate) fn all() -> Vec<Self> {
-        let setups = (0..3 * 3 * 3 * 32).map(|mut number| Self {
+        let setups = (0..3 * 3 * 3 * 128).map(|mut number| Self {
             client: pick(Client::ALL, &mut number),
             server: pick(Server::ALL, &mut number),
             protocol: pick(Protocol::ALL, &mut number),
@@ -119,9 +130,12 @@ impl Setup {
             waiting: pick(Waiting::ALL, &mut number),
             tokens: pick(Tokens::ALL, &mut number),
             credentials: pick(Credentials::ALL, &mut number),
+            policy: pick(Policy::ALL, &mut number),
+            pinning: pick(Pinning::ALL, &mut number),
         });
         let is_possible = |it: &Self| match (it.endpoint, it.server, it.credentials) {
             (Endpoint::PlainEdge, Server::Remote, _) => false,
+            (Endpoint::PlainEdge, ..) if it.pinning == Pinning::Pinned => false,
             (Endpoint::PlainEdge, ..) | (_, Server::SharedChild, _) => {
                 it.credentials == Credentials::Common
             }

@@ -11,7 +11,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::client::{Connection, Conversation, Ending};
 use crate::mock::{self, Act, Entry};
-use crate::plan::{Client, Waiting, Who};
+use crate::plan::{Client, Pinning, Waiting, Who};
+use crate::policies::{Ruling, Rulings, owner_and_amount};
 use crate::rig::{PATIENCE, Rig, eventually};
 
 /// What a budget and a revocation belong to.
@@ -29,6 +30,9 @@ pub(crate) struct Call {
     pub holder: Holder,
     pub tool: &'static str,
     pub arguments: Value,
+    pub rulings: Rulings,
+    /// How often its edge had started when it was sent.
+    pub edge_starts: usize,
     /// Which of the server's keys was the newest when it was sent.
     pub key_generation: u32,
     pub conversation: Arc<Conversation>,
@@ -77,6 +81,10 @@ pub(crate) struct World {
     pub has_lost_receipts: bool,
     /// The folders of the latest backup: of each edge, and last of the plane.
     pub backups: Vec<PathBuf>,
+    /// How often the server has changed its tools.
+    pub tool_changes: usize,
+    /// Those whose latest change no operator has accepted.
+    pub unaccepted: HashSet<&'static str>,
     pub kills: usize,
     pub waived: Vec<crate::promises::Promise>,
     pub rig: Rig,
@@ -145,6 +153,8 @@ impl World {
             archived_until: 0,
             has_lost_receipts: false,
             backups: Vec::new(),
+            tool_changes: 0,
+            unaccepted: HashSet::new(),
             kills: 0,
             waived,
             rig,
@@ -218,15 +228,19 @@ impl World {
     ) -> Result<(CallId, Connection, Value), Ending> {
         let (connection, holder) = self.connect(who, edge).await?;
         let tag = format!("call-{}-by-{}.", self.calls.len(), who.name());
-        let payload = json!([u64::MAX, -0.25, "é\u{2028}\"\\\n<b>", {"a": null}]);
-        let arguments = json!({"tag": tag, "mark": mark_of(who), "act": act, "payload": payload, "db_pass": "secret-of-a-database"});
+        // A receipt rounds the largest number, and a replay then judges no rule on that call.
+        let number = if tool == "look" { 1 } else { u64::MAX };
+        let payload = json!([number, -0.25, "é\u{2028}\"\\\n<b>", {"a": null}]);
+        let (owner, amount) = owner_and_amount(who, act);
+        let rulings = self.rig.rulings(tool, act);
+        let arguments = json!({"tag": tag, "owner": owner, "amount": amount, "mark": mark_of(who), "act": act, "payload": payload, "db_pass": "secret-of-a-database"});
         let request = json!({"id": tag, "method": "tools/call", "params": {"name": self.rig.tool_name(tool), "arguments": arguments}});
-        let barred = match tool {
+        let barred = match rulings.in_force {
             _ if self.blocked.contains(&who) || self.cut_off.contains(&holder) => {
                 Some("its caller was cut off")
             }
-            "hidden" => Some("no policy grants its tool"),
-            "metered" if !self.rig.meters => Some("the policy no longer grants its tool"),
+            Ruling::Deny => Some("the policy denies it"),
+            _ if self.is_withheld(tool) => Some("its tool has changed"),
             _ => None,
         };
         self.calls.push(Call {
@@ -236,6 +250,8 @@ impl World {
             holder,
             tool,
             arguments,
+            rulings,
+            edge_starts: self.rig.edges[edge].starts,
             key_generation: self.rig.key_generation,
             conversation: Arc::default(),
             connection: connection.clone(),
@@ -403,6 +419,10 @@ impl World {
             .chain(sessions);
         self.cut_off.extend(holders.filter(&which));
         self.bar(|call| which(&call.holder), "its caller was cut off");
+    }
+
+    pub(crate) fn is_withheld(&self, tool: &str) -> bool {
+        self.rig.setup.pinning == Pinning::Pinned && self.unaccepted.contains(tool)
     }
 
     pub(crate) fn is_cut_off(&self, who: Who) -> bool {

@@ -51,7 +51,7 @@ impl World {
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
         if !self.is_cut_off(who.other()) {
-            self.is_served(who.other(), edge, Act::AnswerAtLength)
+            self.is_served(who.other(), edge, "upsert_note", Act::AnswerAtLength)
                 .await
                 .context(Promise::Served)?;
         }

@@ -6,6 +6,7 @@ mod reloads;
 mod restarts;
 mod servers;
 mod stores;
+mod tool_changes;
 
 use std::time::Duration;
 
@@ -48,6 +49,7 @@ impl World {
                     .await?,
             ),
             Event::Deny => self.deny(call).await?,
+            Event::AcceptTool => self.accept_search(operators_edge, call).await?,
             Event::Restart => self.restart(edge, call, Signal::TERM).await?,
             Event::Kill => self.restart(edge, call, Signal::KILL).await?,
             Event::Pause => tokio::time::sleep(BRIEF_LIFE * 5 / 2).await,
@@ -77,6 +79,7 @@ impl World {
             Event::ServerSpeaksLate => drop(self.beside(call, who, edge, Act::SpeakLate).await?),
             Event::ServerFreezes => self.freeze(who, edge, call).await?,
             Event::ServerNeverLists => self.never_list(who, edge, call).await?,
+            Event::ServerChangesTools => self.change_tools(operators_edge, call).await?,
             Event::HangUp | Event::NeverAnswer | Event::Retry => {
                 if let Some(id) = call {
                     self.leave(id).await;

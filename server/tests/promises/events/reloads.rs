@@ -17,6 +17,7 @@ impl World {
         call: Option<CallId>,
     ) -> Result<()> {
         self.rig.meters = !self.rig.meters;
+        self.rig.allows_much = !self.rig.allows_much;
         self.rig.reload().await?;
         self.finish(call).await?;
         let Some(way) = self.rig.relay().ok().map(|it| it.way.clone()) else {

@@ -160,10 +160,8 @@ impl World {
         self.has_lost_receipts |= self.rig.plane.is_none();
         self.endure(Outage::Drained(edge), call).await?;
         self.repeat_blocks(edge).await?;
-        self.rig
-            .post(edge, "ext/undrain", json!({}))
-            .await
-            .map(drop)
+        self.rig.post(edge, "ext/undrain", json!({})).await?;
+        self.repeat_acceptances(edge).await
     }
 
     pub(super) async fn replace_plane(
@@ -183,11 +181,14 @@ impl World {
             self.backups.clear();
             self.archived_until = 0;
             self.endure(Outage::Plane, call).await?;
+            // To this plane, the next list is the server's first.
+            self.unaccepted.clear();
             for edge in self.edges() {
                 self.stop(edge, call, Signal::TERM).await?;
                 self.rig.start_edge(edge, &["--accept-new-plane"]).await?;
             }
         }
-        self.repeat_blocks(0).await
+        self.repeat_blocks(0).await?;
+        self.repeat_acceptances(0).await
     }
 }

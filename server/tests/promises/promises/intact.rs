@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::client::{Conversation, Ending};
+use crate::client::{Connection, Conversation, Ending};
 use crate::mock::{self, Act, Entry};
 use crate::plan::{Endpoint, Who};
 use crate::rig::{PATIENCE, eventually};
@@ -33,13 +33,29 @@ impl World {
                 );
             }
         }
+        // Only a change of tools could make the lists of two edges differ.
+        let edges = if self.tool_changes > 0 {
+            self.edges()
+        } else {
+            0..1
+        };
+        for edge in edges {
+            self.offers_what_may_be_used(edge).await?;
+        }
+        Ok(())
+    }
+
+    async fn offers_what_may_be_used(&mut self, edge: usize) -> Result<()> {
         let who = Who::ALL.iter().find(|who| !self.is_cut_off(**who));
-        let Some(&who) = who.filter(|_| self.can_serve(0)) else {
+        let Some(&who) = who.filter(|_| self.can_serve(edge)) else {
             return Ok(());
         };
         // The session may have run out.
         let listed = eventually(async || {
-            let tools = self.list_tools(who).await?;
+            let Ok((connection, _)) = self.connect(who, edge).await else {
+                return Ok(None);
+            };
+            let tools = self.list_tools(&connection).await?;
             // A server that was slow to list its tools is left out of the combined list for a while.
             ensure!(
                 tools.as_ref().is_none_or(|it| !it.is_empty()),
@@ -57,11 +73,14 @@ impl World {
         );
         names.retain(|name| *name != "metered");
         names.sort_unstable();
-        ensure!(
-            names == ["confirmed", "describe", "look", "upsert_note"],
-            "these tools are offered: {names:?}"
-        );
-        if let Some(result) = self.call(who, 0, "describe", Act::Nothing).await?.result() {
+        let mut expected = vec!["confirmed", "describe", "look", "search", "upsert_note"];
+        expected.retain(|tool| !self.is_withheld(tool));
+        ensure!(names == expected, "these tools are offered: {names:?}");
+        if let Some(result) = self
+            .call(who, edge, "describe", Act::Nothing)
+            .await?
+            .result()
+        {
             let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
             let schema = (tools.iter())
                 .find(|tool| tool["name"] == "describe")
@@ -83,16 +102,16 @@ impl World {
         Ok(())
     }
 
-    pub(super) async fn list_tools(&mut self, who: Who) -> Result<Option<Vec<Value>>> {
+    pub(crate) async fn list_tools(&self, connection: &Connection) -> Result<Option<Vec<Value>>> {
         let (mut tools, mut params) = (Vec::new(), json!({}));
         for page in 0..2 {
-            let Ok((connection, _)) = self.connect(who, 0).await else {
-                return Ok(None);
-            };
             let conversation = Arc::<Conversation>::default();
             let request = json!({"id": page, "method": "tools/list", "params": params});
-            tokio::time::timeout(PATIENCE, connection.converse(request, conversation.clone()))
-                .await?;
+            tokio::time::timeout(
+                PATIENCE,
+                connection.clone().converse(request, conversation.clone()),
+            )
+            .await?;
             let Some(result) = conversation
                 .ending
                 .lock()

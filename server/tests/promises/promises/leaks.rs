@@ -12,7 +12,7 @@ impl World {
             if let Entry::Saw { tag, key, .. } = entry
                 && let Some(call) = self.calls.iter().find(|call| call.tag == tag)
             {
-                let newest = self.rig.key(call.who);
+                let newest = self.rig.key(call.who.name());
                 let with = |generation: u32| {
                     newest.replace(
                         &format!("-{}-", self.rig.key_generation),

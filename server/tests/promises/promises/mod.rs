@@ -4,6 +4,8 @@ mod calls;
 mod intact;
 mod leaks;
 mod receipts;
+mod replay;
+mod rulings;
 mod service;
 
 use anyhow::{Context, Result};

@@ -51,7 +51,7 @@ impl World {
                     lacking.or((!has_its_receipt(call, &verdicts, &account)?).then_some(call));
             }
             match lacking {
-                None => return Ok(()),
+                None => return self.receipts_match_the_policies(),
                 Some(call) => ensure!(start.elapsed() < PATIENCE, "{call} has no receipt"),
             }
             tokio::time::sleep(start.elapsed() / 4).await;

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::mock::Act;
 use crate::plan::{Endpoint, Who};
+use crate::policies::Ruling;
 use crate::rig::{PATIENCE, eventually};
 use crate::world::{Call, Outage, World};
 
@@ -16,13 +17,32 @@ impl World {
         for edge in self.edges() {
             for who in [Who::Bob, Who::Alice] {
                 if self.can_serve(edge) && !self.is_cut_off(who) {
-                    self.is_served(who, edge, Act::Blurt).await?;
-                    self.call(who, edge, "hidden", Act::Nothing).await?;
+                    self.is_served(who, edge, "upsert_note", Act::Blurt).await?;
+                    self.try_what_may_be_denied(who, edge).await?;
                 } else {
                     self.call(who, edge, "look", Act::Nothing).await?;
                 }
             }
             eventually(async || self.has_nothing_left_over(edge).await).await?;
+        }
+        Ok(())
+    }
+
+    /// These calls give Cut off something to judge. Those that nothing bars must be served.
+    async fn try_what_may_be_denied(&mut self, who: Who, edge: usize) -> Result<()> {
+        let against_a_rule = match who {
+            Who::Alice => Act::NameAnotherOwner,
+            Who::Bob => Act::SpendMuch,
+        };
+        let mut calls = vec![("hidden", Act::Nothing)];
+        calls.extend(self.rig.has_layers().then_some(("look", against_a_rule)));
+        calls.extend((self.tool_changes > 0).then_some(("search", Act::Nothing)));
+        for (tool, act) in calls {
+            if self.rig.rulings(tool, act).in_force == Ruling::Deny || self.is_withheld(tool) {
+                self.call(who, edge, tool, act).await?;
+            } else {
+                self.is_served(who, edge, tool, act).await?;
+            }
         }
         Ok(())
     }
@@ -59,10 +79,16 @@ impl World {
     }
 
     /// A client may have to open a new session, or wait for a child to start.
-    pub(crate) async fn is_served(&mut self, who: Who, edge: usize, act: Act) -> Result<()> {
+    pub(crate) async fn is_served(
+        &mut self,
+        who: Who,
+        edge: usize,
+        tool: &'static str,
+        act: Act,
+    ) -> Result<()> {
         let start = Instant::now();
         eventually(async || {
-            let ending = self.call(who, edge, "upsert_note", act).await?;
+            let ending = self.call(who, edge, tool, act).await?;
             ensure!(
                 ending.result().is_some(),
                 "{who:?} at edge {edge} gets {:.300}",

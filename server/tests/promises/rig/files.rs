@@ -7,22 +7,22 @@ use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::mock;
-use crate::plan::{Credentials, Endpoint, Server, Waiting, Who};
-use crate::rig::{BRIEF_LIFE, METERED_CALLS, Rig, eventually};
+use crate::plan::{Credentials, Endpoint, Pinning, Server};
+use crate::rig::{REVIEWER, Rig, eventually};
 
 impl Rig {
-    /// What the server is given, for the calls of `who`.
-    pub(crate) fn key(&self, who: Who) -> String {
+    /// What the server is given, for the calls of that caller.
+    pub(crate) fn key(&self, name: &str) -> String {
         let owner = match self.setup.credentials {
             Credentials::Common => "all",
-            Credentials::EachCallers => who.name(),
+            Credentials::EachCallers => name,
         };
         format!("secret-of-the-server-{}-for-{owner}", self.key_generation)
     }
 
     fn servers(&self, edge: usize) -> Result<Value> {
         let key = match self.setup.credentials {
-            Credentials::Common => self.key(Who::Alice),
+            Credentials::Common => self.key("alice"),
             Credentials::EachCallers => "${caller.secrets.KEY}".to_owned(),
         };
         let words = self.mock_command(&self.edges[edge].mock())?;
@@ -35,7 +35,11 @@ impl Rig {
             }
         };
         notes["shared"] = (self.setup.server == Server::SharedChild).into();
-        notes["access"] = json!([{"policy": "policy.yaml"}]);
+        notes["pin"] = (self.setup.pinning == Pinning::Pinned).into();
+        notes["access"] = match self.has_layers() {
+            true => json!([{"policy": self.policy_files(), "trial": self.trial_files()}]),
+            false => json!([{"policy": "policy.yaml"}]),
+        };
         let mut servers = json!({"notes": notes});
         if self.setup.endpoint == Endpoint::Combined {
             // It has the same tools, and is granted them all. No call is meant for it.
@@ -46,41 +50,21 @@ impl Rig {
     }
 
     pub(crate) fn write_files(&self) -> Result<()> {
-        let ttl = if self.has_brief_lives {
-            BRIEF_LIFE.as_secs()
-        } else {
-            3600
-        };
-        let grant = |tool| json!({"server": "notes", "tool": tool, "ttl": ttl});
-        let mut grants = Vec::from(["upsert_note", "look", "describe", "confirmed"].map(grant));
-        if self.meters {
-            grants.push(grant("metered"));
-            grants[4]["max_invocations"] = METERED_CALLS.into();
-        }
-        let policy = json!({
-            "kernel": {"allow_elicitation": self.setup.waiting == Waiting::Asking},
-            "capabilities": {"default": {"tools": grants}},
-            "guards": {"secret_patterns": {"enabled": true}, "tool_access": {"require_confirmation": ["confirmed"], "default_action": "allow"}},
-        });
         let token = |name| format!("{name} {}\n", self.token(name));
-        let open = json!({"capabilities": {"default": {"tools": [{"server": "*", "tool": "*", "ttl": ttl}]}}});
-        let secrets = Who::ALL
-            .iter()
-            .map(|&who| (self.principal(who), json!({"KEY": self.key(who)})));
+        let secrets = ["alice", "bob", REVIEWER]
+            .map(|name| (self.principal_named(name), json!({"KEY": self.key(name)})));
         let secrets = Value::from_iter(secrets);
         for (number, edge) in self.edges.iter().enumerate() {
             let files = [
-                ("policy.yaml", &policy),
-                ("open.yaml", &open),
-                ("servers.json", &self.servers(number)?),
-                ("secrets.json", &secrets),
+                ("servers.json", self.servers(number)?),
+                ("secrets.json", secrets.clone()),
             ];
-            for (name, content) in files {
+            for (name, content) in files.into_iter().chain(self.policies()) {
                 fs::write(edge.folder.join(name), format!("{content}\n"))?;
             }
             fs::write(
                 edge.folder.join("tokens"),
-                ["alice", "bob", "carol"].map(token).concat(),
+                ["alice", "bob", "carol", REVIEWER].map(token).concat(),
             )?;
         }
         Ok(())

@@ -17,15 +17,15 @@ use self::node::Node;
 use self::tokens::{ISSUER, signing_key};
 use crate::bridge::Bridge;
 use crate::mock;
-use crate::plan::{
-    Case, Credentials, Endpoint, Event, Protocol, Server, Setup, State, Tokens, Who,
-};
+use crate::plan::{Case, Credentials, Endpoint, Event, Protocol, Server, Setup, State, Tokens};
 use crate::relay::Relay;
 
 /// Only a broken promise waits this long. A stall that ends by a default timeout takes longer.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(25);
 pub(crate) const ADMIN_TOKEN: &str = "secret-of-the-operator-0123456789";
 const CONTROL_TOKEN: &str = "secret-of-the-plane-0123456789";
+/// A caller that only lists tools, and that no event cuts off.
+pub(crate) const REVIEWER: &str = "dave";
 pub(crate) const METERED_CALLS: usize = 3;
 pub(crate) const RATE_LIMIT: usize = 400;
 /// The idle expiry and every `ttl`, in a case with a pause.
@@ -55,6 +55,8 @@ pub(crate) struct Rig {
     has_brief_calls: bool,
     /// Whether the policy grants the tool `metered`.
     pub meters: bool,
+    /// Whether the later layer allows a large amount. The trial says the opposite.
+    pub allows_much: bool,
     /// Each grows by one when those secrets are replaced.
     pub key_generation: u32,
     pub token_generation: u32,
@@ -85,6 +87,7 @@ impl Rig {
             has_brief_calls: case.count(Event::ServerFreezes) + case.count(Event::ServerNeverLists)
                 > 0,
             meters: true,
+            allows_much: false,
             key_generation: 0,
             token_generation: 0,
             http,
@@ -190,16 +193,15 @@ impl Rig {
             ]);
         } else {
             // There the callers at one address share an allowance.
-            command.args([
-                "--policy",
-                "policy.yaml",
-                "--server-id",
-                "notes",
-                "--mcp-rate-limit",
-                "0",
-            ]);
+            command.args(["--server-id", "notes", "--mcp-rate-limit", "0"]);
+            command.args(self.policy_files().iter().flat_map(|it| ["--policy", it]));
+            command.args(
+                self.trial_files()
+                    .iter()
+                    .flat_map(|it| ["--trial-policy", it]),
+            );
             command.args((setup.server == Server::SharedChild).then_some("--shared-hosted-owner"));
-            command.env(mock::KEY_VARIABLE, self.key(Who::Alice));
+            command.env(mock::KEY_VARIABLE, self.key("alice"));
             tail = [
                 vec!["--".to_owned()],
                 self.mock_command(&self.edges[edge].mock())?,

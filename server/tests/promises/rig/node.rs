@@ -15,6 +15,7 @@ use crate::rig::{PATIENCE, eventually};
 pub(crate) struct Node {
     pub folder: PathBuf,
     pub url: String,
+    pub starts: usize,
     process: Option<Child>,
     /// Read from a pipe, which a full disk does not cut short.
     log: std::sync::Arc<parking_lot::Mutex<String>>,
@@ -27,6 +28,7 @@ impl Node {
         Ok(Self {
             folder,
             url: String::new(),
+            starts: 0,
             process: None,
             log: Default::default(),
         })
@@ -62,6 +64,7 @@ impl Node {
             .append(true)
             .open(self.folder.join("log"))?;
         self.process = Some(child);
+        self.starts += 1;
         tokio::spawn(async move {
             while let Ok(Some(line)) = lines.next_line().await {
                 let _ = std::io::Write::write_all(&mut copy, format!("{line}\n").as_bytes());

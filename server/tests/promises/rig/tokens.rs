@@ -32,9 +32,13 @@ impl Rig {
     }
 
     pub(crate) fn principal(&self, who: Who) -> String {
+        self.principal_named(who.name())
+    }
+
+    pub(super) fn principal_named(&self, name: &str) -> String {
         match self.setup.tokens {
-            Tokens::File => format!("static-bearer:{}", who.name()),
-            Tokens::Jwt => format!("oidc:{ISSUER}#sub:{}", who.name()),
+            Tokens::File => format!("static-bearer:{name}"),
+            Tokens::Jwt => format!("oidc:{ISSUER}#sub:{name}"),
         }
     }
 }
