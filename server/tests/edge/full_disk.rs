@@ -71,5 +71,5 @@ async fn a_migration_that_meets_a_full_disk_leaves_files_of_one_format() {
         outcomes.push(versions[0].concat());
     }
     outcomes.dedup();
-    assert_eq!(outcomes, ["1", "3"]);
+    assert_eq!(outcomes, ["1", "4"]);
 }

@@ -10,9 +10,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::approvals::Approvals;
+use crate::known_tools::Memories;
 use crate::retries::Retries;
 use crate::session::{CallerKey, Identity, Ledger};
-use crate::tools::Memories;
 use chio_auth::{Authenticator, Credential};
 use chio_policy::{Policy, has_a_secrets_shape};
 use chio_receipt::IsSecret;

@@ -12,6 +12,7 @@ mod gateway;
 mod hosting;
 mod inbound;
 mod intake;
+mod known_tools;
 mod listen;
 mod lists;
 mod member;

@@ -2,8 +2,7 @@
 //! pinned server serves only the definitions that are accepted.
 
 mod listed;
-mod memory;
 mod screen;
+mod sync;
 
-pub(crate) use memory::Memories;
 pub(crate) use screen::Freshness;

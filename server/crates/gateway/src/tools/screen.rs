@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::time::Instant;
 
 use super::listed::{Listed, stored_name};
-use super::memory::Known;
 use crate::error::CallError;
+use crate::known_tools::Known;
 use crate::member::Member;
 use chio_policy::Denial;
 use chio_trust::TrustError;
