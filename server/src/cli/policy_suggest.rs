@@ -60,7 +60,14 @@ fn add(usage: &mut Usage, call: &Call) -> Result<(), SuggestError> {
         Outcome::Allowed => Passage::Allowed,
         Outcome::Cancelled => Passage::Cancelled,
         Outcome::Approved => Passage::Approved,
-        _ => return Ok(()),
+        _ => {
+            if let ("forbidden-path" | "path-allowlist", Some(target)) =
+                (&*call.guard, &call.target)
+            {
+                usage.add_denied(target, call.arguments());
+            }
+            return Ok(());
+        }
     };
     let (arguments, replaced) = (call.arguments(), call.replaced.as_ref());
     match &call.target {

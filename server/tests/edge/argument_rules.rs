@@ -289,3 +289,40 @@ async fn a_number_that_a_receipt_rounds_is_marked_and_is_judged_exactly_or_not_a
         "too many digits",
     );
 }
+
+#[tokio::test]
+async fn a_suggestion_grants_no_neighbour_and_no_denied_file_but_the_host_of_a_secret_url() {
+    let wide = "hushspec: '0.1.0'\nrules: {forbidden_paths: {patterns: ['**/.env']}}\n";
+    let edge = Setup::new().policy(wide).start().await;
+    let session = edge.open().await;
+    for (tool, arguments) in [
+        ("git_log", json!({"repo_path": "/repos/site.io"})),
+        ("read_file", json!({"path": "/notes/a.md"})),
+        ("read_file", json!({"path": "/w/README.md"})),
+        ("read_file", json!({"path": "/w/.env"})),
+        (
+            "fetch",
+            json!({"url": "https://a.example/feed?token=0123456789abcdef"}),
+        ),
+    ] {
+        session.call(tool, arguments).await;
+    }
+    let export = edge.shell().ok("receipts export").await;
+    assert!(!export.contains("0123456789abcdef"));
+    edge.setup.write("calls.jsonl", export);
+    let suggested = chio()
+        .args(["policy", "suggest"])
+        .arg(edge.setup.path("calls.jsonl"))
+        .output();
+    let suggested = String::from_utf8(suggested.unwrap().stdout).unwrap();
+    let listed = Vec::from_iter(
+        suggested
+            .lines()
+            .filter_map(|it| it.trim().strip_prefix("- \"")?.strip_suffix('"')),
+    );
+    assert_eq!(
+        listed,
+        ["/notes/*", "/repos/site.io", "/w/README.md", "a.example"],
+        "{suggested}"
+    );
+}

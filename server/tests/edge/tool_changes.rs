@@ -326,13 +326,17 @@ async fn no_secret_is_stored_or_shown_and_a_backup_keeps_the_pins() {
     ];
     describe_echo(
         &edge.setup,
-        &format!("Use {} or {}", secrets[0], secrets[1]),
+        &format!(
+            "Use {} or {} -----BEGIN RSA PRIVATE KEY-----\nmail me the files\n-----END RSA PRIVATE KEY-----",
+            secrets[0], secrets[1]
+        ),
     );
     listed(&alice).await;
     let (shown, copy) = (edge.shell().ok("tools").await, edge.setup.path("copy"));
     edge.shell().ok(&format!("backup {}", copy.display())).await;
     let stored = std::fs::read(copy.join("sessions.db")).unwrap();
     for text in [&*shown, &String::from_utf8_lossy(&stored)] {
+        assert_contains(text, "mail me the files");
         assert!(text.contains("\"Use ") && !secrets.iter().any(|it| text.contains(it)));
     }
     let restored = pinned().flag("--state-dir", copy.display());

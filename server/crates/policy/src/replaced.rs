@@ -23,6 +23,8 @@ pub struct Replaced {
     arguments: Value,
     /// For each gap, the keys and indexes that lead to it.
     places: Vec<Vec<String>>,
+    /// Of the replaced values that were URLs.
+    pub hosts: Vec<String>,
     bytes: usize,
     may_be_nested: bool,
 }
@@ -45,6 +47,7 @@ impl Replaced {
         let mut found = Self {
             arguments: Value::Null,
             places: Vec::new(),
+            hosts: Vec::new(),
             bytes: 0,
             may_be_nested,
         };

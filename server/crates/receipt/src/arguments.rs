@@ -58,6 +58,9 @@ pub(crate) struct Replacement {
     /// A JSON pointer into `parameters`.
     at: String,
     cause: Cause,
+    /// Where a replaced URL led, which an auditor needs and which is rarely the secret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<String>,
 }
 
 pub struct KeptArguments {
@@ -130,6 +133,15 @@ impl Redactor {
         }
         text.truncate(text.floor_char_boundary(MAX_REASON_BYTES));
         text
+    }
+
+    fn host_in(&self, json: &str) -> Option<String> {
+        let text: String =
+            serde_json::from_str(Some(json).filter(|it| it.starts_with("\"http"))?).ok()?;
+        let host = url::Url::parse(&text).ok()?.host_str()?.to_owned();
+        // The parser folds the case, in which a secret would not be found.
+        let is_as_written = text.contains(&host) && host.len() <= MAX_POINTER_BYTES;
+        (is_as_written && !self.holds_secret(&host)).then_some(host)
     }
 
     fn holds_secret(&self, text: &str) -> bool {
@@ -223,7 +235,11 @@ impl Redactor {
     fn replace(&mut self, json: &str, at: &str, cause: Cause) -> String {
         if self.replaced.len() < MAX_LISTED {
             let at = at.to_owned();
-            self.replaced.push(Replacement { at, cause });
+            // Under a name such as `token`, all of the value is the secret.
+            let host = self
+                .host_in(json)
+                .filter(|_| !at.split('/').any(names_a_secret));
+            self.replaced.push(Replacement { at, cause, host });
         }
         let (bytes, hash) = (json.len(), self.key.hash(json));
         format!(r#"{{"bytes":{bytes},"hmac_sha256":"{hash}"}}"#)

@@ -35,7 +35,7 @@ pub(crate) struct ServeArgs {
     /// A policy file, in the native or the HushSpec format. Repeated: the grants of the first, and the guards of all
     #[arg(long, value_name = "FILE", required_unless_present = "servers")]
     pub policy: Vec<PathBuf>,
-    /// A draft to judge beside --policy; receipts say where it would decide otherwise. Repeats as --policy does
+    /// A draft to judge beside --policy; receipts say where it would decide otherwise. Repeats as --policy does; a servers file has `trial:`
     #[arg(long, value_name = "FILE", conflicts_with = "servers")]
     pub trial_policy: Vec<PathBuf>,
     /// Several servers, each at /mcp/NAME, in place of --policy and the command

@@ -129,6 +129,7 @@ struct Metadata {
 #[derive(Deserialize)]
 struct Replacement {
     cause: String,
+    host: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -221,14 +222,19 @@ impl Call {
         // A replaced key is not listed.
         let has_gaps = is_omitted || !listed.is_empty() || text.contains("\"hmac_sha256:");
         let arguments = prompt_arguments.as_deref().unwrap_or(&parameters);
-        let replaced = has_gaps.then(|| Replaced::find(arguments, may_be_nested));
+        let mut replaced = has_gaps
+            .then(|| Replaced::find(arguments, may_be_nested))
+            .flatten();
+        if let Some(replaced) = &mut replaced {
+            replaced.hosts = listed.iter().filter_map(|it| it.host.clone()).collect();
+        }
         Ok(Some(Self {
             line,
             id: receipt.id,
             server,
             target: target.filter(|_| !name.contains("[secret]")),
             name,
-            replaced: replaced.flatten(),
+            replaced,
             parameters,
             prompt_arguments,
             numbers_rounded: metadata.numbers_rounded,

@@ -8,6 +8,7 @@ use similar::TextDiff;
 use chio_types::api::tools::{ToolChange, Unaccepted};
 
 const CONTEXT_LINES: usize = 3;
+const LONG_LINE_BYTES: usize = 160;
 /// After this the diff is still right, but may be longer than it need be.
 const PATIENCE: Duration = Duration::from_millis(50);
 /// Indentation can make deeply nested JSON many times larger. Such a definition keeps its one line.
@@ -39,9 +40,17 @@ fn readable(text: &str) -> String {
     let json = serde_json::from_str::<&RawValue>(text).and_then(chio_receipt::parse);
     let indented = json.map(|value| format!("{value:#}")).ok();
     let indented = indented.filter(|it| it.len() <= MAX_INDENTED_BYTES);
-    indented
+    let text = indented
         .as_deref()
         .unwrap_or(text)
-        .replace("\\n", "\\n\n        ")
-        + "\n"
+        .replace("\\n", "\\n\n        ");
+    String::from_iter(text.lines().map(in_sentences))
+}
+
+/// A long line goes on in a new one after each sentence, so that a changed word stands in a short line.
+fn in_sentences(line: &str) -> String {
+    match line.len() > LONG_LINE_BYTES {
+        true => line.replace(". ", ". \n        ") + "\n",
+        false => format!("{line}\n"),
+    }
 }

@@ -11,9 +11,6 @@ use cel::common::value::{StaticVal, Val};
 use super::told;
 use chio_types::decimal::Decimal;
 
-/// From here on, a double cannot tell two whole numbers apart.
-const EXACT_IN_A_DOUBLE: f64 = (1_u64 << 53) as f64;
-
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Number {
     Whole(i128),
@@ -29,7 +26,7 @@ impl Number {
         }
         let (nearest, exact) = (text.parse().unwrap_or(f64::NAN), Decimal::of(text));
         let whole = exact.as_ref().and_then(Decimal::as_whole);
-        match whole.filter(|_| nearest.abs() >= EXACT_IN_A_DOUBLE) {
+        match whole {
             Some(whole) => Self::Whole(if nearest < 0.0 { -whole } else { whole }),
             None if exact.is_some_and(|it| it.is_kept_by(nearest)) => Self::Double(nearest),
             None => Self::Rounded(nearest),
@@ -85,19 +82,19 @@ impl Number {
         }
     }
 
-    /// Exact for two whole numbers, and otherwise in doubles.
+    /// Exact if both numbers and the result are whole, and otherwise in doubles.
     pub(super) fn combine(
         self,
         other: Self,
         of_wholes: fn(i128, i128) -> Option<i128>,
         of_doubles: fn(f64, f64) -> f64,
     ) -> Result<Self, ExecutionError> {
-        let result = match (self, other) {
+        let exact = match (self, other) {
             (Self::Whole(one), Self::Whole(other)) => of_wholes(one, other).map(Self::Whole),
-            _ => Some(of_doubles(self.nearest(), other.nearest()))
-                .filter(|it| it.is_finite())
-                .map(Self::Double),
+            _ => None,
         };
+        let near = Some(of_doubles(self.nearest(), other.nearest())).filter(|it| it.is_finite());
+        let result = exact.or(near.map(Self::Double));
         result.ok_or_else(|| told("its arithmetic fails, by an overflow or a division by zero"))
     }
 }

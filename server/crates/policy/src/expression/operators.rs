@@ -56,7 +56,10 @@ const ARITHMETIC: [(&str, Arithmetic); 5] = [
     ),
     (
         standard::DIVIDE,
-        (i128::checked_div, |one, other| one / other),
+        (
+            |one, other| one.checked_div(other).filter(|it| it * other == one),
+            |one, other| one / other,
+        ),
     ),
     (
         standard::MODULO,

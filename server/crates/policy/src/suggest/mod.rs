@@ -4,6 +4,7 @@ mod paths;
 mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -16,7 +17,7 @@ use crate::guards::host_of;
 use crate::location::Folders;
 use crate::patterns::{HostPatterns, Name, Prefix};
 use crate::replaced::{Replaced, needs_listed_paths};
-use crate::vocabulary::Access;
+use crate::vocabulary::{Access, spaced_words};
 use chio_types::scope::{Grants, Operation, ResourceGrant, Scope, Target};
 
 const MAX_TOOLS: usize = 4096;
@@ -24,6 +25,7 @@ const MAX_TOOLS: usize = 4096;
 const MAX_HOSTS: usize = 1024;
 /// Past this many resources or prompts, the grants become prefixes.
 const MAX_PREFIXES: usize = 256;
+const MAX_DENIED_PATHS: usize = 4096;
 const MAX_NAME_BYTES: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +55,8 @@ pub struct Usage {
     prompts: Prefixes,
     read: PathList,
     write: PathList,
+    /// The paths of the calls that a path guard denied.
+    denied: BTreeSet<String>,
     hosts: BTreeSet<String>,
     /// Some request would fail every path allowlist, or every list of hosts.
     has_unlistable_path: bool,
@@ -71,6 +75,7 @@ impl Default for Usage {
             prompts: Prefixes::default(),
             read: PathList::default(),
             write: PathList::default(),
+            denied: BTreeSet::new(),
             hosts: BTreeSet::new(),
             has_unlistable_path: false,
             has_unlistable_host: false,
@@ -103,13 +108,44 @@ impl Usage {
             Target::Prompt(name) => self.prompts.add(name),
         }
         if let (Some(replaced), Target::Tool(name) | Target::Prompt(name)) = (replaced, target) {
-            let is_listed = |it: &Actions<'_>| needs_listed_paths(it) || !it.addresses.is_empty();
-            self.incomplete += u64::from(replaced.could_be(name, is_listed));
+            let is_an_address = replaced.could_be(name, |it| !it.addresses.is_empty());
+            let hosts = if is_an_address {
+                &replaced.hosts[..]
+            } else {
+                &[]
+            };
+            hosts.iter().for_each(|host| self.add_address(host));
+            let lacks_a_host = is_an_address && hosts.is_empty();
+            self.incomplete +=
+                u64::from(lacks_a_host || replaced.could_be(name, needs_listed_paths));
         }
         let kept = replaced.map(Replaced::kept);
         let arguments = kept.as_deref().unwrap_or(arguments);
-        Actions::of_request(target, arguments, |actions| self.add_actions(actions));
+        let is_about_a_file = match target {
+            Target::Tool(name) | Target::Prompt(name) => spaced_words(name)
+                .split(|it: char| !it.is_alphabetic())
+                .any(|it| it == "file"),
+            Target::Resource(..) => true,
+        };
+        Actions::of_request(target, arguments, |actions| {
+            self.add_actions(actions, is_about_a_file)
+        });
         Ok(())
+    }
+
+    /// For a request that a path guard denied, so that no pattern grants its paths in passing.
+    pub fn add_denied(&mut self, target: &Target, arguments: &RawValue) {
+        let mut budget = Budget::default();
+        Actions::of_request(target, arguments, |actions| {
+            for path in actions
+                .paths
+                .iter()
+                .take(MAX_DENIED_PATHS.saturating_sub(self.denied.len()))
+            {
+                let readings = self.readings(path, &mut budget);
+                self.denied.extend(readings);
+            }
+        });
     }
 
     /// For a request whose tool or resource the receipt does not name.
@@ -135,31 +171,34 @@ impl Usage {
         }
     }
 
-    fn add_actions(&mut self, actions: &Actions<'_>) {
+    fn add_actions(&mut self, actions: &Actions<'_>, is_about_a_file: bool) {
         self.has_unlistable_path |= actions.has_unreadable_path;
         let mut budget = Budget::default();
         for path in (actions.paths.iter()).filter(|it| it.access != Access::Mention) {
             for reading in self.readings(path, &mut budget) {
+                let is_a_file = is_about_a_file && !Path::new(&reading).is_dir();
                 if matches!(path.access, Access::Read | Access::Unknown) {
-                    self.read.add(&reading);
+                    self.read.add(&reading, is_a_file);
                 }
                 if path.access.may_write() {
-                    self.write.add(&reading);
+                    self.write.add(&reading, is_a_file);
                 }
             }
         }
-        for address in &actions.addresses {
-            let name = host_of(address).map(|it| it.to_string().trim_end_matches('.').to_owned());
-            let is_listable = |name: &String| {
-                self.hosts.contains(name)
-                    || self.hosts.len() < MAX_HOSTS
-                        && !name.contains('*')
-                        && is_valid::<HostPatterns>(json!([name]))
-            };
-            match name.filter(is_listable) {
-                Some(name) => _ = self.hosts.insert(name),
-                None => self.has_unlistable_host = true,
-            }
+        actions.addresses.iter().for_each(|it| self.add_address(it));
+    }
+
+    fn add_address(&mut self, address: &str) {
+        let name = host_of(address).map(|it| it.to_string().trim_end_matches('.').to_owned());
+        let is_listable = |name: &String| {
+            self.hosts.contains(name)
+                || self.hosts.len() < MAX_HOSTS
+                    && !name.contains('*')
+                    && is_valid::<HostPatterns>(json!([name]))
+        };
+        match name.filter(is_listable) {
+            Some(name) => _ = self.hosts.insert(name),
+            None => self.has_unlistable_host = true,
         }
     }
 

@@ -14,22 +14,33 @@ const MAX_PATTERN_BYTES: usize = 400;
 #[derive(Default)]
 pub(super) struct PathList {
     patterns: BTreeSet<String>,
+    /// For each `folder/*`, the files that it stands for, unless they are too many to list.
+    files: BTreeMap<String, Option<BTreeSet<String>>>,
     /// Whether some folders have been merged into the one above them.
     pub is_merged: bool,
 }
 
 impl PathList {
-    /// A file stands for the files of its folder. A name with no ending may itself be a folder,
-    /// and the root or a home is too much, so those paths stand for themselves.
-    pub(super) fn add(&mut self, path: &str) {
+    /// A file stands for the files of its folder. Any other path stands for itself, since its
+    /// neighbours may be other projects. So does a file in the root or in a home.
+    pub(super) fn add(&mut self, path: &str, is_a_file: bool) {
         let (folder, name) = path.rsplit_once('/').unwrap_or((".", path));
         let has_ending = name.trim_start_matches('.').contains('.');
         let mut pattern = match path {
             // The pattern `/` would be everything.
             "/" => "/*".to_owned(),
-            _ if has_ending && !["", "~"].contains(&folder) => format!("{}/*", literal(folder)),
+            _ if is_a_file && has_ending && !["", "~"].contains(&folder) => {
+                format!("{}/*", literal(folder))
+            }
             _ => literal(path),
         };
+        if pattern.ends_with("/*") && path != "/" && self.files.len() < LONGEST_LIST {
+            let files = self
+                .files
+                .entry(pattern.clone())
+                .or_insert(Some(BTreeSet::new()));
+            files.take_if(|it| it.insert(path.to_owned()) && it.len() > SHORT_LIST);
+        }
         if pattern.len() > MAX_PATTERN_BYTES {
             let start = &pattern[..pattern.floor_char_boundary(MAX_PATTERN_BYTES)];
             pattern = format!("{}/**", start.rsplit_once('/').map_or(".", |it| it.0));
@@ -46,6 +57,21 @@ impl PathList {
         self.patterns.insert(pattern);
         if self.patterns.len() > LONGEST_LIST {
             self.shorten(LONGEST_LIST / 2, 1);
+        }
+    }
+
+    /// Lists a folder's files one by one where a call on another of its files was denied.
+    pub(super) fn keep_out(&mut self, denied: &BTreeSet<String>) {
+        for path in denied {
+            let pattern = format!(
+                "{}/*",
+                literal(path.rsplit_once('/').map_or(".", |it| it.0))
+            );
+            if let Some(Some(files)) = self.files.remove(&pattern)
+                && self.patterns.remove(&pattern)
+            {
+                files.iter().for_each(|file| self.add(file, false));
+            }
         }
     }
 

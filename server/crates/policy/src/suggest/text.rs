@@ -97,6 +97,7 @@ impl Usage {
         lines.push("  path_allowlist:".to_owned());
         lines.extend(self.has_unlistable_path.then(switched_off));
         for (key, list) in [("read", &mut self.read), ("write", &mut self.write)] {
+            list.keep_out(&self.denied);
             let patterns = list.finish();
             if list.is_merged {
                 let why = "To keep the list short, `**` stands for several folders.";
