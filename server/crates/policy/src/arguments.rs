@@ -8,6 +8,8 @@ use serde::de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+use chio_syntax::visit_scalars;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
     Null,
@@ -140,20 +142,6 @@ impl<'de> DeserializeSeed<'de> for &mut Arguments {
         deserializer.deserialize_any(self)
     }
 }
-
-/// Implements a `Visitor`'s methods for booleans and numbers with one expression.
-macro_rules! visit_scalars {
-    (|$visitor:pat_param| $value:expr) => {
-        visit_scalars!(|$visitor| $value, visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64);
-    };
-    (|$visitor:pat_param| $value:expr, $($method:ident: $type:ty),*) => {
-        $(fn $method<E>(self, _: $type) -> Result<Self::Value, E> {
-            let $visitor = self;
-            Ok($value)
-        })*
-    };
-}
-pub(crate) use visit_scalars;
 
 impl<'de> Visitor<'de> for &mut Arguments {
     type Value = Kind;

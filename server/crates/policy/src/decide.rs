@@ -4,11 +4,11 @@ use serde_json::value::RawValue;
 
 use crate::action::{self, Actions};
 use crate::arguments::Arguments;
-use crate::expression::Variables;
 use crate::guards::{self, Limit, MeteredCall, Rule, Secrets, VelocityMeter, followed_by, in_turn};
 use crate::mask::{Masked, Masker};
 use crate::policy::Policy;
 use crate::verdict::{Checked, Denial, Verdict};
+use chio_syntax::expression::Variables;
 use chio_types::caller::CallerFacts;
 use chio_types::clock::UnixMillis;
 use chio_types::jsonrpc::json;

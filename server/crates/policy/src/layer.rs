@@ -7,7 +7,7 @@ use crate::hushspec::{self, PolicyOptions};
 use crate::location::Folders;
 use crate::native;
 use crate::rules::Rules;
-use crate::source::{PolicyError, Source};
+use chio_syntax::source::{PolicyError, Source};
 
 pub(crate) struct Layer {
     /// The file, and those that it extends.

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::guards::{CANNOT_ENFORCE, Guards, Loader, NativeBlocks, ToolAccess};
+use crate::guards::{CANNOT_ENFORCE, Guards, Loader, NativeBlocks, ToolAccess, is_refused_key};
 use crate::location::Folders;
 use crate::patterns::{Name, Prefix, ToolGlob, check_glob_count};
 use crate::rules::{Kernel, Rules};
-use crate::source::{PolicyError, Source};
+use chio_syntax::source::{PolicyError, Source};
 use chio_types::scope::{
     CapabilityTemplate, Grants, Operation, PromptGrant, ResourceGrant, ToolGrant,
 };
@@ -96,7 +96,7 @@ struct PromptGrantBlock {
 
 pub(crate) fn read(source: &Source, folders: &Folders) -> Result<Rules, PolicyError> {
     source.refuse_likely_mistakes("guards")?;
-    let document: Document = source.parse()?;
+    let document: Document = source.parse_refusing(is_refused_key)?;
     let kernel = document.kernel;
     if kernel.require_web3_evidence {
         return Err(source.invalid("kernel.require_web3_evidence", CANNOT_ENFORCE));

@@ -12,7 +12,7 @@ use crate::layer::Layer;
 use crate::location::Folders;
 use crate::patterns::Names;
 use crate::rules::Kernel;
-use crate::source::{PolicyError, Source};
+use chio_syntax::source::{PolicyError, Source};
 use chio_types::guard::GuardName;
 use chio_types::scope::{CapabilityTemplate, Scope, ToolGrant};
 use chio_types::tool_globs::is_glob;

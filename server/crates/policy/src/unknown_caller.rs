@@ -2,9 +2,9 @@
 
 use serde_json::value::RawValue;
 
-use crate::expression::Variables;
 use crate::policy::Policy;
 use crate::verdict::Verdict;
+use chio_syntax::expression::Variables;
 use chio_types::caller::CallerFacts;
 
 impl Policy {

@@ -11,8 +11,8 @@ use crate::budget::Budget;
 use crate::hushspec::PolicyOptions;
 use crate::location::Folders;
 use crate::policy::{Policy, Surroundings};
-use crate::source::PolicyError;
 use crate::verdict::Verdict;
+use chio_syntax::source::PolicyError;
 use chio_types::scope::Target;
 
 /// Where a path or a pattern starts.

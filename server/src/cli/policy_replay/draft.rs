@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::ReplayError;
-use super::compare::{Cause, Decision, Verdict};
+use super::decision::{Cause, Decision, Verdict};
+use super::error::ReplayError;
 use crate::cli::export_file::{Call, Outcome};
 use crate::cli::policy_check::{LoadError, servers_file};
 use chio_policy::{

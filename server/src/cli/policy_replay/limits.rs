@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
-use super::compare::{Cause, Decision, Verdict};
+use super::decision::{Cause, Decision, Verdict};
 use crate::cli::export_file::{Call, Outcome};
 use chio_policy::{Denial, MeteredCall, Policy, Target, VelocityMeter};
 use chio_types::clock::{UnixMillis, UnixSeconds};

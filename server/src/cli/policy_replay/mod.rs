@@ -4,21 +4,23 @@
 //! sets that against the receipt, and `report` adds it up.
 
 mod compare;
+mod decision;
 mod draft;
+mod error;
 mod limits;
 mod report;
 
 use std::ffi::OsString;
-use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use self::draft::Draft;
+pub(crate) use self::error::ReplayError;
 use self::limits::Limits;
 use self::report::Report;
 use crate::app::config::PolicyArgs;
-use crate::cli::export_file::{Call, ExportError, for_each_call};
-use crate::cli::policy_check::{DENIED, LoadError};
+use crate::cli::export_file::{Call, for_each_call};
+use crate::cli::policy_check::DENIED;
 use crate::cli::terminal::{print_lines, reader_left};
 
 #[derive(clap::Args)]
@@ -53,22 +55,6 @@ struct Words(Vec<OsString>);
 fn words(command: &str) -> Result<Words, &'static str> {
     let words = shlex::split(command).ok_or("a quote is not closed")?;
     Ok(Words(words.into_iter().map(OsString::from).collect()))
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum ReplayError {
-    #[error(transparent)]
-    Load(#[from] LoadError),
-    #[error(transparent)]
-    Export(#[from] ExportError),
-    #[error("a servers file has each server's command, so leave --server-command out")]
-    NeedlessCommand,
-    #[error("the export holds no call, so it shows nothing of the policy")]
-    NoCalls,
-    #[error("the export holds no call of the server {0:?}")]
-    NoCallsOf(String),
-    #[error("cannot write the report: {0}")]
-    Output(io::Error),
 }
 
 pub(crate) fn run(args: ReplayArgs) -> Result<ExitCode, ReplayError> {

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::compare::{Cause, Finding, Verdict};
+use super::compare::Finding;
+use super::decision::{Cause, Verdict};
 use crate::cli::export_file::Call;
 use crate::cli::terminal::{columns, counted};
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::trial::Comparison;
 use crate::error::CallError;
 use crate::inbound::Inbound;
 use crate::member::Member;
@@ -14,9 +13,10 @@ use crate::server_requests::Asker;
 use crate::session::ParentCall;
 use crate::translate;
 use chio_policy::Policy;
-use chio_receipt::{Approval, GrantUse};
+use chio_receipt::{Approval, GrantUse, Trial};
 use chio_trust::audit::CallRow;
 use chio_types::caller::CallerFacts;
+use chio_types::guard::Ruling;
 use chio_types::ids::{CallId, Principal, RelayId};
 use chio_types::jsonrpc::{Object, Outcome};
 use chio_types::protocol::Era;
@@ -34,6 +34,14 @@ pub(super) enum State {
     Charged,
     /// The server may have seen it.
     Sent,
+}
+
+/// The verdict of the policy in force, and that of its trial.
+pub(super) struct Comparison {
+    pub in_force: Ruling,
+    pub draft: Trial,
+    /// Whether the call has counted against the draft's budget.
+    pub is_charged: bool,
 }
 
 pub(super) struct Call {

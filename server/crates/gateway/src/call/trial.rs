@@ -1,6 +1,6 @@
 //! A draft policy is judged beside the one in force. Its verdict goes only to the receipt and a metric.
 
-use super::state::Call;
+use super::state::{Call, Comparison};
 use crate::error::CallError;
 use chio_policy::{Denial, Verdict};
 use chio_receipt::Trial;
@@ -8,12 +8,6 @@ use chio_types::clock::UnixMillis;
 use chio_types::guard::{GuardName, Ruling};
 use chio_types::request::Method;
 use chio_upstream::Requester;
-
-pub(super) struct Comparison {
-    pub in_force: Ruling,
-    draft: Trial,
-    is_charged: bool,
-}
 
 impl Call {
     /// `None` for a request that has no receipt, or that something other than the policy has refused.

@@ -4,9 +4,9 @@ use serde::Deserialize;
 
 use super::block::{Block, Loaded, Loader};
 use super::guard::Guard;
-use crate::expression::{Expression, Variables};
 use crate::patterns::{List, Names};
 use crate::verdict::{Checked, Violation};
+use chio_syntax::expression::{Expression, Variables};
 use chio_types::guard::GuardName;
 
 const NAME: GuardName = GuardName::Policy("arguments");

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::location::Folders;
 use crate::patterns::{Effect, Globs, HostPatterns, Hosts, PathPatterns, Regexes};
-use crate::source::{PolicyError, Source};
+use chio_syntax::source::{PolicyError, Source};
 
 pub(crate) type Loaded<T = ()> = Result<T, PolicyError>;
 

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::source::{PolicyError, Source};
+use chio_syntax::source::{PolicyError, Source};
 
 const MAX_FILES: usize = 33;
 

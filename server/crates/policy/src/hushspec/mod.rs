@@ -9,10 +9,10 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use self::extends::read_parent;
-use crate::guards::{Guards, HushSpecBlocks, Loader, ToolAccess, Unsupported};
+use crate::guards::{Guards, HushSpecBlocks, Loader, ToolAccess, Unsupported, is_refused_key};
 use crate::location::Folders;
 use crate::rules::{Kernel, Rules};
-use crate::source::{PolicyError, Source};
+use chio_syntax::source::{PolicyError, Source};
 use chio_types::scope::{CapabilityTemplate, Grants};
 
 /// Settings that a HushSpec file has no keys for.
@@ -73,7 +73,7 @@ pub(crate) fn read(
     let (mut next, mut inherits) = (Some(first), true);
     while let Some(source) = next.take() {
         source.refuse_likely_mistakes("rules")?;
-        let document: Document = source.parse()?;
+        let document: Document = source.parse_refusing(is_refused_key)?;
         if !is_supported(&document.hushspec) {
             let problem = "the supported versions are 0.1.x, 0.2.x and 1.0.x";
             return Err(source.invalid("hushspec", problem));

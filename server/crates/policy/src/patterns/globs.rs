@@ -7,10 +7,10 @@ use std::sync::LazyLock;
 use regex::bytes::{Regex, RegexSet, RegexSetBuilder};
 use serde::Deserialize;
 
-use super::list::{Effect, List, MAX_COMPILED_BYTES, MAX_GLOBS};
-use super::typos::{RUN_TOGETHER, check_plain_typing};
 use crate::location::{self, Folders, Location};
 use crate::spellings::{composed, fold};
+use chio_syntax::list::{Effect, List, MAX_COMPILED_BYTES, MAX_GLOBS};
+use chio_syntax::typos::{RUN_TOGETHER, check_plain_typing};
 
 /// Syntax from regexes, shells and URLs that would match nothing in a glob, each with its advice.
 static MISTAKES: LazyLock<[(Regex, &str); 7]> = LazyLock::new(|| {
@@ -59,7 +59,15 @@ impl TryFrom<String> for PathPattern {
     }
 }
 
-pub(crate) type PathPatterns = List<PathPattern, MAX_GLOBS>;
+#[derive(Default, Deserialize)]
+#[serde(from = "List<PathPattern, MAX_GLOBS>")]
+pub(crate) struct PathPatterns(pub Vec<PathPattern>);
+
+impl From<List<PathPattern, MAX_GLOBS>> for PathPatterns {
+    fn from(List(patterns): List<PathPattern, MAX_GLOBS>) -> Self {
+        Self(patterns)
+    }
+}
 
 impl PathPatterns {
     /// Narrows each `folder/**` to the contents of the folder, so that a file `folder` does not match.

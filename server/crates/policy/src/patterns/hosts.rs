@@ -7,8 +7,8 @@ use regex::bytes::{RegexSet, RegexSetBuilder};
 use serde::Deserialize;
 use url::Host;
 
-use super::list::{Effect, List, MAX_COMPILED_BYTES, MAX_GLOBS};
-use super::typos::check_plain_typing;
+use chio_syntax::list::{Effect, List, MAX_COMPILED_BYTES, MAX_GLOBS};
+use chio_syntax::typos::check_plain_typing;
 
 pub(crate) type HostPatterns = List<HostPattern, MAX_GLOBS>;
 

@@ -3,15 +3,15 @@
 
 mod globs;
 mod hosts;
-mod list;
 mod names;
-mod regexes;
-mod typos;
 
+pub(crate) use chio_syntax::list::{Effect, List, MAX_REGEXES};
+pub(crate) use chio_syntax::regexes::{BuiltIn, Pattern, Regexes};
 pub(crate) use globs::{Globs, PathPatterns};
 pub(crate) use hosts::{HostPatterns, Hosts, unmapped};
-pub(crate) use list::{Effect, List, MAX_REGEXES};
 pub(crate) use names::{Name, Names, Prefix, ToolGlob, check_glob_count};
-pub(crate) use regexes::{BuiltIn, Pattern, Regexes};
-pub use typos::check_plain_typing;
-pub(crate) use typos::check_visible;
+
+/// Whether a policy may hold this value.
+pub(crate) fn is_valid<T: serde::de::DeserializeOwned>(value: serde_json::Value) -> bool {
+    serde_json::from_value::<T>(value).is_ok()
+}

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use serde::Deserialize;
 
-use super::list::MAX_GLOBS;
-use super::typos::{RUN_TOGETHER, check_plain_typing};
 use crate::spellings::composed;
+use chio_syntax::list::MAX_GLOBS;
+use chio_syntax::typos::{RUN_TOGETHER, check_plain_typing};
 use chio_types::tool_globs::{ToolGlobs, is_glob};
 
 /// An exact name, or `*` for every one.

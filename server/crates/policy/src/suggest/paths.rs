@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::is_valid;
-use crate::patterns::PathPatterns;
+use crate::patterns::{PathPatterns, is_valid};
 
 /// A longer list is shortened, as far as that needs no folder next to the root.
 const SHORT_LIST: usize = 40;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Passage, Usage};
+use super::usage::{Passage, Usage};
 
 /// A working day, in seconds.
 const TTL: u32 = 28_800;

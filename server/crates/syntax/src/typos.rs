@@ -3,7 +3,7 @@
 const MAX_PATTERN_BYTES: usize = 2048;
 
 /// Rejects the characters that a word processor, a web page or a YAML escape leaves in an entry.
-pub(super) fn check_typing(text: &str) -> Result<(), String> {
+pub fn check_typing(text: &str) -> Result<(), String> {
     const CURLY_QUOTES: &[char] = &['“', '”', '‘', '’', '„', '‚', '«', '»', '´'];
     let problem = if text.trim().is_empty() || text.len() > MAX_PATTERN_BYTES {
         format!("an entry must hold 1 to {MAX_PATTERN_BYTES} bytes")
@@ -23,7 +23,7 @@ pub(super) fn check_typing(text: &str) -> Result<(), String> {
     Err(problem)
 }
 
-pub(crate) fn check_visible(text: &str) -> Result<(), String> {
+pub fn check_visible(text: &str) -> Result<(), String> {
     let is_unseen = |letter: &char| match letter {
         ' ' | '\t'..='\r' => false,
         '\u{ad}'
@@ -61,4 +61,4 @@ pub fn check_plain_typing(text: &str) -> Result<(), String> {
     Err(problem.to_owned())
 }
 
-pub(super) const RUN_TOGETHER: &str = "this looks like two entries: give each its own `-` line";
+pub const RUN_TOGETHER: &str = "this looks like two entries: give each its own `-` line";

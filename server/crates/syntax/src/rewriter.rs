@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-pub(crate) struct Rewriter<'a> {
+pub struct Rewriter<'a> {
     pub source: &'a str,
     /// Where the last replaced part ended.
     pub copied: usize,
@@ -10,7 +10,7 @@ pub(crate) struct Rewriter<'a> {
 }
 
 impl<'a> Rewriter<'a> {
-    pub(crate) fn new(source: &'a str) -> Self {
+    pub fn new(source: &'a str) -> Self {
         Self {
             source,
             copied: 0,
@@ -18,13 +18,13 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    pub(crate) fn replace(&mut self, part: Range<usize>, with: &str) {
+    pub fn replace(&mut self, part: Range<usize>, with: &str) {
         self.output
             .extend([&self.source[self.copied..part.start], with]);
         self.copied = part.end;
     }
 
-    pub(crate) fn finish(self) -> String {
+    pub fn finish(self) -> String {
         self.output + &self.source[self.copied..]
     }
 }

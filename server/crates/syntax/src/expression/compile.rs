@@ -6,10 +6,12 @@ use std::sync::Arc;
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators as standard};
 
+use super::evaluate::{CallerReads, ENV, Expression};
 use super::operators::{self, HAS_KEYS, LOOPED_OVER, MATCHES, NO_MAP, READ, Regex, SPLIT};
 use super::values::{CALLER_FIELDS, Names, Reads};
-use super::{CallerReads, ENV, Expression};
-use crate::patterns::{MAX_REGEXES, Pattern, check_visible};
+use crate::list::MAX_REGEXES;
+use crate::regexes::Pattern;
+use crate::typos::check_visible;
 
 const MAX_BYTES: usize = 16 << 10;
 /// Each level takes stack when the expression runs.

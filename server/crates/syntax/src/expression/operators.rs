@@ -10,9 +10,10 @@ use cel::common::types::{CelBool, CelList, CelMap, CelOptional, CelString, DYN_T
 use cel::common::value::{CowVal, StaticVal, Val};
 use cel::{DeclarationError, Env, ExecutionError};
 
+use super::cost;
+use super::failure::told;
 use super::number::Number;
-use super::{cost, told};
-use crate::patterns::Pattern;
+use crate::regexes::Pattern;
 
 pub(super) const MATCHES: &str = "@matches";
 // Each of these returns its operand, once that has passed a check or been paid for.

@@ -10,10 +10,8 @@ use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::{MessageFormatter, Options, Spanned, UserMessageFormatter};
 
-use crate::arguments::visit_scalars;
-use crate::comments;
-use crate::guards::is_refused_key;
-use crate::patterns::check_visible;
+use crate::typos::check_visible;
+use crate::{comments, visit_scalars};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const NO_VALUE: &str =
@@ -152,28 +150,28 @@ impl Source {
     }
 
     /// Without its folder, which is no business of a caller's.
-    pub(crate) fn name(&self) -> String {
+    pub fn name(&self) -> String {
         let name = self.path.file_name().unwrap_or(self.path.as_os_str());
         name.to_string_lossy().into_owned()
     }
 
     /// `NAME, line N`, for a denial.
-    pub(crate) fn short_place(&self, key: &str) -> String {
+    pub fn short_place(&self, key: &str) -> String {
         let line = self.line_of(key).map(|line| format!(", line {line}"));
         self.name() + &line.unwrap_or_default()
     }
 
     /// Whether it says nothing, as a file does that was truncated.
-    pub(crate) fn is_blank(&self) -> bool {
+    pub fn is_blank(&self) -> bool {
         self.keys.is_empty()
     }
 
-    pub(crate) fn bytes(&self) -> &[u8] {
+    pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
     /// Whether this is the start of `earlier`, up to the middle of a line.
-    pub(crate) fn is_cut_from(&self, earlier: &Self) -> bool {
+    pub fn is_cut_from(&self, earlier: &Self) -> bool {
         let rest = earlier
             .text
             .strip_prefix(&self.text)
@@ -196,17 +194,32 @@ impl Source {
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, PolicyError> {
+        self.parse_refusing(|_| false)
+    }
+
+    /// An error does not suggest the keys that `T` reads only to refuse them.
+    pub fn parse_refusing<T: DeserializeOwned>(
+        &self,
+        is_refused: fn(&str) -> bool,
+    ) -> Result<T, PolicyError> {
         let mut track = serde_path_to_error::Track::new();
         let parsed = serde_saphyr::with_deserializer_from_str_with_options(
             &self.text,
             yaml_options(),
             |yaml| T::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track)),
         );
-        parsed.map_err(|error| self.malformed(&track.path().to_string(), &error))
+        parsed.map_err(
+            |error| match self.malformed(&track.path().to_string(), &error) {
+                PolicyError::Malformed(problem) => {
+                    PolicyError::Malformed(without_keys(problem, is_refused))
+                }
+                other => other,
+            },
+        )
     }
 
     /// Refuses valid YAML that is rarely what its author meant, among the rules in `section`.
-    pub(crate) fn refuse_likely_mistakes(&self, section: &str) -> Result<(), PolicyError> {
+    pub fn refuse_likely_mistakes(&self, section: &str) -> Result<(), PolicyError> {
         for (key, entry) in &self.keys {
             let is_rule = key.split('.').next() == Some(section);
             let list = key
@@ -288,7 +301,6 @@ impl Source {
             text if text.starts_with("invalid boolean") => {
                 "expected `true` or `false`, without quotes".into()
             }
-            text if text.starts_with("unknown field") => without_refused_keys(text).into(),
             text if key.is_empty()
                 && let Some(advice) = self.advice_on_an_expression(error) =>
             {
@@ -335,10 +347,9 @@ impl Source {
     }
 }
 
-/// Serde lists every key that is read, also those that are read only to be refused.
-fn without_refused_keys(problem: &str) -> String {
+fn without_keys(problem: String, is_refused_key: fn(&str) -> bool) -> String {
     let Some((start, keys)) = problem.rsplit_once("expected one of ") else {
-        return problem.to_owned();
+        return problem;
     };
     let kept = keys
         .split(", ")

@@ -10,8 +10,9 @@ use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+use super::cost;
+use super::failure::Failure;
 use super::number::Number;
-use super::{Failure, cost};
 use chio_types::caller::CallerFacts;
 use chio_types::jsonrpc::folded_key;
 

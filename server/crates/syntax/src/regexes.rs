@@ -8,9 +8,9 @@ use regex::bytes::{Regex, RegexBuilder, RegexSet, RegexSetBuilder};
 use regex_syntax::ast::{self, AssertionKind, Ast, ClassPerl, ClassPerlKind, ClassSetItem, Span};
 use serde::Deserialize;
 
-use super::list::{List, MAX_COMPILED_BYTES, MAX_REGEXES};
-use super::typos::check_typing;
+use crate::list::{List, MAX_COMPILED_BYTES, MAX_REGEXES};
 use crate::rewriter::Rewriter;
+use crate::typos::check_typing;
 
 const MAX_REGEX_BYTES: usize = 4 << 20;
 /// How many bytes a match may extend past its earliest possible end. Without a bound, listing the
@@ -18,7 +18,7 @@ const MAX_REGEX_BYTES: usize = 4 << 20;
 const MATCH_REACH: usize = 2048;
 
 /// A built-in pattern. A match does not count if its text also matches `unless`.
-pub(crate) struct BuiltIn {
+pub struct BuiltIn {
     pub name: &'static str,
     pub pattern: &'static str,
     pub unless: Option<&'static str>,
@@ -26,7 +26,7 @@ pub(crate) struct BuiltIn {
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct Pattern {
+pub struct Pattern {
     /// What a denial calls it.
     pub name: String,
     source: String,
@@ -76,7 +76,7 @@ impl TryFrom<String> for Pattern {
 
 impl Pattern {
     /// Without the checks for a mistyped entry of a list.
-    pub(crate) fn compile(text: String) -> Result<Self, String> {
+    pub fn compile(text: String) -> Result<Self, String> {
         let parsed = ast::parse::Parser::new().parse(&text);
         let parsed = parsed.map_err(|error| format!("invalid regex: {}", error.kind()))?;
         let source = ast::visit(&parsed, AsciiClasses(Rewriter::new(&text)))?;
@@ -117,12 +117,12 @@ impl Pattern {
             .get_or_init(|| (compile(&self.source), self.unless.as_deref().map(compile)))
     }
 
-    pub(crate) fn is_match(&self, text: &str) -> bool {
+    pub fn is_match(&self, text: &str) -> bool {
         self.compiled().0.is_match(text.as_bytes())
     }
 
     /// The next match from `start` on, or only its group named `secret`, if it has one.
-    pub(crate) fn find_at(&self, text: &str, mut start: usize) -> Option<Range<usize>> {
+    pub fn find_at(&self, text: &str, mut start: usize) -> Option<Range<usize>> {
         let ((regex, unless), text) = (self.compiled(), text.as_bytes());
         while start <= text.len() {
             let first_end = regex.shortest_match_at(text, start)?;
@@ -144,7 +144,7 @@ impl Pattern {
 /// Patterns that are searched for in one pass.
 #[derive(Default, Deserialize)]
 #[serde(try_from = "List<Pattern, MAX_REGEXES>")]
-pub(crate) struct Regexes {
+pub struct Regexes {
     patterns: Vec<Pattern>,
     set: RegexSet,
 }
@@ -162,28 +162,28 @@ impl TryFrom<List<Pattern, MAX_REGEXES>> for Regexes {
 }
 
 impl Regexes {
-    pub(crate) fn built_in<'a>(patterns: impl IntoIterator<Item = &'a BuiltIn>) -> Self {
+    pub fn built_in<'a>(patterns: impl IntoIterator<Item = &'a BuiltIn>) -> Self {
         Self::try_from(List(patterns.into_iter().map(Pattern::from).collect()))
             .expect("valid built-ins")
     }
 
-    pub(crate) fn append(&mut self, more: &mut Self) -> Result<(), regex::Error> {
+    pub fn append(&mut self, more: &mut Self) -> Result<(), regex::Error> {
         self.patterns.append(&mut std::mem::take(more).patterns);
         *self = List(std::mem::take(&mut self.patterns)).try_into()?;
         Ok(())
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.patterns.is_empty()
     }
 
     /// False only if no pattern matches.
-    pub(crate) fn may_match(&self, text: &str) -> bool {
+    pub fn may_match(&self, text: &str) -> bool {
         !self.is_empty() && self.set.is_match(text.as_bytes())
     }
 
     /// The patterns that match, in their order.
-    pub(crate) fn matching<'a>(&'a self, text: &str) -> impl Iterator<Item = &'a Pattern> {
+    pub fn matching<'a>(&'a self, text: &str) -> impl Iterator<Item = &'a Pattern> {
         let found = self
             .may_match(text)
             .then(|| self.set.matches(text.as_bytes()));
@@ -194,7 +194,7 @@ impl Regexes {
         found.filter(move |pattern| pattern.unless.is_none() || pattern.find_at(text, 0).is_some())
     }
 
-    pub(crate) fn first_match(&self, text: &str) -> Option<&str> {
+    pub fn first_match(&self, text: &str) -> Option<&str> {
         self.matching(text)
             .next()
             .map(|pattern| pattern.name.as_str())

@@ -8,7 +8,7 @@ use cel::ExecutionError;
 use cel::common::types::{CelDouble, CelInt, CelUInt, Type};
 use cel::common::value::{StaticVal, Val};
 
-use super::told;
+use super::failure::told;
 use chio_types::decimal::Decimal;
 
 #[derive(Clone, Copy, Debug)]

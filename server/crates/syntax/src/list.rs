@@ -2,15 +2,15 @@
 
 use serde::Deserialize;
 
-pub(crate) const MAX_REGEXES: usize = 64;
-pub(super) const MAX_GLOBS: usize = 1024;
+pub const MAX_REGEXES: usize = 64;
+pub const MAX_GLOBS: usize = 1024;
 /// The most memory that one compiled list may take.
-pub(super) const MAX_COMPILED_BYTES: usize = 32 << 20;
+pub const MAX_COMPILED_BYTES: usize = 32 << 20;
 
 /// A list of at most `MAX` entries.
 #[derive(Deserialize)]
 #[serde(try_from = "Vec<T>")]
-pub(crate) struct List<T, const MAX: usize>(pub Vec<T>);
+pub struct List<T, const MAX: usize>(pub Vec<T>);
 
 impl<T, const MAX: usize> Default for List<T, MAX> {
     fn default() -> Self {
@@ -31,7 +31,7 @@ impl<T, const MAX: usize> TryFrom<Vec<T>> for List<T, MAX> {
 
 /// What a match does. An ambiguous pattern is read widely if it refuses, else narrowly.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Effect {
+pub enum Effect {
     Refuses,
     Permits,
 }

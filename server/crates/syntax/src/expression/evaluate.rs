@@ -1,11 +1,4 @@
-//! A condition on a call, in CEL. The `cel` crate parses and runs it. What is here makes it fail
-//! closed on a caller's JSON, and bounds its cost.
-
-mod compile;
-mod cost;
-mod number;
-mod operators;
-mod values;
+//! A compiled expression, and its result for one call.
 
 use std::sync::{Arc, LazyLock};
 
@@ -14,11 +7,13 @@ use cel::{Context, Env, ExecutionError, IdedExpr, RuntimeOptions, Value};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use self::operators::Regex;
-use self::values::{CALLER_FIELDS, Names, Reads};
+use super::cost;
+use super::failure::{Failure, TOLD};
+use super::operators::{self, Regex};
+use super::values::{self, CALLER_FIELDS, Names, Reads};
 use chio_types::caller::CallerFacts;
 
-static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
+pub(super) static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
     // A limit gives each evaluation the frame in which the library polls `cost::is_spent`.
     env.set_options(RuntimeOptions::default().with_max_iterations(cost::LIMIT));
@@ -30,21 +25,21 @@ static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct Expression {
+pub struct Expression {
     /// As written, on one line.
     pub text: String,
-    tree: IdedExpr,
+    pub(super) tree: IdedExpr,
     /// The variables `@regex0`, `@regex1` and so on.
-    regexes: Vec<Regex>,
-    reads: Option<Reads>,
-    names: Names,
-    reads_caller: CallerReads,
+    pub(super) regexes: Vec<Regex>,
+    pub(super) reads: Option<Reads>,
+    pub(super) names: Names,
+    pub(super) reads_caller: CallerReads,
     /// Even small arguments can then take it to its limit.
     pub has_nested_loops: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum CallerReads {
+pub(super) enum CallerReads {
     #[default]
     Nothing,
     /// Only as in `caller.groups`, which fails where that field is absent.
@@ -53,51 +48,21 @@ enum CallerReads {
 }
 
 /// The variables of an expression.
-pub(crate) struct Variables<'a> {
+pub struct Variables<'a> {
     pub args: &'a RawValue,
     pub tool: &'a str,
     pub server: &'a str,
     pub caller: &'a CallerFacts,
 }
 
-/// Why an expression is neither true nor false. None of these quotes a value.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
-    #[error("it needs the key `{0}`, which is missing")]
-    MissingKey(String),
-    #[error("it needs a key that is missing")]
-    MissingOtherKey,
-    #[error("a value has another type than it expects{0}")]
-    OtherType(String),
-    #[error("a key that it reads is repeated")]
-    RepeatedKey,
-    #[error("a key that it reads is there in another letter case")]
-    OtherCase,
-    #[error("it goes over the limit of {} steps", cost::LIMIT)]
-    TooCostly,
-    #[error("it gives neither true nor false")]
-    NotACondition,
-    #[error("{0}")]
-    Told(String),
-    #[error("it fails on these arguments")]
-    Other,
-}
-
-const TOLD: &str = "@told";
-
-/// An error whose message the caller is shown. Those of the library quote values.
-fn told(message: &str) -> ExecutionError {
-    ExecutionError::function_error(TOLD, message)
-}
-
 impl Expression {
-    pub(crate) fn holds(&self, variables: &Variables<'_>) -> Result<bool, Failure> {
+    pub fn holds(&self, variables: &Variables<'_>) -> Result<bool, Failure> {
         self.holds_for(variables, &CALLER_FIELDS)
     }
 
     /// Whether its result is the same for any name, groups and roles of the caller. To read an absent
     /// field fails, and `||` and `&&` drop a failure only if their other side decides alone.
-    pub(crate) fn is_decided_by_the_principal(&self, variables: &Variables<'_>) -> bool {
+    pub fn is_decided_by_the_principal(&self, variables: &Variables<'_>) -> bool {
         match self.reads_caller {
             CallerReads::Nothing => true,
             CallerReads::Fields => {
@@ -178,7 +143,7 @@ impl Expression {
     }
 
     /// The places in the arguments that it can read, each with all below it. `[]` is all of them.
-    pub(crate) fn paths(&self) -> Vec<Vec<String>> {
+    pub fn paths(&self) -> Vec<Vec<String>> {
         self.reads.as_ref().map(Reads::paths).unwrap_or_default()
     }
 }
