@@ -32,11 +32,11 @@ class Result(TypedDict):
     progress: list[float]
 
 
-def eventually(what: str, probe: Callable[[], Found | None]) -> Found:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+def eventually(what: str, probe: Callable[[], Found | None], seconds: int = PATIENCE_SECONDS) -> Found:
+    deadline = time.monotonic() + seconds
     while not (found := probe()):
         if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {PATIENCE_SECONDS} s for {what}")
+            raise TimeoutError(f"waited {seconds} s for {what}")
         time.sleep(0.05)
     return found
 

@@ -5,5 +5,6 @@ mod cli;
 mod http;
 mod log;
 mod monitor;
+mod webhook;
 
 pub use cli::run;

@@ -1,6 +1,7 @@
 //! Putting an edge together, and handing each part what it uses.
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use crate::http::listener::{self, ConnectionLimits};
 use crate::http::tls::Tls;
 use crate::http::{Router, admin, mcp, probes};
 use crate::monitor::Monitor;
+use crate::webhook::Webhook;
 use chio_auth::Authenticator;
 use chio_gateway::Gateway;
 use chio_gateway::approvals::Approvals;
@@ -40,6 +42,7 @@ pub(crate) struct Edge {
     definition: Definition,
     secrets: Secrets,
     tls: Option<Arc<Tls>>,
+    webhook: Option<Webhook>,
     capacity: Capacity,
     fairness: Fairness,
     parts: Arc<admin::Parts>,
@@ -52,6 +55,7 @@ impl Edge {
         definition: Definition,
         auth: Authenticator,
         tls: Option<Arc<Tls>>,
+        admin_address: SocketAddr,
     ) -> Result<Self, StartError> {
         let (timings, limits) = (args.validate(&auth)?, args.limits);
         let capacity = process::fit_descriptors(
@@ -61,6 +65,11 @@ impl Edge {
         );
         let (servers, metrics) = (Arc::<Servers>::default(), Arc::<Metrics>::default());
         definition.check_access(&auth)?;
+        let webhook = args.approval_webhook.as_ref().map(|url| {
+            let page = args.approvals_page(admin_address);
+            Webhook::start(url, args.approval_webhook_secret.as_ref(), page, &metrics)
+        });
+        let (webhook, listener) = webhook.transpose()?.unzip();
         let (secrets, mut known) = (
             own_secrets(&args, &auth),
             Secrets::new(&args.command, auth.presented_tokens()),
@@ -102,7 +111,7 @@ impl Edge {
         servers::retire(Vec::new(), &servers, &ledger);
         let (auth, approvals) = (
             Arc::new(auth),
-            Arc::new(Approvals::new(limits.max_held_calls, &fairness)),
+            Arc::new(Approvals::new(limits.max_held_calls, &fairness, listener)),
         );
         let parts = chio_gateway::Parts {
             servers: servers.clone(),
@@ -146,6 +155,7 @@ impl Edge {
             definition,
             secrets: known,
             tls,
+            webhook,
             capacity,
             fairness,
             parts,
@@ -284,12 +294,17 @@ impl Edge {
             tracing::warn!("closing connections that are still open");
         }
         parts.audit.close().await;
+        if let Some(webhook) = &self.webhook {
+            webhook.close().await;
+        }
     }
 }
 
 fn own_secrets(args: &ServeArgs, auth: &Authenticator) -> Vec<Secret> {
     let mut secrets = auth.secrets();
     secrets.extend(args.trust.control_token.clone());
+    secrets.extend(args.approval_webhook.clone());
+    secrets.extend(args.approval_webhook_secret.clone());
     // A variable may hold a token of which the files have only the hash.
     let values = std::env::vars_os().filter_map(|(_, value)| value.into_string().ok());
     secrets.extend(

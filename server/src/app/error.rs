@@ -25,6 +25,8 @@ pub(crate) enum StartError {
     #[error(transparent)]
     Tls(#[from] TlsError),
     #[error(transparent)]
+    Webhook(#[from] crate::webhook::WebhookError),
+    #[error(transparent)]
     Auth(#[from] AuthConfigError),
     #[error(transparent)]
     Token(#[from] MalformedToken),

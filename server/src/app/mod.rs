@@ -30,7 +30,10 @@ pub(crate) async fn serve(args: ServeArgs) -> Result<(), StartError> {
     let (socket, address) = listener::bind(args.listen)?;
     let admin_socket = args.admin_listen.map(listener::bind).transpose()?;
     let auth = args.auth.start(scheme, address).await?;
-    let mut edge = Edge::assemble(args, definition, auth, tls).await?;
+    let admin_address = admin_socket
+        .as_ref()
+        .map_or(address, |(_, address)| *address);
+    let mut edge = Edge::assemble(args, definition, auth, tls, admin_address).await?;
     let mut signals = signals.handle_stops()?;
 
     let listeners = TaskTracker::new();

@@ -1,5 +1,6 @@
 //! The edge's servers, from `--policy` and a command or from `--servers`, at start and at a reload.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::config::ServeArgs;
@@ -50,7 +51,17 @@ impl Definition {
     }
 
     /// Refuses a policy or rule that admits every caller, if the provider gives a token to anyone.
+    /// Warns of an approver who cannot approve.
     pub(crate) fn check_access(&self, auth: &Authenticator) -> Result<(), StartError> {
+        if let Self::Several(file) = self {
+            let rules = file.servers.values().flat_map(|it| &it.access);
+            let approvers = BTreeSet::from_iter(rules.flat_map(|it| &it.approvers));
+            for name in approvers.into_iter().filter(|it| !auth.has_an_approver(it)) {
+                tracing::warn!(
+                    "`approvers` names `{name}`, but no operator of that name has the role `approve`"
+                );
+            }
+        }
         let way_in = match self {
             _ if !auth.admits_strangers() => None,
             Self::One(_) => Some("--policy".to_owned()),

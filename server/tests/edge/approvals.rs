@@ -169,10 +169,9 @@ async fn each_other_end_leaves_it_unrun_with_one_receipt() {
         }
         assert_contains(refusal(&result_after_progress(&mut call).await), cause);
         assert_eq!(verdicts(&edge.tool_receipts().await), [verdict], "{end}");
-        assert_eq!(
-            edge.get("/admin/ext/approvals").await["approvals"],
-            json!([])
-        );
+        let listed = edge.get("/admin/ext/approvals").await["approvals"].take();
+        let kept_for_a_retry = usize::from(end == "cancel");
+        assert_eq!(listed.as_array().unwrap().len(), kept_for_a_retry, "{end}");
         assert!(edge.children().received("tools/call").is_empty());
         assert_eq!(edge.get("/admin/budgets").await["count"], 0);
     }

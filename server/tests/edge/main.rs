@@ -2,6 +2,8 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod admin;
+mod approval_retries;
+mod approval_webhook;
 mod approvals;
 mod argument_rules;
 mod auth;

@@ -42,6 +42,8 @@ pub(crate) struct Call {
     pub barred: Option<&'static str>,
     pub is_approved: bool,
     pub was_held: bool,
+    /// How often its client has sent it. Each try has a receipt.
+    pub tries: usize,
     /// It waits for an answer that never comes, at an edge that cannot know that.
     pub is_abandoned: bool,
     /// A restore has taken its record back to the middle of it.
@@ -259,6 +261,7 @@ impl World {
             barred,
             is_approved: false,
             was_held: false,
+            tries: 1,
             is_abandoned: false,
             is_forgotten: false,
             may_be_charged: self.outage.is_some(),
@@ -343,10 +346,28 @@ impl World {
     }
 
     pub(crate) async fn approval(&self, id: CallId) -> Result<Option<String>> {
+        let held = self.held(id).await?;
+        Ok(held.and_then(|it| Some(it["id"].as_str()?.to_owned())))
+    }
+
+    /// Sends the same request once more.
+    pub(crate) fn resend(&mut self, id: CallId) {
+        let name = self.rig.tool_name(self[id].tool);
+        let call = &mut self[id];
+        let request = json!({"id": call.tag, "method": "tools/call", "params": {"name": name, "arguments": call.arguments}});
+        (call.conversation, call.tries) = (Arc::default(), call.tries + 1);
+        let client = call
+            .connection
+            .clone()
+            .converse(request, call.conversation.clone());
+        call.client = Some(AbortOnDropHandle::new(tokio::spawn(client)));
+    }
+
+    pub(crate) async fn held(&self, id: CallId) -> Result<Option<Value>> {
         let list = self.rig.get(self[id].edge, "ext/approvals").await?;
         let mut held = list["approvals"].as_array().into_iter().flatten();
         let held = held.find(|it| it["arguments"]["tag"] == *self[id].tag);
-        Ok(held.and_then(|it| Some(it["id"].as_str()?.to_owned())))
+        Ok(held.cloned())
     }
 
     /// Gives the call whatever it waits for.
@@ -388,7 +409,13 @@ impl World {
         call.is_abandoned = *call.conversation.was_asked.lock() && call.ending().is_none();
         call.hang_up();
         if call.was_held {
-            let is_gone = async || Ok(ensure!(self.approval(id).await?.is_none()));
+            let is_gone = async || {
+                Ok(ensure!(
+                    self.held(id)
+                        .await?
+                        .is_none_or(|it| it["clientGone"] == true)
+                ))
+            };
             let _ = tokio::time::timeout(Duration::from_secs(3), eventually(is_gone)).await;
             self.bar(
                 |call| call.was_held && call.ending().is_some(),

@@ -172,6 +172,10 @@ impl Authenticator {
         (self.all_operators()).any(|operator| operator.may(permission).is_ok())
     }
 
+    pub fn has_an_approver(&self, name: &str) -> bool {
+        (self.all_operators()).any(|it| &*it.name == name && it.may(Permission::Decide).is_ok())
+    }
+
     /// Whether some operator's token opens `/mcp` too.
     pub fn shares_a_token(&self) -> bool {
         self.all_operators().any(|operator| operator.is_caller)

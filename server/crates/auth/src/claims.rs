@@ -47,6 +47,8 @@ pub(crate) struct Claims {
     // The caller.
     pub sub: Value,
     pub oid: Value,
+    email: Value,
+    email_verified: Value,
     pub client_id: Value,
     pub azp: Value,
     pub appid: Value,
@@ -139,6 +141,15 @@ impl Claims {
             ("appid", &self.appid),
             ("cid", &self.cid),
         ])
+    }
+
+    /// Some providers write the flag as a text.
+    pub(crate) fn verified_email(&self) -> Option<String> {
+        let is_verified = self.email_verified == true || self.email_verified == "true";
+        self.email
+            .as_str()
+            .filter(|_| is_verified)
+            .map(str::to_owned)
     }
 
     pub(crate) fn expires(&self) -> Option<UnixMillis> {

@@ -52,6 +52,15 @@ impl Credential {
         self.method().principal()
     }
 
+    /// Its subject and its verified email, if a provider has given them.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let subject = match self.method() {
+            AuthMethod::Static(_) => None,
+            AuthMethod::OAuth(bearer) => bearer.subject.as_deref(),
+        };
+        subject.into_iter().chain(self.verified.email.as_deref())
+    }
+
     pub fn groups(&self) -> &BTreeSet<String> {
         &self.verified.groups
     }

@@ -10,7 +10,7 @@ use url::{Host, Url};
 pub struct OriginNotAllowed;
 
 /// Admits an absent `Origin` or a loopback one, and returns it as it was sent.
-pub fn check_origin(headers: &HeaderMap) -> Result<Option<&str>, OriginNotAllowed> {
+pub(crate) fn check_origin(headers: &HeaderMap) -> Result<Option<&str>, OriginNotAllowed> {
     let Some(value) = headers.get(ORIGIN) else {
         return Ok(None);
     };
@@ -21,7 +21,7 @@ pub fn check_origin(headers: &HeaderMap) -> Result<Option<&str>, OriginNotAllowe
     }
 }
 
-pub(crate) fn is_localhost(url: &Url) -> bool {
+pub fn is_localhost(url: &Url) -> bool {
     match url.host() {
         // Under a scheme of an app's own, an IPv4 address is left as text.
         Some(Host::Domain(name)) => matches!(name, "localhost" | "127.0.0.1"),

@@ -30,7 +30,7 @@ pub use bearers::Bearers;
 pub use claims::{NamedClaims, ProviderProfile};
 pub use credential::Credential;
 pub use error::{AuthConfigError, AuthError, NoOperator};
-pub use headers::{bearer, check_origin};
+pub use headers::{bearer, is_localhost};
 pub use introspection::Introspector;
 pub use jwt::FixedKey;
 pub use metadata::{Advertisement, METADATA_PATH, is_quotable};

@@ -14,6 +14,7 @@ pub(crate) struct Verified {
     pub method: AuthMethod,
     /// Apart from `method`, because the admin API has no place for a static token's groups.
     pub groups: BTreeSet<String>,
+    pub email: Option<String>,
     pub expires: Option<UnixMillis>,
 }
 

@@ -12,6 +12,8 @@ use super::headers::{OriginNotAllowed, check_origin};
 pub struct Network {
     /// The pages that may use `/mcp`, beside those on loopback.
     pub origins: Vec<Origin>,
+    /// The pages that may use the admin routes, beside those on loopback.
+    pub admin_origins: Vec<Origin>,
     pub trusted_proxies: Vec<ProxyRange>,
 }
 
@@ -28,10 +30,22 @@ impl Network {
         &self,
         headers: &'a HeaderMap,
     ) -> Result<Option<&'a str>, OriginNotAllowed> {
+        Self::check_among(&self.origins, headers)
+    }
+
+    /// As [`check_origin`], with the origins of `--admin-origin`.
+    pub fn check_admin_origin(&self, headers: &HeaderMap) -> Result<(), OriginNotAllowed> {
+        Self::check_among(&self.admin_origins, headers).map(drop)
+    }
+
+    fn check_among<'a>(
+        origins: &[Origin],
+        headers: &'a HeaderMap,
+    ) -> Result<Option<&'a str>, OriginNotAllowed> {
         check_origin(headers).or_else(|refusal| {
             let sent = headers.get(ORIGIN).and_then(|value| value.to_str().ok());
             let origin = sent.and_then(|sent| sent.parse().ok());
-            match origin.is_some_and(|origin| self.origins.contains(&origin)) {
+            match origin.is_some_and(|origin| origins.contains(&origin)) {
                 true => Ok(sent),
                 false => Err(refusal),
             }
@@ -58,6 +72,12 @@ fn hop_address(hop: &[u8]) -> Option<IpAddr> {
     let hop = str::from_utf8(hop).ok()?.trim();
     let with_port = hop.parse().map(|address: SocketAddr| address.ip());
     with_port.or(hop.trim_matches(['[', ']']).parse()).ok()
+}
+
+impl Origin {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
 }
 
 impl FromStr for Origin {
@@ -98,6 +118,7 @@ mod tests {
         let proxies = ["10.0.0.0/8", "::1"];
         Network {
             origins: origins.map(|it| it.parse().unwrap()).into(),
+            admin_origins: Vec::new(),
             trusted_proxies: proxies.map(|it| it.parse().unwrap()).into(),
         }
     }

@@ -154,6 +154,7 @@ impl ResourceServer {
         let federated = method.federated_claims();
         Ok(Verified {
             groups: federated.map(|it| it.groups.clone()).unwrap_or_default(),
+            email: claims.verified_email(),
             expires: claims.expires(),
             method,
         })

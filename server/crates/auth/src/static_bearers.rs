@@ -44,6 +44,7 @@ fn caller(name: &str, token: &KnownToken, groups: BTreeSet<String>) -> Verified 
         token_fingerprint: hex::encode(token.fingerprint),
     };
     Verified {
+        email: None,
         method: AuthMethod::Static(Arc::new(bearer)),
         groups,
         expires: token.ends,

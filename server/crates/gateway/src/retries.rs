@@ -10,13 +10,11 @@ use tokio::sync::oneshot;
 use crate::error::CallError;
 use crate::inbound::Inbound;
 use chio_types::ids::SessionId;
-use chio_types::jsonrpc::Object;
+use chio_types::jsonrpc::{Object, normal_form};
 use chio_types::quota::{Claim, Fairness, Quota};
 use chio_types::request::Request;
 
 const MAX_WAITING: usize = 1024;
-/// Longer arguments must come again byte for byte. Shorter ones may be written another way.
-const MAX_REPARSED_BYTES: usize = 8 << 10;
 
 type ByHandle = Arc<Mutex<HashMap<String, Waiting>>>;
 
@@ -107,10 +105,6 @@ impl Retries {
 
 fn repeats(retry: &Request, first: &Request) -> bool {
     let (sent, original) = (retry.arguments(), first.arguments());
-    let value = |text: &str| {
-        (text.len() <= MAX_REPARSED_BYTES).then(|| text.parse::<serde_json::Value>().ok())?
-    };
     (retry.method, &retry.target) == (first.method, &first.target)
-        && (sent.get() == original.get()
-            || value(sent.get()).is_some_and(|it| Some(it) == value(original.get())))
+        && (sent.get() == original.get() || normal_form(&sent) == normal_form(&original))
 }

@@ -99,6 +99,14 @@ impl Server {
         self.admit(caller).ok()
     }
 
+    /// Who alone may decide this caller's held calls; empty if any operator may. `None` without a rule.
+    pub fn approvers_for(&self, caller: &Credential) -> Option<BTreeSet<String>> {
+        match &*self.access.read() {
+            Access::Everyone(_) => Some(BTreeSet::new()),
+            Access::Rules(entry, _) => Some(entry.rule_for(&caller.into())?.approvers.clone()),
+        }
+    }
+
     /// Those of all its callers.
     pub fn policies(&self) -> Vec<Arc<Policy>> {
         match &*self.access.read() {

@@ -28,6 +28,7 @@ use chio_auth::{Authenticator, Permission};
 use chio_gateway::Settings;
 use chio_gateway::session::Timings;
 use chio_servers::{CallerSecrets, CallerSecretsError};
+use chio_types::secret::Secret;
 use stores::TrustArgs;
 
 #[derive(clap::Args)]
@@ -78,6 +79,22 @@ pub(crate) struct ServeArgs {
     /// Hold a call that needs confirmation this long for an operator; without it, it is denied
     #[arg(long, value_name = "SECONDS", value_parser = limits::seconds)]
     approval_timeout: Option<Duration>,
+    /// Post each call that waits for approval, and its end, to this URL
+    #[arg(
+        long,
+        value_name = "URL",
+        secret_env = "CHIO_APPROVAL_WEBHOOK",
+        requires = "approval_timeout"
+    )]
+    pub approval_webhook: Option<Secret>,
+    /// Sign those posts with this whsec_ key, as Standard Webhooks has it
+    #[arg(
+        long,
+        value_name = "KEY",
+        secret_env = "CHIO_APPROVAL_WEBHOOK_SECRET",
+        requires = "approval_webhook"
+    )]
+    pub approval_webhook_secret: Option<Secret>,
     /// What /mcp answers for an ended session; MCP asks for 404 [default: 410, and 404 with --servers]
     #[arg(long, value_name = "STATUS")]
     ended_session_status: Option<EndedSessionStatus>,
@@ -114,6 +131,17 @@ impl ServeArgs {
     pub(crate) fn read_caller_secrets(&self) -> Result<CallerSecrets, CallerSecretsError> {
         let secrets = self.caller_secrets.as_deref().map(CallerSecrets::load);
         Ok(secrets.transpose()?.unwrap_or_default())
+    }
+
+    /// The console's list of held calls, if the admin routes are bound to `address`.
+    pub(crate) fn approvals_page(&self, address: SocketAddr) -> String {
+        let bound = format!("{}://{address}", self.tls.scheme());
+        let origin = self
+            .auth
+            .admin_origin
+            .first()
+            .map_or(&*bound, |it| it.as_str());
+        format!("{origin}/admin/ext/console#/approvals")
     }
 
     pub(crate) fn server_id(&self) -> &str {

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use super::client::{get, post};
 use super::context::Admin;
 use super::error::Failure;
-use crate::cli::terminal::{advise, fields, print_lines};
+use crate::cli::terminal::{advise, fields, print_lines, printable};
 use chio_types::api::approvals::{ApprovalList, Decided, DecisionBody, HeldCall};
 use chio_types::clock::UnixSeconds;
 use chio_types::ids::ApprovalId;
@@ -158,11 +158,21 @@ fn describe(call: &HeldCall) -> Vec<String> {
     let left = call.expires_at.0.saturating_sub(UnixSeconds::now().0);
     let (id, principal, tool, server) = (&call.id, &call.principal, &call.tool, &call.server);
     let head = format!("{id}  {principal} calls {tool} on {server}  ({left} s left)");
+    let notes = [
+        (!call.reason.is_empty()).then(|| format!("held because: {}", call.reason)),
+        (call.client_gone)
+            .then(|| "its client has gone; an approval lets one retry run".to_owned()),
+        call.refusal.clone(),
+    ];
+    let notes = notes
+        .into_iter()
+        .flatten()
+        .map(|it| format!("  ({})", printable(&it)));
     let members = Object::from_json(&call.arguments).map(|it| it.into_members());
     let members = members.unwrap_or_else(|| vec![(String::new(), (*call.arguments).to_owned())]);
     let rows = members.iter().map(|(key, value)| (&**key, one_line(value)));
     let rows = fields(rows).into_iter().map(|row| format!("    {row}"));
-    [head].into_iter().chain(rows).collect()
+    [head].into_iter().chain(notes).chain(rows).collect()
 }
 
 fn one_line(json: &RawValue) -> String {

@@ -19,10 +19,8 @@ use chio_types::offload::offload;
 const MAX_REASON_BYTES: usize = 1024;
 
 pub(crate) async fn list(gate: Gate) -> Result<impl IntoResponse, AdminError> {
-    let approvals = match gate.may(Permission::Decide) {
-        true => gate.admit()?.approvals.list(),
-        false => gate.admit()?.approvals.list_without_secrets(),
-    };
+    let (edge, operator) = gate.admit_as()?;
+    let approvals = (edge.approvals).list(&operator.name, operator.may(Permission::Decide).is_ok());
     let bytes = approvals.iter().map(|it| it.arguments.get().len()).sum();
     let body = offload(bytes, || {
         Box::<str>::from(json(&ApprovalList { approvals }))
@@ -54,8 +52,7 @@ async fn decision(gate: Gate, id: ApprovalId, is_approved: bool, body: Bytes) ->
         )));
     }
     let (edge, by) = (write.edge.clone(), write.operator.name.to_string());
-    let call = edge.approvals.list().into_iter().find(|call| call.id == id);
-    let call = call.ok_or(AdminError::UnknownApproval)?;
+    let call = edge.approvals.find(&id, &by)?;
     let parameters = serde_json::json!({
         "id": id, "principal": call.principal, "reason": reason, "server": call.server, "tool": call.tool,
     });
@@ -65,9 +62,7 @@ async fn decision(gate: Gate, id: ApprovalId, is_approved: bool, body: Bytes) ->
         reason,
     };
     let work = async move {
-        edge.approvals
-            .decide(&id, decision)
-            .ok_or(AdminError::UnknownApproval)?;
+        edge.approvals.decide(&id, decision)?;
         tracing::info!(approval = %id, is_approved, ?by, "admin decided on a call");
         Ok(Json(Decided {
             approved: is_approved,

@@ -6,6 +6,7 @@ use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{IntoResponse, Response};
 
 use chio_auth::{Forbidden, NoOperator};
+use chio_gateway::approvals::Refusal;
 use chio_trust::TrustError;
 use chio_types::ids::InvalidPrincipal;
 
@@ -23,8 +24,8 @@ pub(crate) enum AdminError {
     InvalidPrincipal(InvalidPrincipal),
     #[error("{0}")]
     Invalid(String),
-    #[error("no such call waits for approval; it may have been decided, or have ended")]
-    UnknownApproval,
+    #[error(transparent)]
+    Approval(#[from] Refusal),
     #[error("the servers file has no such server")]
     UnknownServer,
     #[error("{0} of these hashes name no definition of this server's tools, and were not accepted")]
@@ -58,9 +59,10 @@ impl IntoResponse for AdminError {
             Self::Origin | Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::InvalidPrincipal(_) | Self::Invalid(_) => StatusCode::BAD_REQUEST,
             Self::UnknownSession
-            | Self::UnknownApproval
+            | Self::Approval(Refusal::NotWaiting)
             | Self::UnknownServer
             | Self::UnknownDefinitions(_) => StatusCode::NOT_FOUND,
+            Self::Approval(_) => StatusCode::FORBIDDEN,
             Self::TimedOut => StatusCode::REQUEST_TIMEOUT,
             Self::Trust(error) if error.is_conflict() => StatusCode::CONFLICT,
             Self::Trust(_)

@@ -92,12 +92,13 @@ impl Operation {
 impl Gate {
     /// For a GET, which every role may make.
     pub(crate) fn admit(self) -> Result<Arc<Parts>, AdminError> {
-        assert!(self.is_read, "a write must name its operation");
-        Ok(self.caller?.0)
+        Ok(self.admit_as()?.0)
     }
 
-    pub(crate) fn may(&self, permission: Permission) -> bool {
-        (self.caller.as_ref()).is_ok_and(|(_, operator)| operator.may(permission).is_ok())
+    /// As `admit`, for an answer that depends on who asks.
+    pub(crate) fn admit_as(self) -> Result<(Arc<Parts>, Operator), AdminError> {
+        assert!(self.is_read, "a write must name its operation");
+        self.caller
     }
 
     pub(crate) fn admit_to(self, operation: Operation) -> Result<Write, AdminError> {
@@ -176,7 +177,7 @@ impl FromRequestParts<Guarded> for Gate {
 }
 
 fn authenticate(request: &request::Parts, edge: &Parts) -> Result<Operator, AdminError> {
-    chio_auth::check_origin(&request.headers).map_err(|_| AdminError::Origin)?;
+    (edge.auth.network().check_admin_origin(&request.headers)).map_err(|_| AdminError::Origin)?;
     let peer = request.extensions.get::<Peer>();
     let address = peer.map_or([0; 4].into(), |peer| peer.address);
     let operator = edge.auth.operator(&request.headers, address);

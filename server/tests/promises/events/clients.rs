@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::mock::Act;
 use crate::plan::{Client, Endpoint, Who};
 use crate::promises::Promise;
-use crate::rig::{METERED_CALLS, RATE_LIMIT};
+use crate::rig::{METERED_CALLS, RATE_LIMIT, eventually};
 use crate::world::{CallId, World};
 
 impl World {
@@ -30,6 +30,23 @@ impl World {
         for edge in self.edges().cycle().take(2 * METERED_CALLS + 1) {
             self.call(who, edge, "metered", Act::Nothing).await?;
         }
+        Ok(())
+    }
+
+    /// Its client had gone when it was approved. One retry runs, and the next waits for an approval again.
+    pub(super) async fn retry_approved(&mut self, id: CallId) -> Result<()> {
+        let kept = self[id].is_approved.then_some(());
+        kept.context("an approval did not outlive its client")
+            .context(Promise::Served)?;
+        self[id].barred.take_if(|why| *why == "its client had gone");
+        self.resend(id);
+        if self.ended(id).await?.result().is_none() {
+            return Ok(());
+        }
+        self.resend(id);
+        let waits = eventually(async || self.held(id).await?.context("a second retry is not held"));
+        waits.await.context(Promise::Once)?;
+        self.leave(id).await;
         Ok(())
     }
 

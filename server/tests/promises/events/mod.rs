@@ -86,6 +86,9 @@ impl World {
                 }
                 if step.event == Event::Retry {
                     self.finish(call).await?;
+                    if let Some(id) = call.filter(|id| self[*id].was_held) {
+                        self.retry_approved(id).await?;
+                    }
                     let retry = self.begin(who, edge).await?;
                     self.finish(retry).await?;
                 }

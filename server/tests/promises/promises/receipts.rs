@@ -130,7 +130,7 @@ fn has_its_receipt(call: &Call, verdicts: &[&str], account: &[Entry]) -> Result<
         .iter()
         .any(|it| matches!(it, Entry::Ended { tag } if *tag == call.tag));
     ensure!(
-        verdicts.len() <= 1 || call.is_forgotten,
+        verdicts.len() <= call.tries || call.is_forgotten,
         "{call} has the receipts {verdicts:?}"
     );
     ensure!(

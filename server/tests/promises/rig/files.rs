@@ -37,7 +37,9 @@ impl Rig {
         notes["shared"] = (self.setup.server == Server::SharedChild).into();
         notes["pin"] = (self.setup.pinning == Pinning::Pinned).into();
         notes["access"] = match self.has_layers() {
-            true => json!([{"policy": self.policy_files(), "trial": self.trial_files()}]),
+            true => {
+                json!([{"policy": self.policy_files(), "trial": self.trial_files(), "approvers": ["(admin token)"]}])
+            }
             false => json!([{"policy": "policy.yaml"}]),
         };
         let mut servers = json!({"notes": notes});

@@ -1,15 +1,18 @@
 //! A call that needs confirmation waits here for an operator. It has no place and no turn meanwhile.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, interval, sleep_until};
 
 use super::state::Call;
-use crate::approvals::{Arguments, Decision, Ticket};
+use crate::approvals::{Arguments, Asked, Decision, Left, Origin, Progress, Ticket};
 use crate::error::CallError;
-use crate::session::Session;
+use crate::gateway::Gateway;
+use crate::review;
+use crate::session::{Session, State};
 use chio_policy::Denial;
-use chio_receipt::{Approval, without_secrets};
+use chio_receipt::Approval;
 use chio_types::api::approvals::DENIED;
 use chio_types::ids::RelayId;
 use chio_types::jsonrpc::{Line, json};
@@ -21,68 +24,105 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 impl Call {
     pub(super) async fn hold(&mut self, denial: Denial) -> Result<(), CallError> {
-        let (gateway, principal) = (self.member.gateway.clone(), self.principal().clone());
+        let (gateway, session) = (self.member.gateway.clone(), self.member.session.clone());
         let Some(patience) = gateway.settings.approval_timeout else {
             return Err(denial.into());
         };
         let deny = |reason| CallError::Guard(Denial::new(denial.guard, reason));
-        let full = |full| {
-            deny(format!(
-                "the call needs approval, but {full} calls that wait for one"
-            ))
-        };
-        let place = gateway.approvals.reserve(&principal).map_err(full)?;
         // Nobody would get its result, and the client's retry would be a second call.
-        (self.member.session.streams.lock()).cancel_at_hang_up(self.inbound.id);
-        // Written down first, so that a crash cannot lose a call which an operator has seen.
-        self.write_down_as_held().await?;
-        let is_secret = gateway.secret_finder_for(&self.inbound.caller, Some(&self.policy));
-        let (exact, bytes) = (self.request().arguments(), self.request().bytes);
-        let arguments = offload(bytes, move || Arguments {
-            without_secrets: without_secrets(&exact, is_secret).into(),
-            exact,
-        });
-        let (arguments, server, tool) = (
-            arguments.await,
-            &self.member.server.name,
-            self.request().subject(),
-        );
-        let mut ticket =
-            (gateway.approvals).hold(place, &principal, server, tool, arguments, patience);
+        session.streams.lock().cancel_at_hang_up(self.inbound.id);
+        let ticket = self.ask_operators(&denial, patience).await?;
         self.inbound.place = None;
         let began = Instant::now();
-        let decided = self.await_decision(&mut ticket, began + patience).await;
+        let waited = self.await_decision(&ticket).await;
         self.waited += began.elapsed();
+        if let Err(error) = waited {
+            let client_has_gone =
+                matches!(error, CallError::Cancelled(_) | CallError::SessionEnded);
+            if client_has_gone
+                && session.state() != State::Closed
+                && let Some(left) = ticket.leave(std::mem::take(&mut self.inbound.memory))
+            {
+                gateway
+                    .tasks
+                    .spawn(keep(gateway.clone(), left, self.origin()));
+            }
+            return Err(error);
+        }
         // A decision that was confirmed to its operator holds, even in the moment of the timeout.
+        let id = ticket.id.as_str().to_owned();
         let Some(Decision {
             is_approved,
             by,
             reason,
-        }) = decided?.or_else(|| ticket.withdraw())
+        }) = ticket.take_decision()
         else {
-            let seconds = patience.as_secs();
+            let (seconds, cause) = (patience.as_secs(), denial.cause());
             return Err(deny(format!(
-                "the call needs approval, and no operator gave it within {seconds} s: {}",
-                denial.cause()
+                "the call needs approval, and no operator gave it within {seconds} s: {cause}"
             )));
         };
-        let denied =
-            (reason.as_ref()).map_or(DENIED.to_owned(), |reason| format!("{DENIED}: {reason}"));
-        let id = ticket.id.as_str().to_owned();
+        let refusal = match (is_approved, &reason) {
+            (false, Some(reason)) => Some(format!("{DENIED}: {reason}")),
+            (false, None) => Some(DENIED.to_owned()),
+            // A reload, or the retry's other token, may have brought other approvers.
+            (true, _) => (self.origin().lets_decide(&by).err())
+                .map(|cause| format!("the call needs approval anew: {cause}")),
+        };
         self.approval = Some(Approval { id, by, reason });
-        if !is_approved {
-            return Err(deny(denied));
+        if let Some(refusal) = refusal {
+            return Err(deny(refusal));
         }
-        self.inbound.place = Some(gateway.calls.share(&principal).force(1));
+        self.inbound.place = Some(gateway.calls.share(self.principal()).force(1));
         Ok(())
     }
 
-    /// `None` at the deadline.
-    async fn await_decision(
+    fn origin(&self) -> Origin {
+        Origin {
+            server: self.member.server.clone(),
+            session: self.member.session.clone(),
+            caller: self.inbound.caller.clone(),
+            caller_name: self.facts.name.clone(),
+            capability: self.grant.as_ref().map(|it| it.capability.clone()),
+        }
+    }
+
+    /// Joins the request that an earlier try of this call has left, or else opens one.
+    async fn ask_operators(
         &mut self,
-        ticket: &mut Ticket,
-        deadline: Instant,
-    ) -> Result<Option<Decision>, CallError> {
+        denial: &Denial,
+        patience: Duration,
+    ) -> Result<Ticket, CallError> {
+        let (gateway, origin) = (self.member.gateway.clone(), self.origin());
+        let is_secret = gateway.secret_finder_for(&self.inbound.caller, Some(&self.policy));
+        let exact = self.request().arguments();
+        let arguments = offload(self.request().bytes, || Arguments::read(exact, is_secret)).await;
+        let asked = Asked::new(
+            &origin,
+            self.request().subject(),
+            arguments,
+            denial.cause(),
+            patience,
+        );
+        if let Some((ticket, earlier)) = gateway.approvals.join(&asked, &origin)
+            && earlier.stands(&gateway.trust).await?
+        {
+            return self.write_down_as_held().await.map(|()| ticket);
+        }
+        let place = gateway
+            .approvals
+            .reserve(self.principal())
+            .map_err(|full| {
+                let reason = format!("the call needs approval, but {full} calls that wait for one");
+                Denial::new(denial.guard, reason)
+            })?;
+        // Written down first, so that a crash cannot lose a call which an operator has seen.
+        self.write_down_as_held().await?;
+        Ok(gateway.approvals.open(place, asked, origin))
+    }
+
+    /// Completes at the decision, or at the deadline.
+    async fn await_decision(&mut self, ticket: &Ticket) -> Result<(), CallError> {
         let (gateway, session) = (self.member.gateway.clone(), self.member.session.clone());
         let (request, id, cancelled) = (
             self.request().clone(),
@@ -103,11 +143,31 @@ impl Call {
             error = cancelled => Err(error),
             () = session.ended.cancelled() => Err(CallError::SessionEnded),
             () = gateway.stopping.cancelled() => Err(stopped()),
-            decision = ticket.decision() => Ok(decision),
-            () = sleep_until(deadline) => Ok(None),
-            () = progress => Ok(None),
+            () = ticket.decided() => Ok(()),
+            () = sleep_until(ticket.deadline) => Ok(()),
+            () = progress => Ok(()),
             error = self.until_refused() => Err(error),
         }
+    }
+}
+
+/// Ends a request whose client has gone, at its deadline or with its caller's rights.
+async fn keep(gateway: Arc<Gateway>, left: Left, origin: Origin) {
+    let has_lapsed = async {
+        let (mut changes, session) = (gateway.review.subscribe(), &origin.session);
+        // A store that fails for a moment need not end it. A retry asks again.
+        while origin.stands(&gateway.trust).await.unwrap_or(true) {
+            tokio::select! {
+                () = review::due(&mut changes, session) => {}
+                () = session.ended.cancelled(), if !session.ended.is_cancelled() => {}
+            }
+        }
+    };
+    tokio::select! {
+        () = left.joined.cancelled() => {}
+        () = sleep_until(left.deadline) => left.end(Progress::TimedOut),
+        () = gateway.stopping.cancelled() => left.end(Progress::Withdrawn),
+        () = has_lapsed => left.end(Progress::Withdrawn),
     }
 }
 

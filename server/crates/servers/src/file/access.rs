@@ -40,6 +40,8 @@ pub struct AccessRule {
     pub condition: Condition,
     pub files: PolicyFiles,
     pub policy: Arc<Policy>,
+    /// The operators who alone may decide its held calls. If it names none, any may.
+    pub approvers: BTreeSet<String>,
 }
 
 /// The files that a rule names.
@@ -127,6 +129,7 @@ pub(super) struct WrittenRule {
     tenants: Option<Vec<String>>,
     policy: FileList,
     trial: Option<FileList>,
+    approvers: Option<Vec<String>>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -168,6 +171,32 @@ impl WrittenRule {
             policy: self.policy.paths(reader, &format!("{rule_key}.policy"))?,
             trial: trial.transpose()?.unwrap_or_default(),
         })
+    }
+
+    pub(super) fn approvers(
+        &self,
+        reader: &Reader<'_>,
+        rule_key: &str,
+    ) -> Result<BTreeSet<String>, PolicyError> {
+        let key = format!("{rule_key}.approvers");
+        if self.approvers.as_ref().is_some_and(Vec::is_empty) {
+            return Err(reader.invalid(
+                &key,
+                "an empty list could mean everyone or nobody: name an operator, or remove the key",
+            ));
+        }
+        let read = |(index, name): (usize, &String)| {
+            let key = format!("{key}[{index}]");
+            let name = reader.text(&key, name)?;
+            check_plain_typing(&name).map_err(|problem| reader.invalid(&key, problem))?;
+            Ok(name)
+        };
+        self.approvers
+            .iter()
+            .flatten()
+            .enumerate()
+            .map(read)
+            .collect()
     }
 
     /// A slip here would send a caller on to a later rule, which may allow more.

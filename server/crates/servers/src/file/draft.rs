@@ -23,7 +23,7 @@ pub(super) struct Draft {
     pub file: Option<PathBuf>,
     access: Vec<WrittenRule>,
     pin: bool,
-    rules: Vec<(Condition, u64, PolicyFiles)>,
+    rules: Vec<(Condition, u64, PolicyFiles, BTreeSet<String>)>,
     policies: BTreeMap<PolicyFiles, Policy>,
 }
 
@@ -95,6 +95,7 @@ impl Draft {
         for (index, rule) in self.access.drain(..).enumerate() {
             let key = format!("access[{index}]");
             let files = rule.files(reader, &key)?;
+            let approvers = rule.approvers(reader, &key)?;
             let condition = rule.condition(reader, &key)?;
             if self
                 .rules
@@ -124,7 +125,8 @@ impl Draft {
                     policy.map_err(|error| reader.invalid(&format!("{key}.trial"), error))?;
                 place.insert(policy).warn_if_meant_for_another_server(name);
             }
-            self.rules.push((condition, reader.line_of(&key), files));
+            self.rules
+                .push((condition, reader.line_of(&key), files, approvers));
         }
         Ok(())
     }
@@ -152,7 +154,8 @@ impl Draft {
         let policies: BTreeMap<PolicyFiles, Arc<Policy>> = policies.collect();
         let rules = (1..)
             .zip(self.rules)
-            .map(|(number, (condition, line, files))| AccessRule {
+            .map(|(number, (condition, line, files, approvers))| AccessRule {
+                approvers,
                 number,
                 line,
                 condition,

@@ -1,5 +1,6 @@
 //! `/admin/ext/approvals`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -20,12 +21,24 @@ pub struct ApprovalList {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HeldCall {
-    /// The bytes that the child will get. An operator who only reads sees them without their secrets.
+    /// The operators who alone may decide it, if its access rule names any.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub approvers: BTreeSet<String>,
+    /// The bytes that the child will get. An operator who may not decide it sees them without their secrets.
     pub arguments: Arc<RawValue>,
+    /// An approval then lets its client's retry run.
+    #[serde(default)]
+    pub client_gone: bool,
     pub expires_at: UnixSeconds,
     pub held_at: UnixSeconds,
     pub id: ApprovalId,
     pub principal: Principal,
+    /// Why the policy holds it.
+    #[serde(default)]
+    pub reason: String,
+    /// Why its `approvers` keep this operator from deciding it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
     pub server: ServerName,
     pub tool: String,
 }

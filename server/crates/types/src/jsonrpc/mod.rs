@@ -1,5 +1,6 @@
 //! The JSON-RPC envelope. Ids, params, results and errors stay as the bytes that were sent.
 
+mod normal_form;
 mod object;
 mod strict;
 #[cfg(test)]
@@ -8,6 +9,7 @@ mod tests;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+pub use normal_form::normal_form;
 pub use object::{AmbiguousKey, Json, Object, RESERVED_KEY, folded_key, json};
 pub use strict::{nests_deeper_than, refuse_repeated_keys, unambiguous_value};
 

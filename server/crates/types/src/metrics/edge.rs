@@ -28,6 +28,18 @@ pub enum CallVerdict {
     Incomplete,
 }
 
+#[derive(Clone, Copy)]
+pub enum Post {
+    Delivered,
+    /// It will be tried again.
+    Failed,
+    Dropped,
+}
+
+impl Post {
+    pub(super) const NAMES: [&str; 3] = ["delivered", "failed", "dropped"];
+}
+
 pub(super) struct EdgeFamilies {
     calls: ByServer<Counter>,
     trials: ByServer<Counter>,
@@ -38,6 +50,7 @@ pub(super) struct EdgeFamilies {
     tool_changes: ByServer<Counter>,
     pub refusals: Counters<1>,
     pub failed_reloads: Counter,
+    pub webhook_posts: Counters<1>,
     /// Since the start, and by the minute.
     pub history: Mutex<(CallCounts, VecDeque<Minute>)>,
 }
@@ -98,10 +111,22 @@ impl EdgeFamilies {
             tool_changes: add(all, "tool_changes", "New or changed definitions of tools"),
             refusals: add(all, "refusals", "Refused requests and tool calls by cause"),
             failed_reloads: add(all, "reload_failures", "Reloads that met a fault"),
+            webhook_posts: add(
+                all,
+                "webhook_posts",
+                "Posts to the approval webhook by outcome",
+            ),
             history: Mutex::default(),
         };
         for cause in ["token", "blocked"] {
             drop(families.refusals.get_or_create(&[("cause", cause)]));
+        }
+        for outcome in Post::NAMES {
+            drop(
+                families
+                    .webhook_posts
+                    .get_or_create(&[("outcome", outcome)]),
+            );
         }
         families
     }

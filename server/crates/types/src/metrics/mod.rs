@@ -12,7 +12,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-pub use edge::{CallVerdict, Readings, ServerMetrics};
+pub use edge::{CallVerdict, Post, Readings, ServerMetrics};
 
 use crate::api::status::{CallCounts, Minute};
 use crate::ids::ServerName;
@@ -140,6 +140,14 @@ impl Metrics {
 
     pub fn refused(&self, cause: &'static str) {
         self.edge.refusals.get_or_create(&[("cause", cause)]).inc();
+    }
+
+    pub fn posted(&self, outcome: Post) {
+        let outcome = Post::NAMES[outcome as usize];
+        self.edge
+            .webhook_posts
+            .get_or_create(&[("outcome", outcome)])
+            .inc();
     }
 
     pub fn refusals(&self, cause: &'static str) -> u64 {

@@ -108,6 +108,9 @@ pub(crate) struct AuthArgs {
     /// A browser origin that may use /mcp, beside the loopback ones (repeatable)
     #[arg(long, value_name = "URL")]
     allow_origin: Vec<Origin>,
+    /// An origin that may use the admin routes, for a console that is not on loopback (repeatable)
+    #[arg(long, value_name = "URL")]
+    pub admin_origin: Vec<Origin>,
     /// A proxy whose X-Forwarded-For names the caller (repeatable)
     #[arg(long, value_name = "CIDR")]
     trusted_proxy: Vec<ProxyRange>,
@@ -154,6 +157,7 @@ impl AuthArgs {
         let bearers = Bearers::start(self.static_tokens(), provider).await?;
         let network = Network {
             origins: self.allow_origin.clone(),
+            admin_origins: self.admin_origin.clone(),
             trusted_proxies: self.trusted_proxy.clone(),
         };
         let seed_file = self.identity_federation_seed_file.clone();

@@ -1,0 +1,114 @@
+//! The requests that wait for an operator. A request outlives a client that gives up, so that the
+//! client's retry can join it.
+
+mod origin;
+mod request;
+mod requests;
+mod ticket;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub(crate) use self::origin::Origin;
+pub use self::origin::Refusal;
+pub(crate) use self::request::{Arguments, Asked};
+use self::request::{Attendant, Request};
+pub use self::request::{Decision, Notice, Progress};
+pub use self::requests::Listener;
+use self::requests::Requests;
+pub(crate) use self::ticket::{Left, Ticket};
+use chio_types::api::approvals::HeldCall;
+use chio_types::ids::{ApprovalId, Principal};
+use chio_types::quota::{Claim, Exhausted, Fairness, Quota};
+
+pub struct Approvals {
+    places: Arc<Quota>,
+    requests: Arc<Mutex<Requests>>,
+}
+
+impl Approvals {
+    pub fn new(limit: usize, fairness: &Fairness, listener: Option<Listener>) -> Self {
+        Self {
+            places: Quota::of_slots(limit, fairness),
+            requests: Arc::new(Mutex::new(Requests {
+                by_number: Default::default(),
+                last_number: 0,
+                listener: listener.unwrap_or_else(|| Box::new(|_| {})),
+            })),
+        }
+    }
+
+    pub(crate) fn reserve(&self, principal: &Principal) -> Result<Claim, Exhausted> {
+        self.places.share(principal).claim(1)
+    }
+
+    /// Lists a new request.
+    pub(crate) fn open(&self, place: Claim, asked: Asked, origin: Origin) -> Ticket {
+        let mut request = Request::new(place, asked, origin);
+        let HeldCall {
+            id,
+            principal,
+            server,
+            tool,
+            ..
+        } = &request.call;
+        tracing::info!(approval = %id, principal = ?principal.as_str(), %server, ?tool, "a call waits for approval");
+        let mut requests = self.requests.lock();
+        (requests.listener)(request.notice(Progress::Waiting));
+        requests.last_number += 1;
+        let number = requests.last_number;
+        let ticket = Ticket::attend(&self.requests, number, &mut request);
+        requests.by_number.insert(number, request);
+        ticket
+    }
+
+    /// Takes over a request for the same call whose client has gone. It comes with the origin that it had.
+    pub(crate) fn join(&self, asked: &Asked, origin: &Origin) -> Option<(Ticket, Origin)> {
+        let mut requests = self.requests.lock();
+        let mut all = requests.by_number.iter_mut();
+        let (number, request) =
+            all.find(|(_, it)| it.is_unattended() && it.fingerprint == asked.fingerprint)?;
+        let before = std::mem::replace(&mut request.origin, origin.clone());
+        Some((Ticket::attend(&self.requests, *number, request), before))
+    }
+
+    /// Oldest first, as `operator` may see them. Only one who may decide a call sees its secrets.
+    pub fn list(&self, operator: &str, has_the_role: bool) -> Vec<HeldCall> {
+        let requests = self.requests.lock();
+        requests
+            .undecided()
+            .map(|it| it.shown_to(operator, has_the_role))
+            .collect()
+    }
+
+    pub fn count(&self) -> usize {
+        self.requests.lock().undecided().count()
+    }
+
+    /// The call, if it waits and `operator` may decide it.
+    pub fn find(&self, id: &ApprovalId, operator: &str) -> Result<HeldCall, Refusal> {
+        let requests = self.requests.lock();
+        let request = requests.undecided().find(|it| it.call.id == *id);
+        let request = request.ok_or(Refusal::NotWaiting)?;
+        request
+            .origin
+            .lets_decide(operator)
+            .map(|()| request.call.clone())
+    }
+
+    /// Of several decisions, one counts.
+    pub fn decide(&self, id: &ApprovalId, decision: Decision) -> Result<(), Refusal> {
+        let requests = &mut *self.requests.lock();
+        let mut all = requests.by_number.values_mut();
+        let request = all.find(|it| it.call.id == *id && it.decision.is_none());
+        let request = request.ok_or(Refusal::NotWaiting)?;
+        request.origin.lets_decide(&decision.by)?;
+        (requests.listener)(request.notice(Progress::Decided(&decision)));
+        request.decision = Some(decision);
+        if let Attendant::Call(decided) = &request.attendant {
+            decided.notify_one();
+        }
+        Ok(())
+    }
+}

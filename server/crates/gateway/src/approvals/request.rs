@@ -1,0 +1,169 @@
+//! One request for an approval.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::sync::DropGuard;
+
+use super::origin::Origin;
+use chio_receipt::{IsSecret, without_secrets};
+use chio_types::api::approvals::HeldCall;
+use chio_types::clock::UnixSeconds;
+use chio_types::ids::ApprovalId;
+use chio_types::jsonrpc::{json, normal_form};
+use chio_types::quota::Claim;
+
+pub struct Decision {
+    pub is_approved: bool,
+    /// The operator's name.
+    pub by: String,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Progress<'a> {
+    Waiting,
+    Decided(&'a Decision),
+    TimedOut,
+    /// It has ended with its caller's rights, its session or the edge, or an equal request has replaced it.
+    Withdrawn,
+}
+
+/// What the listener is told: once that a request waits, and once how it ended.
+pub struct Notice<'a> {
+    pub call: &'a HeldCall,
+    pub caller_name: &'a str,
+    pub progress: Progress<'a>,
+}
+
+pub(crate) struct Arguments {
+    exact: Arc<RawValue>,
+    without_secrets: Arc<RawValue>,
+    digest: [u8; 32],
+}
+
+impl Arguments {
+    pub(crate) fn read(exact: Arc<RawValue>, is_secret: IsSecret) -> Self {
+        Self {
+            without_secrets: without_secrets(&exact, is_secret).into(),
+            digest: Sha256::digest(normal_form(&exact).as_bytes()).into(),
+            exact,
+        }
+    }
+}
+
+/// What an operator is asked to allow.
+pub(crate) struct Asked {
+    tool: String,
+    arguments: Arguments,
+    reason: String,
+    patience: Duration,
+    /// Equal for a call and its retry.
+    pub(super) fingerprint: [u8; 32],
+}
+
+impl Asked {
+    pub(crate) fn new(
+        origin: &Origin,
+        tool: &str,
+        arguments: Arguments,
+        reason: &str,
+        patience: Duration,
+    ) -> Self {
+        let call = json(&(
+            origin.caller.principal(),
+            &origin.server.name,
+            tool,
+            arguments.digest,
+        ));
+        Self {
+            tool: tool.to_owned(),
+            arguments,
+            reason: reason.to_owned(),
+            patience,
+            fingerprint: Sha256::digest(call.get()).into(),
+        }
+    }
+}
+
+pub(super) enum Attendant {
+    /// A call waits, and is woken by the decision.
+    Call(Arc<Notify>),
+    /// Its client has gone. Its arguments still count as its caller's memory.
+    Nobody {
+        _joined: DropGuard,
+        _memory: Vec<Claim>,
+    },
+}
+
+pub(super) struct Request {
+    pub call: HeldCall,
+    without_secrets: Arc<RawValue>,
+    pub fingerprint: [u8; 32],
+    pub origin: Origin,
+    pub deadline: Instant,
+    pub decision: Option<Decision>,
+    pub attendant: Attendant,
+    _place: Claim,
+}
+
+impl Request {
+    pub(super) fn new(place: Claim, asked: Asked, origin: Origin) -> Self {
+        let held_at = UnixSeconds::now();
+        Self {
+            call: HeldCall {
+                approvers: Default::default(),
+                arguments: asked.arguments.exact,
+                client_gone: false,
+                expires_at: held_at.plus(asked.patience.as_secs()),
+                held_at,
+                id: ApprovalId::random(),
+                principal: origin.caller.principal().clone(),
+                reason: asked.reason,
+                refusal: None,
+                server: origin.server.name.clone(),
+                tool: asked.tool,
+            },
+            without_secrets: asked.arguments.without_secrets,
+            fingerprint: asked.fingerprint,
+            origin,
+            deadline: Instant::now() + asked.patience,
+            decision: None,
+            attendant: Attendant::Call(Arc::default()),
+            _place: place,
+        }
+    }
+
+    pub(super) fn is_unattended(&self) -> bool {
+        matches!(self.attendant, Attendant::Nobody { .. })
+    }
+
+    pub(super) fn notice<'a>(&'a self, progress: Progress<'a>) -> Notice<'a> {
+        Notice {
+            call: &self.call,
+            caller_name: &self.origin.caller_name,
+            progress,
+        }
+    }
+
+    pub(super) fn shown_to(&self, operator: &str, has_the_role: bool) -> HeldCall {
+        let refusal = self.origin.lets_decide(operator).err();
+        let may_decide = has_the_role && refusal.is_none();
+        HeldCall {
+            approvers: self.origin.approvers(),
+            arguments: if may_decide {
+                &self.call.arguments
+            } else {
+                &self.without_secrets
+            }
+            .clone(),
+            client_gone: self.is_unattended(),
+            refusal: refusal.map(|it| it.to_string()),
+            ..self.call.clone()
+        }
+    }
+}
