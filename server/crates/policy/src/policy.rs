@@ -330,6 +330,11 @@ impl Policy {
         distinct_names(self.guards().flat_map(Guards::iter))
     }
 
+    /// Whether any layer has a `max_args_size`.
+    pub fn limits_the_size(&self) -> bool {
+        self.tool_access().any(|it| it.max_args_size.is_some())
+    }
+
     /// The names that tool access lists, in any of its lists.
     pub fn named_tools(&self) -> impl Iterator<Item = &str> {
         let lists = self.tool_access().flat_map(|it| it.rules_on_names().0);

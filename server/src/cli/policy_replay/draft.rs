@@ -103,7 +103,7 @@ fn verdict(policy: &Policy, call: &Call, target: &Target) -> Result<Option<Guard
             .map_err(|NeedsValue| Cause::ReplacedValue)?,
     };
     if let (true, Target::Tool(tool), Some(_)) = (call.numbers_rounded, target, &verdict)
-        && !policy.rule_paths(tool).is_empty()
+        && (policy.limits_the_size() || !policy.rule_paths(tool).is_empty())
     {
         return Err(Cause::ReplacedValue);
     }

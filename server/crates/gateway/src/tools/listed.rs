@@ -1,12 +1,11 @@
 //! A tool as its server lists it: the hash that identifies its definition, and the text that is kept.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use chio_policy::{Policy, secrets_in_log};
+use chio_policy::Policy;
 use chio_receipt::{canonical, parse};
 use chio_types::api::tools::{Definition, DefinitionHash};
 use chio_types::jsonrpc::{Json, Object};
@@ -14,7 +13,6 @@ use chio_types::masking::{Places, merged, replaced_in_text};
 use chio_types::own_secrets::OwnSecrets;
 
 const MAX_NAME_BYTES: usize = 256;
-const SHORTEST_KEY_BYTES: usize = 20;
 /// The hash covers the rest too.
 const MAX_TEXT_BYTES: usize = 128 << 10;
 
@@ -37,13 +35,16 @@ impl Listed {
         Some(Self { name, hash, json })
     }
 
-    /// With the secrets masked that the log would mask, but never words that a client may get.
+    /// Masked only as far as it is for every client: an operator must see all that any client may get.
     pub(super) fn into_definition(self, own: &OwnSecrets, policies: &[Arc<Policy>]) -> Definition {
-        let mut text = masked_text(&self.json, &|text| {
-            let shapes = secrets_in_log(text, own, policies).into_iter();
-            let keys = shapes.flat_map(|place| keys_in(text, place));
-            keys.chain(own.places_in(text.as_bytes())).collect()
-        });
+        let mut views = policies
+            .iter()
+            .map(|it| it.mask_secrets(&self.json, own).map(|it| it.json));
+        let first = views.next().flatten();
+        let common =
+            first.filter(|first| views.all(|it| it.is_some_and(|it| it.get() == first.get())));
+        let json = common.unwrap_or(self.json);
+        let mut text = masked_text(&json, &|text| own.places_in(text.as_bytes()).collect());
         let kept = text.floor_char_boundary(MAX_TEXT_BYTES);
         if kept < text.len() {
             text = format!(
@@ -64,22 +65,6 @@ pub(super) fn stored_name(name: &str, own: &OwnSecrets) -> String {
     let mut name = masked(name, &|text| own.places_in(text.as_bytes()).collect());
     name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
     name
-}
-
-/// All of `place` if it is one word, and else only its long words. Between the first and the last
-/// line of a private key, a server could hide instructions from the operator.
-fn keys_in(text: &str, place: Range<usize>) -> Places {
-    let words = text
-        .get(place.clone())
-        .unwrap_or_default()
-        .split_whitespace();
-    let is_a_key = |word: &&str| word.len() == place.len() || word.len() >= SHORTEST_KEY_BYTES;
-    let start_of = |word: &str| word.as_ptr().addr() - text.as_ptr().addr();
-    Vec::from_iter(
-        words
-            .filter(is_a_key)
-            .map(|it| start_of(it)..start_of(it) + it.len()),
-    )
 }
 
 type FindSecrets<'a> = &'a dyn Fn(&str) -> Places;

@@ -32,7 +32,7 @@ pub(crate) struct ToolAccess {
     block: Names,
     require_confirmation: Names,
     default_action: Option<DefaultAction>,
-    max_args_size: Option<usize>,
+    pub max_args_size: Option<usize>,
 }
 
 impl Block<Self> for ToolAccess {
