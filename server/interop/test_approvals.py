@@ -9,7 +9,13 @@ from typing import Any
 from processes import PYTHON, STATIC_TOKEN, TYPESCRIPT_1, TYPESCRIPT_2, Client, Edge, eventually, official_server
 
 POLICY = "hushspec: '0.1.0'\nrules: {tool_access: {require_confirmation: [echo]}}\n"
-CLIENTS = [(TYPESCRIPT_1, "legacy"), (TYPESCRIPT_2, "legacy"), (TYPESCRIPT_2, "auto"), (PYTHON, "legacy"), (PYTHON, "auto")]
+CLIENTS = [
+    (TYPESCRIPT_1, "legacy"),
+    (TYPESCRIPT_2, "legacy"),
+    (TYPESCRIPT_2, "auto"),
+    (PYTHON, "legacy"),
+    (PYTHON, "auto"),
+]
 
 
 class Approvals(unittest.TestCase):
