@@ -5,6 +5,7 @@ mod canonical;
 mod child;
 mod content;
 mod draft;
+mod search;
 mod signed;
 mod statement;
 #[cfg(test)]
@@ -17,6 +18,7 @@ pub use canonical::{canonical, parse};
 pub use child::{ChildDraft, ChildOutcome, ChildRequest, OperationKind};
 pub use content::Content;
 pub use draft::Draft;
+pub use search::{Found, TextSearch};
 pub use signed::{Link, Linked, Signed};
 pub use statement::{ActionOutcome, Checkpoint, OperatorAction, OperatorDraft};
 pub use tool::{Approval, Call, CallKind, CallOutcome, CallRecord, GrantUse, ToolDraft, Trial};

@@ -91,6 +91,10 @@ impl RelayId {
 }
 
 impl SessionId {
+    /// The characters of a whole id, and those that lists show.
+    pub const LENGTH: usize = 64;
+    pub const SHOWN_LENGTH: usize = 12;
+
     pub fn random() -> Self {
         hex::encode(rand::random::<[u8; 32]>()).into()
     }
@@ -101,6 +105,18 @@ impl SessionId {
 pub struct InvalidPrincipal;
 
 impl Principal {
+    /// A principal as the console shows it: without `static-bearer:`, or the issuer and `sub:`.
+    pub fn short_name(principal: &str) -> &str {
+        let of_provider = || {
+            let (_, name) = principal.strip_prefix("oidc:")?.split_once('#')?;
+            Some(name.strip_prefix("sub:").unwrap_or(name))
+        };
+        let name = principal
+            .strip_prefix("static-bearer:")
+            .or_else(of_provider);
+        name.unwrap_or(principal)
+    }
+
     /// Refuses a name that nobody can have, which a block would accept and never match.
     pub fn checked(text: &str) -> Result<Self, InvalidPrincipal> {
         match text.split_once(':') {

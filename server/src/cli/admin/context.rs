@@ -5,6 +5,7 @@ use serde::de::DeserializeOwned;
 use super::client::{Body, Client, Request};
 use super::error::Failure;
 use crate::cli::terminal::print_lines;
+use chio_types::ids::SessionId;
 
 pub(crate) struct Admin {
     pub client: Client,
@@ -41,7 +42,11 @@ impl Admin {
     }
 
     pub(crate) fn session_label(&self, id: &str) -> String {
-        let length = if self.wide { id.len() } else { 12 };
+        let length = if self.wide {
+            id.len()
+        } else {
+            SessionId::SHOWN_LENGTH
+        };
         id.chars().take(length).collect()
     }
 }

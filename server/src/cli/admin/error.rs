@@ -48,7 +48,7 @@ pub(crate) enum Failure {
     Junk(String),
     #[error(
         "no session's id begins with {0}\nhint: `chio admin sessions` lists them; the receipts of a \
-         forgotten one need its whole id, which `chio admin receipts --wide` shows"
+         forgotten one need 12 characters of its id, which `chio admin receipts --wide` shows"
     )]
     UnknownPrefix(String),
     #[error("{count} sessions' ids begin with {prefix}: {examples}\nhint: give more of the id")]

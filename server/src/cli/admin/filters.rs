@@ -1,5 +1,7 @@
 //! The filters of `receipts` and `receipts export`, and the request that they become.
 
+use clap::builder::NonEmptyStringValueParser;
+
 use super::client::{Request, get};
 use super::context::Admin;
 use super::error::Failure;
@@ -7,7 +9,7 @@ use super::{moment, sessions};
 use chio_receipt::Kind;
 use chio_types::api::receipts::PageQuery;
 use chio_types::clock::UnixSeconds;
-use chio_types::ids::Principal;
+use chio_types::ids::SessionId;
 
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Filters")]
@@ -24,18 +26,13 @@ pub(crate) struct Filters {
     /// Only this operator's writes
     #[arg(long, value_name = "NAME", requires = "operators")]
     operator: Option<String>,
-    /// Only those with this text in their arguments, in the same letter case
-    #[arg(
-        long,
-        value_name = "TEXT",
-        conflicts_with = "children",
-        allow_hyphen_values = true
-    )]
+    /// Only those with this text, in any case, in their arguments, names, ids or reason
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     search: Option<String>,
-    /// Only this principal's, such as static-bearer:alice
-    #[arg(long, value_parser = Principal::checked)]
-    principal: Option<Principal>,
-    /// Only this session's; a prefix will do while the edge remembers it
+    /// Only this principal's, such as static-bearer:alice; a name such as alice finds all of that name
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    principal: Option<String>,
+    /// Only this session's: the 12 characters that lists show, or fewer while the edge remembers it
     #[arg(long, value_name = "ID")]
     session: Option<String>,
     /// From this time on: 2026-03-01T12:00:00Z, 2026-03-01, Unix seconds, or 2h for two hours ago
@@ -99,11 +96,11 @@ impl Filters {
             return Err(Failure::EmptyPeriod);
         }
         Ok(PageQuery {
-            principal: self.principal.map(|it| it.to_string()).or(self.operator),
+            principal: self.principal.or(self.operator),
             search: self.search,
             trial: self.trial,
             session: match &self.session {
-                Some(prefix) => Some(sessions::resolve(admin, prefix).await?),
+                Some(prefix) => Some(session_filter(admin, prefix).await?),
                 None => None,
             },
             since: self.since,
@@ -118,6 +115,18 @@ impl Filters {
             state: self.state,
             ..PageQuery::default()
         })
+    }
+}
+
+/// The whole id if the edge knows it, since that is indexed.
+async fn session_filter(admin: &Admin, prefix: &str) -> Result<String, Failure> {
+    match sessions::resolve(admin, prefix).await {
+        Err(Failure::UnknownPrefix(_) | Failure::NoRoute(_))
+            if prefix.len() >= SessionId::SHOWN_LENGTH =>
+        {
+            Ok(prefix.to_owned())
+        }
+        resolved => resolved,
     }
 }
 

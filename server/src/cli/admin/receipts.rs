@@ -12,9 +12,12 @@ use super::filters::{Filters, page};
 use super::moment::{self, readable};
 use super::{csv, export, upkeep};
 use crate::cli::terminal::{self, advise_if_full, or_dash, print_lines};
-use chio_receipt::Kind;
+use chio_receipt::{Found, Kind, TextSearch};
 use chio_types::api::receipts::{PageQuery, ReceiptPage};
 use chio_types::clock::UnixSeconds;
+
+/// How many characters a search shows on each side of what it found.
+const CONTEXT: usize = 24;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -76,12 +79,15 @@ pub(crate) async fn run(admin: &Admin, args: ReceiptsArgs) -> Result<(), Failure
     };
     let count = match listed {
         Some(body) => {
-            let list = admin.print(&body, |list: &List| describe(admin, kind, &list.receipts))?;
+            let list = admin.print(&body, |list: &List| {
+                describe(admin, kind, &list.receipts, None)
+            })?;
             list.receipts.len()
         }
         None => {
+            let search = query.search.as_deref().map(TextSearch::new);
             let page = newest(admin, kind, query).await?;
-            print_page(admin, kind, &page, args.csv)?;
+            print_page(admin, kind, &page, args.csv, search.as_ref())?;
             page.receipts.len()
         }
     };
@@ -133,7 +139,13 @@ async fn newest(admin: &Admin, kind: Kind, mut query: PageQuery) -> Result<Recei
     }
 }
 
-fn print_page(admin: &Admin, kind: Kind, page: &ReceiptPage, as_csv: bool) -> std::io::Result<()> {
+fn print_page(
+    admin: &Admin,
+    kind: Kind,
+    page: &ReceiptPage,
+    as_csv: bool,
+    search: Option<&TextSearch>,
+) -> std::io::Result<()> {
     let rows = page.receipts.iter();
     if as_csv {
         let rows = rows.flat_map(|row| csv::row(kind, row.number, &row.receipt));
@@ -143,18 +155,35 @@ fn print_page(admin: &Admin, kind: Kind, page: &ReceiptPage, as_csv: bool) -> st
     let parsed = rows.map(|row| serde_json::from_str(row.receipt.get()).unwrap_or_default());
     print_lines(match admin.json {
         true => vec![serde_json::to_string(page)?],
-        false => describe(admin, kind, &Vec::from_iter(parsed)),
+        false => describe(admin, kind, &Vec::from_iter(parsed), search),
     })
 }
 
-fn describe(admin: &Admin, kind: Kind, receipts: &[Value]) -> Vec<String> {
+/// The place of a match, and the text around it.
+fn excerpt(Found { place, text, range }: Found) -> String {
+    let before = text[..range.start].char_indices().nth_back(CONTEXT);
+    let after = text[range.end..].char_indices().nth(CONTEXT);
+    let start = before.map_or(0, |(index, sign)| index + sign.len_utf8());
+    let end = after.map_or(text.len(), |(index, _)| range.end + index);
+    let [left, right] = [before, after].map(|cut| cut.map_or("", |_| "…"));
+    format!("{place}: {left}{}{right}", &text[start..end])
+}
+
+fn describe(
+    admin: &Admin,
+    kind: Kind,
+    receipts: &[Value],
+    search: Option<&TextSearch>,
+) -> Vec<String> {
     const TIME: (&str, &str) = ("TIME", "/timestamp");
     const SESSION: (&str, &str) = ("SESSION", "/metadata/session_id");
     const PRINCIPAL: (&str, &str) = ("PRINCIPAL", "/metadata/principal");
+    const MATCH: (&str, &str) = ("MATCH", "");
     let of_a_call = |target| {
         let decision = ("DECISION", "/decision/verdict");
         let reason = ("REASON", "/decision/reason");
-        vec![TIME, SESSION, PRINCIPAL, target, decision, reason]
+        let server = ("SERVER", "/tool_server");
+        vec![TIME, SESSION, PRINCIPAL, server, target, decision, reason]
     };
     let mut columns = match kind {
         Kind::Tool => of_a_call(("TOOL", "/tool_name")),
@@ -183,10 +212,12 @@ fn describe(admin: &Admin, kind: Kind, receipts: &[Value]) -> Vec<String> {
         columns.insert(columns.len() - 1, ("TRIAL", "/metadata/trial/verdict"));
         columns.push(("TRIAL'S REASON", "/metadata/trial/reason"));
     }
+    columns.extend(search.map(|_| MATCH));
     let cell = |receipt: &Value, column: (&str, &str)| {
         let value = receipt.pointer(column.1)?;
         match column {
             TIME => value.as_u64().map(|seconds| readable(UnixSeconds(seconds))),
+            MATCH => search?.find(receipt).map(excerpt),
             SESSION => value.as_str().map(|id| admin.session_label(id)),
             _ => {
                 let target = value.get("uri").or(value.get("name"));

@@ -9,9 +9,8 @@ use chio_types::api::sessions::{
     ListedCapability, SessionList, SessionState, SessionView, TrustedCapability,
 };
 use chio_types::api::trust::PrincipalBody;
+use chio_types::ids::SessionId;
 use chio_types::state::State;
-
-const WHOLE_ID_LENGTH: usize = 64;
 
 type List = SessionList<PrincipalBody>;
 type Listed = SessionView<ListedCapability, PrincipalBody>;
@@ -92,7 +91,7 @@ pub(crate) async fn end(admin: &Admin, prefix: &str, how: &str) -> Result<(), Fa
 /// The id of the one session that begins with `prefix`. A whole id is not looked up, since a session's receipts
 /// outlive its tombstone.
 pub(crate) async fn resolve(admin: &Admin, prefix: &str) -> Result<String, Failure> {
-    if prefix.len() >= WHOLE_ID_LENGTH {
+    if prefix.len() >= SessionId::LENGTH {
         return Ok(prefix.to_owned());
     }
     let list: List = admin.fetch(get(&["sessions"])).await?;

@@ -97,6 +97,7 @@ async fn tables_show_the_facts_with_readable_times() {
             &readable(&receipt["timestamp"]),
             short,
             ALICE,
+            "demo",
             "echo",
             "allow",
             "-"

@@ -125,12 +125,15 @@ async fn both_commands_filter_also_after_the_tombstone_is_gone() {
     let table = shell
         .ok(&format!("receipts --wide --session {}", alice.id))
         .await;
-    assert_eq!(rows(&table)[1][1..5], [&alice.id, ALICE, "hidden", "deny"]);
+    assert_eq!(
+        rows(&table)[1][1..6],
+        [&alice.id, ALICE, "demo", "hidden", "deny"]
+    );
 
     let forgotten = shell
         .run(&format!("receipts --session {}", &alice.id[..10]))
         .await;
-    forgotten.ended(1, &["need its whole id"]);
+    forgotten.ended(1, &["need 12 characters of its id"]);
     shell
         .run("receipts --since 1h --until 2h")
         .await
@@ -256,7 +259,7 @@ async fn each_page_is_written_before_the_next_is_read_and_ctrl_c_says_where_to_r
 }
 
 #[tokio::test]
-async fn a_search_looks_in_the_arguments_alone_and_past_one_requests_reach() {
+async fn a_search_goes_past_one_requests_reach() {
     let edge = Setup::new().start().await;
     let (shell, session) = (edge.shell(), edge.open().await);
     session
@@ -274,7 +277,7 @@ async fn a_search_looks_in_the_arguments_alone_and_past_one_requests_reach() {
     for (text, expected) in [
         (r#"'\é "x"'"#, vec![1]),
         ("100%", vec![1, 422]),
-        ("hidden", vec![]),
+        ("policy_hash", vec![]),
     ] {
         assert_eq!(
             numbers(&shell.ok(&format!("receipts export --search {text}")).await),

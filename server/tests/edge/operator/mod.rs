@@ -10,6 +10,7 @@ mod export;
 mod failures;
 mod fleet;
 mod retention;
+mod search;
 pub(crate) mod verify;
 
 use axum::Router;

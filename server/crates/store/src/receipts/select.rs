@@ -1,7 +1,9 @@
 //! Finding receipts: through the index, and by a scan of the few that are not indexed yet.
 
+use serde_json::value::RawValue;
+
 use super::index::{BLOCK, terms_to_find};
-use super::table::{ReceiptStore, column, numbered};
+use super::table::{ReceiptStore, column};
 use crate::error::StoreError;
 use crate::statement::{Cell, Row, indexable, sql};
 use chio_receipt::{Facet, Kind};
@@ -29,7 +31,7 @@ struct Search<'a> {
     kind: Kind,
     selection: &'a Selection,
     filters: Vec<(Facet, String)>,
-    found: Vec<NumberedReceipt>,
+    found: Vec<(u64, String)>,
 }
 
 impl ReceiptStore {
@@ -38,6 +40,21 @@ impl ReceiptStore {
         kind: Kind,
         selection: &Selection,
     ) -> Result<Vec<NumberedReceipt>, StoreError> {
+        let rows = self.select_texts(kind, selection).await?.into_iter();
+        rows.map(|row| self.parse(row)).collect()
+    }
+
+    pub fn parse(&self, (number, text): (u64, String)) -> Result<NumberedReceipt, StoreError> {
+        let receipt = RawValue::from_string(text).map_err(|_| self.database.unreadable())?;
+        Ok(NumberedReceipt { number, receipt })
+    }
+
+    /// Numbers and texts that are not yet parsed, for a search that will reject most of them.
+    pub async fn select_texts(
+        &self,
+        kind: Kind,
+        selection: &Selection,
+    ) -> Result<Vec<(u64, String)>, StoreError> {
         let mut filters = selection.facets.clone();
         filters.retain(|(facet, _)| kind.facets().contains(facet));
         for (_, value) in &mut filters {
@@ -136,6 +153,7 @@ impl Search<'_> {
             self.kind.name(),
             self.direction()
         );
+        let numbered = |row: &mut Row| Some((row.number()?, row.text()?));
         let rows = database.read(sql!(text).and(parameters), numbered).await?;
         self.found.extend(rows);
         Ok(())

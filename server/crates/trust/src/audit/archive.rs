@@ -1,16 +1,15 @@
 //! The receipts that a store holds, on an edge or at a plane: listing, searching and pruning them.
 
-use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::scan::Scan;
 use crate::backend::Rows;
 use crate::error::TrustError;
-use chio_receipt::{Kind, canonical};
+use chio_receipt::Kind;
 use chio_store::{ReceiptStore, Selection, StoreError};
 use chio_types::api::query::ReceiptQuery;
 use chio_types::api::receipts::{Chains, NumberedReceipt, Order, PageQuery, ReceiptPage};
 use chio_types::clock::UnixSeconds;
-use chio_types::jsonrpc::Object;
 use chio_types::keys::SecretKey;
 
 /// The most that one request searches. Its reply says where the next request should continue.
@@ -43,10 +42,14 @@ impl Archive {
     }
 
     pub async fn page(&self, kind: Kind, query: &PageQuery) -> Result<ReceiptPage, TrustError> {
-        let (mut rows, next) = match &query.id {
-            Some(id) => (self.store.find(kind, id).await?, None),
-            _ if query.trial || query.search.is_some() => self.search(kind, query.clone()).await?,
-            _ => (self.select(kind, query, query.limit.get()).await?, None),
+        let mut indexed = query.clone();
+        let (mut rows, next) = match (&query.id, Scan::take_from(&mut indexed, kind)) {
+            (Some(id), _) => (self.store.find(kind, id).await?, None),
+            (None, Some(scan)) => self.search(kind, indexed, &scan).await?,
+            (None, None) => {
+                let selection = selection(query, query.limit.get());
+                (self.store.select(kind, &selection).await?, None)
+            }
         };
         let mut checkpoint = None;
         // Read the checkpoint after the rows, so that it covers any that a prune removed meanwhile.
@@ -91,47 +94,27 @@ impl Archive {
         Ok(pruned)
     }
 
-    async fn select(
-        &self,
-        kind: Kind,
-        query: &PageQuery,
-        limit: u64,
-    ) -> Result<Vec<NumberedReceipt>, StoreError> {
-        let selection = Selection {
-            facets: query.filters(),
-            after: query.after,
-            before: query.before,
-            since: query.since,
-            until: query.until,
-            order: query.order,
-            limit,
-        };
-        self.store.select(kind, &selection).await
-    }
-
     async fn search(
         &self,
         kind: Kind,
         mut query: PageQuery,
+        scan: &Scan,
     ) -> Result<(Vec<NumberedReceipt>, Option<u64>), StoreError> {
-        // Escape the text as a receipt would.
-        let quoted = canonical(&query.search.as_deref().unwrap_or_default().into());
-        let (text, mut found, mut searched) = (&quoted[1..quoted.len() - 1], Vec::new(), 0);
+        let (mut found, mut searched) = (Vec::new(), 0);
         loop {
-            let rows = self.select(kind, &query, SEARCH_STEP).await?;
-            let Some(last) = rows.last().map(|row| row.number) else {
+            let step = selection(&query, SEARCH_STEP);
+            let rows = self.store.select_texts(kind, &step).await?;
+            let Some(&(last, _)) = rows.last() else {
                 return Ok((found, None));
             };
-            for row in rows {
-                searched += row.receipt.get().len();
-                if (!query.trial || has_a_trial(&row.receipt)) && arguments_hold(&row.receipt, text)
-                {
-                    found.push(row);
+            for (number, text) in rows {
+                searched += text.len();
+                if scan.accepts(&text) {
+                    found.push(self.store.parse((number, text))?);
                 }
-            }
-            if found.len() as u64 >= query.limit.get() {
-                found.truncate(query.limit.get() as usize);
-                return Ok((found, None));
+                if found.len() as u64 >= query.limit.get() {
+                    return Ok((found, None));
+                }
             }
             if searched >= MAX_SEARCHED_BYTES {
                 return Ok((found, Some(last)));
@@ -141,23 +124,14 @@ impl Archive {
     }
 }
 
-fn arguments_hold(receipt: &RawValue, text: &str) -> bool {
-    #[derive(Deserialize)]
-    struct Receipt<'a> {
-        #[serde(borrow)]
-        action: Action<'a>,
+fn selection(query: &PageQuery, limit: u64) -> Selection {
+    Selection {
+        facets: query.filters(),
+        after: query.after,
+        before: query.before,
+        since: query.since,
+        until: query.until,
+        order: query.order,
+        limit,
     }
-    #[derive(Deserialize)]
-    struct Action<'a> {
-        #[serde(borrow)]
-        parameters: &'a RawValue,
-    }
-    receipt.get().contains(text)
-        && serde_json::from_str(receipt.get())
-            .is_ok_and(|Receipt { action }| action.parameters.get().contains(text))
-}
-
-fn has_a_trial(receipt: &RawValue) -> bool {
-    let metadata = || Object::from_json(receipt)?.object("metadata");
-    receipt.get().contains(r#""trial":"#) && metadata().is_some_and(|it| it.has("trial"))
 }

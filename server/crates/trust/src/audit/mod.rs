@@ -9,6 +9,7 @@ mod forwarder;
 mod open;
 mod plane;
 mod recorder;
+mod scan;
 mod upkeep;
 
 pub use calls::{CallEnd, CallRow};

@@ -34,8 +34,9 @@ pub enum Order {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PageQuery {
-    /// For an operator's action, the operator's name.
+    /// A whole principal, or the name of any number of them. For an operator's action, the operator's name.
     pub principal: Option<String>,
+    /// An id, or its beginning.
     pub session: Option<String>,
     pub capability: Option<String>,
     pub tool: Option<String>,
@@ -50,7 +51,7 @@ pub struct PageQuery {
     /// At a forwarding edge: read the receipts that it still holds from before it joined its fleet.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub local: bool,
-    /// A text within the arguments.
+    /// A text in any letter case: within the arguments, or the names, ids and reasons that lists show.
     pub search: Option<String>,
     /// Only the calls that a trial policy would have decided otherwise.
     #[serde(skip_serializing_if = "std::ops::Not::not")]

@@ -1,0 +1,85 @@
+//! Finding a text in receipts, as a person typed it.
+
+use std::ops::Range;
+
+use regex::{Regex, RegexBuilder};
+use serde_json::Value;
+
+use super::canonical::canonical;
+
+/// What is searched, in every kind of receipt: a name for people, and a JSON pointer.
+const FIELDS: &[(&str, &str)] = &[
+    ("arguments", "/action/parameters"),
+    ("principal", "/metadata/principal"),
+    ("caller", "/metadata/caller/name"),
+    ("operator", "/operator/name"),
+    ("session", "/metadata/session_id"),
+    ("tool", "/tool_name"),
+    ("operation", "/operation"),
+    ("operation", "/operation_kind"),
+    ("server", "/tool_server"),
+    ("reason", "/decision/reason"),
+    ("reason", "/outcome/reason"),
+    ("reason", "/terminal_state/reason"),
+    ("trial", "/metadata/trial/reason"),
+    ("approval", "/metadata/approval"),
+    ("client", "/metadata/client"),
+    ("trace", "/metadata/trace_id"),
+];
+
+/// A text to find, in any letter case.
+pub struct TextSearch {
+    typed: Regex,
+    /// The text as a receipt's JSON spells it.
+    escaped: Regex,
+}
+
+pub struct Found {
+    /// The field. Within the arguments, the nearest key.
+    pub place: String,
+    pub text: String,
+    pub range: Range<usize>,
+}
+
+impl TextSearch {
+    pub fn new(text: &str) -> Self {
+        let caseless = |text: &str| {
+            let mut builder = RegexBuilder::new(&regex::escape(text));
+            let built = builder
+                .case_insensitive(true)
+                .size_limit(usize::MAX)
+                .build();
+            built.expect("an escaped text is a valid regex")
+        };
+        let quoted = canonical(&text.into());
+        Self {
+            typed: caseless(text),
+            escaped: caseless(&quoted[1..quoted.len() - 1]),
+        }
+    }
+
+    /// A cheap test of a receipt's JSON. If it is false, [`Self::find`] finds nothing.
+    pub fn may_be_in(&self, receipt: &str) -> bool {
+        self.escaped.is_match(receipt)
+    }
+
+    pub fn find(&self, receipt: &Value) -> Option<Found> {
+        (FIELDS.iter()).find_map(|(name, pointer)| self.find_in(name, receipt.pointer(pointer)?))
+    }
+
+    fn find_in(&self, place: &str, value: &Value) -> Option<Found> {
+        let text = match value {
+            Value::Array(items) => return items.iter().find_map(|it| self.find_in(place, it)),
+            // The size and hash of a value that was left out.
+            Value::Object(members) if members.contains_key("hmac_sha256") => return None,
+            Value::Object(members) => {
+                return members.iter().find_map(|(key, it)| self.find_in(key, it));
+            }
+            Value::String(text) => text.clone(),
+            scalar => canonical(scalar),
+        };
+        let range = self.typed.find(&text)?.range();
+        let place = place.to_owned();
+        Some(Found { place, text, range })
+    }
+}
