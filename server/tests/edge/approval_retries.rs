@@ -216,7 +216,7 @@ async fn only_a_rules_approvers_decide_and_none_their_own_call() {
     let edge = setup.start().await;
     edge.wait_for_log("`nobody`").await;
     let bob = edge.client_of("bob").on("/notes").open().await;
-    let call = send(&bob, r#"{"password":"hunter2hunter2"}"#).await;
+    let call = send(&bob, r#"{"password":"x"}"#).await;
     let held = until_listed(&edge, &[false]).await.remove(0);
     assert_eq!(held["approvers"], json!(["Bob", "lead", "nobody"]));
     assert!(
