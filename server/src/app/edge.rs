@@ -16,6 +16,7 @@ use super::error::StartError;
 use super::process::{self, Capacity};
 use super::secrets::Secrets;
 use super::servers::{self, Definition};
+use super::traces::Traces;
 use crate::http::listener::{self, ConnectionLimits};
 use crate::http::tls::Tls;
 use crate::http::{Router, admin, mcp, probes};
@@ -43,6 +44,7 @@ pub(crate) struct Edge {
     secrets: Secrets,
     tls: Option<Arc<Tls>>,
     webhook: Option<Webhook>,
+    traces: Traces,
     capacity: Capacity,
     fairness: Fairness,
     parts: Arc<admin::Parts>,
@@ -56,6 +58,7 @@ impl Edge {
         auth: Authenticator,
         tls: Option<Arc<Tls>>,
         admin_address: SocketAddr,
+        traces: Traces,
     ) -> Result<Self, StartError> {
         let (timings, limits) = (args.validate(&auth)?, args.limits);
         let capacity = process::fit_descriptors(
@@ -71,7 +74,7 @@ impl Edge {
         });
         let (webhook, listener) = webhook.transpose()?.unzip();
         let (secrets, mut known) = (
-            own_secrets(&args, &auth),
+            own_secrets(&args, &auth, &traces),
             Secrets::new(&args.command, auth.presented_tokens()),
         );
         let roster = Roster {
@@ -122,6 +125,7 @@ impl Edge {
             approvals: approvals.clone(),
             metrics: metrics.clone(),
             memory,
+            tracer: traces.tracer(),
         };
         let gateway = Arc::new(Gateway::new(args.gateway(), parts, &fairness));
         gateway.mask(masked);
@@ -156,6 +160,7 @@ impl Edge {
             secrets: known,
             tls,
             webhook,
+            traces,
             capacity,
             fairness,
             parts,
@@ -204,7 +209,7 @@ impl Edge {
         let tokens = parts.auth.reload();
         let certificate = self.tls.as_deref().map_or(Ok(()), Tls::reload);
         self.fairness.set(!parts.auth.has_one_principal());
-        let secrets = own_secrets(&self.args, &parts.auth);
+        let secrets = own_secrets(&self.args, &parts.auth, &self.traces);
         let (metrics, previous) = (&parts.monitor.metrics, Some(&self.definition));
         let read = Definition::read(&self.args, previous);
         let read = read.and_then(|it| it.check_access(&parts.auth).map(|()| it));
@@ -297,11 +302,13 @@ impl Edge {
         if let Some(webhook) = &self.webhook {
             webhook.close().await;
         }
+        self.traces.stop().await;
     }
 }
 
-fn own_secrets(args: &ServeArgs, auth: &Authenticator) -> Vec<Secret> {
+fn own_secrets(args: &ServeArgs, auth: &Authenticator, traces: &Traces) -> Vec<Secret> {
     let mut secrets = auth.secrets();
+    secrets.extend(traces.keys.iter().cloned());
     secrets.extend(args.trust.control_token.clone());
     secrets.extend(args.approval_webhook.clone());
     secrets.extend(args.approval_webhook_secret.clone());

@@ -9,6 +9,7 @@ mod process;
 mod secrets;
 mod servers;
 mod signals;
+mod traces;
 
 use std::net::SocketAddr;
 
@@ -24,6 +25,7 @@ use signals::StartupSignals;
 
 pub(crate) async fn serve(args: ServeArgs) -> Result<(), StartError> {
     let signals = StartupSignals::install()?;
+    let traces = traces::Traces::start();
     process::hide_secrets()?;
     let definition = Definition::read(&args, None)?;
     let (tls, scheme) = (args.tls.load()?, args.tls.scheme());
@@ -33,7 +35,7 @@ pub(crate) async fn serve(args: ServeArgs) -> Result<(), StartError> {
     let admin_address = admin_socket
         .as_ref()
         .map_or(address, |(_, address)| *address);
-    let mut edge = Edge::assemble(args, definition, auth, tls, admin_address).await?;
+    let mut edge = Edge::assemble(args, definition, auth, tls, admin_address, traces).await?;
     let mut signals = signals.handle_stops()?;
 
     let listeners = TaskTracker::new();

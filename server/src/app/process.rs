@@ -11,6 +11,7 @@ use rustix::process::{
 };
 use tokio::signal::unix::{SignalKind, signal};
 
+use chio_types::traces::{is_a_collectors_key, marks_credentials};
 use chio_upstream::supervisor::own_children;
 
 const WANTED_DESCRIPTORS: u64 = 65_536;
@@ -74,6 +75,16 @@ fn blank_arguments(command_line: &mut [u8]) {
 }
 
 fn blank_variables(environment: &mut [u8]) {
+    for variable in environment.split_mut(|byte| *byte == 0) {
+        let mut halves = variable.splitn_mut(2, |byte| *byte == b'=');
+        if let (Some(name), Some(value)) = (halves.next(), halves.next())
+            && is_a_collectors_key(name, value)
+        {
+            // The marks stay, so that the variable is still kept from children.
+            let hidden = value.iter_mut().filter(|byte| !marks_credentials(byte));
+            hidden.for_each(|byte| *byte = b'*');
+        }
+    }
     let variables = environment.split_mut(|byte| *byte == 0);
     for value in variables.filter_map(|variable| secret_value(variable, "chio-")) {
         value.iter_mut().skip(1).for_each(|byte| *byte = b'*');

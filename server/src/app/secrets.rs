@@ -11,6 +11,7 @@ use chio_servers::{Handed, Roster};
 use chio_types::masking;
 use chio_types::own_secrets::{OwnSecrets, PresentedTokens};
 use chio_types::secret::Secret;
+use chio_types::traces::is_a_collectors_key;
 
 /// How many replaced secrets stay masked: one may still be valid, and its child still running.
 const MAX_REPLACED: usize = 4096;
@@ -26,8 +27,12 @@ impl Secrets {
     pub(crate) fn new(command: &[OsString], presented: Arc<PresentedTokens>) -> Self {
         let text = |text: OsString| text.to_string_lossy().into_owned();
         let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
-        let is_inherited = |name: &str| !command.is_empty() && !name.starts_with("CHIO_");
-        let inherited = Vec::from_iter(variables.filter(|(name, _)| is_inherited(name)));
+        let is_inherited = |(name, value): &(String, String)| {
+            !command.is_empty()
+                && !name.starts_with("CHIO_")
+                && !is_a_collectors_key(name.as_bytes(), value.as_bytes())
+        };
+        let inherited = Vec::from_iter(variables.filter(is_inherited));
         let inherited = inherited.iter().map(|(name, value)| (name, value));
         let handed = Handed::find(Path::new("."), command, inherited);
         Self { handed, presented }

@@ -49,3 +49,4 @@ mod support;
 mod syncs;
 mod tls;
 mod tool_changes;
+mod traces;

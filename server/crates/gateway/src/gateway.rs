@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use opentelemetry_sdk::trace::SdkTracer;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -48,6 +49,8 @@ pub struct Parts {
     pub approvals: Arc<Approvals>,
     pub metrics: Arc<Metrics>,
     pub memory: Arc<Quota>,
+    /// `None` unless traces are exported.
+    pub tracer: Option<SdkTracer>,
 }
 
 pub struct Gateway {
@@ -61,6 +64,7 @@ pub struct Gateway {
     pub(crate) approvals: Arc<Approvals>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) memory: Arc<Quota>,
+    pub(crate) tracer: Option<SdkTracer>,
     pub(crate) calls: Arc<Quota>,
     pub(crate) retries: Retries,
     pub(crate) tools: Memories,
@@ -87,6 +91,7 @@ impl Gateway {
             approvals: parts.approvals,
             metrics: parts.metrics,
             memory: parts.memory,
+            tracer: parts.tracer,
             calls: Quota::of_slots(settings.max_calls, fairness),
             retries: Retries::new(fairness),
             tools: Memories::default(),

@@ -7,6 +7,7 @@ use tokio::sync::oneshot;
 
 use crate::error::CallError;
 use crate::session::{Event, Ledger, Session};
+use crate::trace::CallTrace;
 use chio_auth::Credential;
 use chio_types::ids::RelayId;
 use chio_types::jsonrpc::{Line, Outcome};
@@ -23,6 +24,8 @@ pub(crate) struct Inbound {
     /// Its place under `--max-calls-in-flight`.
     pub place: Option<Claim>,
     pub memory: Vec<Claim>,
+    /// Its call takes this over, since a retry takes the place of the rest.
+    pub trace: CallTrace,
 }
 
 impl Inbound {

@@ -11,12 +11,13 @@ use crate::inbound::Inbound;
 use crate::reply::{self, EventStream};
 use crate::server_requests::stream;
 use crate::session::{Accepts, Delivery, Ending, Event, KnownSession, Session, State};
+use crate::trace::CallTrace;
 use crate::{call, combined};
 use chio_types::ids::{RelayId, SessionId};
 use chio_types::jsonrpc::{Notification, Response, shortened};
-use chio_types::protocol::Era;
+use chio_types::protocol::{Era, ProtocolVersion};
 use chio_types::quota::Claim;
-use chio_types::request::{Method, Request};
+use chio_types::request::{Method, Request, client_name};
 
 impl Gateway {
     /// The session in any state, if it is this caller's.
@@ -60,6 +61,7 @@ impl Gateway {
         if request.method == Some(Method::Listen) && accepts == Accepts::Json {
             return Err(Rejection::Invalid("a listen must accept an event stream"));
         }
+        let trace = self.start_trace(session.as_deref(), &request);
         let admitted = async {
             let policy = caller.admit(&self.servers)?;
             let session = match &session {
@@ -75,14 +77,23 @@ impl Gateway {
         let (policy, session) = match admitted.await {
             Ok(admitted) => admitted,
             Err(rejection) => {
-                let recorded = call::record_rejection(self, caller, session, request, &rejection);
+                let recorded =
+                    call::record_rejection(self, caller, session, request, trace, &rejection);
                 Box::pin(recorded).await;
                 return Err(rejection);
             }
         };
-        self.admit(&caller, &session)?;
-        let place = self.calls.share(caller.credential.principal()).claim(1);
-        let place = place.map_err(Rejection::TooManyCalls)?;
+        let place = self.admit(&caller, &session).and_then(|()| {
+            let place = self.calls.share(caller.credential.principal()).claim(1);
+            place.map_err(Rejection::TooManyCalls)
+        });
+        let place = match place {
+            Ok(place) => place,
+            Err(rejection) => {
+                call::trace_rejection(self, &caller, Some(&*session), &request, trace);
+                return Err(rejection);
+            }
+        };
         let id = RelayId::fresh();
         let opened = session.streams.lock().open(id, request.id.clone(), accepts);
         let inbound = Inbound {
@@ -92,6 +103,7 @@ impl Gateway {
             cancellation: opened.cancelled.shared(),
             place: Some(place),
             memory: vec![memory],
+            trace,
         };
         match caller.server.clone().zip(policy) {
             Some((server, policy)) => {
@@ -103,6 +115,21 @@ impl Gateway {
                 .spawn(combined::serve(self.clone(), session.clone(), inbound)),
         };
         reply::answer(self, caller, session, id, opened.answer).await
+    }
+
+    /// Only what has a receipt of its own has a trace.
+    fn start_trace(&self, session: Option<&Session>, request: &Request) -> CallTrace {
+        let version = session.map_or(ProtocolVersion::SESSIONLESS, |it| {
+            it.identity.protocol_version
+        });
+        if !request.may_ask() || request.is_a_retry(version.era()) {
+            return CallTrace::default();
+        }
+        let client = match session {
+            Some(session) => session.client_name().map(str::to_owned),
+            None => request.client.info.as_deref().and_then(client_name),
+        };
+        CallTrace::start(self.tracer.as_ref(), request, version, client)
     }
 
     /// Opens the session's GET stream, or resumes the stream that `cursor` was on.

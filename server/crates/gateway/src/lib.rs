@@ -25,6 +25,7 @@ mod server_requests;
 pub mod session;
 mod sessionless;
 mod tools;
+mod trace;
 mod translate;
 
 pub use caller::Caller;

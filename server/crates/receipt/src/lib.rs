@@ -21,7 +21,9 @@ pub use draft::Draft;
 pub use search::{Found, TextSearch};
 pub use signed::{Link, Linked, Signed};
 pub use statement::{ActionOutcome, Checkpoint, OperatorAction, OperatorDraft};
-pub use tool::{Approval, Call, CallKind, CallOutcome, CallRecord, GrantUse, ToolDraft, Trial};
+pub use tool::{
+    Approval, Call, CallKind, CallOutcome, CallRecord, GrantUse, Source, ToolDraft, Trial,
+};
 pub use verify::{Claims, VerifyError, verify};
 
 pub use chio_types::chains::{ChainHead, Facet, Kind};

@@ -21,7 +21,13 @@ fn redactor() -> Redactor {
 /// A granted call, and what would scrub its reason.
 fn recorded(arguments: &Value) -> (CallRecord, Redactor) {
     let (key, mut redactor) = (SecretKey::from_seed(&[1; 32]).public(), redactor());
+    let source = crate::Source {
+        address: Some([192, 0, 2, 7].into()),
+        client: Some("editor".to_owned()),
+        trace_id: Some("4bf92f3577b34da6a3ce929d0e0e4736".to_owned()),
+    };
     let call = Call {
+        source: &source,
         kind: CallKind::Tool,
         id: CallId::fresh(),
         session: Some("session".into()),

@@ -2,6 +2,7 @@
 //! Every struct that is signed declares its fields in key order.
 
 use std::borrow::Cow;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,7 @@ use chio_types::keys::PublicKey;
 pub(crate) const MEDIATED_READ: &str = "mediated_read";
 /// The `guard` of a refusal that came from the edge itself, not from a rule of the policy.
 const KERNEL: &str = "kernel";
+const MAX_CLIENT_BYTES: usize = 256;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct GrantUse {
@@ -68,6 +70,18 @@ pub struct Trial {
     pub verdict: Ruling,
 }
 
+/// Where a call came from.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Source {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<IpAddr>,
+    /// The name that the client gives itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace_id: Option<String>,
+}
+
 #[derive(Clone)]
 pub struct Call<'a> {
     pub kind: CallKind,
@@ -75,6 +89,7 @@ pub struct Call<'a> {
     pub session: Option<SessionId>,
     pub principal: Principal,
     pub caller: Arc<CallerFacts>,
+    pub source: &'a Source,
     pub tenant: Option<&'a str>,
     pub server: &'a str,
     /// The tool's name, or the method of a read.
@@ -113,6 +128,8 @@ pub struct CallRecord {
     session: Option<SessionId>,
     principal: Principal,
     caller: Option<Arc<CallerFacts>>,
+    #[serde(default)]
+    source: Source,
     tenant: Option<String>,
     tool_server: String,
     tool_name: String,
@@ -161,12 +178,22 @@ impl CallRecord {
             replaced,
             numbers_rounded,
         } = kept;
+        let client = call.source.client.as_deref().map(|name| {
+            let mut name = redactor.text(name);
+            name.truncate(name.floor_char_boundary(MAX_CLIENT_BYTES));
+            name
+        });
         let mut record = Self {
             kind: call.kind,
             id: call.id,
             session: call.session,
             principal: call.principal,
             caller: Some(call.caller),
+            source: Source {
+                address: call.source.address,
+                client,
+                trace_id: call.source.trace_id.clone(),
+            },
             tenant: call.tenant.map(str::to_owned),
             tool_server: call.server.to_owned(),
             tool_name: redactor.text(call.name),
@@ -280,12 +307,16 @@ struct Evidence<'a> {
 #[derive(Serialize)]
 struct Metadata<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
+    address: Option<IpAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     approval: Option<&'a Approval>,
     #[serde(skip_serializing_if = "Option::is_none")]
     attribution: Option<Attribution>,
     #[serde(skip_serializing_if = "Option::is_none")]
     caller: Option<&'a CallerFacts>,
     chain: &'a Link,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    client: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     hashed_as: Option<HashedAs>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -305,6 +336,8 @@ struct Metadata<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     session_id: Option<&'a SessionId>,
     started_at: UnixSeconds,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trace_id: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     trial: Option<&'a Trial>,
 }
@@ -386,6 +419,7 @@ impl ToolDraft {
             id: None,
             kernel_key: signer,
             metadata: Metadata {
+                address: call.source.address,
                 approval: call.approval.as_ref(),
                 attribution: grant.map(|grant| Attribution {
                     delegation_depth: 0,
@@ -395,6 +429,7 @@ impl ToolDraft {
                 }),
                 caller: call.caller.as_deref(),
                 chain: link,
+                client: call.source.client.as_deref(),
                 hashed_as: self.hashed_as,
                 is_error: self.is_error,
                 masked_secrets: self.masked_secrets,
@@ -408,6 +443,7 @@ impl ToolDraft {
                 round: call.round,
                 session_id: call.session.as_ref(),
                 started_at: call.started_at,
+                trace_id: call.source.trace_id.as_deref(),
                 trial: call.trial.as_ref(),
             },
             policy_hash: &call.policy_hash,

@@ -26,3 +26,4 @@ pub mod secret_names;
 pub mod state;
 pub mod tls;
 pub mod tool_globs;
+pub mod traces;

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
@@ -9,6 +10,7 @@ use serde_json::value::RawValue;
 use crate::jsonrpc::{self, Json, Object, json, refuse_repeated_keys};
 use crate::protocol::{Era, List, LogLevel, meta};
 use crate::scope::{Operation, Target};
+use crate::traces::TraceContext;
 
 const MAX_NAME_BYTES: usize = 512;
 
@@ -103,11 +105,24 @@ pub struct ClientMeta {
     pub log_level: Option<Json>,
 }
 
+/// The name in a `clientInfo`, cut to length.
+pub fn client_name(info: &RawValue) -> Option<String> {
+    #[derive(serde::Deserialize)]
+    struct Info {
+        name: String,
+    }
+    let Info { name } = serde_json::from_str(info.get()).ok()?;
+    Some(jsonrpc::shortened(name))
+}
+
 pub struct Request {
     pub id: Json,
     pub method_name: String,
     /// The arguments that the transport repeated beside the body, by lower-case name.
     pub mirrored: HashMap<String, String>,
+    /// The caller's address, and the trace context beside the body, as the transport found them.
+    pub address: Option<IpAddr>,
+    pub trace_headers: Option<TraceContext>,
     pub method: Option<Method>,
     pub target: Option<Target>,
     /// Without the members below. `None` if there were none at all.
@@ -133,6 +148,8 @@ impl Request {
             method: Method::parse(&sent.method),
             method_name: jsonrpc::shortened(sent.method),
             mirrored: HashMap::new(),
+            address: None,
+            trace_headers: None,
             target: None,
             params: None,
             arguments: None,

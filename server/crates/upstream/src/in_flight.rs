@@ -65,6 +65,9 @@ impl InFlight {
         if request.progress_token.is_some() {
             meta.set("progressToken", json(&id));
         }
+        if let Some(context) = from.trace_context() {
+            context.put_in(&mut meta);
+        }
         if self.connection().era == Era::Sessionless {
             from.client().describe_in(&mut meta);
         }

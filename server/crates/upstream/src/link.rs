@@ -15,6 +15,7 @@ use chio_types::ids::Principal;
 use chio_types::offload::offload;
 use chio_types::protocol::{Era, InputKind};
 use chio_types::request::Request;
+use chio_types::traces::TraceContext;
 
 /// A client's request, and who makes it.
 pub trait Requester: Sync {
@@ -24,6 +25,8 @@ pub trait Requester: Sync {
     /// The client's. Nothing comes back that this era would not understand.
     fn era(&self) -> Era;
     fn client(&self) -> Client;
+    /// What the server is told in place of the caller's trace context, if the call has a span.
+    fn trace_context(&self) -> Option<&TraceContext>;
 }
 
 /// The right to send one call on a connection.
@@ -32,7 +35,7 @@ pub struct Link {
     pub(crate) turn: Arc<Turn>,
     /// Whether the server's requests must come to this very call, as its client has no stream.
     pub(crate) takes_requests: bool,
-    /// What a sessionless remote server wants repeated beside the request.
+    /// For a remote server: the trace context, and what a sessionless one wants repeated.
     pub(crate) headers: Vec<(String, String)>,
     /// Keeps a retired connection open.
     _lease: TaskTrackerToken,
@@ -51,10 +54,17 @@ impl Upstream {
         if let (Some(tool), Era::Sessionless) = (request.tool(), from.era()) {
             check_mirrored(&connection, request, tool).await?;
         }
-        let headers = match connection.is_remote() && connection.era == Era::Sessionless {
+        let mut headers = match connection.is_remote() && connection.era == Era::Sessionless {
             true => Box::pin(mirror(&connection, request)).await?,
             false => Vec::new(),
         };
+        if let Some(context) = from.trace_context().filter(|_| connection.is_remote()) {
+            headers.extend(
+                context
+                    .fields()
+                    .map(|(name, value)| (name.into(), value.into())),
+            );
+        }
         let may_ask = || {
             let has_any = |it: Client| {
                 InputKind::ALL

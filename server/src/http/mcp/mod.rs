@@ -162,8 +162,12 @@ impl Transport {
         let accepts = media::accepts(headers).ok_or(McpError::PostNotAcceptable)?;
         let share = self.gateway.memory_of(caller.credential.principal());
         let began = Instant::now();
-        let (message, memory) =
+        let (mut message, memory) =
             media::read_message(headers, body, self.options.body, &share).await?;
+        if let Incoming::Request(request) = &mut message {
+            request.address = Some(address.to_canonical());
+            request.trace_headers = headers::trace_context(headers);
+        }
         // Look up the server and the token again: a client can hold its body back until after a reload.
         let route = caller.server.and_then(|it| it.route.clone());
         caller.server = self.server(&route)?;

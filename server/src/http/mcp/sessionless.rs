@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::error::McpError;
+use super::headers::only;
 use super::media;
 use chio_gateway::session::{Accepts, Delivery};
 use chio_gateway::{Caller, Gateway, Request};
@@ -94,13 +95,6 @@ fn check(headers: &HeaderMap, request: &mut Request) -> Result<(), (StatusCode, 
         }
     }
     Ok(())
-}
-
-/// The value of a header that appears exactly once. Of two values, a proxy could act on one and the edge on the
-/// other.
-fn only<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a HeaderValue> {
-    let mut values = headers.get_all(name).into_iter();
-    values.next().filter(|_| values.next().is_none())
 }
 
 fn decoded(value: &HeaderValue) -> Option<String> {

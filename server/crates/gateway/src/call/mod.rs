@@ -14,4 +14,4 @@ mod state;
 mod trial;
 
 pub(crate) use pipeline::{run_own, serve};
-pub(crate) use record::{record_rejection, record_unrouted};
+pub(crate) use record::{record_rejection, record_unrouted, trace_rejection};

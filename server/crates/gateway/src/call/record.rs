@@ -12,9 +12,10 @@ use crate::error::{CallError, Rejection};
 use crate::gateway::Gateway;
 use crate::member::Member;
 use crate::session::Session;
+use crate::trace::{CallTrace, Description, Failure};
 use chio_auth::Credential;
 use chio_policy::Policy;
-use chio_receipt::{CallKind, CallOutcome};
+use chio_receipt::{CallKind, CallOutcome, Source};
 use chio_servers::Server;
 use chio_trust::audit::{CallEnd, CallRow};
 use chio_types::caller::CallerFacts;
@@ -86,16 +87,29 @@ impl Call {
         if let Some(trial) = self.trial_difference() {
             self.member.server.metrics.trial_differed(trial.verdict);
         }
+        let description = self
+            .trace
+            .is_recording()
+            .then(|| self.description())
+            .flatten();
+        if let Some(it) = description.map(|it| Description::new(&it, self.request(), self.era())) {
+            self.trace.describe(it);
+        }
         let outcome = match result {
             Ok(outcome) if self.state == State::Sent => outcome,
             // The edge has answered a method that has no receipt.
             Ok(outcome) => return outcome,
-            Err(error) => return Box::pin(self.record_error(error)).await,
+            Err(error) => {
+                let outcome = Box::pin(self.record_error(error)).await;
+                self.trace.failed(Failure::of(&outcome));
+                return outcome;
+            }
         };
-        let reason;
+        let (reason, has_failed);
         let (ending, verdict) = match &outcome {
             Outcome::Result(result) => {
                 let (is_error, masked_secrets) = (reports_error(result).await, self.masked_secrets);
+                has_failed = is_error && self.is_tool_call();
                 (
                     CallOutcome::Allowed {
                         result,
@@ -107,6 +121,7 @@ impl Call {
             }
             Outcome::Error(error) => {
                 let error = describe_error(error);
+                has_failed = true;
                 reason = format!("tool server error: MCP server returned an error {error}");
                 (
                     CallOutcome::Incomplete { reason: &reason },
@@ -120,13 +135,21 @@ impl Call {
             .end(row, self.round, CallEnd::Ran(ending))
             .await
         else {
-            self.count(verdict);
+            self.count(verdict, GuardName::Kernel);
+            if has_failed {
+                self.trace.failed(Failure::of(&outcome));
+            }
+            if has_failed && verdict == CallVerdict::Allow {
+                self.member.server.metrics.tool_erred();
+            }
             return outcome;
         };
-        self.count(CallVerdict::Incomplete);
         let consequence = "the call ran, and its result is withheld because it has no receipt";
         let error = CallError::NotRecorded(gateway.store_failure(consequence, &error));
-        self.told(&error, &error.to_string())
+        let outcome = self.told(&error, &error.to_string());
+        self.count(CallVerdict::Incomplete, GuardName::Kernel);
+        self.trace.failed(Failure::of(&outcome));
+        outcome
     }
 
     async fn record_error(&mut self, error: CallError) -> Outcome {
@@ -171,11 +194,11 @@ impl Call {
                 guard => guard.as_str(),
             });
         }
-        self.count(verdict);
+        self.count(verdict, guard);
         match written {
             // `NotRecorded` has named the store's failure already.
             Err(failure) if !matches!(error, CallError::NotRecorded(_)) => {
-                let failure = gateway.store_failure(NO_RECEIPT_YET, &failure);
+                let failure = self.member.gateway.store_failure(NO_RECEIPT_YET, &failure);
                 self.told(&error, &format!("{reason}; {failure}"))
             }
             _ => self.told(&error, reason),
@@ -186,7 +209,9 @@ impl Call {
         self.request().method == Some(Method::CallTool)
     }
 
-    fn count(&self, verdict: CallVerdict) {
+    /// `guard` is the one that denied it, if any did.
+    fn count(&mut self, verdict: CallVerdict, guard: GuardName) {
+        self.trace.judged(verdict, guard);
         if self.is_tool_call() {
             let in_edge = (self.began.elapsed()).saturating_sub(self.in_server + self.waited);
             (self.member.server.metrics).call_ended(verdict, in_edge, self.in_server);
@@ -216,6 +241,7 @@ impl Call {
                 self.facts.clone(),
                 Some(&self.policy),
                 self.request(),
+                &self.trace.source,
             )?
         })
     }
@@ -229,6 +255,7 @@ fn description<'a>(
     facts: Arc<CallerFacts>,
     policy: Option<&'a Arc<Policy>>,
     request: &'a Request,
+    source: &'a Source,
 ) -> Option<chio_receipt::Call<'a>> {
     let (kind, name) = match request.method? {
         Method::CallTool => (CallKind::Tool, request.name().unwrap_or_default()),
@@ -241,6 +268,7 @@ fn description<'a>(
         session: None,
         principal: caller.principal().clone(),
         caller: facts,
+        source,
         tenant: caller.tenant(),
         server,
         name,
@@ -260,27 +288,72 @@ pub(crate) async fn record_rejection(
     caller: Caller,
     session: Option<Arc<Session>>,
     request: Request,
+    mut trace: CallTrace,
     rejection: &Rejection,
 ) {
     let era = session.as_ref().map_or(Era::Sessionless, |it| it.era());
     if matches!(rejection, Rejection::NoRoom(_) | Rejection::Stopping) || request.is_a_retry(era) {
-        return;
+        return trace_rejection(gateway, &caller, session.as_deref(), &request, trace);
     }
+    trace.failed(Failure::Rejected);
     let (tasks, gateway, reason) = (&gateway.tasks, gateway.clone(), rejection.to_string());
     // In a task of its own, so that a hang-up does not lose it.
     let recorded = tasks.spawn(async move {
         let (server, session) = (caller.server.as_deref(), session.as_deref());
+        let credential = &caller.credential;
         record_unrouted(
-            &gateway,
-            server,
-            &caller.credential,
-            session,
-            &request,
-            &reason,
+            &gateway, server, credential, session, &request, &mut trace, &reason,
         )
         .await;
     });
     drop(recorded.await);
+}
+
+/// Ends the span of a call that is not taken in, and that gets no receipt.
+pub(crate) fn trace_rejection(
+    gateway: &Gateway,
+    caller: &Caller,
+    session: Option<&Session>,
+    request: &Request,
+    mut trace: CallTrace,
+) {
+    if !trace.is_recording() {
+        return;
+    }
+    let (server, caller) = (caller.server.as_deref(), &caller.credential);
+    let policy = server.and_then(|it| it.policy_for(caller));
+    let call = unrouted(
+        gateway,
+        server,
+        caller,
+        session,
+        policy.as_ref(),
+        request,
+        &trace.source,
+    );
+    let era = session.map_or(Era::Sessionless, |it| it.era());
+    if let Some(description) = call.map(|it| Description::new(&it, request, era)) {
+        trace.describe(description);
+    }
+    trace.failed(Failure::Rejected);
+}
+
+fn unrouted<'a>(
+    gateway: &Gateway,
+    server: Option<&'a Server>,
+    caller: &'a Credential,
+    session: Option<&Session>,
+    policy: Option<&'a Arc<Policy>>,
+    request: &'a Request,
+    source: &'a Source,
+) -> Option<chio_receipt::Call<'a>> {
+    let name = server.map_or("", |it| it.name.as_str());
+    let facts = gateway.servers.callers.facts_of(caller).into();
+    Some(chio_receipt::Call {
+        id: CallId::fresh(),
+        session: session.map(|it| it.id().clone()),
+        ..description(gateway, name, caller, facts, policy, request, source)?
+    })
 }
 
 /// Denies a request that never became a call. With no `server`, its receipt names none.
@@ -290,18 +363,30 @@ pub(crate) async fn record_unrouted(
     caller: &Credential,
     session: Option<&Session>,
     request: &Request,
+    trace: &mut CallTrace,
     reason: &str,
 ) {
-    let (policy, name) = (
+    let (policy, source) = (
         server.and_then(|it| it.policy_for(caller)),
-        server.map_or("", |it| it.name.as_str()),
+        trace.source.clone(),
     );
-    let facts = gateway.servers.callers.facts_of(caller).into();
-    let Some(mut call) = description(gateway, name, caller, facts, policy.as_ref(), request) else {
+    let Some(call) = unrouted(
+        gateway,
+        server,
+        caller,
+        session,
+        policy.as_ref(),
+        request,
+        &source,
+    ) else {
         return;
     };
-    (call.id, call.session) = (CallId::fresh(), session.map(|it| it.id().clone()));
     let (mut row, guard) = (CallRow::default(), GuardName::Kernel);
+    if trace.is_recording() {
+        let era = session.map_or(Era::Sessionless, |it| it.era());
+        trace.describe(Description::new(&call, request, era));
+        trace.judged(CallVerdict::Deny, guard);
+    }
     gateway.audit.describe(&mut row, call).await;
     if let Err(error) = gateway
         .audit

@@ -11,6 +11,7 @@ use crate::inbound::Inbound;
 use crate::member::Member;
 use crate::server_requests::Asker;
 use crate::session::ParentCall;
+use crate::trace::CallTrace;
 use crate::translate;
 use chio_policy::Policy;
 use chio_receipt::{Approval, GrantUse, Trial};
@@ -21,6 +22,7 @@ use chio_types::ids::{CallId, Principal, RelayId};
 use chio_types::jsonrpc::{Object, Outcome};
 use chio_types::protocol::Era;
 use chio_types::request::Request;
+use chio_types::traces::TraceContext;
 use chio_upstream::{Client, Requester, Slot, Tag};
 
 /// How far a call has come. That decides what its receipt says, if it ends there.
@@ -51,6 +53,7 @@ pub(super) struct Call {
     pub id: CallId,
     pub state: State,
     pub row: CallRow,
+    pub trace: CallTrace,
     /// The policy that last judged the call, and the grant that it is counted under.
     pub policy: Arc<Policy>,
     pub grant: Option<GrantUse>,
@@ -73,11 +76,12 @@ pub(super) struct Call {
 }
 
 impl Call {
-    pub(super) fn new(member: Member, policy: Arc<Policy>, inbound: Inbound) -> Self {
+    pub(super) fn new(member: Member, policy: Arc<Policy>, mut inbound: Inbound) -> Self {
         Self {
             id: CallId::fresh(),
             state: State::Received,
             row: CallRow::default(),
+            trace: std::mem::take(&mut inbound.trace),
             policy,
             grant: None,
             changes: member.gateway.review.subscribe(),
@@ -168,6 +172,10 @@ impl Requester for Call {
 
     fn era(&self) -> Era {
         self.member.session.era()
+    }
+
+    fn trace_context(&self) -> Option<&TraceContext> {
+        self.trace.context()
     }
 
     fn client(&self) -> Client {

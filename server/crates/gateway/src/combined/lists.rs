@@ -264,6 +264,7 @@ async fn read(
             cancellation: oneshot::channel().1.shared(),
             place: None,
             memory: Vec::new(),
+            trace: Default::default(),
         };
         call::run_own(member.clone(), policy.clone(), inbound)
     };

@@ -9,6 +9,7 @@ use crate::gateway::Gateway;
 use crate::inbound::Inbound;
 use crate::listen::{Asked, Notifications};
 use crate::session::Session;
+use crate::trace::Failure;
 use crate::{call, review, translate};
 use chio_servers::{NoAccess, Server};
 use chio_types::guard::GuardName;
@@ -72,6 +73,7 @@ async fn refuse(
             &inbound.caller,
             Some(session),
             request,
+            &mut inbound.trace,
             &reason,
         )
         .await;
@@ -82,6 +84,7 @@ async fn refuse(
         }
     }
     let outcome = translate::own_response(error.outcome(&reason, request, era), era);
+    inbound.trace.failed(Failure::of(&outcome));
     inbound.reply(&gateway.ledger, session, outcome).await;
 }
 

@@ -12,8 +12,8 @@ mod subscriptions;
 mod tombstones;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use tokio::sync::Mutex as AsyncMutex;
@@ -38,13 +38,14 @@ use chio_types::ids::{ServerName, SessionId};
 use chio_types::jsonrpc::{Json, Object};
 use chio_types::protocol::{Era, LogLevel};
 use chio_types::quota::{Claim, Share};
-use chio_types::request::Listing;
+use chio_types::request::{Listing, client_name};
 
 /// A session that is ready or draining, or has ended with calls still in flight.
 pub struct Session {
     pub identity: Arc<Identity>,
     /// The `initialize` params for any connection that the session will need.
     pub initialize: Json,
+    client_name: OnceLock<Option<String>>,
     /// Its principal's part of the edge's memory.
     pub memory: Share,
     /// Who made its latest request. Empty after a restart, until the next.
@@ -77,6 +78,12 @@ struct Stored {
 }
 
 impl Session {
+    /// What the client called itself in its handshake.
+    pub(crate) fn client_name(&self) -> Option<&str> {
+        let read = || client_name(Object::from_json(&self.initialize)?.get("clientInfo")?);
+        self.client_name.get_or_init(read).as_deref()
+    }
+
     pub fn id(&self) -> &SessionId {
         &self.identity.id
     }

@@ -40,8 +40,17 @@ impl Post {
     pub(super) const NAMES: [&str; 3] = ["delivered", "failed", "dropped"];
 }
 
+impl CallVerdict {
+    const NAMES: [&str; 4] = ["allow", "deny", "cancelled", "incomplete"];
+
+    pub fn as_str(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}
+
 pub(super) struct EdgeFamilies {
     calls: ByServer<Counter>,
+    tool_errors: ByServer<Counter>,
     trials: ByServer<Counter>,
     in_edge: ByServer<Histogram>,
     in_child: ByServer<Histogram>,
@@ -59,6 +68,7 @@ pub(super) struct EdgeFamilies {
 pub struct ServerMetrics {
     /// In the order of `CallVerdict`.
     calls: [Counter; 4],
+    tool_errors: Counter,
     /// In the order of `Ruling`.
     trials: [Counter; 3],
     in_edge: Histogram,
@@ -101,6 +111,7 @@ impl EdgeFamilies {
             calls,
             in_edge: time_in("edge"),
             in_child: time_in("child"),
+            tool_errors: add(all, "tool_errors", "Results of servers that have isError"),
             trials: add(
                 all,
                 "trial_differences",
@@ -139,7 +150,8 @@ impl EdgeFamilies {
         let calls = |verdict| counter(&self.calls, "verdict", verdict);
         let starts = |outcome| counter(&self.starts, "outcome", outcome);
         ServerMetrics {
-            calls: ["allow", "deny", "cancelled", "incomplete"].map(calls),
+            calls: CallVerdict::NAMES.map(calls),
+            tool_errors: self.tool_errors.get_or_create_owned(&server),
             trials: ["allow", "confirm", "deny"].map(|it| counter(&self.trials, "verdict", it)),
             in_edge: self.in_edge.get_or_create_owned(&server),
             in_child: self.in_child.get_or_create_owned(&server),
@@ -192,6 +204,10 @@ impl ServerMetrics {
         if !in_child.is_zero() {
             self.in_child.observe(in_child.as_secs_f64());
         }
+    }
+
+    pub fn tool_erred(&self) {
+        self.tool_errors.inc();
     }
 
     pub fn trial_differed(&self, ruling: Ruling) {

@@ -23,6 +23,7 @@ use crate::sandbox::{Confinement, Denials};
 use chio_types::backlog;
 use chio_types::masking::{SEARCHED_BYTES, excerpt, masked};
 use chio_types::quota::Share;
+use chio_types::traces::is_a_collectors_key;
 
 /// How long a child gets after the end of its input, and again after SIGTERM.
 const STOP_STEP: Duration = Duration::from_secs(2);
@@ -49,13 +50,15 @@ pub struct ChildCommand {
 pub struct MissingCommand(OsString);
 
 impl ChildCommand {
-    /// With the edge's environment, less each `CHIO_*` variable and each whose value `is_secret`.
+    /// With the edge's environment, less each `CHIO_*` variable, a trace collector's key, and each
+    /// variable whose value `is_secret`.
     pub fn inheriting(
         words: &[OsString],
         is_secret: impl Fn(&str) -> bool,
     ) -> Result<Self, MissingCommand> {
         let environment = std::env::vars_os().filter(|(name, value)| {
             !name.as_encoded_bytes().starts_with(b"CHIO_")
+                && !is_a_collectors_key(name.as_encoded_bytes(), value.as_encoded_bytes())
                 && !value.to_str().is_some_and(&is_secret)
         });
         let command = Self {

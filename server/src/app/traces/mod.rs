@@ -1,0 +1,7 @@
+//! Exporting traces, as OpenTelemetry's standard variables say.
+
+mod collector;
+mod provider;
+mod variables;
+
+pub(crate) use provider::Traces;
