@@ -1,4 +1,5 @@
 # Prometheus alert rules for an edge. `ci/alerts` makes each of them fire.
+# No range is under five minutes: `rate` needs two samples, and by default Prometheus takes one a minute.
 groups:
   - name: chio
     rules:
@@ -41,6 +42,18 @@ groups:
           summary: "Children of {{ $labels.server }} on {{ $labels.instance }} keep dying"
           description: The edge logs each one's exit status and last lines as `child exited`.
 
+      - alert: ChioCallsFailing
+        # Nearly all, since a scrape may fall between the two counts of one call.
+        expr: |
+          increase(chio_edge_tool_errors_total[10m]) >= 5
+            and increase(chio_edge_tool_errors_total[10m])
+              > ignoring (verdict) 0.95 * increase(chio_edge_calls_total{verdict="allow"}[10m])
+        for: 30s
+        labels: {severity: warning}
+        annotations:
+          summary: "The server {{ $labels.server }} of {{ $labels.instance }} answers its calls with errors"
+          description: Its results have `isError`. Its own key may have expired, or a service behind it may be down.
+
       - alert: ChioToolChanged
         expr: increase(chio_edge_tool_changes_total[10m]) > 0
         labels: {severity: warning}
@@ -65,7 +78,7 @@ groups:
           description: "`chio admin health` names the file. Mend it and reload, or the next start will fail."
 
       - alert: ChioEdgeFull
-        expr: rate(chio_edge_refusals_total{cause="full"}[1m]) > 0.2
+        expr: rate(chio_edge_refusals_total{cause="full"}[5m]) > 0.1
         for: 30s
         labels: {severity: warning}
         annotations:
@@ -73,9 +86,16 @@ groups:
           description: Each 503 names its limit. `chio admin sessions` shows who holds the sessions.
 
       - alert: ChioTokensRefused
-        expr: rate(chio_edge_refusals_total{cause=~"token|identity_provider"}[1m]) > 0.2
+        expr: rate(chio_edge_refusals_total{cause=~"token|identity_provider"}[5m]) > 0.1
         for: 30s
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} keeps refusing tokens ({{ $labels.cause }})"
           description: Someone guesses, a client's token is out of date, or the identity provider fails. See the log.
+
+      - alert: ChioWebhookFailing
+        expr: increase(chio_edge_webhook_posts_total{outcome=~"failed|dropped"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot tell its approval webhook of calls that wait"
+          description: The log names the cause. `chio admin approvals` lists the calls.

@@ -17,6 +17,9 @@ from rig import MAX_SESSIONS, Mode, Rig
 from wire import Client, Failure, Patience, Peer, Unserved, settle, token_of
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
+RULE_TESTS = Path(__file__).with_name("alerts.test.yml")
+# No rig holds calls for approval.
+ONLY_IN_RULE_TESTS = {"ChioWebhookFailing"}
 
 
 def client(rig: Rig, name: str = "ada") -> Client:
@@ -48,6 +51,14 @@ def dead_plane(rig: Rig, _undo: ExitStack) -> None:
 def crashing_child(rig: Rig, _undo: ExitStack) -> None:
     for _ in range(4):
         call(client(rig), "crash")
+
+
+def failing_calls(rig: Rig, _undo: ExitStack) -> None:
+    """At the server that the regular caller does not use."""
+    with closing(Client(Peer(rig.edge.address, "ada"), "/mcp/shared")) as caller:
+        for _ in range(8):
+            with suppress(Unserved):
+                caller.call("echo", "mark", fails=True)
 
 
 def missing_command(rig: Rig, _undo: ExitStack) -> None:
@@ -97,6 +108,7 @@ CASES = {
     "a full disk": Case(Mode.OWN, full_disk, {"ChioStoreFailing", "ChioReceiptsUnconfirmed"}),
     "a dead plane": Case(Mode.FORWARDED, dead_plane, {"ChioPlaneFailing", "ChioReceiptsUnconfirmed"}),
     "a crashing child": Case(Mode.OWN, crashing_child, {"ChioChildCrashing"}),
+    "failing calls": Case(Mode.SERVERS, failing_calls, {"ChioCallsFailing"}),
     "a missing command": Case(Mode.SERVERS, missing_command, {"ChioServerCannotStart"}),
     "changed tools": Case(Mode.SERVERS, changed_tools, {"ChioToolChanged"}),
     "a broken policy": Case(Mode.OWN, broken_policy, {"ChioReloadFailed"}),
@@ -168,8 +180,10 @@ def main(chio: str, undo: ExitStack) -> None:
     for name, case in CASES.items():
         print(f"{name}: {', '.join(sorted(case.alerts)) or 'no alert'}")
     rules = set(re.findall(r"alert: (\w+)", (DEPLOY / "alerts.yml").read_text()))
-    if untried := rules.difference(*(case.alerts for case in CASES.values())):
+    if untried := rules.difference(ONLY_IN_RULE_TESTS, *(case.alerts for case in CASES.values())):
         raise Failure(f"no case fires {untried}")
+    if untried := rules.difference(re.findall(r'alertname="(\w+)"', RULE_TESTS.read_text())):
+        raise Failure(f"{RULE_TESTS.name} does not fire {untried}")
 
 
 if __name__ == "__main__":

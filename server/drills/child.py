@@ -1,4 +1,7 @@
-"""A stdio MCP server. `hang` never answers, `crash` exits, and any other tool gives `mark` and `bytes` of padding."""
+"""A stdio MCP server. `hang` never answers, `crash` exits, and any other tool gives `mark` and `bytes` of padding.
+
+With the argument `fails`, a tool gives an error as its result.
+"""
 
 import json
 import sys
@@ -25,6 +28,8 @@ def main() -> None:
                 continue
             case "tools/call", {"name": "crash"}:
                 sys.exit(1)
+            case "tools/call", {"arguments": {"fails": True}}:
+                result = {"content": [], "isError": True}
             case "tools/call", {"arguments": arguments}:
                 result = {"content": [{"type": "text", "text": arguments["mark"] + " " * arguments.get("bytes", 0)}]}
         print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
