@@ -74,6 +74,7 @@ impl Connection {
                 let meta = &mut message["params"]["_meta"];
                 meta[format!("{META}protocolVersion")] = "2026-07-28".into();
                 meta[format!("{META}clientCapabilities")] = json!({"elicitation": {}});
+                meta[format!("{META}clientInfo")] = json!({"name": "promises", "version": "1"});
                 meta[format!("{META}logLevel")] = "debug".into();
                 request.header("mcp-protocol-version", "2026-07-28")
             }

@@ -109,8 +109,8 @@ impl CallTrace {
             Failure::JsonRpc(code) => {
                 span.set_attribute(KeyValue::new("rpc.response.status_code", code.to_string()));
                 if CALLERS_FAULTS.contains(&code) {
-return;
-}
+                    return;
+                }
                 code.to_string()
             }
         };

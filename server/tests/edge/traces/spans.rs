@@ -191,7 +191,9 @@ async fn each_ending_has_one_span_and_none_quotes_the_call() {
     session
         .request("prompts/get", json!({"name": "greet"}))
         .await;
-    session.request("prompts/get", json!({"name": "hidden"})).await;
+    session
+        .request("prompts/get", json!({"name": "hidden"}))
+        .await;
     session.request("tools/list", json!({})).await;
     let _waiting = session.act(json!([{"gate": "never"}])).await;
     edge.children().wait_for("tools/call", 4).await;
@@ -220,7 +222,7 @@ async fn each_ending_has_one_span_and_none_quotes_the_call() {
             "tools/call: demo deny tool_error",
             "resources/read: demo allow -",
             "prompts/get greet: demo allow -",
-"prompts/get hidden: demo deny -",
+            "prompts/get hidden: demo deny -",
             "tools/call echo: demo cancelled tool_error",
         ]
     );

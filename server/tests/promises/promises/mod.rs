@@ -7,6 +7,7 @@ mod receipts;
 mod replay;
 mod rulings;
 mod service;
+mod sources;
 
 use anyhow::{Context, Result};
 

@@ -34,6 +34,7 @@ impl World {
         let start = Instant::now();
         loop {
             self.read_the_record().await?;
+            self.receipts_name_their_source()?;
             let (mut verdicts, account) = (HashMap::<_, Vec<_>>::new(), self.account());
             for receipt in self.receipts.values() {
                 let tag = receipt["action"]["parameters"]["tag"]

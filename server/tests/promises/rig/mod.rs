@@ -4,6 +4,7 @@ mod admin;
 mod files;
 mod node;
 mod tokens;
+mod traces;
 
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -115,6 +116,11 @@ impl Rig {
         command
     }
 
+    /// Some setups have traces, so that both ways are tried.
+    pub(crate) fn is_traced(&self) -> bool {
+        self.setup.tokens == Tokens::Jwt
+    }
+
     pub(crate) fn relay(&self) -> Result<&Relay> {
         Ok(&self.plane.as_ref().context("there is no plane")?.1)
     }
@@ -157,6 +163,9 @@ impl Rig {
             "--call-timeout",
             if self.has_brief_calls { "3" } else { "600" },
         ]);
+        if self.is_traced() {
+            command.env("OTEL_EXPORTER_OTLP_ENDPOINT", traces::dead_collector()?);
+        }
         if self.has_brief_lives {
             command.env(
                 "CHIO_MCP_SESSION_IDLE_EXPIRY_MILLIS",
