@@ -76,7 +76,6 @@ impl Monitor {
             draining: self.ledger.is_draining(),
             dropped_log_lines: log::dropped_lines(),
             held_calls: self.approvals.count(),
-            minutes: self.metrics.minutes(),
             problems,
             refused_tokens: self.metrics.refusals("token"),
             servers,

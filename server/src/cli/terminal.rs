@@ -1,6 +1,6 @@
 //! Terminal output. Text from others must stay text, and never drive the terminal.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
@@ -41,6 +41,19 @@ pub(crate) fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> i
 /// A note for the user, on stderr.
 pub(crate) fn advise(text: &str) {
     announce(format_args!("note: {}", printable(text)));
+}
+
+/// Asks for a `y`, but only at a terminal: a script has nobody to ask.
+pub(crate) fn confirmed(question: &str) -> bool {
+    if !io::stdin().is_terminal() {
+        return true;
+    }
+    announce(format_args!("{}; then Enter", printable(question)));
+    let typed = io::stdin().lines().next().and_then(Result::ok);
+    matches!(
+        typed.unwrap_or_default().trim().to_lowercase().as_str(),
+        "y" | "yes"
+    )
 }
 
 /// A full page may not be the whole list.

@@ -1,4 +1,4 @@
-// A stdio MCP server whose every tool answers "done". The file `description` describes its first tool.
+// A stdio MCP server whose every tool answers "done", as an error if its argument `fail` is true. The file `description` describes its first tool.
 import { existsSync, readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 
@@ -16,7 +16,8 @@ const results = {
 };
 
 for await (const line of createInterface({ input: process.stdin })) {
-  const { id, method } = JSON.parse(line);
+  const { id, method, params } = JSON.parse(line);
   if (existsSync("description")) Object.assign(tools[0], { description: readFileSync("description", "utf8") });
-  if (id !== undefined) console.log(JSON.stringify({ jsonrpc: "2.0", id, result: results[method] ?? {} }));
+  const result = { ...results[method], ...(params?.arguments?.fail && { isError: true }) };
+  if (id !== undefined) console.log(JSON.stringify({ jsonrpc: "2.0", id, result }));
 }

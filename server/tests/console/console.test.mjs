@@ -3,9 +3,9 @@ import assert from "node:assert/strict";
 import { after, afterEach, before, beforeEach, test } from "node:test";
 import axe from "axe-core";
 import { chromium } from "playwright-core";
-import { Edge, tokenOf } from "./edge.mjs";
+import { Edge, kill, tokenOf } from "./edge.mjs";
 
-const VIEWS = ["Overview", "Approvals", "Servers", "Sessions", "Receipts", "Blocks", "Operators’ acts"];
+const VIEWS = ["Overview", "Approvals", "Servers", "Sessions", "Receipts", "Blocks", "Admin log"];
 const MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>';
 
 /** @type {import("playwright-core").Browser} */
@@ -59,7 +59,8 @@ async function open(operator, view = "") {
 }
 
 const visit = (/** @type {string} */ name) => page.getByRole("navigation").getByRole("link", { name }).click();
-const see = (/** @type {string | RegExp} */ text) => page.getByText(text).filter({ visible: true }).first().waitFor();
+const visible = (/** @type {string | RegExp} */ text) => page.getByText(text).filter({ visible: true });
+const see = (/** @type {string | RegExp} */ text) => visible(text).first().waitFor();
 const button = (/** @type {string} */ name) => page.locator("#view").getByRole("button", { name, exact: true });
 const confirm = (/** @type {string} */ name) =>
   page.getByRole("dialog").getByRole("button", { name, exact: true }).click();
@@ -87,7 +88,7 @@ test("the token is asked for, and is in no storage and gone at a reload", async 
   await enter(tokenOf("alice"));
   await see("That is no operator’s token");
   await enter(` Bearer ${tokenOf("ada")} `);
-  await see("The edge is well");
+  await see(/^Running since/);
 
   assert.deepEqual(await page.context().storageState({ indexedDB: true }), { cookies: [], origins: [] });
   assert.equal(await page.evaluate(() => sessionStorage.length), 0);
@@ -111,9 +112,11 @@ test("the page's policy lets no text become markup and nothing leave", async () 
   faults = [];
 });
 
-test("the overview counts calls and denials, and names what is wrong", async () => {
+test("the overview counts calls and denials from before a restart, and names what is wrong", async () => {
   const alice = await edge.connect("alice");
   for (const path of ["/srv/a", "/srv/b", "/srv/.env"]) await alice.call("read_file", { path });
+  await edge.kill();
+  await edge.start();
   await open("rita");
   await page.getByRole("img", { name: "2 calls allowed and 1 denied" }).waitFor();
   await page.getByRole("link", { name: "Active sessions 1" }).waitFor();
@@ -148,15 +151,16 @@ test("a held call shows up live, and is approved by keyboard alone", async () =>
   await page.keyboard.press("Enter");
   assert.match(await answer, /"done"/);
   await see("No call is waiting");
-  await visit("Operators’ acts");
+  await visit("Admin log");
   await rows().filter({ hasText: "paul" }).filter({ hasText: "approve" }).waitFor();
 });
 
-test("a denial carries its reason, and a call that is gone meanwhile is not said to be approved", async () => {
+test("a denial carries its reason, and a dialog ends with its call", async () => {
   const alice = await edge.connect("alice");
   await open("paul", "approvals");
   const denied = alice.call("deploy", { to: "production" });
   await button("Deny").click();
+  await page.getByRole("dialog").getByText("production").waitFor();
   await page.getByLabel("Reason").fill("not on a Friday");
   await confirm("Deny");
   assert.match(await denied, /not on a Friday/);
@@ -166,8 +170,8 @@ test("a denial carries its reason, and a call that is gone meanwhile is not said
   await button("Approve").click();
   const [{ id }] = (await edge.admin("ext/approvals")).approvals;
   await edge.admin(`ext/approvals/${id}/deny`, {});
-  await confirm("Approve");
-  await page.getByRole("dialog").getByRole("alert").getByText(/./).waitFor();
+  await see("no longer waits");
+  assert.equal(await page.getByRole("dialog").count(), 0);
   assert.doesNotMatch(await gone, /"done"/);
 });
 
@@ -208,7 +212,7 @@ test("receipts are searched and paged, and each view of them can be linked", asy
   await page.getByRole("link", { name: "Older" }).click();
   await untilRows(3);
 
-  await page.getByLabel("Text in the arguments").fill("a&b #1");
+  await page.getByLabel("Caller, session, tool or arguments").fill("a&b #1");
   await page.keyboard.press("Enter");
   await untilRows(1);
   await open("paul", new URL(page.url()).hash.slice(2));
@@ -232,11 +236,15 @@ test("an admin revokes, blocks and unblocks, each after a question, and each is 
   await button("Revoke").click();
   await confirm("Revoke");
   await see(/\d of \d revoked/);
+  await rows().getByText("revoked", { exact: true }).waitFor();
+  assert.equal(await button("Revoke").count(), 0);
   assert.match(await bob.call("read_file", {}), /revoked/);
 
   await button("Block").click();
   await confirm("Block");
-  await see("Blocked static-bearer:bob");
+  await see("Blocked static-bearer:bob. That hit 1 active session");
+  await rows().getByText("blocked", { exact: true }).waitFor();
+  assert.equal(await button("Block").count(), 0);
   assert.match((await edge.connect("bob")).opening, /^403/);
   await visit("Blocks");
   await button("Unblock").click();
@@ -244,9 +252,13 @@ test("an admin revokes, blocks and unblocks, each after a question, and each is 
   await see("Nobody is blocked");
   assert.match((await edge.connect("bob")).opening, /^200/);
 
-  await visit("Operators’ acts");
-  await untilRows(3);
-  assert.equal(await rows().filter({ hasText: "ada" }).count(), 3);
+  await visit("Admin log");
+  await rows().filter({ hasText: "unblock" }).waitFor();
+  assert.deepEqual(await rows().filter({ hasText: "ada" }).locator(".badge").allTextContents(), [
+    "done",
+    "done",
+    "done",
+  ]);
 });
 
 test("the edge is drained and undrained from the overview", async () => {
@@ -257,7 +269,7 @@ test("the edge is drained and undrained from the overview", async () => {
   assert.match((await edge.connect("bob")).opening, /^503/);
   await button("Undrain the edge").click();
   await confirm("Undrain the edge");
-  await see("The edge is well");
+  await see(/^Running since/);
 });
 
 test("only what the role allows is offered, also after a reload, and a withdrawn token signs out", async () => {
@@ -283,8 +295,13 @@ test("only what the role allows is offered, also after a reload, and a withdrawn
 test("it says when the edge is out of reach, and recovers by itself", async () => {
   await open("rita", "sessions");
   await see("No session is open");
+  await visit("Overview");
+  await see(/^Running since/);
   await edge.kill();
   await see("The edge is out of reach");
+  assert.equal(await visible(/Healthy|ready/).count(), 0);
+  await visit("Sessions");
+  assert.equal(await visible("Loading").count(), 0);
 
   await edge.start();
   await edge.connect("bob");
@@ -339,4 +356,172 @@ test("a changed tool shows as a diff in plain text, and only an admin accepts it
   await page.getByRole("dialog").getByRole("button", { name: "Accept" }).click();
   await page.getByText("4 accepted definitions, 0 changes").waitFor();
   assert.match(await alice.request("tools/list", "{}"), /read_file/);
+});
+
+test("white space hides nothing, and Approve comes after all of the text", async () => {
+  const command = `echo hi${"\n".repeat(31)}rm -rf /srv${" ".repeat(300)}&& ${"true\n".repeat(200)}reboot`;
+  (await edge.connect("alice")).call("deploy", { command }).catch(() => {});
+  await open("paul", "approvals");
+  await see("echo hi[31 line breaks] rm -rf /srv[300 spaces]&&");
+
+  await button("Approve").click();
+  const dialog = page.getByRole("dialog");
+  assert.ok(await dialog.locator("pre").evaluate((box) => box.scrollHeight === box.clientHeight));
+  const [text, approve] = [
+    await dialog.locator("pre").boundingBox(),
+    await dialog.getByRole("button", { name: "Approve" }).boundingBox(),
+  ];
+  assert.ok(text && approve && approve.y > text.y + text.height);
+});
+
+test("an approver is told that the client has gone, also in an open dialog", async () => {
+  const alice = await edge.connect("alice");
+  alice.call("deploy", { to: "staging" }).catch(() => {});
+  await open("paul", "approvals");
+  await button("Approve").click();
+  assert.equal(await visible("stopped waiting").count(), 0);
+  alice.hangUp();
+  await page.getByRole("dialog").getByText("stopped waiting").waitFor();
+  await confirm("Approve");
+  await see("It runs when its client retries");
+  assert.match(await (await edge.connect("alice")).call("deploy", { to: "staging" }), /"done"/);
+});
+
+test("an operator's entry names the call and the reason, and each links to the other", async () => {
+  const answer = (await edge.connect("alice")).call("deploy", { to: "production" });
+  await open("paul", "approvals");
+  await button("Deny").click();
+  await page.getByLabel("Reason").fill("not today");
+  await confirm("Deny");
+  await answer;
+  await visit("Admin log");
+  await page.getByText("deploy on files, called by alice: “not today”").click();
+  await page.getByRole("link", { name: "Its receipt" }).click();
+  await page.getByText("to: production").click();
+  await page.getByRole("link", { name: "paul" }).click();
+  await see("called by alice");
+  assert.equal(await rows().count(), 1);
+});
+
+test("what a row shows can be searched for, and its policy can be read", async () => {
+  const alice = await edge.connect("alice");
+  await alice.call("read_file", { path: "/srv/Rates.yaml" });
+  await (await edge.connect("bob")).call("read_file", { path: "/srv/other" });
+  for (const query of ["search=rates.yaml", "principal=alice", `session=${alice.session.slice(0, 12)}`]) {
+    await open("rita", `receipts?${query}`);
+    await see("Rates.yaml");
+    assert.equal(await rows().count(), 1);
+  }
+  await rows().click();
+  await page
+    .getByRole("link", { name: /^[0-9a-f]{64}$/ })
+    .last()
+    .click();
+  await see("require_confirmation");
+});
+
+test("an open receipt pauses the list and says so, is in the link, and offers Block", async () => {
+  const alice = await edge.connect("alice");
+  await alice.call("write_file", { path: `/srv/${"folder/".repeat(30)}rates.yaml`, fail: true });
+  await open("ada", "receipts");
+  await rows().getByText("tool error").click();
+  assert.match(await rows().locator("summary.row").innerText(), /…[^…]*rates\.yaml/);
+  for (let index = 0; index < 51; index++) await alice.call("read_file", {});
+  await see("Paused while a row is open: 50 or more newer");
+
+  await open("ada", new URL(page.url()).hash.slice(2));
+  await button("Block").click();
+  await confirm("Block");
+  await see("caller is blocked");
+  await page.getByText("tool error").click();
+  await untilRows(50);
+  await visit("Servers");
+  await see("1 of 52 results");
+});
+
+test("a mistyped name is asked about, and a bare one is looked up", async () => {
+  await edge.connect("alice");
+  await open("ada", "blocks");
+  const block = async (/** @type {string} */ name) => {
+    await page.getByLabel("Principal to block").fill(name);
+    await page.keyboard.press("Enter");
+  };
+  await block("alcie");
+  await see("nobody was blocked");
+  await block("static-bearer:alcie");
+  await confirm("Block anyway");
+  await see("Nobody known was affected");
+  await block("alice");
+  await confirm("Block");
+  await see("Blocked static-bearer:alice. That hit 1 active session");
+});
+
+test("a bad link and a missing store are explained, and nothing stays loading", async () => {
+  await open("ada", "receipts?since=soon");
+  await see("This link is not valid");
+  assert.equal(await visible("Loading").count(), 0);
+  await open("ada", "recipts");
+  await see("This link leads to no view");
+
+  await edge.kill();
+  edge.stores = [];
+  edge.write("policy.yaml", "kernel: {allow_ephemeral_receipt_log: true, allow_ephemeral_revocation_store: true}");
+  await edge.start();
+  await open("ada");
+  await page.getByText("Denied0since the start").waitFor();
+  for (const view of ["Receipts", "Blocks", "Admin log"]) {
+    await visit(view);
+    await see(/This edge keeps no .*--state-dir/);
+    assert.equal(await visible("Loading").count(), 0);
+  }
+});
+
+test("users of one name from two issuers look different, and one of them is blocked", async () => {
+  let alice;
+  for (const realm of ["partners", "staff"]) {
+    const signFor = await edge.trustIssuer(`https://login.example.com/realms/${realm}`);
+    alice = await edge.connect("alice", signFor("alice"));
+    await alice.call("read_file", {});
+  }
+  await (await edge.connect("alice")).call("read_file", {});
+  await open("ada", "receipts");
+  await untilRows(3);
+  assert.deepEqual(await rows().locator(".who").allTextContents(), [
+    "alice",
+    "alice login.example.com/realms/staff",
+    "alice login.example.com/realms/partners",
+  ]);
+
+  await visit("Blocks");
+  await page.getByLabel("Principal to block").fill("alice");
+  await page.keyboard.press("Enter");
+  await page.locator(".title", { hasText: "staff#sub:alice" }).getByRole("button").click();
+  await confirm("Block");
+  await see("That hit 1 active session");
+  assert.doesNotMatch((await alice?.call("read_file", {})) ?? '"done"', /"done"/);
+  assert.match(await (await edge.connect("alice")).call("read_file", {}), /"done"/);
+});
+
+test("an edge in a fleet counts the fleet's calls, and shows another edge's block", async (context) => {
+  await edge.joinNewFleet();
+  const other = new Edge();
+  context.after(() => other.remove());
+  await other.join(edge.plane?.address ?? "");
+  await (await other.connect("bob")).call("read_file", { path: "/srv/.env" });
+  await (await edge.connect("alice")).call("read_file", {});
+  await open("ada");
+  await page.getByRole("link", { name: "Calls 2 in the last hour, across the fleet" }).waitFor();
+  await page.getByRole("link", { name: "Denied 1" }).click();
+  await rows().getByText("bob").waitFor();
+
+  await visit("Sessions");
+  await rows().getByText("ready").waitFor();
+  await other.admin("ext/blocks", { principal: "static-bearer:alice" });
+  await rows().getByText("blocked").waitFor();
+
+  await kill(edge.plane?.process);
+  await rows().getByText("unknown").waitFor();
+  await visit("Receipts");
+  await see("This view could not be updated");
+  assert.equal(await visible("Loading").count(), 0);
 });

@@ -41,7 +41,11 @@ async fn calls_refusals_sessions_and_children_move_their_families() {
         status["calls"],
         json!({"allowed": 1, "denied": 1, "failed": 1})
     );
-    assert_eq!(status["minutes"].as_array().unwrap().len(), 60);
+    let edge = edge.restart(rustix::process::Signal::KILL).await;
+    assert_eq!(
+        edge.get("/admin/ext/activity").await["servers"]["demo"],
+        json!({"allowed": 1, "cancelled": 0, "denied": 1, "errors": 0, "incomplete": 1})
+    );
 }
 
 #[tokio::test]

@@ -26,7 +26,7 @@ pub use database::Database;
 pub use error::StoreError;
 pub use identity::StoreIdentity;
 pub use journal::{Journal, OutboxId, PendingId, Unconfirmed};
-pub use receipts::{ReceiptStore, Selection};
+pub use receipts::{ActivityCounter, ReceiptStore, Selection};
 pub use revocations::{Registration, RevocationStore};
 pub use role::Role;
 pub use sessions::SessionRecords;

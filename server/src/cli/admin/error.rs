@@ -63,6 +63,8 @@ pub(crate) enum Failure {
     NoToolChange,
     #[error("nothing was accepted\nhint: name a tool, or give --hash, to accept only some")]
     Declined,
+    #[error("nobody was blocked\nhint: `chio admin sessions` shows each principal's whole name")]
+    NotBlocked,
     #[error("{0} was not revoked\nhint: the edge's log has the cause; then run this again")]
     NotRevoked(String),
     #[error(

@@ -1,13 +1,10 @@
 //! `tools` and `tools accept`: the definitions that have changed since a server's first list.
 
-use std::io::{self, IsTerminal};
-
 use super::client::{get, post};
 use super::context::Admin;
 use super::error::Failure;
 use super::moment::readable;
-use crate::cli::terminal::{advise, counted, print_lines, quoted, table};
-use crate::log::announce;
+use crate::cli::terminal::{advise, confirmed, counted, print_lines, quoted, table};
 use chio_types::api::tools::{
     AcceptTools, AcceptedTools, DefinitionHash, ServerTools, ToolChange, ToolReport, ToolsQuery,
 };
@@ -131,20 +128,10 @@ async fn accept(
     Ok(())
 }
 
-/// Only at a terminal, since a script has nobody to ask.
 fn confirm(count: usize) -> Result<(), Failure> {
-    if !io::stdin().is_terminal() {
-        return Ok(());
-    }
     let definitions = counted(count as u64, "definition");
-    announce(format_args!(
-        "Accept {definitions}? It cannot be taken back. `y` accepts; then Enter"
-    ));
-    let typed = io::stdin().lines().next().and_then(Result::ok);
-    match typed.unwrap_or_default().trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => Err(Failure::Declined),
-    }
+    let question = format!("Accept {definitions}? It cannot be taken back. `y` accepts");
+    confirmed(&question).then_some(()).ok_or(Failure::Declined)
 }
 
 fn describe_all(report: &ToolReport) -> Vec<String> {

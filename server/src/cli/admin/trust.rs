@@ -8,11 +8,11 @@ use super::error::Failure;
 use super::moment::readable;
 use super::sessions;
 use crate::cli::terminal::{
-    advise, advise_if_full, counted, print_lines, printable, quoted, table,
+    advise, advise_if_full, confirmed, counted, print_lines, printable, quoted, table,
 };
 use chio_types::api::trust::{
-    BlockList, Blocked, BlocksQuery, BudgetList, PrincipalBody, Revocation, RevocationList,
-    RevokeRequest, Revoked, Unblocked, Usage,
+    BlockList, BlockReply, BlocksQuery, BudgetList, KnownPrincipals, PrincipalBody,
+    PrincipalsQuery, Revocation, RevocationList, RevokeRequest, Revoked, Unblocked, Usage,
 };
 use chio_types::ids::Principal;
 
@@ -103,22 +103,40 @@ pub(crate) async fn budgets(admin: &Admin, args: ListArgs) -> Result<(), Failure
 }
 
 pub(crate) async fn block(admin: &Admin, principal: Principal) -> Result<(), Failure> {
+    let name = principal.to_string();
+    let lookup = get(&["ext", "principals"]).query(&PrincipalsQuery { name });
+    // A lookup that fails must not keep an operator from blocking.
+    let known = admin.fetch::<KnownPrincipals>(lookup).await;
+    let is_unknown = known.is_ok_and(|known| known.principals.is_empty());
+    let unknown = format!("no session, token or receipt here is of {principal}");
+    if is_unknown && !confirmed(&format!("{unknown}. Block it anyway? `y` blocks")) {
+        return Err(Failure::NotBlocked);
+    }
     let request = post(&["ext", "blocks"]).json(&PrincipalBody { principal });
-    let describe = |reply: &Blocked| {
-        let (name, revoked) = (&reply.principal, reply.newly_revoked_count as u64);
-        let revoked = counted(revoked, "new revocation");
-        match reply.newly_blocked {
-            true => vec![format!("{name} is now blocked, with {revoked}")],
-            false => vec![format!("{name} was already blocked, with {revoked}")],
-        }
-    };
-    let blocked = admin.show(request, describe).await?;
-    if blocked.newly_blocked && blocked.newly_revoked_count == 0 {
-        advise(
-            "it had nothing left to revoke; if you expected some, check the name in `chio admin sessions`",
-        );
+    admin.show(request, describe_block).await?;
+    if is_unknown {
+        advise(&format!(
+            "{unknown}; check the name in `chio admin sessions`"
+        ));
     }
     Ok(())
+}
+
+fn describe_block(reply: &BlockReply) -> Vec<String> {
+    let (blocked, name) = (&reply.blocked, &reply.blocked.principal);
+    let revoked = counted(blocked.newly_revoked_count as u64, "new revocation");
+    let sessions = reply.active_sessions.map_or(String::new(), |count| {
+        format!(
+            "; it has {} on this edge",
+            counted(count as u64, "active session")
+        )
+    });
+    match blocked.newly_blocked {
+        true => vec![format!("{name} is now blocked, with {revoked}{sessions}")],
+        false => vec![format!(
+            "{name} was already blocked, with {revoked}{sessions}"
+        )],
+    }
 }
 
 pub(crate) async fn unblock(admin: &Admin, principal: Principal) -> Result<(), Failure> {

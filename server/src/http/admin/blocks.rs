@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::error::{AdminError, Reply};
 use super::gate::{Gate, Operation};
-use chio_types::api::trust::{BlockList, Blocked, BlocksQuery, PrincipalBody, Unblocked};
+use super::principals::active_sessions;
+use chio_types::api::trust::{BlockList, BlockReply, BlocksQuery, PrincipalBody, Unblocked};
 use chio_types::ids::Principal;
 use chio_types::jsonrpc::shortened;
 
@@ -17,11 +18,12 @@ pub(crate) async fn list(gate: Gate, Query(query): Query<BlocksQuery>) -> Reply<
 pub(crate) async fn block(
     gate: Gate,
     Json(PrincipalBody { principal }): Json<PrincipalBody>,
-) -> Reply<Blocked> {
+) -> Reply<BlockReply> {
     let write = gate.admit_to(Operation::Block)?;
     Principal::checked(principal.as_str()).map_err(AdminError::InvalidPrincipal)?;
     let (edge, parameters) = (write.edge.clone(), json!({"principal": principal}));
     let work = async move {
+        let active_sessions = Some(active_sessions(&edge, &principal));
         let blocked = edge.trust.block(&principal).await?;
         edge.gateway.review_now();
         tracing::info!(
@@ -29,7 +31,10 @@ pub(crate) async fn block(
             newly_revoked_count = blocked.newly_revoked_count,
             "admin blocked a principal"
         );
-        Ok(Json(blocked))
+        Ok(Json(BlockReply {
+            active_sessions,
+            blocked,
+        }))
     };
     write.perform(parameters, work).await
 }

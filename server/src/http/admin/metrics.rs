@@ -1,4 +1,4 @@
-//! `GET /admin/metrics` and `GET /admin/ext/status`.
+//! `GET /admin/metrics`, `GET /admin/ext/status` and `GET /admin/ext/activity`.
 
 use axum::Json;
 use axum::http::header::CONTENT_TYPE;
@@ -6,7 +6,7 @@ use axum::response::IntoResponse;
 
 use super::error::{AdminError, Reply};
 use super::gate::Gate;
-use chio_types::api::status::Status;
+use chio_types::api::status::{Activity, Status};
 
 pub(crate) async fn read(gate: Gate) -> Result<impl IntoResponse, AdminError> {
     let text = gate.admit()?.monitor.scrape()?;
@@ -15,4 +15,8 @@ pub(crate) async fn read(gate: Gate) -> Result<impl IntoResponse, AdminError> {
 
 pub(crate) async fn status(gate: Gate) -> Reply<Status> {
     Ok(Json(gate.admit()?.monitor.status().await))
+}
+
+pub(crate) async fn activity(gate: Gate) -> Reply<Activity> {
+    Ok(Json(gate.admit()?.audit.activity().await?))
 }

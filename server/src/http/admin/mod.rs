@@ -11,6 +11,7 @@ mod gate;
 mod health;
 mod metrics;
 mod parts;
+mod principals;
 mod receipts;
 mod revocations;
 mod session_view;
@@ -77,6 +78,9 @@ fn additions() -> Router<Guarded> {
     Router::new()
         .route("/whoami", get(gate::whoami))
         .route("/status", get(metrics::status))
+        .route("/activity", get(metrics::activity))
+        .route("/principals", get(principals::find))
+        .route("/restrictions", get(principals::restrictions))
         .route("/approvals", get(approvals::list))
         .route("/approvals/{id}/approve", approvals::decide(true))
         .route("/approvals/{id}/deny", approvals::decide(false))

@@ -22,6 +22,7 @@ use chio_types::api::plane::{
 };
 use chio_types::api::query::{CapabilityQuery, ChildReceiptQuery, ReceiptQuery, ToolReceiptQuery};
 use chio_types::api::receipts::{BackedUp, Backup, Chains, PageQuery, Prune, Pruned, ReceiptList};
+use chio_types::api::status::Activity;
 use chio_types::api::trust::{BlockList, Blocked, BlocksQuery, PrincipalBody, Revoked, Unblocked};
 use chio_types::clock::UnixSeconds;
 use chio_types::jsonrpc::shortened;
@@ -63,6 +64,7 @@ pub(crate) fn all() -> Router<Arc<PlaneStores>> {
             page(Kind::Read).merge(accept(Kind::Read)),
         )
         .route(plane::CHAINS, get(chains))
+        .route(plane::ACTIVITY, get(activity))
         .route(plane::PRUNE, post(prune))
         .route(plane::BACKUP, post(back_up))
 }
@@ -189,6 +191,14 @@ fn page(kind: Kind) -> MethodRouter<Arc<PlaneStores>> {
 
 async fn chains(State(stores): Plane) -> Reply<Chains> {
     Ok(Json(stores.archive()?.chains().await?))
+}
+
+async fn activity(State(stores): Plane) -> Reply<Activity> {
+    let activity = stores.archive()?.activity().await?;
+    Ok(Json(Activity {
+        fleet: true,
+        ..activity
+    }))
 }
 
 async fn prune(State(stores): Plane, Json(prune): Json<Prune>) -> Reply<Pruned> {

@@ -109,6 +109,28 @@ async fn a_name_that_matches_nobody_does_not_pass_in_silence() {
 }
 
 #[tokio::test]
+async fn at_a_terminal_only_an_unknown_name_is_asked_about() {
+    let edge = with_alice_and_bob(Setup::new()).start().await;
+    open_as(&edge, ALICE).await;
+    for (name, typed, code, shown, blocks) in [
+        ("alcie", "\n", 1, "Block it anyway?", 0),
+        ("alcie", "y\n", 0, "it has 0 active sessions", 1),
+        ("alice", "\n", 0, "it has 1 active session on", 2),
+        ("bob", "\n", 0, "is now blocked", 3),
+    ] {
+        edge.setup.write("typed", typed);
+        let mut command = edge
+            .shell()
+            .at_a_terminal(&format!("block static-bearer:{name}"));
+        command.stdin(std::fs::File::open(edge.setup.path("typed")).unwrap());
+        let ran = crate::support::Ran::of(command).await.ended(code, &[]);
+        assert_contains(&ran.stdout, shown);
+        let listed = edge.get("/admin/ext/blocks").await;
+        assert_eq!(listed["blocks"].as_array().unwrap().len(), blocks);
+    }
+}
+
+#[tokio::test]
 async fn every_block_is_listed_however_many_there_are() {
     let edge = Setup::new().start().await;
     let file = rusqlite::Connection::open(edge.setup.path("state/sessions.db")).unwrap();

@@ -59,12 +59,12 @@ async fn the_gate() {
 }
 
 /// Leaves out the minutes without a call, since the place of any other among the sixty is a time.
-fn without_idle_minutes(reply: &str) -> String {
+pub(super) fn without_idle_minutes(reply: &str) -> String {
     let (head, body) = reply.split_at(reply.find('{').unwrap());
     let mut status: Value = body.parse().unwrap();
     let minutes = status["minutes"].as_array_mut().unwrap();
     let all = minutes.len();
-    minutes.retain(|it| *it != json!({"at": it["at"], "allowed": 0, "denied": 0, "failed": 0}));
+    minutes.retain(|it| *it != json!({"at": it["at"], "allowed": 0, "cancelled": 0, "denied": 0, "errors": 0, "incomplete": 0}));
     minutes.push(json!(format!(
         "(and {} minutes without a call)",
         all - minutes.len()
@@ -76,9 +76,7 @@ fn without_idle_minutes(reply: &str) -> String {
 async fn status_and_probes() {
     let edge = team_edge().start().await;
     let mut t = Transcript::of(&edge);
-    t.title("A fresh edge")
-        .http_with(get(&edge, "status"), without_idle_minutes)
-        .await;
+    t.title("A fresh edge").http(get(&edge, "status")).await;
     t.http(anonymous(&edge, Method::GET, "/healthz")).await;
     t.http(anonymous(&edge, Method::GET, "/readyz")).await;
 
@@ -95,7 +93,8 @@ async fn status_and_probes() {
     })
     .await;
     t.title("Under --servers, after one call and a reload that failed");
-    t.http_with(get(&servers, "status"), without_idle_minutes)
+    t.http(get(&servers, "status")).await;
+    t.http_with(get(&servers, "activity"), without_idle_minutes)
         .await;
     t.assert_snapshot("admin_status");
 }
@@ -152,10 +151,15 @@ async fn blocks() {
     t.title("Nobody is blocked")
         .http(get(&edge, "blocks"))
         .await;
+    t.title("Who is known by a name");
+    for name in [ALICE, "alice", "bob", "alcie"] {
+        t.http(get(&edge, &format!("principals?name={name}"))).await;
+    }
     t.title("A principal with one session")
         .http(alice("blocks"))
         .await;
     t.http(get(&edge, "blocks")).await;
+    t.http(get(&edge, "restrictions")).await;
     t.title("Once more").http(alice("blocks")).await;
     t.title("The end of the block").http(alice("unblock")).await;
     t.title("Once more").http(alice("unblock")).await;

@@ -168,6 +168,11 @@ async fn receipts() {
     ] {
         t.http(get(&plane, path)).await;
     }
+    t.http_with(
+        get(&plane, "ext/activity"),
+        super::admin::without_idle_minutes,
+    )
+    .await;
     tool["tool_name"] = json!("other");
     t.title("An altered receipt")
         .http(post(&plane, "receipts/tools", &tool))

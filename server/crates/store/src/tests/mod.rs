@@ -95,6 +95,7 @@ on_both_engines! {
     ledgers::only_the_revocations_of_long_expired_capabilities_are_forgotten,
     receipts::each_receipt_is_kept_once_and_numbered_without_gaps,
     receipts::a_batch_keeps_its_order_and_skips_what_came_before,
+    receipts::the_last_hour_counts_each_receipt_once,
     receipts::every_selection_finds_what_a_scan_would,
     receipts::any_text_can_be_a_filter,
 }

@@ -244,3 +244,39 @@ pub(super) async fn any_text_can_be_a_filter(place: &Place) {
         assert_eq!(numbers(&store, Kind::Tool, &selection).await, expected);
     }
 }
+
+pub(super) async fn the_last_hour_counts_each_receipt_once(place: &Place) {
+    const NOW: u64 = 600_000;
+    let store = ReceiptStore::new(place.open().await);
+    let call = |id, at, verdict: &str, text: &str| {
+        let facets = ["", "", "", "", verdict, "files"].map(str::to_owned);
+        let mut call = receipt(Kind::Tool, id, at, facets).remove(0);
+        call.text = text.to_owned();
+        call
+    };
+    let mut counter = crate::ActivityCounter::default();
+    let mut count = async |now| loop {
+        let activity = counter.count(&store, UnixSeconds(now)).await.unwrap();
+        if !activity.partial {
+            let calls = activity.servers.get("files").copied().unwrap_or_default();
+            break (calls.allowed, calls.denied, calls.errors);
+        }
+    };
+    let old = (0..200).map(|id| call(id, NOW - 3541, "allow", "{}"));
+    let recent = (200..1400).map(|id| call(id, NOW - 3540, "deny", "{}"));
+    for batch in Vec::from_iter(old.chain(recent)).chunks(200) {
+        store.accept(batch.to_vec()).await.unwrap();
+    }
+    store.index_step(Kind::Tool).await.unwrap();
+    assert_eq!(count(NOW).await, (0, 1200, 0));
+
+    let more = vec![
+        call(1400, NOW, "allow", r#"{"metadata":{"is_error":true}}"#),
+        call(1401, NOW, "allow", r#"{"action":{"is_error":true}}"#),
+        call(1402, NOW - 7200, "allow", "{}"),
+    ];
+    store.accept(more).await.unwrap();
+    assert_eq!(count(NOW).await, (2, 1200, 1));
+    assert_eq!(count(NOW + 60).await, (2, 0, 1));
+    assert_eq!(count(NOW).await, (2, 1200, 1));
+}

@@ -6,9 +6,10 @@ use super::scan::Scan;
 use crate::backend::Rows;
 use crate::error::TrustError;
 use chio_receipt::Kind;
-use chio_store::{ReceiptStore, Selection, StoreError};
+use chio_store::{ActivityCounter, ReceiptStore, Selection, StoreError};
 use chio_types::api::query::ReceiptQuery;
 use chio_types::api::receipts::{Chains, NumberedReceipt, Order, PageQuery, ReceiptPage};
+use chio_types::api::status::Activity;
 use chio_types::clock::UnixSeconds;
 use chio_types::keys::SecretKey;
 
@@ -20,11 +21,21 @@ pub struct Archive {
     pub store: ReceiptStore,
     /// Signs checkpoints.
     key: SecretKey,
+    activity: tokio::sync::Mutex<ActivityCounter>,
 }
 
 impl Archive {
     pub(super) fn new(store: ReceiptStore, key: SecretKey) -> Self {
-        Self { store, key }
+        Self {
+            store,
+            key,
+            activity: Default::default(),
+        }
+    }
+
+    pub async fn activity(&self) -> Result<Activity, StoreError> {
+        let mut counter = self.activity.lock().await;
+        counter.count(&self.store, UnixSeconds::now()).await
     }
 
     pub async fn list<Query: ReceiptQuery>(

@@ -15,6 +15,7 @@ use chio_receipt::Kind;
 use chio_store::FileSet;
 use chio_types::api::query::ReceiptQuery;
 use chio_types::api::receipts::{Chains, PageQuery, Prune, Pruned, ReceiptPage};
+use chio_types::api::status::Activity;
 
 #[derive(Clone)]
 pub struct Audit {
@@ -74,6 +75,13 @@ impl Audit {
         match self.plane_for(kind).filter(|_| !query.local) {
             Some(plane) => plane.receipt_page(kind, query).await,
             None => self.upkeep.archive()?.page(kind, query).await,
+        }
+    }
+
+    pub async fn activity(&self) -> Result<Activity, TrustError> {
+        match self.plane_for(Kind::Tool) {
+            Some(plane) => plane.activity().await,
+            None => Ok(self.upkeep.archive()?.activity().await?),
         }
     }
 

@@ -9,6 +9,7 @@ use chio_receipt::Kind;
 use chio_types::api::plane;
 use chio_types::api::query::ReceiptQuery;
 use chio_types::api::receipts::{PageQuery, Prune, Pruned, ReceiptPage};
+use chio_types::api::status::Activity;
 
 impl Remote {
     /// Sends receipts in one request. Returns false if they must be sent one by one.
@@ -54,6 +55,11 @@ impl Remote {
     ) -> Result<ReceiptPage, TrustError> {
         let request = Request::get(plane::page_path(kind)).query(query);
         self.link.ext(Start::First, request).await
+    }
+
+    pub(crate) async fn activity(&self) -> Result<Activity, TrustError> {
+        let request = Request::get(plane::ACTIVITY);
+        self.link.ext(Start::LastGood, request).await
     }
 
     pub(crate) async fn prune(&self, prune: Prune) -> Result<Pruned, TrustError> {

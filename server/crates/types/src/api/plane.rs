@@ -23,6 +23,7 @@ pub const HOLDINGS: &str = "/v1/ext/holdings";
 pub const BLOCKS: &str = "/v1/ext/blocks";
 pub const UNBLOCK: &str = "/v1/ext/unblock";
 pub const CHAINS: &str = "/v1/ext/chains";
+pub const ACTIVITY: &str = "/v1/ext/activity";
 pub const PRUNE: &str = "/v1/ext/prune";
 pub const BACKUP: &str = "/v1/ext/backup";
 pub const STANDING: &str = "/v1/ext/standing";

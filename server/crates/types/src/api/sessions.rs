@@ -1,10 +1,12 @@
 //! Sessions, as the admin routes show them. `Method` is how the caller authenticated.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::Label;
 use crate::clock::UnixMillis;
-use crate::ids::{CapabilityId, SessionId};
+use crate::ids::{CapabilityId, Principal, SessionId};
 use crate::keys::PublicKey;
 use crate::protocol::ProtocolVersion;
 use crate::state::State;
@@ -129,4 +131,15 @@ pub struct ShutDown {
     #[serde(flatten)]
     pub session_state: SessionState,
     pub shutdown: bool,
+}
+
+/// What restricts the sessions of an edge.
+#[derive(Serialize, Deserialize)]
+pub struct Restrictions {
+    /// The blocked principals among those of active and ended sessions.
+    pub blocked: Vec<Principal>,
+    /// Whether there is a store for revocations and blocks.
+    pub configured: bool,
+    /// How many capabilities are revoked, for each active session that has any.
+    pub revoked: BTreeMap<String, usize>,
 }

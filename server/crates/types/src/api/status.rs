@@ -1,4 +1,6 @@
-//! `/admin/ext/status` and `/admin/ext/drain`.
+//! `/admin/ext/status`, `/admin/ext/activity` and `/admin/ext/drain`.
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,8 +15,6 @@ pub struct Status {
     pub draining: bool,
     pub dropped_log_lines: u64,
     pub held_calls: usize,
-    /// The last hour, oldest first.
-    pub minutes: Vec<Minute>,
     /// One sentence for each problem. Empty when the edge is healthy.
     pub problems: Vec<String>,
     pub refused_tokens: u64,
@@ -31,11 +31,43 @@ pub struct CallCounts {
     pub failed: u64,
 }
 
+/// The tool calls of the last hour, counted from their receipts.
+#[derive(Serialize, Deserialize)]
+pub struct Activity {
+    /// Whether the counts are a control plane's, and so those of all its edges.
+    pub fleet: bool,
+    /// Oldest first, with no minute left out.
+    pub minutes: Vec<Minute>,
+    /// Whether the count ran out of time. The next request continues it.
+    pub partial: bool,
+    pub servers: BTreeMap<String, Outcomes>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Minute {
     pub at: UnixSeconds,
     #[serde(flatten)]
-    pub calls: CallCounts,
+    pub calls: Outcomes,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outcomes {
+    pub allowed: u64,
+    pub cancelled: u64,
+    pub denied: u64,
+    /// The allowed calls whose result had `isError`.
+    pub errors: u64,
+    pub incomplete: u64,
+}
+
+impl std::ops::AddAssign for Outcomes {
+    fn add_assign(&mut self, other: Self) {
+        self.allowed += other.allowed;
+        self.cancelled += other.cancelled;
+        self.denied += other.denied;
+        self.errors += other.errors;
+        self.incomplete += other.incomplete;
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -103,6 +103,36 @@ pub struct Blocked {
     pub principal: Principal,
 }
 
+/// An edge's reply to a block.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BlockReply {
+    /// The principal's sessions on this edge. A plane's reply has no such count.
+    pub active_sessions: Option<usize>,
+    #[serde(flatten)]
+    pub blocked: Blocked,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PrincipalsQuery {
+    /// A whole principal, or the name that it ends with.
+    pub name: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct KnownPrincipals {
+    pub principals: Vec<KnownPrincipal>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KnownPrincipal {
+    /// On this edge.
+    pub active_sessions: usize,
+    pub blocked: bool,
+    pub principal: Principal,
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Unblocked {

@@ -1,6 +1,5 @@
 //! The `chio_edge_` families. Their labels are server names and fixed words, never a caller's text.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -11,12 +10,9 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use super::register::{Counters, add, add_histograms};
-use crate::api::status::{CallCounts, Minute};
-use crate::clock::UnixSeconds;
+use crate::api::status::CallCounts;
 use crate::guard::Ruling;
 use crate::ids::ServerName;
-
-const KEPT_MINUTES: u64 = 60;
 
 type ByServer<Metric> = Family<Vec<(&'static str, String)>, Metric>;
 
@@ -60,8 +56,8 @@ pub(super) struct EdgeFamilies {
     pub refusals: Counters<1>,
     pub failed_reloads: Counter,
     pub webhook_posts: Counters<1>,
-    /// Since the start, and by the minute.
-    pub history: Mutex<(CallCounts, VecDeque<Minute>)>,
+    /// Since the start.
+    pub totals: Mutex<CallCounts>,
 }
 
 /// The series of one server. They exist from its start, since `rate()` needs the zero.
@@ -127,7 +123,7 @@ impl EdgeFamilies {
                 "webhook_posts",
                 "Posts to the approval webhook by outcome",
             ),
-            history: Mutex::default(),
+            totals: Mutex::default(),
         };
         for cause in ["token", "blocked"] {
             drop(families.refusals.get_or_create(&[("cause", cause)]));
@@ -163,37 +159,12 @@ impl EdgeFamilies {
     }
 
     pub(super) fn call_ended(&self, verdict: CallVerdict) {
-        let (totals, minutes) = &mut *self.history.lock();
-        let at = UnixSeconds(UnixSeconds::now().0 / 60 * 60);
-        minutes.retain(|minute| minute.at <= at && at.0 - minute.at.0 < KEPT_MINUTES * 60);
-        if minutes.back().is_none_or(|minute| minute.at != at) {
-            minutes.push_back(Minute {
-                at,
-                calls: CallCounts::default(),
-            });
-        }
-        let this_minute = minutes.back_mut().map(|it| &mut it.calls);
-        for counts in this_minute.into_iter().chain([totals]) {
-            *match verdict {
-                CallVerdict::Allow => &mut counts.allowed,
-                CallVerdict::Deny => &mut counts.denied,
-                CallVerdict::Cancelled | CallVerdict::Incomplete => &mut counts.failed,
-            } += 1;
-        }
-    }
-
-    /// The last hour, oldest first, with no minute left out.
-    pub(super) fn minutes(&self) -> Vec<Minute> {
-        let (_, minutes) = &*self.history.lock();
-        let now = UnixSeconds::now().0 / 60;
-        let all =
-            (now.saturating_sub(KEPT_MINUTES - 1)..=now).map(|minute| UnixSeconds(minute * 60));
-        let calls = |at| minutes.iter().find(|it| it.at == at).map(|it| it.calls);
-        all.map(|at| Minute {
-            at,
-            calls: calls(at).unwrap_or_default(),
-        })
-        .collect()
+        let totals = &mut *self.totals.lock();
+        *match verdict {
+            CallVerdict::Allow => &mut totals.allowed,
+            CallVerdict::Deny => &mut totals.denied,
+            CallVerdict::Cancelled | CallVerdict::Incomplete => &mut totals.failed,
+        } += 1;
     }
 }
 

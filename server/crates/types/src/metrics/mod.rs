@@ -14,7 +14,7 @@ use prometheus_client::registry::Registry;
 
 pub use edge::{CallVerdict, Post, Readings, ServerMetrics};
 
-use crate::api::status::{CallCounts, Minute};
+use crate::api::status::CallCounts;
 use crate::ids::ServerName;
 use edge::EdgeFamilies;
 use register::{Counters, Labels, add, add_histograms};
@@ -163,11 +163,7 @@ impl Metrics {
     }
 
     pub fn call_totals(&self) -> CallCounts {
-        self.edge.history.lock().0
-    }
-
-    pub fn minutes(&self) -> Vec<Minute> {
-        self.edge.minutes()
+        *self.edge.totals.lock()
     }
 
     pub fn render(&self, readings: &Readings) -> Result<String, fmt::Error> {

@@ -9,14 +9,16 @@ let clockOffsetMillis = 0;
 
 /** @typedef {"read" | "decide" | "restrict" | "manage"} Permission */
 /** @typedef {{edge: string, name: string, role: string, permissions: Permission[]}} Operator */
-/** @typedef {{at: number, allowed: number, denied: number, failed: number}} Minute */
+/** @typedef {{allowed: number, denied: number, cancelled: number, incomplete: number, errors: number}} Outcomes */
+/** @typedef {Outcomes & {at: number}} Minute */
+/** @typedef {{minutes: Minute[], servers: Record<string, Outcomes>, fleet: boolean, partial: boolean}} Activity */
 /**
  * @typedef {object} Status
  * @property {string[]} problems
  * @property {boolean} draining
  * @property {number} startedAt
  * @property {{name: string, problem: string | null, sessions: string[]}[]} servers
- * @property {Minute[]} minutes
+ * @property {{allowed: number, denied: number, failed: number}} calls since the start
  * @property {number} heldCalls
  * @property {number} refusedTokens
  * @property {number} unconfirmedReceipts
@@ -27,9 +29,30 @@ export class Unreachable extends Error {}
 export class Refused extends Error {
   /** @param {number} status @param {string} message */
   constructor(status, message) {
-    super(message);
+    super(inPlainWords(status, message));
     this.status = status;
   }
+}
+
+/** The refusals of the admin routes that name no next step. @param {number} status @param {string} message */
+function inPlainWords(status, message) {
+  const advice = "Start it with --state-dir DIR.";
+  if (status === 403 && message === "origin not allowed")
+    return `The edge takes no action from this address. Start it with --admin-origin ${location.origin}, or use an SSH tunnel.`;
+  if (status === 409 && message.includes("requires --receipt-db")) return `This edge keeps no receipts. ${advice}`;
+  if (status === 409 && message.includes("requires durable revocation state"))
+    return `This edge keeps no revocations or blocks. ${advice}`;
+  return message.replace(/^Failed to deserialize query string/, "This link is not valid");
+}
+
+/** Whether the edge is set up without what was asked for. @param {unknown} error */
+export function isNotConfigured(error) {
+  return error instanceof Refused && error.status === 409;
+}
+
+/** @param {unknown} error */
+export function messageOf(error) {
+  return error instanceof Error ? error.message : String(error);
 }
 
 /** A number that JavaScript would round, kept as the caller wrote it. */
@@ -57,6 +80,11 @@ export function now() {
 /** @param {string} path under `/admin/` @param {Record<string, string>} [query] */
 export function get(path, query) {
   return send(query ? `${path}?${new URLSearchParams(query)}` : path, {});
+}
+
+/** The last hour, or nothing if the edge keeps no receipts. @returns {Promise<Activity | undefined>} */
+export function getActivity() {
+  return get("ext/activity").catch((error) => (isNotConfigured(error) ? undefined : Promise.reject(error)));
 }
 
 /** @param {string} path under `/admin/` @param {object} [body] */

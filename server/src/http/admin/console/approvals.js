@@ -2,8 +2,8 @@
 
 import { may, offer } from "./actions.js";
 import { get, now, post } from "./api.js";
-import { facts, field, h, moment, syncList } from "./dom.js";
-import { argumentList, code, plain, who } from "./text.js";
+import { facts, field, h, moment, syncList, update } from "./dom.js";
+import { argumentList, code, plain, who, wholeBlock } from "./text.js";
 
 /**
  * @typedef {object} HeldCall
@@ -14,6 +14,10 @@ import { argumentList, code, plain, who } from "./text.js";
  * @property {unknown} arguments
  * @property {number} heldAt
  * @property {number} expiresAt
+ * @property {boolean} [clientGone]
+ * @property {string} [reason] why the policy holds it
+ * @property {string[]} [approvers]
+ * @property {string} [refusal] why this operator may not decide it
  */
 
 /** @returns {import("./dom.js").View} */
@@ -27,7 +31,8 @@ export function approvals() {
     async refresh() {
       /** @type {HeldCall[]} */
       const calls = (await get("ext/approvals")).approvals;
-      syncList(list, calls, (call) => call.id, card);
+      syncList(list, calls, (call) => JSON.stringify([call.id, call.refusal, call.approvers, call.reason]), card);
+      showClientStates(calls);
       empty.textContent = "No call is waiting. One that needs approval shows here at once.";
       list.querySelectorAll(".time-left").forEach((label, index) => {
         const left = Math.max(0, Math.round(calls[index].expiresAt - now()));
@@ -37,54 +42,71 @@ export function approvals() {
   };
 }
 
+const CLIENT_GONE =
+  "Its client has stopped waiting. If you approve, the call runs only when the client retries it, and only once.";
+
+/** On the cards and in an open dialog. @param {HeldCall[]} calls */
+function showClientStates(calls) {
+  for (const notice of document.querySelectorAll("[data-call]")) {
+    const isGone = calls.some((call) => call.clientGone && call.id === notice.getAttribute("data-call"));
+    update(notice, isGone, () => [isGone && CLIENT_GONE]);
+  }
+}
+
 /** The dialogs repeat the call, since the list may have moved under the pointer. @param {HeldCall} call */
 function card(call) {
   const path = `ext/approvals/${encodeURIComponent(call.id)}`;
-  const identity = () => facts({ Caller: code(call.principal), Server: code(call.server), Tool: code(call.tool) });
+  const clientState = (/** @type {string | null} */ text) =>
+    h("p", { class: "notice warn", "data-call": call.id }, text);
+  const notice = clientState("");
+  const described = () => [
+    clientState(notice.textContent),
+    facts({ Caller: code(call.principal), Server: code(call.server), Tool: code(call.tool) }),
+    argumentList(call.arguments, wholeBlock),
+  ];
+  const gone = `The call of ${call.tool} no longer waits: it was decided, cancelled or timed out.`;
   const approve = offer({
     label: "Approve",
     needs: "decide",
     tone: "primary",
     question: "Let this call run?",
-    explain: () => [
-      h("p", {}, "It runs once, with exactly these arguments."),
-      identity(),
-      argumentList(call.arguments),
-    ],
-    run: () => post(`${path}/approve`).then(() => `Approved ${call.tool}.`),
+    gone,
+    explain: () => [h("p", {}, "It runs once, with exactly these arguments."), ...described()],
+    async run() {
+      await post(`${path}/approve`);
+      return `Approved ${call.tool}.${notice.textContent ? " It runs when its client retries." : ""}`;
+    },
   });
   const deny = offer({
     label: "Deny",
     needs: "decide",
     tone: "danger",
     question: "Deny this call?",
+    gone,
     explain: () => [
-      identity(),
       field(
         "Reason, for the caller and the receipt (optional)",
         h("input", { name: "reason", maxlength: "300", autocomplete: "off" }),
       ),
+      ...described(),
     ],
     run: (form) => post(`${path}/deny`, { reason: form.get("reason") || undefined }).then(() => `Denied ${call.tool}.`),
   });
   return h(
     "li",
     { class: "card stack" },
-    h(
-      "div",
-      {},
-      h("div", { class: "title" }, h("h2", {}, plain(call.tool)), h("span", { class: "badge warn time-left" })),
-      h(
-        "p",
-        { class: "quiet" },
-        h("strong", {}, who(call.principal)),
-        " on ",
-        plain(call.server),
-        ", since ",
-        moment(call.heldAt),
-      ),
-    ),
+    h("div", { class: "title" }, h("h2", {}, plain(call.tool)), h("span", { class: "badge warn time-left live" })),
+    notice,
+    facts({
+      Caller: who(call.principal),
+      Server: plain(call.server),
+      "Held since": moment(call.heldAt),
+      "Held because": call.reason && plain(call.reason),
+      Approvers: code(call.approvers?.join(", ")),
+    }),
     argumentList(call.arguments),
-    h("div", { class: "buttons" }, approve, deny),
+    call.refusal
+      ? h("p", { class: "notice plain" }, "You cannot decide this call: ", plain(call.refusal))
+      : h("div", { class: "buttons" }, approve, deny),
   );
 }

@@ -75,13 +75,36 @@ export function table(kind, headings) {
 }
 
 /**
- * A row that opens. What is inside is drawn when it first does.
- * @param {Child[]} cells @param {() => Child[]} inside
+ * A row that opens. What is inside is drawn when it first does. The address names the open row, as `open=ID`.
+ * @param {string} id @param {Child[]} cells @param {() => Child[]} inside
  */
-export function openingRow(cells, inside, open = false) {
+export function openingRow(id, cells, inside) {
   const body = h("div", { class: "inside" });
   const summary = h("summary", { class: "row" }, ...cells.map((cell) => h("span", {}, cell)));
-  return h("li", {}, h("details", { open, toggle: () => update(body, null, inside) }, summary, body));
+  const toggle = () => {
+    if (!details.isConnected) return;
+    if (details.open) update(body, null, inside);
+    if (details.open || addressed().query.open === id) amendAddress({ open: details.open ? id : "" });
+  };
+  const details = h("details", { open: addressed().query.open === id, toggle }, summary, body);
+  return h("li", {}, details);
+}
+
+/** The view and the query of the page's address. */
+export function addressed() {
+  const [, view = "", query] = location.hash.match(/^#\/([^?]*)\??(.*)/) ?? [];
+  return { view, query: Object.fromEntries(new URLSearchParams(query)) };
+}
+
+/** Changes the address, without drawing the view anew. @param {Record<string, string>} changes */
+export function amendAddress(changes) {
+  const { view, query } = addressed();
+  history.replaceState(null, "", address(view, { ...query, ...changes }));
+}
+
+/** @param {string} view @param {Record<string, string>} query @param {Child} label */
+export function link(view, query, label) {
+  return label ? h("a", { href: address(view, query) }, label) : undefined;
 }
 
 /** Names and their values. Those with no value are left out. @param {Record<string, Child>} pairs */
@@ -98,6 +121,12 @@ export function field(label, control) {
 /** @param {string} word @param {"good" | "bad" | "warn" | "plain"} tone */
 export function badge(word, tone) {
   return h("span", { class: `badge ${tone}` }, word);
+}
+
+/** A state that holds only now, and so is hidden while the edge is out of reach. @param {HTMLElement} element */
+export function live(element) {
+  element.classList.add("live");
+  return element;
 }
 
 /** The address of a view. @param {string} view @param {Record<string, string>} [query] */

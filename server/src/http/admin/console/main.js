@@ -1,29 +1,31 @@
 // Signing in, choosing the view from the address, and keeping it current.
 
-import { permit } from "./actions.js";
-import { Refused, Unreachable, get, useToken } from "./api.js";
+import { closeDialog, permit, reviewDialog } from "./actions.js";
+import { adminLog } from "./admin-log.js";
+import { Refused, Unreachable, get, isNotConfigured, messageOf, useToken } from "./api.js";
 import { approvals } from "./approvals.js";
 import { blocks } from "./blocks.js";
-import { badge, counted, moment, update } from "./dom.js";
+import { addressed, badge, counted, h, moment, update } from "./dom.js";
 import { overview } from "./overview.js";
-import { operatorActs, receipts } from "./receipts.js";
+import { policy } from "./policy.js";
+import { receipts } from "./receipts.js";
 import { servers } from "./servers.js";
 import { sessions } from "./sessions.js";
 import { plain } from "./text.js";
 
 const POLL_MILLIS = 1000;
 const OUTCOME_MILLIS = 8000;
-/** The admin routes refuse a write from any other origin. */
-const IS_LOOPBACK = ["localhost", "127.0.0.1", "[::1]"].includes(location.hostname);
 
 /** @type {Map<string, [string, (query: Record<string, string>) => import("./dom.js").View]>} */
 const VIEWS = new Map([
+  ["", ["Overview", overview]],
   ["approvals", ["Approvals", approvals]],
   ["servers", ["Servers", servers]],
   ["sessions", ["Sessions", sessions]],
   ["receipts", ["Receipts", receipts]],
   ["blocks", ["Blocks", blocks]],
-  ["operators", ["Operators’ acts", operatorActs]],
+  ["operators", ["Admin log", adminLog]],
+  ["policy", ["Policy", policy]],
 ]);
 
 const part = (/** @type {string} */ id) => /** @type {HTMLElement} */ (document.getElementById(id));
@@ -33,7 +35,7 @@ const tokenInput = /** @type {HTMLInputElement} */ (part("token"));
 let operator;
 /** @type {import("./api.js").Status | undefined} */
 let status;
-/** @type {{view: import("./dom.js").View, due: number, busy: boolean} | undefined} */
+/** @type {{view: import("./dom.js").View, due: number, busy: boolean, loadedAt?: number} | undefined} */
 let shown;
 let lastAnswerSeconds = 0;
 let pollTimer = 0;
@@ -63,7 +65,7 @@ function signOut(reason) {
   useToken("");
   operator = status = shown = undefined;
   clearTimeout(pollTimer);
-  document.querySelector("dialog")?.close();
+  closeDialog();
   part("view").replaceChildren();
   part("outcome").replaceChildren();
   part("console").hidden = true;
@@ -78,43 +80,68 @@ function signOut(reason) {
 function adopt(current) {
   if (JSON.stringify(current) === JSON.stringify(operator)) return;
   operator = current;
-  permit(IS_LOOPBACK ? current.permissions : []);
-  part("not-loopback").hidden = IS_LOOPBACK || current.role === "read";
+  permit(current.permissions);
   part("edge-name").textContent = current.edge;
   part("operator").replaceChildren(plain(current.name), badge(current.role, "plain"));
   show();
 }
 
 function show() {
-  const [, name = "", query] = location.hash.match(/^#\/([^?]*)\??(.*)/) ?? [];
-  const [heading, create] = VIEWS.get(name) ?? ["Overview", overview];
+  const { view: name, query } = addressed();
+  const [heading, create] = VIEWS.get(name) ?? ["No such page", noSuchPage];
+  closeDialog();
   const focused = document.activeElement?.id;
-  shown = { view: create(Object.fromEntries(new URLSearchParams(query))), due: 0, busy: false };
+  shown = { view: create(query), due: 0, busy: false };
   part("view").replaceChildren(shown.view.element);
+  part("view").className = "loading";
   update(part("view-error"), "", () => []);
   part("heading").textContent = heading;
   for (const link of document.querySelectorAll("nav a")) {
-    link.ariaCurrent = link.getAttribute("href") === `#/${VIEWS.has(name) ? name : ""}` ? "page" : null;
+    link.ariaCurrent = link.getAttribute("href") === `#/${name}` ? "page" : null;
   }
   // A search draws its form anew, and the same control goes on.
   (document.getElementById(focused ?? "") ?? part("heading")).focus();
   refreshView();
 }
 
+/** @returns {import("./dom.js").View} */
+function noSuchPage() {
+  const element = h("p", {}, "This link leads to no view. ", h("a", { href: "#/" }, "Go to the overview."));
+  return { element, everySeconds: Infinity, refresh: async () => {} };
+}
+
 async function refreshView() {
   const asked = shown;
   if (!asked || !status || asked.busy || performance.now() < asked.due) return;
   asked.busy = true;
-  let failure = "";
+  let failure;
   try {
     asked.due = performance.now() + asked.view.everySeconds * 1000;
     await asked.view.refresh(status);
+    asked.loadedAt = Date.now() / 1000;
   } catch (error) {
-    failure = messageOf(error);
+    failure = error;
     asked.due = performance.now() + 3 * POLL_MILLIS;
   }
   asked.busy = false;
-  if (asked === shown) update(part("view-error"), failure, () => [failure && plain(failure)]);
+  if (asked !== shown) return;
+  showViewState(failure, asked.loadedAt);
+  reviewDialog();
+  // An action came during this refresh, which may have read the state before it.
+  if (asked.due === 0) refreshView();
+}
+
+/** @param {unknown} failure @param {number} [loadedAt] */
+function showViewState(failure, loadedAt) {
+  const { classList } = part("view");
+  classList.toggle("loading", !loadedAt);
+  classList.toggle("failed", Boolean(failure));
+  classList.toggle("not-configured", isNotConfigured(failure));
+  part("view-error").className = `notice ${isNotConfigured(failure) ? "plain" : "bad"}`;
+  const message = failure ? messageOf(failure) : "";
+  const lead = failure instanceof Refused && failure.status < 500 ? "" : "This view could not be updated: ";
+  const age = loadedAt ? [" What you see is from ", moment(loadedAt), "."] : [];
+  update(part("view-error"), message, () => (message ? [lead, plain(message), ...age] : []));
 }
 
 async function poll() {
@@ -138,7 +165,7 @@ function showStatus(current) {
   update(part("unreachable"), null, () => []);
   if (current.problems.length) showState(counted(current.problems.length, "problem"), "bad");
   else if (current.draining) showState("Draining", "warn");
-  else showState("Well", "good");
+  else showState("Healthy", "good");
   part("held-count").textContent = current.heldCalls ? String(current.heldCalls) : "";
   document.title = `${current.heldCalls ? `(${current.heldCalls}) ` : ""}${part("heading").textContent} · ${operator?.edge}`;
   if (!document.hidden) refreshView();
@@ -149,6 +176,7 @@ function showFailure(error) {
   const what =
     error instanceof Unreachable ? "The edge is out of reach." : `The edge gives no status: ${messageOf(error)}`;
   part("console").classList.add("stale");
+  part("held-count").textContent = "";
   showState("Out of reach", "bad");
   document.title = "Out of reach · Chio console";
   const age = lastAnswerSeconds ? [" What you see is from ", moment(lastAnswerSeconds), "."] : [];
@@ -174,11 +202,6 @@ function tellOutcome(event) {
 /** @param {unknown} error */
 function isUnauthorized(error) {
   return error instanceof Refused && error.status === 401;
-}
-
-/** @param {unknown} error */
-function messageOf(error) {
-  return error instanceof Error ? error.message : String(error);
 }
 
 tokenInput.form?.addEventListener("submit", signIn);

@@ -24,7 +24,8 @@ pub(crate) fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let page = [("", "text/html; charset=utf-8", include_str!("page.html"))];
     let scripts = files!("text/javascript; charset=utf-8":
         "main.js", "api.js", "dom.js", "text.js", "actions.js", "overview.js", "approvals.js",
-        "servers.js", "sessions.js", "receipts.js", "blocks.js");
+        "servers.js", "sessions.js", "receipts.js", "blocks.js", "listing.js", "search.js", "admin-log.js",
+        "policy.js");
     let files = (page.into_iter().chain(scripts))
         .chain(files!("text/css; charset=utf-8": "style.css"))
         .chain(files!("image/svg+xml": "icon.svg"));

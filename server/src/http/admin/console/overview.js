@@ -1,44 +1,79 @@
-// Whether the edge is well, at a glance.
+// The edge's health and traffic, at a glance.
 
 import { offer } from "./actions.js";
-import { get, now, post } from "./api.js";
-import { address, badge, counted, facts, h, moment, update } from "./dom.js";
+import { get, getActivity, post } from "./api.js";
+import { address, counted, facts, h, live, moment, update } from "./dom.js";
+import { health } from "./servers.js";
 import { plain } from "./text.js";
 
 /** @typedef {import("./api.js").Status} Status */
 /** @typedef {import("./api.js").Minute} Minute */
 
-const MINUTES = 60;
+/** @typedef {import("./api.js").Activity} Activity */
+
+const VERDICTS = /** @type {const} */ (["allowed", "denied", "cancelled", "incomplete"]);
 
 /** @returns {import("./dom.js").View} */
 export function overview() {
-  const state = h("section", { "aria-label": "State" });
+  const state = live(h("section", { "aria-label": "State" }));
   const tiles = h("div", { class: "tiles" });
   const traffic = h("section", { class: "card" });
   const servers = h("section", { class: "card" });
-  const controls = h("section", { class: "card" });
+  const [intake, buttons] = [h("div"), h("div", { class: "buttons" })];
+  const controls = h("section", { class: "card" }, h("h2", {}, "This edge"), intake, buttons);
   return {
     element: h("div", { class: "stack" }, state, tiles, traffic, h("div", { class: "pair" }, servers, controls)),
     everySeconds: 0,
     async refresh(status) {
-      const minutes = lastHour(status.minutes);
       update(state, [status.problems, status.draining, status.startedAt], () => [verdict(status)]);
-      update(traffic, minutes, () => chart(minutes));
       update(servers, status.servers, () => serverList(status));
-      update(controls, [status.draining, status.unconfirmedReceipts], () => edgeControls(status));
+      update(buttons, status.draining, () => edgeControls(status));
+      update(intake, [status.draining, status.unconfirmedReceipts], () => [
+        facts({
+          "New sessions": status.draining ? "refused" : "accepted",
+          "Receipts not yet stored": status.unconfirmedReceipts.toLocaleString(),
+        }),
+      ]);
       const { activeCount, callsInFlight } = await get("ext/drain");
-      const [allowed, denied] = [total(minutes, "allowed"), total(minutes, "denied")];
-      /** @type {Figure[]} */
-      const figures = [
-        ["Active sessions", activeCount, `${counted(callsInFlight, "call")} running`, address("sessions")],
-        ["Held calls", status.heldCalls, "waiting for approval", address("approvals")],
-        ["Calls", allowed + denied + total(minutes, "failed"), "in the last hour", address("receipts")],
-        ["Denied", denied, "in the last hour", address("receipts", { decision: "deny" })],
-        ["Refused tokens", status.refusedTokens, "since the start"],
-      ];
-      figures.forEach((figure, index) => tile(tiles, index, figure));
+      const draw = (/** @type {Figure[]} */ calls) => {
+        /** @type {Figure[]} */
+        const figures = [
+          ["Active sessions", activeCount, `${counted(callsInFlight, "call")} running`, address("sessions")],
+          ["Held calls", status.heldCalls, "waiting for approval", address("approvals")],
+          ...calls,
+          ["Refused tokens", status.refusedTokens, "since the start"],
+        ];
+        figures.forEach((figure, index) => tile(tiles, index, figure));
+      };
+      try {
+        const activity = await getActivity();
+        draw(activity ? lastHour(activity) : sinceTheStart(status));
+        update(traffic, activity?.minutes, () => (activity ? chart(activity.minutes) : []));
+      } catch (error) {
+        draw(["Calls", "Denied"].map((label) => [label, "?", "the receipts cannot be read", address("receipts")]));
+        update(traffic, null, () => []);
+        throw error;
+      }
     },
   };
+}
+
+/** Each links to the very receipts that it counts. @param {Activity} activity @returns {Figure[]} */
+function lastHour({ minutes, fleet, partial }) {
+  const note = `in the last hour${fleet ? ", across the fleet" : ""}${partial ? " (still counting)" : ""}`;
+  const since = String(minutes[0].at);
+  return [
+    ["Calls", minutes.reduce((sum, minute) => sum + callsIn(minute), 0), note, address("receipts", { since })],
+    ["Denied", total(minutes, "denied"), note, address("receipts", { decision: "deny", since })],
+  ];
+}
+
+/** For an edge that keeps no receipts. @param {Status} status @returns {Figure[]} */
+function sinceTheStart({ calls: { allowed, denied, failed } }) {
+  return [
+    ["Calls", allowed + denied + failed, "since the start"],
+    ["Denied", denied, "since the start"],
+  ];
 }
 
 /** @param {Status} status */
@@ -54,14 +89,15 @@ function verdict({ problems, draining, startedAt }) {
         h("h2", {}, "The edge is draining"),
         "It takes no new session until it is undrained.",
       )
-    : h("div", { class: "notice good" }, h("h2", {}, "The edge is well"), "Running since ", moment(startedAt), ".");
+    : h("div", { class: "notice good" }, h("h2", {}, "Healthy"), "Running since ", moment(startedAt), ".");
 }
 
-/** @typedef {[label: string, count: number, note: string, link?: string]} Figure */
+/** @typedef {[label: string, count: number | string, note: string, link?: string]} Figure */
 
 /** The element stays, so that a tile keeps the focus. @param {Element} tiles @param {number} index @param {Figure} figure */
 function tile(tiles, index, [label, count, note, link]) {
   const element = tiles.children[index] ?? tiles.appendChild(h(link ? "a" : "div", { class: "card tile", href: link }));
+  if (link) element.setAttribute("href", link);
   update(element, [count, note], () => [
     h("span", {}, label),
     h("strong", {}, count.toLocaleString()),
@@ -69,23 +105,19 @@ function tile(tiles, index, [label, count, note, link]) {
   ]);
 }
 
-/** Every minute of the last hour, also those with no call. @param {Minute[]} minutes */
-function lastHour(minutes) {
-  const latest = Math.max(Math.floor(now() / 60) * 60, minutes.at(-1)?.at ?? 0);
-  return Array.from({ length: MINUTES }, (_, index) => {
-    const at = latest - (MINUTES - 1 - index) * 60;
-    return minutes.find((minute) => minute.at === at) ?? { at, allowed: 0, denied: 0, failed: 0 };
-  });
+/** @param {Minute} minute */
+function callsIn(minute) {
+  return VERDICTS.reduce((sum, verdict) => sum + minute[verdict], 0);
 }
 
-/** @param {Minute[]} minutes @param {"allowed" | "denied" | "failed"} verdict */
+/** @param {Minute[]} minutes @param {typeof VERDICTS[number]} verdict */
 function total(minutes, verdict) {
   return minutes.reduce((sum, minute) => sum + minute[verdict], 0);
 }
 
 /** @param {Minute[]} minutes */
 function chart(minutes) {
-  const peak = Math.max(...minutes.map(({ allowed, denied }) => allowed + denied));
+  const peak = Math.max(...minutes.map(callsIn));
   const step = 2 * 10 ** Math.max(0, Math.floor(Math.log10(peak / 2)));
   const top = Math.max(step, Math.ceil(peak / step) * step);
   const clock = (/** @type {number} */ at) => new Date(at * 1000).toLocaleTimeString([], { timeStyle: "short" });
@@ -94,12 +126,13 @@ function chart(minutes) {
     element.style.height = `${(100 * count) / top}%`;
     return count > 0 && element;
   };
-  const columns = minutes.map(({ at, allowed, denied }) =>
+  const columns = minutes.map((minute) =>
     h(
       "span",
-      { title: `${clock(at)}: ${allowed} allowed, ${denied} denied` },
-      bar("allowed", allowed),
-      bar("denied", denied),
+      { title: `${clock(minute.at)}: ${VERDICTS.map((verdict) => `${minute[verdict]} ${verdict}`).join(", ")}` },
+      bar("allowed", minute.allowed),
+      bar("denied", minute.denied),
+      bar("unfinished", minute.cancelled + minute.incomplete),
     ),
   );
   const summary = `${total(minutes, "allowed")} calls allowed and ${total(minutes, "denied")} denied in the last hour, at most ${peak} in a minute`;
@@ -111,7 +144,7 @@ function chart(minutes) {
       "div",
       { class: "title" },
       h("h2", {}, "Calls a minute"),
-      h("div", { class: "legend" }, key("allowed"), key("denied")),
+      h("div", { class: "legend" }, key("allowed"), key("denied"), key("unfinished")),
     ),
     h(
       "div",
@@ -121,7 +154,7 @@ function chart(minutes) {
         [top, top / 2, 0].map((count) => count.toLocaleString()),
       ),
       h("div", { class: "bars" }, ...columns),
-      labels("times", [clock(minutes[0].at), clock(minutes[MINUTES / 2].at), "now"]),
+      labels("times", [clock(minutes[0].at), clock(minutes[minutes.length / 2].at), "now"]),
     ),
   ];
 }
@@ -134,7 +167,7 @@ function serverList({ servers }) {
       {},
       h("a", { href: address("receipts", { server: name }) }, plain(name)),
       h("span", { class: "quiet" }, counted(sessions.length, "session")),
-      problem ? badge("failing", "bad") : badge("ready", "good"),
+      health({ name, problem, sessions }),
       problem && h("small", {}, plain(problem)),
     ),
   );
@@ -142,7 +175,7 @@ function serverList({ servers }) {
 }
 
 /** @param {Status} status */
-function edgeControls({ draining, unconfirmedReceipts }) {
+function edgeControls({ draining }) {
   const drain = offer({
     label: "Drain the edge",
     needs: "restrict",
@@ -167,12 +200,5 @@ function edgeControls({ draining, unconfirmedReceipts }) {
     explain: () => ["New sessions get their capabilities from a new key. The old key cannot be brought back."],
     run: () => post("authority").then(() => "The authority has a new key."),
   });
-  return [
-    h("h2", {}, "This edge"),
-    facts({
-      "New sessions": draining ? "refused" : "accepted",
-      "Receipts not yet stored": unconfirmedReceipts.toLocaleString(),
-    }),
-    h("div", { class: "buttons" }, draining ? undrain : drain, rotate),
-  ];
+  return [draining ? undrain : drain, rotate];
 }

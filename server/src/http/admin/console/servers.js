@@ -1,8 +1,8 @@
-// The servers: each one's state and sessions, and the tools whose definitions have changed.
+// The servers: each one's state, sessions and errors, and the tools whose definitions have changed.
 
 import { offer } from "./actions.js";
-import { get, post } from "./api.js";
-import { address, badge, counted, facts, h, moment, syncList, update } from "./dom.js";
+import { get, getActivity, post } from "./api.js";
+import { badge, counted, facts, h, link, live, moment, syncList, update } from "./dom.js";
 import { code, plain } from "./text.js";
 
 /** @typedef {{tool: string, hash: string, isNew: boolean, seenAt: number, diff: string[]}} ToolChange */
@@ -19,38 +19,80 @@ export function servers() {
   const element = h("ul", { class: "stack" });
   return {
     element,
-    everySeconds: 5,
+    everySeconds: 3,
     async refresh(status) {
       syncList(element, status.servers, (server) => server.name, card);
       const cards = status.servers.map((server, index) => ({ server, parts: element.children[index].children }));
-      // The states come first, so that they show even if the tools cannot be read.
-      for (const { server, parts } of cards) update(parts[0], server, () => state(server));
+      // The states come first, so that they show even if the stores cannot be read.
+      for (const { server, parts } of cards)
+        update(parts[0], [server.problem, server.sessions.length], () => state(server));
+      const activity = await getActivity();
+      for (const { server, parts } of cards) {
+        const shown = [activity?.servers[server.name], activity?.minutes[0].at, activity?.partial];
+        update(parts[1], shown, () => [activity && lastHour(server.name, activity)]);
+      }
       /** @type {Tools[]} */
       const report = (await get("ext/tools")).servers;
       for (const { server, parts } of cards) {
         const tools = report.find(({ name }) => name === server.name);
         if (!tools) continue;
-        update(parts[1], summary(tools), () => [summary(tools)]);
+        update(parts[2], summary(tools), () => [summary(tools)]);
         const keyOf = (/** @type {ToolChange} */ change) => `${tools.pinned} ${JSON.stringify(change)}`;
-        syncList(/** @type {HTMLElement} */ (parts[2]), tools.changes, keyOf, (change) => changeItem(tools, change));
+        syncList(/** @type {HTMLElement} */ (parts[3]), tools.changes, keyOf, (change) => changeItem(tools, change));
       }
     },
   };
 }
 
 function card() {
-  return h("li", { class: "card stack" }, h("div"), h("p", { class: "quiet" }), h("ul", { class: "stack" }));
+  return h("li", { class: "card stack" }, h("div"), h("div"), h("p", { class: "quiet" }), h("ul", { class: "stack" }));
 }
 
 /** @param {Server} server */
-function state({ name, problem, sessions }) {
-  const health = problem ? badge("failing", "bad") : badge("ready", "good");
-  const receipts = h("a", { href: address("receipts", { server: name }) }, "Its receipts");
+export function health({ problem }) {
+  return problem ? badge("failing", "bad") : live(badge("ready", "good"));
+}
+
+/** @param {Server} server */
+function state(server) {
+  const { name, problem, sessions } = server;
   return [
-    h("div", { class: "title" }, h("h2", {}, plain(name)), health),
-    h("p", {}, `${counted(sessions.length, "session")}. `, receipts),
-    problem && h("p", { class: "error" }, plain(problem)),
+    h("div", { class: "title" }, h("h2", {}, plain(name)), health(server)),
+    h(
+      "p",
+      {},
+      link("sessions", { find: name }, counted(sessions.length, "active session")),
+      " · ",
+      link("receipts", { server: name }, "Its receipts"),
+    ),
+    problem && h("p", { class: "error" }, plain(`The server ${problem}`)),
   ];
+}
+
+/** @param {string} server @param {import("./api.js").Activity} activity */
+function lastHour(server, { servers, minutes, fleet, partial }) {
+  const counts = Object.hasOwn(servers, server) ? servers[server] : undefined;
+  const { allowed = 0, denied = 0, cancelled = 0, incomplete = 0, errors = 0 } = counts ?? {};
+  const since = String(minutes[0].at);
+  const calls = (/** @type {number} */ count, decision = "") =>
+    link("receipts", { server, decision, since }, count.toLocaleString());
+  const alarm = (/** @type {number} */ count) =>
+    count > 0 && badge(`${count.toLocaleString()} of ${allowed.toLocaleString()} results`, "warn");
+  return h(
+    "div",
+    {},
+    h(
+      "p",
+      { class: "quiet" },
+      `In the last hour${fleet ? ", across the fleet" : ""}${partial ? " (still counting)" : ""}`,
+    ),
+    facts({
+      Calls: calls(allowed + denied + cancelled + incomplete),
+      Denied: calls(denied, "deny"),
+      "Tool errors": alarm(errors) || "0",
+      "Failed or timed out": calls(incomplete, "incomplete"),
+    }),
+  );
 }
 
 /** @param {Tools} tools */

@@ -3,7 +3,21 @@
 import { offer } from "./actions.js";
 import { get, post } from "./api.js";
 import { blocking } from "./blocks.js";
-import { address, badge, counted, facts, field, h, moment, openingRow, syncList, table, update } from "./dom.js";
+import {
+  address,
+  amendAddress,
+  badge,
+  counted,
+  facts,
+  field,
+  h,
+  live,
+  moment,
+  openingRow,
+  syncList,
+  table,
+  update,
+} from "./dom.js";
 import { code, plain, who } from "./text.js";
 
 const MAX_ROWS = 200;
@@ -11,9 +25,13 @@ const MAX_ROWS = 200;
 /**
  * @typedef {object} Session
  * @property {string} sessionId
+ * @property {unknown[]} capabilities
  * @property {{origin?: string, method: {principal: string, federatedClaims?: {clientId?: string, groups?: string[]}}}} authContext
  * @property {{state: string, createdAt: number, lastSeenAt: number, protocolVersion: string}} lifecycle
  */
+
+/** @typedef {{blocked: string[], configured: boolean, revoked: Record<string, number>}} Restrictions */
+/** @typedef {{isBlocked: boolean, revoked: number, canRestrict: boolean}} Standing */
 
 /** @param {Record<string, string>} query @returns {import("./dom.js").View} */
 export function sessions(query) {
@@ -23,29 +41,46 @@ export function sessions(query) {
   const ended = h("input", { type: "checkbox", checked: Boolean(query.ended), input: refilter });
   /** @type {{activeSessions: Session[], terminalSessions: Session[]}} */
   let listing = { activeSessions: [], terminalSessions: [] };
-  /** The server of each active session. @type {Map<string, string>} */
+  /** It is undefined while it cannot be read. @type {Restrictions | undefined} */
+  let restrictions;
+  /** The servers of each active session. @type {Map<string, string[]>} */
   let servers = new Map();
 
+  let linked = query.open;
+
   function refilter() {
-    history.replaceState(null, "", address("sessions", { find: find.value, ended: ended.checked ? "yes" : "" }));
+    amendAddress({ find: find.value, ended: ended.checked ? "yes" : "" });
     draw();
   }
 
   function draw() {
     const text = find.value.trim().toLowerCase();
-    const fits = (/** @type {Session} */ session) =>
-      session.sessionId.startsWith(text) || session.authContext.method.principal.toLowerCase().includes(text);
+    const fits = (/** @type {Session} */ { sessionId, authContext }) =>
+      sessionId.startsWith(text) ||
+      [authContext.method.principal, ...(servers.get(sessionId) ?? [])].some((name) =>
+        name.toLowerCase().includes(text),
+      );
+    const standingOf = (/** @type {Session} */ { sessionId, authContext }) =>
+      restrictions && {
+        isBlocked: restrictions.blocked.includes(authContext.method.principal),
+        revoked: restrictions.revoked[sessionId] ?? 0,
+        canRestrict: restrictions.configured,
+      };
+    const keyOf = (/** @type {Session} */ session) =>
+      JSON.stringify([session.sessionId, session.lifecycle.state, session.capabilities.length, standingOf(session)]);
     const groups = [listing.activeSessions, ended.checked ? listing.terminalSessions : []];
     const found = groups.flatMap((group) =>
       group.filter(fits).sort((a, b) => b.lifecycle.createdAt - a.lifecycle.createdAt),
     );
-    syncList(rows, found.slice(0, MAX_ROWS), (session) => `${session.sessionId} ${session.lifecycle.state}`, row);
+    syncList(rows, found.slice(0, MAX_ROWS), keyOf, (session) => row(session, standingOf(session)));
     rows.querySelectorAll("summary").forEach(({ children: [, , serverCell, , lastSeenCell] }, index) => {
-      const [server, { lastSeenAt }] = [servers.get(found[index].sessionId), found[index].lifecycle];
+      const [server, { lastSeenAt }] = [servers.get(found[index].sessionId)?.join(", "), found[index].lifecycle];
       update(serverCell, server, () => [server && plain(server)]);
       update(lastSeenCell, lastSeenAt, () => [moment(lastSeenAt / 1000)]);
     });
-    empty.textContent = text ? "No session fits." : "No session is open.";
+    const hidden = ended.checked || !text ? 0 : listing.terminalSessions.filter(fits).length;
+    empty.textContent = text ? "No matching sessions." : "No session is open.";
+    if (hidden) empty.append(` “Show ended sessions” has ${hidden}.`);
     const cut =
       found.length > MAX_ROWS
         ? ` These are the newest ${MAX_ROWS} of ${found.length.toLocaleString()}: search for the others.`
@@ -56,43 +91,67 @@ export function sessions(query) {
   const filters = h(
     "div",
     { class: "filters" },
-    field("Caller or session id", find),
+    field("Caller, server or session id", find),
     h("label", { class: "check" }, ended, "Show ended sessions"),
   );
   return {
     element: h("div", { class: "stack" }, filters, element, footer),
-    everySeconds: 3,
+    everySeconds: 2,
     async refresh(status) {
-      listing = await get("sessions");
-      servers = new Map(status.servers.flatMap(({ name, sessions }) => sessions.map((id) => [id, name])));
+      const [listed, restricted] = await Promise.allSettled([get("sessions"), get("ext/restrictions")]);
+      if (listed.status === "rejected") throw listed.reason;
+      listing = listed.value;
+      restrictions = restricted.status === "fulfilled" ? restricted.value : undefined;
+      servers = new Map();
+      for (const { name, sessions } of status.servers) {
+        for (const id of sessions) servers.set(id, [...(servers.get(id) ?? []), name]);
+      }
+      // A link to a session still leads to it once it has ended.
+      if (linked && listing.terminalSessions.some(({ sessionId }) => sessionId === linked)) ended.checked = true;
+      linked = "";
       draw();
+      // Sessions can be shut down also while the store or the plane fails.
+      if (restricted.status === "rejected") throw restricted.reason;
     },
   };
 }
 
 /** @param {Session} session */
-function row(session) {
+function isActive({ lifecycle }) {
+  return ["ready", "draining"].includes(lifecycle.state);
+}
+
+/** @param {Session} session @param {Standing} [standing] */
+function stateBadge(session, standing) {
+  const { lifecycle, capabilities } = session;
+  if (!isActive(session)) return badge(lifecycle.state, "plain");
+  if (standing?.isBlocked) return badge("blocked", "bad");
+  if (standing?.revoked)
+    return standing.revoked < capabilities.length ? badge("partly revoked", "warn") : badge("revoked", "bad");
+  if (lifecycle.state === "draining") return badge("draining", "warn");
+  return standing ? live(badge("ready", "good")) : badge("unknown", "plain");
+}
+
+/** @param {Session} session @param {Standing} [standing] */
+function row(session, standing) {
+  const { sessionId, authContext } = session;
+  const cells = [
+    who(authContext.method.principal),
+    stateBadge(session, standing),
+    "",
+    code(sessionId.slice(0, 12)),
+    "",
+  ];
+  return openingRow(sessionId, cells, () => details(session, standing));
+}
+
+/** @param {Session} session @param {Standing} [standing] */
+function details(session, standing) {
   const { sessionId, lifecycle, authContext } = session;
-  const tone = lifecycle.state === "ready" ? "good" : lifecycle.state === "draining" ? "warn" : "plain";
-  const cells = [who(authContext.method.principal), badge(lifecycle.state, tone), "", code(sessionId.slice(0, 12)), ""];
-  return openingRow(cells, () => details(session));
-}
-
-/** @param {{capabilities: {revoked: boolean}[]}} trust */
-function revokedOf({ capabilities }) {
-  return capabilities.filter((capability) => capability.revoked).length;
-}
-
-/** @param {Session} session */
-function details({ sessionId, lifecycle, authContext }) {
   const { principal, federatedClaims } = authContext.method;
   const path = `sessions/${encodeURIComponent(sessionId)}`;
-  const capabilities = h("span", {}, "…");
-  const showTrust = (/** @type {Parameters<typeof revokedOf>[0]} */ trust) => {
-    const [revoked, all] = [revokedOf(trust), trust.capabilities.length];
-    capabilities.replaceChildren(revoked ? badge(`${revoked} of ${all} revoked`, "bad") : `${all}, none revoked`);
-  };
-  get(`${path}/trust`).then(showTrust, (error) => capabilities.replaceChildren(plain(error.message)));
+  const { isBlocked = false, revoked = 0, canRestrict = true } = standing ?? {};
+  const all = session.capabilities.length;
 
   const explaining = (/** @type {string} */ effect) => () => [
     facts({ Caller: code(principal), Session: code(sessionId.slice(0, 12)) }),
@@ -121,15 +180,14 @@ function details({ sessionId, lifecycle, authContext }) {
       "Each further call in it is denied, for good. The caller can open another session, unless it is blocked.",
     ),
     async run() {
-      const trust = await post(`${path}/trust`);
-      showTrust(trust);
+      /** @type {{capabilities: {revoked: boolean}[]}} */
+      const { capabilities } = await post(`${path}/trust`);
       // The route answers 200 also when a revocation was not stored.
-      if (revokedOf(trust) < trust.capabilities.length)
+      if (!capabilities.every((capability) => capability.revoked))
         throw new Error("Not every capability was revoked. The edge’s log says why.");
       return "The session’s capabilities are revoked.";
     },
   });
-  const isLive = ["ready", "draining"].includes(lifecycle.state);
   return [
     facts({
       Principal: code(principal),
@@ -139,16 +197,19 @@ function details({ sessionId, lifecycle, authContext }) {
       Groups: code(federatedClaims?.groups?.join(", ")),
       Origin: code(authContext.origin),
       "MCP revision": plain(lifecycle.protocolVersion),
-      Capabilities: capabilities,
+      Capabilities:
+        standing && isActive(session) && (revoked ? `${revoked} of ${all} revoked` : `${all}, none revoked`),
+      Block: isBlocked && h("a", { href: address("blocks") }, "This principal is blocked"),
+      Revocation: !canRestrict && "Revoking and blocking need a store: start the edge with --state-dir DIR.",
     }),
     h(
       "div",
       { class: "buttons" },
       h("a", { class: "button", href: address("receipts", { session: sessionId }) }, "Its receipts"),
       lifecycle.state === "ready" && drain,
-      isLive && shutDown,
-      isLive && revoke,
-      offer(blocking(principal)),
+      isActive(session) && shutDown,
+      isActive(session) && canRestrict && !isBlocked && revoked < all && revoke,
+      canRestrict && !isBlocked && offer(blocking(principal)),
     ),
   ];
 }
