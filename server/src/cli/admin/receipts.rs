@@ -178,6 +178,7 @@ fn describe(
     const TIME: (&str, &str) = ("TIME", "/timestamp");
     const SESSION: (&str, &str) = ("SESSION", "/metadata/session_id");
     const PRINCIPAL: (&str, &str) = ("PRINCIPAL", "/metadata/principal");
+    const OUTCOME: (&str, &str) = ("STATE", "/outcome/state");
     const MATCH: (&str, &str) = ("MATCH", "");
     let of_a_call = |target| {
         let decision = ("DECISION", "/decision/verdict");
@@ -200,7 +201,7 @@ fn describe(
             TIME,
             ("OPERATOR", "/operator/name"),
             ("OPERATION", "/operation"),
-            ("STATE", "/outcome/state"),
+            OUTCOME,
             ("PARAMETERS", "/action/parameters"),
             ("REASON", "/outcome/reason"),
         ],
@@ -217,6 +218,8 @@ fn describe(
         let value = receipt.pointer(column.1)?;
         match column {
             TIME => value.as_u64().map(|seconds| readable(UnixSeconds(seconds))),
+            // An operation that is recorded beforehand gets a second entry if it fails.
+            OUTCOME if value == "accepted" => Some("done".to_owned()),
             MATCH => search?.find(receipt).map(excerpt),
             SESSION => value.as_str().map(|id| admin.session_label(id)),
             _ => {

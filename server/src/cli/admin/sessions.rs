@@ -4,9 +4,9 @@ use super::client::{get, post};
 use super::context::Admin;
 use super::error::Failure;
 use super::moment::readable;
-use crate::cli::terminal::{fields, printable, table};
+use crate::cli::terminal::{advise, fields, printable, table};
 use chio_types::api::sessions::{
-    ListedCapability, SessionList, SessionState, SessionView, TrustedCapability,
+    ListedCapability, Restrictions, SessionList, SessionState, SessionView, TrustedCapability,
 };
 use chio_types::api::trust::PrincipalBody;
 use chio_types::ids::SessionId;
@@ -58,12 +58,44 @@ pub(crate) fn describe(session: &Session) -> Vec<String> {
     lines
 }
 
+/// The lifecycle alone would call a session "ready" whose every call is denied.
+fn state_of(session: &Listed, restrictions: Option<&Restrictions>) -> String {
+    let SessionState {
+        lifecycle,
+        session_id,
+        ..
+    } = &session.session_state;
+    let Some(restrictions) = restrictions.filter(|_| !lifecycle.state.has_ended()) else {
+        return lifecycle.state.to_string();
+    };
+    match restrictions.revoked.get(session_id.as_str()) {
+        _ if (restrictions.blocked).contains(&session.auth_context.method.principal) => {
+            "blocked".to_owned()
+        }
+        Some(count) if *count < session.capabilities.len() => "partly revoked".to_owned(),
+        Some(_) => "revoked".to_owned(),
+        None => lifecycle.state.to_string(),
+    }
+}
+
 pub(crate) async fn list(admin: &Admin) -> Result<(), Failure> {
+    let body = admin.client.send(get(&["sessions"])).await?;
+    let restrictions = match admin.json {
+        true => None,
+        false => match admin.fetch(get(&["ext", "restrictions"])).await {
+            Err(Failure::Refused { status, .. }) if status.is_server_error() => {
+                advise("revocations and blocks could not be read, so STATE does not show them");
+                None
+            }
+            // Other implementations have no such route.
+            restrictions => restrictions.ok(),
+        },
+    };
     let row = |session: &Listed| {
         let state = &session.session_state;
         [
             admin.session_label(state.session_id.as_str()),
-            state.lifecycle.state.to_string(),
+            state_of(session, restrictions.as_ref()),
             readable(state.lifecycle.created_at),
             readable(state.lifecycle.last_seen_at),
             session.auth_context.method.principal.to_string(),
@@ -71,7 +103,7 @@ pub(crate) async fn list(admin: &Admin) -> Result<(), Failure> {
     };
     let headings = ["SESSION", "STATE", "OPENED", "LAST SEEN", "PRINCIPAL"];
     let describe = |list: &List| table(headings, all(list).map(row));
-    admin.show(get(&["sessions"]), describe).await.map(drop)
+    admin.print(&body, describe).map(drop)
 }
 
 pub(crate) async fn show(admin: &Admin, prefix: &str) -> Result<(), Failure> {

@@ -106,11 +106,8 @@ fn distinct(mut principals: Vec<Principal>) -> Vec<Principal> {
     principals
 }
 
-/// Whether `name` is the whole principal, or the `NAME` of `static-bearer:NAME` or `oidc:ISSUER#KIND:NAME`.
 fn is_named(principal: &Principal, name: &str) -> bool {
-    let whole = principal.as_str();
-    let of_a_provider = || Some(whole.split_once('#')?.1.split_once(':')?.1);
-    whole == name || whole.strip_prefix("static-bearer:").or_else(of_a_provider) == Some(name)
+    principal.as_str() == name || Principal::short_name(principal.as_str()) == name
 }
 
 async fn in_the_receipts(edge: &Parts, name: &str) -> Result<Option<Principal>, TrustError> {

@@ -30,6 +30,8 @@ async fn a_block_revokes_and_keeps_out_across_a_crash_until_unblock() {
     let bob = open_as(&edge, BOB).await;
     let blocked = edge.shell().ok(&format!("block {ALICE}")).await;
     assert_contains(&blocked, "static-bearer:alice is now blocked");
+    let listed = edge.shell().ok("sessions").await;
+    assert_eq!(listed.matches(" blocked ").count(), 2, "{listed}");
     assert_revoked(&alices[0]).await;
     assert_alice_is_kept_out(&edge).await;
     assert_served(&bob).await;
@@ -52,6 +54,9 @@ async fn a_block_revokes_and_keeps_out_across_a_crash_until_unblock() {
     assert_served(&open_as(&edge, ALICE).await).await;
     assert_revoked(&alices[0].at(&edge)).await;
     assert_eq!(shell.json("blocks").await["blocks"], json!([]));
+    assert_eq!(shell.ok("sessions").await.matches(" revoked ").count(), 2);
+    let done = shell.ok("receipts --operators --state done").await;
+    assert_eq!(rows(&done)[1][2..4], ["unblock", "done"]);
     assert_contains(
         &shell.ok(&format!("unblock {ALICE}")).await,
         "was not blocked",

@@ -11,6 +11,8 @@ pub(super) struct Scan {
     principal_name: Option<String>,
     session_prefix: Option<String>,
     trial: bool,
+    /// Asks for `done`, which lists also show for an operation that was recorded beforehand.
+    done: bool,
     /// What the JSON of a receipt must hold to be worth parsing.
     fragments: Vec<String>,
 }
@@ -24,6 +26,7 @@ impl Scan {
         let session_prefix =
             (query.session).take_if(|it| has_callers && (1..SessionId::LENGTH).contains(&it.len()));
         let text = query.search.take().filter(|it| !it.is_empty());
+        let done = (query.state.take_if(|it| !has_callers && it == "done")).is_some();
         let quoted = |text: &String| canonical(&text.as_str().into());
         let fragments = [
             principal_name.as_ref().map(|it| quoted(it)[1..].to_owned()),
@@ -31,11 +34,12 @@ impl Scan {
             query.trial.then(|| r#""trial":"#.to_owned()),
         ];
         let fragments = Vec::from_iter(fragments.into_iter().flatten());
-        (text.is_some() || !fragments.is_empty()).then(|| Self {
+        (done || text.is_some() || !fragments.is_empty()).then(|| Self {
             text: text.as_deref().map(TextSearch::new),
             principal_name,
             session_prefix,
             trial: query.trial,
+            done,
             fragments,
         })
     }
@@ -57,6 +61,7 @@ impl Scan {
         let session = (metadata["session_id"].as_str()).or(receipt["session_id"].as_str());
         (self.principal_name.iter()).all(|it| names.contains(&Some(it)))
             && (self.session_prefix.iter()).all(|it| session.is_some_and(|id| id.starts_with(it)))
+            && (!self.done || receipt["outcome"]["state"] != "failed")
             && (!self.trial || metadata.get("trial").is_some())
             && self.text.iter().all(|it| it.find(receipt).is_some())
     }
