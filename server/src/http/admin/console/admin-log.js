@@ -49,7 +49,7 @@ function summarise(receipt, later) {
     text(reason) && plain(`: “${reason}”`),
   ];
   return {
-    outcome: [badge(outcome.state, outcome.state === "done" ? "good" : "bad")],
+    outcome: badge(outcome.state, outcome.state === "done" ? "good" : "bad"),
     names: [plain(operator.name), code(operation)],
     details: details.some(Boolean) ? h("span", { class: "sentence" }, ...details) : argumentSummary(action.parameters),
     facts: () => ({

@@ -15,7 +15,7 @@ const MAX_NAME_WIDTH = 24;
 /**
  * What a row shows of a receipt.
  * @typedef {object} Summary
- * @property {Child[]} outcome
+ * @property {HTMLElement} outcome
  * @property {Child[]} names a cell each
  * @property {Child} details
  * @property {() => Record<string, Child>} facts
@@ -81,7 +81,7 @@ export function listing(query, form, chain) {
         summary: chain.summarise(entry.receipt, found.slice(0, index)),
       }));
       const keyOf = (/** @type {typeof listed[0]} */ { entry, summary }) =>
-        `${entry.number} ${h("span", {}, ...summary.outcome).textContent}`;
+        `${entry.number} ${summary.outcome.textContent}`;
       syncList(rows, listed, keyOf, ({ entry, summary }) => row(entry, summary, chain, query));
       if (number) rows.querySelector("details")?.setAttribute("open", "");
       fitColumns(element, rows);
@@ -106,8 +106,10 @@ function fitColumns(table, rows) {
   const headings = [...(table.firstElementChild?.children ?? [])].slice(2, -1);
   const widths = headings.map((heading, index) => {
     const names = [heading, ...rows.querySelectorAll(`summary.row > :nth-child(${index + 3}) bdi`)];
-    const longest = Math.max(...names.map((name) => name.textContent?.length ?? 0));
-    return `minmax(0, ${Math.min(longest + 1, MAX_NAME_WIDTH)}ch)`;
+    const longest = Math.max(
+      ...names.map((name) => (name.textContent?.length ?? 0) * (name.closest("small") ? 0.8 : 1)),
+    );
+    return `minmax(0, ${Math.min(longest, MAX_NAME_WIDTH)}ch)`;
   });
   table.style.setProperty("--names", widths.join(" "));
 }
@@ -139,7 +141,7 @@ async function readPage(path, selection) {
 function row({ number, receipt }, summary, chain, query) {
   const cells = [
     moment(receipt.timestamp),
-    h("span", { class: "badges" }, ...summary.outcome),
+    summary.outcome,
     ...summary.names,
     h("span", { class: "quiet" }, summary.details),
   ];

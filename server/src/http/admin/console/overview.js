@@ -38,7 +38,7 @@ export function overview() {
       const draw = (/** @type {Figure[]} */ calls) => {
         /** @type {Figure[]} */
         const figures = [
-          ["Active sessions", activeCount, `${counted(callsInFlight, "call")} running`, address("sessions")],
+          ["Active sessions", activeCount, `${counted(callsInFlight, "call")} in flight`, address("sessions")],
           ["Held calls", status.heldCalls, "waiting for approval", address("approvals")],
           ...calls,
           ["Refused tokens", status.refusedTokens, "since the start"],

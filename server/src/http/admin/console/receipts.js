@@ -52,7 +52,12 @@ function summarise({ decision, metadata = {}, action, tool_name, tool_server, po
   const filter = (/** @type {string} */ key, /** @type {string} */ value) =>
     link("receipts", { [key]: value }, code(value));
   return {
-    outcome: [verdictBadge(decision.verdict, metadata.is_error), trial && badge(`trial: ${trial.verdict}`, "warn")],
+    outcome: h(
+      "span",
+      { class: "badges" },
+      verdictBadge(decision.verdict, metadata.is_error),
+      trial && badge(`trial: ${trial.verdict}`, "warn"),
+    ),
     names: [who(principal ?? ""), plain(tool_server ?? ""), code(tool_name)],
     details: argumentSummary(action?.parameters),
     facts: () => ({
