@@ -14,6 +14,8 @@ use chio_upstream::MissingCommand;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum StartError {
+    #[error("--service-read-token must differ from --service-token, or its holder could write")]
+    ServiceReadTokenReused,
     #[error(transparent)]
     Policy(#[from] PolicyError),
     #[error(transparent)]

@@ -11,7 +11,7 @@ use super::error::StartError;
 use super::process;
 use super::signals::StartupSignals;
 use crate::http::listener::{self, ConnectionLimits};
-use crate::http::plane::{REQUEST_TIMEOUT, router};
+use crate::http::plane::{REQUEST_TIMEOUT, Tokens, router};
 use crate::log::announce;
 use chio_trust::audit::PlaneStores;
 use chio_types::quota::{Fairness, Quota};
@@ -31,6 +31,9 @@ pub(crate) struct PlaneArgs {
     /// The bearer that edges give as --control-token; prefer the variable
     #[arg(long, value_name = "TOKEN", secret_env = "CHIO_SERVICE_TOKEN")]
     service_token: Secret,
+    /// A second bearer that can only read, as for an export; prefer the variable
+    #[arg(long, value_name = "TOKEN", bearer_env = "CHIO_SERVICE_READ_TOKEN")]
+    service_read_token: Option<Secret>,
     /// Keep everything in PostgreSQL, in place of files; prefer the variable
     #[arg(
         long,
@@ -52,7 +55,16 @@ pub(crate) async fn serve(args: PlaneArgs) -> Result<(), StartError> {
         spare: capacity.spare_connections,
         timeout: REQUEST_TIMEOUT,
     };
-    let token = args.service_token.into_token("--service-token")?;
+    let read = args.service_read_token;
+    let tokens = Tokens {
+        service: args.service_token.into_token("--service-token")?,
+        read: read
+            .map(|it| it.into_token("--service-read-token"))
+            .transpose()?,
+    };
+    if (tokens.read.iter()).any(|read| tokens.service.matches(read.expose())) {
+        return Err(StartError::ServiceReadTokenReused);
+    }
     let (tls, scheme) = (args.tls.load()?, args.tls.scheme());
     let (socket, address) = listener::bind(args.listen)?;
     let trust = PlaneStores::open(&args.stores.into(), args.database_url.as_ref()).await?;
@@ -61,7 +73,7 @@ pub(crate) async fn serve(args: PlaneArgs) -> Result<(), StartError> {
     let stop = CancellationToken::new();
     let server = tokio::spawn(listener::serve(
         socket,
-        router(trust.clone(), token, tls.clone()),
+        router(trust.clone(), tokens, tls.clone()),
         tls.clone(),
         limits,
         stop.clone(),

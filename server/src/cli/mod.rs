@@ -1,7 +1,6 @@
 //! The `chio` command: its subcommands, its logging and its exit codes.
 
 mod admin;
-mod export_file;
 mod policy_check;
 mod policy_replay;
 mod policy_suggest;

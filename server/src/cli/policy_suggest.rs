@@ -3,8 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::cli::export_file::{Call, ExportError, Outcome, for_each_call};
 use crate::cli::terminal::{advise, print_lines, reader_left};
+use chio_export::{Call, ExportError, Outcome, for_each_call};
 use chio_policy::{Passage, TooManyTools, Usage};
 
 /// The most that a policy file may hold.

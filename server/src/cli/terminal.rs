@@ -1,28 +1,14 @@
 //! Terminal output. Text from others must stay text, and never drive the terminal.
 
 use std::io::{self, IsTerminal, Write};
-use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
 use unicode_width::UnicodeWidthStr;
 
 use crate::log::announce;
+pub(crate) use chio_types::text::{counted, printable};
 
 /// Longer cells push their own row out of line, and no other.
 const MAX_COLUMN_WIDTH: usize = 72;
-
-/// Controls, and the invisible marks that reorder or hide what is around them.
-static UNSAFE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"[\p{Cc}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]").expect("a valid regex")
-});
-
-/// One line, with each unsafe character spelled as in JSON, so that JSON keeps its meaning.
-pub(crate) fn printable(text: &str) -> String {
-    let spelled = |found: &Captures<'_>| {
-        String::from_iter(found[0].encode_utf16().map(|unit| format!("\\u{unit:04x}")))
-    };
-    UNSAFE.replace_all(text, spelled).into_owned()
-}
 
 /// A word that can be pasted into a shell.
 pub(crate) fn quoted(word: &str) -> String {
@@ -70,11 +56,6 @@ pub(crate) fn or_dash(value: Option<impl ToString>) -> String {
 /// Whether the reader closed the pipe, as `head` does. That is no failure.
 pub(crate) fn reader_left(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::BrokenPipe
-}
-
-/// `1 receipt`, `2 receipts`.
-pub(crate) fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Rows as lines, in aligned columns.

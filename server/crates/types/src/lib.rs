@@ -24,6 +24,7 @@ pub mod scope;
 pub mod secret;
 pub mod secret_names;
 pub mod state;
+pub mod text;
 pub mod tls;
 pub mod tool_globs;
 pub mod traces;

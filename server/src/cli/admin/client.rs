@@ -135,6 +135,10 @@ impl Client {
         Ok(answer)
     }
 
+    pub(crate) fn is_at_plane(&self) -> bool {
+        self.at_plane.load(Relaxed)
+    }
+
     fn build(&self, root: &str, request: &Request) -> RequestBuilder {
         let mut url = self.base.clone();
         if let Ok(mut path) = url.path_segments_mut() {

@@ -9,6 +9,11 @@ use chio_receipt::Kind;
 use chio_types::api::approvals::DENIED;
 use chio_types::clock::UnixSeconds;
 
+/// The most that Excel keeps in a cell, in UTF-16 units.
+const MAX_CELL_UNITS: usize = 32_767;
+const CUT_MARK: &str = "… [cut: the JSON export has all of it]";
+const FORMULA_SIGNS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
+
 /// A heading, and where a receipt has its value.
 fn columns(kind: Kind) -> &'static [(&'static str, &'static str)] {
     match kind {
@@ -27,6 +32,9 @@ fn columns(kind: Kind) -> &'static [(&'static str, &'static str)] {
             ("denied_by", "/metadata/approval/by"),
             ("trial", "/metadata/trial/verdict"),
             ("trial_reason", "/metadata/trial/reason"),
+            ("address", "/metadata/address"),
+            ("client", "/metadata/client"),
+            ("trace_id", "/metadata/trace_id"),
         ],
         Kind::Child => &[
             ("principal", "/metadata/principal"),
@@ -71,8 +79,8 @@ pub(crate) fn row(kind: Kind, number: u64, receipt: &RawValue) -> Vec<u8> {
     let cells = columns(kind).iter().map(|(heading, pointer)| {
         match receipt.pointer(pointer).filter(|_| *heading != left_empty) {
             None => String::new(),
-            Some(Value::String(text)) => inert(text),
-            Some(other) => printable(&other.to_string()),
+            Some(Value::String(text)) => cell(text),
+            Some(other) => cell(&other.to_string()),
         }
     });
     let cells = [number.to_string(), time].into_iter().chain(cells);
@@ -80,12 +88,51 @@ pub(crate) fn row(kind: Kind, number: u64, receipt: &RawValue) -> Vec<u8> {
     format!("{}\r\n", Vec::from_iter(quoted).join(",")).into_bytes()
 }
 
-/// A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
-fn inert(text: &str) -> String {
-    let text = printable(text);
-    let formula_signs = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
-    match text.trim_start().starts_with(formula_signs) {
-        true => format!("'{text}"),
-        false => text,
+/// A spreadsheet that splits at `;` makes a cell of each piece. `printable` leaves no tab or line break.
+fn cell(text: &str) -> String {
+    fitted(Vec::from_iter(printable(text).split(';').map(inert)).join(";"))
+}
+
+/// A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first. It may
+/// drop spaces and quotes before it looks.
+fn inert(piece: &str) -> String {
+    let bare = piece.trim_start_matches(|it: char| it.is_whitespace() || it == '"');
+    match bare.starts_with(FORMULA_SIGNS) {
+        true => format!("'{piece}"),
+        false => piece.to_owned(),
+    }
+}
+
+fn fitted(text: String) -> String {
+    let units = |text: &str| text.encode_utf16().count();
+    if units(&text) <= MAX_CELL_UNITS {
+        return text;
+    }
+    let mut used = units(CUT_MARK);
+    let kept = text.chars().take_while(|letter| {
+        used += letter.len_utf16();
+        used <= MAX_CELL_UNITS
+    });
+    String::from_iter(kept) + CUT_MARK
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{CUT_MARK, cell};
+
+    #[test]
+    fn no_piece_begins_like_a_formula() {
+        assert_eq!(cell("=a;b; +c;\"@d\t=e"), "'=a;b;' +c;'\"@d\\u0009=e");
+    }
+
+    #[test]
+    fn a_cell_is_cut_by_its_length_in_a_spreadsheet() {
+        let full = "a".repeat(32_767);
+        assert_eq!(cell(&full), full);
+        for unit in ["aa", "😀", ";=", "\n"] {
+            let cut = cell(&unit.repeat(16_384));
+            assert!((32_766..=32_767).contains(&cut.encode_utf16().count()));
+            assert!(cut.ends_with(CUT_MARK));
+        }
     }
 }

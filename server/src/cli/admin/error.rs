@@ -4,6 +4,7 @@ use std::io;
 
 use reqwest::StatusCode;
 
+use chio_export::CursorError;
 use chio_types::secret::MalformedToken;
 
 /// Text from an edge or a user is made printable before it is put in here.
@@ -79,7 +80,7 @@ pub(crate) enum Failure {
     EmptyPeriod,
     #[error(
         "this edge forwards its receipts, so export at the control plane ({0})\nhint: run the same \
-         command with CHIO_ADMIN_URL set to the plane, and CHIO_ADMIN_TOKEN to its service token"
+         command with CHIO_ADMIN_URL set to the plane, and CHIO_ADMIN_TOKEN to its service token or its read token"
     )]
     Forwarding(String),
     #[error(
@@ -93,6 +94,14 @@ pub(crate) enum Failure {
     CutShort { cause: Box<Failure>, after: u64 },
     #[error("receipts were pruned before the export reached them\nhint: export again")]
     PrunedMeanwhile,
+    #[error(transparent)]
+    Cursor(#[from] CursorError),
+    #[error(
+        "this store does not have {kind} receipt {number} as it was exported: it was restored from a \
+         backup, or it is another store\nhint: check CHIO_ADMIN_URL; after a restore, keep what was \
+         exported, and begin again with a new cursor and a new file"
+    )]
+    OtherHistory { kind: &'static str, number: u64 },
     #[error(
         "the pruned receipts are still in a -wal file, which a reader holds open\nhint: prune again later"
     )]
@@ -108,6 +117,9 @@ fn next_step(status: StatusCode, text: &str) -> &'static str {
         300..=399 => "the token follows no redirect; set CHIO_ADMIN_URL to the final address",
         401 => {
             "set CHIO_ADMIN_TOKEN to the edge's admin token, or to a control plane's service token"
+        }
+        403 if text.contains("service read token") => {
+            "CHIO_ADMIN_TOKEN holds the plane's read token; set it to its service token"
         }
         403 if text.contains("read token") => {
             "CHIO_ADMIN_TOKEN holds the read token; set it to the edge's admin token"

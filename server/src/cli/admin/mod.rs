@@ -9,7 +9,6 @@ mod error;
 mod export;
 mod filters;
 mod moment;
-mod order;
 mod receipts;
 mod sessions;
 mod status;

@@ -37,16 +37,7 @@ pub(crate) struct ReceiptsArgs {
 #[derive(clap::Subcommand)]
 enum ReceiptsCommand {
     /// Stream every receipt to stdout, oldest first, as JSON Lines
-    Export {
-        /// Only receipts with a greater number, to resume an export
-        #[arg(long, value_name = "N", default_value_t = 0)]
-        after: u64,
-        /// Write CSV for a spreadsheet, which cannot be verified
-        #[arg(long)]
-        csv: bool,
-        #[command(flatten)]
-        filters: Box<Filters>,
-    },
+    Export(Box<export::ExportArgs>),
     /// Remove old receipts of every kind for good, and leave a signed checkpoint
     Prune {
         /// Those older than this: 2026-03-01, 2026-03-01T12:00:00Z, or 90d for ninety days ago
@@ -62,11 +53,7 @@ struct List {
 
 pub(crate) async fn run(admin: &Admin, args: ReceiptsArgs) -> Result<(), Failure> {
     match args.command {
-        Some(ReceiptsCommand::Export {
-            after,
-            csv,
-            filters,
-        }) => return export::run(admin, *filters, after, csv).await,
+        Some(ReceiptsCommand::Export(args)) => return export::run(admin, *args).await,
         Some(ReceiptsCommand::Prune { before }) => return upkeep::prune(admin, before).await,
         None => {}
     }

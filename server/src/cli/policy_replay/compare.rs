@@ -3,7 +3,7 @@
 use super::decision::{Cause, Decision, NO_GRANT, Verdict};
 use super::draft::Judged;
 use super::limits::{Limits, Reach};
-use crate::cli::export_file::{Call, Outcome};
+use chio_export::{Call, Outcome};
 
 pub(super) enum Finding {
     Unchanged,

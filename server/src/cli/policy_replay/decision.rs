@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::cli::export_file::Call;
+use chio_export::Call;
 use chio_policy::{Denial, Policy, Verdict as Guarded};
 use chio_types::scope::Target;
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::decision::{Cause, Decision, Verdict};
 use super::error::ReplayError;
-use crate::cli::export_file::{Call, Outcome};
 use crate::cli::policy_check::{LoadError, servers_file};
+use chio_export::{Call, Outcome};
 use chio_policy::{
     NeedsValue, Policy, PolicyOptions, Replaced, Surroundings, UnknownFolders, Verdict as Guarded,
 };

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use crate::cli::export_file::ExportError;
 use crate::cli::policy_check::LoadError;
+use chio_export::ExportError;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ReplayError {

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
 use super::decision::{Cause, Decision, Verdict};
-use crate::cli::export_file::{Call, Outcome};
+use chio_export::{Call, Outcome};
 use chio_policy::{Denial, MeteredCall, Policy, Target, VelocityMeter};
 use chio_types::clock::{UnixMillis, UnixSeconds};
 use chio_types::scope::ToolGrant;

@@ -19,9 +19,9 @@ pub(crate) use self::error::ReplayError;
 use self::limits::Limits;
 use self::report::Report;
 use crate::app::config::PolicyArgs;
-use crate::cli::export_file::{Call, for_each_call};
 use crate::cli::policy_check::DENIED;
 use crate::cli::terminal::{print_lines, reader_left};
+use chio_export::{Call, for_each_call};
 
 #[derive(clap::Args)]
 pub(crate) struct ReplayArgs {

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::compare::Finding;
 use super::decision::{Cause, Verdict};
-use crate::cli::export_file::Call;
 use crate::cli::terminal::{columns, counted};
+use chio_export::Call;
 
 /// For each kind of change: the most tools, rules and principals that are counted one by one.
 const MAX_GROUPS: usize = 1000;

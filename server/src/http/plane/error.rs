@@ -13,6 +13,8 @@ use chio_trust::{CapabilityError, Missing, TrustError};
 pub(crate) enum PlaneError {
     #[error("missing or invalid control bearer token")]
     Bearer,
+    #[error("the service read token cannot write; use the service token")]
+    ReadToken,
     #[error("the request took too long")]
     TimedOut,
     #[error("this plane has another store than the one that the edge knows")]
@@ -59,6 +61,7 @@ impl IntoResponse for PlaneError {
                 let challenge = [(WWW_AUTHENTICATE, "Bearer")];
                 return (StatusCode::UNAUTHORIZED, challenge, body).into_response();
             }
+            Self::ReadToken => StatusCode::FORBIDDEN,
             Self::TimedOut => StatusCode::REQUEST_TIMEOUT,
             Self::OtherStore => StatusCode::PRECONDITION_FAILED,
             Self::Query(_)

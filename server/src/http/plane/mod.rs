@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
+use axum::http::Method;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::get;
@@ -21,6 +22,12 @@ use error::PlaneError;
 
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
+pub(crate) struct Tokens {
+    pub service: Secret,
+    /// Opens only `GET` and `HEAD`, so no route may change anything under those.
+    pub read: Option<Secret>,
+}
+
 /// It needs no token, so the cause of a failure is only in the log.
 #[derive(serde::Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,7 +37,7 @@ struct Health {
     tls_reload_failed: bool,
 }
 
-pub(crate) fn router(trust: Arc<PlaneStores>, token: Secret, tls: Option<Arc<Tls>>) -> Router {
+pub(crate) fn router(trust: Arc<PlaneStores>, tokens: Tokens, tls: Option<Arc<Tls>>) -> Router {
     let health = move || {
         let tls_reload_failed = tls.as_deref().is_some_and(Tls::reload_has_failed);
         std::future::ready(Json(Health {
@@ -41,7 +48,7 @@ pub(crate) fn router(trust: Arc<PlaneStores>, token: Secret, tls: Option<Arc<Tls
     let gated = routes::all()
         .merge(tools::routes())
         .route_layer(from_fn_with_state(trust.clone(), require_known_store))
-        .route_layer(from_fn_with_state(Arc::new(token), gate));
+        .route_layer(from_fn_with_state(Arc::new(tokens), gate));
     gated.route("/health", get(health)).with_state(trust)
 }
 
@@ -61,12 +68,18 @@ async fn require_known_store(
 
 /// Checks the token before the body is read, so an unauthenticated request costs little.
 async fn gate(
-    State(token): State<Arc<Secret>>,
+    State(tokens): State<Arc<Tokens>>,
     request: Request,
     next: Next,
 ) -> Result<Response, PlaneError> {
-    if !chio_auth::bearer(request.headers()).is_some_and(|bearer| token.matches(bearer)) {
-        return Err(PlaneError::Bearer);
+    let bearer = chio_auth::bearer(request.headers()).ok_or(PlaneError::Bearer)?;
+    if !tokens.service.matches(bearer) {
+        if !tokens.read.iter().any(|read| read.matches(bearer)) {
+            return Err(PlaneError::Bearer);
+        }
+        if !matches!(*request.method(), Method::GET | Method::HEAD) {
+            return Err(PlaneError::ReadToken);
+        }
     }
     if request.uri().path() == chio_types::api::plane::BACKUP {
         return Ok(next.run(request).await);

@@ -8,6 +8,7 @@ mod deployment;
 mod drain;
 mod export;
 mod failures;
+mod feed;
 mod fleet;
 mod retention;
 mod search;

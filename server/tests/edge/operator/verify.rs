@@ -15,7 +15,7 @@ pub(crate) async fn verify(content: impl AsRef<[u8]>, flags: &str) -> Ran {
     let mut command = chio();
     command.args(["receipts", "verify"]).arg(file.path());
     command.args(flags.split_whitespace());
-    command.args((!flags.contains("--key")).then_some("--any-key"));
+    command.args((!flags.contains("--key") && !flags.contains("--pins")).then_some("--any-key"));
     Ran::of(command).await
 }
 
@@ -90,8 +90,8 @@ async fn both_chains_verify_offline_against_the_published_signer_and_heads() {
     let unpinned = verify(tools.0.concat(), "").await.succeeded().stdout;
     assert_contains(&unpinned, "not checked: whose key signed");
     assert_contains(&unpinned, "not checked: whether the tail was cut");
-    let mixed = verify(tools.pick(&[1]) + &children.pick(&[2]), "--allow-gaps").await;
-    mixed.ended(1, &["line 2", "another chain"]);
+    let mixed = verify(tools.pick(&[1]) + &children.pick(&[2]), "").await;
+    mixed.ended(1, &["line 2", &format!("{} is missing", children.name(1))]);
 }
 
 #[tokio::test]
@@ -286,4 +286,68 @@ async fn it_reads_stdin_and_a_file_as_people_save_it() {
         .args(["receipts", "verify", "--any-key"])
         .arg(edge.setup.path("absent"));
     Ran::of(command).await.ended(1, &["cannot read", "absent"]);
+}
+
+#[tokio::test]
+async fn an_appended_file_may_have_repeats_tears_and_late_receipts_but_no_gap() {
+    let edge = worked_edge().await;
+    let (tools, children) = (
+        Export::of(&edge, "").await,
+        Export::of(&edge, "--children").await,
+    );
+    let torn = format!("{}\n", &tools.0[4][..90]);
+    let file = tools.pick(&[1, 4]) + &children.pick(&[1, 2]) + &torn + &tools.pick(&[4, 5, 3, 2]);
+    let report = verify(&file, "--appended").await.succeeded().stdout;
+    for part in [
+        "verified 7 receipts, in 2 chains",
+        "1 identical repeat",
+        "1 torn line",
+    ] {
+        assert_contains(&report, part);
+    }
+    let altered = file
+        + &tools
+            .pick(&[2])
+            .replace(r#""amount":100"#, r#""amount":101"#);
+    verify(altered, "--appended")
+        .await
+        .ended(1, &["line 10", "was altered"]);
+    for (numbers, cause) in [
+        (&[1, 4, 2][..], "number 3 is missing"),
+        (&[3, 3], "1 to 2 are missing"),
+    ] {
+        verify(tools.pick(numbers), "--appended")
+            .await
+            .ended(1, &[cause]);
+    }
+}
+
+#[tokio::test]
+async fn keys_and_heads_come_from_a_file() {
+    let edge = worked_edge().await;
+    let tools = Export::of(&edge, "").await;
+    let chains = edge.shell().ok("chains --json").await;
+    let key = edge.get("/admin/ext/chains").await["signer"].take();
+    let (key, head) = (key.as_str().unwrap(), tools.id(5));
+    let flags = format!("--pins {}", edge.setup.path("pins").display());
+    let saved = format!("\u{feff}# Ours\r\n\r\n key {key} # the edge\r\nhead\t{head}");
+    for pins in [
+        saved,
+        chains.clone(),
+        format!("\u{feff}{chains}\r\n{chains}"),
+    ] {
+        edge.setup.write("pins", pins);
+        verify(tools.0.concat(), &flags).await.succeeded();
+        verify(tools.pick(&[1, 2]), &flags)
+            .await
+            .ended(1, &[&head, "is missing"]);
+    }
+    for (pins, cause) in [
+        ("# none", "no key is pinned"),
+        ("\nkey abc", "line 2"),
+        ("{}", "neither a cursor"),
+    ] {
+        edge.setup.write("pins", pins);
+        verify(tools.0.concat(), &flags).await.ended(1, &[cause]);
+    }
 }

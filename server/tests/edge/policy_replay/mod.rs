@@ -47,7 +47,11 @@ struct Export(TempDir);
 impl Export {
     fn of(receipts: &[Value]) -> Self {
         let export = Self(TempDir::new().unwrap());
-        let lines = receipts.iter().map(|it| format!("{it}\n"));
+        // Real receipts differ in their place in the chain, and identical lines are repeats.
+        let numbered = (1..)
+            .zip(receipts)
+            .map(|(number, it): (u64, _)| with(it.clone(), "metadata.chain.number", number));
+        let lines = numbered.map(|it| format!("{it}\n"));
         export.write("export.jsonl", &String::from_iter(lines));
         export
     }

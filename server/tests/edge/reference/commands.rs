@@ -166,6 +166,7 @@ async fn admin_receipts_and_their_verification() {
         "receipts --since yesterday",
         "receipts export --decision deny",
         "receipts export --csv",
+        "receipts export --all",
         "chains",
     ];
     t.title("Reading").admin(&edge, &lists).await;

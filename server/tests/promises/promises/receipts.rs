@@ -90,6 +90,7 @@ impl World {
         }
         let (export, advice) = self.read_the_record().await?;
         self.archive(self.rig.run(&self.archiving()).await?)?;
+        self.feed_is_whole(&export).await?;
         for line in export
             .lines()
             .filter(|line| !line.contains("\"checkpoint\""))

@@ -1,4 +1,4 @@
-//! `receipts export`: a page at a time, each receipt as it is stored, up to the one that was last
+//! An export of one kind: a page at a time, each receipt as it is stored, up to the one that was last
 //! at the start.
 
 use std::collections::BTreeSet;
@@ -7,21 +7,22 @@ use std::pin::pin;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::client::get;
-use super::context::Admin;
-use super::csv;
-use super::error::Failure;
-use super::filters::{Filters, page};
+use super::advice::pin_flags;
 use super::order::ChainOrder;
-use crate::cli::terminal::{advise, counted, printable, quoted, reader_left};
+use crate::cli::admin::client::get;
+use crate::cli::admin::context::Admin;
+use crate::cli::admin::csv;
+use crate::cli::admin::error::Failure;
+use crate::cli::admin::filters::{Filters, page};
+use crate::cli::terminal::{advise, counted, printable, reader_left};
 use chio_receipt::{Claims, Kind};
 use chio_types::api::receipts::{Chains, Head, NumberedReceipt, Order, PageQuery, ReceiptPage};
 use chio_types::keys::PublicKey;
 
-const PAGE_SIZE: u64 = 200;
+pub(super) const PAGE_SIZE: u64 = 200;
 const MAX_SIGNERS: usize = 100_000;
 
-pub(crate) async fn run(
+pub(super) async fn run(
     admin: &Admin,
     filters: Filters,
     after: u64,
@@ -238,11 +239,6 @@ fn verify_flags(signer: Option<PublicKey>, head: &Head, export: &Export, after: 
             edges.map(|edge| &edge.id).collect(),
         ),
     };
-    let keys = keys.iter().map(|key| format!("--key {key}"));
-    let heads = heads
-        .into_iter()
-        .filter(|id| !id.as_str().is_empty())
-        .map(|id| format!("--head {}", quoted(id.as_str())));
     let ChainOrder { gaps, has_late, .. } = &export.order;
     let lacks_some = (!gaps.is_empty() || *has_late) && start.as_deref() != Some("--allow-gaps");
     let leniency = [(lacks_some, "--allow-gaps"), (*has_late, "--allow-late")];
@@ -250,5 +246,11 @@ fn verify_flags(signer: Option<PublicKey>, head: &Head, export: &Export, after: 
         .into_iter()
         .filter(|(applies, _)| *applies)
         .map(|(_, flag)| flag.to_owned());
-    Vec::from_iter(start.into_iter().chain(leniency).chain(keys).chain(heads)).join(" ")
+    Vec::from_iter(
+        start
+            .into_iter()
+            .chain(leniency)
+            .chain([pin_flags(&keys, &heads)]),
+    )
+    .join(" ")
 }

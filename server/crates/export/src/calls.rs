@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use super::{ExportError, ExportFile};
-use crate::cli::terminal::printable;
+use super::file::{ExportError, ExportFile};
+use super::leftovers::Leftovers;
 use chio_policy::{Replaced, is_about_own_files};
 use chio_servers::NoAccess;
 use chio_types::api::approvals::DENIED;
@@ -19,6 +19,7 @@ use chio_types::clock::UnixSeconds;
 use chio_types::ids::SessionId;
 use chio_types::jsonrpc::{Object, shortened};
 use chio_types::scope::{Operation, Target};
+use chio_types::text::printable;
 
 /// The lines that are in memory at one time.
 const BATCH_BYTES: usize = 2 << 20;
@@ -26,7 +27,7 @@ const MAX_THREADS: usize = 8;
 
 /// What the policy of the time made of a call.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Outcome {
+pub enum Outcome {
     /// It passed, even if the server then failed.
     Allowed,
     /// It passed, but may have been waiting for an approval.
@@ -44,12 +45,12 @@ pub(crate) enum Outcome {
 }
 
 impl Outcome {
-    pub(crate) fn has_passed(self) -> bool {
+    pub fn has_passed(self) -> bool {
         matches!(self, Self::Allowed | Self::Cancelled | Self::Approved)
     }
 }
 
-pub(crate) struct Call {
+pub struct Call {
     pub line: u64,
     pub id: String,
     pub server: String,
@@ -254,20 +255,21 @@ impl Call {
     }
 
     /// What the guards read.
-    pub(crate) fn arguments(&self) -> &RawValue {
+    pub fn arguments(&self) -> &RawValue {
         self.prompt_arguments.as_deref().unwrap_or(&self.parameters)
     }
 }
 
 /// Runs `prepare` on each call of `server`, or of all, on every core, and then `take` in the
 /// order of the file. Returns how many lines were something else.
-pub(crate) fn for_each_call<T: Send, E: From<ExportError>>(
+pub fn for_each_call<T: Send, E: From<ExportError>>(
     path: &Path,
     server: Option<&str>,
     prepare: impl Fn(&Call) -> T + Sync,
     mut take: impl FnMut(&Call, T) -> Result<(), E>,
 ) -> Result<u64, E> {
     let mut file = ExportFile::open(path)?;
+    file.leftovers = Some(Leftovers::default());
     let progress = progress_bar(file.size);
     let threads = thread::available_parallelism().map_or(1, NonZeroUsize::get);
     let work = |lines: &[(u64, String)]| {
@@ -297,7 +299,10 @@ pub(crate) fn for_each_call<T: Send, E: From<ExportError>>(
         })?;
         progress.set_position(file.bytes_read);
     }
-    Ok(others)
+    match file.leftovers.and_then(|it| it.open_tear()) {
+        Some(line) => Err(ExportError::NoReceipt(line, "the line is cut short".to_owned()).into()),
+        None => Ok(others),
+    }
 }
 
 impl ExportFile {

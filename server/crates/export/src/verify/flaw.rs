@@ -1,15 +1,15 @@
 //! Why a file of receipts does not verify.
 
-use crate::cli::terminal::printable;
 use chio_types::jsonrpc::shortened;
 use chio_types::keys::PublicKey;
+use chio_types::text::printable;
 
 pub(crate) const MAX_SIGNERS: usize = 100_000;
-const GAP_HINT: &str = "hint: a filtered export needs --allow-gaps, and one made with --after N the flags that it printed";
+const GAP_HINT: &str = "hint: a filtered export needs --allow-gaps, and one made with --after, --all, --follow or --cursor the flags that it printed";
 
 /// Ids and names in here are printable.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Flaw {
+pub enum Flaw {
     #[error(
         "this is no receipt{place}: {cause}\nhint: the file must have one whole receipt a line"
     )]
@@ -21,17 +21,15 @@ pub(crate) enum Flaw {
     #[error("there are more than {MAX_SIGNERS} signers")]
     TooManySigners,
     #[error(
-        "{0} is of another chain than the receipts before it\nhint: verify each export by itself"
-    )]
-    OtherChain(String),
-    #[error(
         "{0} is in no chain, so a missing receipt would not show\nhint: an edge of an older release \
          or of another implementation forwarded it; --allow-gaps checks the ids and signatures alone"
     )]
     Unchained(String),
     #[error("{missing} missing before {next}\n{GAP_HINT}")]
     Missing { missing: String, next: String },
-    #[error("{0} is repeated or out of order: it comes after number {1}")]
+    #[error(
+        "{0} is repeated or out of order: it comes after number {1}\nhint: a file from --all, --follow or --cursor needs --appended"
+    )]
     OutOfOrder(String, u64),
     #[error(
         "{0} is not past --after\nhint: leave --after out if the file holds the earlier export too"
@@ -43,6 +41,12 @@ pub(crate) enum Flaw {
         "{0} is not the receipt that had this number earlier in the file, {1}: the chain has forked"
     )]
     Differs(String, String),
+    #[error(
+        "{0} differs from an earlier line with its number: the chain has forked, or an export was repeated much later"
+    )]
+    NumberTaken(String),
+    #[error("{0} is not linked to its neighbours, which end with {1}: the chain has forked")]
+    Unlinked(String, String),
     #[error("the file goes on past --head, to {0}\nhint: use the --head that the export printed")]
     PastHead(String),
     #[error("receipt {head}, the --head, is missing: the file ends with {last}")]

@@ -1,13 +1,15 @@
-//! What a run of receipts proves: each is genuine, and each signer's chain is whole. Pure.
+//! What a run of receipts proves: each is genuine, and each signer's chain is whole.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::chain::Chain;
 use super::flaw::{Flaw, MAX_SIGNERS, shown};
-use crate::cli::terminal::counted;
+use super::pins::{Origin, Pins};
+use crate::coverage::{Conflict, Coverage};
 use chio_receipt::{Claims, Kind, VerifyError};
 use chio_types::ids::ReceiptId;
 use chio_types::keys::PublicKey;
+use chio_types::text::counted;
 
 fn name_of(claims: &Claims) -> String {
     let id = shown(claims.id.as_str());
@@ -17,58 +19,58 @@ fn name_of(claims: &Claims) -> String {
     }
 }
 
-#[derive(clap::Args)]
-pub(crate) struct Expected {
-    /// The key that must have signed, as `chio admin chains` shows it; repeat it for a fleet
-    #[arg(long = "key", value_name = "HEX")]
-    keys: Vec<PublicKey>,
-    /// Accept whatever key the file names, although anyone can sign a file anew
-    #[arg(long, conflicts_with = "keys")]
-    any_key: bool,
-    /// The id of a chain's last receipt, so that a cut tail shows; repeat it for a fleet
-    #[arg(long = "head", value_name = "ID")]
-    heads: Vec<ReceiptId>,
-    /// The file is a later part of a control plane's export, so each edge's chain may begin anywhere
-    #[arg(long, conflicts_with = "after")]
-    continued: bool,
-    /// The export was made with this --after, so it begins with the next number
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    after: u64,
-    /// Pass a filtered export, in which a missing receipt cannot show
-    #[arg(long)]
-    allow_gaps: bool,
-    /// Pass a receipt that comes after later ones of its chain, as when a control plane took it late
-    #[arg(long, requires = "allow_gaps")]
-    allow_late: bool,
+fn conflict_at(name: String, conflict: Conflict) -> Flaw {
+    match conflict {
+        Conflict::NumberTaken => Flaw::NumberTaken(name),
+        Conflict::Forked(id) => Flaw::Unlinked(name, shown(id.as_str())),
+    }
 }
 
-pub(crate) struct Verifier {
+/// What kind of export the file is, as the flags of `chio receipts verify` say.
+pub struct Expected {
+    pub any_key: bool,
+    pub appended: bool,
+    pub continued: bool,
+    pub after: u64,
+    pub allow_gaps: bool,
+    pub allow_late: bool,
+}
+
+/// A signer, and the name of a kind.
+type ChainId = (PublicKey, &'static str);
+
+pub struct Verifier {
     expected: Expected,
-    kind: Option<Kind>,
+    pins: Pins,
+    kinds: Vec<Kind>,
     /// The name and id of the last line.
     last: Option<(String, ReceiptId)>,
-    chains: BTreeMap<PublicKey, Chain>,
+    chains: BTreeMap<ChainId, Chain>,
+    /// In place of `chains` under `--appended`, until the file ends.
+    unordered: BTreeMap<ChainId, Coverage>,
     /// How many receipts of each signer are in no chain.
     unchained: BTreeMap<PublicKey, u64>,
     /// The `--head` ids that the file has contained so far.
-    met: Vec<ReceiptId>,
+    met: BTreeSet<ReceiptId>,
     checkpoint_signers: Vec<PublicKey>,
 }
 
 impl Verifier {
-    pub(crate) fn new(expected: Expected) -> Self {
+    pub fn new(expected: Expected, pins: Pins) -> Self {
         Self {
             expected,
-            kind: None,
+            pins,
+            kinds: Vec::new(),
+            unordered: BTreeMap::new(),
             last: None,
             chains: BTreeMap::new(),
             unchained: BTreeMap::new(),
-            met: Vec::new(),
+            met: BTreeSet::new(),
             checkpoint_signers: Vec::new(),
         }
     }
 
-    pub(crate) fn take(&mut self, line: &str) -> Result<(), Flaw> {
+    pub fn take(&mut self, line: &str) -> Result<(), Flaw> {
         let last = self.last.as_ref();
         let claims: &Claims = &serde_json::from_str(line).map_err(|error| Flaw::NoReceipt {
             place: last.map_or(String::new(), |(name, _)| format!(", after {name}")),
@@ -78,7 +80,7 @@ impl Verifier {
             |error: VerifyError| Flaw::Altered(name_of(claims), shown(&error.to_string()));
         let kind = chio_receipt::verify(line).map_err(altered)?.kind;
         let (signer, allow_gaps) = (claims.kernel_key, self.expected.allow_gaps);
-        if !self.expected.any_key && !self.expected.keys.contains(&signer) {
+        if !self.expected.any_key && !self.pins.keys.contains(&signer) {
             let name = match claims.checkpoint {
                 Some(_) => "the checkpoint".to_owned(),
                 None => name_of(claims),
@@ -86,39 +88,55 @@ impl Verifier {
             return Err(Flaw::Unpinned(name, signer));
         }
         let kind = claims.checkpoint.as_ref().map_or(kind, |it| it.kind);
-        if *self.kind.get_or_insert(kind) != kind {
-            return Err(Flaw::OtherChain(name_of(claims)));
+        if !self.kinds.contains(&kind) {
+            self.kinds.push(kind);
         }
         if let Some(checkpoint) = &claims.checkpoint {
             for head in &checkpoint.chains {
-                self.chain(head.signer).prune(head, allow_gaps)?;
+                let chain = (head.signer, kind.name());
+                if self.expected.appended {
+                    let pruned = self.unordered.entry(chain).or_default().prune(head);
+                    pruned.map_err(|it| conflict_at("the checkpoint".to_owned(), it))?;
+                } else {
+                    self.chain(chain).prune(head, allow_gaps)?;
+                }
                 self.note_head(&head.id);
             }
             if !self.checkpoint_signers.contains(&signer) {
                 self.checkpoint_signers.push(signer);
             }
         } else {
-            self.take_receipt(claims)?;
+            self.take_receipt(kind, claims)?;
         }
-        match self.chains.len() + self.unchained.len() + self.checkpoint_signers.len() {
+        let chains = (self.chains.len() + self.unordered.len()).div_ceil(self.kinds.len());
+        match chains + self.unchained.len() + self.checkpoint_signers.len() {
             ..=MAX_SIGNERS => Ok(()),
             _ => Err(Flaw::TooManySigners),
         }
     }
 
-    fn take_receipt(&mut self, claims: &Claims) -> Result<(), Flaw> {
+    fn take_receipt(&mut self, kind: Kind, claims: &Claims) -> Result<(), Flaw> {
         let (signer, allow_gaps) = (claims.kernel_key, self.expected.allow_gaps);
+        let chain = (signer, kind.name());
         match claims.link() {
-            Some(link)
-                if self.expected.allow_late && self.chain(signer).takes_late(link.number) => {}
+            Some(link) if self.expected.appended => {
+                let taken = self
+                    .unordered
+                    .entry(chain)
+                    .or_default()
+                    .take(&claims.id, link);
+                taken.map_err(|it| conflict_at(name_of(claims), it))?;
+            }
+            Some(link) if self.expected.allow_late && self.chain(chain).takes_late(link.number) => {
+            }
             Some(link) => {
-                let last = self.chains.get(&signer).and_then(Chain::last);
+                let last = self.chains.get(&chain).and_then(Chain::last);
                 if last.is_some_and(|(number, id)| {
-                    *number < link.number && self.expected.heads.contains(id)
+                    *number < link.number && self.pins.heads.contains_key(id)
                 }) {
                     return Err(Flaw::PastHead(name_of(claims)));
                 }
-                self.chain(signer)
+                self.chain(chain)
                     .take(name_of(claims), &claims.id, link, allow_gaps)?;
             }
             None if allow_gaps => *self.unchained.entry(signer).or_default() += 1,
@@ -129,23 +147,52 @@ impl Verifier {
         Ok(())
     }
 
-    fn chain(&mut self, signer: PublicKey) -> &mut Chain {
+    fn chain(&mut self, chain: ChainId) -> &mut Chain {
         let start = (!self.expected.continued).then_some(self.expected.after);
         self.chains
-            .entry(signer)
+            .entry(chain)
             .or_insert_with(|| Chain::after(start))
     }
 
     fn note_head(&mut self, id: &ReceiptId) {
-        if self.expected.heads.contains(id) && !self.met.contains(id) {
-            self.met.push(id.clone());
+        if self.pins.heads.contains_key(id) {
+            self.met.insert(id.clone());
+        }
+    }
+
+    /// Whether the file must have a head from there.
+    fn is_due(&self, origin: Origin) -> bool {
+        match origin {
+            Origin::Published(kind, signer) | Origin::Cursor(kind, signer)
+                if self.expected.continued =>
+            {
+                self.chains.contains_key(&(signer, kind.name()))
+            }
+            Origin::Published(kind, _) => self.kinds.contains(&kind),
+            Origin::Named | Origin::Cursor(..) => true,
         }
     }
 
     /// The report: what was verified, then what was not checked.
-    pub(crate) fn finish(self) -> Result<Vec<String>, Flaw> {
-        let (kind, expected) = (self.kind.ok_or(Flaw::Empty)?, &self.expected);
-        if let Some(head) = expected.heads.iter().find(|head| !self.met.contains(head)) {
+    pub fn finish(mut self) -> Result<Vec<String>, Flaw> {
+        let expected = &self.expected;
+        for (id @ (signer, kind), coverage) in std::mem::take(&mut self.unordered) {
+            let name = format!("the end of the {kind} chain of {signer}");
+            let chain = Chain::of(coverage, name, expected.continued, expected.allow_gaps)?;
+            self.chains.insert(id, chain);
+        }
+        let noun = match self.kinds[..] {
+            [] => return Err(Flaw::Empty),
+            [kind] => format!("{} receipt", kind.name()),
+            _ => "receipt".to_owned(),
+        };
+        let unmet = Vec::from_iter(
+            self.pins
+                .heads
+                .iter()
+                .filter(|(id, _)| !self.met.contains(*id)),
+        );
+        if let Some((head, _)) = unmet.iter().find(|(_, origin)| self.is_due(**origin)) {
             let last = self.last.map_or("a checkpoint".into(), |(name, _)| name);
             let head = shown(head.as_str());
             return Err(Flaw::CutTail { head, last });
@@ -153,7 +200,6 @@ impl Verifier {
         let sum = |part: fn(&Chain) -> u64| self.chains.values().map(part).sum::<u64>();
         let (skipped, pruned) = (sum(|chain| chain.skipped), sum(|chain| chain.pruned));
         let unchained: u64 = self.unchained.values().sum();
-        let noun = format!("{} receipt", kind.name());
         let count = counted(sum(|chain| chain.count) + unchained, &noun);
         let numbers = |chain: &Chain| match chain.first.zip(chain.last()) {
             Some((first, (last, _))) => format!("numbers {first} to {last}"),
@@ -164,8 +210,11 @@ impl Verifier {
             [chain] => format!("verified {count}, {}", numbers(chain)),
             ref chains => format!("verified {count}, in {} chains", chains.len()),
         }];
-        for (key, chain) in &self.chains {
-            let count = counted(chain.count, "receipt");
+        for ((key, kind), chain) in &self.chains {
+            let count = match self.kinds.len() {
+                1 => counted(chain.count, "receipt"),
+                _ => counted(chain.count, &format!("{kind} receipt")),
+            };
             lines.push(format!("signer {key} ({count}, {})", numbers(chain)));
         }
         for (key, count) in &self.unchained {
@@ -190,15 +239,21 @@ impl Verifier {
         unchecked(expected.continued, "the receipts before each chain's first");
         unchecked(expected.any_key, "whose key signed; --key pins it");
         let is_open = |chain: &Chain| chain.last().is_none_or(|(_, id)| !self.met.contains(id));
-        let has_open_tail = expected.heads.is_empty() || self.chains.values().any(is_open);
+        let has_open_tail = self.met.is_empty() || self.chains.values().any(is_open);
         unchecked(has_open_tail, "whether the tail was cut; --head pins it");
 
+        let absent =
+            counted(unmet.len() as u64, "pinned chain") + ", of which the file has nothing";
+        unchecked(!unmet.is_empty(), &absent);
+
         let is_absent = |key: &&PublicKey| {
-            !self.chains.contains_key(key)
+            !Kind::ALL
+                .iter()
+                .any(|kind| self.chains.contains_key(&(**key, kind.name())))
                 && !self.unchained.contains_key(key)
                 && !self.checkpoint_signers.contains(key)
         };
-        for key in expected.keys.iter().filter(is_absent) {
+        for key in self.pins.keys.iter().filter(is_absent) {
             lines.push(format!("note: nothing in the file is signed by {key}"));
         }
         Ok(lines)

@@ -3,9 +3,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::context::Admin;
-use super::error::Failure;
-use super::filters::page;
+use crate::cli::admin::context::Admin;
+use crate::cli::admin::error::Failure;
+use crate::cli::admin::filters::page;
 use chio_receipt::{Checkpoint, Claims, Kind, Link};
 use chio_types::api::receipts::{NumberedReceipt, PageQuery, ReceiptPage};
 use chio_types::keys::PublicKey;

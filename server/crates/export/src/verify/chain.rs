@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::flaw::{Flaw, shown};
+use crate::coverage::Coverage;
 use chio_receipt::{ChainHead, Link};
 use chio_types::ids::ReceiptId;
 
@@ -29,6 +30,35 @@ impl Chain {
             position: number.map(|number| (number, None)),
             ..Self::default()
         }
+    }
+
+    /// The totals of a chain that was read in any order. Only now can a gap be told from a late receipt.
+    pub(crate) fn of(
+        coverage: Coverage,
+        name: String,
+        is_continued: bool,
+        allow_gaps: bool,
+    ) -> Result<Self, Flaw> {
+        let gap = coverage.first_gap(is_continued);
+        if let Some((first, last)) = gap.filter(|_| !allow_gaps) {
+            return Err(missing(first - 1, last, None, name));
+        }
+        let (first, pruned, count) = (coverage.first(), coverage.pruned_count(), coverage.count);
+        let start = first
+            .filter(|_| is_continued && pruned == 0)
+            .map_or(0, |first| first - 1);
+        let length = coverage.end.as_ref().map_or(0, |end| end.0 - start);
+        let skipped = length
+            .saturating_sub(count.saturating_add(pruned))
+            .max(gap.is_some().into());
+        Ok(Self {
+            furthest: coverage.end,
+            first,
+            count,
+            skipped,
+            pruned,
+            ..Self::default()
+        })
     }
 
     pub(crate) fn last(&self) -> Option<&(u64, ReceiptId)> {
@@ -121,6 +151,7 @@ fn missing(after: u64, last: u64, last_id: Option<&ReceiptId>, next: String) -> 
         Some(id) if last == after + 1 => {
             format!("receipt number {last} ({}) is", shown(id.as_str()))
         }
+        None if last == after + 1 => format!("receipt number {last} is"),
         _ => format!("receipts number {} to {last} are", after + 1),
     };
     Flaw::Missing { missing, next }

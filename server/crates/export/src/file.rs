@@ -1,18 +1,16 @@
 //! Reads a file from `chio admin receipts export`, a line at a time.
 
-mod calls;
-
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-pub(crate) use calls::{Call, Outcome, for_each_call};
+use crate::leftovers::Leftovers;
 
 /// Many times the largest receipt, whose arguments have 64 KiB.
-const MAX_LINE_BYTES: u64 = 16 << 20;
+pub const MAX_LINE_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum ExportError {
+pub enum ExportError {
     #[error("cannot read {0:?}: {1}")]
     Unreadable(PathBuf, io::Error),
     #[error(
@@ -33,19 +31,21 @@ pub(crate) enum ExportError {
     Csv(u64),
 }
 
-pub(crate) struct ExportFile {
+pub struct ExportFile {
     path: PathBuf,
     input: Box<dyn BufRead>,
     /// `None` for a pipe.
-    size: Option<u64>,
-    bytes_read: u64,
+    pub(crate) size: Option<u64>,
+    pub(crate) bytes_read: u64,
     lines_read: u64,
     buffer: Vec<u8>,
+    /// If set, repeated and torn lines are passed over.
+    pub leftovers: Option<Leftovers>,
 }
 
 impl ExportFile {
     /// `-` is stdin.
-    pub(crate) fn open(path: &Path) -> Result<Self, ExportError> {
+    pub fn open(path: &Path) -> Result<Self, ExportError> {
         let (input, size): (Box<dyn BufRead>, _) = if path == Path::new("-") {
             (Box::new(io::stdin().lock()), None)
         } else {
@@ -61,11 +61,12 @@ impl ExportFile {
             bytes_read: 0,
             lines_read: 0,
             buffer: Vec::new(),
+            leftovers: None,
         })
     }
 
     /// The next line that is not blank, and its number.
-    pub(crate) fn next_line(&mut self) -> Result<Option<(u64, String)>, ExportError> {
+    pub fn next_line(&mut self) -> Result<Option<(u64, String)>, ExportError> {
         loop {
             self.buffer.clear();
             self.lines_read += 1;
@@ -76,6 +77,16 @@ impl ExportFile {
                 0 => return Ok(None),
                 bytes @ 1..=MAX_LINE_BYTES => self.bytes_read += bytes,
                 _ => return Err(ExportError::LongLine(number)),
+            }
+            let bytes = self.buffer.strip_prefix("\u{feff}".as_bytes());
+            let bytes = bytes.unwrap_or(&self.buffer).trim_ascii();
+            if !bytes.is_empty()
+                && self
+                    .leftovers
+                    .as_mut()
+                    .is_some_and(|it| it.claims(number, bytes))
+            {
+                continue;
             }
             let line = str::from_utf8(&self.buffer).map_err(|_| ExportError::NotText(number))?;
             // On any line, since files get joined.

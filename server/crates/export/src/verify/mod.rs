@@ -1,0 +1,10 @@
+//! Checking an export offline, a line at a time.
+
+mod chain;
+mod flaw;
+mod pins;
+mod verifier;
+
+pub use flaw::Flaw;
+pub use pins::{Origin, Pins, PinsError};
+pub use verifier::{Expected, Verifier};
