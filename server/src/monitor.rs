@@ -9,7 +9,7 @@ use chio_gateway::Gateway;
 use chio_gateway::approvals::Approvals;
 use chio_gateway::session::Ledger;
 use chio_servers::Servers;
-use chio_trust::audit::Audit;
+use chio_trust::audit::{Audit, PolicyTexts};
 use chio_types::api::status::{ServerStatus, Status};
 use chio_types::clock::UnixSeconds;
 use chio_types::metrics::{Metrics, Readings};
@@ -20,6 +20,7 @@ pub(crate) struct Monitor {
     pub servers: Arc<Servers>,
     pub approvals: Arc<Approvals>,
     pub audit: Audit,
+    pub policy_texts: Arc<PolicyTexts>,
     pub metrics: Arc<Metrics>,
     pub started_at: UnixSeconds,
     /// What the latest reload could not apply.
@@ -65,6 +66,7 @@ impl Monitor {
                 "receipts wait on this edge, as their store or plane has not taken them: {count}"
             ));
         }
+        problems.extend(self.policy_texts.failure());
         for fault in self.reload_faults.lock().iter() {
             problems.push(format!("the latest reload failed: {fault}"));
         }

@@ -17,6 +17,7 @@ use super::process::{self, Capacity};
 use super::secrets::Secrets;
 use super::servers::{self, Definition};
 use super::traces::Traces;
+use super::{recorded, removed};
 use crate::http::listener::{self, ConnectionLimits};
 use crate::http::tls::Tls;
 use crate::http::{Router, admin, mcp, probes};
@@ -27,7 +28,7 @@ use chio_gateway::Gateway;
 use chio_gateway::approvals::Approvals;
 use chio_gateway::session::{Ledger, LedgerLimits};
 use chio_servers::{Names, Roster, Servers};
-use chio_trust::audit::{self, Stores};
+use chio_trust::audit::{self, History, Loaded, PolicyTexts, Stores};
 use chio_types::clock::UnixSeconds;
 use chio_types::metrics::Metrics;
 use chio_types::quota::{Fairness, Quota};
@@ -45,6 +46,8 @@ pub(crate) struct Edge {
     tls: Option<Arc<Tls>>,
     webhook: Option<Webhook>,
     traces: Traces,
+    /// `None` without a receipt file.
+    history: Option<Arc<History>>,
     capacity: Capacity,
     fairness: Fairness,
     parts: Arc<admin::Parts>,
@@ -112,6 +115,9 @@ impl Edge {
         }
         continuity::recover_from_restore(&audit, &ledger).await?;
         servers::retire(Vec::new(), &servers, &ledger);
+        let ended_sessions = removed::end_sessions(&definition, &auth, &ledger);
+        let (history, policy_texts) = (History::open(&audit).await?, PolicyTexts::open(&audit)?);
+        policy_texts.keep(recorded::policy_texts(&definition)).await;
         let (auth, approvals) = (
             Arc::new(auth),
             Arc::new(Approvals::new(limits.max_held_calls, &fairness, listener)),
@@ -141,6 +147,7 @@ impl Edge {
             audit: audit.clone(),
             metrics,
             started_at: UnixSeconds::now(),
+            policy_texts,
             reload_faults: Default::default(),
         });
         let parts = Arc::new(admin::Parts {
@@ -154,7 +161,8 @@ impl Edge {
             approvals,
             monitor,
         });
-        Ok(Self {
+        let edge = Self {
+            history,
             args,
             definition,
             secrets: known,
@@ -164,7 +172,21 @@ impl Edge {
             capacity,
             fairness,
             parts,
-        })
+        };
+        edge.record("start", &[], ended_sessions).await;
+        Ok(edge)
+    }
+
+    async fn record(&self, operation: &str, faults: &[String], ended_sessions: usize) {
+        let Some(history) = &self.history else { return };
+        let loaded = Loaded {
+            operation,
+            configuration: recorded::configuration(&self.definition, &self.args, &self.parts.auth),
+            faults,
+            ended_sessions,
+            is_secret: self.parts.gateway.secret_finder(),
+        };
+        history.record(loaded).await;
     }
 
     /// The routes of the MCP socket, and the admin routes.
@@ -204,14 +226,19 @@ impl Edge {
         async move { ledger.reap_forever().await }
     }
 
-    pub(crate) fn reload(&mut self) {
+    pub(crate) async fn reload(&mut self) {
         let parts = &self.parts;
+        let read = Definition::read(&self.args, Some(&self.definition));
+        if let Ok(definition) = &read {
+            (parts.monitor.policy_texts)
+                .keep(recorded::policy_texts(definition))
+                .await;
+        }
         let tokens = parts.auth.reload();
         let certificate = self.tls.as_deref().map_or(Ok(()), Tls::reload);
         self.fairness.set(!parts.auth.has_one_principal());
         let secrets = own_secrets(&self.args, &parts.auth, &self.traces);
         let (metrics, previous) = (&parts.monitor.metrics, Some(&self.definition));
-        let read = Definition::read(&self.args, previous);
         let read = read.and_then(|it| it.check_access(&parts.auth).map(|()| it));
         let in_force = read.as_ref().unwrap_or(&self.definition);
         let before = parts.servers.callers.roster();
@@ -239,6 +266,7 @@ impl Edge {
             Ok(definition)
         });
         let policies = policies.map(|definition| self.definition = definition);
+        let ended_sessions = removed::end_sessions(&self.definition, &parts.auth, &parts.ledger);
         parts.gateway.note_reload();
         let faults = [
             certificate.as_ref().err().map(ToString::to_string),
@@ -249,12 +277,14 @@ impl Edge {
         let in_force = parts.servers.all().into_iter().flat_map(|it| it.policies());
         let of_trials =
             BTreeSet::from_iter(in_force.filter_map(|it| it.trial_fault().map(str::to_owned)));
-        *parts.monitor.reload_faults.lock() =
-            faults.into_iter().flatten().chain(of_trials).collect();
+        let faults = Vec::from_iter(faults.into_iter().flatten().chain(of_trials));
+        parts.monitor.reload_faults.lock().clone_from(&faults);
         metrics.reloaded(
             policies.is_ok(),
             tokens.is_ok() && secrets_fault.is_none() && certificate.is_ok(),
         );
+        self.record("reload", &faults, ended_sessions).await;
+        parts.monitor.policy_texts.share().await;
         if let Err(error) = tokens {
             tracing::error!(%error, "only the good lines of the token files hold");
         }

@@ -6,6 +6,8 @@ mod edge;
 mod error;
 pub(crate) mod plane;
 mod process;
+mod recorded;
+mod removed;
 mod secrets;
 mod servers;
 mod signals;
@@ -61,7 +63,7 @@ pub(crate) async fn serve(args: ServeArgs) -> Result<(), StartError> {
     ));
 
     while signals.next_is_reload().await {
-        edge.reload();
+        edge.reload().await;
     }
     reaper.abort();
     edge.stop(&listeners).await;

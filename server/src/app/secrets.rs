@@ -6,7 +6,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::servers::Definition;
-use chio_policy::Policy;
 use chio_servers::{Handed, Roster};
 use chio_types::masking;
 use chio_types::own_secrets::{OwnSecrets, PresentedTokens};
@@ -45,18 +44,11 @@ impl Secrets {
         definition: &Definition,
         roster: &Roster,
     ) -> Arc<OwnSecrets> {
-        let mut policies: Vec<Arc<Policy>> = match definition {
-            Definition::One(policy) => vec![policy.clone()],
-            Definition::Several(file) => {
-                let servers = file.servers.values();
-                let handed = servers.clone().flat_map(|it| &it.secrets);
-                self.remember(handed.chain(&roster.secrets.masked).cloned().collect());
-                servers
-                    .flat_map(|it| &it.access)
-                    .map(|rule| rule.policy.clone())
-                    .collect()
-            }
-        };
+        if let Definition::Several(file) = definition {
+            let handed = file.servers.values().flat_map(|it| &it.secrets);
+            self.remember(handed.chain(&roster.secrets.masked).cloned().collect());
+        }
+        let mut policies = definition.policies();
         let mut seen = HashSet::new();
         policies.retain(|it| seen.insert(it.hash().to_owned()));
         let own = Arc::new(OwnSecrets::new(tokens, &self.handed).with(self.presented.clone()));

@@ -86,6 +86,17 @@ impl Definition {
         }
     }
 
+    /// That of each rule.
+    pub(crate) fn policies(&self) -> Vec<Arc<Policy>> {
+        match self {
+            Self::One(policy) => vec![policy.clone()],
+            Self::Several(file) => {
+                let rules = file.servers.values().flat_map(|it| &it.access);
+                rules.map(|rule| rule.policy.clone()).collect()
+            }
+        }
+    }
+
     /// With `--servers` the stores are shared, so the defaults apply and no server's policy does.
     pub(crate) fn store_rules(&self) -> StoreRules {
         let kernel = match self {

@@ -1,6 +1,6 @@
 //! Checks the bearer of each request, to `/mcp` and to the admin routes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,6 +17,7 @@ use super::{
     AuthConfigError, AuthError, AuthMethod, Credential, Network, NoOperator, Operator,
     OperatorSettings, Permission, headers, identity, static_bearers,
 };
+use chio_types::configuration::{Configuration, Subject};
 use chio_types::ids::Principal;
 use chio_types::keys::{self, SeedFileError};
 use chio_types::own_secrets::PresentedTokens;
@@ -248,6 +249,24 @@ impl Authenticator {
     pub fn static_principals(&self) -> Vec<Principal> {
         let rows = self.bearers.own.rows().into_iter();
         rows.map(|(_, it)| it.method.principal().clone()).collect()
+    }
+
+    /// The groups of each static caller. `None` while the tokens file is broken or looks half-written.
+    pub fn static_groups(&self) -> Option<HashMap<Principal, BTreeSet<String>>> {
+        let rows = self.bearers.own.rows().into_iter();
+        let groups = rows.map(|(_, it)| (it.method.principal().clone(), it.groups.clone()));
+        self.bearers.own.is_whole().then(|| groups.collect())
+    }
+
+    /// The static callers and the operators.
+    pub fn configuration(&self) -> Configuration {
+        let callers = self.bearers.own.rows().into_iter().map(|(token, caller)| {
+            let key = (Subject::Caller, caller.method.principal().to_string());
+            (key, token.settings().list("groups", &caller.groups))
+        });
+        let operators = self.operators.settings();
+        let operators = operators.map(|(name, settings)| ((Subject::Operator, name), settings));
+        callers.chain(operators).collect()
     }
 
     /// The seed of a new session's subject key: stable for a federated principal, else random.

@@ -100,6 +100,13 @@ pub enum FederationMethod {
     Introspection,
 }
 
+impl StaticBearer {
+    /// Whether it is the holder of `--auth-token`, who is named after the token itself.
+    pub fn is_unnamed(&self) -> bool {
+        self.token_fingerprint.get(..16) == Some(Principal::short_name(self.principal.as_str()))
+    }
+}
+
 impl AuthMethod {
     pub fn principal(&self) -> &Principal {
         match self {

@@ -6,6 +6,7 @@ use super::AuthConfigError;
 use super::method::{Fingerprint, fingerprint};
 use super::token_file::{KnownToken, LineError, TokenFile, TokenFileError};
 use super::token_table::{TokenSource, TokenTable};
+use chio_types::configuration::Settings;
 use chio_types::secret::Secret;
 
 // The names of the operators whose tokens come from flags. No name in a file can have brackets.
@@ -190,6 +191,15 @@ impl Operators {
             .rows()
             .into_iter()
             .map(|(token, _)| token.fingerprint)
+    }
+
+    pub(crate) fn settings(&self) -> impl Iterator<Item = (String, Settings)> {
+        self.0.rows().into_iter().map(|(token, holder)| {
+            (
+                holder.0.to_string(),
+                token.settings().text("role", holder.1.as_str()),
+            )
+        })
     }
 
     pub(crate) fn tokens(&self) -> Vec<Secret> {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::end_date::{self, BadEndDate};
 use super::method::{Fingerprint, fingerprint};
 use chio_types::clock::UnixMillis;
+use chio_types::configuration::Settings;
 use chio_types::secret::Secret;
 
 const MAX_FILE_BYTES: usize = 16 * 1024 * 1024;
@@ -35,6 +36,7 @@ pub(crate) struct Contents<Holder> {
     pub rows: Vec<Row<Holder>>,
     /// What may be the tokens of the bad lines.
     pub spoiled: Vec<Fingerprint>,
+    pub text: Secret,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -109,6 +111,13 @@ impl KnownToken {
         }
     }
 
+    pub(crate) fn settings(&self) -> Settings {
+        let ends = self.ends.map(|it| (it.0 / 1000).to_string());
+        Settings::default()
+            .text("ends_at", ends.unwrap_or_default())
+            .hide("token", [hex::encode(self.fingerprint)])
+    }
+
     pub(crate) fn has_ended(&self) -> bool {
         self.ends.is_some_and(|end| end <= UnixMillis::now())
     }
@@ -119,7 +128,16 @@ impl<Holder> Contents<Holder> {
         Self {
             rows: Vec::new(),
             spoiled: Vec::new(),
+            text: Secret::new(""),
         }
+    }
+
+    /// Whether the file is blank, or is the start of `earlier` up to the middle of a line.
+    pub(crate) fn looks_half_written(&self, earlier: &Secret) -> bool {
+        let (text, ends) = (self.text.expose(), ['\n', '\r']);
+        let rest = earlier.expose().strip_prefix(text).unwrap_or_default();
+        text.trim_start_matches('\u{feff}').trim().is_empty()
+            || !text.ends_with(ends) && !rest.is_empty() && !rest.starts_with(ends)
     }
 }
 
@@ -207,6 +225,7 @@ fn parse<Holder>(
             }
         }
     }
+    contents.text = Secret::new(text);
     let problem = first_fault.map(|(number, error)| match faults {
         1 => Problem::Line(number, error),
         _ => Problem::Lines(number, error, faults),

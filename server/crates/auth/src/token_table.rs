@@ -35,6 +35,8 @@ pub(crate) struct TokenTable<Holder> {
     rows: watch::Sender<HashMap<Fingerprint, Row<Holder>>>,
     /// Every token that the file has had since the start, also on a bad line.
     listed: Mutex<HashSet<Fingerprint>>,
+    /// The file's text when it was last whole, and whether it still is.
+    whole: Mutex<(Secret, bool)>,
 }
 
 impl<Holder> TokenTable<Holder> {
@@ -51,6 +53,7 @@ impl<Holder> TokenTable<Holder> {
             file,
             rows: watch::Sender::default(),
             listed: Mutex::default(),
+            whole: Mutex::new((Secret::new(""), true)),
         };
         table.reload(is_taken).transpose()?;
         match &table.file {
@@ -67,7 +70,14 @@ impl<Holder> TokenTable<Holder> {
         let of_a_flag = |it: &Fingerprint| self.of_flags.iter().any(|row| row.0.fingerprint == *it);
         let read = |file: &TokenFile<Holder>| file.read(|it| of_a_flag(it) || is_taken(it));
         let (contents, outcome) = self.file.as_ref().map(read).unzip();
-        let Contents { rows, spoiled } = contents.unwrap_or_else(Contents::empty);
+        if let (Some(contents), Some(outcome)) = (&contents, &outcome) {
+            let (text, is_whole) = &mut *self.whole.lock();
+            *is_whole = outcome.is_ok() && !contents.looks_half_written(text);
+            if *is_whole {
+                *text = contents.text.clone();
+            }
+        }
+        let Contents { rows, spoiled, .. } = contents.unwrap_or_else(Contents::empty);
         let ended = rows.iter().filter(|(token, _)| token.has_ended()).count();
         if let Some(file) = self.file.as_ref().filter(|_| ended > 0) {
             tracing::warn!(
@@ -85,6 +95,11 @@ impl<Holder> TokenTable<Holder> {
         listed.extend(rows.keys().copied().chain(spoiled));
         self.rows.send_replace(rows);
         outcome
+    }
+
+    /// False while the file is broken or looks half-written, so that a missing name may be an accident.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.whole.lock().1
     }
 
     /// Also finds a token that is past its end.

@@ -13,6 +13,7 @@ use crate::location::Folders;
 use crate::patterns::Names;
 use crate::rules::Kernel;
 use chio_syntax::source::{PolicyError, Source};
+use chio_types::api::policies::{PolicyFile, PolicyText};
 use chio_types::guard::GuardName;
 use chio_types::scope::{CapabilityTemplate, Scope, ToolGrant};
 use chio_types::tool_globs::is_glob;
@@ -243,6 +244,21 @@ impl Policy {
     /// SHA-256 of its files in order, each followed by those that it extends.
     pub fn hash(&self) -> &str {
         &self.hash
+    }
+
+    /// The files behind its hash, as they were read.
+    pub fn text(&self) -> PolicyText {
+        let files = self.sources().map(|source| {
+            let text = source.as_written();
+            PolicyFile {
+                hex: (text.as_bytes() != source.bytes()).then(|| hex::encode(source.bytes())),
+                name: source.name(),
+                text,
+            }
+        });
+        PolicyText {
+            files: files.collect(),
+        }
     }
 
     /// That of the file which grants.

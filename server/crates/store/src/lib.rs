@@ -4,6 +4,7 @@
 mod authority;
 mod budgets;
 mod chain;
+mod configuration;
 mod database;
 mod error;
 mod identity;
@@ -22,6 +23,7 @@ mod tools;
 
 pub use authority::{AuthorityStore, Generation};
 pub use budgets::{BudgetStore, Charge};
+pub use configuration::ConfigurationStore;
 pub use database::Database;
 pub use error::StoreError;
 pub use identity::StoreIdentity;

@@ -170,6 +170,12 @@ impl Source {
         &self.bytes
     }
 
+    /// With its comments, and a UTF-8 byte order mark.
+    pub fn as_written(&self) -> String {
+        let other_encoding = |_| encoding_rs::UTF_8.decode(&self.bytes).0.into_owned();
+        String::from_utf8(self.bytes.clone()).unwrap_or_else(other_encoding)
+    }
+
     /// Whether this is the start of `earlier`, up to the middle of a line.
     pub fn is_cut_from(&self, earlier: &Self) -> bool {
         let rest = earlier

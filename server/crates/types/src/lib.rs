@@ -5,6 +5,7 @@ pub mod backlog;
 pub mod caller;
 pub mod chains;
 pub mod clock;
+pub mod configuration;
 pub mod dates;
 pub mod decimal;
 pub mod guard;

@@ -9,6 +9,7 @@ mod error;
 mod export;
 mod filters;
 mod moment;
+mod policy;
 mod receipts;
 mod sessions;
 mod status;
@@ -93,6 +94,11 @@ enum Command {
     Budgets(trust::ListArgs),
     /// List the newest receipts, export them, or prune old ones
     Receipts(Box<receipts::ReceiptsArgs>),
+    /// Print the text of a policy that is or was in force
+    Policy {
+        /// A receipt's policy_hash, or a unique prefix of it
+        hash: chio_types::api::policies::HashPrefix,
+    },
     /// Show the key that signs receipts, and the last receipt of each chain
     Chains,
     /// Have the edge copy its stores, while it runs, into a new folder on its host
@@ -131,6 +137,7 @@ pub(crate) async fn run(args: AdminArgs) -> Result<(), Failure> {
         Command::Rotate => status::rotate(&admin).await,
         Command::Budgets(args) => trust::budgets(&admin, args).await,
         Command::Receipts(args) => receipts::run(&admin, *args).await,
+        Command::Policy { hash } => policy::show(&admin, &hash).await,
         Command::Chains => status::chains(&admin).await,
         Command::Backup { folder } => upkeep::back_up(&admin, folder).await,
         Command::Metrics => status::metrics(&admin).await,

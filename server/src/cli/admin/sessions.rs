@@ -1,12 +1,15 @@
 //! `sessions`, `trust ID`, `drain ID` and `shutdown ID`, and finding a session by a prefix of its id.
 
+use std::collections::HashMap;
+
 use super::client::{get, post};
 use super::context::Admin;
 use super::error::Failure;
 use super::moment::readable;
-use crate::cli::terminal::{advise, fields, printable, table};
+use crate::cli::terminal::{advise, fields, or_dash, printable, table};
 use chio_types::api::sessions::{
-    ListedCapability, Restrictions, SessionList, SessionState, SessionView, TrustedCapability,
+    ListedCapability, Restrictions, SessionList, SessionServers, SessionState, SessionView,
+    TrustedCapability,
 };
 use chio_types::api::trust::PrincipalBody;
 use chio_types::ids::SessionId;
@@ -78,6 +81,24 @@ fn state_of(session: &Listed, restrictions: Option<&Restrictions>) -> String {
     }
 }
 
+/// The server of each session and capability that the edge remembers, by id.
+pub(crate) async fn servers_by_id(admin: &Admin) -> Result<HashMap<String, String>, Failure> {
+    if admin.json {
+        return Ok(HashMap::new());
+    }
+    let known: SessionServers = match admin.fetch(get(&["ext", "session-servers"])).await {
+        // Planes and other implementations lack the route.
+        Err(Failure::NoRoute(_)) => SessionServers::default(),
+        known => known?,
+    };
+    let pairs = known.sessions.iter().flat_map(|session| {
+        let ids = session.capabilities.iter().map(ToString::to_string);
+        let ids = ids.chain([session.id.to_string()]);
+        ids.map(|id| (id, session.server.to_string()))
+    });
+    Ok(pairs.collect())
+}
+
 pub(crate) async fn list(admin: &Admin) -> Result<(), Failure> {
     let body = admin.client.send(get(&["sessions"])).await?;
     let restrictions = match admin.json {
@@ -91,6 +112,7 @@ pub(crate) async fn list(admin: &Admin) -> Result<(), Failure> {
             restrictions => restrictions.ok(),
         },
     };
+    let servers = servers_by_id(admin).await?;
     let row = |session: &Listed| {
         let state = &session.session_state;
         [
@@ -99,9 +121,17 @@ pub(crate) async fn list(admin: &Admin) -> Result<(), Failure> {
             readable(state.lifecycle.created_at),
             readable(state.lifecycle.last_seen_at),
             session.auth_context.method.principal.to_string(),
+            or_dash(servers.get(state.session_id.as_str())),
         ]
     };
-    let headings = ["SESSION", "STATE", "OPENED", "LAST SEEN", "PRINCIPAL"];
+    let headings = [
+        "SESSION",
+        "STATE",
+        "OPENED",
+        "LAST SEEN",
+        "PRINCIPAL",
+        "SERVER",
+    ];
     let describe = |list: &List| table(headings, all(list).map(row));
     admin.print(&body, describe).map(drop)
 }

@@ -8,7 +8,7 @@ use super::error::Failure;
 use super::moment::readable;
 use super::sessions;
 use crate::cli::terminal::{
-    advise, advise_if_full, confirmed, counted, print_lines, printable, quoted, table,
+    advise, advise_if_full, confirmed, counted, or_dash, print_lines, printable, quoted, table,
 };
 use chio_types::api::trust::{
     BlockList, BlockReply, BlocksQuery, BudgetList, KnownPrincipals, PrincipalBody,
@@ -77,27 +77,40 @@ async fn revoke_capability(admin: &Admin, id: String) -> Result<(), Failure> {
 }
 
 pub(crate) async fn revocations(admin: &Admin, args: ListArgs) -> Result<(), Failure> {
-    let row = |row: &Revocation| [readable(row.revoked_at), row.capability_id.to_string()];
-    let headings = ["REVOKED", "CAPABILITY"];
+    let body = admin
+        .client
+        .send(get(&["revocations"]).query(&args))
+        .await?;
+    let servers = super::sessions::servers_by_id(admin).await?;
+    let row = |row: &Revocation| {
+        [
+            readable(row.revoked_at),
+            row.capability_id.to_string(),
+            or_dash(servers.get(row.capability_id.as_str())),
+        ]
+    };
+    let headings = ["REVOKED", "CAPABILITY", "SERVER"];
     let describe = |list: &RevocationList| table(headings, list.revocations.iter().map(row));
-    let request = get(&["revocations"]).query(&args);
-    let list = admin.show(request, describe).await?;
+    let list = admin.print(&body, describe)?;
     advise_if_full(list.revocations.len(), args.limit, MORE_ROWS);
     Ok(())
 }
 
 pub(crate) async fn budgets(admin: &Admin, args: ListArgs) -> Result<(), Failure> {
+    let body = admin.client.send(get(&["budgets"]).query(&args)).await?;
+    let servers = super::sessions::servers_by_id(admin).await?;
     let row = |usage: &Usage| {
         [
             readable(usage.updated_at),
             usage.invocation_count.to_string(),
             usage.grant_index.to_string(),
             usage.capability_id.to_string(),
+            or_dash(servers.get(usage.capability_id.as_str())),
         ]
     };
-    let headings = ["LAST CALL", "CALLS", "GRANT", "CAPABILITY"];
+    let headings = ["LAST CALL", "CALLS", "GRANT", "CAPABILITY", "SERVER"];
     let describe = |list: &BudgetList| table(headings, list.usages.iter().map(row));
-    let list = admin.show(get(&["budgets"]).query(&args), describe).await?;
+    let list = admin.print(&body, describe)?;
     advise_if_full(list.usages.len(), args.limit, MORE_ROWS);
     Ok(())
 }

@@ -8,6 +8,7 @@ use axum::response::{IntoResponse, Response};
 use chio_auth::{Forbidden, NoOperator};
 use chio_gateway::approvals::Refusal;
 use chio_trust::TrustError;
+use chio_types::api::policies::NoPolicy;
 use chio_types::ids::InvalidPrincipal;
 
 pub(crate) type Reply<T> = Result<Json<T>, AdminError>;
@@ -30,6 +31,8 @@ pub(crate) enum AdminError {
     UnknownServer,
     #[error("{0} of these hashes name no definition of this server's tools, and were not accepted")]
     UnknownDefinitions(usize),
+    #[error(transparent)]
+    NoPolicy(#[from] NoPolicy),
     #[error("unknown MCP session")]
     UnknownSession,
     #[error("failed to drain MCP session safely")]
@@ -63,6 +66,8 @@ impl IntoResponse for AdminError {
             | Self::UnknownServer
             | Self::UnknownDefinitions(_) => StatusCode::NOT_FOUND,
             Self::Approval(_) => StatusCode::FORBIDDEN,
+            Self::NoPolicy(NoPolicy::Unknown) => StatusCode::NOT_FOUND,
+            Self::NoPolicy(NoPolicy::Ambiguous) => StatusCode::BAD_REQUEST,
             Self::TimedOut => StatusCode::REQUEST_TIMEOUT,
             Self::Trust(error) if error.is_conflict() => StatusCode::CONFLICT,
             Self::Trust(_)

@@ -11,6 +11,7 @@ mod gate;
 mod health;
 mod metrics;
 mod parts;
+mod policies;
 mod principals;
 mod receipts;
 mod revocations;
@@ -94,6 +95,8 @@ fn additions() -> Router<Guarded> {
         .route("/receipts/operators", receipts::page(Kind::Operator))
         .route("/tools", get(tools::list))
         .route("/tools/accept", post(tools::accept))
+        .route("/policies/{hash}", get(policies::read))
+        .route("/session-servers", get(sessions::servers))
         .route("/prune", post(receipts::prune))
         .route("/chains", get(receipts::chains))
 }

@@ -17,8 +17,8 @@ use chio_auth::AuthMethod;
 use chio_gateway::session::{Event, KnownSession, Snapshot};
 use chio_trust::TrustError;
 use chio_types::api::sessions::{
-    Drained, ListedCapability, RevokedSession, SessionList, SessionState, ShutDown,
-    TrustedCapability,
+    Drained, ListedCapability, RevokedSession, SessionList, SessionServer, SessionServers,
+    SessionState, ShutDown, TrustedCapability,
 };
 use chio_types::ids::SessionId;
 
@@ -46,6 +46,26 @@ pub(crate) async fn list(gate: Gate) -> Reply<SessionList<AuthMethod>> {
         reaper_interval_millis: timings.reaper_interval,
         terminal_count: terminal.len(),
         terminal_sessions: terminal,
+    }))
+}
+
+/// What the list of sessions has no place for.
+pub(crate) async fn servers(gate: Gate) -> Reply<SessionServers> {
+    let edge = gate.admit()?;
+    let only = edge.servers.get(&None).map(|it| it.name.clone());
+    let sessions = edge.ledger.snapshots().into_iter().filter_map(|session| {
+        Some(SessionServer {
+            capabilities: session
+                .capabilities
+                .iter()
+                .map(|it| it.id.clone())
+                .collect(),
+            id: session.identity.id.clone(),
+            server: session.identity.server.clone().or(only.clone())?,
+        })
+    });
+    Ok(Json(SessionServers {
+        sessions: sessions.collect(),
     }))
 }
 

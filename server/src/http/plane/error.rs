@@ -8,6 +8,7 @@ use axum::response::{IntoResponse, Response};
 use chio_receipt::VerifyError;
 use chio_store::StoreError;
 use chio_trust::{CapabilityError, Missing, TrustError};
+use chio_types::api::policies::NoPolicy;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum PlaneError {
@@ -33,6 +34,8 @@ pub(crate) enum PlaneError {
     Issuer,
     #[error("trust control service requires {}", .0.flags())]
     Missing(#[from] Missing),
+    #[error(transparent)]
+    NoPolicy(#[from] NoPolicy),
     #[error(transparent)]
     Failed(TrustError),
 }
@@ -64,7 +67,9 @@ impl IntoResponse for PlaneError {
             Self::ReadToken => StatusCode::FORBIDDEN,
             Self::TimedOut => StatusCode::REQUEST_TIMEOUT,
             Self::OtherStore => StatusCode::PRECONDITION_FAILED,
+            Self::NoPolicy(NoPolicy::Unknown) => StatusCode::NOT_FOUND,
             Self::Query(_)
+            | Self::NoPolicy(NoPolicy::Ambiguous)
             | Self::Receipt(_)
             | Self::OtherKind
             | Self::LargeBatch

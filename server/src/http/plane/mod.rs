@@ -1,6 +1,7 @@
 //! The routes of `chio trust serve`: the `/v1` API over its stores.
 
 mod error;
+mod policies;
 mod routes;
 mod tools;
 
@@ -47,6 +48,7 @@ pub(crate) fn router(trust: Arc<PlaneStores>, tokens: Tokens, tls: Option<Arc<Tl
     };
     let gated = routes::all()
         .merge(tools::routes())
+        .merge(policies::routes())
         .route_layer(from_fn_with_state(trust.clone(), require_known_store))
         .route_layer(from_fn_with_state(Arc::new(tokens), gate));
     gated.route("/health", get(health)).with_state(trust)

@@ -78,13 +78,21 @@ async fn tables_show_the_facts_with_readable_times() {
     assert_eq!(
         rows(&shell.ok("sessions").await),
         [
-            ["SESSION", "STATE", "OPENED", "LAST SEEN", "PRINCIPAL"],
+            [
+                "SESSION",
+                "STATE",
+                "OPENED",
+                "LAST SEEN",
+                "PRINCIPAL",
+                "SERVER"
+            ],
             [
                 short,
                 "ready",
                 &time("createdAt"),
                 &time("lastSeenAt"),
-                ALICE
+                ALICE,
+                "demo"
             ]
         ]
     );
@@ -107,7 +115,7 @@ async fn tables_show_the_facts_with_readable_times() {
     let capability = usage["capabilityId"].as_str().unwrap();
     assert_eq!(
         rows(&shell.ok("budgets").await)[1],
-        [&readable(&usage["updatedAt"]), "1", "0", capability]
+        [&readable(&usage["updatedAt"]), "1", "0", capability, "demo"]
     );
     let trust = shell.ok(&format!("trust {short}")).await;
     assert_eq!(rows(&trust)[0], ["session", &session.id]);

@@ -3,6 +3,7 @@
 
 mod admin;
 mod commands;
+mod configuration;
 mod coverage;
 mod help;
 mod mask;

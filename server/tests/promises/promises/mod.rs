@@ -1,6 +1,7 @@
 //! The ten promises of `docs/promises.md`, each written once. All are checked after every step.
 
 mod calls;
+mod configuration;
 mod feed;
 mod intact;
 mod leaks;

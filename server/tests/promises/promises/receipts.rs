@@ -88,6 +88,7 @@ impl World {
         if self.outage == Some(Outage::Plane) {
             return Ok(());
         }
+        self.policies_are_on_record().await?;
         let (export, advice) = self.read_the_record().await?;
         self.archive(self.rig.run(&self.archiving()).await?)?;
         self.feed_is_whole(&export).await?;

@@ -79,6 +79,11 @@ impl Condition {
             && (tenants.is_empty() || caller.tenant.is_some_and(|tenant| tenants.contains(tenant)))
     }
 
+    /// Each key, with its values.
+    pub fn lists(&self) -> impl Iterator<Item = (&'static str, &BTreeSet<String>)> {
+        KEYS.into_iter().zip(&self.0)
+    }
+
     /// Whether it names groups, roles or scopes.
     pub fn names_claims(&self) -> bool {
         let [_, claims @ .., _] = &self.0;
@@ -99,10 +104,7 @@ impl Condition {
 
 impl fmt::Display for Condition {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let named = KEYS
-            .iter()
-            .zip(&self.0)
-            .filter(|(_, values)| !values.is_empty());
+        let named = self.lists().filter(|(_, values)| !values.is_empty());
         let parts: Vec<String> = named
             .map(|(key, values)| {
                 format!(

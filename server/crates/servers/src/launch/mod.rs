@@ -2,6 +2,7 @@
 
 mod child;
 mod remote;
+mod settings;
 mod template;
 
 pub(crate) use self::child::{Child, Process, SandboxTemplate};
@@ -9,6 +10,7 @@ pub(crate) use self::remote::Address;
 pub(crate) use self::template::{Filling, Needs, Part, PathTemplate, Template};
 use crate::callers::Roster;
 use chio_policy::Folders;
+use chio_types::configuration::Settings;
 use chio_types::ids::Principal;
 use chio_upstream::sandbox::Sandbox;
 
@@ -34,6 +36,16 @@ impl Launch {
             Transport::Child(child) => child.sandbox.as_ref().map(|it| &it.common),
             Transport::Remote(_) => None,
         }
+    }
+
+    pub fn settings(&self) -> Settings {
+        let settings = match &self.transport {
+            Transport::Child(child) => child.settings(),
+            Transport::Remote(address) => address.settings(),
+        };
+        settings
+            .switch("shared", self.shared)
+            .switch("concurrent", self.concurrent)
     }
 
     /// The names of the secrets that each caller must have.

@@ -100,6 +100,16 @@ impl Template {
         parts.collect()
     }
 
+    /// The text, with each gap named.
+    pub(crate) fn spelled(&self) -> String {
+        let parts = self.0.iter().map(|part| match part {
+            Part::Text(text) => text.clone(),
+            Part::CallerName => "${caller.name}".to_owned(),
+            Part::CallerSecret(name) => format!("${{caller.secrets.{name}}}"),
+        });
+        parts.collect()
+    }
+
     /// The text, with [`GAP`] for each gap.
     pub(crate) fn outline(&self) -> String {
         let parts = self.0.iter().map(|part| match part {

@@ -54,6 +54,8 @@ const SQLITE: &[(i32, Script, &[Role])] = &[
         script!("sqlite/4_tool_definitions.sql"),
         WITH_REVOCATIONS,
     ),
+    (4, script!("sqlite/4_policy_texts.sql"), WITH_RECEIPTS),
+    (4, script!("sqlite/4_configuration.sql"), &[Receipts]),
 ];
 
 /// The statements that bring an SQLite file from version `from` up to date. A new file has version 0.

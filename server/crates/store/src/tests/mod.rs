@@ -1,5 +1,6 @@
 //! One set of tests, run on both engines.
 
+mod configuration;
 mod ledgers;
 mod receipts;
 
@@ -84,6 +85,7 @@ macro_rules! on_both_engines {
 }
 
 on_both_engines! {
+    configuration::a_policy_is_found_by_a_prefix_that_it_alone_has,
     ledgers::racing_starts_agree_on_a_key_and_racing_rotations_each_get_a_generation,
     ledgers::a_revocation_is_new_once_and_ties_are_listed_by_id,
     ledgers::racing_charges_never_exceed_a_limit,

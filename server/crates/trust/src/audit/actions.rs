@@ -38,14 +38,26 @@ impl Audit {
 
     /// Records what the edge itself has done or seen. The `parameters` must hold no secret.
     pub async fn record_own(&self, operation: &str, parameters: serde_json::Value) {
+        let is_secret: IsSecret = Arc::new(|_: &str| false);
+        self.record_as_edge(operation, parameters, &is_secret, ActionOutcome::Done)
+            .await;
+    }
+
+    pub(super) async fn record_as_edge(
+        &self,
+        operation: &str,
+        parameters: serde_json::Value,
+        is_secret: &IsSecret,
+        outcome: ActionOutcome<'_>,
+    ) {
         let action = OperatorAction {
             operator: "chio",
             role: "edge",
             operation,
             parameters,
-            is_secret: &(Arc::new(|_: &str| false) as IsSecret),
+            is_secret,
         };
-        self.record_action(&action, ActionOutcome::Done).await;
+        self.record_action(&action, outcome).await;
     }
 
     fn describe_action(

@@ -6,7 +6,7 @@ use super::scan::Scan;
 use crate::backend::Rows;
 use crate::error::TrustError;
 use chio_receipt::Kind;
-use chio_store::{ActivityCounter, ReceiptStore, Selection, StoreError};
+use chio_store::{ActivityCounter, ConfigurationStore, ReceiptStore, Selection, StoreError};
 use chio_types::api::query::ReceiptQuery;
 use chio_types::api::receipts::{Chains, NumberedReceipt, Order, PageQuery, ReceiptPage};
 use chio_types::api::status::Activity;
@@ -36,6 +36,11 @@ impl Archive {
     pub async fn activity(&self) -> Result<Activity, StoreError> {
         let mut counter = self.activity.lock().await;
         counter.count(&self.store, UnixSeconds::now()).await
+    }
+
+    /// The policies that the receipts name are kept beside them.
+    pub fn policies(&self) -> ConfigurationStore {
+        ConfigurationStore(self.store.database.clone())
     }
 
     pub async fn list<Query: ReceiptQuery>(

@@ -4,6 +4,7 @@ mod backend;
 mod batch;
 mod client;
 mod link;
+mod policies;
 mod receipts;
 mod tools;
 mod witness;

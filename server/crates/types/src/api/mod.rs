@@ -4,6 +4,7 @@
 pub mod approvals;
 pub mod health;
 pub mod plane;
+pub mod policies;
 pub mod query;
 pub mod receipts;
 pub mod sessions;

@@ -30,6 +30,7 @@ pub const STANDING: &str = "/v1/ext/standing";
 pub const WITNESS: &str = "/v1/ext/witness";
 pub const CALLERS: &str = "/v1/ext/callers";
 pub const REFUND: &str = "/v1/ext/refund";
+pub const POLICIES: &str = "/v1/ext/policies";
 pub const TOOLS: &str = "/v1/ext/tools";
 pub const UNACCEPTED_TOOLS: &str = "/v1/ext/tools/unaccepted";
 pub const ACCEPT_TOOLS: &str = "/v1/ext/tools/accept";

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Label;
 use crate::clock::UnixMillis;
-use crate::ids::{CapabilityId, Principal, SessionId};
+use crate::ids::{CapabilityId, Principal, ServerName, SessionId};
 use crate::keys::PublicKey;
 use crate::protocol::ProtocolVersion;
 use crate::state::State;
@@ -142,4 +142,17 @@ pub struct Restrictions {
     pub configured: bool,
     /// How many capabilities are revoked, for each active session that has any.
     pub revoked: BTreeMap<String, usize>,
+}
+
+/// The server of each session that the edge remembers. That of a session with all servers is `*`.
+#[derive(Default, Serialize, Deserialize)]
+pub struct SessionServers {
+    pub sessions: Vec<SessionServer>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SessionServer {
+    pub capabilities: Vec<CapabilityId>,
+    pub id: SessionId,
+    pub server: ServerName,
 }

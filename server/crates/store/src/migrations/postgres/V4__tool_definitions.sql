@@ -4,5 +4,6 @@ CREATE TABLE tool_definitions (
     seen_at_millis BIGINT NOT NULL, definition BYTEA NOT NULL, PRIMARY KEY (server, hash)
 );
 CREATE INDEX tool_definitions_by_tool ON tool_definitions (server, accepted, tool, seen_at_millis);
+CREATE TABLE policy_texts (hash BYTEA PRIMARY KEY, is_sent BIGINT NOT NULL, files BYTEA NOT NULL);
 
 UPDATE chio_format SET version = 4;

@@ -1,0 +1,1 @@
+CREATE TABLE configuration (id INTEGER PRIMARY KEY CHECK (id = 1), recorded TEXT NOT NULL);

@@ -1,0 +1,1 @@
+CREATE TABLE policy_texts (hash TEXT PRIMARY KEY, is_sent INTEGER NOT NULL, files TEXT NOT NULL);
