@@ -5,6 +5,5 @@ mod cli;
 mod http;
 mod log;
 mod monitor;
-mod webhook;
 
 pub use cli::run;

@@ -27,7 +27,7 @@ pub(crate) enum StartError {
     #[error(transparent)]
     Tls(#[from] TlsError),
     #[error(transparent)]
-    Webhook(#[from] crate::webhook::WebhookError),
+    Webhook(#[from] chio_notify::WebhookError),
     #[error(transparent)]
     Auth(#[from] AuthConfigError),
     #[error(transparent)]

@@ -11,7 +11,6 @@ mod removed;
 mod secrets;
 mod servers;
 mod signals;
-mod traces;
 
 use std::net::SocketAddr;
 
@@ -27,7 +26,7 @@ use signals::StartupSignals;
 
 pub(crate) async fn serve(args: ServeArgs) -> Result<(), StartError> {
     let signals = StartupSignals::install()?;
-    let traces = traces::Traces::start();
+    let traces = chio_notify::Traces::start();
     process::hide_secrets()?;
     let definition = Definition::read(&args, None)?;
     let (tls, scheme) = (args.tls.load()?, args.tls.scheme());

@@ -152,7 +152,8 @@ async fn each_edge_of_a_fleet_shows_the_policies_of_the_others() {
         .await;
     alone.signal(Signal::TERM);
     let setup = alone.exited().await.1.policy(&second);
-    let _joined = setup.forwarding_to(&plane.url).start().await;
+    let joined = setup.forwarding_to(&plane.url).start().await;
+    joined.open().await;
 
     let other = Setup::new().forwarding_to(&plane.url).start().await;
     for text in [first, second] {

@@ -183,7 +183,8 @@ async fn an_ungranted_call_is_refused_with_a_receipt() {
     let result = edge.open().await.call("hidden", json!({})).await;
     assert_eq!(
         refusal(&result),
-        "tool is not authorized by the active capability set"
+        "tool is not authorized by the active capability set: \"hidden\" on the server \"demo\": \
+         capabilities.default.tools has no grant to invoke it (policy policy.yaml, line 5)"
     );
     let receipt = &edge.tool_receipts().await[0];
     assert_eq!(receipt["capability_id"], "");

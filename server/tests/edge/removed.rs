@@ -3,8 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::children::is_running;
-use crate::support::{Setup, servers, until};
+use crate::support::{Setup, is_running, servers, until};
 
 const ALICE: &str = "alice token-of-alice-0123456789 seniors\n";
 

@@ -133,12 +133,7 @@ async fn a_change_of_group_binds_the_next_call() {
     while let Some(news) = stream.next().await {
         assert_eq!(news["method"], "notifications/tools/list_changed");
     }
-    assert_eq!(
-        outcome(alice.post(request("tools/list", json!({}))))
-            .await
-            .0,
-        403
-    );
+    assert_eq!(edge.state_of(&alice).await, "closed");
     assert_eq!(edge.client_of("alice").on("/files").knock().await.0, 403);
 }
 

@@ -134,6 +134,9 @@ fn next_step(status: StatusCode, text: &str) -> &'static str {
         404 if text.contains("no such server") || text.contains("no definition") => {
             "`chio admin tools` lists the servers, and the hash of each change"
         }
+        404 if text.contains("no policy") => {
+            "copy the policy_hash from `chio admin receipts --json`; a policy is kept once an edge of this version has loaded it"
+        }
         404 => "check CHIO_ADMIN_URL: it is the edge's --admin-listen address, if it has one",
         409 if text.contains("cannot back up") => {
             "name a new or empty folder that the server may write to"

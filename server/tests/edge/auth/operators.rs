@@ -60,7 +60,7 @@ async fn post(edge: &Edge, token: &str, path: &str) -> (u16, String) {
     outcome(request.bearer_auth(token).json(&body)).await
 }
 
-/// `NAME OPERATION STATE` of each act, oldest first.
+/// `NAME OPERATION STATE` of each entry but the starts, oldest first.
 async fn acts(edge: &Edge, token: &str) -> Vec<String> {
     let (_, page) = get(edge, token, "ext/receipts/operators?order=oldest").await;
     let line = |row: &Value| {
@@ -68,12 +68,8 @@ async fn acts(edge: &Edge, token: &str) -> Vec<String> {
         let words = places.map(|place| row["receipt"].pointer(place).unwrap().as_str().unwrap());
         words.join(" ")
     };
-    page["receipts"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(line)
-        .collect()
+    let lines = page["receipts"].as_array().unwrap().iter().map(line);
+    lines.filter(|it| it != "chio start done").collect()
 }
 
 /// The path of the one call that waits.

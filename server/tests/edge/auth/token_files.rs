@@ -151,8 +151,9 @@ async fn at_its_end_date_a_token_loses_its_stream_and_its_held_call() {
         .await;
     let session = open_as(&edge, ALICE).await;
     let streams = [session.listen(None).await, session.act(json!([])).await];
-    let held = async || edge.get("/admin/ext/approvals").await["approvals"] != json!([]);
-    until("the call is held", held).await;
+    let is_gone =
+        async || edge.get("/admin/ext/approvals").await["approvals"][0]["clientGone"].as_bool();
+    until("the call is held", async || is_gone().await == Some(false)).await;
     assert_eq!(admin_status(&edge, ADA).await, 200);
 
     let end = now() + 3;
@@ -166,7 +167,10 @@ async fn at_its_end_date_a_token_loses_its_stream_and_its_held_call() {
         assert_ends(stream).await;
     }
     assert!(now() >= end);
-    until("the call is dropped", async || !held().await).await;
+    until("the call is dropped", async || {
+        is_gone().await == Some(true)
+    })
+    .await;
     assert!(edge.children().received("tools/call").is_empty());
     assert_eq!(
         refusal_of(&session).await,

@@ -49,6 +49,12 @@ async fn prunes_and_still_verifies(shell: &Shell, sessions: &[Session], folders:
     )
     .await;
     let cut = next_second().await;
+    // An edge's start is on its record too. A plane has no operators' chain.
+    let starts = shell
+        .ok("receipts export --operators")
+        .await
+        .lines()
+        .count();
     let earlier = shell.ok("receipts export").await;
     join_all(
         sessions
@@ -61,7 +67,7 @@ async fn prunes_and_still_verifies(shell: &Shell, sessions: &[Session], folders:
 
     assert_contains(
         &shell.ok(&format!("receipts prune --before {cut}")).await,
-        "pruned 300 receipts",
+        &format!("pruned {} receipts", 300 + starts),
     );
     assert!(!folders.iter().any(|folder| holds(folder, "old-marker")));
     let export = shell.run("receipts export").await;

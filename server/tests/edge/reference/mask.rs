@@ -11,7 +11,8 @@ const FURTHEST_AHEAD: i64 = 8 * 24 * HOUR;
 
 static VARYING: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r#"(?x)
-          (?<hash_of_fixed_input> (?: (?:_hash|_fingerprint)":\ ?" | sha256\x20 ) [0-9a-f]{64} )
+          (?<hash_of_paths> parameter_hash":\ ?"[0-9a-f]{64}",\s*"parameters":\ ?\{\s*"changes" )
+        | (?<hash_of_fixed_input> (?: (?:_hash|_fingerprint)":\ ?" | sha256\x20 ) [0-9a-f]{64} )
         | (?<port> 127\.0\.0\.1:[1-9][0-9]{3,4}\b )
         | \b(?<hex128> [0-9a-f]{128} )\b
         | \b(?<hex64> [0-9a-f]{64} )\b
@@ -42,6 +43,10 @@ pub(super) fn masked(text: &str, ports: &[u16]) -> String {
         let number = value.parse::<i64>().ok();
         if is("port") && ports.iter().any(|it| value.ends_with(&format!(":{it}"))) {
             "127.0.0.1:[port]".to_owned()
+        } else if is("hash_of_paths") {
+            // A start names the server's command, whose path is the checkout's.
+            let hash = value.split('"').nth(2).unwrap();
+            value.replace(hash, "[hash of the paths below]")
         } else if is("hex128") {
             "[hex128]".to_owned()
         } else if is("hex64") {

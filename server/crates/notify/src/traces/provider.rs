@@ -13,7 +13,7 @@ use chio_types::secret::Secret;
 /// How long the last spans may hold a stop.
 const LAST_EXPORT: Duration = Duration::from_secs(1);
 
-pub(crate) struct Traces {
+pub struct Traces {
     provider: Option<SdkTracerProvider>,
     /// They are among the edge's own secrets.
     pub keys: Vec<Secret>,
@@ -22,7 +22,7 @@ pub(crate) struct Traces {
 impl Traces {
     /// Call this before the secrets in the environment are blanked. A wrong setting does not stop
     /// the start: the variables may be meant for every program on the machine.
-    pub(crate) fn start() -> Self {
+    pub fn start() -> Self {
         let provider = provider().unwrap_or_else(|error| {
             tracing::error!("no traces are exported: {error}");
             None
@@ -31,11 +31,11 @@ impl Traces {
         Self { provider, keys }
     }
 
-    pub(crate) fn tracer(&self) -> Option<SdkTracer> {
+    pub fn tracer(&self) -> Option<SdkTracer> {
         self.provider.as_ref().map(|it| it.tracer("chio"))
     }
 
-    pub(crate) async fn stop(&self) {
+    pub async fn stop(&self) {
         if let Some(provider) = self.provider.clone() {
             let stop = move || provider.shutdown_with_timeout(LAST_EXPORT);
             drop(tokio::task::spawn_blocking(stop).await);

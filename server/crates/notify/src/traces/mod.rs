@@ -4,4 +4,4 @@ mod collector;
 mod provider;
 mod variables;
 
-pub(crate) use provider::Traces;
+pub use provider::Traces;

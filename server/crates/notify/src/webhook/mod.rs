@@ -33,7 +33,7 @@ const LAST_POSTS: Duration = Duration::from_secs(2);
 const MIN_KEY_BYTES: usize = 24;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum WebhookError {
+pub enum WebhookError {
     #[error("--approval-webhook must be an http or https URL")]
     Url,
     #[error(
@@ -45,7 +45,7 @@ pub(crate) enum WebhookError {
 }
 
 /// The task that posts, in order.
-pub(crate) struct Webhook {
+pub struct Webhook {
     closing: CancellationToken,
     closed: CancellationToken,
 }
@@ -65,7 +65,7 @@ struct Failure {
 
 impl Webhook {
     /// `console` is the page on which an operator decides.
-    pub(crate) fn start(
+    pub fn start(
         url: &Secret,
         secret: Option<&Secret>,
         console: String,
@@ -99,7 +99,7 @@ impl Webhook {
     }
 
     /// Gives the last messages a moment to go out.
-    pub(crate) async fn close(&self) {
+    pub async fn close(&self) {
         self.closing.cancel();
         drop(tokio::time::timeout(LAST_POSTS, self.closed.cancelled()).await);
     }

@@ -1,0 +1,7 @@
+//! What an edge sends to other systems: traces to a collector, and approvals to a webhook.
+
+mod traces;
+mod webhook;
+
+pub use traces::Traces;
+pub use webhook::{Webhook, WebhookError};
