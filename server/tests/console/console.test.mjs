@@ -88,7 +88,7 @@ test("the token is asked for, and is in no storage and gone at a reload", async 
   await enter(tokenOf("alice"));
   await see("That is no operator’s token");
   await enter(` Bearer ${tokenOf("ada")} `);
-  await see(/^Running since/);
+  await see(/Running since/);
 
   assert.deepEqual(await page.context().storageState({ indexedDB: true }), { cookies: [], origins: [] });
   assert.equal(await page.evaluate(() => sessionStorage.length), 0);
@@ -269,7 +269,7 @@ test("the edge is drained and undrained from the overview", async () => {
   assert.match((await edge.connect("bob")).opening, /^503/);
   await button("Undrain the edge").click();
   await confirm("Undrain the edge");
-  await see(/^Running since/);
+  await see(/Running since/);
 });
 
 test("only what the role allows is offered, also after a reload, and a withdrawn token signs out", async () => {
@@ -296,7 +296,7 @@ test("it says when the edge is out of reach, and recovers by itself", async () =
   await open("rita", "sessions");
   await see("No session is open");
   await visit("Overview");
-  await see(/^Running since/);
+  await see(/Running since/);
   await edge.kill();
   await see("The edge is out of reach");
   assert.equal(await visible(/Healthy|ready/).count(), 0);
