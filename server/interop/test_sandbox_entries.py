@@ -1,4 +1,4 @@
-"""The sandbox entries of `docs/servers-file.md`, with real `npx`, `uvx` and Python. Run by `ci/interop`."""
+"""The sandbox entries of `docs/server/servers-file.md`, with real `npx`, `uvx` and Python. Run by `ci/interop`."""
 
 import functools
 import http.server
@@ -62,7 +62,7 @@ class DocumentedEntries(unittest.TestCase):
         self.addCleanup(registry.shutdown)
         url = f"http://127.0.0.1:{registry.server_port}"
 
-        section = (HERE / "../../docs/servers-file.md").read_text().split("## The sandbox")[1]
+        section = (HERE / "../../docs/server/servers-file.md").read_text().split("## The sandbox")[1]
         [self.entries] = re.findall(r"```yaml\n(.*?)```", section, re.DOTALL)
         [caches] = re.findall(r"mkdir -p cache/\{(.*?)\}", section)
         for name in caches.split(","):

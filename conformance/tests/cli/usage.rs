@@ -132,10 +132,14 @@ fn the_contract_is_the_document_in_the_docs() {
 fn the_table_of_requirements_in_the_docs_is_current() {
     let bench = Workbench::new();
     let output = bench.suite("list --markdown").output().unwrap();
-    let page = std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/requirements.md")).unwrap();
+    let page = std::fs::read(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/docs/suite/requirements.md"
+    ))
+    .unwrap();
     assert!(
         output.stdout == page,
-        "run: chio-conformance list --markdown > docs/requirements.md"
+        "run: chio-conformance list --markdown > docs/suite/requirements.md"
     );
 }
 

@@ -1,4 +1,4 @@
-//! The model test of `docs/promises.md`. It draws a set-up and a sequence of events, plays them against
+//! The model test of `docs/server/promises.md`. It draws a set-up and a sequence of events, plays them against
 //! the real `chio`, checks every promise after every step, and shrinks a case that breaks one.
 
 #[path = "../edge/support/bridge.rs"]

@@ -1,5 +1,5 @@
 //! All SQL. The interface is whole operations: no statement, transaction or type of a database
-//! driver leaves this crate. `docs/storage.md` has the format.
+//! driver leaves this crate. `docs/server/storage.md` has the format.
 
 mod authority;
 mod budgets;

@@ -15,7 +15,7 @@ fn between<'a>(text: &'a str, before: &str, after: &str) -> &'a str {
 
 #[tokio::test]
 async fn the_units_flags_start_an_edge_that_the_scrape_job_can_read() {
-    let (unit, runbook) = (read("deploy/chio.service"), read("docs/runbook.md"));
+    let (unit, runbook) = (read("deploy/chio.service"), read("docs/server/runbook.md"));
     let scrapes: Value = serde_saphyr::from_str(&read("deploy/prometheus.yml")).unwrap();
     let job = &scrapes["scrape_configs"][0];
     let target = job["static_configs"][0]["targets"][0].as_str().unwrap();

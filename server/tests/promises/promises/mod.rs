@@ -1,4 +1,4 @@
-//! The ten promises of `docs/promises.md`, each written once. All are checked after every step.
+//! The ten promises of `docs/server/promises.md`, each written once. All are checked after every step.
 
 mod calls;
 mod configuration;
