@@ -114,13 +114,13 @@ fn print_tables(contenders: &[Contender], rounds: &HashMap<Contender, Vec<Round>
         );
     }
     println!("\n| | Base | Measured | Ratio | Target |\n| --- | ---: | ---: | ---: | --- |");
+    let what = "CPU, AllStores to NoStores";
+    print_ratio(what, cpu(NoStores), cpu(AllStores), "at most 1.8");
     for (measured, base, target) in [
-        (AllStores, NoStores, "at least 0.6"),
-        (AllStores, Supergateway, "at least 3"),
-        (NoStores, McpProxy, "at least 1"),
-        (NoStoresShared, McpProxy, "none"),
-        (SharedChild, AllStores, "at least 1"),
-        (Forwarded, AllStores, "at least 0.35"),
+        (AllStores, Supergateway, "at least 3; 4.5 if compiled"),
+        (SharedChild, McpProxy, "at least 0.7"),
+        (NoStoresShared, McpProxy, "at least 1"),
+        (Forwarded, AllStores, "at least 0.5"),
         (Combined, Named, "at least 0.9"),
         (Remote, Named, "at least 0.7"),
     ] {

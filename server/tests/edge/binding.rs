@@ -403,12 +403,15 @@ async fn a_reload_binds_a_call_that_waits_for_its_store() {
     let edge = Setup::new().start().await;
     let session = edge.open().await;
     let lock = rusqlite::Connection::open(edge.setup.path("state/receipts.db")).unwrap();
+    session.call("echo", json!({})).await;
     lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+    // Without its log, a call goes to the locked tables.
+    std::fs::remove_file(edge.setup.path("state/receipts.db-log")).unwrap();
     let mut call = session.act(json!([])).await;
     change_policy(&edge, "{}\n").await;
     drop(lock);
     refusal(&call.result().await);
-    assert!(edge.children().received("tools/call").is_empty());
+    assert_eq!(edge.children().received("tools/call").len(), 1);
 }
 
 #[tokio::test]

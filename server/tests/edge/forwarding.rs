@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::gateway::{Gateway, Mishap};
-use crate::support::load::{Load, policy_with_limit};
+use crate::support::load::{Load, capability_of, policy_with_limit};
 use crate::support::plane::CONTROL_TOKEN;
 use crate::support::stored::verdicts;
 use crate::support::{
@@ -74,8 +74,8 @@ async fn a_call_is_charged_and_recorded_at_the_plane_and_no_local_store_is_opene
         .result()
         .await;
 
+    wait_for_receipts(&plane, &["allow"]).await;
     let receipts = plane.tool_receipts().await;
-    assert_eq!(verdicts(&receipts), ["allow"]);
     assert_eq!(receipts[0]["metadata"]["chain"]["number"], 1);
     assert_eq!(
         (
@@ -190,7 +190,7 @@ async fn a_charge_or_a_rotation_fails_over_only_when_no_connection_was_made() {
     let session = edge.open().await;
 
     first.on("POST /v1/authority", Mishap::LoseAnswer);
-    first.on("POST /v1/budgets", Mishap::LoseAnswer);
+    first.on("POST /v1/ext/charges", Mishap::LoseAnswer);
     assert_eq!(
         outcome(edge.admin(Method::POST, "/admin/authority"))
             .await
@@ -202,7 +202,7 @@ async fn a_charge_or_a_rotation_fails_over_only_when_no_connection_was_made() {
         "the call was not sent",
     );
     assert_eq!(
-        second.count("POST /v1/authority") + second.count("POST /v1/budgets"),
+        second.count("POST /v1/authority") + second.count("POST /v1/ext/charges"),
         0
     );
 
@@ -214,27 +214,26 @@ async fn a_charge_or_a_rotation_fails_over_only_when_no_connection_was_made() {
     first.on("", Mishap::Stall);
     assert_eq!(edge.get("/admin/authority").await["generation"], 3);
     assert_eq!(Load::default().call(&session).await, Some(true));
-    assert_eq!(first.count("POST /v1/budgets"), 1);
+    assert_eq!(first.count("POST /v1/ext/charges"), 1);
 }
 
 #[tokio::test]
-async fn a_result_goes_out_with_its_stored_receipt_and_no_call_follows_until_the_plane_has_it() {
+async fn a_result_goes_out_with_its_stored_receipt_and_no_call_follows_while_the_plane_fails_to_take_it() {
     let (plane, gateway, edge) = behind_a_gateway(POLICY).await;
     let (session, load) = (edge.open().await, Load::default());
     for route in ["POST /v1/receipts", "POST /v1/ext/receipts"] {
         gateway.on(route, Mishap::LoseAnswer);
     }
     assert_eq!(load.call(&session).await, Some(true));
+    edge.wait_for_log("receipts are waiting for the control plane").await;
     assert_contains(
         refusal(&session.call("echo", json!({})).await),
         "failed with 502",
     );
     gateway.mend();
+    wait_for_receipts(&plane, &["allow", "deny"]).await;
     assert_eq!(load.call(&session).await, Some(true));
-    assert_eq!(
-        verdicts(&plane.tool_receipts().await),
-        ["allow", "deny", "allow"]
-    );
+    wait_for_receipts(&plane, &["allow", "deny", "allow"]).await;
 }
 
 #[tokio::test]
@@ -243,9 +242,10 @@ async fn a_receipt_that_the_plane_refuses_holds_up_no_other() {
     let (session, load) = (edge.open().await, Load::default());
     gateway.on("POST /v1/receipts", Mishap::Answer(413, "too large"));
     assert_eq!(load.call(&session).await, Some(true));
+    assert!(edge.tool_receipts().await.is_empty());
     gateway.mend();
     assert_eq!(load.call(&session).await, Some(true));
-    assert_eq!(plane.tool_receipts().await.len(), 1);
+    assert_eq!(edge.tool_receipts().await.len(), 1);
     let _edge = edge.restart(Signal::KILL).await;
     wait_for_receipts(&plane, &["allow", "allow"]).await;
 }
@@ -256,6 +256,7 @@ async fn calls_that_overlap_share_their_requests_to_the_plane() {
     let (session, load) = (edge.open().await, Load::default());
     join_all((0..60).map(|_| load.call(&session))).await;
     assert_eq!(load.answered(), 40);
+    assert_eq!(edge.tool_receipts().await.len(), 60);
     let receipts = plane.tool_receipts().await;
     load.audit(&edge.children().received("tools/call"), &receipts);
     let numbers = receipts
@@ -271,6 +272,30 @@ async fn calls_that_overlap_share_their_requests_to_the_plane() {
 }
 
 #[tokio::test]
+async fn a_call_waits_for_one_exchange_which_also_finds_that_it_is_cut_off() {
+    let (plane, gateway, edge) = behind_a_gateway(POLICY).await;
+    let (session, load) = (edge.open().await, Load::default());
+    let asked = || ["standing", "charges"].map(|it| gateway.count(&format!("POST /v1/ext/{it}")));
+    let before = asked();
+    for answered in 1..=10 {
+        assert_eq!(load.call(&session).await, Some(true));
+        assert_eq!(edge.tool_receipts().await.len(), answered);
+    }
+    // The edge also asks in the background, though not once a call.
+    assert!(asked()[0] < before[0] + 10);
+    assert_eq!(asked()[1], before[1] + 10);
+
+    let capability = json!({"capabilityId": capability_of(&edge, &session).await});
+    plane.post("/v1/revocations", &capability).await;
+    for _ in 0..2 {
+        assert_contains(refusal(&session.call("echo", json!({})).await), "revoked");
+    }
+    assert_eq!(edge.children().received("tools/call").len(), 10);
+    let usages = plane.get("/v1/budgets").await;
+    assert_eq!(usages["usages"][0]["invocationCount"], 10);
+}
+
+#[tokio::test]
 async fn a_404_from_a_plane_that_has_offered_ext_denies_also_after_a_restart() {
     let (_plane, gateway, edge) = behind_a_gateway(POLICY).await;
     let session = edge.open().await;
@@ -279,6 +304,7 @@ async fn a_404_from_a_plane_that_has_offered_ext_denies_also_after_a_restart() {
     let (status, cause) = edge.client().knock().await;
     assert!(status == 500 && cause.contains("404"), "{status} {cause}");
     gateway.mend();
+    gateway.on("POST /v1/ext/charges", Mishap::Answer(404, ""));
     gateway.on("POST /v1/budgets", Mishap::Answer(404, ""));
     assert_contains(
         refusal(&session.at(&edge).call("echo", json!({})).await),

@@ -8,6 +8,7 @@ mod approvals;
 mod argument_rules;
 mod auth;
 mod binding;
+mod call_log;
 mod callers;
 mod child;
 mod clients;

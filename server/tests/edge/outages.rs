@@ -21,13 +21,12 @@ async fn survives<Mend: FnOnce()>(cause: &str, spoil: impl Fn(&Edge, &Path) -> M
         assert_eq!(load.call(&session).await, Some(true));
 
         let mend = spoil(&edge, &edge.setup.path(name));
-        if cause.contains("locked") && name.contains("sessions") {
-            // A call writes nothing there itself, so a lock shows with the next write.
+        if cause.contains("locked") {
+            // A call writes only to the log, so a lock shows with the next write to the tables.
             let revoke = edge.admin(Method::POST, "/admin/revocations");
-            assert_eq!(
-                outcome(revoke.json(&json!({"capability_id": "x"}))).await.0,
-                500
-            );
+            let (status, _) = outcome(revoke.json(&json!({"capability_id": "x"}))).await;
+            assert!(status == 500 || name.contains("receipts"));
+            edge.wait_for_log("a store cannot be written").await;
         }
         assert_contains(refusal(&session.call("echo", json!({})).await), cause);
         assert_eq!(edge.children().received("tools/call").len(), 1);
@@ -61,7 +60,7 @@ fn make_read_only(file: &Path) -> impl FnOnce() + use<> {
 async fn full() {
     survives("disk I/O error", |edge, _| {
         let (pid, mut limit) = (Some(edge.pid()), getrlimit(Resource::Fsize));
-        limit.current = Some(4096);
+        limit.current = Some(1);
         let before = prlimit(pid, Resource::Fsize, limit).unwrap();
         move || assert!(prlimit(pid, Resource::Fsize, before).is_ok())
     })

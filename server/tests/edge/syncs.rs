@@ -43,12 +43,15 @@ async fn steps(edge: &Edge, seen: &mut usize, marker: &str) -> Vec<&'static str>
     });
     let lines = lines.await;
     *seen += lines.len();
-    lines.iter().filter_map(|line| step(line)).collect()
+    // The log is flushed to the tables in the background.
+    let steps = lines.iter().filter_map(|line| step(line));
+    steps.filter(|step| *step != "flush").collect()
 }
 
 fn step(line: &str) -> Option<&'static str> {
     let steps = [
-        ("sync(", "receipts.db", "sync receipts"),
+        ("sync(", "receipts.db-log", "sync log"),
+        ("sync(", "receipts.db", "flush"),
         ("sync(", "sessions.db", "sync sessions"),
         ("sync(", "authority.db", "sync authority"),
         ("sync(", "", "sync something else"),
@@ -84,7 +87,7 @@ async fn each_promised_write_is_synced_before_its_reply_and_a_call_syncs_once_on
         call(tool).await;
         let mut steps = steps(&edge, seen, "result").await;
         steps.retain(|step| *step != "sync sessions");
-        assert_eq!(steps, ["sync receipts", "call", "sync receipts", "reply"]);
+        assert_eq!(steps, ["sync log", "call", "sync log", "reply"]);
     }
     let totals = rusqlite::Connection::open(edge.setup.path("state/sessions.db")).unwrap();
     let carried = || totals.query_row("SELECT COUNT(*) FROM usages", [], |row| row.get(0));
@@ -97,7 +100,7 @@ async fn each_promised_write_is_synced_before_its_reply_and_a_call_syncs_once_on
     call("hidden").await;
     assert_eq!(
         steps(&edge, seen, "result").await,
-        ["sync receipts", "reply"]
+        ["sync log", "reply"]
     );
 
     // Each admin write is signed into the operators' chain too.
@@ -108,19 +111,19 @@ async fn each_promised_write_is_synced_before_its_reply_and_a_call_syncs_once_on
     .await;
     assert_eq!(
         steps(&edge, seen, "newlyRevoked").await,
-        ["sync sessions", "sync receipts", "reply"]
+        ["sync sessions", "sync log", "reply"]
     );
     edge.post("/admin/authority").await;
     assert_eq!(
         steps(&edge, seen, "rotated").await,
-        ["sync authority", "sync receipts", "reply"]
+        ["sync authority", "sync log", "reply"]
     );
     // The second changes nothing, and must sync all the same: it may be the retry of a failed one.
     for _ in 0..2 {
         edge.post(&session.admin_path("shutdown")).await;
         assert_eq!(
             steps(&edge, seen, "200 OK").await,
-            ["sync sessions", "sync receipts", "reply"]
+            ["sync sessions", "sync log", "reply"]
         );
     }
 }

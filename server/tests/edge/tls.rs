@@ -199,6 +199,7 @@ async fn edges_and_operators_reach_a_plane_under_a_private_root_and_it_reloads()
         .start()
         .await;
     edge.open().await.call("echo", json!({})).await;
+    assert_eq!(edge.tool_receipts().await.len(), 1);
     assert_eq!(plane.tool_receipts().await.len(), 1);
     let admin = async |root| {
         let mut command = Shell::new(&plane.url, CONTROL_TOKEN).command("receipts");

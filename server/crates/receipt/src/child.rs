@@ -7,11 +7,11 @@ use uuid::Uuid;
 
 use super::canonical::as_declared;
 use super::content::{Content, HashedAs};
-use super::{IsSecret, Kind, Link, Linked, Redactor, Signed};
+use super::{IsSecret, Kind, Link, Redactor, Signed};
 use chio_types::clock::UnixSeconds;
 use chio_types::ids::{CallId, Principal, SessionId};
 use chio_types::jsonrpc::json;
-use chio_types::keys::PublicKey;
+use chio_types::keys::{PublicKey, SecretKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OperationKind {
@@ -38,6 +38,7 @@ pub struct ChildRequest<'a> {
     pub is_secret: &'a IsSecret,
 }
 
+#[derive(Clone)]
 pub struct ChildDraft {
     id: String,
     request_id: String,
@@ -50,6 +51,7 @@ pub struct ChildDraft {
     ending: Ending,
 }
 
+#[derive(Clone)]
 struct Ending {
     state: TerminalState,
     /// Absent when there was a result.
@@ -57,7 +59,7 @@ struct Ending {
     content: Content,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 struct TerminalState {
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
@@ -177,7 +179,8 @@ impl ChildDraft {
         self
     }
 
-    pub(crate) fn link(&self, signer: PublicKey, link: &Link, now: UnixSeconds) -> Linked {
+    pub(crate) fn sign(&self, key: &SecretKey, link: &Link, now: UnixSeconds) -> Signed {
+        let signer = key.public();
         let message = self.ending.message.as_deref();
         let mut receipt = Receipt {
             id: &self.id,
@@ -200,8 +203,8 @@ impl ChildDraft {
             terminal_state: &self.ending.state,
             timestamp: now,
         };
-        let message = as_declared(&receipt);
-        receipt.signature = Some("");
+        let signature = key.sign(&as_declared(&receipt));
+        receipt.signature = Some(&signature);
         let facets = [
             &self.request_id,
             self.parent.as_str(),
@@ -210,7 +213,7 @@ impl ChildDraft {
             self.ending.state.state,
             self.operation,
         ];
-        let receipt = Signed {
+        Signed {
             kind: Kind::Child,
             id: self.id.as_str().into(),
             timestamp: now,
@@ -218,7 +221,6 @@ impl ChildDraft {
             chain_number: Some(link.number),
             facets: facets.map(str::to_owned).into(),
             text: as_declared(&receipt),
-        };
-        Linked { receipt, message }
+        }
     }
 }

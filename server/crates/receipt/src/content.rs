@@ -15,6 +15,7 @@ pub(crate) enum HashedAs {
 }
 
 /// The hash of a result: of its canonical form, or of its own bytes if it has none.
+#[derive(Clone)]
 pub struct Content {
     pub(crate) hash: String,
     pub(crate) hashed_as: Option<HashedAs>,

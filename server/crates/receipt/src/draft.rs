@@ -1,11 +1,12 @@
 //! A receipt of any kind, before it has its place in a chain.
 
-use super::{ChildDraft, Kind, Link, Linked, OperatorDraft, ToolDraft};
+use super::{ChildDraft, Kind, Link, OperatorDraft, Signed, ToolDraft};
 use chio_types::clock::UnixSeconds;
-use chio_types::keys::PublicKey;
+use chio_types::keys::SecretKey;
 
 /// A receipt that lacks only its time, its place and its signature.
 #[expect(clippy::large_enum_variant, reason = "almost every draft is a call's")]
+#[derive(Clone)]
 pub enum Draft {
     Call(ToolDraft),
     Child(ChildDraft),
@@ -38,11 +39,11 @@ impl Draft {
         }
     }
 
-    pub fn link(&self, signer: PublicKey, link: &Link, now: UnixSeconds) -> Linked {
+    pub fn sign(&self, key: &SecretKey, link: &Link, now: UnixSeconds) -> Signed {
         match self {
-            Self::Call(draft) => draft.link(signer, link, now),
-            Self::Child(draft) => draft.link(signer, link, now),
-            Self::Operator(draft) => draft.link(signer, link, now),
+            Self::Call(draft) => draft.sign(key, link, now),
+            Self::Child(draft) => draft.sign(key, link, now),
+            Self::Operator(draft) => draft.sign(key, link, now),
         }
     }
 }

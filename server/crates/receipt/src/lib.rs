@@ -19,7 +19,7 @@ pub use child::{ChildDraft, ChildOutcome, ChildRequest, OperationKind};
 pub use content::Content;
 pub use draft::Draft;
 pub use search::{Found, TextSearch};
-pub use signed::{Link, Linked, Signed};
+pub use signed::{Link, Signed};
 pub use statement::{ActionOutcome, Checkpoint, OperatorAction, OperatorDraft};
 pub use tool::{
     Approval, Call, CallKind, CallOutcome, CallRecord, GrantUse, Source, ToolDraft, Trial,

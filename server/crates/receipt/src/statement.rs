@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use super::arguments::KeptArguments;
 use super::canonical::{canonical, sha256};
-use super::signed::{Link, Linked, Signed, signed_text};
+use super::signed::{Link, Signed, signed_text};
 use super::{IsSecret, Kind, Redactor};
 use chio_types::chains::ChainHead;
 use chio_types::clock::UnixSeconds;
 use chio_types::ids::ReceiptId;
-use chio_types::keys::{PublicKey, SecretKey};
+use chio_types::keys::SecretKey;
 
 pub(crate) const OPERATOR_ACTION: &str = "operator_action";
 const CHECKPOINT: &str = "checkpoint";
@@ -32,6 +32,7 @@ pub enum ActionOutcome<'a> {
     Failed(&'a str),
 }
 
+#[derive(Clone)]
 pub struct OperatorDraft {
     body: Value,
     facets: Vec<String>,
@@ -71,10 +72,10 @@ impl OperatorDraft {
         }
     }
 
-    pub(crate) fn link(&self, signer: PublicKey, link: &Link, now: UnixSeconds) -> Linked {
+    pub(crate) fn sign(&self, key: &SecretKey, link: &Link, now: UnixSeconds) -> Signed {
         let mut body = self.body.clone();
         body["metadata"]["chain"] = json!(link);
-        linked(Kind::Operator, body, self.facets.clone(), signer, now)
+        signed(Kind::Operator, body, self.facets.clone(), key, now)
     }
 }
 
@@ -89,7 +90,7 @@ pub struct Checkpoint {
 impl Checkpoint {
     pub fn sign(&self, key: &SecretKey, now: UnixSeconds) -> Signed {
         let body = json!({CHECKPOINT: self, "receipt_kind": CHECKPOINT});
-        linked(self.kind, body, Vec::new(), key.public(), now).sign(key)
+        signed(self.kind, body, Vec::new(), key, now)
     }
 
     /// The checkpoint in a signed text, which it does not verify.
@@ -103,22 +104,21 @@ impl Checkpoint {
     }
 }
 
-fn linked(
+fn signed(
     kind: Kind,
     mut body: Value,
     facets: Vec<String>,
-    signer: PublicKey,
+    key: &SecretKey,
     now: UnixSeconds,
-) -> Linked {
+) -> Signed {
+    let signer = key.public();
     body["kernel_key"] = json!(signer);
     body["timestamp"] = json!(now);
     let text = canonical(&body);
     let id = ReceiptId::from(sha256(&text));
     body["id"] = json!(id);
-    body["signature"] = "".into();
-    Linked {
-        message: signed_text(id.as_str(), &text),
-        receipt: Signed {
+    body["signature"] = key.sign(&signed_text(id.as_str(), &text)).into();
+    Signed {
             kind,
             id,
             timestamp: now,
@@ -126,6 +126,5 @@ fn linked(
             chain_number: body["metadata"]["chain"]["number"].as_u64(),
             facets,
             text: canonical(&body),
-        },
     }
 }

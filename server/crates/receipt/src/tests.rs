@@ -112,7 +112,7 @@ fn signed(draft: Draft) -> Value {
         previous: Some("sixth".into()),
     };
     let key = SecretKey::generate();
-    let receipt = draft.link(key.public(), &link, NOW).sign(&key);
+    let receipt = draft.sign(&key, &link, NOW);
     assert_eq!(verify(&receipt.text).unwrap(), receipt);
     serde_json::from_str(&receipt.text).unwrap()
 }

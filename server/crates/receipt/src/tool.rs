@@ -11,13 +11,13 @@ use serde_json::value::RawValue;
 use super::arguments::{Action, Cause, KeptArguments, Replacement};
 use super::canonical::{as_declared, sha256};
 use super::content::{Content, HashedAs};
-use super::signed::{Link, Linked, Signed, signed_text};
+use super::signed::{Link, Signed, signed_text};
 use super::{IsSecret, Kind, Redactor};
 use chio_types::caller::CallerFacts;
 use chio_types::clock::UnixSeconds;
 use chio_types::guard::Ruling;
 use chio_types::ids::{CallId, CapabilityId, Principal, SessionId};
-use chio_types::keys::PublicKey;
+use chio_types::keys::{PublicKey, SecretKey};
 
 pub(crate) const MEDIATED_READ: &str = "mediated_read";
 /// The `guard` of a refusal that came from the edge itself, not from a rule of the policy.
@@ -120,7 +120,7 @@ pub enum CallOutcome<'a> {
 }
 
 /// What a receipt will say of a call. This is the stored form of a pending call.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct CallRecord {
     #[serde(default)]
     kind: CallKind,
@@ -153,7 +153,7 @@ pub struct CallRecord {
     pub held: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 struct Decision {
     #[serde(skip_serializing_if = "Option::is_none")]
     guard: Option<String>,
@@ -162,6 +162,7 @@ struct Decision {
     verdict: &'static str,
 }
 
+#[derive(Clone)]
 pub struct ToolDraft {
     call: CallRecord,
     decision: Decision,
@@ -372,11 +373,13 @@ impl ToolDraft {
         }
     }
 
-    pub(crate) fn link(&self, signer: PublicKey, link: &Link, now: UnixSeconds) -> Linked {
+    pub(crate) fn sign(&self, key: &SecretKey, link: &Link, now: UnixSeconds) -> Signed {
+        let signer = key.public();
         let mut receipt = self.body(signer, link, now);
         let body = as_declared(&receipt);
         let id = sha256(&body);
-        (receipt.id, receipt.signature) = (Some(id.as_str()), Some(""));
+        let signature = key.sign(&signed_text(&id, &body));
+        (receipt.id, receipt.signature) = (Some(id.as_str()), Some(signature.as_str()));
         let facets = [
             receipt.capability_id,
             self.call.session.as_ref().map_or("", SessionId::as_str),
@@ -385,9 +388,7 @@ impl ToolDraft {
             self.decision.verdict,
             receipt.tool_server,
         ];
-        Linked {
-            message: signed_text(&id, &body),
-            receipt: Signed {
+Signed {
                 kind: self.kind(),
                 id: id.as_str().into(),
                 timestamp: now,
@@ -395,7 +396,6 @@ impl ToolDraft {
                 chain_number: Some(link.number),
                 facets: facets.map(str::to_owned).into(),
                 text: as_declared(&receipt),
-            },
         }
     }
 

@@ -1,16 +1,14 @@
 //! How often each grant was used.
 //!
-//! An edge with a receipt file charges a call there, in `recent_usages`, so that the charge and the
+//! An edge with a receipt file charges a call in that file's call log, so that the charge and the
 //! call's record share one sync. `settle` then copies the counts to `usages`, which has the totals.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use rusqlite::Connection;
-
 use crate::database::Database;
-use crate::error::{Fault, StoreError};
-use crate::sqlite::{Sqlite, run};
+use crate::error::StoreError;
+use crate::sqlite::{Entry, Sqlite, Staged};
 use crate::statement::{Cell, Durability, ROWS_PER_STATEMENT, Row, Sql, placeholders, sql};
 use chio_receipt::GrantUse;
 use chio_types::api::trust::Usage;
@@ -64,13 +62,23 @@ fn usage(row: &mut Row) -> Option<Usage> {
     })
 }
 
-/// The statement once for each usage, whose four columns are its parameters.
-fn for_each(usages: &[Usage], text: &'static str) -> Vec<Sql> {
-    let statement = |it: &Usage| {
-        let (id, count) = (&it.capability_id, it.invocation_count);
-        sql!(text, id, it.grant_index, count, it.updated_at)
+/// A grant's count before this charge. It runs within a commit, so no other charge can come between.
+fn current(staged: &Staged, totals: &Sqlite, charge: Charge) -> Result<Usage, StoreError> {
+    let grant = (charge.capability, u64::from(charge.grant));
+    let invocation_count = match staged.count(&grant) {
+        Some(count) => count,
+        None => {
+            let total = format!("SELECT invocations FROM usages {OF_GRANT}");
+            let mut rows = totals.look_up_now(&sql!(total, &grant.0, grant.1))?;
+            rows.first_mut().and_then(Row::number).unwrap_or(0)
+        }
     };
-    usages.iter().map(statement).collect()
+    Ok(Usage {
+        capability_id: grant.0,
+        grant_index: grant.1,
+        invocation_count,
+        updated_at: charge.at,
+    })
 }
 
 impl BudgetStore {
@@ -130,81 +138,102 @@ impl BudgetStore {
         sql!(text, run[0].1.at, run[0].1.most()).and(run.iter().flat_map(grant))
     }
 
-    /// Returns a step for a transaction of the receipt file, which says whether it made the charge.
-    pub(crate) async fn charge_in_journal(
+    /// Logs the charge with `begun`. If the grant is used up, it logs neither and returns false.
+    pub(crate) async fn charge_in_log(
         &self,
         charge: Charge,
-    ) -> Result<impl FnOnce(&Connection) -> Result<bool, Fault> + Send + use<>, StoreError> {
-        const COUNT: &str =
-            "UPDATE recent_usages SET invocations = invocations + 1, updated_at = ?3
-            WHERE capability_id = ?1 AND grant_index = ?2 AND invocations < ?4";
-        const TOTAL: &str =
-            "SELECT invocations FROM usages WHERE capability_id = ?1 AND grant_index = ?2";
-        const FIRST: &str = "INSERT INTO recent_usages SELECT ?1, ?2, ?5 + 1, ?3 WHERE ?5 < ?4 ON CONFLICT DO NOTHING";
-        let totals = self.database.file().cloned();
-        let totals = totals.ok_or_else(|| self.database.unreadable())?;
+        begun: Entry,
+    ) -> Result<bool, StoreError> {
+        let (journal, totals) = self.files()?;
         // Deny calls while the totals' file is unwritable: it could not store a revocation either.
-        totals.probe().await?;
-        Ok(move |connection: &Connection| {
-            let (id, grant, at, most) =
-                (&charge.capability, charge.grant, charge.at, charge.most());
-            run(connection, &sql!(COUNT, id, grant, at, most))?;
-            if connection.changes() == 0 {
-                // Read inside the commit, so that `settle` cannot come in between.
-                let mut total = totals.look_up_now(&sql!(TOTAL, id, grant))?;
-                let total = total.first_mut().and_then(Row::number).unwrap_or(0);
-                run(connection, &sql!(FIRST, id, grant, at, most, total))?;
+        if totals.writer().failure().is_some() {
+            totals.probe().await?;
+        }
+        let file = totals.clone();
+        let charged = journal.writer().log(move |staged| {
+            if !staged.has_counted() {
+                file.check_writable()?;
             }
-            Ok(connection.changes() > 0)
-        })
+            let most = charge.most();
+            let mut usage = current(staged, &file, charge)?;
+            let is_within_budget = usage.invocation_count < most;
+            if is_within_budget {
+                usage.invocation_count += 1;
+                staged.set_count(usage);
+                staged.entries.push(begun);
+            }
+            Ok(is_within_budget)
+        });
+        let charged = charged.await;
+        if charged.is_err() {
+            // So that health names the cause at once.
+            drop(totals.probe().await);
+        }
+        charged
     }
 
     /// Takes back one charge. After a crash in the middle, the call stays charged.
-    pub async fn refund(&self, capability: &CapabilityId, grant: u32) -> Result<(), StoreError> {
-        const COPY: &str =
-            "INSERT INTO recent_usages VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
-        let lower = |table| {
-            let text = format!(
-                "UPDATE {table} SET invocations = invocations - 1 {OF_GRANT} AND invocations > 0 RETURNING invocations"
-            );
-            sql!(text, capability, grant)
+    pub async fn refund(&self, charge: Charge) -> Result<(), StoreError> {
+        let (capability, grant) = (charge.capability.clone(), charge.grant);
+        let lower = format!("UPDATE usages SET invocations = invocations - 1 {OF_GRANT} AND invocations > ?3");
+        let Ok((journal, totals)) = self.files() else {
+            let lower = sql!(lower, &capability, grant, 0_u32);
+            return self.database.write(lower).await.map(drop);
         };
-        let Some(journal) = &self.journal else {
-            return self.database.write(lower("usages")).await.map(drop);
-        };
-        let _settling = self.settling.lock().await;
-        let total = format!("SELECT * FROM usages {OF_GRANT}");
-        let total = self.database.read(sql!(total, capability, grant), usage);
-        let mut statements = for_each(&total.await?, COPY);
-        statements.push(lower("recent_usages"));
-        let mut results = journal.write_all(statements, Durability::Synced).await?;
-        let lowered = results.pop().unwrap_or_default();
-        if let Some(count) = self.database.decode(lowered, Row::number)?.pop() {
-            let cap = format!("UPDATE usages SET invocations = ?3 {OF_GRANT} AND invocations > ?3");
-            let cap = sql!(cap, capability, grant, count);
-            self.database.write(cap).await?;
+        let (_settling, totals) = (self.settling.lock().await, totals.clone());
+        let lowered = journal.writer().log(move |staged| {
+            let mut usage = current(staged, &totals, charge)?;
+            usage.invocation_count = usage.invocation_count.saturating_sub(1);
+            staged.set_count(usage);
+            Ok(true)
+        });
+        lowered.await?;
+        // `settle` only ever raises a total.
+        for usage in self.unsettled(Some(&capability)) {
+            let lower = sql!(lower.clone(), &capability, usage.grant_index, usage.invocation_count);
+            self.database.write(lower).await?;
         }
         Ok(())
     }
 
-    /// Copies the journal's counts to the totals. It is idempotent, so a crash loses nothing.
+    /// Copies the log's counts to the totals. It is idempotent, so a crash loses nothing.
     pub async fn settle(&self) -> Result<(), StoreError> {
         const COPY: &str = "INSERT INTO usages VALUES (?1, ?2, ?3, ?4) ON CONFLICT
             DO UPDATE SET invocations = ?3, updated_at = ?4 WHERE invocations < ?3";
-        const FORGET: &str = "DELETE FROM recent_usages
-            WHERE capability_id = ?1 AND grant_index = ?2 AND invocations = ?3 AND updated_at = ?4";
-        let Some(journal) = &self.journal else {
+        let _settling = self.settling.lock().await;
+        let copied = self.unsettled(None);
+        let Some(journal) = self.journal.as_ref().filter(|_| !copied.is_empty()) else {
             return Ok(());
         };
-        let _settling = self.settling.lock().await;
-        let recent = journal.read(sql!("SELECT * FROM recent_usages")).await?;
-        let recent = self.database.decode(recent, usage)?;
-        if !recent.is_empty() {
-            let copies = for_each(&recent, COPY);
-            self.database.write_all(copies, Durability::Synced).await?;
-            drop(journal.write_all(for_each(&recent, FORGET), Durability::Lazy));
+        let copy = |it: &Usage| {
+            let (id, count) = (&it.capability_id, it.invocation_count);
+            sql!(COPY, id, it.grant_index, count, it.updated_at)
+        };
+        let copies = copied.iter().map(copy).collect();
+        self.database.write_all(copies, Durability::Synced).await?;
+        let counts = &mut journal.writer().latest.lock().counts;
+        for usage in copied {
+            let grant = (usage.capability_id.clone(), usage.grant_index);
+            if counts.get(&grant) == Some(&usage) {
+                counts.remove(&grant);
+            }
         }
         Ok(())
+    }
+
+    fn unsettled(&self, capability: Option<&CapabilityId>) -> Vec<Usage> {
+        let Some(journal) = &self.journal else {
+            return Vec::new();
+        };
+        let is_wanted = |it: &&Usage| capability.is_none_or(|id| *id == it.capability_id);
+        let latest = journal.writer().latest.lock();
+        latest.counts.values().filter(is_wanted).cloned().collect()
+    }
+
+    /// The receipt file, and that of the totals.
+    fn files(&self) -> Result<(&Sqlite, &Sqlite), StoreError> {
+        let files = self.journal.as_ref().zip(self.database.file());
+        files.ok_or_else(|| self.database.unreadable())
     }
 
     /// Newest first. It writes nothing, so a locked file or a full disk does not hold it up.
@@ -216,17 +245,16 @@ impl BudgetStore {
         const ALL: &str = "ORDER BY updated_at DESC, capability_id, grant_index LIMIT ?1";
         const ONE: &str =
             "WHERE capability_id = ?1 ORDER BY +updated_at DESC, grant_index LIMIT ?2";
-        let newest = |table| match capability {
-            None => sql!(format!("SELECT * FROM {table} {ALL}"), limit),
-            Some(id) => sql!(format!("SELECT * FROM {table} {ONE}"), id, limit),
+        let newest = match capability {
+            None => sql!(format!("SELECT * FROM usages {ALL}"), limit),
+            Some(id) => sql!(format!("SELECT * FROM usages {ONE}"), id, limit),
         };
-        let Some(journal) = &self.journal else {
-            return self.database.read(newest("usages"), usage).await;
-        };
-        // Read the journal first: a row that `settle` removes meanwhile is then among the totals.
-        let recent = journal.read(newest("recent_usages")).await?;
-        let mut usages = self.database.decode(recent, usage)?;
-        usages.extend(self.database.read(newest("usages"), usage).await?);
+        if self.journal.is_none() {
+            return self.database.read(newest, usage).await;
+        }
+        // Read these first: a count that `settle` removes meanwhile is then among the totals.
+        let mut usages = self.unsettled(capability);
+        usages.extend(self.database.read(newest, usage).await?);
         let key = |it: &Usage| (it.capability_id.clone(), it.grant_index);
         usages.sort_by_key(|it| (key(it), Reverse(it.invocation_count)));
         usages.dedup_by_key(|it| key(it));
@@ -254,15 +282,15 @@ mod tests {
         let open = |name, role| Sqlite::open(&folder.path().join(name), role).unwrap();
         let journal = open("receipts", Role::Receipts);
         let totals = open("budgets", Role::Budgets).into();
-        let store = BudgetStore::new(totals, Some(journal.clone().into()));
+        let store = BudgetStore::new(totals, Some(journal.into()));
         let charge = async |capability: &str, at| {
-            let charge = store.charge_in_journal(Charge {
+            let charge = Charge {
                 capability: capability.into(),
                 grant: 0,
                 limit: None,
                 at: UnixSeconds(at),
-            });
-            let charged = journal.write(Durability::Lazy, charge.await.unwrap());
+            };
+            let charged = store.charge_in_log(charge, Entry::Ended { id: 0 });
             assert!(charged.await.unwrap());
         };
         for (capability, at) in [("a", 1), ("b", 2), ("d", 3)] {
@@ -272,7 +300,7 @@ mod tests {
         for (capability, at) in [("c", 3), ("b", 4)] {
             charge(capability, at).await;
         }
-        let other = Connection::open(folder.path().join("budgets")).unwrap();
+        let other = rusqlite::Connection::open(folder.path().join("budgets")).unwrap();
         other.execute_batch("BEGIN IMMEDIATE").unwrap();
 
         let list = async |capability: Option<&str>, limit| {

@@ -122,7 +122,7 @@ impl Database {
         durability: Durability,
     ) -> Result<Vec<Vec<Row>>, StoreError> {
         match &self.0 {
-            Engine::Sqlite(sqlite) => sqlite.write_all(statements, durability).await,
+            Engine::Sqlite(sqlite) => sqlite.writer().write(statements, durability).await,
             Engine::Postgres(postgres) => {
                 let results = postgres.transact(lock, statements, durability).await;
                 results.map_err(|fault| self.fault(fault))

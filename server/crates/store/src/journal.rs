@@ -1,42 +1,40 @@
-//! What an edge writes for a call: a pending row before the call goes out, and a receipt after.
+//! What an edge writes for a call: its record before the call goes out, and a receipt after.
 //! Receipts go to the tables of the receipt file, or wait for a plane in the session file's outbox.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-use rusqlite::Connection;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use crate::budgets::{BudgetStore, Charge};
-use crate::chain::Chain;
 use crate::database::Database;
 use crate::error::StoreError;
 use crate::receipts::{self, ReceiptStore};
 use crate::sessions::SessionRecords;
-use crate::sqlite::{Sqlite, run};
+use crate::sqlite::{Entry, Sqlite, Staged};
 use crate::statement::{Cell, Durability, Row, sql};
-use chio_receipt::{CallRecord, ChainHead, Draft, Kind, Signed};
+use chio_receipt::{CallRecord, ChainHead, Draft, Kind, Link};
+use chio_types::clock::UnixSeconds;
 use chio_types::keys::SecretKey;
 
 const SKIPPED: &str = "skipped numbers";
 const HEADS: &str = "SELECT id, number, signer FROM chain_heads WHERE kind = ?1";
+const TO_OUTBOX: &str = "INSERT INTO outbox VALUES (NULL, ?1, ?2)";
 const PENDING_PAGE: u64 = 64;
-const OUTBOX_PAGE: u64 = 64;
+const OUTBOX_PAGE: u64 = chio_types::api::plane::MAX_BATCH as u64;
 
 pub struct Journal {
     file: Sqlite,
     key: Arc<SecretKey>,
-    chains: Vec<Arc<Chain>>,
     /// For each kind, the last receipt under each earlier key.
     ended: Vec<Vec<ChainHead>>,
     /// How many receipt numbers were skipped after a restore.
     skipped: u64,
-    next_pending: AtomicU64,
+    next_pending: AtomicI64,
     /// Absent in the session file, whose receipts go to the outbox.
     tables: Option<ReceiptStore>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct PendingId(u64);
+pub struct PendingId(i64);
 
 /// A receipt's place in the outbox.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,27 +68,26 @@ impl Journal {
         let database = Database::from(file.clone());
         let key = receipts::signing_key(&database, fresh_key).await?;
         let last_pending = sql!("SELECT COALESCE(MAX(id), 0) FROM pending_calls");
-        let last_pending = database.read_one(last_pending, Row::number).await?;
+        let last_pending = database.read_one(last_pending, Row::integer).await?;
         let skipped = file.setting(SKIPPED).await?;
         let skipped = skipped.map_or(Ok(0), |text| text.parse());
         let skipped = skipped.map_err(|_| database.unreadable())?;
-        let (mut chains, mut ended) = (Vec::new(), Vec::new());
+        let mut ended = Vec::new();
         for kind in Kind::ALL {
             let mut heads = match &tables {
                 Some(tables) => tables.own_heads(kind, key.public(), skipped).await?,
                 None => database.read(sql!(HEADS, kind), chain_head).await?,
             };
             let own = heads.extract_if(.., |it| it.signer == key.public()).last();
-            chains.push(Chain::new(own));
+            file.writer().latest.lock().heads[kind as usize] = own;
             ended.push(heads);
         }
         Ok(Self {
             file,
             key: Arc::new(key),
-            chains,
             ended,
             skipped,
-            next_pending: AtomicU64::new(last_pending + 1),
+            next_pending: AtomicI64::new(last_pending + 1),
             tables,
         })
     }
@@ -110,7 +107,7 @@ impl Journal {
             let count = receipts::number_after_a_restore().to_string();
             statements.push(sql!(skip, SKIPPED, count));
         }
-        self.file.write_all(statements, Durability::Synced).await?;
+        self.file.writer().write(statements, Durability::Synced).await?;
         Self::open(self.file, self.tables, key).await
     }
 
@@ -124,12 +121,16 @@ impl Journal {
         self.skipped + ended.sum::<u64>()
     }
 
+    pub fn is_on_disk(&self) -> bool {
+        self.file.path().is_some()
+    }
+
     pub fn key(&self) -> &SecretKey {
         &self.key
     }
 
     pub fn head(&self, kind: Kind) -> Option<ChainHead> {
-        self.chains[kind as usize].head()
+        self.file.writer().latest.lock().heads[kind as usize].clone()
     }
 
     pub fn fresh_id(&self) -> PendingId {
@@ -145,71 +146,67 @@ impl Journal {
         charge: Option<(&BudgetStore, Charge)>,
     ) -> Result<bool, StoreError> {
         let record = serde_json::to_string(call).expect("a call record is plain data");
-        let insert = sql!("REPLACE INTO pending_calls VALUES (?1, ?2)", id, record);
-        let charge = match charge {
-            Some((budgets, charge)) => Some(budgets.charge_in_journal(charge).await?),
-            None => None,
+        let begun = Entry::Begun { id, record };
+        if let Some((budgets, charge)) = charge {
+            return budgets.charge_in_log(charge, begun).await;
+        }
+        let begin = |staged: &mut Staged| {
+            staged.entries.push(begun);
+            Ok(true)
         };
-        let write = self.file.write(Durability::Synced, move |connection| {
-            let allowed = charge.map_or(Ok(true), |charge| charge(connection))?;
-            if allowed {
-                run(connection, &insert)?;
-            }
-            Ok(allowed)
-        });
-        write.await
+        self.file.writer().log(begin).await
     }
 
     /// A page of the oldest calls that were begun and have no receipt.
     pub async fn pending(&self) -> Result<Vec<(PendingId, CallRecord)>, StoreError> {
         let query = "SELECT id, record FROM pending_calls ORDER BY id LIMIT ?1";
         let call = |row: &mut Row| {
-            let id = PendingId(row.number()?);
+            let id = PendingId(row.integer()?);
             Some((id, serde_json::from_str(&row.text()?).ok()?))
         };
         self.database().read(sql!(query, PENDING_PAGE), call).await
     }
 
-    /// Adds a receipt to its chain, and removes the pending call that it is for. Returns the
-    /// receipt's place in the outbox, if it went there.
+    /// Adds a receipt to its chain, and ends the pending call that it is for.
     pub async fn append(
         &self,
-        draft: &Draft,
+        draft: Arc<Draft>,
         pending: Option<PendingId>,
-    ) -> Result<Option<OutboxId>, StoreError> {
-        let is_outbox = self.tables.is_none();
-        let earlier = self.numbers_before_chain(draft.kind());
-        let insert = move |connection: &Connection, receipt: &Signed| {
-            let run = |statement| run(connection, &statement);
-            if let Some(PendingId(id)) = pending {
-                run(sql!("DELETE FROM pending_calls WHERE id = ?1", id))?;
-            }
-            if !is_outbox {
-                return run(receipts::insert_own(receipt, earlier)).map(|_| None);
-            }
-            receipts::advance_head(receipt).map(run).transpose()?;
-            // The outbox stores a kind as its index in `Kind::ALL`.
-            let (kind, text) = (receipt.kind as u64, receipt.text.as_str());
-            run(sql!("INSERT INTO outbox VALUES (NULL, ?1, ?2)", kind, text))?;
-            let id = connection.last_insert_rowid().unsigned_abs();
-            Ok(Some(OutboxId(id)))
+    ) -> Result<(), StoreError> {
+        let (kind, key, is_outbox) = (draft.kind(), self.key.clone(), self.tables.is_none());
+        let earlier = self.numbers_before_chain(kind);
+        let sign = move |staged: &mut Staged| {
+            let (last, signer) = (staged.head(kind), key.public());
+            let number = last.as_ref().map_or(1, |it| it.number + 1);
+            let previous = last.map(|it| it.id);
+            let receipt = draft.sign(&key, &Link { number, previous }, UnixSeconds::now());
+            let id = receipt.id.clone();
+            staged.set_head(kind, ChainHead { id, number, signer });
+            let entries = &mut staged.entries;
+            entries.extend(pending.map(|PendingId(id)| Entry::Ended { id }));
+            entries.push(Entry::Statement(match is_outbox {
+                false => receipts::insert_own(&receipt, earlier),
+                // The outbox stores a kind as its index in `Kind::ALL`.
+                true => sql!(TO_OUTBOX, kind as u64, receipt.text.as_str()),
+            }));
+            let head = is_outbox.then(|| receipts::advance_head(&receipt));
+            entries.extend(head.flatten().map(Entry::Statement));
+            Ok(true)
         };
-        let chain = &self.chains[draft.kind() as usize];
-        let appended = chain.append(&self.file, &self.key, draft, insert).await?;
-        if let Some(tables) = &self.tables {
-            tables.note_added(draft.kind());
-        }
-        Ok(appended)
+        self.file.writer().log(sign).await?;
+        self.tables.iter().for_each(|it| it.note_added(kind));
+        Ok(())
     }
 
     /// The next page of the outbox: up to `max_bytes`, but at least one receipt if there is any.
+    /// It comes with whether the page is full.
     pub async fn unconfirmed(
         &self,
         after: OutboxId,
         max_bytes: usize,
-    ) -> Result<Vec<Unconfirmed>, StoreError> {
+    ) -> Result<(Vec<Unconfirmed>, bool), StoreError> {
         let query = "SELECT * FROM outbox WHERE id > ?1 ORDER BY id LIMIT ?2";
-        let rows = self.file.look_up(sql!(query, after.0, OUTBOX_PAGE)).await?;
+        let rows = self.file.read(sql!(query, after.0, OUTBOX_PAGE)).await?;
         let unconfirmed = |row: &mut Row| {
             Some(Unconfirmed {
                 id: OutboxId(row.number()?),
@@ -223,8 +220,17 @@ impl Journal {
             bytes += receipt.text.len();
             bytes <= max_bytes
         });
-        receipts.truncate(fitting.count().max(1));
-        Ok(receipts)
+        let count = fitting.count().max(1);
+        let is_full = count < receipts.len() || count as u64 == OUTBOX_PAGE;
+        receipts.truncate(count);
+        Ok((receipts, is_full))
+    }
+
+    /// The place of the newest receipt in the outbox.
+    pub async fn last_unconfirmed(&self) -> Result<OutboxId, StoreError> {
+        let query = sql!("SELECT COALESCE(MAX(id), 0) FROM outbox");
+        let last = self.database().read_one(query, Row::number).await;
+        last.map(OutboxId)
     }
 
     /// Removes receipts from the outbox, without waiting: after a failure they are just sent again.
@@ -232,7 +238,7 @@ impl Journal {
         let ids = Cell::Integers(receipts.iter().map(|receipt| receipt.id.0 as i64).collect());
         let delete = "DELETE FROM outbox WHERE id IN (SELECT value FROM json_each(?1))";
         let delete = vec![sql!(delete, ids)];
-        drop(self.file.write_all(delete, Durability::Lazy));
+        drop(self.file.writer().write(delete, Durability::Lazy));
     }
 
     fn database(&self) -> Database {

@@ -3,7 +3,6 @@
 
 mod authority;
 mod budgets;
-mod chain;
 mod configuration;
 mod database;
 mod error;

@@ -67,7 +67,7 @@ impl SessionRecords {
     /// Whether this key has signed receipts for a plane.
     pub async fn has_forwarded_under(&self, key: PublicKey) -> Result<bool, StoreError> {
         let query = sql!("SELECT 1 FROM chain_heads WHERE signer = ?1", key);
-        self.database().finds(query).await
+        Ok(!self.0.read(query).await?.is_empty())
     }
 
     /// How many receipts and pending calls are waiting for a plane.
@@ -108,7 +108,7 @@ impl SessionRecords {
         statement: Sql,
         durability: Durability,
     ) -> impl Future<Output = Result<(), StoreError>> + Send + use<> {
-        let queued = self.0.write_all(vec![statement], durability);
+        let queued = self.0.writer().write(vec![statement], durability);
         async move { queued.await.map(drop) }
     }
 

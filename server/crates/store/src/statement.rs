@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use chio_receipt::Kind;
@@ -33,6 +34,7 @@ pub(crate) enum WriteLock {
 }
 
 /// A statement with `?1`-style parameters.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Sql {
     pub text: Cow<'static, str>,
     pub parameters: Vec<Cell>,
@@ -57,6 +59,8 @@ impl Sql {
     }
 }
 
+/// The call log stores it, so the order of its variants is part of the format.
+#[derive(Serialize, Deserialize)]
 pub(crate) enum Cell {
     Integer(i64),
     Text(String),

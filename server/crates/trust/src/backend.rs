@@ -40,6 +40,22 @@ impl Served<bool, Revoked> {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Charged {
+    Yes,
+    OverBudget,
+    CutOff(Standing),
+}
+
+impl Charged {
+    pub(crate) fn if_within_budget(is_within: bool) -> Self {
+        match is_within {
+            true => Self::Yes,
+            false => Self::OverBudget,
+        }
+    }
+}
+
 /// Nothing is cached: if a store or the plane cannot be reached, the result is an error.
 #[async_trait::async_trait]
 pub trait Backend: Send + Sync {
@@ -51,8 +67,12 @@ pub trait Backend: Send + Sync {
         template: &CapabilityTemplate,
     ) -> Result<Capability, TrustError>;
 
-    /// Counts a call. Returns false if its grant is used up.
-    async fn charge(&self, grant: &GrantUse) -> Result<bool, TrustError>;
+    /// Whether `charge` checks the call's standing too, which saves an exchange with a plane.
+    fn checks_with_the_charge(&self) -> bool {
+        false
+    }
+    /// Counts a call.
+    async fn charge(&self, grant: &GrantUse, principal: &Principal) -> Result<Charged, TrustError>;
     /// Takes back the charge of a call that no server saw.
     async fn refund(&self, grant: &GrantUse) -> Result<(), TrustError>;
     async fn budgets(

@@ -14,7 +14,7 @@ mod tools;
 mod trust;
 
 pub use authority::AuthorityStatus;
-pub use backend::{Backend, Rows, Served};
+pub use backend::{Backend, Charged, Rows, Served};
 pub use capability::{Capability, CapabilityError};
 pub use chio_store::Registration;
 pub use config::{Configured, StoreConfig, StoreRules, TrustConfig};

@@ -1,7 +1,7 @@
 //! The backend of local stores: that of an edge without a control plane, and of the plane itself.
 
 use crate::authority::{Authority, AuthorityStatus};
-use crate::backend::{Backend, Rows, Served};
+use crate::backend::{Backend, Charged, Rows, Served};
 use crate::capability::Capability;
 use crate::error::{Missing, TrustError};
 use chio_receipt::GrantUse;
@@ -57,18 +57,19 @@ impl Backend for Local {
         Ok(Capability::issue(&key, *subject, template))
     }
 
-    async fn charge(&self, grant: &GrantUse) -> Result<bool, TrustError> {
+    async fn charge(&self, grant: &GrantUse, _: &Principal) -> Result<Charged, TrustError> {
         let in_memory = self.budgets_in_memory.as_ref();
         let in_memory = in_memory.filter(|_| grant.max_invocations.is_some());
-        match self.budgets.as_ref().or(in_memory) {
-            Some(store) => Ok(store.charge(&[Charge::now(grant)]).await?[0].is_some()),
-            None => Ok(true),
-        }
+        let Some(store) = self.budgets.as_ref().or(in_memory) else {
+            return Ok(Charged::Yes);
+        };
+        let counts = store.charge(&[Charge::now(grant)]).await?;
+        Ok(Charged::if_within_budget(counts[0].is_some()))
     }
 
     async fn refund(&self, grant: &GrantUse) -> Result<(), TrustError> {
         match self.budgets.as_ref().or(self.budgets_in_memory.as_ref()) {
-            Some(store) => Ok(store.refund(&grant.capability, grant.index).await?),
+            Some(store) => Ok(store.refund(Charge::now(grant)).await?),
             None => Ok(()),
         }
     }

@@ -202,10 +202,15 @@ async fn assemble(
     // Charge in the receipt file only if the totals are this edge's own: a budget file may be shared.
     let journal = state.as_ref().and(file(Role::Receipts));
     let budgets = file(Role::Budgets).or(state.clone());
+    let budgets = budgets.map(|file| BudgetStore::new(file, journal));
+    // The log's counts may be older than the totals, as when only the receipt file was restored.
+    if let Some(budgets) = &budgets {
+        budgets.settle().await?;
+    }
     Ok(Local {
         authority: authority(named, files).await?,
         revocations: file(Role::Revocations).or(state).map(RevocationStore),
-        budgets: budgets.map(|file| BudgetStore::new(file, journal)),
+        budgets,
         budgets_in_memory: None,
     })
 }

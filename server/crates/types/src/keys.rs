@@ -5,8 +5,10 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
-use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
+use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
+use ed25519_dalek::VerifyingKey;
 use hex::{FromHex, FromHexError};
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
@@ -21,7 +23,10 @@ pub struct PublicKey([u8; 32]);
 
 /// It has neither `Debug` nor `Display`, so that it cannot reach a log.
 #[derive(Clone)]
-pub struct SecretKey(SigningKey);
+pub struct SecretKey {
+    seed: [u8; 32],
+    pair: Arc<Ed25519KeyPair>,
+}
 
 /// Makes hashes that only the holder of a `SecretKey` can check a guess against.
 #[derive(Clone)]
@@ -51,14 +56,11 @@ impl PublicKey {
     }
 
     pub fn verifies(&self, message: &str, signature: &str) -> bool {
-        let (Ok(key), Ok(signature)) = (
-            VerifyingKey::from_bytes(&self.0),
-            FromHex::from_hex(signature),
-        ) else {
-            return false;
-        };
-        key.verify_strict(message.as_bytes(), &Signature::from_bytes(&signature))
-            .is_ok()
+        // Under a key of small order, one signature fits many messages.
+        let is_sound = VerifyingKey::from_bytes(&self.0).is_ok_and(|key| !key.is_weak());
+        let key = UnparsedPublicKey::new(&ED25519, &self.0);
+        let verifies = |signature: [u8; 64]| key.verify(message.as_bytes(), &signature).is_ok();
+        is_sound && FromHex::from_hex(signature).is_ok_and(verifies)
     }
 }
 
@@ -68,23 +70,28 @@ impl SecretKey {
     }
 
     pub fn from_seed(seed: &[u8; 32]) -> Self {
-        Self(SigningKey::from_bytes(seed))
+        let pair = Ed25519KeyPair::from_seed_unchecked(seed).expect("any 32 bytes are a seed");
+        Self {
+            seed: *seed,
+            pair: Arc::new(pair),
+        }
     }
 
     pub fn expose_seed(&self) -> String {
-        hex::encode(self.0.as_bytes())
+        hex::encode(self.seed)
     }
 
     pub fn public(&self) -> PublicKey {
-        PublicKey(self.0.verifying_key().to_bytes())
+        let key = self.pair.public_key().as_ref();
+        PublicKey(key.try_into().expect("an Ed25519 key has 32 bytes"))
     }
 
     pub fn hash_key(&self) -> HashKey {
-        HashKey(hmac(self.0.as_bytes(), "values left out of receipts"))
+        HashKey(hmac(&self.seed, "values left out of receipts"))
     }
 
     pub fn sign(&self, message: &str) -> String {
-        in_hex(&self.0.sign(message.as_bytes()).to_bytes())
+        in_hex(self.pair.sign(message.as_bytes()).as_ref())
     }
 }
 
@@ -182,4 +189,25 @@ fn write_seed(
     file.as_file().sync_all()?;
     rename(file, path.clone())?;
     File::open(folder)?.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use ed25519_dalek::{Signer, SigningKey};
+
+    use super::*;
+
+    #[test]
+    fn another_library_makes_the_same_signature_and_a_weak_key_verifies_nothing() {
+        let key = SecretKey::from_seed(&[7; 32]);
+        let expected = SigningKey::from_bytes(&[7; 32]).sign(b"text").to_bytes();
+        assert_eq!(key.sign("text"), hex::encode(expected));
+        assert!(key.public().verifies("text", &key.sign("text")));
+        assert!(!key.public().verifies("other", &key.sign("text")));
+
+        let identity = format!("01{}", "00".repeat(31));
+        let fits_all = format!("{identity}{}", "00".repeat(32));
+        let weak: PublicKey = identity.parse().unwrap();
+        assert!(!weak.verifies("text", &fits_all));
+    }
 }

@@ -31,7 +31,7 @@ pub(crate) fn page(kind: Kind) -> MethodRouter<Guarded> {
 }
 
 pub(crate) async fn chains(gate: Gate) -> Reply<Chains> {
-    Ok(Json(gate.admit()?.audit.chains()?))
+    Ok(Json(gate.admit()?.audit.chains().await?))
 }
 
 pub(crate) async fn prune(gate: Gate, Json(prune): Json<Prune>) -> Reply<Pruned> {

@@ -227,16 +227,21 @@ async fn budgets(
     })))
 }
 
+fn charge_of(request: &Increment, at: UnixSeconds) -> Charge {
+    Charge {
+        capability: request.capability_id.clone(),
+        grant: request.grant_index,
+        limit: request.max_invocations,
+        at,
+    }
+}
+
 async fn charge(
     stores: &PlaneStores,
     requests: &[Increment],
 ) -> Result<Vec<Option<u64>>, PlaneError> {
-    let charges = requests.iter().map(|request| Charge {
-        capability: request.capability_id.clone(),
-        grant: request.grant_index,
-        limit: request.max_invocations,
-        at: UnixSeconds::now(),
-    });
+    let now = UnixSeconds::now();
+    let charges = requests.iter().map(|request| charge_of(request, now));
     let budgets = stores.trust.budget_store()?;
     Ok(budgets.charge(&Vec::from_iter(charges)).await?)
 }
@@ -251,11 +256,23 @@ async fn increment(State(stores): Plane, Json(request): Json<Increment>) -> Repl
     }))
 }
 
-async fn charge_all(State(stores): Plane, batch: Json<Batch<Increment>>) -> Reply<BatchReply> {
-    let counts = charge(&stores, &items(batch)?).await?;
-    Ok(Json(BatchReply {
-        answers: counts.iter().map(Option::is_some).collect(),
-    }))
+async fn charge_all(
+    State(stores): Plane,
+    Json(request): Json<plane::Charges>,
+) -> Reply<plane::ChargesReply> {
+    let items = items(Json(Batch { items: request.items }))?;
+    let mut standings = None;
+    if let Some(edge) = request.edge {
+        let holders = Vec::from_iter(items.iter().map(plane::HeldCharge::holder));
+        standings = Some(standings_of(&stores, &edge, &holders).await?);
+    }
+    let is_due = |place: usize| !standings.iter().any(|it| it.answers[place].is_cut_off());
+    let due = (0..items.len()).filter(|place| is_due(*place));
+    let due = Vec::from_iter(due.map(|place| items[place].charge.clone()));
+    let mut counts = charge(&stores, &due).await?.into_iter();
+    let answers = (0..items.len()).map(|place| is_due(place) && counts.next().flatten().is_some());
+    let answers = answers.collect();
+    Ok(Json(plane::ChargesReply { answers, standings }))
 }
 
 async fn revocations(
@@ -273,9 +290,17 @@ async fn standings(
     Json(query): Json<plane::StandingQuery>,
 ) -> Reply<plane::Standings> {
     let holders = items(Json(Batch { items: query.items }))?;
-    let answers = stores.trust.revocation_store()?.standings(&holders);
-    let (answers, stamp) = tokio::try_join!(answers, stores.identity()?.stamp(&query.edge))?;
-    Ok(Json(plane::Standings { answers, stamp }))
+    Ok(Json(standings_of(&stores, &query.edge, &holders).await?))
+}
+
+async fn standings_of(
+    stores: &PlaneStores,
+    edge: &str,
+    holders: &[plane::Holder],
+) -> Result<plane::Standings, PlaneError> {
+    let answers = stores.trust.revocation_store()?.standings(holders);
+    let (answers, stamp) = tokio::try_join!(answers, stores.identity()?.stamp(edge))?;
+    Ok(plane::Standings { answers, stamp })
 }
 
 async fn witness(State(stores): Plane, Json(witness): Json<plane::Witness>) -> Reply<plane::Stamp> {
@@ -297,7 +322,7 @@ async fn caller(
 async fn refund(State(stores): Plane, Json(charge): Json<Increment>) -> Reply<plane::Rest> {
     let budgets = stores.trust.budget_store()?;
     budgets
-        .refund(&charge.capability_id, charge.grant_index)
+        .refund(charge_of(&charge, UnixSeconds::now()))
         .await?;
     Ok(Json(plane::Rest::new()))
 }

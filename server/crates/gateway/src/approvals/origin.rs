@@ -59,7 +59,7 @@ impl Origin {
         match &self.capability {
             Some(capability) if has_access && session.state() != State::Closed => {
                 let standing = trust.standing(capability, self.caller.principal()).await?;
-                Ok(!standing.revoked && !standing.blocked)
+                Ok(!standing.is_cut_off())
             }
             _ => Ok(false),
         }

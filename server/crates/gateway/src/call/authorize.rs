@@ -1,5 +1,6 @@
 //! Whether a request may go on: it needs the session's capability and the policy in force.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::state::Call;
@@ -10,7 +11,7 @@ use crate::review;
 use crate::session::{Event, HeldCapability};
 use chio_policy::{Denial, MeteredCall, Policy, Verdict};
 use chio_receipt::GrantUse;
-use chio_types::clock::UnixMillis;
+use chio_types::clock::{UnixMillis, UnixSeconds};
 use chio_types::offload::offload_lookups;
 use chio_types::scope::Target;
 use chio_upstream::Requester;
@@ -24,7 +25,7 @@ impl Call {
         if let Some(flaw) = &self.request().flaw {
             return Err(CallError::InvalidParams(flaw.clone()));
         }
-        let judged = match self.judge().await {
+        let judged = match self.judge_leaving_standing(self.may_leave_standing()).await {
             Err(CallError::Revoked(id)) if Box::pin(self.member.notice_unblock(&id)).await? => {
                 self.grant = None;
                 Box::pin(self.judge()).await
@@ -40,6 +41,23 @@ impl Call {
 
     /// Every check but velocity and the budget. It uses nothing up, so it can be repeated.
     pub(super) async fn judge(&mut self) -> Result<Option<Denial>, CallError> {
+        self.judge_leaving_standing(false).await
+    }
+
+    /// Whether the check for a revocation or a block can wait for the charge. A caller who is cut
+    /// off must gain nothing by that: no process, and no more than one turn.
+    fn may_leave_standing(&self) -> bool {
+        let session = &self.member.session;
+        (self.member.gateway.trust).checks_with_the_charge()
+            && self.is_tool_call()
+            && !session.is_sessionless()
+            && !session.was_cut_off.load(Relaxed)
+            && self.policy.trial().is_none()
+            && self.slot.connection().is_some()
+    }
+
+    /// With `may_leave`, a call that passes all else has its standing checked by its charge.
+    async fn judge_leaving_standing(&mut self, may_leave: bool) -> Result<Option<Denial>, CallError> {
         let policy = self.member.server.admit(&self.inbound.caller);
         self.policy = policy.map_err(|cause| CallError::Denied(cause.to_string()))?;
         let (member, policy, request) = (&self.member, &self.policy, &self.inbound.request);
@@ -67,17 +85,25 @@ impl Call {
         let held = checks::covering(&capabilities, &server.name, policy, target)
             .ok_or_else(not_granted)?;
         self.grant = self.grant_use(held);
-        member.check_in_force(held).await?;
-        if !checks::can_count(held, &server.name, policy, target) {
+        let can_count = checks::can_count(held, &server.name, policy, target);
+        let is_left = may_leave && can_count && held.expires_at() > UnixSeconds::now();
+        if !is_left {
+            member.check_in_force(held).await?;
+        }
+        if !can_count {
             gateway.ledger.apply(session, Event::Replace);
             let cause = "the policy now limits this tool under another grant; open a new session";
             return Err(CallError::Denied(cause.to_owned()));
         }
         let started = Instant::now();
         let verdict = self.decide(|it| Some(it)).await.ok_or_else(not_granted)?;
+        let took = started.elapsed();
+        if is_left && !matches!(verdict, Verdict::Allow) {
+            Box::pin(member.check_in_force(held)).await?;
+        }
         if let Target::Tool(_) = target {
             let is_allowed = !matches!(verdict, Verdict::Deny(_));
-            gateway.metrics.evaluated(is_allowed, started.elapsed());
+            gateway.metrics.evaluated(is_allowed, took);
         }
         match verdict {
             Verdict::Allow => Ok(None),

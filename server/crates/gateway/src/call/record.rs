@@ -1,11 +1,14 @@
 //! A call's record: writing it down before it goes out, and its one receipt when it ends.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use serde::Deserialize;
 
+use crate::capabilities::checks;
+use chio_trust::Charged;
 use super::state::{Call, State};
 use crate::caller::Caller;
 use crate::error::{CallError, Rejection};
@@ -52,14 +55,19 @@ impl Call {
             std::mem::take(&mut self.row),
         );
         let gateway = &self.member.gateway;
-        let is_within_budget = match self.description() {
+        let charged = match self.description() {
             Some(call) => gateway.audit.charge(&mut row, call).await,
-            None => Ok(true),
+            None => Ok(Charged::Yes),
         };
         self.row = row;
         let not_sent =
             |error| CallError::NotRecorded(gateway.store_failure("the call was not sent", &error));
-        if let (false, Some(grant)) = (is_within_budget.map_err(not_sent)?, &self.grant) {
+        let (charged, session) = (charged.map_err(not_sent)?, &self.member.session);
+        if let (Charged::CutOff(standing), Some(grant)) = (charged, &self.grant) {
+            session.was_cut_off.store(true, Relaxed);
+            return checks::require_good(standing, &grant.capability);
+        }
+        if let (Charged::OverBudget, Some(grant)) = (charged, &self.grant) {
             let (tool, limit) = (self.request().subject(), grant.max_invocations.unwrap_or(0));
             let rule = format!(
                 "the grant of {tool:?} has max_invocations: {limit} (policy {})",
@@ -205,7 +213,7 @@ impl Call {
         }
     }
 
-    fn is_tool_call(&self) -> bool {
+    pub(super) fn is_tool_call(&self) -> bool {
         self.request().method == Some(Method::CallTool)
     }
 

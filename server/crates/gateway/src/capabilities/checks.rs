@@ -7,8 +7,9 @@ use crate::member::Member;
 use crate::session::HeldCapability;
 use chio_policy::{Policy, Verdict};
 use chio_types::caller::CallerFacts;
+use chio_types::api::plane::Standing;
 use chio_types::clock::UnixSeconds;
-use chio_types::ids::ServerName;
+use chio_types::ids::{CapabilityId, ServerName};
 use chio_types::jsonrpc::Object;
 use chio_types::offload::offload_lookups;
 use chio_types::scope::{Operation, Target};
@@ -46,17 +47,24 @@ pub(crate) fn can_count(
     })
 }
 
+pub(crate) fn require_good(standing: Standing, id: &CapabilityId) -> Result<(), CallError> {
+    match standing {
+        Standing { revoked: true, .. } => Err(CallError::Revoked(id.clone())),
+        Standing { blocked: true, .. } => Err(CallError::Denied(Rejection::Blocked.to_string())),
+        _ => Ok(()),
+    }
+}
+
 impl Member {
     pub(crate) async fn check_in_force(&self, held: &HeldCapability) -> Result<(), CallError> {
         let (id, principal) = (
             &held.capability.id,
             self.session.identity.method.principal(),
         );
-        match self.gateway.trust.standing(id, principal).await? {
-            standing if standing.revoked => Err(CallError::Revoked(id.clone())),
-            standing if standing.blocked => Err(CallError::Denied(Rejection::Blocked.to_string())),
-            _ if held.expires_at() <= UnixSeconds::now() => Err(CallError::Expired),
-            _ => Ok(()),
+        require_good(self.gateway.trust.standing(id, principal).await?, id)?;
+        match held.expires_at() <= UnixSeconds::now() {
+            true => Err(CallError::Expired),
+            false => Ok(()),
         }
     }
 

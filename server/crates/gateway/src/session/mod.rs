@@ -60,6 +60,8 @@ pub struct Session {
     /// The servers for which a task is opening a connection again.
     pub(crate) reviving: Mutex<HashSet<ServerName>>,
     pub(crate) is_reviewed: AtomicBool,
+    /// Whether a charge has found it revoked or blocked.
+    pub(crate) was_cut_off: AtomicBool,
     /// Only a combined session has any.
     pub(crate) lists: Mutex<HashMap<(ServerName, Listing), KnownList>>,
     pub ended: CancellationToken,

@@ -56,6 +56,8 @@ const SQLITE: &[(i32, Script, &[Role])] = &[
     ),
     (4, script!("sqlite/4_policy_texts.sql"), WITH_RECEIPTS),
     (4, script!("sqlite/4_configuration.sql"), &[Receipts]),
+    (4, script!("sqlite/4_log_start.sql"), &[Receipts, Sessions]),
+    (4, script!("sqlite/4_recent_usages.sql"), &[Receipts]),
 ];
 
 /// The statements that bring an SQLite file from version `from` up to date. A new file has version 0.

@@ -52,6 +52,11 @@ impl FileSet {
             return Err(BackupError::NoFiles);
         }
         prepare(folder)?;
+        self.probe().await;
+        // The folder may be on another disk, and the call log must be flushed first.
+        if self.failure().is_some_and(|it| it.is_a_full_disk()) {
+            self.make_room().await;
+        }
         copy(&files, seed, folder).await.inspect_err(|_| {
             let names = ORDER.map(Role::file_name).into_iter();
             for name in names.chain([SEED_NAME, BACKUP_NOTE]) {

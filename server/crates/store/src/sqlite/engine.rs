@@ -1,10 +1,8 @@
 //! One open database: its single writer, and readers that never wait for the writer.
-//! The writer's connection serves the reads too, until a read meets a commit or takes long.
 
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use rusqlite::Connection;
@@ -14,7 +12,7 @@ use super::commit::Committer;
 use super::file::{Opening, StoreFile};
 use super::query::run;
 use super::writer::Writer;
-use super::{pace, wal};
+use super::wal;
 use crate::error::{Fault, StoreError};
 use crate::migrations;
 use crate::role::Role;
@@ -30,7 +28,6 @@ struct Shared {
     /// Idle connections. They are declared first so that the writer's is the last to close.
     readers: Mutex<Vec<Connection>>,
     slow_reads: Arc<Semaphore>,
-    has_readers: AtomicBool,
     writer: Writer,
     file: Option<Arc<StoreFile>>,
 }
@@ -44,27 +41,26 @@ impl Sqlite {
 
     pub(super) fn finish(opening: Opening, role: Role) -> Result<Self, Fault> {
         let (file, connection) = opening.finish()?;
-        Ok(Self::start(role, connection, Some(Arc::new(file))))
+        Self::start(role, connection, Some(Arc::new(file)))
     }
 
     pub(crate) fn in_memory(role: Role) -> Result<Self, StoreError> {
         let open = || {
             let connection = Connection::open_in_memory()?;
             connection.execute_batch(&migrations::for_sqlite(role, 0))?;
-            Ok(Self::start(role, connection, None))
+            Self::start(role, connection, None)
         };
         open().map_err(|fault: Fault| fault.of(role))
     }
 
-    fn start(role: Role, connection: Connection, file: Option<Arc<StoreFile>>) -> Self {
-        Self(Arc::new(Shared {
+    fn start(role: Role, connection: Connection, file: Option<Arc<StoreFile>>) -> Result<Self, Fault> {
+        Ok(Self(Arc::new(Shared {
             role,
             readers: Mutex::default(),
             slow_reads: Arc::new(Semaphore::new(MAX_SLOW_READS)),
-            has_readers: AtomicBool::new(false),
-            writer: Writer::start(role, Committer::new(role, connection, file.clone())),
+            writer: Writer::start(role, Committer::new(role, connection, file.clone())?)?,
             file,
-        }))
+        })))
     }
 
     pub(crate) async fn close(&self) {
@@ -82,7 +78,7 @@ impl Sqlite {
         self.0.role
     }
 
-    pub(super) fn path(&self) -> Option<&Path> {
+    pub(crate) fn path(&self) -> Option<&Path> {
         self.0.file.as_ref().map(|file| file.path.as_path())
     }
 
@@ -106,22 +102,28 @@ impl Sqlite {
             Some(value) => sql!("REPLACE INTO settings VALUES (?1, ?2)", name, value),
             None => sql!("DELETE FROM settings WHERE name = ?1", name),
         };
-        self.write_all(vec![statement], durability).await.map(drop)
+        self.writer().write(vec![statement], durability).await.map(drop)
     }
 
-    /// Tries a write if the file looks unwritable or the last commit failed, so that an idle edge
-    /// notices a failure and a recovery. Otherwise it costs a few system calls.
+    /// Fails if the file could not take a commit. It costs a few system calls.
+    pub(crate) fn check_writable(&self) -> Result<(), StoreError> {
+        let checked = self.0.file.iter().try_for_each(|it| it.check_writable());
+        checked.map_err(|fault| fault.of(self.role()))
+    }
+
+    /// Flushes the call log. It also tries a write if the file looks unwritable or the last commit
+    /// failed, so that an idle edge notices a failure and a recovery.
     pub(crate) async fn probe(&self) -> Result<(), StoreError> {
-        let file = self.0.file.as_ref();
-        let is_writable = file.is_none_or(|file| file.check_writable().is_ok());
-        if !is_writable || self.writer().failure().is_some() {
-            self.write(Durability::Lazy, wal::stamp).await?;
+        let writer = self.writer();
+        if writer.is_behind() || writer.failure().is_some() || self.check_writable().is_err() {
+            writer.write(wal::stamp(), Durability::Lazy).await?;
         }
         Ok(())
     }
 
     /// Writes a consistent snapshot to a new file, without blocking the writer.
     pub(super) async fn copy_to(&self, target: &Path) -> Result<(), StoreError> {
+        self.writer().flush().await?;
         let (file, target) = (self.0.file.clone(), target.to_owned());
         let copy = tokio::task::spawn_blocking(move || {
             let file = file.ok_or(Fault::Closed)?;
@@ -140,42 +142,15 @@ impl Sqlite {
             .map_err(|fault| fault.of(self.role()))
     }
 
-    /// Queues `work` at once, for the next commit. The future only waits, and may be dropped.
-    pub(crate) fn write<T, F>(
-        &self,
-        durability: Durability,
-        work: F,
-    ) -> impl Future<Output = Result<T, StoreError>> + Send + use<T, F>
-    where
-        T: Send + 'static,
-        F: FnOnce(&Connection) -> Result<T, Fault> + Send + 'static,
-    {
-        let queued = self.writer().submit(durability, work, |_| {});
-        async move { queued?.await }
-    }
-
-    /// Like `write`, for statements. It returns the rows of each statement.
-    pub(crate) fn write_all(
-        &self,
-        statements: Vec<Sql>,
-        durability: Durability,
-    ) -> impl Future<Output = Result<Vec<Vec<Row>>, StoreError>> + Send + use<> {
-        self.write(durability, move |connection| {
-            statements.iter().map(|sql| run(connection, sql)).collect()
-        })
-    }
-
+    /// It sees every answered call, also while the call log cannot be flushed.
     pub(crate) async fn read(&self, query: Sql) -> Result<Vec<Row>, StoreError> {
         let Some(file) = self.0.file.clone() else {
-            let read = move |connection: &Connection| run(connection, &query);
-            return self.write(Durability::Lazy, read).await;
+            let results = self.writer().write(vec![query], Durability::Lazy).await;
+            return Ok(results?.pop().unwrap_or_default());
         };
-        if self.0.reads_on_the_writer()
-            && let Some(_permit) = pace::permit_to_block()
-            && file.check_readable().is_ok()
-            && let Some(rows) = self.0.writer.read_briefly(&query)
-        {
-            return Ok(rows);
+        if self.writer().flush().await.is_err() {
+            let rows = self.writer().interpose(move |it| it.read_unflushed(&query));
+            return rows.await.map_err(|fault| fault.of(self.role()));
         }
         let (shared, turn) = (
             self.0.clone(),
@@ -190,7 +165,8 @@ impl Sqlite {
         rows.map_err(|fault| fault.of(self.role()))
     }
 
-    /// Reads a page or two on the caller's thread, which costs less than changing threads.
+    /// Reads a page or two on the caller's thread, which costs less than changing threads. It
+    /// does not see the call log.
     pub(crate) async fn look_up(&self, query: Sql) -> Result<Vec<Row>, StoreError> {
         match &self.0.file {
             Some(_) => self.look_up_now(&query),
@@ -199,11 +175,6 @@ impl Sqlite {
     }
 
     pub(crate) fn look_up_now(&self, query: &Sql) -> Result<Vec<Row>, StoreError> {
-        if self.0.reads_on_the_writer()
-            && let Some(rows) = self.0.writer.read_briefly(query)
-        {
-            return Ok(rows);
-        }
         let file = self.0.file.as_ref().ok_or(Fault::Closed);
         file.and_then(|file| self.0.query(file, query))
             .map_err(|fault| fault.of(self.role()))
@@ -211,12 +182,7 @@ impl Sqlite {
 }
 
 impl Shared {
-    fn reads_on_the_writer(&self) -> bool {
-        !self.has_readers.load(Relaxed)
-    }
-
     fn query(&self, file: &StoreFile, query: &Sql) -> Result<Vec<Row>, Fault> {
-        self.has_readers.store(true, Relaxed);
         let idle = self.readers.lock().pop();
         let connection = match idle {
             Some(connection) => connection,
@@ -231,73 +197,28 @@ impl Shared {
 
 #[cfg(test)]
 mod tests {
-    use tokio::sync::oneshot;
-
     use super::*;
-    use crate::sqlite::with_siblings;
+    use crate::sqlite::{Entry, with_siblings};
 
-    fn open() -> (Sqlite, tempfile::TempDir) {
+    #[tokio::test]
+    async fn both_logs_stay_short_and_a_step_that_panics_leaves_nothing() {
         let folder = tempfile::tempdir().unwrap();
-        let file = Sqlite::open(&folder.path().join("file"), Role::Budgets);
-        (file.unwrap(), folder)
-    }
-
-    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-    async fn a_long_read_leaves_the_writers_connection() {
-        const COUNT: &str =
-            "WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up WHERE n < 300000)
-            SELECT MAX(n) FROM up";
-        let (file, _folder) = open();
-        assert!(file.0.writer.read_briefly(&sql!(COUNT)).is_none());
-        assert_eq!(
-            file.read(sql!(COUNT)).await.unwrap()[0].number(),
-            Some(300_000)
-        );
-        // The brief read's deadline has passed, and must not interrupt a write.
-        file.write_all(vec![sql!(COUNT)], Durability::Lazy)
-            .await
-            .unwrap();
-    }
-
-    /// Each write queues the next before it is committed. The last reports the log's greatest size.
-    fn write_on(file: Sqlite, left: u32, longest: u64, tell: oneshot::Sender<u64>) {
-        let log = &with_siblings(file.path().unwrap())[1];
-        let longest = longest.max(log.metadata().unwrap().len());
-        if left == 0 {
-            return tell.send(longest).unwrap();
-        }
-        drop(file.clone().write(Durability::Lazy, move |connection| {
-            write_on(file, left - 1, longest, tell);
-            let row = "REPLACE INTO settings VALUES ('bulk', hex(randomblob(8192)))";
-            Ok(connection.execute(row, [])?)
-        }));
-    }
-
-    #[tokio::test]
-    async fn the_log_stays_short_while_writes_never_pause() {
-        let ((file, _folder), (tell, told)) = (open(), oneshot::channel());
-        write_on(file.clone(), 2000, 0, tell);
-        let longest = told.await.unwrap();
-        file.close().await;
-        assert!(longest < 16 << 20, "{longest}");
-    }
-
-    #[tokio::test]
-    async fn a_write_that_panics_fails_like_any_other() {
-        let (file, _folder) = open();
-        let work = |connection: &Connection| -> Result<(), Fault> {
-            connection.execute("INSERT INTO settings VALUES ('half', 'done')", [])?;
-            panic!("in the midst of a commit")
+        let file = Sqlite::open(&folder.path().join("file"), Role::Receipts).unwrap();
+        let begin = |id| {
+            file.writer().log(move |staged| {
+                let record = "x".repeat(64 << 10);
+                staged.entries.push(Entry::Begun { id, record });
+                assert!(id != 300, "in the midst of a commit");
+                Ok(true)
+            })
         };
-        // A chain relies on this callback to go back to its last stored receipt.
-        let (tell, told) = std::sync::mpsc::channel();
-        let on_commit = move |is_committed| tell.send(is_committed).unwrap();
-        let broken = file.0.writer.submit(Durability::Lazy, work, on_commit);
-        assert!(broken.unwrap().await.is_err());
-        assert_eq!((told.try_recv(), file.writer().failures()), (Ok(false), 1));
-        assert_eq!(file.setting("half").await.unwrap(), None);
-        file.set_setting("next", Some(""), Durability::Lazy)
-            .await
-            .unwrap();
+        for id in 0..400 {
+            assert_eq!(begin(id).await.is_ok(), id != 300);
+        }
+        for log in &with_siblings(file.path().unwrap())[1..=2] {
+            assert!(log.metadata().unwrap().len() < 16 << 20);
+        }
+        let count = file.read(sql!("SELECT COUNT(*) FROM pending_calls")).await;
+        assert_eq!(count.unwrap()[0].number(), Some(399));
     }
 }

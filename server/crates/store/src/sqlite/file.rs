@@ -1,16 +1,15 @@
 //! One file on disk: creating it, locking it, and making sure that it is still ours.
 
-use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
-use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
 
-use super::paths::{is_empty, sibling};
+use super::paths::{Inode, inode, is_empty, open_private, sibling};
 use super::wal::{self, BUSY_TIMEOUT};
 use crate::error::Fault;
 use crate::migrations::{self, FORMAT_VERSION};
@@ -31,9 +30,9 @@ pub(super) struct StoreFile {
     role: Role,
     /// Open for as long as any connection is: closing it would drop SQLite's POSIX locks too.
     handle: File,
-    inode: (u64, u64),
+    inode: Inode,
     /// The `-wal` and `-shm` files, as SQLite opened them.
-    log_files: Vec<(PathBuf, (u64, u64))>,
+    log_files: Vec<(PathBuf, Inode)>,
     lock: File,
 }
 
@@ -59,8 +58,10 @@ impl Opening {
     pub(super) fn finish(mut self) -> Result<(StoreFile, Connection), Fault> {
         let (file, connection) = (&mut self.file, &self.connection);
         // The log is turned on only now, so that a new file's role and version are in its own header.
-        connection
-            .execute_batch("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 16777216")?;
+        // With no spilling, a transaction that is rolled back needs no room on the disk.
+        connection.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 16777216; PRAGMA cache_spill = OFF",
+        )?;
         wal::checkpoint(connection, self.version == 1)?;
         if self.version == 0 {
             file.handle.sync_all()?;
@@ -75,21 +76,6 @@ impl Opening {
         }
         Ok((self.file, self.connection))
     }
-}
-
-/// Reads only the inode: reading the mtime makes the next sync slower, as Linux then writes it too.
-fn inode(path: &Path) -> io::Result<(u64, u64)> {
-    let found = statx(CWD, path, AtFlags::empty(), StatxFlags::INO)?;
-    Ok((
-        makedev(found.stx_dev_major, found.stx_dev_minor),
-        found.stx_ino,
-    ))
-}
-
-fn open_private(path: &Path) -> io::Result<File> {
-    let mut options = OpenOptions::new();
-    options.read(true).write(true).create(true).mode(0o600);
-    options.open(path)
 }
 
 impl StoreFile {
@@ -182,6 +168,10 @@ impl StoreFile {
                 "REPLACE INTO settings SELECT ?1, '' FROM log_stamp WHERE stamp > 0",
                 [RESTORED],
             )?;
+            // The call log beside a restored file is that of the file which it replaces.
+            if self.role.belongs_to_one_edge() {
+                connection.execute("UPDATE log_start SET salt = random()", [])?;
+            }
         }
         // Flush now, so that a full disk fails before any file commits. A new file would be left
         // without a header.

@@ -3,8 +3,9 @@
 mod backup;
 mod commit;
 mod engine;
+mod entry;
 mod file;
-mod pace;
+mod log;
 mod paths;
 mod query;
 mod reserve;
@@ -15,5 +16,5 @@ mod writer;
 pub use backup::BackupError;
 pub(crate) use engine::Sqlite;
 pub use paths::{locate, with_siblings};
-pub(crate) use query::run;
+pub(crate) use entry::{Entry, Staged};
 pub use set::{FileError, FileSet};

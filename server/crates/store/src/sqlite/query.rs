@@ -6,7 +6,7 @@ use rusqlite::{Connection, ToSql, params_from_iter};
 use crate::error::Fault;
 use crate::statement::{Cell, Row, Sql};
 
-pub(crate) fn run(connection: &Connection, sql: &Sql) -> Result<Vec<Row>, Fault> {
+pub(super) fn run(connection: &Connection, sql: &Sql) -> Result<Vec<Row>, Fault> {
     let mut statement = connection.prepare_cached(&sql.text)?;
     let columns = statement.column_count();
     let rows = statement.query_map(params_from_iter(&sql.parameters), |row| {

@@ -105,7 +105,7 @@ impl FileSet {
         try_join_all(forgotten).await.map(drop)
     }
 
-    /// Brings `failure` up to date, also while nothing is being written.
+    /// Flushes the call logs, and brings `failure` up to date, also while nothing is being written.
     pub async fn probe(&self) {
         join_all(self.0.iter().map(Sqlite::probe)).await;
     }
@@ -124,7 +124,7 @@ impl FileSet {
     pub async fn erase_pruned(&self) -> bool {
         let mut is_erased = true;
         for file in self.0.iter().filter(|file| file.role() != Role::Authority) {
-            is_erased &= erase_log(file).await;
+            is_erased &= erase_logs_soon(file).await;
         }
         is_erased
     }
@@ -133,7 +133,7 @@ impl FileSet {
     pub async fn make_room(&self) {
         self.receipt_files().for_each(reserve::release);
         for file in &self.0 {
-            file.writer().erase_log().await;
+            erase_logs(file).await;
         }
     }
 
@@ -173,9 +173,14 @@ fn open_existing(names: &[&NamedFile]) -> Result<Vec<Sqlite>, FileError> {
     files.collect()
 }
 
-async fn erase_log(file: &Sqlite) -> bool {
+async fn erase_logs(file: &Sqlite) -> bool {
+    let erased = file.writer().interpose(|it| Ok(it.erase_logs()));
+    erased.await.unwrap_or(false)
+}
+
+async fn erase_logs_soon(file: &Sqlite) -> bool {
     for _ in 0..ERASE_ATTEMPTS {
-        if file.writer().erase_log().await {
+        if erase_logs(file).await {
             return true;
         }
         tokio::time::sleep(ERASE_PAUSE).await;

@@ -7,10 +7,12 @@
 use std::path::Path;
 use std::time::Duration;
 
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior};
 
+use super::query::run;
 use crate::error::Fault;
 use crate::migrations::FORMAT_VERSION;
+use crate::statement::{Sql, sql};
 use chio_types::clock::UnixMillis;
 
 /// How long a statement waits for another process's lock.
@@ -19,11 +21,12 @@ pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_LOG_PAGES: i64 = 1000;
 
 /// Advances the stamp. It rewrites the header too, so that every log carries the format version.
-pub(super) fn stamp(connection: &Connection) -> Result<i64, Fault> {
-    connection.execute_batch(&format!("PRAGMA user_version = {FORMAT_VERSION}"))?;
-    let update = "UPDATE log_stamp SET stamp = MAX(stamp + 1, ?1) RETURNING stamp";
-    let micros = UnixMillis::now().0 as i64 * 1000;
-    Ok(connection.query_one(update, [micros], |row| row.get(0))?)
+pub(super) fn stamp() -> Vec<Sql> {
+    let micros = UnixMillis::now().0 * 1000;
+    vec![
+        sql!(format!("PRAGMA user_version = {FORMAT_VERSION}")),
+        sql!("UPDATE log_stamp SET stamp = MAX(stamp + 1, ?1)", micros),
+    ]
 }
 
 /// Returns how many pages of the log are not yet in the database, or `None` if that is busy.
@@ -42,9 +45,7 @@ pub(super) fn is_long(connection: &Connection) -> bool {
 
 /// Returns whether the whole log was moved into the database. `erase` also truncates the log.
 pub(super) fn checkpoint(connection: &Connection, erase: bool) -> Result<bool, Fault> {
-    let transaction = immediate(connection)?;
-    let sealed = stamp(connection)?;
-    transaction.commit()?;
+    let sealed = transact(connection, stamp())?;
     let statement = match erase {
         true => "PRAGMA wal_checkpoint(TRUNCATE)",
         false => "PRAGMA wal_checkpoint(PASSIVE)",
@@ -56,15 +57,21 @@ pub(super) fn checkpoint(connection: &Connection, erase: bool) -> Result<bool, F
     if left? != Some(0) {
         return Ok(false);
     }
-    let transaction = immediate(connection)?;
-    stamp(connection)?;
-    connection.execute("UPDATE log_stamp SET oldest = MAX(oldest, ?1)", [sealed])?;
-    transaction.commit()?;
+    let seal = sql!("UPDATE log_stamp SET oldest = MAX(oldest, ?1)", sealed);
+    transact(connection, stamp().into_iter().chain([seal]))?;
     Ok(true)
 }
 
-fn immediate(connection: &Connection) -> rusqlite::Result<rusqlite::Transaction<'_>> {
-    rusqlite::Transaction::new_unchecked(connection, rusqlite::TransactionBehavior::Immediate)
+/// Returns the stamp that it leaves.
+fn transact(
+    connection: &Connection,
+    statements: impl IntoIterator<Item = Sql>,
+) -> Result<i64, Fault> {
+    let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
+    (statements.into_iter()).try_for_each(|it| run(connection, &it).map(drop))?;
+    let stamp = connection.query_one("SELECT stamp FROM log_stamp", [], |row| row.get(0))?;
+    transaction.commit()?;
+    Ok(stamp)
 }
 
 /// Refuses a log that was written for another state of the file. It writes nothing.

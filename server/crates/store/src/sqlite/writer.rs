@@ -1,61 +1,44 @@
-//! The queue of a database's writes. All the writes that wait in it share the next commit.
+//! The thread that writes to a database, and its queue. All that waits in it shares the next commit.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
-use futures_util::FutureExt;
-use parking_lot::Mutex;
-use rusqlite::Connection;
-use tokio::sync::{Notify, oneshot};
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
-use super::commit::{Batch, Committer, Job};
-use super::pace::Pace;
+use super::commit::{Committer, Results};
+use super::entry::{Latest, Staged};
 use crate::error::{Fault, StoreError};
 use crate::role::Role;
-use crate::statement::{Durability, Row, Sql};
+use crate::statement::{Durability, Sql};
 
 const MAX_WAITING_WRITES: usize = 65_536;
-const BRIEF_COMMIT: Duration = Duration::from_millis(1);
 
-struct Write<F, S, T> {
-    on_commit: S,
-    work: Option<F>,
-    output: Option<T>,
-    reply: oneshot::Sender<Result<T, StoreError>>,
+type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
+type Step = Box<dyn FnOnce(&mut Staged) -> Result<bool, StoreError> + Send>;
+
+#[derive(Default)]
+struct Batch {
+    steps: Vec<(Step, Reply<bool>)>,
+    writes: Vec<(Vec<Sql>, Reply<Results>)>,
+    synced: bool,
 }
 
-impl<T: Send, F: FnOnce(&Connection) -> Result<T, Fault> + Send, S: FnOnce(bool) + Send> Job
-    for Write<F, S, T>
-{
-    fn run(&mut self, connection: &Connection) -> Result<(), Fault> {
-        self.output = self.work.take().map(|work| work(connection)).transpose()?;
-        Ok(())
-    }
-
-    fn finish(self: Box<Self>, committed: Result<(), StoreError>) {
-        let write = *self;
-        (write.on_commit)(committed.is_ok());
-        if let Some(answer) = committed.map(|()| write.output).transpose() {
-            // The caller may have stopped waiting.
-            let _ = write.reply.send(answer);
-        }
+impl Batch {
+    fn len(&self) -> usize {
+        self.steps.len() + self.writes.len()
     }
 }
 
 #[derive(Default)]
-struct Waiting {
-    batch: Batch,
-    closing: bool,
-}
-
 struct Queue {
-    waiting: Mutex<Waiting>,
-    filled: Notify,
-    pace: Pace,
-    /// `None` once it is closed. A batch is taken under this lock, so batches keep their order.
+    /// `None` once the store closes.
+    waiting: Mutex<Option<Batch>>,
+    filled: Condvar,
     committer: Mutex<Option<Committer>>,
+    has_unflushed: AtomicBool,
+    has_kept_counts: AtomicBool,
     /// Why the latest commit failed.
     failure: Mutex<Option<StoreError>>,
     failures: AtomicU64,
@@ -63,92 +46,106 @@ struct Queue {
 
 pub(crate) struct Writer {
     role: Role,
+    pub latest: Arc<Mutex<Latest>>,
     queue: Arc<Queue>,
 }
 
 impl Writer {
-    pub(super) fn start(role: Role, committer: Committer) -> Self {
+    pub(super) fn start(role: Role, committer: Committer) -> Result<Self, Fault> {
+        let latest = committer.latest.clone();
         let queue = Arc::new(Queue {
-            waiting: Mutex::default(),
-            filled: Notify::new(),
-            pace: Pace::new(BRIEF_COMMIT),
+            waiting: Mutex::new(Some(Batch::default())),
+            has_unflushed: committer.has_unflushed().into(),
             committer: Mutex::new(Some(committer)),
-            failure: Mutex::default(),
-            failures: AtomicU64::new(0),
+            ..Queue::default()
         });
-        tokio::spawn(queue.clone().serve());
-        Self { role, queue }
+        let (thread, served) = (std::thread::Builder::new(), queue.clone());
+        thread.name("store".into()).spawn(move || served.serve())?;
+        Ok(Self {
+            role,
+            latest,
+            queue,
+        })
     }
 
-    /// Queues `work` at once, or refuses it. The future only waits for the commit, and may be dropped.
-    /// An error from `work` fails the whole batch, so it is for faults of the store alone.
-    /// `on_commit` is told whether the commit succeeded, before the next one begins.
-    pub(crate) fn submit<T, F, S>(
+    /// Queues a transaction at once, and gives the rows of each statement. The future only waits,
+    /// and may be dropped. A statement that fails takes its whole batch with it.
+    pub(crate) fn write(
         &self,
+        statements: Vec<Sql>,
         durability: Durability,
-        work: F,
-        on_commit: S,
-    ) -> Result<impl Future<Output = Result<T, StoreError>> + Send + use<T, F, S>, StoreError>
-    where
-        T: Send + 'static,
-        F: FnOnce(&Connection) -> Result<T, Fault> + Send + 'static,
-        S: FnOnce(bool) + Send + 'static,
-    {
-        let (role, (reply, answer)) = (self.role, oneshot::channel());
-        let job = Box::new(Write {
-            on_commit,
-            work: Some(work),
-            output: None,
-            reply,
+    ) -> impl Future<Output = Result<Results, StoreError>> + Send + use<> {
+        let answer = self.submit(|batch, reply| {
+            batch.synced |= durability == Durability::Synced;
+            batch.writes.push((statements, reply));
         });
-        let mut waiting = self.queue.waiting.lock();
-        if waiting.closing {
-            return Err(Fault::Closed.of(role));
-        }
-        if waiting.batch.jobs.len() >= MAX_WAITING_WRITES {
-            return Err(Fault::Overloaded.of(role));
-        }
-        waiting.batch.synced |= durability == Durability::Synced;
-        waiting.batch.jobs.push(job);
-        drop(waiting);
-        self.queue.filled.notify_one();
-        Ok(async move { answer.await.unwrap_or_else(|_| Err(Fault::Closed.of(role))) })
+        let role = self.role;
+        async move { answer.await.map_err(|_| StoreError::closed(role))? }
     }
 
-    /// Like `Committer::read_briefly`, and also `None` during a commit.
-    pub(super) fn read_briefly(&self, query: &Sql) -> Option<Vec<Row>> {
-        let mut committer = self.queue.committer.try_lock()?;
-        committer.as_mut()?.read_briefly(query)
+    /// Runs `step` on the writer's thread, and gives its answer once its entries are synced.
+    pub(crate) async fn log(
+        &self,
+        step: impl FnOnce(&mut Staged) -> Result<bool, StoreError> + Send + 'static,
+    ) -> Result<bool, StoreError> {
+        let answer = self.submit(|batch, reply| batch.steps.push((Box::new(step), reply)));
+        answer.await.map_err(|_| StoreError::closed(self.role))?
     }
 
-    /// Empties the write-ahead log. Returns false if a reader prevents that.
-    pub(super) async fn erase_log(&self) -> bool {
+    /// Moves the call log's entries to the tables.
+    pub(super) async fn flush(&self) -> Result<(), StoreError> {
+        if self.queue.has_unflushed.load(SeqCst) {
+            self.write(Vec::new(), Durability::Lazy).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether the next transaction has something to flush, or counts to forget.
+    pub(super) fn is_behind(&self) -> bool {
+        self.queue.has_unflushed.load(SeqCst) || self.queue.has_kept_counts.load(SeqCst)
+    }
+
+    /// Runs `work` between two commits.
+    pub(super) async fn interpose<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Committer) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, Fault> {
         let queue = self.queue.clone();
-        let erase = move || {
-            queue.with_committer(|committer| {
-                queue.commit_waiting(committer);
-                committer.checkpoint(true)
-            })
-        };
-        spawn_blocking(erase).await.unwrap_or(false)
+        let work = move || work(queue.committer.lock().as_mut().ok_or(Fault::Closed)?);
+        spawn_blocking(work).await.unwrap_or(Err(Fault::Closed))
     }
 
-    pub(super) fn failure(&self) -> Option<StoreError> {
+    pub(crate) fn failure(&self) -> Option<StoreError> {
         self.queue.failure.lock().clone()
     }
 
     pub(super) fn failures(&self) -> u64 {
-        self.queue.failures.load(Relaxed)
+        self.queue.failures.load(SeqCst)
     }
 
     /// Commits what is queued, and closes the connection. It blocks.
     pub(super) fn stop(&self) {
-        self.queue.waiting.lock().closing = true;
+        let committer = self.queue.committer.lock().take();
+        let batch = self.queue.waiting.lock().take();
         self.queue.filled.notify_one();
-        if let Some(mut committer) = self.queue.committer.lock().take() {
-            self.queue.commit_waiting(&mut committer);
+        if let Some((mut committer, batch)) = committer.zip(batch) {
+            self.queue.commit(&mut committer, batch);
             committer.close();
         }
+    }
+
+    fn submit<T>(
+        &self,
+        add: impl FnOnce(&mut Batch, Reply<T>),
+    ) -> oneshot::Receiver<Result<T, StoreError>> {
+        let (reply, answer) = oneshot::channel();
+        match &mut *self.queue.waiting.lock() {
+            Some(batch) if batch.len() < MAX_WAITING_WRITES => add(batch, reply),
+            Some(_) => drop(reply.send(Err(Fault::Overloaded.of(self.role)))),
+            None => {}
+        }
+        self.queue.filled.notify_one();
+        answer
     }
 }
 
@@ -159,69 +156,45 @@ impl Drop for Writer {
 }
 
 impl Queue {
-    async fn serve(self: Arc<Self>) {
-        // The size of the latest batches. Under load a commit is worth a thread of its own, as the
-        // next batch gathers meanwhile.
-        let mut recent_size = 0_usize;
+    fn serve(&self) {
+        let is_idle = |it: &mut Option<Batch>| it.as_ref().is_some_and(|it| it.len() == 0);
         loop {
-            let was_idle = self.filled.notified().now_or_never().is_none();
-            if was_idle {
-                self.filled.notified().await;
-            }
-            let count = match &*self.waiting.lock() {
-                Waiting { closing: true, .. } => return,
-                Waiting { batch, .. } if batch.jobs.is_empty() => continue,
-                Waiting { batch, .. } => batch.jobs.len(),
+            self.filled.wait_while(&mut self.waiting.lock(), is_idle);
+            // A batch is taken under this lock, so batches keep their order.
+            let Some(committer) = &mut *self.committer.lock() else {
+                return;
             };
-            recent_size = count.max(recent_size - recent_size.div_ceil(4));
-            let queue = self.clone();
-            let needs_checkpoint = match recent_size {
-                // Block this thread only after a pause: a caller that was just answered may be queued on it.
-                1 if was_idle => self.pace.run(move || queue.commit_once()).await,
-                _ => self.pace.run_aside(move || queue.commit_until_idle()).await,
-            };
-            if needs_checkpoint == Some(true) {
-                let queue = self.clone();
-                let checkpoint = move || queue.with_committer(|it| it.checkpoint(false));
-                let _ = spawn_blocking(checkpoint).await;
-            }
+            let batch = self.waiting.lock().as_mut().map(std::mem::take);
+            self.commit(committer, batch.unwrap_or_default());
+            committer.checkpoint_if_due();
         }
     }
 
-    /// Returns whether a checkpoint is due.
-    fn commit_once(&self) -> bool {
-        self.with_committer(|committer| {
-            self.commit_waiting(committer);
-            committer.needs_checkpoint()
-        })
-    }
-
-    /// Repeats `commit_once` on one thread: changing threads between commits would leave the disk idle.
-    fn commit_until_idle(&self) -> bool {
-        while !self.commit_once() {
-            let waiting = self.waiting.lock();
-            if waiting.closing || waiting.batch.jobs.is_empty() {
-                return false;
-            }
-        }
-        true
-    }
-
-    /// Waits for the connection. Returns false if it is closed.
-    fn with_committer(&self, work: impl FnOnce(&mut Committer) -> bool) -> bool {
-        self.committer.lock().as_mut().is_some_and(work)
-    }
-
-    fn commit_waiting(&self, committer: &mut Committer) {
-        let mut batch = std::mem::take(&mut self.waiting.lock().batch);
-        if batch.jobs.is_empty() {
+    fn commit(&self, committer: &mut Committer, batch: Batch) {
+        if batch.len() == 0 {
             return;
         }
-        let committed = committer.commit(&mut batch);
-        *self.failure.lock() = committed.clone().err();
-        self.failures.fetch_add(committed.is_err().into(), Relaxed);
-        for job in batch.jobs {
-            job.finish(committed.clone());
+        let (steps, step_replies): (Vec<_>, Vec<_>) = batch.steps.into_iter().unzip();
+        let (writes, write_replies): (Vec<_>, Vec<_>) = batch.writes.into_iter().unzip();
+        let mut answers = Vec::new();
+        let stage = |staged: &mut Staged| answers.extend(steps.into_iter().map(|it| it(staged)));
+        let committed = committer.commit(stage, &writes, batch.synced);
+        self.has_unflushed.store(committer.has_unflushed(), SeqCst);
+        (self.has_kept_counts).store(committer.has_kept_counts, SeqCst);
+        *self.failure.lock() = committed.as_ref().err().cloned();
+        // A caller may have stopped waiting, so a reply can fail.
+        match committed {
+            Ok(results) => {
+                let steps = step_replies.into_iter().zip(answers);
+                steps.for_each(|(reply, answer)| drop(reply.send(answer)));
+                let writes = write_replies.into_iter().zip(results);
+                writes.for_each(|(reply, rows)| drop(reply.send(Ok(rows))));
+            }
+            Err(error) => {
+                self.failures.fetch_add(1, SeqCst);
+                (step_replies.into_iter()).for_each(|it| drop(it.send(Err(error.clone()))));
+                (write_replies.into_iter()).for_each(|it| drop(it.send(Err(error.clone()))));
+            }
         }
     }
 }

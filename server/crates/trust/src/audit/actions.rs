@@ -11,7 +11,7 @@ impl Audit {
     /// Records a write that widens access, before it is made. After an error it must not be made.
     pub async fn record_intent(&self, action: &OperatorAction<'_>) -> Result<(), TrustError> {
         if let Some((recorder, draft)) = self.describe_action(action, ActionOutcome::Accepted) {
-            recorder.journal.append(&draft, None).await?;
+            recorder.journal.append(draft.into(), None).await?;
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Audit;
 use super::recorder::Recorder;
 use crate::TrustError;
+use crate::backend::Charged;
 use chio_receipt::{
     Call, CallKind, CallOutcome, CallRecord, ChildDraft, ChildOutcome, ChildRequest, Content,
     Draft, GrantUse, IsSecret, Kind, Redactor, Trial,
@@ -13,6 +14,7 @@ use chio_receipt::{
 use chio_store::{Charge, PendingId};
 use chio_types::clock::UnixSeconds;
 use chio_types::guard::GuardName;
+use chio_types::ids::Principal;
 use chio_types::offload::offload;
 
 /// What the journal has of one call. Once the call is held or charged, it must be given to `Audit::end`.
@@ -63,13 +65,15 @@ impl Audit {
         Ok(())
     }
 
-    /// Charges a call and writes it down. False if its grant is used up. Only after true may it be sent.
-    pub async fn charge(&self, row: &mut CallRow, call: Call<'_>) -> Result<bool, TrustError> {
+    /// Charges a call and writes it down. Only after `Charged::Yes` may it be sent.
+    pub async fn charge(&self, row: &mut CallRow, call: Call<'_>) -> Result<Charged, TrustError> {
         let grant = call.grant.clone().filter(|_| call.kind == CallKind::Tool);
+        let principal = call.principal.clone();
         self.describe(row, call).await;
-        let is_within_budget = self.charge_and_write_down(row, grant.as_ref()).await?;
-        row.charged = grant.filter(|_| is_within_budget);
-        Ok(is_within_budget)
+        let charged = self.charge_and_write_down(row, grant.as_ref(), &principal);
+        let charged = charged.await?;
+        row.charged = grant.filter(|_| charged == Charged::Yes);
+        Ok(charged)
     }
 
     /// Notes what the call's receipt will say of it, unless that is settled. It writes nothing.
@@ -166,11 +170,12 @@ impl Audit {
         &self,
         row: &mut CallRow,
         grant: Option<&GrantUse>,
-    ) -> Result<bool, TrustError> {
+        principal: &Principal,
+    ) -> Result<Charged, TrustError> {
         let charged = async {
             match grant {
-                Some(grant) => self.trust.charge(grant).await,
-                None => Ok(true),
+                Some(grant) => self.trust.charge(grant, principal).await,
+                None => Ok(Charged::Yes),
             }
         };
         let Some(Described {
@@ -183,7 +188,8 @@ impl Audit {
         let id = *(row.pending).get_or_insert_with(|| recorder.journal.fresh_id());
         if let Some(budgets) = self.upkeep.budgets().filter(|it| it.charges_in_journal()) {
             let charge = grant.map(|grant| (budgets, Charge::now(grant)));
-            return Ok(recorder.journal.begin(id, record, charge).await?);
+            let is_within_budget = recorder.journal.begin(id, record, charge).await?;
+            return Ok(Charged::if_within_budget(is_within_budget));
         }
         // The budget and the journal are in different places, so neither waits for the other.
         let (written, charged) = tokio::join!(recorder.journal.begin(id, record, None), charged);

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::value::RawValue;
 
@@ -16,6 +17,8 @@ use chio_store::FileSet;
 use chio_types::api::query::ReceiptQuery;
 use chio_types::api::receipts::{Chains, PageQuery, Prune, Pruned, ReceiptPage};
 use chio_types::api::status::Activity;
+
+const LAST_DELIVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Audit {
@@ -49,6 +52,13 @@ impl Audit {
         })
     }
 
+    /// Like `plane_for`, once the plane has the receipt of each call that this edge has answered.
+    async fn caught_up_plane(&self, kind: Kind) -> Option<&Remote> {
+        let plane = self.plane_for(kind)?;
+        self.forwarding.as_ref()?.catch_up().await;
+        Some(plane)
+    }
+
     /// `None` if this kind is not kept.
     pub(super) fn recorder(&self, kind: Kind) -> Option<&Arc<Recorder>> {
         match self.plane_for(kind) {
@@ -65,28 +75,29 @@ impl Audit {
         &self,
         query: &Query,
     ) -> Result<Served<Rows<Box<RawValue>>, Box<RawValue>>, TrustError> {
-        match self.plane_for(Query::KIND) {
+        match self.caught_up_plane(Query::KIND).await {
             Some(plane) => plane.receipts(query).await.map(Served::Forwarded),
             None => self.upkeep.archive()?.list(query).await.map(Served::Local),
         }
     }
 
     pub async fn page(&self, kind: Kind, query: &PageQuery) -> Result<ReceiptPage, TrustError> {
-        match self.plane_for(kind).filter(|_| !query.local) {
+        match self.caught_up_plane(kind).await.filter(|_| !query.local) {
             Some(plane) => plane.receipt_page(kind, query).await,
             None => self.upkeep.archive()?.page(kind, query).await,
         }
     }
 
     pub async fn activity(&self) -> Result<Activity, TrustError> {
-        match self.plane_for(Kind::Tool) {
+        match self.caught_up_plane(Kind::Tool).await {
             Some(plane) => plane.activity().await,
             None => Ok(self.upkeep.archive()?.activity().await?),
         }
     }
 
     /// The heads of the chains that this edge signs.
-    pub fn chains(&self) -> Result<Chains, TrustError> {
+    pub async fn chains(&self) -> Result<Chains, TrustError> {
+        self.caught_up_plane(Kind::Tool).await;
         let recorder = self.recorder(Kind::Tool).ok_or(Missing::Receipts)?;
         let signer = recorder.journal.key().public();
         let mut chains = Chains {
@@ -121,7 +132,7 @@ impl Audit {
 
     /// Prunes for a few seconds at most, here and at the plane.
     pub async fn prune(&self, prune: Prune) -> Result<Pruned, TrustError> {
-        let Some(plane) = &self.plane else {
+        let Some(plane) = self.caught_up_plane(Kind::Tool).await else {
             self.upkeep.archive()?;
             return self.upkeep.prune(prune.before).await;
         };
@@ -163,6 +174,8 @@ impl Audit {
     pub async fn close(&self) {
         for recorder in self.recorders() {
             recorder.retry_writes().await;
+            // What the plane does not take now, it gets after the next start.
+            let _ = tokio::time::timeout(LAST_DELIVERY, recorder.catch_up()).await;
         }
         self.upkeep.close().await;
     }

@@ -1,11 +1,13 @@
-//! Sends the outbox to the plane, in chain order. Each batch holds the receipts that gathered while
-//! the one before was being sent.
+//! Sends the outbox to the plane in chain order, and in batches. A call does not wait for that,
+//! unless the plane has fallen behind.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
 
 use super::upkeep::INTERVAL;
 use crate::error::{PlaneError, TrustError};
@@ -16,12 +18,19 @@ use chio_store::{Journal, OutboxId, Unconfirmed};
 const MAX_UNCONFIRMED: i64 = 100_000;
 /// Below the limits of a plane, and of the usual proxies.
 const MAX_BATCH_BYTES: usize = 768 << 10;
+/// How long receipts gather for a batch, unless someone waits for them.
+const GATHER_FOR: Duration = Duration::from_millis(25);
+/// Calls wait while the plane is further behind, which keeps it within a second of the edge.
+const MAX_LAG: Duration = Duration::from_millis(500);
 const RETRY_REFUSED_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) struct Forwarder {
     journal: Arc<Journal>,
     plane: Remote,
-    wake: Notify,
+    queued: Notify,
+    hurry: Notify,
+    /// Since when some receipt has waited.
+    behind_since: Mutex<Option<Instant>>,
     progress: watch::Sender<Progress>,
     /// How many receipts the outbox holds.
     waiting: AtomicI64,
@@ -43,7 +52,9 @@ impl Forwarder {
         let forwarder = Arc::new(Self {
             journal,
             plane,
-            wake: Notify::new(),
+            queued: Notify::new(),
+            hurry: Notify::new(),
+            behind_since: Mutex::default(),
             progress: watch::Sender::default(),
             waiting: AtomicI64::new(waiting as i64),
         });
@@ -53,14 +64,23 @@ impl Forwarder {
 
     pub(super) fn note_queued(&self) {
         self.waiting.fetch_add(1, Relaxed);
-        if self.failure().is_none() {
-            self.wake.notify_one();
-        }
+        self.behind_since.lock().get_or_insert_with(Instant::now);
+        self.queued.notify_one();
     }
 
-    /// Waits until the plane has answered for this receipt, or an attempt has failed.
-    pub(super) async fn wait_for(&self, id: OutboxId) {
-        self.attempt(|progress| progress.answered >= id).await;
+    /// An outbox in memory would lose its receipts in a crash, so there each call waits.
+    pub(super) fn must_catch_up(&self) -> bool {
+        let is_late = (self.behind_since.lock()).is_some_and(|it| it.elapsed() > MAX_LAG);
+        (is_late || !self.journal.is_on_disk()) && !self.is_failing()
+    }
+
+    /// Waits until the plane has answered for every receipt so far, or an attempt has failed.
+    pub(super) async fn catch_up(&self) {
+        if self.waiting.load(Relaxed) > 0
+            && let Ok(last) = self.journal.last_unconfirmed().await
+        {
+            self.attempt(|progress| progress.answered >= last).await;
+        }
     }
 
     /// Fails if the plane is not taking receipts. It first tries again, since the plane may be back.
@@ -82,7 +102,7 @@ impl Forwarder {
         self.progress.borrow().failure.clone()
     }
 
-    pub(super) fn is_failing(&self) -> bool {
+    fn is_failing(&self) -> bool {
         self.failure().is_some() || self.plane.failures().0.is_some()
     }
 
@@ -98,7 +118,7 @@ impl Forwarder {
     async fn attempt(&self, is_done: impl Fn(&Progress) -> bool) {
         let mut progress = self.progress.subscribe();
         let attempts = progress.borrow().attempts;
-        self.wake.notify_one();
+        self.hurry.notify_one();
         let has_failed =
             |progress: &Progress| progress.attempts > attempts && progress.failure.is_some();
         let _ = progress
@@ -112,8 +132,13 @@ impl Forwarder {
             if refused > 0 && refused_at.elapsed() > RETRY_REFUSED_AFTER {
                 (after, refused, refused_at) = (OutboxId::default(), 0, Instant::now());
             }
+            let began = Instant::now();
             let sent = self.send_next(&mut after, &mut refused).await;
-            let has_more = matches!(sent, Ok(true));
+            let (has_more, has_failed) = (matches!(sent, Ok(true)), sent.is_err());
+            if !has_more && !has_failed {
+                let mut since = self.behind_since.lock();
+                *since = (self.waiting.load(Relaxed) > refused as i64).then_some(began);
+            }
             self.progress.send_modify(|progress| {
                 match (&progress.failure, &sent) {
                     (None, Err(error)) => tracing::warn!(error = ?error.to_string(), "receipts are waiting for the control plane"),
@@ -123,14 +148,21 @@ impl Forwarder {
                 *progress = Progress { answered: progress.answered.max(after), refused, attempts: progress.attempts + 1, failure: sent.err() };
             });
             if !has_more {
-                let _ = tokio::time::timeout(INTERVAL, self.wake.notified()).await;
+                let gathered = async {
+                    self.queued.notified().await;
+                    tokio::time::sleep(GATHER_FOR).await;
+                };
+                tokio::select! {
+                    _ = timeout(INTERVAL, self.hurry.notified()) => {}
+                    () = gathered, if !has_failed => {}
+                }
             }
         }
     }
 
-    /// Sends the next batch. Returns whether there was one.
+    /// Sends the next batch. Returns whether it was full, so that more may wait.
     async fn send_next(&self, after: &mut OutboxId, refused: &mut u64) -> Result<bool, TrustError> {
-        let batch = self.journal.unconfirmed(*after, MAX_BATCH_BYTES).await?;
+        let (batch, is_full) = self.journal.unconfirmed(*after, MAX_BATCH_BYTES).await?;
         let Some(last) = batch.last() else {
             return Ok(false);
         };
@@ -138,7 +170,7 @@ impl Forwarder {
         if batch.len() > 1 && self.plane.send_receipts(&texts).await? {
             self.confirm(&batch);
             *after = last.id;
-            return Ok(true);
+            return Ok(is_full);
         }
         for receipt in batch {
             match self.plane.send_receipt(receipt.kind, &receipt.text).await {
@@ -155,7 +187,7 @@ impl Forwarder {
             self.progress
                 .send_modify(|progress| progress.answered = progress.answered.max(receipt.id));
         }
-        Ok(true)
+        Ok(is_full)
     }
 
     /// Whether sending the receipt again would not help. After `--accept-new-plane`, the outbox can

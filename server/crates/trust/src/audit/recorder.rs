@@ -10,7 +10,7 @@ use super::upkeep::INTERVAL;
 use crate::error::TrustError;
 use crate::remote::Remote;
 use chio_receipt::{Draft, IsSecret, Kind, Redactor};
-use chio_store::{Journal, OutboxId, PendingId, StoreError};
+use chio_store::{Journal, PendingId, StoreError};
 use chio_types::api::receipts::Head;
 use chio_types::keys::{HashKey, PublicKey};
 
@@ -35,7 +35,7 @@ pub(super) struct Recorder {
 /// Receipts that the journal could not take.
 #[derive(Default)]
 struct Unwritten {
-    drafts: Vec<(Draft, Option<PendingId>)>,
+    drafts: Vec<(Arc<Draft>, Option<PendingId>)>,
     /// `count` and `bytes` include the drafts that a running retry has taken out.
     count: usize,
     bytes: usize,
@@ -61,9 +61,7 @@ impl Recorder {
                 true => (Draft::Call(call.refused(NEVER_APPROVED)), id),
                 false => (Draft::Call(call.incomplete(INTERRUPTED)), id),
             });
-            let drafts = Vec::from_iter(drafts);
-            let appends = drafts.iter().map(|(it, id)| journal.append(it, Some(*id)));
-            try_join_all(appends).await?;
+            try_join_all(drafts.map(|(it, id)| journal.append(it.into(), Some(id)))).await?;
         }
         let journal = Arc::new(journal);
         let recorder = Arc::new(Self {
@@ -101,21 +99,23 @@ impl Recorder {
         Redactor::new(is_secret, self.hash_key.clone())
     }
 
-    /// Returns once the receipt is on disk, and a plane has confirmed it or failed to. Only the
-    /// disk's failure is an error: a receipt that is signed and stored cannot be taken back, so its
-    /// result must go out.
+    /// Returns once the receipt is on disk. Only the disk's failure is an error: a receipt that is
+    /// signed and stored cannot be taken back, so its result must go out.
     pub(super) async fn record(
         &self,
         draft: Draft,
         pending: Option<PendingId>,
     ) -> Result<(), TrustError> {
-        if let Some((forwarder, id)) = self.write_or_keep(draft, pending).await? {
-            forwarder.wait_for(id).await;
+        let draft = Arc::new(draft);
+        let written = self.write(draft.clone(), pending).await;
+        let keep = |_: &_| self.keep(Arc::unwrap_or_clone(draft).withheld(WITHHELD), pending);
+        written.inspect_err(keep)?;
+        if let Some(forwarder) = self.forwarder.as_ref().filter(|it| it.must_catch_up()) {
+            Box::pin(forwarder.catch_up()).await;
         }
         Ok(())
     }
 
-    /// A refusal does not wait for a plane that has just failed.
     pub(super) async fn record_refusal(
         &self,
         draft: Draft,
@@ -124,12 +124,14 @@ impl Recorder {
         if let Some(forwarder) = self.forwarder.as_ref().filter(|_| pending.is_none()) {
             forwarder.require_room()?;
         }
-        if let Some((forwarder, id)) = self.write_or_keep(draft, pending).await?
-            && !forwarder.is_failing()
-        {
-            forwarder.wait_for(id).await;
+        self.record(draft, pending).await
+    }
+
+    /// Waits until a plane has every receipt so far, or has failed to take them.
+    pub(super) async fn catch_up(&self) {
+        if let Some(forwarder) = &self.forwarder {
+            forwarder.catch_up().await;
         }
-        Ok(())
     }
 
     /// No new call goes out while the plane fails to take the receipts of earlier ones.
@@ -152,7 +154,7 @@ impl Recorder {
     pub(super) async fn retry_writes(&self) {
         let _retrying = self.retrying.lock().await;
         let drafts = std::mem::take(&mut self.unwritten.lock().drafts);
-        let writes = drafts.iter().map(|(it, pending)| self.write(it, *pending));
+        let writes = drafts.iter().map(|(it, pending)| self.write(it.clone(), *pending));
         let failures = Vec::from_iter(join_all(writes).await.iter().map(Result::is_err));
         let mut unwritten = self.unwritten.lock();
         for ((draft, pending), has_failed) in drafts.into_iter().zip(failures) {
@@ -165,23 +167,10 @@ impl Recorder {
         }
     }
 
-    async fn write(
-        &self,
-        draft: &Draft,
-        pending: Option<PendingId>,
-    ) -> Result<Option<(&Forwarder, OutboxId)>, StoreError> {
-        let in_outbox = self.journal.append(draft, pending).await?;
-        let queued = self.forwarder.as_deref().zip(in_outbox);
-        Ok(queued.inspect(|(forwarder, _)| forwarder.note_queued()))
-    }
-
-    async fn write_or_keep(
-        &self,
-        draft: Draft,
-        pending: Option<PendingId>,
-    ) -> Result<Option<(&Forwarder, OutboxId)>, StoreError> {
-        let written = self.write(&draft, pending).await;
-        written.inspect_err(|_| self.keep(draft.withheld(WITHHELD), pending))
+    async fn write(&self, draft: Arc<Draft>, pending: Option<PendingId>) -> Result<(), StoreError> {
+        self.journal.append(draft, pending).await?;
+        self.forwarder.iter().for_each(|it| it.note_queued());
+        Ok(())
     }
 
     fn keep(&self, draft: Draft, pending: Option<PendingId>) {
@@ -189,7 +178,7 @@ impl Recorder {
         if unwritten.count < MAX_UNWRITTEN && unwritten.bytes < MAX_UNWRITTEN_BYTES {
             unwritten.count += 1;
             unwritten.bytes += draft.argument_bytes();
-            unwritten.drafts.push((draft, pending));
+            unwritten.drafts.push((draft.into(), pending));
         } else {
             tracing::error!(
                 "too many receipts wait for their store; one more is not kept in memory"

@@ -11,7 +11,7 @@ use super::client::{Client, Object, Request, Start};
 use super::link::Link;
 use super::witness::OnRestore;
 use crate::authority::AuthorityStatus;
-use crate::backend::{Backend, Rows, Served};
+use crate::backend::{Backend, Charged, Rows, Served};
 use crate::capability::Capability;
 use crate::error::{PlaneError, TrustError};
 use chio_receipt::GrantUse;
@@ -34,7 +34,7 @@ const PROBE_AT_MOST_EVERY: Duration = Duration::from_secs(1);
 pub struct Remote {
     pub(super) link: Arc<Link>,
     standings: Batcher<Holder, Standing>,
-    charges: Batcher<plane::Increment, bool>,
+    charges: Batcher<plane::HeldCharge, Charged>,
     probing: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -192,13 +192,19 @@ impl Backend for Remote {
         Ok(capability)
     }
 
-    async fn charge(&self, grant: &GrantUse) -> Result<bool, TrustError> {
+    /// After a failure the check goes first, since only it can be tried at another plane.
+    fn checks_with_the_charge(&self) -> bool {
+        self.has_offered_ext() && self.failures().0.is_none()
+    }
+
+    async fn charge(&self, grant: &GrantUse, principal: &Principal) -> Result<Charged, TrustError> {
         let charge = plane::Increment {
             capability_id: grant.capability.clone(),
             grant_index: grant.index,
             max_invocations: grant.max_invocations,
         };
-        self.charges.ask(charge).await
+        let principal = Some(principal.clone());
+        self.charges.ask(plane::HeldCharge { charge, principal }).await
     }
 
     async fn refund(&self, grant: &GrantUse) -> Result<(), TrustError> {

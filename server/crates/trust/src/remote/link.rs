@@ -10,10 +10,11 @@ use serde::de::DeserializeOwned;
 
 use super::client::{Client, Request, Start};
 use super::witness::{KnownPlane, Witness};
+use crate::backend::Charged;
 use crate::error::{PlaneError, TrustError};
 use chio_store::{SessionRecords, StoreError};
 use chio_types::api::plane::{
-    self, Batch, BatchReply, Charged, Holder, Increment, Standing, StandingQuery, Standings,
+    self, Charges, ChargesReply, HeldCharge, Holder, Increment, Standing, StandingQuery, Standings,
 };
 use chio_types::api::query::CapabilityQuery;
 use chio_types::ids::CapabilityId;
@@ -52,20 +53,18 @@ impl Link {
         }
     }
 
-    /// Sends a request for `count` items. `None` means that they must go to the core routes one by
+    /// Sends a request for several items. `None` means that they must go to the core routes one by
     /// one: the plane has no `/ext` or no store for them, or it rejects the batch.
-    pub(super) async fn batch(
+    pub(super) async fn batch<T: DeserializeOwned>(
         &self,
         request: Request,
-        count: usize,
-    ) -> Option<Result<Vec<bool>, TrustError>> {
+    ) -> Option<Result<T, TrustError>> {
         if !self.has_offered_ext() {
             return None;
         }
         match self.client.send(Start::LastGood, request).await {
-            Ok(BatchReply { answers }) => Some(one_each(answers, count)),
             Err(TrustError::Plane(it)) if it.lacks_store() || it.is_about_the_request() => None,
-            Err(error) => Some(Err(error)),
+            answer => Some(answer),
         }
     }
 
@@ -83,31 +82,59 @@ impl Link {
         let count = items.len();
         let answers = async {
             let request = Request::post(plane::STANDING, &StandingQuery { edge, items });
-            let Standings { answers, stamp } = self.client.send(Start::LastGood, request).await?;
-            if known.is_none_or(|known| known.era != stamp.era || known.sightings > stamp.sightings)
-            {
-                self.witness.visit().await?;
-            } else if answers.iter().any(|it| it.blocked || it.revoked) {
-                // A visit makes sure that a restore cannot lift this refusal unnoticed.
-                drop(self.witness.visit().await);
-            }
-            one_each(answers, count)
+            let standings = self.client.send(Start::LastGood, request).await?;
+            self.heed(known, standings, count).await
         };
         for_each(answers.await, count)
     }
 
+    /// Notices from the answers' stamp if the plane's store has gone back in time.
+    async fn heed(
+        &self,
+        known: Option<plane::Stamp>,
+        Standings { answers, stamp }: Standings,
+        count: usize,
+    ) -> Result<Vec<Standing>, TrustError> {
+        if known.is_none_or(|known| known.era != stamp.era || known.sightings > stamp.sightings) {
+            self.witness.visit().await?;
+        } else if answers.iter().any(|it| it.is_cut_off()) {
+            // A visit makes sure that a restore cannot lift this refusal unnoticed.
+            drop(self.witness.visit().await);
+        }
+        one_each(answers, count)
+    }
+
+    /// At a plane with `/ext`, it checks each call's standing too.
     pub(super) async fn charge_all(
         &self,
-        charges: Vec<Increment>,
-    ) -> Vec<Result<bool, TrustError>> {
-        let (count, batch) = (charges.len(), Batch { items: charges });
-        let request = || Request::post(plane::CHARGES, &batch).once();
-        if count > 1
-            && let Some(answers) = self.batch(request(), count).await
-        {
-            return for_each(answers, count);
+        items: Vec<HeldCharge>,
+    ) -> Vec<Result<Charged, TrustError>> {
+        let (count, mut standings) = (items.len(), vec![Ok(Standing::default()); items.len()]);
+        if let Some(KnownPlane { edge, stamp }) = self.witness.known() {
+            let (edge, items) = (Some(edge), items.clone());
+            let charges = Charges { edge, items };
+            if let Some(reply) = (self.batch(Request::post(plane::CHARGES, &charges).once())).await {
+                let charged = async {
+                    let ChargesReply { answers, standings } = reply?;
+                    let standings = standings.ok_or(PlaneError::missing_key("standings"))?;
+                    let standings = self.heed(stamp, standings, count).await?;
+                    let pairs = standings.into_iter().zip(one_each(answers, count)?);
+                    let charged = pairs.map(|(standing, is_charged)| match standing.is_cut_off() {
+                        true => Charged::CutOff(standing),
+                        false => Charged::if_within_budget(is_charged),
+                    });
+                    Ok(charged.collect())
+                };
+                return for_each(charged.await, count);
+            }
+            let holders = charges.items.iter().map(HeldCharge::holder);
+            standings = self.standings(holders.collect()).await;
         }
-        join_all(batch.items.iter().map(|charge| self.charge(charge))).await
+        let alone = async |(item, standing): (HeldCharge, Result<Standing, _>)| match standing? {
+            standing if standing.is_cut_off() => Ok(Charged::CutOff(standing)),
+            _ => (self.charge(&item.charge).await).map(Charged::if_within_budget),
+        };
+        join_all(items.into_iter().zip(standings).map(alone)).await
     }
 
     pub(super) async fn is_revoked(&self, capability: CapabilityId) -> Result<bool, TrustError> {
@@ -124,7 +151,7 @@ impl Link {
     async fn charge(&self, charge: &Increment) -> Result<bool, TrustError> {
         let request = Request::post(plane::INCREMENT, charge).once();
         match self.client.send(Start::LastGood, request).await {
-            Ok(Charged { allowed, .. }) => Ok(allowed),
+            Ok(plane::Charged { allowed, .. }) => Ok(allowed),
             // A plane without budgets can still serve a grant that has no limit.
             Err(TrustError::Plane(error))
                 if charge.max_invocations.is_none()
@@ -138,7 +165,7 @@ impl Link {
     }
 }
 
-fn one_each<T>(answers: Vec<T>, count: usize) -> Result<Vec<T>, TrustError> {
+pub(super) fn one_each<T>(answers: Vec<T>, count: usize) -> Result<Vec<T>, TrustError> {
     match answers.len() == count {
         true => Ok(answers),
         false => Err(PlaneError::missing_key("answers").into()),

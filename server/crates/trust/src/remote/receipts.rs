@@ -4,6 +4,7 @@ use serde_json::value::RawValue;
 
 use super::backend::Remote;
 use super::client::{Object, Request, Start};
+use super::link::one_each;
 use crate::error::{PlaneError, TrustError};
 use chio_receipt::Kind;
 use chio_types::api::plane;
@@ -16,8 +17,10 @@ impl Remote {
     pub(crate) async fn send_receipts(&self, receipts: &[&str]) -> Result<bool, TrustError> {
         let batch = format!(r#"{{"items":[{}]}}"#, receipts.join(","));
         let request = Request::post_text(plane::RECEIPTS, batch);
-        let answers = self.link.batch(request, receipts.len()).await;
-        Ok(answers.transpose()?.is_some())
+        match self.link.batch::<plane::BatchReply>(request).await {
+            Some(reply) => one_each(reply?.answers, receipts.len()).map(|_| true),
+            None => Ok(false),
+        }
     }
 
     pub(crate) async fn send_receipt(&self, kind: Kind, receipt: &str) -> Result<(), TrustError> {

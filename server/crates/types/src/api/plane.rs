@@ -251,10 +251,41 @@ pub struct Batch<Item> {
     pub items: Vec<Item>,
 }
 
-/// For each item: whether it is allowed or stored.
+/// With an `edge`, each item's standing is checked too, and one that is cut off is not charged.
+#[derive(Serialize, Deserialize)]
+pub struct Charges {
+    pub edge: Option<String>,
+    pub items: Vec<HeldCharge>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct HeldCharge {
+    #[serde(flatten)]
+    pub charge: Increment,
+    pub principal: Option<Principal>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ChargesReply {
+    /// For each item, whether it was charged.
+    pub answers: Vec<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub standings: Option<Standings>,
+}
+
+/// For each item: whether it is stored.
 #[derive(Serialize, Deserialize)]
 pub struct BatchReply {
     pub answers: Vec<bool>,
+}
+
+impl HeldCharge {
+    pub fn holder(&self) -> Holder {
+        Holder {
+            capability_id: self.charge.capability_id.clone(),
+            principal: self.principal.clone().unwrap_or_else(|| "".into()),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -280,6 +311,12 @@ pub struct Standings {
 pub struct Standing {
     pub blocked: bool,
     pub revoked: bool,
+}
+
+impl Standing {
+    pub fn is_cut_off(self) -> bool {
+        self.blocked || self.revoked
+    }
 }
 
 /// The store that replied, and how often it has seen this edge. From these an edge notices a restore.

@@ -30,7 +30,8 @@ pub struct Authority {
     pub trusted_public_keys: Option<Vec<PublicKey>>,
 }
 
-#[derive(Serialize, Deserialize)]
+/// The call log stores it too.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Usage {
     pub capability_id: CapabilityId,

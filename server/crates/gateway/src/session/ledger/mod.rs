@@ -191,6 +191,7 @@ impl Ledger {
             renewal: Default::default(),
             reviving: Mutex::default(),
             is_reviewed: Default::default(),
+            was_cut_off: Default::default(),
             client_name: Default::default(),
             lists: Mutex::default(),
             ended: Default::default(),
