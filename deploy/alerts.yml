@@ -45,14 +45,16 @@ groups:
       - alert: ChioCallsFailing
         # Nearly all, since a scrape may fall between the two counts of one call.
         expr: |
-          increase(chio_edge_tool_errors_total[10m]) >= 5
-            and increase(chio_edge_tool_errors_total[10m])
-              > ignoring (verdict) 0.95 * increase(chio_edge_calls_total{verdict="allow"}[10m])
+          (
+            increase(chio_edge_tool_errors_total[10m])
+              + ignoring (verdict) increase(chio_edge_calls_total{verdict="incomplete"}[10m])
+            >= 5
+          ) > 0.95 * sum without (verdict) (increase(chio_edge_calls_total{verdict=~"allow|incomplete"}[10m]))
         for: 30s
         labels: {severity: warning}
         annotations:
           summary: "The server {{ $labels.server }} of {{ $labels.instance }} answers its calls with errors"
-          description: Its results have `isError`. Its own key may have expired, or a service behind it may be down.
+          description: Its calls end in `isError`, a JSON-RPC error or a timeout. Its own key may have expired, or a service behind it may be down.
 
       - alert: ChioToolChanged
         expr: increase(chio_edge_tool_changes_total[10m]) > 0
@@ -99,3 +101,10 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot tell its approval webhook of calls that wait"
           description: The log names the cause. `chio admin approvals` lists the calls.
+
+      - alert: ChioSpansLost
+        expr: increase(chio_edge_spans_lost_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Spans of {{ $labels.instance }} do not reach the trace collector"
+          description: The collector is down, refuses them or is too slow. Calls and receipts are not affected.

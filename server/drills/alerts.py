@@ -18,8 +18,8 @@ from wire import Client, Failure, Patience, Peer, Unserved, settle, token_of
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 RULE_TESTS = Path(__file__).with_name("alerts.test.yml")
-# No rig holds calls for approval.
-ONLY_IN_RULE_TESTS = {"ChioWebhookFailing"}
+# No rig holds calls for approval, or exports traces.
+ONLY_IN_RULE_TESTS = {"ChioWebhookFailing", "ChioSpansLost"}
 
 
 def client(rig: Rig, name: str = "ada") -> Client:

@@ -9,6 +9,7 @@ tests:
     input_series:
       - {series: 'up{job="chio"}', values: 1+0x12}
       - {series: 'chio_edge_calls_total{job="chio", server="a", verdict="allow"}', values: 0+10x12}
+      - {series: 'chio_edge_calls_total{job="chio", server="a", verdict="incomplete"}', values: 0+0x12}
       - {series: 'chio_edge_tool_errors_total{job="chio", server="a"}', values: 0+5x12}
       - {series: 'chio_edge_refusals_total{job="chio", cause="token"}', values: 0+1x12}
       - {series: 'chio_edge_webhook_posts_total{job="chio", outcome="delivered"}', values: 0+1x12}
@@ -21,6 +22,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'chio_edge_calls_total{job="chio", server="a", verdict="allow"}', values: 0+0x10 1 1}
+      - {series: 'chio_edge_calls_total{job="chio", server="a", verdict="incomplete"}', values: 0+0x12}
       - {series: 'chio_edge_tool_errors_total{job="chio", server="a"}', values: 0+0x10 1 1}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -53,6 +55,7 @@ tests:
       - {series: 'chio_edge_child_deaths_total{job="chio", server="a"}', values: 0+1x12}
       - {series: 'chio_edge_tool_changes_total{job="chio", server="a"}', values: 0+0x10 1 1}
       - {series: 'chio_edge_webhook_posts_total{job="chio", outcome="failed"}', values: 0+0x10 1 1}
+      - {series: 'chio_edge_spans_lost_total{job="chio"}', values: 0+0x10 1 1}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 12m
@@ -60,6 +63,7 @@ tests:
           - {labels: '{alertname="ChioChildCrashing"}', value: 1}
           - {labels: '{alertname="ChioToolChanged"}', value: 1}
           - {labels: '{alertname="ChioWebhookFailing"}', value: 1}
+          - {labels: '{alertname="ChioSpansLost"}', value: 1}
 
   - name: refusals
     interval: 1m
@@ -77,12 +81,29 @@ tests:
     interval: 1m
     input_series:
       - {series: 'chio_edge_calls_total{job="chio", server="a", verdict="allow"}', values: 0+2x12}
+      - {series: 'chio_edge_calls_total{job="chio", server="a", verdict="incomplete"}', values: 0+0x12}
       - {series: 'chio_edge_calls_total{job="chio", server="a", verdict="deny"}', values: 0+9x12}
       - {series: 'chio_edge_tool_errors_total{job="chio", server="a"}', values: 0+2x12}
       - {series: 'chio_edge_calls_total{job="chio", server="b", verdict="allow"}', values: 0+900x12}
+      - {series: 'chio_edge_calls_total{job="chio", server="b", verdict="incomplete"}', values: 0+0x12}
       - {series: 'chio_edge_tool_errors_total{job="chio", server="b"}', values: 0+9x12}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 12m
         exp_samples:
           - {labels: '{alertname="ChioCallsFailing"}', value: 1}
+
+  - name: a server whose calls all end in a JSON-RPC error, and one that mixes both kinds of error
+    interval: 1m
+    input_series:
+      - {series: 'chio_edge_calls_total{job="chio", server="a", verdict="allow"}', values: 0+0x12}
+      - {series: 'chio_edge_calls_total{job="chio", server="a", verdict="incomplete"}', values: 0+2x12}
+      - {series: 'chio_edge_tool_errors_total{job="chio", server="a"}', values: 0+0x12}
+      - {series: 'chio_edge_calls_total{job="chio", server="b", verdict="allow"}', values: 0+2x12}
+      - {series: 'chio_edge_calls_total{job="chio", server="b", verdict="incomplete"}', values: 0+2x12}
+      - {series: 'chio_edge_tool_errors_total{job="chio", server="b"}', values: 0+2x12}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 12m
+        exp_samples:
+          - {labels: '{alertname="ChioCallsFailing"}', value: 2}

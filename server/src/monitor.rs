@@ -8,6 +8,7 @@ use crate::log;
 use chio_gateway::Gateway;
 use chio_gateway::approvals::Approvals;
 use chio_gateway::session::Ledger;
+use chio_notify::LostSpans;
 use chio_servers::Servers;
 use chio_trust::audit::{Audit, PolicyTexts};
 use chio_types::api::status::{ServerStatus, Status};
@@ -21,6 +22,7 @@ pub(crate) struct Monitor {
     pub approvals: Arc<Approvals>,
     pub audit: Audit,
     pub policy_texts: Arc<PolicyTexts>,
+    pub lost_spans: LostSpans,
     pub metrics: Arc<Metrics>,
     pub started_at: UnixSeconds,
     /// What the latest reload could not apply.
@@ -78,6 +80,7 @@ impl Monitor {
             draining: self.ledger.is_draining(),
             dropped_log_lines: log::dropped_lines(),
             held_calls: self.approvals.count(),
+            lost_spans: self.lost_spans.count(),
             problems,
             refused_tokens: self.metrics.refusals("token"),
             servers,
@@ -102,6 +105,7 @@ impl Monitor {
             store_failures: stores.store_failures,
             plane_failures: stores.plane_failures,
             dropped_log_lines: log::dropped_lines(),
+            lost_spans: self.lost_spans.count(),
             servers: servers
                 .iter()
                 .map(|it| (it.name.clone(), it.upstream.problem().is_some()))

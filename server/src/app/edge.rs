@@ -37,6 +37,7 @@ use chio_types::secret::Secret;
 const STOP_GRACE: Duration = Duration::from_secs(25);
 /// How long the calls that were cut off get to write their receipts and replies.
 const LAST_WRITES: Duration = Duration::from_secs(3);
+const SESSIONS_STAY: &str = "the tokens file is empty, cut short or broken, so the callers that it lacks are refused, but their sessions stay until a reload of a whole file; a file with only a comment removes everyone";
 
 pub(crate) struct Edge {
     args: ServeArgs,
@@ -45,8 +46,6 @@ pub(crate) struct Edge {
     tls: Option<Arc<Tls>>,
     webhook: Option<Webhook>,
     traces: Traces,
-    /// `None` without a receipt file.
-    history: Option<Arc<History>>,
     capacity: Capacity,
     fairness: Fairness,
     parts: Arc<admin::Parts>,
@@ -147,6 +146,7 @@ impl Edge {
             metrics,
             started_at: UnixSeconds::now(),
             policy_texts,
+            lost_spans: traces.lost.clone(),
             reload_faults: Default::default(),
         });
         let parts = Arc::new(admin::Parts {
@@ -159,9 +159,9 @@ impl Edge {
             gateway,
             approvals,
             monitor,
+            history,
         });
         let edge = Self {
-            history,
             args,
             definition,
             secrets: known,
@@ -172,16 +172,18 @@ impl Edge {
             fairness,
             parts,
         };
-        edge.record("start", &[], ended_sessions).await;
+        edge.record("start", &[], &[], ended_sessions).await;
         Ok(edge)
     }
 
-    async fn record(&self, operation: &str, faults: &[String], ended_sessions: usize) {
-        let Some(history) = &self.history else { return };
+    async fn record(&self, operation: &str, faults: &[String], warnings: &[String], ended_sessions: usize) {
+        let Some(history) = &self.parts.history else { return };
+        let (auth, roster) = (&self.parts.auth, self.parts.servers.callers.roster());
         let loaded = Loaded {
             operation,
-            configuration: recorded::configuration(&self.definition, &self.args, &self.parts.auth),
+            configuration: recorded::configuration(&self.definition, &self.args, auth, &roster),
             faults,
+            warnings,
             ended_sessions,
             is_secret: self.parts.gateway.secret_finder(),
         };
@@ -221,8 +223,10 @@ impl Edge {
     }
 
     pub(crate) fn reap_sessions(&self) -> impl Future<Output = ()> + use<> {
-        let ledger = self.parts.ledger.clone();
-        async move { ledger.reap_forever().await }
+        let (auth, ledger) = (self.parts.auth.clone(), self.parts.ledger.clone());
+        async move {
+            tokio::join!(ledger.reap_forever(), removed::watch_end_dates(&auth, &ledger));
+        }
     }
 
     pub(crate) async fn reload(&mut self) {
@@ -276,13 +280,18 @@ impl Edge {
         let in_force = parts.servers.all().into_iter().flat_map(|it| it.policies());
         let of_trials =
             BTreeSet::from_iter(in_force.filter_map(|it| it.trial_fault().map(str::to_owned)));
-        let faults = Vec::from_iter(faults.into_iter().flatten().chain(of_trials));
-        parts.monitor.reload_faults.lock().clone_from(&faults);
+        let faults = Vec::from_iter(faults.into_iter().flatten());
+        let mut warnings = Vec::from_iter(of_trials);
+        *parts.monitor.reload_faults.lock() = [&faults[..], &warnings].concat();
+        if parts.auth.static_groups().is_none() {
+            tracing::warn!("{SESSIONS_STAY}");
+            warnings.push(SESSIONS_STAY.to_owned());
+        }
         metrics.reloaded(
             policies.is_ok(),
             tokens.is_ok() && secrets_fault.is_none() && certificate.is_ok(),
         );
-        self.record("reload", &faults, ended_sessions).await;
+        self.record("reload", &faults, &warnings, ended_sessions).await;
         parts.monitor.policy_texts.share().await;
         if let Err(error) = tokens {
             tracing::error!(%error, "only the good lines of the token files hold");

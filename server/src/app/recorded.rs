@@ -6,6 +6,7 @@ use super::config::ServeArgs;
 use super::servers::Definition;
 use chio_auth::Authenticator;
 use chio_policy::Policy;
+use chio_servers::{Roster, command_settings};
 use chio_types::api::policies::PolicyText;
 use chio_types::configuration::{Configuration, Settings, Subject};
 
@@ -28,8 +29,12 @@ pub(super) fn configuration(
     definition: &Definition,
     args: &ServeArgs,
     auth: &Authenticator,
+    roster: &Roster,
 ) -> Configuration {
     let mut all = auth.configuration();
+    all.extend(roster.secrets.configuration());
+    let flags = args.add_to(auth.network().settings());
+    all.insert((Subject::Edge, args.server_id().to_owned()), flags);
     let mut add = |name: &str, server: Settings, rules: Vec<Settings>| {
         all.insert((Subject::Server, name.to_owned()), server);
         let keys = (1..).map(|number| (Subject::Rule, format!("{name}, rule {number}")));
@@ -37,10 +42,7 @@ pub(super) fn configuration(
     };
     match definition {
         Definition::One(policy) => {
-            let mut words = args.command.iter().map(|it| it.display().to_string());
-            let server = Settings::default()
-                .text("command", words.next().unwrap_or_default())
-                .hide("args", words)
+            let server = command_settings(&args.command)
                 .switch("shared", args.shared_hosted_owner)
                 .switch("concurrent", args.concurrent_child);
             add(args.server_id(), server, vec![hashes(policy)]);

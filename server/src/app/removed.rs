@@ -1,12 +1,16 @@
-//! Ends the sessions of callers who were removed: from the tokens file, or from every access rule.
+//! Ends the sessions of callers who were removed: from the tokens file, from every access rule, with
+//! their identity provider, or by their token's end date.
 
 use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
 use super::servers::Definition;
 use chio_auth::{AuthMethod, Authenticator};
 use chio_gateway::session::{Event, Ledger, Session};
 use chio_servers::Caller;
 use chio_types::ids::Principal;
+
+const END_DATE_INTERVAL: Duration = Duration::from_secs(1);
 
 type StaticGroups = HashMap<Principal, BTreeSet<String>>;
 
@@ -16,8 +20,26 @@ pub(super) fn end_sessions(
     auth: &Authenticator,
     ledger: &Ledger,
 ) -> usize {
-    let (groups, mut sessions) = (auth.static_groups(), ledger.live());
-    sessions.retain(|it| !it.state().has_ended() && !has_access(it, definition, groups.as_ref()));
+    let groups = auth.static_groups();
+    end_each(ledger, |session| match &session.identity.method {
+        AuthMethod::OAuth(bearer) if !auth.trusts_issuer(&bearer.issuer) => true,
+        _ => !has_access(session, definition, groups.as_ref()),
+    })
+}
+
+pub(super) async fn watch_end_dates(auth: &Authenticator, ledger: &Ledger) {
+    loop {
+        let expired = auth.expired_principals();
+        if !expired.is_empty() {
+            end_each(ledger, |it| expired.contains(it.identity.method.principal()));
+        }
+        tokio::time::sleep(END_DATE_INTERVAL).await;
+    }
+}
+
+fn end_each(ledger: &Ledger, is_removed: impl Fn(&Session) -> bool) -> usize {
+    let mut sessions = ledger.live();
+    sessions.retain(|it| !it.state().has_ended() && is_removed(it));
     for session in &sessions {
         let principal = session.identity.method.principal().as_str();
         tracing::info!(session = %session.id(), ?principal, "ending the session of a caller who was removed");

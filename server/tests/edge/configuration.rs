@@ -10,8 +10,12 @@ fn hash(text: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(text))
 }
 
+fn hash_of_files(texts: &[&str]) -> String {
+    hash(String::from_iter(texts.iter().map(|it| hash(it) + "\n")))
+}
+
 /// Oldest first.
-async fn entries(edge: &Edge, operation: &str) -> Vec<Value> {
+pub(crate) async fn entries(edge: &Edge, operation: &str) -> Vec<Value> {
     let path = format!(
         "/admin/ext/receipts/operators?order=oldest&limit=200&principal=chio&operation={operation}"
     );
@@ -20,7 +24,7 @@ async fn entries(edge: &Edge, operation: &str) -> Vec<Value> {
     rows.map(|it| it["receipt"].clone()).collect()
 }
 
-fn changes(entry: &Value) -> &Value {
+pub(crate) fn changes(entry: &Value) -> &Value {
     &entry["action"]["parameters"]["changes"]
 }
 
@@ -76,7 +80,12 @@ async fn a_reload_says_what_changed_and_shows_no_secret() {
     edge.setup
         .write("operators", "ada token-of-ada-0123456789 approve\n");
     edge.reload("servers reloaded").await;
-    let trial = hash(std::fs::read_to_string(edge.setup.path("policy.yaml")).unwrap() + draft);
+    let started = &changes(&entries(&edge, "start").await[0]).clone();
+    let is_old = |it: &&Value| it["name"] == "old";
+    let old = &started.as_array().unwrap().iter().find(is_old).unwrap()["new"];
+    assert_eq!(old["command"], notes["command"]);
+    let trial = std::fs::read_to_string(edge.setup.path("policy.yaml")).unwrap();
+    let trial = hash_of_files(&[&trial, draft]);
     edge.setup.write("servers.json", "{");
     edge.reload("servers not reloaded").await;
 
@@ -85,7 +94,7 @@ async fn a_reload_says_what_changed_and_shows_no_secret() {
         *changes(&reloads[0]),
         json!([
             {"change": "changed", "kind": "server", "name": "notes", "replaced": ["env"]},
-            {"change": "removed", "kind": "server", "name": "old", "old": {"command": notes["command"]}},
+            {"change": "removed", "kind": "server", "name": "old", "old": old},
             {"change": "changed", "kind": "rule", "name": "notes, rule 1", "new": {"approvers": ["ada"], "groups": ["seniors"], "trial": trial}},
             {"change": "removed", "kind": "rule", "name": "old, rule 1", "old": {"policy": policy}},
             {"change": "changed", "kind": "caller", "name": "static-bearer:alice", "new": {"groups": ["ops"]}, "replaced": ["token"]},
@@ -193,4 +202,106 @@ async fn a_reload_takes_effect_while_its_text_cannot_be_stored() {
         edge.shell().ok(&format!("policy {}", hash(&text))).await,
         text
     );
+}
+
+#[tokio::test]
+async fn a_block_that_moves_to_the_next_layer_makes_another_policy() {
+    let (first, block) = ("kernel: {allow_sampling: true}\n", "guards: {}\n");
+    let last = "hushspec: '0.1.0'\nrules: {}\n";
+    let setup = servers::setup();
+    let write = |setup: &Setup, layers: &[&str]| {
+        let names = Vec::from_iter((0..layers.len()).map(|it| format!("{it}.yaml")));
+        (names.iter().zip(layers)).for_each(|(name, text)| setup.write(name, text));
+        let mut notes = setup.child_entry("notes", &[]);
+        notes["access"] = json!([{"policy": names}]);
+        setup.write_entries(json!({"notes": notes}));
+    };
+    write(&setup, &[last]);
+    let edge = setup.start().await;
+    let both = format!("{first}{block}");
+    for layers in [[first, block], [&both, "# none\n"], [&both, ""], [last, ""]] {
+        write(&edge.setup, &layers);
+        edge.reload("servers reloaded").await;
+        let (reload, hash) = (entries(&edge, "reload").await.pop(), hash_of_files(&layers));
+        assert_eq!(changes(&reload.unwrap())[0]["new"]["policy"], hash);
+        let text = edge.get(&format!("/admin/ext/policies/{hash}")).await;
+        assert_eq!([0, 1].map(|it| text["files"][it]["text"].clone()), layers);
+    }
+}
+
+#[tokio::test]
+async fn arguments_and_callers_secrets_are_recorded_without_their_values() {
+    let setup = servers::setup().flag("--caller-secrets", "secrets");
+    let write = |setup: &Setup, cwd, args: &str, secrets| {
+        let args = Vec::from_iter(args.split(' '));
+        let access = json!([{"policy": "policy.yaml"}]);
+        let notes = json!({"command": "true", "args": args, "cwd": cwd, "access": access});
+        setup.write_entries(json!({"notes": notes}));
+        setup.write("secrets", secrets);
+    };
+    let secrets = "static-bearer:alice: {KEY: unlikely-first}\nstatic-bearer:bob: {KEY: unlikely-own}";
+    write(&setup, "/", "/srv/a --password unlikely", secrets);
+    let edge = setup.start().await;
+    let args = "/srv/b --password unlikely2 https://a.example/unlikely unlikely0a1b2c3d4";
+    let secrets = "static-bearer:alice: {KEY: unlikely-second, MORE: unlikely-third}";
+    write(&edge.setup, "/usr", args, secrets);
+    edge.reload("servers reloaded").await;
+    assert_eq!(
+        *changes(&entries(&edge, "reload").await[0]),
+        json!([
+            {"change": "changed", "kind": "server", "name": "notes", "replaced": ["args"],
+             "old": {"args": "/srv/a --password …", "cwd": "/"},
+             "new": {"args": "/srv/b --password … … …", "cwd": "/usr"}},
+            {"change": "changed", "kind": "caller_secrets", "name": "static-bearer:alice", "new": {"names": ["MORE"]}, "replaced": ["KEY"]},
+            {"change": "removed", "kind": "caller_secrets", "name": "static-bearer:bob", "old": {"names": ["KEY"]}},
+        ])
+    );
+    for file in ["state/receipts.db", "state/receipts.db-wal"] {
+        let stored = std::fs::read(edge.setup.path(file)).unwrap();
+        assert!(!String::from_utf8_lossy(&stored).contains("unlikely"));
+    }
+    let table = edge.shell().ok("receipts --operators").await;
+    assert_contains(&table, "changed server notes (args, cwd); changed caller_secrets");
+    assert!(!table.contains('{'), "{table}");
+}
+
+#[tokio::test]
+async fn a_reload_says_what_it_left_out_and_why() {
+    let setup = servers::setup();
+    let mut notes = setup.child_entry("notes", &[]);
+    setup.write_entries(json!({"notes": notes}));
+    let edge = setup.start().await;
+    let outcome = async |logged, state, reason| {
+        edge.reload(logged).await;
+        let outcome = entries(&edge, "reload").await.pop().unwrap()["outcome"].take();
+        assert_eq!(outcome["state"], state, "{outcome}");
+        assert_contains(outcome["reason"].as_str().unwrap(), reason);
+    };
+    edge.setup.write("tokens", "");
+    outcome("servers reloaded", "done", "their sessions stay").await;
+    notes["access"] = json!([{"policy": "policy.yaml", "trial": "absent.yaml"}]);
+    edge.setup.write_entries(json!({"notes": notes}));
+    outcome("servers reloaded", "done", "the trial is off").await;
+    notes["env"] = json!({"API_KEY": "${UNSET}"});
+    edge.setup.write_entries(json!({"notes": notes}));
+    let reason = "env.API_KEY: the variable UNSET is not set";
+    outcome("servers not reloaded", "failed", reason).await;
+}
+
+#[tokio::test]
+async fn a_prune_leaves_a_baseline_of_the_configuration() {
+    let edge = Setup::new().start().await;
+    let start = entries(&edge, "start").await;
+    edge.shell().ok("receipts prune --before 2001-01-01").await;
+    assert!(entries(&edge, "baseline").await.is_empty());
+    edge.shell().ok("receipts prune --before 2999-01-01").await;
+    let edge = edge.restart(Signal::KILL).await;
+    let baselines = entries(&edge, "baseline").await;
+    assert_eq!(Vec::from_iter(baselines.iter().map(changes)), [changes(&start[0])]);
+
+    let edge = Setup::new().flag("--keep-receipts", "3s").start().await;
+    until("the entries of the prune", async || {
+        !entries(&edge, "baseline").await.is_empty() && !entries(&edge, "prune").await.is_empty()
+    })
+    .await;
 }

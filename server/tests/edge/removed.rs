@@ -71,3 +71,16 @@ async fn a_session_ends_once_no_rule_of_its_servers_fits() {
         assert_eq!(edge.state_of(session).await, state);
     }
 }
+
+#[tokio::test]
+async fn a_session_ends_when_its_token_passes_its_end_date() {
+    let edge = Setup::new().team().start().await;
+    let (alice, bob) = (edge.client_of("alice"), edge.client_of("bob"));
+    let (alice, bob) = (alice.open().await, bob.open().await);
+    let end = chio_types::dates::readable(jiff::Timestamp::now().as_second().cast_unsigned() + 2);
+    let text = format!("{ALICE}bob token-of-bob-0123456789 until={end}\n");
+    edge.setup.write("tokens", text);
+    edge.reload("policy reloaded").await;
+    until("the end", async || edge.state_of(&bob).await == "closed").await;
+    assert_eq!(edge.state_of(&alice).await, "ready");
+}

@@ -1,6 +1,6 @@
 //! Checks the bearer of each request, to `/mcp` and to the admin routes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -251,6 +251,18 @@ impl Authenticator {
         rows.map(|(_, it)| it.method.principal().clone()).collect()
     }
 
+    /// The static callers whose token is past its end date.
+    pub fn expired_principals(&self) -> HashSet<Principal> {
+        let callers = self.bearers.own.ended().into_iter();
+        callers.map(|it| it.method.principal().clone()).collect()
+    }
+
+    /// Whether tokens of this issuer can open `/mcp`.
+    pub fn trusts_issuer(&self, issuer: &str) -> bool {
+        let mut trusted = self.bearers.provider.iter().map(|it| &it.expected.issuer);
+        trusted.any(|it| it.trim_end_matches('/') == issuer.trim_end_matches('/'))
+    }
+
     /// The groups of each static caller. `None` while the tokens file is broken or looks half-written.
     pub fn static_groups(&self) -> Option<HashMap<Principal, BTreeSet<String>>> {
         let rows = self.bearers.own.rows().into_iter();
@@ -258,7 +270,7 @@ impl Authenticator {
         self.bearers.own.is_whole().then(|| groups.collect())
     }
 
-    /// The static callers and the operators.
+    /// The identity provider, the static callers and the operators.
     pub fn configuration(&self) -> Configuration {
         let callers = self.bearers.own.rows().into_iter().map(|(token, caller)| {
             let key = (Subject::Caller, caller.method.principal().to_string());
@@ -266,7 +278,9 @@ impl Authenticator {
         });
         let operators = self.operators.settings();
         let operators = operators.map(|(name, settings)| ((Subject::Operator, name), settings));
-        callers.chain(operators).collect()
+        let key = (Subject::IdentityProvider, "oauth".to_owned());
+        let provider = self.bearers.provider.as_ref().map(|it| (key, it.settings()));
+        callers.chain(operators).chain(provider).collect()
     }
 
     /// The seed of a new session's subject key: stable for a federated principal, else random.

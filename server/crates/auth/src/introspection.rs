@@ -14,7 +14,7 @@ use chio_types::secret::Secret;
 const MAX_IN_FLIGHT: usize = 512;
 
 pub struct Introspector {
-    endpoint: Endpoint,
+    pub(crate) endpoint: Endpoint,
     /// The id and the secret of the edge at the endpoint.
     pub(crate) client: Option<(String, Secret)>,
     in_flight: Semaphore,

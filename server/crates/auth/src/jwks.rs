@@ -26,7 +26,7 @@ const MAX_KEYS_TRIED: usize = 16;
 const MIN_RSA_BYTES: usize = 2048 / 8;
 
 pub(crate) struct PublishedKeys {
-    endpoint: Endpoint,
+    pub endpoint: Endpoint,
     current: RwLock<Arc<KeySet>>,
     /// Held during a fetch, so that callers share one.
     last_refetch: Mutex<Option<Refetch>>,

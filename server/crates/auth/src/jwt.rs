@@ -70,7 +70,10 @@ fn decode(part: &str) -> Option<Vec<u8>> {
 }
 
 /// The key of `--auth-jwt-public-key`.
-pub struct FixedKey(PublicKey);
+pub struct FixedKey {
+    key: PublicKey,
+    pub(crate) hex: String,
+}
 
 impl FixedKey {
     pub fn parse(text: &str) -> Result<Self, AuthConfigError> {
@@ -80,14 +83,15 @@ impl FixedKey {
             return Err(AuthConfigError::KeyLength(bytes.len()));
         }
         let key = PublicKey::ed25519(&bytes).ok_or(AuthConfigError::KeyUnusable)?;
-        Ok(Self(key))
+        let hex = hex::encode(bytes);
+        Ok(Self { key, hex })
     }
 
     pub(crate) fn verify(&self, jwt: UnverifiedJwt<'_>) -> Result<Claims, JwtError> {
         if jwt.algorithm != Algorithm::EdDSA {
             return Err(JwtError::AlgNotForFixedKey);
         }
-        match jwt.is_signed_by(&self.0) {
+        match jwt.is_signed_by(&self.key) {
             true => Ok(jwt.into_claims()),
             false => Err(JwtError::Signature),
         }

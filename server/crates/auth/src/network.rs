@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use url::Url;
 
 use super::headers::{OriginNotAllowed, check_origin};
+use chio_types::configuration::Settings;
 
 pub struct Network {
     /// The pages that may use `/mcp`, beside those on loopback.
@@ -25,6 +26,13 @@ pub struct Origin(String);
 pub struct ProxyRange(IpNet);
 
 impl Network {
+    pub fn settings(&self) -> Settings {
+        Settings::default()
+            .list("origins", self.origins.iter().map(|it| &it.0))
+            .list("admin_origins", self.admin_origins.iter().map(|it| &it.0))
+            .list("trusted_proxies", self.trusted_proxies.iter().map(|it| it.0))
+    }
+
     /// As [`check_origin`], with the origins of `--allow-origin`.
     pub fn check_origin<'a>(
         &self,

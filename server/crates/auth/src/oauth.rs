@@ -16,6 +16,7 @@ use super::provider::{Endpoint, secure_url};
 use super::token_kind::is_another_kind;
 use super::{AuthConfigError, AuthError, claim_rules, identity};
 use chio_types::clock::UnixMillis;
+use chio_types::configuration::Settings;
 use chio_types::secret::Secret;
 
 pub struct OAuthSettings {
@@ -121,6 +122,33 @@ impl ResourceServer {
             },
             verifier,
         })
+    }
+
+    /// All that decides whose tokens are accepted, and as whom.
+    pub(crate) fn settings(&self) -> Settings {
+        let expected = &self.expected;
+        let settings = Settings::default()
+            .text("issuer", &expected.issuer)
+            .text("audience", &expected.audience)
+            .list("scopes", &expected.scopes)
+            .list("groups_claims", &expected.named_claims.groups)
+            .list("roles_claims", &expected.named_claims.roles)
+            .switch("azure_ad", expected.profile == ProviderProfile::AzureAd);
+        // A query may hold a key.
+        let with_url = |settings: Settings, name, Endpoint { url, .. }: &Endpoint| {
+            (settings.text(name, &url[..url::Position::AfterPath]))
+                .hide("query", url.query().map(str::to_owned))
+        };
+        match &self.verifier {
+            Verifier::FixedKey(key) => settings.text("public_key", &key.hex),
+            Verifier::PublishedKeys(keys) => with_url(settings, "jwks_uri", &keys.endpoint),
+            Verifier::Introspection(introspector) => {
+                let client = introspector.client.as_ref();
+                with_url(settings, "introspection_url", &introspector.endpoint)
+                    .text("client_id", client.map_or("", |it| &it.0))
+                    .hide("client_secret", client.map(|it| it.1.expose().to_owned()))
+            }
+        }
     }
 
     pub(crate) fn client_secret(&self) -> Option<&Secret> {

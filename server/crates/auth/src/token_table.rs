@@ -120,6 +120,13 @@ impl<Holder> TokenTable<Holder> {
         self.rows.borrow().values().cloned().collect()
     }
 
+    /// The holders of the tokens that are past their end date.
+    pub(crate) fn ended(&self) -> Vec<Arc<Holder>> {
+        let rows = self.rows.borrow();
+        let ended = rows.values().filter(|(token, _)| token.has_ended());
+        ended.map(|(_, holder)| holder.clone()).collect()
+    }
+
     pub(crate) fn secrets(&self) -> Vec<Secret> {
         let rows = self.rows.borrow();
         Vec::from_iter(rows.values().filter_map(|(token, _)| token.text.clone()))

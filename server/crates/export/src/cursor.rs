@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
 use super::coverage::{Conflict, Coverage};
@@ -35,6 +34,10 @@ pub enum CursorError {
         "the cursor {0:?} is for an export with other flags\nhint: give the same --all, chain and filters as before, or another cursor"
     )]
     OtherFlags(PathBuf),
+    #[error(
+        "stdout is closed or is /dev/null, so the cursor would pass receipts that nobody gets\nhint: append the output to a file, as with `>> feed.jsonl`"
+    )]
+    NoOutput,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -123,13 +126,9 @@ impl Place {
 
 /// The file. Its hash shows damage that would still be valid JSON.
 #[derive(Serialize, Deserialize)]
-struct Sealed {
-    cursor: Box<RawValue>,
+struct Sealed<Contents> {
+    cursor: Contents,
     sha256: String,
-}
-
-fn sha256(text: &str) -> String {
-    BASE64_STANDARD.encode(Sha256::digest(text))
 }
 
 impl Cursor {
@@ -149,9 +148,13 @@ impl Cursor {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        let sealed: Sealed = serde_json::from_str(text).ok()?;
-        let text = Some(sealed.cursor.get()).filter(|text| sha256(text) == sealed.sha256)?;
-        serde_json::from_str(text).ok()
+        let Sealed::<Self> { cursor, sha256 } = serde_json::from_str(text).ok()?;
+        (cursor.sha256().ok()? == sha256).then_some(cursor)
+    }
+
+    /// Of its values, so that an editor's layout of the file does not count.
+    fn sha256(&self) -> serde_json::Result<String> {
+        Ok(BASE64_STANDARD.encode(Sha256::digest(serde_json::to_vec(self)?)))
     }
 
     pub fn keys(&self) -> BTreeSet<PublicKey> {
@@ -237,9 +240,8 @@ impl CursorFile {
 
     pub fn save(&self, cursor: &Cursor) -> Result<(), CursorError> {
         let replace = || {
-            let cursor = serde_json::value::to_raw_value(cursor)?;
             let sealed = Sealed {
-                sha256: sha256(cursor.get()),
+                sha256: cursor.sha256()?,
                 cursor,
             };
             let draft = self.path.with_added_extension("new");

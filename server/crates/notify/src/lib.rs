@@ -3,5 +3,5 @@
 mod traces;
 mod webhook;
 
-pub use traces::Traces;
+pub use traces::{LostSpans, Traces};
 pub use webhook::{Webhook, WebhookError};

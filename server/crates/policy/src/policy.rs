@@ -4,8 +4,6 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
-
 use crate::guards::{FileSystem, Guards, Protected, Secrets, ToolAccess, distinct_names};
 use crate::hushspec::PolicyOptions;
 use crate::layer::Layer;
@@ -13,7 +11,7 @@ use crate::location::Folders;
 use crate::patterns::Names;
 use crate::rules::Kernel;
 use chio_syntax::source::{PolicyError, Source};
-use chio_types::api::policies::{PolicyFile, PolicyText};
+use chio_types::api::policies::{PolicyFile, PolicyText, policy_hash};
 use chio_types::guard::GuardName;
 use chio_types::scope::{CapabilityTemplate, Scope, ToolGrant};
 use chio_types::tool_globs::is_glob;
@@ -86,11 +84,10 @@ impl Policy {
 
     fn of(layers: Vec<Layer>, options: &PolicyOptions, file_system: FileSystem) -> Self {
         let sources = layers.iter().flat_map(|it| &it.sources);
-        let digest = sources.fold(Sha256::new(), |digest, it| digest.chain_update(it.bytes()));
         let (first, later) = (&layers[0].rules, layers[1..].iter());
         let is_whole = layers.iter().all(|it| it.emptiness().is_none());
         Self {
-            hash: hex::encode(digest.finalize()),
+            hash: policy_hash(sources.map(Source::bytes)),
             options: options.clone(),
             kernel: later.fold(first.kernel.clone(), |all, it| {
                 all.narrowed_by(&it.rules.kernel)
@@ -241,7 +238,7 @@ impl Policy {
         self
     }
 
-    /// SHA-256 of its files in order, each followed by those that it extends.
+    /// The [`policy_hash`] of its files in order, each followed by those that it extends.
     pub fn hash(&self) -> &str {
         &self.hash
     }

@@ -135,6 +135,13 @@ impl Redactor {
         text
     }
 
+    /// As [`Self::text`], for an error that names settings: `API_KEY: is not set` only looks like a secret.
+    pub(crate) fn clauses(&self, text: &str) -> String {
+        let mut text = Vec::from_iter(text.split(": ").map(|it| self.text(it))).join(": ");
+        text.truncate(text.floor_char_boundary(MAX_REASON_BYTES));
+        text
+    }
+
     fn host_in(&self, json: &str) -> Option<String> {
         let text: String =
             serde_json::from_str(Some(json).filter(|it| it.starts_with("\"http"))?).ok()?;

@@ -8,6 +8,7 @@ mod draft;
 mod search;
 mod signed;
 mod statement;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod tool;
@@ -21,6 +22,7 @@ pub use draft::Draft;
 pub use search::{Found, TextSearch};
 pub use signed::{Link, Signed};
 pub use statement::{ActionOutcome, Checkpoint, OperatorAction, OperatorDraft};
+pub use summary::summary;
 pub use tool::{
     Approval, Call, CallKind, CallOutcome, CallRecord, GrantUse, Source, ToolDraft, Trial,
 };

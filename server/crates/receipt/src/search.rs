@@ -25,7 +25,19 @@ const FIELDS: &[(&str, &str)] = &[
     ("approval", "/metadata/approval"),
     ("client", "/metadata/client"),
     ("trace", "/metadata/trace_id"),
+    ("address", "/metadata/address"),
+    ("session", "/session_id"),
 ];
+/// These are found only by their start, since a short text is somewhere in any hash.
+const IDS: &[(&str, &str)] = &[
+    ("policy", "/policy_hash"),
+    ("id", "/id"),
+    ("capability", "/capability_id"),
+    ("request", "/metadata/receipt_context/request_id"),
+    ("request", "/request_id"),
+    ("parent", "/parent_request_id"),
+];
+const SHORTEST_ID: usize = 8;
 
 /// A text to find, in any letter case.
 pub struct TextSearch {
@@ -64,7 +76,9 @@ impl TextSearch {
     }
 
     pub fn find(&self, receipt: &Value) -> Option<Found> {
-        (FIELDS.iter()).find_map(|(name, pointer)| self.find_in(name, receipt.pointer(pointer)?))
+        let find = |(name, pointer): &(&str, &str)| self.find_in(name, receipt.pointer(pointer)?);
+        let is_a_start = |it: &Found| it.range.start == 0 && it.range.end >= SHORTEST_ID;
+        (FIELDS.iter().find_map(find)).or_else(|| IDS.iter().filter_map(find).find(is_a_start))
     }
 
     fn find_in(&self, place: &str, value: &Value) -> Option<Found> {

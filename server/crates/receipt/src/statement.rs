@@ -30,6 +30,8 @@ pub enum ActionOutcome<'a> {
     Accepted,
     Done,
     Failed(&'a str),
+    /// A start or a reload that left something out. `remarks` must be masked as the log is.
+    Loaded { has_failed: bool, remarks: &'a str },
 }
 
 #[derive(Clone)]
@@ -50,6 +52,10 @@ impl OperatorDraft {
             ActionOutcome::Accepted => ("accepted", None),
             ActionOutcome::Done => ("done", None),
             ActionOutcome::Failed(reason) => ("failed", Some(redactor.text(reason))),
+            ActionOutcome::Loaded { has_failed, remarks } => {
+                let state = if has_failed { "failed" } else { "done" };
+                (state, Some(redactor.clauses(remarks)))
+            }
         };
         let mut body = json!({
             "action": kept,

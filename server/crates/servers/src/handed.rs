@@ -15,6 +15,8 @@ use chio_types::secret_names::{names_a_secret, names_a_secret_setting};
 pub(crate) const GAP: &str = "\0";
 /// Masking a value such as `true` or `postgres` would spoil results.
 const SHORTEST_MASKED: usize = 10;
+const SHORTEST_KEY: usize = 16;
+const MOST_PARTS_OF_A_NAME: usize = 5;
 /// In one word or variable.
 const MAX_SETTINGS: usize = 256;
 /// A longer value is also known by its pieces, since a cut line of the log may hold only its start.
@@ -45,6 +47,15 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
 }
 
+/// Whether a long run of it keeps changing between digits and letters of either case, as a key does.
+fn looks_random(word: &str) -> bool {
+    let runs = word.as_bytes().split(|it| !it.is_ascii_alphanumeric() && !b"-_+".contains(it));
+    runs.filter(|run| run.len() >= SHORTEST_KEY).any(|run| {
+        let class = |it: &u8| (it.is_ascii_digit(), it.is_ascii_uppercase());
+        run.chunk_by(|a, b| class(a) == class(b)).count() > MOST_PARTS_OF_A_NAME
+    })
+}
+
 #[derive(Default)]
 pub struct Handed {
     /// Where relative paths start.
@@ -52,6 +63,8 @@ pub struct Handed {
     values: BTreeSet<String>,
     /// The names of those that are too short to be masked.
     short: BTreeSet<String>,
+    /// Every value that stands in a secret's place, however short.
+    suspects: BTreeSet<String>,
 }
 
 impl Handed {
@@ -61,6 +74,14 @@ impl Handed {
         variables: impl Iterator<Item = (&'a String, &'a String)>,
     ) -> Vec<Secret> {
         Self::read(cwd, words, variables).finish()
+    }
+
+    /// Whether a word of the command must stay off the record. That is kept for long, so doubt is enough.
+    pub(crate) fn may_be_in(&self, word: &str) -> bool {
+        word.contains("://")
+            || looks_random(word)
+            || chio_policy::has_a_secrets_shape(word)
+            || (self.values.iter().chain(&self.suspects)).any(|it| word.contains(it))
     }
 
     /// Names in the log those that will not be masked.
@@ -150,6 +171,7 @@ impl Handed {
     /// With each part that a server may print on its own.
     pub(crate) fn add(&mut self, name: &str, value: &str) {
         let value = value.trim();
+        self.suspects.extend((!value.is_empty()).then(|| value.to_owned()));
         if value.is_empty() || value.contains(GAP) || self.cwd.join(value).exists() {
             return;
         }

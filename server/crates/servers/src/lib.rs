@@ -12,6 +12,6 @@ pub use file::{
     AccessRule, Caller, Environment, ServerEntry, ServersError, ServersFile, route_name,
 };
 pub use handed::Handed;
-pub use launch::{Launch, Transport};
+pub use launch::{Launch, Transport, command_settings};
 pub use locator::Locators;
 pub use server::{Access, NoAccess, Server, Servers};

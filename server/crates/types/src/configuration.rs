@@ -10,9 +10,13 @@ pub type Configuration = BTreeMap<(Subject, String), Settings>;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Subject {
+    /// The edge's own flags.
+    Edge,
+    IdentityProvider,
     Server,
     Rule,
     Caller,
+    CallerSecrets,
     Operator,
 }
 

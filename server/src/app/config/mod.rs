@@ -28,6 +28,7 @@ use chio_auth::{Authenticator, Permission};
 use chio_gateway::Settings;
 use chio_gateway::session::Timings;
 use chio_servers::{CallerSecrets, CallerSecretsError};
+use chio_types::configuration;
 use chio_types::secret::Secret;
 use stores::TrustArgs;
 
@@ -198,6 +199,22 @@ impl ServeArgs {
                 timeout: self.limits.request_timeout,
             },
         }
+    }
+
+    /// The flags that decide what a caller may do, and what the record keeps of it.
+    pub(crate) fn add_to(&self, settings: configuration::Settings) -> configuration::Settings {
+        let seconds = |time: Option<Duration>| String::from_iter(time.map(|it| it.as_secs().to_string()));
+        let trust = self.trust.config();
+        settings
+            .switch("allow_client_roots", self.allow_client_roots)
+            .switch("keep_sessions", self.gateway().keep_sessions)
+            .switch("sessionless", self.sessionless)
+            .switch("tls", self.tls.tls_key.is_some())
+            .text("approval_timeout", seconds(self.approval_timeout))
+            .text("capability_ttl", self.policy_args.options().capability_ttl)
+            .text("keep_receipts", seconds(trust.stores.keep_receipts))
+            .switch("control_plane", trust.control_url.is_some())
+            .hide("control_url", trust.control_url)
     }
 
     pub(crate) fn about(&self) -> About {

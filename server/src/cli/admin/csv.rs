@@ -9,8 +9,8 @@ use chio_receipt::Kind;
 use chio_types::api::approvals::DENIED;
 use chio_types::clock::UnixSeconds;
 
-/// The most that Excel keeps in a cell, in UTF-16 units.
-const MAX_CELL_UNITS: usize = 32_767;
+/// The most that Excel keeps in a cell, in UTF-16 units. One that splits at `;` reads a whole row as a cell.
+const MAX_ROW_UNITS: usize = 32_767;
 const CUT_MARK: &str = "… [cut: the JSON export has all of it]";
 const FORMULA_SIGNS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 
@@ -84,13 +84,26 @@ pub(crate) fn row(kind: Kind, number: u64, receipt: &RawValue) -> Vec<u8> {
         }
     });
     let cells = [number.to_string(), time].into_iter().chain(cells);
-    let quoted = cells.map(|cell| format!("\"{}\"", cell.replace('"', "\"\"")));
-    format!("{}\r\n", Vec::from_iter(quoted).join(",")).into_bytes()
+    (line(cells.collect()) + "\r\n").into_bytes()
+}
+
+/// The short cells stay whole, and the long ones share the room that is left.
+fn line(mut cells: Vec<String>) -> String {
+    // Each cell has two quotes and a comma.
+    let mut room = MAX_ROW_UNITS - 3 * cells.len();
+    let mut by_length = Vec::from_iter(&mut cells);
+    by_length.sort_by_cached_key(|it| units(it));
+    for (left, cell) in (1..=by_length.len()).rev().zip(by_length) {
+        cut(cell, room / left);
+        room -= units(cell);
+    }
+    let quoted = cells.iter().map(|it| format!("\"{}\"", it.replace('"', "\"\"")));
+    Vec::from_iter(quoted).join(",")
 }
 
 /// A spreadsheet that splits at `;` makes a cell of each piece. `printable` leaves no tab or line break.
 fn cell(text: &str) -> String {
-    fitted(Vec::from_iter(printable(text).split(';').map(inert)).join(";"))
+    Vec::from_iter(printable(text).split(';').map(inert)).join(";")
 }
 
 /// A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first. It may
@@ -103,22 +116,29 @@ fn inert(piece: &str) -> String {
     }
 }
 
-fn fitted(text: String) -> String {
-    let units = |text: &str| text.encode_utf16().count();
-    if units(&text) <= MAX_CELL_UNITS {
-        return text;
+/// As it is written, with a quote doubled.
+fn units_of(letter: char) -> usize {
+    letter.len_utf16() + usize::from(letter == '"')
+}
+
+fn units(text: &str) -> usize {
+    text.chars().map(units_of).sum()
+}
+
+fn cut(text: &mut String, most: usize) {
+    if units(text) > most {
+        let mut used = units(CUT_MARK);
+        let kept = text.chars().take_while(|letter| {
+            used += units_of(*letter);
+            used <= most
+        });
+        *text = String::from_iter(kept) + CUT_MARK;
     }
-    let mut used = units(CUT_MARK);
-    let kept = text.chars().take_while(|letter| {
-        used += letter.len_utf16();
-        used <= MAX_CELL_UNITS
-    });
-    String::from_iter(kept) + CUT_MARK
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{CUT_MARK, cell};
+    use super::{CUT_MARK, cell, line};
 
     #[test]
     fn no_piece_begins_like_a_formula() {
@@ -126,13 +146,13 @@ mod tests {
     }
 
     #[test]
-    fn a_cell_is_cut_by_its_length_in_a_spreadsheet() {
-        let full = "a".repeat(32_767);
-        assert_eq!(cell(&full), full);
-        for unit in ["aa", "😀", ";=", "\n"] {
-            let cut = cell(&unit.repeat(16_384));
-            assert!((32_766..=32_767).contains(&cut.encode_utf16().count()));
-            assert!(cut.ends_with(CUT_MARK));
+    fn a_whole_row_fits_one_cell_of_a_spreadsheet() {
+        for unit in ["aa", "😀", ";=", "\n", "\""] {
+            let long = cell(&unit.repeat(16_384));
+            let row = line(vec![long.clone(), "short".to_owned(), long]);
+            assert!((32_760..=32_767).contains(&row.encode_utf16().count()));
+            assert_eq!(row.matches(CUT_MARK).count(), 2);
+            assert!(row.contains(",\"short\","));
         }
     }
 }

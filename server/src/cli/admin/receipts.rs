@@ -12,7 +12,7 @@ use super::filters::{Filters, page};
 use super::moment::{self, readable};
 use super::{csv, export, upkeep};
 use crate::cli::terminal::{self, advise_if_full, or_dash, print_lines};
-use chio_receipt::{Found, Kind, TextSearch};
+use chio_receipt::{Found, Kind, TextSearch, summary};
 use chio_types::api::receipts::{PageQuery, ReceiptPage};
 use chio_types::clock::UnixSeconds;
 
@@ -166,12 +166,13 @@ fn describe(
     const SESSION: (&str, &str) = ("SESSION", "/metadata/session_id");
     const PRINCIPAL: (&str, &str) = ("PRINCIPAL", "/metadata/principal");
     const OUTCOME: (&str, &str) = ("STATE", "/outcome/state");
+    const DECISION: (&str, &str) = ("DECISION", "/decision/verdict");
+    const PARAMETERS: (&str, &str) = ("PARAMETERS", "/action/parameters");
     const MATCH: (&str, &str) = ("MATCH", "");
     let of_a_call = |target| {
-        let decision = ("DECISION", "/decision/verdict");
         let reason = ("REASON", "/decision/reason");
         let server = ("SERVER", "/tool_server");
-        vec![TIME, SESSION, PRINCIPAL, server, target, decision, reason]
+        vec![TIME, SESSION, PRINCIPAL, server, target, DECISION, reason]
     };
     let mut columns = match kind {
         Kind::Tool => of_a_call(("TOOL", "/tool_name")),
@@ -189,7 +190,7 @@ fn describe(
             ("OPERATOR", "/operator/name"),
             ("OPERATION", "/operation"),
             OUTCOME,
-            ("PARAMETERS", "/action/parameters"),
+            PARAMETERS,
             ("REASON", "/outcome/reason"),
         ],
     };
@@ -207,6 +208,8 @@ fn describe(
             TIME => value.as_u64().map(|seconds| readable(UnixSeconds(seconds))),
             // An operation that is recorded beforehand gets a second entry if it fails.
             OUTCOME if value == "accepted" => Some("done".to_owned()),
+            DECISION if value == "allow" && receipt["metadata"]["is_error"] == true => Some("allow (isError)".to_owned()),
+            PARAMETERS => Some(summary(value)),
             MATCH => search?.find(receipt).map(excerpt),
             SESSION => value.as_str().map(|id| admin.session_label(id)),
             _ => {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::client::{get, post};
+use super::client::{Request, get, post};
 use super::context::Admin;
 use super::error::Failure;
 use super::moment::readable;
@@ -39,10 +39,20 @@ fn describe_state(session: &SessionState, caller: Vec<(&str, Option<String>)>) -
     fields(pairs.filter_map(|(name, value)| Some((name, value?))))
 }
 
-pub(crate) fn describe(session: &Session) -> Vec<String> {
+/// Sends a request to the trust route of a session, and prints the answer.
+pub(crate) async fn show_trust(admin: &Admin, id: &str, request: Request) -> Result<Session, Failure> {
+    let body = admin.client.send(request).await?;
+    // A revocation has been made by now, so its answer is printed in any case.
+    let mut servers = servers_by_id(admin).await.unwrap_or_default();
+    let server = servers.remove(id);
+    admin.print(&body, |session| describe(session, server.clone()))
+}
+
+fn describe(session: &Session, server: Option<String>) -> Vec<String> {
     let auth = &session.auth_context;
     let caller = vec![
         ("principal", Some(auth.method.principal.to_string())),
+        ("server", server),
         ("origin", auth.origin.clone()),
     ];
     let mut lines = describe_state(&session.session_state, caller);
@@ -139,7 +149,7 @@ pub(crate) async fn list(admin: &Admin) -> Result<(), Failure> {
 pub(crate) async fn show(admin: &Admin, prefix: &str) -> Result<(), Failure> {
     let id = resolve(admin, prefix).await?;
     let request = get(&["sessions", &id, "trust"]);
-    admin.show(request, describe).await.map(drop)
+    show_trust(admin, &id, request).await.map(drop)
 }
 
 /// `how` is the route: `drain` or `shutdown`.

@@ -58,6 +58,7 @@ pub(crate) async fn health(admin: &Admin) -> Result<(), Failure> {
         Some(_) => Some(drain::describe(&admin.fetch(get(&["ext", "drain"])).await?)),
         None => None,
     };
+    let lost_spans = status.as_ref().map(|it| it.lost_spans).filter(|it| *it > 0);
     let (problems, servers) = status
         .map(|it| (it.problems, it.servers))
         .unwrap_or_default();
@@ -78,7 +79,8 @@ pub(crate) async fn health(admin: &Admin) -> Result<(), Failure> {
         let (id, version) = (&server.server_id, &server.server_version);
         let (active, ended) = (sessions.active_count, sessions.terminal_count);
         let plane = health.control_plane.control_url.as_ref();
-        fields([
+        let lost = lost_spans.map(|it| ("lost spans", format!("{it} since the start")));
+        let rows = [
             ("health", if is_ok { "ok" } else { "not ok" }.to_owned()),
             ("server", format!("{id} {version}")),
             ("state", or_dash(intake)),
@@ -89,7 +91,8 @@ pub(crate) async fn health(admin: &Admin) -> Result<(), Failure> {
             ("authority", or_dash(health.authority.backend.as_ref())),
             ("kept", store_names(&health.stores, true)),
             ("not kept", store_names(&health.stores, false)),
-        ])
+        ];
+        fields(rows.into_iter().chain(lost))
     };
     admin.print(&body, describe)?;
     match problems.is_empty() {

@@ -56,7 +56,7 @@ pub(crate) async fn revoke(admin: &Admin, args: RevokeArgs) -> Result<(), Failur
 async fn revoke_session(admin: &Admin, prefix: &str) -> Result<Principal, Failure> {
     let id = sessions::resolve(admin, prefix).await?;
     let request = post(&["sessions", &id, "trust"]);
-    let session = admin.show(request, sessions::describe).await?;
+    let session = sessions::show_trust(admin, &id, request).await?;
     // The route answers 200 even when a revocation failed.
     match session.capabilities.iter().find(|given| !given.revoked) {
         Some(left) => Err(Failure::NotRevoked(printable(left.capability_id.as_str()))),

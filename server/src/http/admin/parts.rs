@@ -9,7 +9,7 @@ use chio_gateway::approvals::Approvals;
 use chio_gateway::session::Ledger;
 use chio_servers::Servers;
 use chio_trust::Trust;
-use chio_trust::audit::Audit;
+use chio_trust::audit::{Audit, History};
 use chio_types::api::health;
 
 pub(crate) struct Parts {
@@ -22,6 +22,8 @@ pub(crate) struct Parts {
     pub gateway: Arc<Gateway>,
     pub approvals: Arc<Approvals>,
     pub monitor: Arc<Monitor>,
+    /// `None` without a receipt file.
+    pub history: Option<Arc<History>>,
 }
 
 /// What health reports of the edge's flags.

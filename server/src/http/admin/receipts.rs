@@ -39,6 +39,9 @@ pub(crate) async fn prune(gate: Gate, Json(prune): Json<Prune>) -> Reply<Pruned>
     let (edge, parameters) = (write.edge.clone(), json!(prune));
     let work = async move {
         let pruned = edge.audit.prune(prune).await?;
+        if let Some(history) = edge.history.as_ref().filter(|_| !pruned.more) {
+            history.keep_a_baseline().await;
+        }
         tracing::info!(
             before = prune.before.0,
             receipts = pruned.receipts,

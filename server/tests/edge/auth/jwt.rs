@@ -223,3 +223,22 @@ async fn a_damaged_federation_seed_opens_no_session_and_is_left_as_it_is() {
         b"junk"
     );
 }
+
+#[tokio::test]
+async fn another_key_or_issuer_is_recorded_and_a_former_issuers_sessions_end() {
+    use crate::configuration::{changes, entries};
+
+    let mut edge = fixed_key().start().await;
+    let session = open_as(&edge, &token(json!({}))).await;
+    let (key, other) = (Key(2).hex(), "https://other.example");
+    for (flag, setting, value, state) in [
+        ("--auth-jwt-public-key", "public_key", &*key, "ready"),
+        ("--auth-jwt-issuer", "issuer", other, "closed"),
+    ] {
+        edge.signal(Signal::TERM);
+        edge = edge.exited().await.1.flag(flag, value).start().await;
+        let start = entries(&edge, "start").await.pop().unwrap();
+        assert_eq!(changes(&start)[0]["new"], json!({setting: value}));
+        assert_eq!(edge.state_of(&session).await, state);
+    }
+}

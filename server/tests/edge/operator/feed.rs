@@ -267,3 +267,20 @@ async fn the_planes_read_token_opens_no_write() {
     let same = Plane::command(&["--service-read-token", CONTROL_TOKEN]);
     assert_contains(&Plane::refusal(same), "must differ");
 }
+
+#[tokio::test]
+async fn a_cursor_may_be_reformatted_and_never_moves_while_the_output_is_discarded() {
+    let (edge, archive) = (Setup::new().start().await, Archive::new());
+    let shell = edge.shell();
+    archive.run(&shell, "--all").await.succeeded();
+    let cursor = read_to_string(archive.path("cursor")).unwrap();
+    let cursor: serde_json::Value = serde_json::from_str(&cursor).unwrap();
+    let pretty = format!("\u{feff}{cursor:#}\n").replace('\n', "\r\n");
+    std::fs::write(archive.path("cursor"), pretty).unwrap();
+
+    note(&edge, "not to be lost").await;
+    let discarding = archive.start_into(&shell, "--all", Stdio::null());
+    Ran::awaited(discarding).await.ended(1, &["stdout is closed"]);
+    let export = archive.run(&shell, "--all").await.succeeded();
+    assert_contains(&archive.report(&export).await, "verified 2 receipts");
+}

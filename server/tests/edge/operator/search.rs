@@ -25,6 +25,8 @@ async fn finds_what_is_shown(setup: Setup) {
     bob.call("hidden", json!({"to": ["alice", 4.25]})).await;
     let receipts = edge.tool_receipts().await;
     let of_bob = &receipts[0]["metadata"]["session_id"].as_str().unwrap()[..12];
+    let policy = receipts[0]["policy_hash"].as_str().unwrap();
+    let request = &receipts[0]["metadata"]["receipt_context"]["request_id"];
     for (filter, text, expected) in [
         ("search", "rates.YAML", &[1][..]),
         ("search", r#"\öL "ж""#, &[1]),
@@ -42,7 +44,12 @@ async fn finds_what_is_shown(setup: Setup) {
         ("search", "verdict", &[]),
         ("search", "path", &[]),
         ("search", "hmac", &[]),
-        ("search", receipts[0]["policy_hash"].as_str().unwrap(), &[]),
+        ("search", policy, &[1, 2]),
+        ("search", &policy[..8], &[1, 2]),
+        ("search", &policy[1..], &[]),
+        ("search", receipts[0]["id"].as_str().unwrap(), &[2]),
+        ("search", request.as_str().unwrap(), &[2]),
+        ("search", "127.0.0.1", &[1, 2]),
         ("principal", "alice", &[1]),
         ("principal", ALICE, &[1]),
         ("principal", "lice", &[]),

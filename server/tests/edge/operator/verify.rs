@@ -332,6 +332,7 @@ async fn keys_and_heads_come_from_a_file() {
     let flags = format!("--pins {}", edge.setup.path("pins").display());
     let saved = format!("\u{feff}# Ours\r\n\r\n key {key} # the edge\r\nhead\t{head}");
     for pins in [
+        saved.replace("\r\n", "\r"),
         saved,
         chains.clone(),
         format!("\u{feff}{chains}\r\n{chains}"),
@@ -350,4 +351,25 @@ async fn keys_and_heads_come_from_a_file() {
         edge.setup.write("pins", pins);
         verify(tools.0.concat(), &flags).await.ended(1, &[cause]);
     }
+}
+
+#[tokio::test]
+async fn earlier_pins_pass_a_later_export_but_none_that_lacks_a_chain() {
+    let edge = worked_edge().await;
+    let chains = edge.shell().ok("chains --json").await;
+    edge.setup.write("pins", chains);
+    let pins = format!("--pins {}", edge.setup.path("pins").display());
+    edge.open().await.call("echo", json!({})).await;
+    let tools = Export::of(&edge, "").await.0.concat();
+    let report = verify(&tools, &pins).await.succeeded().stdout;
+    assert_contains(&report, "not checked: whether the tail was cut");
+    assert_contains(&report, "not checked: the pinned operator chain of");
+
+    let (all, appended) = (Export::of(&edge, "--all").await.0, format!("{pins} --appended"));
+    verify(all.concat(), &appended).await.succeeded();
+    let rest = String::from_iter(all.into_iter().filter(|it| !it.contains("operator_action")));
+    for flags in [&pins, &appended] {
+        verify(&rest, flags).await.ended(1, &["nothing of the pinned operator chain"]);
+    }
+    verify(&tools, &appended).await.ended(1, &["nothing of the pinned"]);
 }

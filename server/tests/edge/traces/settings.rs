@@ -7,6 +7,7 @@ use serde_json::json;
 use super::collector::{Collector, texts};
 use crate::support::{Setup, assert_contains, text, until};
 
+const LOST: &str = "chio_edge_spans_lost_total";
 const KEY: &str = "key-of-the-collector";
 const PASSWORD: &str = "password-of-the-collector";
 
@@ -164,6 +165,7 @@ async fn a_collector_that_hangs_holds_up_neither_calls_nor_the_stop() {
     for _ in 0..20 {
         assert_eq!(text(&session.call("echo", json!({})).await), "{}");
     }
+    until("all but the queue are lost", async || edge.metric(LOST).await as u64 == 16).await;
     edge.signal(Signal::TERM);
     assert!(edge.exited().await.0.success());
 }
@@ -179,4 +181,6 @@ async fn a_collector_that_refuses_is_logged_once() {
     }
     edge.wait_for_log("it answered 401 Unauthorized").await;
     assert_eq!(edge.log().matches("takes no spans").count(), 1);
+    until("all are lost", async || edge.metric(LOST).await as u64 == 4).await;
+    assert_contains(&edge.shell().ok("health").await, "lost spans");
 }

@@ -51,6 +51,10 @@ pub enum Flaw {
     PastHead(String),
     #[error("receipt {head}, the --head, is missing: the file ends with {last}")]
     CutTail { head: String, last: String },
+    #[error(
+        "the file has nothing of {0}\nhint: export with --all; to check fewer chains, pin the feed's cursor, or give --key and --head"
+    )]
+    NoChain(String),
     #[error("the file holds no receipt")]
     Empty,
 }

@@ -32,16 +32,30 @@ pub struct Pins {
 /// Where a head is from, which says whether a file without its chain may pass.
 #[derive(Clone, Copy)]
 pub enum Origin {
+    /// `--head`, which alone says that the file ends there. A file of pins may be older than the export.
     Named,
+    Listed,
     /// `chio admin chains` lists every kind, and the file may be an export of one.
     Published(Kind, PublicKey),
+    /// The same from an edge in a fleet, whose chains no one export has all of.
+    InAFleet(Kind, PublicKey),
     Cursor(Kind, PublicKey),
+}
+
+impl Origin {
+    pub(super) fn chain(self) -> Option<(Kind, PublicKey)> {
+        match self {
+            Self::Named | Self::Listed => None,
+            Self::Published(kind, signer) | Self::InAFleet(kind, signer) | Self::Cursor(kind, signer) => Some((kind, signer)),
+        }
+    }
 }
 
 impl Pins {
     pub fn read(&mut self, path: &Path) -> Result<(), PinsError> {
         let text = read_text(path).map_err(|it| PinsError::Unreadable(path.into(), it))?;
-        let lines = (1..).zip(text.lines().map(str::trim));
+        let text = text.replace("\r\n", "\n");
+        let lines = (1..).zip(text.split(['\n', '\r']).map(str::trim));
         let lines =
             Vec::from_iter(lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')));
         if lines.first().is_some_and(|(_, line)| line.starts_with('{')) {
@@ -63,7 +77,7 @@ impl Pins {
             .take_while(|word| !word.starts_with('#'));
         match Vec::from_iter(words)[..] {
             ["key" | "--key", key] | [key] => drop(self.keys.insert(key.parse().ok()?)),
-            ["head" | "--head", id] => drop(self.heads.insert(id.into(), Origin::Named)),
+            ["head" | "--head", id] => drop(self.heads.insert(id.into(), Origin::Listed)),
             _ => return None,
         }
         Some(())
@@ -85,6 +99,10 @@ impl Pins {
     fn add_chains(&mut self, mut chains: Chains) -> Option<()> {
         let usual = chains.signer?;
         self.keys.insert(usual);
+        let origin = match chains.control_url {
+            Some(_) => Origin::InAFleet,
+            None => Origin::Published,
+        };
         for kind in Kind::ALL {
             let Some(head) = chains.head(kind).take() else {
                 continue;
@@ -92,12 +110,12 @@ impl Pins {
             let signer = head.signer.unwrap_or(usual);
             self.keys.insert(signer);
             if head.edges.is_empty() && !head.id.as_str().is_empty() {
-                self.heads.insert(head.id, Origin::Published(kind, signer));
+                self.heads.insert(head.id, origin(kind, signer));
             }
             for edge in head.edges {
                 self.keys.insert(edge.signer);
                 self.heads
-                    .insert(edge.id, Origin::Published(kind, edge.signer));
+                    .insert(edge.id, origin(kind, edge.signer));
             }
         }
         Some(())

@@ -132,7 +132,7 @@ impl Verifier {
             Some(link) => {
                 let last = self.chains.get(&chain).and_then(Chain::last);
                 if last.is_some_and(|(number, id)| {
-                    *number < link.number && self.pins.heads.contains_key(id)
+                    *number < link.number && matches!(self.pins.heads.get(id), Some(Origin::Named))
                 }) {
                     return Err(Flaw::PastHead(name_of(claims)));
                 }
@@ -162,15 +162,20 @@ impl Verifier {
 
     /// Whether the file must have a head from there.
     fn is_due(&self, origin: Origin) -> bool {
+        let is_of_all_kinds = self.expected.appended || self.kinds.len() > 1;
         match origin {
-            Origin::Published(kind, signer) | Origin::Cursor(kind, signer)
-                if self.expected.continued =>
-            {
-                self.chains.contains_key(&(signer, kind.name()))
-            }
-            Origin::Published(kind, _) => self.kinds.contains(&kind),
-            Origin::Named | Origin::Cursor(..) => true,
+            _ if self.expected.continued => self.lacking_chain(origin).is_none(),
+            Origin::Published(..) if is_of_all_kinds => true,
+            Origin::Published(kind, _) | Origin::InAFleet(kind, _) => self.kinds.contains(&kind),
+            Origin::Named | Origin::Listed | Origin::Cursor(..) => true,
         }
+    }
+
+    /// The name of the chain of a head, if the file has nothing of it.
+    fn lacking_chain(&self, origin: Origin) -> Option<String> {
+        let (kind, signer) = origin.chain()?;
+        let is_lacking = !self.chains.contains_key(&(signer, kind.name()));
+        is_lacking.then(|| format!("the pinned {} chain of {signer}", kind.name()))
     }
 
     /// The report: what was verified, then what was not checked.
@@ -192,7 +197,10 @@ impl Verifier {
                 .iter()
                 .filter(|(id, _)| !self.met.contains(*id)),
         );
-        if let Some((head, _)) = unmet.iter().find(|(_, origin)| self.is_due(**origin)) {
+        if let Some((head, origin)) = unmet.iter().find(|(_, origin)| self.is_due(**origin)) {
+            if let Some(chain) = self.lacking_chain(**origin) {
+                return Err(Flaw::NoChain(chain));
+            }
             let last = self.last.map_or("a checkpoint".into(), |(name, _)| name);
             let head = shown(head.as_str());
             return Err(Flaw::CutTail { head, last });
@@ -242,9 +250,10 @@ impl Verifier {
         let has_open_tail = self.met.is_empty() || self.chains.values().any(is_open);
         unchecked(has_open_tail, "whether the tail was cut; --head pins it");
 
-        let absent =
-            counted(unmet.len() as u64, "pinned chain") + ", of which the file has nothing";
-        unchecked(!unmet.is_empty(), &absent);
+        let lacking = unmet.iter().filter_map(|(_, origin)| self.lacking_chain(**origin));
+        for chain in BTreeSet::from_iter(lacking) {
+            unchecked(true, &format!("{chain}, of which the file has nothing"));
+        }
 
         let is_absent = |key: &&PublicKey| {
             !Kind::ALL

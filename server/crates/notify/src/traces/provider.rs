@@ -7,6 +7,7 @@ use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig, WithHttpConfi
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 
 use super::collector::Collector;
+use super::losses::{LostSpans, batching};
 use super::variables::{self, SettingError};
 use chio_types::secret::Secret;
 
@@ -17,18 +18,20 @@ pub struct Traces {
     provider: Option<SdkTracerProvider>,
     /// They are among the edge's own secrets.
     pub keys: Vec<Secret>,
+    pub lost: LostSpans,
 }
 
 impl Traces {
     /// Call this before the secrets in the environment are blanked. A wrong setting does not stop
     /// the start: the variables may be meant for every program on the machine.
     pub fn start() -> Self {
-        let provider = provider().unwrap_or_else(|error| {
+        let lost = LostSpans::default();
+        let provider = provider(&lost).unwrap_or_else(|error| {
             tracing::error!("no traces are exported: {error}");
             None
         });
         let keys = variables::keys();
-        Self { provider, keys }
+        Self { provider, keys, lost }
     }
 
     pub fn tracer(&self) -> Option<SdkTracer> {
@@ -43,7 +46,7 @@ impl Traces {
     }
 }
 
-fn provider() -> Result<Option<SdkTracerProvider>, SettingError> {
+fn provider(lost: &LostSpans) -> Result<Option<SdkTracerProvider>, SettingError> {
     let Some(url) = variables::destination()? else {
         return Ok(None);
     };
@@ -60,5 +63,6 @@ fn provider() -> Result<Option<SdkTracerProvider>, SettingError> {
         .map_err(|error| SettingError::Exporting(error.to_string()))?;
     tracing::info!(collector = origin, "exporting traces");
     let provider = SdkTracerProvider::builder().with_resource(variables::resource());
-    Ok(Some(provider.with_batch_exporter(exporter).build()))
+    let processor = batching(exporter, variables::queue_size(), lost);
+    Ok(Some(provider.with_span_processor(processor).build()))
 }

@@ -51,6 +51,12 @@ pub(super) fn setting(name: &str) -> Option<(String, String)> {
     })
 }
 
+pub(super) fn queue_size() -> usize {
+    const BY_THE_SPECIFICATION: usize = 2048;
+    let size = variable("OTEL_BSP_MAX_QUEUE_SIZE").and_then(|it| it.parse().ok());
+    size.filter(|it| *it > 0).unwrap_or(BY_THE_SPECIFICATION)
+}
+
 /// Where spans are posted. `None` if traces are off.
 pub(super) fn destination() -> Result<Option<Url>, SettingError> {
     const FOR_TRACES: &str = "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT";

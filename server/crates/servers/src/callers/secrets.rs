@@ -5,6 +5,7 @@ use std::path::Path;
 
 use crate::handed::Handed;
 use chio_policy::{PolicyError, Source};
+use chio_types::configuration::{Configuration, Settings, Subject};
 use chio_types::ids::Principal;
 use chio_types::secret::Secret;
 
@@ -65,6 +66,17 @@ impl CallerSecrets {
             by_principal,
             masked: handed.finish(),
         })
+    }
+
+    /// Who has which secrets.
+    pub fn configuration(&self) -> Configuration {
+        let each = self.by_principal.iter().map(|(principal, secrets)| {
+            let names = Settings::default().list("names", secrets.keys());
+            let settings = (secrets.iter())
+                .fold(names, |all, (name, it)| all.hide(name, [it.expose().to_owned()]));
+            ((Subject::CallerSecrets, principal.to_string()), settings)
+        });
+        each.collect()
     }
 
     pub(crate) fn get(&self, principal: &Principal, name: &str) -> Option<&str> {

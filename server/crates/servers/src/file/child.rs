@@ -40,12 +40,13 @@ pub(super) fn read(
     let command = command
         .ok_or_else(|| reader.invalid("command", "the server needs a command, or a `url`"))?;
     let cwd = entry.cwd.as_deref().unwrap_or(".");
-    let child = Child {
+    let mut child = Child {
         program: match reader.text("command", command)? {
             name if !name.contains('/') => name.into(),
             _ => reader.path("command", command, project)?.into(),
         },
         args: arguments(entry, reader)?,
+        hidden_args: Vec::new(),
         env: environment(entry, env_file, reader)?,
         cwd: reader.path_template("cwd", cwd, project, Gaps::Name)?,
         sandbox: entry
@@ -57,6 +58,9 @@ pub(super) fn read(
     let mut words = vec![child.program.clone()];
     words.extend(child.args.iter().map(|it| OsString::from(it.outline())));
     let mut variables = Vec::from_iter(reader.expanded.take());
+    // A value was kept out of the file for a reason, unless it is only a path.
+    let is_no_path = |it: &String| !it.is_empty() && !it.starts_with('/');
+    let expanded = Vec::from_iter(variables.iter().map(|it| it.1.clone()).filter(is_no_path));
     variables.extend(
         child
             .env
@@ -64,8 +68,11 @@ pub(super) fn read(
             .map(|(name, it)| (name.clone(), it.outline())),
     );
     let variables = variables.iter().map(|(name, value)| (name, value));
-    let secrets = Handed::find(&child.cwd.common(), &words, variables);
-    Ok((child, secrets))
+    let handed = Handed::read(&child.cwd.common(), &words, variables);
+    let is_hidden =
+        |word: String| handed.may_be_in(&word) || expanded.iter().any(|it| word.contains(it));
+    child.hidden_args = child.args.iter().map(Template::outline).map(is_hidden).collect();
+    Ok((child, handed.finish()))
 }
 
 fn arguments(entry: &WrittenServer, reader: &Reader<'_>) -> Result<Vec<Template>, PolicyError> {

@@ -12,6 +12,8 @@ use chio_upstream::sandbox::Sandbox;
 pub struct Child {
     pub program: OsString,
     pub(crate) args: Vec<Template>,
+    /// For each argument, whether it may hold a secret.
+    pub(crate) hidden_args: Vec<bool>,
     /// The child's whole environment.
     pub(crate) env: BTreeMap<String, Template>,
     pub(crate) cwd: PathTemplate,

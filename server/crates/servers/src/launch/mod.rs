@@ -7,6 +7,7 @@ mod template;
 
 pub(crate) use self::child::{Child, Process, SandboxTemplate};
 pub(crate) use self::remote::Address;
+pub use self::settings::command_settings;
 pub(crate) use self::template::{Filling, Needs, Part, PathTemplate, Template};
 use crate::callers::Roster;
 use chio_policy::Folders;

@@ -48,7 +48,7 @@ pub(super) fn between(before: &Configuration, now: &Configuration) -> Vec<Vec<Ch
             (None, new) => (Verb::Added, &none, new?),
         };
         let differs = |(name, value): &(&String, &String)| {
-            matches!(change, Verb::Changed) && old.hidden.get(*name) != Some(value)
+            old.hidden.get(*name).is_some_and(|it| it != *value)
         };
         Some(Change {
             change,

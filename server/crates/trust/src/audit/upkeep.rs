@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::archive::Archive;
@@ -20,13 +21,21 @@ const PRUNE_FOR: Duration = Duration::from_millis(1500);
 const PRUNE_STEP: u64 = 256;
 const MAX_RETENTION_INTERVAL: Duration = Duration::from_secs(60);
 
+/// What `--keep-receipts` has pruned since the start.
+#[derive(Clone, Copy)]
+pub(super) struct Expired {
+    pub before: UnixSeconds,
+    pub receipts: u64,
+}
+
 pub(super) struct Upkeep {
     pub files: FileSet,
     trust: Option<Arc<Local>>,
     archive: Option<Archive>,
     /// Held by a prune and by a backup, so that no backup is of a half-pruned state.
     exclusive: tokio::sync::Mutex<()>,
-    closing: CancellationToken,
+    pub closing: CancellationToken,
+    pub expired: watch::Sender<Expired>,
 }
 
 impl Upkeep {
@@ -42,6 +51,7 @@ impl Upkeep {
             archive,
             exclusive: Default::default(),
             closing: CancellationToken::new(),
+            expired: watch::Sender::new(Expired { before: UnixSeconds(0), receipts: 0 }),
         });
         upkeep.repeat("probing the stores", INTERVAL, |upkeep| async move {
             upkeep.files.probe().await;
@@ -60,7 +70,7 @@ impl Upkeep {
                 "pruning (--keep-receipts)",
                 interval,
                 move |it| async move {
-                    while it.prune(before()).await?.more {
+                    while it.expire(before()).await?.more {
                         tokio::time::sleep(INTERVAL).await;
                     }
                     Ok(())
@@ -108,6 +118,14 @@ impl Upkeep {
             Some(budgets) => budgets.settle().await,
             None => Ok(()),
         }
+    }
+
+    async fn expire(&self, before: UnixSeconds) -> Result<Pruned, TrustError> {
+        let pruned = self.prune(before).await?;
+        if pruned.receipts > 0 {
+            self.expired.send_modify(|it| (it.before, it.receipts) = (before, it.receipts + pruned.receipts));
+        }
+        Ok(pruned)
     }
 
     /// Prunes in small commits, so that calls do not wait long.

@@ -32,9 +32,17 @@ impl PolicyFile {
 
 impl PolicyText {
     pub fn hash(&self) -> String {
-        let files = self.files.iter();
-        let digest = files.fold(Sha256::new(), |digest, it| digest.chain_update(it.bytes()));
-        hex::encode(digest.finalize())
+        policy_hash(self.files.iter().map(PolicyFile::bytes))
+    }
+}
+
+/// The SHA-256 of one file. Of several, it is that of their hashes, one a line: joining the texts
+/// would hide where each file ends.
+pub fn policy_hash(files: impl Iterator<Item = impl AsRef<[u8]>>) -> String {
+    let sha256 = |bytes: &[u8]| hex::encode(Sha256::digest(bytes));
+    match &Vec::from_iter(files.map(|it| sha256(it.as_ref())))[..] {
+        [only] => only.clone(),
+        several => sha256((several.join("\n") + "\n").as_bytes()),
     }
 }
 

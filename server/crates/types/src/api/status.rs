@@ -15,6 +15,8 @@ pub struct Status {
     pub draining: bool,
     pub dropped_log_lines: u64,
     pub held_calls: usize,
+    #[serde(default)]
+    pub lost_spans: u64,
     /// One sentence for each problem. Empty when the edge is healthy.
     pub problems: Vec<String>,
     pub refused_tokens: u64,

@@ -89,6 +89,7 @@ pub struct Readings {
     pub store_failures: u64,
     pub plane_failures: u64,
     pub dropped_log_lines: u64,
+    pub lost_spans: u64,
     /// Each server, and whether it cannot serve.
     pub servers: Vec<(ServerName, bool)>,
 }
@@ -263,6 +264,7 @@ impl Readings {
             self.dropped_log_lines,
             "Log lines that stderr did not take in time",
         );
+        counter("spans_lost", self.lost_spans, "Spans that did not reach the trace collector");
         let help = "1 while a server's children cannot start, or do not answer";
         let failing: ByServer<Gauge> = add(&mut all, "server_failing", help);
         for (name, is_failing) in &self.servers {

@@ -15,7 +15,7 @@ use crate::cli::admin::context::Admin;
 use crate::cli::admin::error::Failure;
 use crate::cli::admin::filters::Filters;
 use crate::cli::terminal::{advise, counted, reader_left};
-use chio_export::{Anchor, Cursor, CursorFile};
+use chio_export::{Anchor, Cursor, CursorError, CursorFile};
 use chio_receipt::Kind;
 use chio_types::api::receipts::PageQuery;
 use chio_types::clock::UnixSeconds;
@@ -66,6 +66,9 @@ pub(super) async fn run(admin: &Admin, filters: Filters, plan: Plan) -> Result<(
         None => fresh,
     };
     let (output, stop) = (Output::open(file.is_some())?, CancellationToken::new());
+    if file.is_some() && output.is_discarded() {
+        return Err(CursorError::NoOutput.into());
+    }
     let mut feed = Feed {
         plan,
         source: Source { admin, filters },

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::sync::Arc;
 
 use tokio::io::Interest;
@@ -44,6 +44,12 @@ impl Output {
             is_file,
             is_mended,
         })
+    }
+
+    /// Rust opens `/dev/null` in place of a closed stdout, so no write to that would fail.
+    pub(super) fn is_discarded(&self) -> bool {
+        let files = self.stdout.metadata().ok().zip(std::fs::metadata("/dev/null").ok());
+        files.is_some_and(|(ours, null)| ours.file_type().is_char_device() && ours.rdev() == null.rdev())
     }
 
     /// Returns once the lines are written, and in a file synced. A thread of its own does that, so
