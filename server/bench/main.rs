@@ -18,7 +18,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 enum Command {
     /// The edge against plain bridges, and with and without its parts, in alternating rounds
     Compare(compare::Arguments),
-    /// The edge against itself as its store and its history grow
+    /// The edge against itself as its store, its history and its configuration grow
     Scale(scale::Arguments),
     /// The trivial stdio server that all contenders run
     Child,

@@ -7,7 +7,7 @@ use super::config::ServeArgs;
 use super::error::StartError;
 use chio_auth::{AuthConfigError, Authenticator};
 use chio_gateway::session::{Event, Ledger};
-use chio_policy::{Policy, PolicyOptions, Surroundings};
+use chio_policy::{Policy, PolicyOptions, PolicyReader, Surroundings};
 use chio_servers::{Access, Locators, Roster, Server, Servers, ServersFile};
 use chio_trust::StoreRules;
 use chio_types::ids::ServerName;
@@ -38,11 +38,10 @@ impl Definition {
             }));
         }
         let surroundings = Surroundings::inherited(&args.command, protected);
-        let mut policy = Policy::load(&args.policy, options, &surroundings)?.with_trial(
-            &args.trial_policy,
-            &surroundings,
-            previous.is_some(),
-        )?;
+        let mut reader = PolicyReader::new(options, &surroundings.protected_files);
+        let policy = reader.read(&args.policy, &surroundings.folders)?;
+        let policy = reader.add_trial(policy, &args.trial_policy, previous.is_some())?;
+        let mut policy = policy.protecting(&reader.protected());
         if let Some(Self::One(previous)) = previous {
             policy = policy.replacing(previous)?;
         }

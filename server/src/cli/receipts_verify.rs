@@ -1,11 +1,11 @@
-//! `chio receipts verify`: checks an export offline, a line at a time.
+//! `chio receipts verify`: checks an export offline.
 
 use std::io;
 use std::path::PathBuf;
 
 use crate::cli::terminal::{counted, print_lines, reader_left};
-use chio_export::verify::{Expected, Flaw, Origin, Pins, PinsError, Verifier};
-use chio_export::{ExportError, ExportFile, Leftovers};
+use chio_export::verify::{CheckedLine, Expected, Flaw, Origin, Pins, PinsError, Verifier};
+use chio_export::{ExportError, ExportFile, Leftovers, for_each_line};
 use chio_types::ids::ReceiptId;
 use chio_types::keys::PublicKey;
 
@@ -85,10 +85,8 @@ pub(crate) fn run(args: VerifyArgs) -> Result<(), VerifyFailure> {
         allow_late: args.allow_late,
     };
     let mut verifier = Verifier::new(expected, pins);
-    while let Some((number, line)) = file.next_line()? {
-        let taken = verifier.take(&line);
-        taken.map_err(|flaw| VerifyFailure::Line(number, flaw))?;
-    }
+    let take = |number, line| (verifier.take(line)).map_err(|it| VerifyFailure::Line(number, it));
+    for_each_line(&mut file, |_, line| CheckedLine::of(line), take)?;
     let mut report = verifier.finish().map_err(VerifyFailure::Whole)?;
     let Leftovers { repeated, torn, .. } = file.leftovers.unwrap_or_default();
     for (count, noun) in [(repeated, "identical repeat"), (torn, "torn line")] {

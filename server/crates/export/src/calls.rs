@@ -1,16 +1,14 @@
 //! The calls and reads that an export records. Signatures are left to `chio receipts verify`.
 
-use std::num::NonZeroUsize;
 use std::path::Path;
-use std::thread;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::file::{ExportError, ExportFile};
 use super::leftovers::Leftovers;
+use super::parallel::for_each_line;
 use chio_policy::{Replaced, is_about_own_files};
 use chio_servers::NoAccess;
 use chio_types::api::approvals::DENIED;
@@ -20,10 +18,6 @@ use chio_types::ids::SessionId;
 use chio_types::jsonrpc::{Object, shortened};
 use chio_types::scope::{Operation, Target};
 use chio_types::text::printable;
-
-/// The lines that are in memory at one time.
-const BATCH_BYTES: usize = 2 << 20;
-const MAX_THREADS: usize = 8;
 
 /// What the policy of the time made of a call.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -270,64 +264,21 @@ pub fn for_each_call<T: Send, E: From<ExportError>>(
 ) -> Result<u64, E> {
     let mut file = ExportFile::open(path)?;
     file.leftovers = Some(Leftovers::default());
-    let progress = progress_bar(file.size);
-    let threads = thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let work = |lines: &[(u64, String)]| {
-        Vec::from_iter(lines.iter().map(|(number, line)| {
-            let call = Call::read(*number, line)?;
-            let call = call.filter(|it| server.is_none_or(|server| it.server == server));
-            Ok::<_, ExportError>(call.map(|call| (prepare(&call), call)))
-        }))
+    let read = |number, line: &str| {
+        let call = Call::read(number, line)?;
+        let call = call.filter(|it| server.is_none_or(|server| it.server == server));
+        Ok::<_, ExportError>(call.map(|call| (prepare(&call), call)))
     };
-    let (mut others, mut batch) = (0, file.next_batch()?);
-    let mut done = Vec::new();
-    while !(batch.is_empty() && done.is_empty()) {
-        // While the threads work on one batch, this one takes the last and reads the next.
-        (batch, done) = thread::scope(|scope| {
-            let parts = batch.chunks(batch.len().div_ceil(threads.min(MAX_THREADS)).max(1));
-            let workers = Vec::from_iter(parts.map(|part| scope.spawn(|| work(part))));
-            for line in done.drain(..).flatten() {
-                match line? {
-                    Some((prepared, call)) => take(&call, prepared)?,
-                    None => others += 1,
-                }
-            }
-            let next = file.next_batch()?;
-            let joined = workers.into_iter().map(|it| it.join());
-            let done = joined.map(|it| it.unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            Ok::<_, E>((next, Vec::from_iter(done)))
-        })?;
-        progress.set_position(file.bytes_read);
-    }
+    let mut others = 0;
+    for_each_line(&mut file, read, |_, line| {
+        match line? {
+            Some((prepared, call)) => take(&call, prepared)?,
+            None => others += 1,
+        }
+        Ok::<_, E>(())
+    })?;
     match file.leftovers.and_then(|it| it.open_tear()) {
         Some(line) => Err(ExportError::NoReceipt(line, "the line is cut short".to_owned()).into()),
         None => Ok(others),
     }
-}
-
-impl ExportFile {
-    fn next_batch(&mut self) -> Result<Vec<(u64, String)>, ExportError> {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
-        while bytes < BATCH_BYTES
-            && let Some(line) = self.next_line()?
-        {
-            // Even a tiny line takes the room of a `Call`.
-            bytes += line.1.len().max(size_of::<Call>());
-            batch.push(line);
-        }
-        Ok(batch)
-    }
-}
-
-/// Drawn only if stderr is a terminal.
-fn progress_bar(size: Option<u64>) -> ProgressBar {
-    let (bar, template) = match size {
-        Some(size) => (
-            ProgressBar::new(size),
-            "{bytes} of {total_bytes} {wide_bar} {eta}",
-        ),
-        None => (ProgressBar::no_length(), "{bytes} read"),
-    };
-    let style = ProgressStyle::with_template(template).expect("the template is fixed");
-    bar.with_style(style).with_finish(ProgressFinish::AndClear)
 }

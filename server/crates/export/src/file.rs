@@ -9,6 +9,9 @@ use crate::leftovers::Leftovers;
 /// Many times the largest receipt, whose arguments have 64 KiB.
 pub const MAX_LINE_BYTES: u64 = 16 << 20;
 
+const BATCH_BYTES: usize = 2 << 20;
+const MAX_BATCH_LINES: usize = 2048;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ExportError {
     #[error("cannot read {0:?}: {1}")]
@@ -33,7 +36,7 @@ pub enum ExportError {
 
 pub struct ExportFile {
     path: PathBuf,
-    input: Box<dyn BufRead>,
+    input: BufReader<Box<dyn Read>>,
     /// `None` for a pipe.
     pub(crate) size: Option<u64>,
     pub(crate) bytes_read: u64,
@@ -46,23 +49,37 @@ pub struct ExportFile {
 impl ExportFile {
     /// `-` is stdin.
     pub fn open(path: &Path) -> Result<Self, ExportError> {
-        let (input, size): (Box<dyn BufRead>, _) = if path == Path::new("-") {
+        let (input, size): (Box<dyn Read>, _) = if path == Path::new("-") {
             (Box::new(io::stdin().lock()), None)
         } else {
             let file = File::open(path).map_err(|it| ExportError::Unreadable(path.into(), it))?;
             let size = file.metadata().ok().filter(|it| it.is_file());
-            let reader = BufReader::with_capacity(256 << 10, file);
-            (Box::new(reader), size.map(|it| it.len()))
+            (Box::new(file), size.map(|it| it.len()))
         };
         Ok(Self {
             path: path.into(),
-            input,
+            input: BufReader::with_capacity(BATCH_BYTES, input),
             size,
             bytes_read: 0,
             lines_read: 0,
             buffer: Vec::new(),
             leftovers: None,
         })
+    }
+
+    /// The next line and those that have arrived with it, up to the first error. Empty at the end.
+    pub(crate) fn next_batch(&mut self) -> Vec<Result<(u64, String), ExportError>> {
+        let (mut batch, start) = (Vec::new(), self.bytes_read);
+        while let Some(line) = self.next_line().transpose() {
+            let is_last = line.is_err()
+                || self.bytes_read - start > BATCH_BYTES as u64
+                || !self.input.buffer().contains(&b'\n');
+            batch.push(line);
+            if is_last || batch.len() == MAX_BATCH_LINES {
+                break;
+            }
+        }
+        batch
     }
 
     /// The next line that is not blank, and its number.

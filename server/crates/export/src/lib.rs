@@ -5,6 +5,7 @@ mod coverage;
 mod cursor;
 mod file;
 mod leftovers;
+mod parallel;
 pub mod verify;
 
 pub use calls::{Call, Outcome, for_each_call};
@@ -12,3 +13,4 @@ pub use coverage::{Conflict, Coverage};
 pub use cursor::{Anchor, Cursor, CursorError, CursorFile, Place};
 pub use file::{ExportError, ExportFile, MAX_LINE_BYTES};
 pub use leftovers::{Leftovers, is_torn};
+pub use parallel::for_each_line;

@@ -1,6 +1,7 @@
 //! One policy of a list: a file, with those that it extends.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::guards::Guards;
 use crate::hushspec::{self, PolicyOptions};
@@ -11,7 +12,7 @@ use chio_syntax::source::{PolicyError, Source};
 
 pub(crate) struct Layer {
     /// The file, and those that it extends.
-    pub sources: Vec<Source>,
+    pub sources: Arc<[Source]>,
     pub rules: Rules,
 }
 
@@ -24,13 +25,18 @@ impl Layer {
         Self::compile(Source::read(file)?, &[], options, folders)
     }
 
-    /// No file is read again.
+    /// This very layer, unless the folders place its path patterns elsewhere. No file is read again.
     pub(crate) fn in_folders(
-        &self,
+        self: &Arc<Self>,
         options: &PolicyOptions,
         folders: &Folders,
-    ) -> Result<Self, PolicyError> {
-        Self::compile(self.source().clone(), &self.sources[1..], options, folders)
+    ) -> Result<Arc<Self>, PolicyError> {
+        if self.rules.placements.iter().all(|it| it.holds_in(folders)) {
+            return Ok(self.clone());
+        }
+        let layer = Self::compile(self.source().clone(), &self.sources[1..], options, folders)?;
+        let sources = self.sources.clone();
+        Ok(Arc::new(Self { sources, ..layer }))
     }
 
     fn compile(
@@ -44,7 +50,10 @@ impl Layer {
         } else {
             (native::read(&source, folders)?, vec![source])
         };
-        Ok(Self { sources, rules })
+        Ok(Self {
+            sources: sources.into(),
+            rules,
+        })
     }
 
     pub(crate) fn source(&self) -> &Source {

@@ -120,6 +120,7 @@ pub(crate) fn read(source: &Source, folders: &Folders) -> Result<Rules, PolicyEr
         },
         guards,
         warnings: loader.warnings,
+        placements: loader.placements,
     })
 }
 

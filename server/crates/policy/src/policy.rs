@@ -1,22 +1,22 @@
-//! A loaded policy: reading it, replacing it, and what it grants.
+//! A loaded policy: replacing it, and what it grants.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::guards::{FileSystem, Guards, Protected, Secrets, ToolAccess, distinct_names};
 use crate::hushspec::PolicyOptions;
 use crate::layer::Layer;
 use crate::location::Folders;
 use crate::patterns::Names;
+use crate::reader::PolicyReader;
 use crate::rules::Kernel;
 use chio_syntax::source::{PolicyError, Source};
 use chio_types::api::policies::{PolicyFile, PolicyText, policy_hash};
 use chio_types::guard::GuardName;
 use chio_types::scope::{CapabilityTemplate, Scope, ToolGrant};
 use chio_types::tool_globs::is_glob;
-
-const MAX_LAYERS: usize = 16;
 
 /// What a policy must know of the server that it guards, and of the edge.
 #[derive(Clone, Debug)]
@@ -48,42 +48,32 @@ pub struct Policy {
     hash: String,
     options: PolicyOptions,
     /// Never empty.
-    pub(crate) layers: Vec<Layer>,
+    pub(crate) layers: Vec<Arc<Layer>>,
     kernel: Kernel,
     capabilities: Vec<CapabilityTemplate>,
     pub(crate) file_system: FileSystem,
     /// A draft that is judged beside this policy, and only recorded.
-    trial: Option<Box<Policy>>,
+    pub(crate) trial: Option<Box<Policy>>,
     /// Why a reload has left the draft out.
-    trial_fault: Option<String>,
+    pub(crate) trial_fault: Option<String>,
 }
 
 impl Policy {
-    /// Reads a list of policies, and logs a warning for each likely mistake. No call may touch the
-    /// protected files, the policies' own files, or `/proc`.
+    /// One policy by itself, as [`PolicyReader::read`] gives it.
     pub fn load(
         files: &[PathBuf],
         options: &PolicyOptions,
         surroundings: &Surroundings,
     ) -> Result<Self, PolicyError> {
-        if !(1..=MAX_LAYERS).contains(&files.len()) {
-            let problem = format!("a list of policies must name 1 to {MAX_LAYERS} files");
-            return Err(PolicyError::Invalid(problem));
-        }
-        let folders = (surroundings.folders.clone()).with_client_roots(options.offers_client_roots);
-        let layers = files.iter().map(|it| Layer::read(it, options, &folders));
-        let layers: Vec<Layer> = layers.collect::<Result<_, _>>()?;
-        let sources = layers.iter().flat_map(|it| &it.sources);
-        let protected = Protected::new(&surroundings.protected_files, sources.map(Source::path));
-        let policy = Self::of(layers, options, FileSystem { folders, protected });
-        for warning in policy.warnings() {
-            tracing::warn!("{warning}");
-        }
-        Ok(policy)
+        PolicyReader::new(options, &surroundings.protected_files).read(files, &surroundings.folders)
     }
 
-    fn of(layers: Vec<Layer>, options: &PolicyOptions, file_system: FileSystem) -> Self {
-        let sources = layers.iter().flat_map(|it| &it.sources);
+    pub(crate) fn of(
+        layers: Vec<Arc<Layer>>,
+        options: &PolicyOptions,
+        file_system: FileSystem,
+    ) -> Self {
+        let sources = layers.iter().flat_map(|it| &*it.sources);
         let (first, later) = (&layers[0].rules, layers[1..].iter());
         let is_whole = layers.iter().all(|it| it.emptiness().is_none());
         Self {
@@ -116,7 +106,7 @@ impl Policy {
                     .chain(layer.emptiness()),
             );
         }
-        warnings.extend(self.layers[1..].iter().flat_map(Layer::ignored_grants));
+        warnings.extend(self.layers[1..].iter().flat_map(|it| it.ignored_grants()));
         let dead = self
             .rules()
             .filter(|rule| !self.may_grant_one_of(&rule.tools));
@@ -139,34 +129,6 @@ impl Policy {
             };
             tools.covers(granted) || is_glob(granted) && covers_one()
         })
-    }
-
-    /// Adds a draft, if `files` names any. It is protected like the policy itself, as it may bind next.
-    /// At a reload a broken draft is left out, since it must not hold up a change of the policy.
-    pub fn with_trial(
-        mut self,
-        files: &[PathBuf],
-        surroundings: &Surroundings,
-        is_reload: bool,
-    ) -> Result<Self, PolicyError> {
-        if files.is_empty() {
-            return Ok(self);
-        }
-        let _span = tracing::warn_span!("trial").entered();
-        match Self::load(files, &self.options, surroundings) {
-            Ok(draft) => self.trial = Some(draft.into()),
-            Err(error) if is_reload => {
-                tracing::error!(%error, "the trial is off until its files are mended");
-                self.trial_fault = Some(format!("the trial is off: {error}"));
-            }
-            Err(error) => return Err(error),
-        }
-        let files = Vec::from_iter(
-            self.files()
-                .map(Path::to_owned)
-                .chain(files.iter().cloned()),
-        );
-        Ok(self.protecting(files.iter().map(PathBuf::as_path)))
     }
 
     pub fn trial(&self) -> Option<&Self> {
@@ -212,11 +174,11 @@ impl Policy {
     }
 
     fn sources(&self) -> impl Iterator<Item = &Source> {
-        self.layers.iter().flat_map(|it| &it.sources)
+        self.layers.iter().flat_map(|it| &*it.sources)
     }
 
     pub(crate) fn guards(&self) -> impl Iterator<Item = &Guards> + Clone {
-        self.layers.iter().map(Layer::guards)
+        self.layers.iter().map(|it| it.guards())
     }
 
     pub(crate) fn secret_guards(&self) -> impl Iterator<Item = &Secrets> {
@@ -229,12 +191,10 @@ impl Policy {
         self.sources().chain(of_trial).map(Source::path)
     }
 
-    /// Also protects the files of the edge's other policies from calls.
-    pub fn protecting<'a>(mut self, policy_files: impl Iterator<Item = &'a Path> + Clone) -> Self {
-        if let Some(trial) = self.trial.take() {
-            self.trial = Some(trial.protecting(policy_files.clone()).into());
-        }
-        self.file_system.protected = self.file_system.protected.with_policies(policy_files);
+    /// Protects all the files of the reader that it came from, in its trial too.
+    pub fn protecting(mut self, protected: &Arc<Protected>) -> Self {
+        self.trial = self.trial.map(|it| it.protecting(protected).into());
+        self.file_system.protected = protected.clone();
         self
     }
 

@@ -1,6 +1,7 @@
 //! What a policy file compiles to, in either format.
 
 use crate::guards::Guards;
+use crate::patterns::Placement;
 use chio_types::scope::CapabilityTemplate;
 
 pub(crate) struct Rules {
@@ -8,6 +9,7 @@ pub(crate) struct Rules {
     pub capabilities: Vec<CapabilityTemplate>,
     pub guards: Guards,
     pub warnings: Vec<String>,
+    pub placements: Vec<Placement>,
 }
 
 /// What a policy says about the edge as a whole.

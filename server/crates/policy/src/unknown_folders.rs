@@ -54,7 +54,7 @@ impl UnknownFolders {
         };
         let policy = Policy::load(files, options, &surroundings)?;
         let mut starts = BTreeSet::new();
-        for source in policy.layers.iter().flat_map(|it| &it.sources) {
+        for source in policy.layers.iter().flat_map(|it| &*it.sources) {
             let written: Value = source.parse().unwrap_or_default();
             let blocks = ["guards", "rules"].map(|it| written[it]["path_allowlist"].as_object());
             let lists = blocks.into_iter().flatten().flat_map(|it| it.values());

@@ -79,7 +79,7 @@ pub(crate) fn rounds_a_number(json: &str) -> bool {
 struct Rewriter<'a>(&'a mut Vec<u8>);
 
 #[derive(Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+pub(crate) struct Key<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 impl Rewriter<'_> {
     fn scalar<E: Error>(self, value: impl Serialize) -> Result<(), E> {
@@ -129,6 +129,14 @@ impl<'de> Visitor<'de> for Rewriter<'_> {
         self.scalar(value)
     }
 
+    /// The text lends only a string without escapes, which then needs none unless it has U+007F or beyond.
+    fn visit_borrowed_str<E: Error>(self, value: &'de str) -> Result<(), E> {
+        self.0.push(b'"');
+        let written = Canonical.write_string_fragment(self.0, value);
+        self.0.push(b'"');
+        written.map_err(E::custom)
+    }
+
     fn visit_str<E: Error>(self, value: &str) -> Result<(), E> {
         self.scalar(value)
     }
@@ -147,7 +155,10 @@ impl<'de> Visitor<'de> for Rewriter<'_> {
         let (start, mut members) = (self.0.len(), Vec::new());
         while let Some(Key(key)) = map.next_key()? {
             let from = self.0.len() - start;
-            Rewriter(self.0).scalar(&key)?;
+            match key {
+                Cow::Borrowed(plain) => Rewriter(self.0).visit_borrowed_str(plain)?,
+                Cow::Owned(_) => Rewriter(self.0).scalar(&key)?,
+            }
             self.0.push(b':');
             map.next_value_seed(Rewriter(self.0))?;
             self.0.push(b',');
@@ -169,7 +180,11 @@ impl<'de> Visitor<'de> for Rewriter<'_> {
 }
 
 fn key_order(left: &str, right: &str) -> std::cmp::Ordering {
-    left.encode_utf16().cmp(right.encode_utf16())
+    // UTF-8 and UTF-16 disagree only on the order of two characters that are both beyond ASCII.
+    match left.is_ascii() {
+        true => left.cmp(right),
+        false => left.encode_utf16().cmp(right.encode_utf16()),
+    }
 }
 
 struct Sorted<'a>(&'a Value);

@@ -5,6 +5,7 @@ mod canonical;
 mod child;
 mod content;
 mod draft;
+mod members;
 mod search;
 mod signed;
 mod statement;

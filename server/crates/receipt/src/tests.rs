@@ -179,6 +179,26 @@ fn a_repeated_key_cannot_show_a_reader_what_was_not_signed() {
 }
 
 #[test]
+fn layout_changes_no_verdict_but_a_disguised_value_does() {
+    let receipt = signed(Draft::Tool(allowed(
+        call(json!({"a": 1, "é": "\u{7f}\n"})),
+        "{}",
+    )));
+    let text = canonical(&receipt);
+    let pretty = format!(" {receipt:#}\n").replace(r#""id""#, r#""\u0069d""#);
+    assert_eq!(verify(&pretty).unwrap(), verify(&text).unwrap());
+
+    let fraction = text.replace(&NOW.0.to_string(), &format!("{}.0", NOW.0));
+    assert!(matches!(
+        verify(&fraction),
+        Err(VerifyError::Field("timestamp"))
+    ));
+    // `serde_json` alone would read this object as the 1 that was signed.
+    let wrapped = r#""a":{"\u0024serde_json::private::RawValue":"1"}"#;
+    assert!(verify(&text.replace(r#""a":1"#, wrapped)).is_err());
+}
+
+#[test]
 fn results_and_arguments_hash_as_another_signer_hashed_them() {
     for vector in vectors() {
         let theirs = &vector["receipt"];

@@ -1,10 +1,10 @@
 //! Checking one receipt, from the JSON as it was received, so that unknown fields stay signed.
 
 use serde::Deserialize;
-use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::canonical::{canonical, parse, sha256};
+use super::canonical::{as_declared, canonical_text, sha256};
+use super::members::Members;
 use super::signed::{Link, Signed, signed_text};
 use super::statement::{Checkpoint, OPERATOR_ACTION};
 use super::tool::MEDIATED_READ;
@@ -55,81 +55,100 @@ impl Claims {
 
 /// Checks a receipt against the key inside it. The caller must decide whether to trust that key.
 pub fn verify(text: &str) -> Result<Signed, VerifyError> {
-    let mut receipt = parse(serde_json::from_str(text)?)?;
-    let kind = match receipt["receipt_kind"].as_str() {
+    let written = serde_json::from_str::<&RawValue>(text)?.get();
+    let text = canonical_text(written)?;
+    let mut receipt = Members::of(written);
+    let kind = match receipt.read::<String>("receipt_kind").as_deref() {
         _ if receipt.get("operation_kind").is_some() => Kind::Child,
         Some(MEDIATED_READ) => Kind::Read,
         Some(OPERATOR_ACTION) => Kind::Operator,
         _ => Kind::Tool,
     };
-    let facet = |facet: &Facet| {
-        let value = receipt.pointer(pointer(kind, *facet));
-        value.and_then(Value::as_str).unwrap_or_default().to_owned()
+    // From the text as it was written, where `1.0` is no integer.
+    let metadata = receipt.within("metadata");
+    let facet = |facet: &Facet| match place(kind, *facet) {
+        (None, name) => receipt.read(name),
+        (Some("metadata"), name) => metadata.read(name),
+        (Some(object), name) => receipt.within(object).read(name),
     };
+    let facets = kind.facets().iter().map(facet);
     let signed = Signed {
         kind,
         id: field(&receipt, "id")?,
         timestamp: UnixSeconds(field(&receipt, "timestamp")?),
         signer: field(&receipt, "kernel_key")?,
-        chain_number: receipt["metadata"]["chain"]["number"].as_u64(),
-        facets: kind.facets().iter().map(facet).collect(),
-        text: canonical(&receipt),
+        chain_number: metadata.within("chain").read("number"),
+        facets: facets.map(Option::unwrap_or_default).collect(),
+        text: String::new(),
     };
-    // Sorting can move `serde_json`'s reserved key to the front, and a list could not then hold the receipt.
-    serde_json::from_str::<&RawValue>(&signed.text)?;
+    if text != written {
+        // Sorting can move `serde_json`'s reserved key to the front, and a list could not then hold the receipt.
+        receipt = Members::of(serde_json::from_str::<&RawValue>(&text)?.get());
+    }
+    check_signature(receipt, &signed)?;
+    Ok(Signed { text, ..signed })
+}
+
+/// `receipt` is in canonical form.
+fn check_signature(mut receipt: Members<'_>, signed: &Signed) -> Result<(), VerifyError> {
     let signature: String = field(&receipt, "signature")?;
-    take(&mut receipt, "signature");
-    if take(&mut receipt, "algorithm").is_some_and(|name| name != "ed25519") {
+    if receipt
+        .get("algorithm")
+        .is_some_and(|it| it != r#""ed25519""#)
+    {
         return Err(VerifyError::Algorithm);
     }
-    let message = match kind {
-        Kind::Child => canonical(&receipt),
+    receipt.remove("signature");
+    receipt.remove("algorithm");
+    let message = match signed.kind {
+        Kind::Child => as_declared(&receipt),
         _ => message_with_id(receipt, signed.id.as_str())?,
     };
     match signed.signer.verifies(&message, &signature) {
-        true => Ok(signed),
+        true => Ok(()),
         false => Err(VerifyError::Signature),
     }
 }
 
-fn message_with_id(mut receipt: Value, id: &str) -> Result<String, VerifyError> {
-    take(&mut receipt, "id");
-    let body = canonical(&receipt);
+fn message_with_id(mut receipt: Members<'_>, id: &str) -> Result<String, VerifyError> {
+    receipt.remove("id");
+    let body = as_declared(&receipt);
     if sha256(&body) != id {
         return Err(VerifyError::Id);
     }
-    let action = &receipt["action"];
+    let action = receipt.within("action");
+    let parameters = action.get("parameters").unwrap_or("null");
     if receipt.get("checkpoint").is_none()
-        && action["parameter_hash"] != sha256(&canonical(&action["parameters"]))
+        && action.read("parameter_hash") != Some(sha256(parameters))
     {
         return Err(VerifyError::Parameters);
     }
     Ok(signed_text(id, &body))
 }
 
-fn field<'a, T: Deserialize<'a>>(receipt: &'a Value, name: &'static str) -> Result<T, VerifyError> {
-    T::deserialize(&receipt[name]).map_err(|_| VerifyError::Field(name))
+fn field<'a, T: Deserialize<'a>>(
+    receipt: &Members<'a>,
+    name: &'static str,
+) -> Result<T, VerifyError> {
+    receipt.read(name).ok_or(VerifyError::Field(name))
 }
 
-fn take(receipt: &mut Value, name: &str) -> Option<Value> {
-    receipt.as_object_mut()?.remove(name)
-}
-
-fn pointer(kind: Kind, facet: Facet) -> &'static str {
+/// The object that holds a facet, unless that is the receipt itself, and its key there.
+fn place(kind: Kind, facet: Facet) -> (Option<&'static str>, &'static str) {
     match facet {
-        Facet::Principal if kind == Kind::Operator => "/operator/name",
-        Facet::TerminalState if kind == Kind::Operator => "/outcome/state",
-        Facet::OperationKind if kind == Kind::Operator => "/operation",
-        Facet::RequestId => "/request_id",
-        Facet::ParentRequestId => "/parent_request_id",
-        Facet::CapabilityId => "/capability_id",
-        Facet::SessionId if kind == Kind::Child => "/session_id",
-        Facet::SessionId => "/metadata/session_id",
-        Facet::Principal => "/metadata/principal",
-        Facet::ToolName => "/tool_name",
-        Facet::Decision => "/decision/verdict",
-        Facet::TerminalState => "/terminal_state/state",
-        Facet::OperationKind => "/operation_kind",
-        Facet::ToolServer => "/tool_server",
+        Facet::Principal if kind == Kind::Operator => (Some("operator"), "name"),
+        Facet::TerminalState if kind == Kind::Operator => (Some("outcome"), "state"),
+        Facet::OperationKind if kind == Kind::Operator => (None, "operation"),
+        Facet::RequestId => (None, "request_id"),
+        Facet::ParentRequestId => (None, "parent_request_id"),
+        Facet::CapabilityId => (None, "capability_id"),
+        Facet::SessionId if kind == Kind::Child => (None, "session_id"),
+        Facet::SessionId => (Some("metadata"), "session_id"),
+        Facet::Principal => (Some("metadata"), "principal"),
+        Facet::ToolName => (None, "tool_name"),
+        Facet::Decision => (Some("decision"), "verdict"),
+        Facet::TerminalState => (Some("terminal_state"), "state"),
+        Facet::OperationKind => (None, "operation_kind"),
+        Facet::ToolServer => (None, "tool_server"),
     }
 }

@@ -76,11 +76,11 @@ impl SessionRecords {
         self.database().read_one(sql!(count), Row::number).await
     }
 
-    /// Every session's id and record.
-    pub async fn load(&self) -> Result<Vec<(String, String)>, StoreError> {
-        let query = sql!("SELECT id, record FROM sessions");
+    /// The ids and records that follow the id `after`. Only a few, as each holds all its session's grants.
+    pub async fn page_after(&self, after: &str) -> Result<Vec<(String, String)>, StoreError> {
+        let query = "SELECT id, record FROM sessions WHERE id > ?1 ORDER BY id LIMIT 16";
         let session = |row: &mut Row| row.text().zip(row.text());
-        self.database().read(query, session).await
+        self.database().read(sql!(query, after), session).await
     }
 
     /// The write is queued at once, so writes keep their order. The future only waits, and may be dropped.

@@ -2,7 +2,7 @@
 //! `\b` know only ASCII.
 
 use std::ops::Range;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use regex::bytes::{Regex, RegexBuilder, RegexSet, RegexSetBuilder};
 use regex_syntax::ast::{self, AssertionKind, Ast, ClassPerl, ClassPerlKind, ClassSetItem, Span};
@@ -11,6 +11,7 @@ use serde::Deserialize;
 use crate::list::{List, MAX_COMPILED_BYTES, MAX_REGEXES};
 use crate::rewriter::Rewriter;
 use crate::typos::check_typing;
+use chio_types::interner::{Interner, Key};
 
 const MAX_REGEX_BYTES: usize = 4 << 20;
 /// How many bytes a match may extend past its earliest possible end. Without a bound, listing the
@@ -32,7 +33,29 @@ pub struct Pattern {
     source: String,
     unless: Option<String>,
     /// Most built-in patterns never match, and so are never compiled on their own.
-    compiled: OnceLock<(Regex, Option<Regex>)>,
+    compiled: OnceLock<(Arc<Regex>, Option<Regex>)>,
+}
+
+/// Compiles each list once, for all policies, callers and reloads that have it.
+pub fn shared_set(
+    sources: impl IntoIterator<Item = String>,
+) -> Result<Arc<RegexSet>, regex::Error> {
+    static SETS: Interner<RegexSet> = Interner::empty();
+    let sources = Vec::from_iter(sources);
+    SETS.get_or_make(Key::of(&sources), || {
+        RegexSetBuilder::new(sources)
+            .size_limit(MAX_COMPILED_BYTES)
+            .build()
+    })
+}
+
+fn shared_regex(source: &str) -> Result<Arc<Regex>, regex::Error> {
+    static REGEXES: Interner<Regex> = Interner::empty();
+    REGEXES.get_or_make(Key::of(source), || {
+        RegexBuilder::new(source)
+            .size_limit(MAX_REGEX_BYTES)
+            .build()
+    })
 }
 
 /// True of `/regex/i`, as in JavaScript. False of a path such as `/\.ssh/` or `/home/[^/]+/`.
@@ -80,15 +103,12 @@ impl Pattern {
         let parsed = ast::parse::Parser::new().parse(&text);
         let parsed = parsed.map_err(|error| format!("invalid regex: {}", error.kind()))?;
         let source = ast::visit(&parsed, AsciiClasses(Rewriter::new(&text)))?;
-        let regex = RegexBuilder::new(&source)
-            .size_limit(MAX_REGEX_BYTES)
-            .build()
-            .map_err(|error| {
-                // The lines before the last draw the pattern, with a caret under it.
-                let drawing = error.to_string();
-                let cause = drawing.lines().last().unwrap_or_default();
-                format!("invalid regex: {}", cause.trim_start_matches("error: "))
-            })?;
+        let regex = shared_regex(&source).map_err(|error| {
+            // The lines before the last draw the pattern, with a caret under it.
+            let drawing = error.to_string();
+            let cause = drawing.lines().last().unwrap_or_default();
+            format!("invalid regex: {}", cause.trim_start_matches("error: "))
+        })?;
         Ok(Self {
             name: text,
             source,
@@ -110,11 +130,15 @@ impl From<&BuiltIn> for Pattern {
 }
 
 impl Pattern {
-    fn compiled(&self) -> &(Regex, Option<Regex>) {
+    fn compiled(&self) -> &(Arc<Regex>, Option<Regex>) {
         let compile =
             |source: &str| Regex::new(&format!("(?-u){source}")).expect("a valid built-in");
-        self.compiled
-            .get_or_init(|| (compile(&self.source), self.unless.as_deref().map(compile)))
+        self.compiled.get_or_init(|| {
+            (
+                compile(&self.source).into(),
+                self.unless.as_deref().map(compile),
+            )
+        })
     }
 
     pub fn is_match(&self, text: &str) -> bool {
@@ -146,17 +170,14 @@ impl Pattern {
 #[serde(try_from = "List<Pattern, MAX_REGEXES>")]
 pub struct Regexes {
     patterns: Vec<Pattern>,
-    set: RegexSet,
+    set: Arc<RegexSet>,
 }
 
 impl TryFrom<List<Pattern, MAX_REGEXES>> for Regexes {
     type Error = regex::Error;
 
     fn try_from(List(patterns): List<Pattern, MAX_REGEXES>) -> Result<Self, regex::Error> {
-        let sources = patterns.iter().map(|pattern| &pattern.source);
-        let set = RegexSetBuilder::new(sources)
-            .size_limit(MAX_COMPILED_BYTES)
-            .build()?;
+        let set = shared_set(patterns.iter().map(|it| it.source.clone()))?;
         Ok(Self { patterns, set })
     }
 }

@@ -6,15 +6,15 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use aho_corasick::{AhoCorasick, MatchKind};
 use parking_lot::RwLock;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::literals::{Literals, START_BYTES};
 use super::masking::merged;
 use super::secret::Secret;
 
 /// A shorter token would be found in ordinary words.
-const SHORTEST_WITHIN_TEXT: usize = 8;
+const SHORTEST_WITHIN_TEXT: usize = START_BYTES;
 const TOKENS_IN_A_BATCH: usize = 256;
 const MAX_BATCHES: usize = 64;
 const RESERVED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC
@@ -26,7 +26,7 @@ const RESERVED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC
 #[derive(Default)]
 pub struct OwnSecrets {
     short: Vec<Secret>,
-    long: Option<AhoCorasick>,
+    long: Option<Literals>,
     has_handed: bool,
     presented: Option<Arc<PresentedTokens>>,
 }
@@ -70,12 +70,10 @@ impl OwnSecrets {
     pub fn new(tokens: &[Secret], handed: &[Secret]) -> Self {
         let is_short = |secret: &&Secret| secret.expose().len() < SHORTEST_WITHIN_TEXT;
         let (short, long): (Vec<_>, Vec<_>) = tokens.iter().chain(handed).partition(is_short);
-        let finder = AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostLongest)
-            .build(long.into_iter().flat_map(|it| spellings(it.expose())));
+        let long = long.into_iter().flat_map(|it| spellings(it.expose()));
         Self {
             short: short.into_iter().cloned().collect(),
-            long: Some(finder.expect("token files are far below the library's limits")),
+            long: Some(Literals::new(long)),
             has_handed: !handed.is_empty(),
             presented: None,
         }
@@ -94,13 +92,13 @@ impl OwnSecrets {
 
     /// In order, and none overlaps another.
     pub fn places_in(&self, text: &[u8]) -> impl Iterator<Item = Range<usize>> {
-        let found = self.long.iter().flat_map(move |long| long.find_iter(text));
+        let found = self.long.iter().flat_map(move |long| long.places_in(text));
         let mut places = self
             .presented
             .as_ref()
             .map(|it| it.places_in(text))
             .unwrap_or_default();
-        let mut found = found.map(|it| it.range()).fuse();
+        let mut found = found.fuse();
         if !places.is_empty() {
             places.extend(&mut found);
         }

@@ -1,12 +1,14 @@
 //! What a capability grants, and which grant a request falls under.
 
 use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
 use std::hash::Hash;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
+use crate::interner::{Interner, Key};
 use crate::tool_globs::{ToolGlobs, is_glob};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -20,7 +22,7 @@ pub enum Operation {
     Delegate,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ToolGrant {
     pub server_id: String,
     pub tool_name: String,
@@ -29,19 +31,19 @@ pub struct ToolGrant {
     pub max_invocations: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ResourceGrant {
     pub uri_pattern: String,
     pub operations: Vec<Operation>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PromptGrant {
     pub prompt_name: String,
     pub operations: Vec<Operation>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Grants {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub grants: Vec<ToolGrant>,
@@ -64,21 +66,32 @@ pub struct CapabilityTemplate {
     pub scope: Scope,
 }
 
-/// Grants with an index, so that a lookup takes no longer for many of them. Clones share both.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Scope {
-    lists: Arc<Grants>,
-    #[serde(skip)]
-    index: Arc<OnceLock<Index>>,
+/// Grants with an index, so that a lookup takes no longer for many of them. Equal scopes share both,
+/// whether they come from a policy, a stored session or a plane.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "Grants")]
+pub struct Scope(Arc<Indexed>);
+
+#[derive(Debug, Default)]
+struct Indexed {
+    grants: Grants,
+    index: OnceLock<Index>,
 }
 
 impl From<Grants> for Scope {
     fn from(grants: Grants) -> Self {
-        Self {
-            lists: Arc::new(grants),
-            index: Arc::default(),
-        }
+        static SCOPES: Interner<Indexed> = Interner::empty();
+        let Ok(shared) = SCOPES.get_or_make(Key::of(&grants), || {
+            let index = OnceLock::new();
+            Ok::<_, Infallible>(Indexed { grants, index })
+        });
+        Self(shared)
+    }
+}
+
+impl Serialize for Scope {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.grants.serialize(serializer)
     }
 }
 
@@ -86,13 +99,13 @@ impl Deref for Scope {
     type Target = Grants;
 
     fn deref(&self) -> &Grants {
-        &self.lists
+        &self.0.grants
     }
 }
 
 impl PartialEq for Scope {
     fn eq(&self, other: &Self) -> bool {
-        self.lists == other.lists
+        Arc::ptr_eq(&self.0, &other.0) || self.0.grants == other.0.grants
     }
 }
 
@@ -158,7 +171,7 @@ impl Scope {
     }
 
     fn index(&self) -> &Index {
-        self.index.get_or_init(|| Index::of(&self.lists))
+        self.0.index.get_or_init(|| Index::of(self))
     }
 }
 
@@ -322,6 +335,17 @@ mod tests {
             assert_eq!(scope.tool_grant(server, tool).unwrap().0, index);
         }
         assert_eq!(json!(scope), grants);
+    }
+
+    #[test]
+    fn equal_scopes_are_held_once() {
+        let read = |limit: u32| -> Scope {
+            let grant = json!({"server_id": "s", "tool_name": "t", "operations": ["invoke"], "max_invocations": limit});
+            serde_json::from_value(json!({"grants": [grant]})).unwrap()
+        };
+        let (first, other) = (read(1), read(2));
+        assert!(Arc::ptr_eq(&first.0, &read(1).0));
+        assert_eq!(other.grants[0].max_invocations, Some(2));
     }
 
     #[test]

@@ -9,6 +9,7 @@ mod error;
 mod export;
 mod filters;
 mod moment;
+mod newest;
 mod policy;
 mod receipts;
 mod sessions;

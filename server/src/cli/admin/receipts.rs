@@ -8,8 +8,9 @@ use serde_json::Value;
 use super::client::{Body, get};
 use super::context::Admin;
 use super::error::Failure;
-use super::filters::{Filters, page};
+use super::filters::Filters;
 use super::moment::{self, readable};
+use super::newest::newest;
 use super::{csv, export, upkeep};
 use crate::cli::terminal::{self, advise_if_full, or_dash, print_lines};
 use chio_receipt::{Found, Kind, TextSearch, summary};
@@ -108,21 +109,6 @@ async fn from_list_route(
     match admin.client.send(request).await {
         Err(Failure::NoRoute(_)) => Ok(None),
         reply => reply.map(Some),
-    }
-}
-
-/// A search can take several requests to fill a page.
-async fn newest(admin: &Admin, kind: Kind, mut query: PageQuery) -> Result<ReceiptPage, Failure> {
-    let (limit, mut all) = (query.limit.get() as usize, ReceiptPage::default());
-    loop {
-        let ReceiptPage { receipts, next, .. } = admin.fetch(page(kind, &query)).await?;
-        all.receipts.extend(receipts);
-        all.receipts.truncate(limit);
-        let advances = |next: &u64| query.before.is_none_or(|before| *next < before);
-        match next.filter(|next| all.receipts.len() < limit && advances(next)) {
-            Some(next) => query.go_past(next),
-            None => return Ok(all),
-        }
     }
 }
 

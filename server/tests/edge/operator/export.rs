@@ -269,8 +269,8 @@ async fn a_search_goes_past_one_requests_reach() {
         )
         .await;
     // More than one request searches.
-    let filler = json!({"text": "y".repeat(60_000)});
-    for _ in 0..21 {
+    for round in 0..21 {
+        let filler = json!({"text": "y".repeat(60_000), "note": format!("round-{round}-")});
         join_all((0..20).map(|_| session.call("hidden", filler.clone()))).await;
     }
     session.call("hidden", json!({"note": "100%"})).await;
@@ -289,6 +289,14 @@ async fn a_search_goes_past_one_requests_reach() {
             expected.len(),
             "{text}"
         );
+    }
+    // These lie in both halves of what the first request leaves.
+    for (limit, oldest) in [(50, 2), (15, 7), (3, 19)] {
+        let line = format!("receipts --search round-0- --limit {limit}");
+        let page = shell.json(&line).await;
+        let rows = page["receipts"].as_array().unwrap().iter();
+        let found = Vec::from_iter(rows.map(|it| it["number"].as_u64().unwrap()));
+        assert_eq!(found, Vec::from_iter((oldest..=21).rev()));
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::chain::Chain;
 use super::flaw::{Flaw, MAX_SIGNERS, shown};
+use super::line::CheckedLine;
 use super::pins::{Origin, Pins};
 use crate::coverage::{Conflict, Coverage};
 use chio_receipt::{Claims, Kind, VerifyError};
@@ -70,15 +71,15 @@ impl Verifier {
         }
     }
 
-    pub fn take(&mut self, line: &str) -> Result<(), Flaw> {
+    pub fn take(&mut self, line: CheckedLine) -> Result<(), Flaw> {
         let last = self.last.as_ref();
-        let claims: &Claims = &serde_json::from_str(line).map_err(|error| Flaw::NoReceipt {
+        let claims: &Claims = &line.claims.map_err(|error| Flaw::NoReceipt {
             place: last.map_or(String::new(), |(name, _)| format!(", after {name}")),
             cause: shown(&error.to_string()),
         })?;
         let altered =
             |error: VerifyError| Flaw::Altered(name_of(claims), shown(&error.to_string()));
-        let kind = chio_receipt::verify(line).map_err(altered)?.kind;
+        let kind = line.kind.map_err(altered)?;
         let (signer, allow_gaps) = (claims.kernel_key, self.expected.allow_gaps);
         if !self.expected.any_key && !self.pins.keys.contains(&signer) {
             let name = match claims.checkpoint {

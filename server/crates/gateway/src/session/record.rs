@@ -187,6 +187,22 @@ pub(super) struct Loaded {
     pub draining: bool,
 }
 
+impl Loaded {
+    fn add(&mut self, key: &str, text: &str) -> Result<(), serde_json::Error> {
+        match key.split_once(':').map(|(kind, _)| kind) {
+            Some(SUBSCRIPTION) => {
+                let StoredSubscription(session, uri, server) = serde_json::from_str(text)?;
+                let subscriptions = self.subscriptions.entry(session).or_default();
+                subscriptions.push(Subscription { server, uri });
+            }
+            Some(LAST_SESSION) => self.last_sessions.push(serde_json::from_str(text)?),
+            Some(DRAINING) => self.draining = true,
+            _ => self.sessions.push(serde_json::from_str(text)?),
+        }
+        Ok(())
+    }
+}
+
 /// Without `--session-db`, nothing is kept. A write is queued at the call, in call order; its
 /// future only waits, and may be dropped.
 pub(super) struct SessionStore(pub Option<SessionRecords>);
@@ -197,22 +213,15 @@ impl SessionStore {
         let Some(records) = &self.0 else {
             return Ok(loaded);
         };
-        for (key, text) in records.load().await? {
-            match key.split_once(':').map(|(kind, _)| kind) {
-                Some(SUBSCRIPTION) => {
-                    let StoredSubscription(session, uri, server) = serde_json::from_str(&text)?;
-                    loaded
-                        .subscriptions
-                        .entry(session)
-                        .or_default()
-                        .push(Subscription { server, uri });
-                }
-                Some(LAST_SESSION) => loaded.last_sessions.push(serde_json::from_str(&text)?),
-                Some(DRAINING) => loaded.draining = true,
-                _ => loaded.sessions.push(serde_json::from_str(&text)?),
+        let mut after = String::new();
+        loop {
+            let mut page = records.page_after(&after).await?;
+            (page.iter()).try_for_each(|(key, text)| loaded.add(key, text))?;
+            match page.pop() {
+                Some((last, _)) => after = last,
+                None => return Ok(loaded),
             }
         }
-        Ok(loaded)
     }
 
     pub(super) fn save(

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use serde::Deserialize;
 
 use crate::location::Folders;
-use crate::patterns::{Effect, Globs, HostPatterns, Hosts, PathPatterns, Regexes};
+use crate::patterns::{Effect, Globs, HostPatterns, Hosts, PathPatterns, Placement, Regexes};
 use chio_syntax::source::{PolicyError, Source};
 
 pub(crate) type Loaded<T = ()> = Result<T, PolicyError>;
@@ -46,7 +46,9 @@ pub(crate) fn on() -> bool {
 /// Compiles the blocks of a policy file, and then those of the files that it extends.
 pub(crate) struct Loader<'a> {
     pub source: &'a Source,
+    /// Only `globs` may read these: servers share a layer if its `placements` hold for them.
     folders: &'a Folders,
+    pub placements: Vec<Placement>,
     pub is_native: bool,
     pub warnings: Vec<String>,
     /// The key of each block so far, such as `rules.egress`. The last is the current block.
@@ -58,6 +60,7 @@ impl<'a> Loader<'a> {
         Self {
             source,
             folders,
+            placements: Vec::new(),
             is_native: !source.has_key("hushspec"),
             warnings: Vec::new(),
             keys: Vec::new(),
@@ -92,8 +95,9 @@ impl<'a> Loader<'a> {
         enabled.ok_or_else(|| self.invalid_at("enabled", problem))
     }
 
-    pub(super) fn globs(&self, patterns: &PathPatterns, effect: Effect) -> Loaded<Globs> {
-        Globs::new(patterns, effect, self.folders).map_err(|error| self.invalid(error))
+    pub(super) fn globs(&mut self, patterns: &PathPatterns, effect: Effect) -> Loaded<Globs> {
+        Globs::new(patterns, effect, self.folders, &mut self.placements)
+            .map_err(|error| self.invalid(error))
     }
 
     pub(super) fn hosts(&self, patterns: HostPatterns, effect: Effect) -> Loaded<Hosts> {

@@ -66,7 +66,7 @@ impl Block<ForbiddenPaths> for HushSpec {
         let mut built_in_names = None;
         if self.built_in {
             // `Permits` matches only the name itself: a folder `.env` is a Python environment.
-            let exactly = |list| loader.globs(&PathPatterns::built_in(list), Effect::Permits);
+            let mut exactly = |list| loader.globs(&PathPatterns::built_in(list), Effect::Permits);
             built_in_names = Some((exactly(FORBIDDEN_NAMES)?, exactly(HARMLESS_NAMES)?));
             let places = PathPatterns::built_in(FORBIDDEN_PLACES);
             self.patterns.0.extend(places.0);

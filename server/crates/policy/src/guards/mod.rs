@@ -16,6 +16,7 @@ mod tool_access;
 mod velocity;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
@@ -31,7 +32,7 @@ use chio_syntax::source::Source;
 use chio_types::guard::GuardName;
 use guard::{Call, Guard};
 pub(crate) use network::host_of;
-pub(crate) use protected::Protected;
+pub use protected::Protected;
 pub(crate) use secrets::{Secrets, built_in_shapes, is_secret};
 pub(crate) use tool_access::ToolAccess;
 pub(crate) use velocity::Limit;
@@ -70,7 +71,7 @@ pub(crate) fn is_refused_key(key: &str) -> bool {
 /// What the path guards need to know of the machine.
 pub(crate) struct FileSystem {
     pub folders: Folders,
-    pub protected: Protected,
+    pub protected: Arc<Protected>,
 }
 
 impl Guards {

@@ -13,7 +13,7 @@ use chio_types::guard::BACKUP_NOTE;
 const COMPANIONS: &[&str] = &["", "-wal", "-shm", "-journal", ".lock", "-lock"];
 
 #[derive(Clone)]
-pub(crate) struct Protected {
+pub struct Protected {
     files: Vec<String>,
     /// The path of each file relative to each folder above it.
     tails: Vec<String>,
@@ -24,10 +24,7 @@ pub(crate) struct Protected {
 }
 
 impl Protected {
-    pub(crate) fn new<'a>(
-        secret_files: &'a [PathBuf],
-        policy_files: impl Iterator<Item = &'a Path>,
-    ) -> Self {
+    pub(crate) fn new(secret_files: &[PathBuf]) -> Self {
         let files = absolute_names(secret_files.iter().map(PathBuf::as_path));
         let secret_folders = folders_above(&files);
         Self {
@@ -36,7 +33,7 @@ impl Protected {
             folders: Vec::new(),
             secret_folders,
         }
-        .with_policies(policy_files)
+        .with_policies(std::iter::empty())
     }
 
     pub(crate) fn with_policies<'a>(mut self, files: impl Iterator<Item = &'a Path>) -> Self {

@@ -116,6 +116,7 @@ pub(crate) fn read(
         capabilities: capability.into_iter().collect(),
         guards,
         warnings: loader.warnings,
+        placements: loader.placements,
     };
     Ok((rules, sources))
 }

@@ -2,14 +2,15 @@
 //! segments, and every other character stands for itself.
 
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
-use regex::bytes::{Regex, RegexSet, RegexSetBuilder};
+use regex::bytes::{Regex, RegexSet};
 use serde::Deserialize;
 
 use crate::location::{self, Folders, Location};
 use crate::spellings::{composed, fold};
-use chio_syntax::list::{Effect, List, MAX_COMPILED_BYTES, MAX_GLOBS};
+use chio_syntax::list::{Effect, List, MAX_GLOBS};
+use chio_syntax::regexes::shared_set;
 use chio_syntax::typos::{RUN_TOGETHER, check_plain_typing};
 
 /// Syntax from regexes, shells and URLs that would match nothing in a glob, each with its advice.
@@ -90,7 +91,7 @@ impl PathPatterns {
 
 /// Path patterns, ready to match.
 pub(crate) struct Globs {
-    set: RegexSet,
+    set: Arc<RegexSet>,
     /// For each regex of the set, the pattern as the policy wrote it.
     written: Vec<String>,
     /// The regexes of relative patterns that begin with a wildcard, such as `./**`. Their wildcard
@@ -99,24 +100,31 @@ pub(crate) struct Globs {
     /// The folders that absolute patterns lie in, with all their ancestors.
     folders: Vec<String>,
     /// Each refusing absolute pattern, made relative to each of those folders.
-    tails: RegexSet,
+    tails: Arc<RegexSet>,
     /// The folders that a refusing pattern names on its way, such as `.docker` in `**/.docker/key`.
-    waypoints: RegexSet,
+    waypoints: Arc<RegexSet>,
 }
 
 impl Globs {
     /// A relative pattern that refuses applies in every folder, as in a `.gitignore`. One that
-    /// permits applies in the working folder.
+    /// permits applies in the working folder. Where each pattern lies is added to `placed`.
     pub(crate) fn new(
         patterns: &PathPatterns,
         effect: Effect,
         start: &Folders,
+        placed: &mut Vec<Placement>,
     ) -> Result<Self, regex::Error> {
         let (mut regexes, mut written, mut folders) = (Vec::new(), Vec::new(), Vec::new());
         let (mut tails, mut waypoints) = (BTreeSet::new(), BTreeSet::new());
         let mut only_inside = Vec::new();
         for PathPattern(pattern) in &patterns.0 {
-            for (fixed, rest) in placements(pattern, effect, start) {
+            let places = placements(pattern, effect, start);
+            placed.push(Placement {
+                pattern: pattern.clone(),
+                effect,
+                places: places.clone(),
+            });
+            for (fixed, rest) in places {
                 if effect == Effect::Permits && fixed.is_empty() && !pattern.starts_with("**") {
                     only_inside.push(regexes.len());
                 }
@@ -148,12 +156,12 @@ impl Globs {
         folders.sort();
         folders.dedup();
         Ok(Self {
-            set: compile(regexes)?,
+            set: shared_set(regexes)?,
             written,
             only_inside,
             folders,
-            tails: compile(tails)?,
-            waypoints: compile(waypoints)?,
+            tails: shared_set(tails)?,
+            waypoints: shared_set(waypoints)?,
         })
     }
 
@@ -197,10 +205,18 @@ impl Globs {
     }
 }
 
-fn compile(regexes: impl IntoIterator<Item = String>) -> Result<RegexSet, regex::Error> {
-    RegexSetBuilder::new(regexes)
-        .size_limit(MAX_COMPILED_BYTES)
-        .build()
+/// Where a pattern was placed: all that compiled globs take from a server's folders and from the disk.
+pub(crate) struct Placement {
+    pattern: String,
+    effect: Effect,
+    places: Vec<(String, String)>,
+}
+
+impl Placement {
+    /// Whether the pattern would now be placed the same for a server with these folders.
+    pub(crate) fn holds_in(&self, start: &Folders) -> bool {
+        placements(&self.pattern, self.effect, start) == self.places
+    }
 }
 
 /// Where `~` may be on another machine.

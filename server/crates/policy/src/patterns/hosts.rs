@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 use std::net::Ipv6Addr;
+use std::sync::Arc;
 
-use regex::bytes::{RegexSet, RegexSetBuilder};
+use regex::bytes::RegexSet;
 use serde::Deserialize;
 use url::Host;
 
-use chio_syntax::list::{Effect, List, MAX_COMPILED_BYTES, MAX_GLOBS};
+use chio_syntax::list::{Effect, List, MAX_GLOBS};
+use chio_syntax::regexes::shared_set;
 use chio_syntax::typos::check_plain_typing;
 
 pub(crate) type HostPatterns = List<HostPattern, MAX_GLOBS>;
@@ -58,7 +60,7 @@ pub(crate) fn unmapped(host: Host) -> Host {
 #[derive(Default)]
 pub(crate) struct Hosts {
     exact: HashSet<String>,
-    wildcards: RegexSet,
+    wildcards: Arc<RegexSet>,
     /// For each regex of the set, its pattern.
     written: Vec<String>,
     /// HushSpec lets no wildcard match an address, or `10.0.*.*` would also permit `10.0.evil.example`.
@@ -83,9 +85,7 @@ impl Hosts {
         });
         Ok(Self {
             exact: exact.into_iter().collect(),
-            wildcards: RegexSetBuilder::new(regexes)
-                .size_limit(MAX_COMPILED_BYTES)
-                .build()?,
+            wildcards: shared_set(regexes)?,
             wildcards_match_addresses: effect == Effect::Refuses
                 || written.iter().any(|text| text == "*"),
             written,

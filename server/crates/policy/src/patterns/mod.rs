@@ -7,7 +7,7 @@ mod names;
 
 pub(crate) use chio_syntax::list::{Effect, List, MAX_REGEXES};
 pub(crate) use chio_syntax::regexes::{BuiltIn, Pattern, Regexes};
-pub(crate) use globs::{Globs, PathPatterns};
+pub(crate) use globs::{Globs, PathPatterns, Placement};
 pub(crate) use hosts::{HostPatterns, Hosts, unmapped};
 pub(crate) use names::{Name, Names, Prefix, ToolGlob, check_glob_count};
 

@@ -11,7 +11,7 @@ use super::served::ServerEntry;
 use super::variables::Reader;
 use super::{child, remote};
 use crate::launch::{Filling, Launch, Transport};
-use chio_policy::{Policy, PolicyError, PolicyOptions, Surroundings};
+use chio_policy::{Policy, PolicyError, PolicyReader, Protected};
 use chio_types::secret::Secret;
 
 const MAX_RULES: usize = 256;
@@ -84,14 +84,10 @@ impl Draft {
         &mut self,
         name: &str,
         reader: &Reader<'_>,
-        options: &PolicyOptions,
-        protected: &[PathBuf],
+        policy_reader: &mut PolicyReader<'_>,
         earlier: Option<&ServerEntry>,
     ) -> Result<(), PolicyError> {
-        let surroundings = Surroundings {
-            folders: self.launch.folders(&Filling::sample()),
-            protected_files: protected.to_vec(),
-        };
+        let folders = self.launch.folders(&Filling::sample());
         for (index, rule) in self.access.drain(..).enumerate() {
             let key = format!("access[{index}]");
             let files = rule.files(reader, &key)?;
@@ -114,13 +110,13 @@ impl Draft {
             let replaced =
                 same_file.or_else(|| earlier_rules.find(|rule| rule.condition == condition));
             if let Vacant(place) = self.policies.entry(files.clone()) {
-                let mut policy = Policy::load(&files.policy, options, &surroundings);
+                let mut policy = policy_reader.read(&files.policy, &folders);
                 if let Some(replaced) = replaced {
                     policy = policy.and_then(|policy| policy.replacing(&replaced.policy));
                 }
                 let policy =
                     policy.map_err(|error| reader.invalid(&format!("{key}.policy"), error))?;
-                let policy = policy.with_trial(&files.trial, &surroundings, earlier.is_some());
+                let policy = policy_reader.add_trial(policy, &files.trial, earlier.is_some());
                 let policy =
                     policy.map_err(|error| reader.invalid(&format!("{key}.trial"), error))?;
                 place.insert(policy).warn_if_meant_for_another_server(name);
@@ -135,22 +131,19 @@ impl Draft {
         self.policies.values().flat_map(Policy::files)
     }
 
+    /// Takes the files that are kept from calls, and from sandboxes.
     pub(super) fn finish(
         mut self,
-        protected: &[PathBuf],
-        policy_files: &BTreeSet<PathBuf>,
+        from_calls: &Arc<Protected>,
+        from_sandboxes: &[PathBuf],
     ) -> ServerEntry {
         if let Transport::Child(child) = &mut self.launch.transport
             && let Some(sandbox) = &mut child.sandbox
         {
-            sandbox.common.protected = protected.iter().chain(policy_files).cloned().collect();
+            sandbox.common.protected = from_sandboxes.to_vec();
         }
-        let policies = self.policies.into_iter().map(|(file, policy)| {
-            (
-                file,
-                Arc::new(policy.protecting(policy_files.iter().map(PathBuf::as_path))),
-            )
-        });
+        let policies = self.policies.into_iter();
+        let policies = policies.map(|(files, it)| (files, Arc::new(it.protecting(from_calls))));
         let policies: BTreeMap<PolicyFiles, Arc<Policy>> = policies.collect();
         let rules = (1..)
             .zip(self.rules)

@@ -27,7 +27,7 @@ use self::inputs::Input;
 pub use self::served::ServerEntry;
 pub use self::variables::Environment;
 use self::variables::{Context, Purpose, Reader};
-use chio_policy::{PolicyError, PolicyOptions, Source};
+use chio_policy::{PolicyError, PolicyOptions, PolicyReader, Source};
 
 const MAX_SERVERS: usize = 256;
 const MAX_NAME_BYTES: usize = 64;
@@ -199,16 +199,18 @@ impl ServersFile {
         let mut protected: Vec<PathBuf> = protected.iter().map(|path| absolute(path)).collect();
         protected.push(file.clone());
         protected.extend(BTreeSet::from_iter(named));
+        let mut policy_reader = PolicyReader::new(options, &protected);
         for (name, (draft, reader)) in &mut drafts {
             let earlier = previous.and_then(|previous| previous.servers.get(name));
             let _span = tracing::warn_span!("policy", server = name).entered();
-            draft.read_rules(name, reader, options, &protected, earlier.map(Arc::as_ref))?;
+            draft.read_rules(name, reader, &mut policy_reader, earlier.map(Arc::as_ref))?;
         }
         let policy_files = drafts.values().flat_map(|(draft, _)| draft.policy_files());
-        let policy_files: BTreeSet<PathBuf> = policy_files.map(absolute).collect();
+        protected.extend(BTreeSet::from_iter(policy_files.map(absolute)));
+        let from_calls = policy_reader.protected();
         let servers = drafts
             .into_iter()
-            .map(|(name, (draft, _))| (name, Arc::new(draft.finish(&protected, &policy_files))));
+            .map(|(name, (draft, _))| (name, Arc::new(draft.finish(&from_calls, &protected))));
         Ok(Self {
             servers: servers.collect(),
         })

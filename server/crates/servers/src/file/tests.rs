@@ -253,6 +253,61 @@ fn a_policy_knows_its_servers_folders_and_every_other_servers_files() {
 }
 
 #[test]
+fn servers_that_share_a_policy_file_keep_their_own_folders() {
+    let folder = Folder::new();
+    let rules =
+        "path_allowlist: {enabled: true, write: [./**]}, forbidden_paths: {patterns: [~/notes/**]}";
+    folder.write(
+        "a.yaml",
+        &format!("hushspec: '0.1.0'\nrules: {{{rules}}}\n"),
+    );
+    let file = folder.load(
+        "
+defaults: {access: [{policy: a.yaml}]}
+servers:
+  a: {command: a, cwd: /one}
+  b: {command: a, cwd: /one}
+  c: {command: a, cwd: /one, env: {HOME: /one}}
+  d: {command: a, cwd: /two}
+  e: {command: a, cwd: /one}
+",
+    );
+    let servers = file.unwrap().servers;
+    for (path, expected) in [("/one/x", "abce"), ("/two/x", "d"), ("/one/notes/x", "abe")] {
+        let allowing = servers.iter().filter(|(_, it)| may_write(it, "ann", path));
+        assert_eq!(
+            String::from_iter(allowing.map(|it| it.0.as_str())),
+            expected
+        );
+    }
+    // One copy of the file serves them all.
+    let copies = servers.values().flat_map(|it| it.access[0].policy.files());
+    assert_eq!(BTreeSet::from_iter(copies.map(std::ptr::from_ref)).len(), 1);
+}
+
+#[test]
+fn a_reload_follows_a_link_anew_and_protects_a_broken_trial_from_every_server() {
+    let folder = Folder::new();
+    let link = folder.path("link");
+    let rules = format!("forbidden_paths: {{patterns: ['{}/**']}}", link.display());
+    folder.write(
+        "a.yaml",
+        &format!("hushspec: '0.1.0'\nrules: {{{rules}}}\n"),
+    );
+    let text = "servers:\n  files: {command: a, access: [{policy: a.yaml}]}\n  git: {command: a, access: [{policy: a.yaml, trial: b.yaml}]}";
+    let (before, target) = (folder.load(text).unwrap(), folder.write("real/x", ""));
+    assert!(may_write(&before.servers["files"], "ann", &target));
+
+    std::os::unix::fs::symlink(folder.path("real"), link).unwrap();
+    let trial = folder.write("b.yaml", "{");
+    let (file, options) = (folder.path("servers.yaml"), PolicyOptions::default());
+    let now = ServersFile::reload(&file, &options, &[], &environment, &before).unwrap();
+    for server in now.servers.values() {
+        assert!(!may_write(server, "ann", &target) && !may_write(server, "ann", &trial));
+    }
+}
+
+#[test]
 fn a_server_is_untouched_unless_its_sandbox_could_reach_a_new_policy() {
     let folder = Folder::new();
     for (listed, is_untouched) in [("work", true), (".", false)] {

@@ -114,14 +114,29 @@ fn kill_descendants() {
 /// This process's children, and whether each is a zombie.
 pub fn own_children() -> impl Iterator<Item = (Pid, bool)> {
     let own = getpid().as_raw_nonzero().to_string();
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(move |entry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+    let candidates = listed_children().unwrap_or_else(|_| all_processes());
+    candidates.into_iter().filter_map(move |id| {
+        let pid = Pid::from_raw(id)?;
+        let stat = std::fs::read(format!("/proc/{id}/stat")).ok()?;
         // `PID (NAME) STATE PARENT …`, where the name may hold anything.
         let stat = String::from_utf8_lossy(&stat);
         let mut fields = stat.rsplit_once(") ")?.1.split(' ');
         let (state, parent) = (fields.next()?, fields.next()?);
         (parent == own).then_some((pid, state == "Z"))
     })
+}
+
+/// Not every kernel has these lists. Without them, each of many supervisors must look at all the others.
+fn listed_children() -> io::Result<Vec<i32>> {
+    let mut children = Vec::new();
+    for thread in std::fs::read_dir("/proc/self/task")? {
+        let list = std::fs::read_to_string(thread?.path().join("children"))?;
+        children.extend(list.split_whitespace().flat_map(str::parse::<i32>));
+    }
+    Ok(children)
+}
+
+fn all_processes() -> Vec<i32> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    Vec::from_iter(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()))
 }

@@ -15,16 +15,7 @@ const LIST_SAMPLES: usize = 101;
 const START_SAMPLES: usize = 21;
 const CHURNED_SESSIONS: usize = 5000;
 
-#[derive(clap::Args)]
-pub(crate) struct Arguments {
-    #[command(flatten)]
-    site: Site,
-    /// The calls to make. Each leaves a tool receipt and a child receipt
-    #[arg(long, default_value_t = 1_000_000)]
-    calls: usize,
-}
-
-pub(crate) async fn run(Arguments { site, calls }: Arguments) -> Result<()> {
+pub(super) async fn run(site: &Site, calls: usize) -> Result<()> {
     let folder = tempfile::tempdir_in(&site.disk)?;
     let empty_start = start_up(&site.chio, folder.path()).await?;
     let edge = contender::with_all_stores(&site.chio, folder.path()).await?;
@@ -67,7 +58,7 @@ pub(crate) async fn run(Arguments { site, calls }: Arguments) -> Result<()> {
         full_start,
         "at most 2",
     );
-    let (early, late) = churn(&site).await?;
+    let (early, late) = churn(site).await?;
     print_ratio(
         "Resident memory, after 500 and 5,000 sessions (KiB)",
         early,
