@@ -21,7 +21,7 @@ inputs:
     description: Profiles to run, parted by white space. By default, all but `slow`.
     default: ""
   strict:
-    description: Whether a missed SHOULD or an extra key fails the run, `true` or `false`.
+    description: Whether an unmet SHOULD or an extra key fails the run, `true` or `false`.
     default: "false"
   patience:
     description: A factor for every deadline.

@@ -129,7 +129,7 @@ def main() -> int:
     parser.add_argument("round", choices=sorted(path.parent.name for path in HERE.glob("*/plants.patch")))
     parser.add_argument("--suite", type=Path, required=True, help="the chio-conformance to measure")
     parser.add_argument("--planted", type=Path, help="the round's server, if it is already built")
-    parser.add_argument("--only", action="append", metavar="NAME", help="play just this plant")
+    parser.add_argument("--only", action="append", metavar="NAME", help="run just this fault or change")
     options, flags = parser.parse_known_args()
     plants, is_for_the_gate = read(HERE / options.round)
     if unknown := set(options.only or []) - {plant.name for plant in plants}:

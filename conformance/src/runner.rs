@@ -106,7 +106,7 @@ fn in_order_of_play(plays: &[Play]) -> Vec<(usize, &Play)> {
 
 fn given_up(Play { scenario, mode, .. }: &Play) -> ScenarioReport {
     let reason = format!(
-        "not played, as the edge had hung in {MOST_STALLS} other scenarios; if it is just slow, raise --patience"
+        "not run, as the edge had hung in {MOST_STALLS} other scenarios; if it is just slow, raise --patience"
     );
     let blockage = |id: &&str| Blockage {
         requirement: (*id).to_owned(),

@@ -28,15 +28,15 @@ pub(crate) struct Selection {
     #[arg(long = "mode", value_name = "NAME")]
     #[serde(default)]
     pub modes: Vec<Mode>,
-    /// Play each scenario whole, with every pair of bearer, child and state
+    /// Run each scenario in full, in modes that cover bearer, child and state pairwise
     #[arg(long, conflicts_with = "modes")]
     #[serde(default)]
     pub all_modes: bool,
-    /// Play each scenario once, and leave out most restarts
+    /// Run each scenario once, and leave out most restarts
     #[arg(long, conflicts_with = "all_modes")]
     #[serde(default)]
     pub quick: bool,
-    /// Play only this part of a `run`, such as 2/4; `merge` joins the reports. Not for `gate`
+    /// Run only this part of a `run`, such as 2/4; `merge` joins the reports. Not for `gate`
     #[arg(long, value_name = "I/N")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
@@ -212,7 +212,7 @@ impl std::fmt::Display for Selection {
             write!(f, "; shard {shard}")?;
         }
         if !self.only.is_empty() {
-            write!(f, "; {} played again", counted(self.only.len(), "play"))?;
+            write!(f, "; {} run again", counted(self.only.len(), "case"))?;
         }
         f.write_str(if self.all_modes { "; all modes" } else { "" })
     }

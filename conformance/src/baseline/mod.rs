@@ -16,7 +16,7 @@ use known_failure::{KnownFailure, Way};
 
 const VERSION: u32 = 1;
 const HEADER: &str =
-    "# Known misses, for `chio-conformance run --baseline`. Give each entry its reason.\n";
+    "# Known failures, for `chio-conformance run --baseline`. Give each entry its reason.\n";
 const NO_REASON_YET: &str = "not explained yet";
 
 #[derive(Clone, Default, Serialize, Deserialize)]

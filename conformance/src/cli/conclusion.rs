@@ -13,7 +13,7 @@ use crate::report::{Report, Verdict, terminal};
 #[derive(clap::Args)]
 #[group(id = "conclusion")]
 pub(crate) struct Options {
-    /// Expect the misses that this file lists
+    /// Expect the failures that this file lists
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
     /// Bring this baseline up to date with what the run finds, or create it

@@ -40,7 +40,7 @@ pub(crate) fn run(options: &Options) -> Result<u8> {
         && !changes::unsettled_plays(&old_replies, &new_replies, 1).is_empty()
     {
         let caution =
-            "each build was played once; `gate` plays again what differs, to rule out chance";
+            "each build was run once; `gate` repeats the cases that differ, to rule out chance";
         changes.notes.push(caution.to_owned());
     }
     print(&changes.for_the_terminal()?)?;

@@ -24,7 +24,7 @@ pub(crate) struct Options {
     /// The seed of the first sequence; each next one adds 1 [default: random]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// Sequences to play, each on a fresh edge
+    /// Sequences to run, each on a fresh edge
     #[arg(long, value_name = "N", default_value_t = 80, value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
     cases: u64,
     /// The most clients that take their steps at once; with 1, no requests overlap
@@ -33,10 +33,10 @@ pub(crate) struct Options {
     /// How to launch the edge, such as shared or jwt-key+forwarded
     #[arg(long, value_name = "NAME", default_value_t)]
     mode: Mode,
-    /// Play just this sequence, such as 'open a, revoke a1 | call a echo, restart'
+    /// Run just this sequence, such as 'open a, revoke a1 | call a echo, restart'
     #[arg(long, value_name = "STEPS", conflicts_with_all = ["seed", "cases", "clients"])]
     steps: Option<Sequence>,
-    /// Fail on a missed SHOULD
+    /// Fail on an unmet SHOULD
     #[arg(long)]
     strict: bool,
 }

@@ -33,7 +33,7 @@ pub(crate) struct Options {
     /// A file that approves breaking changes, each by its id, or ignores paths
     #[arg(long, value_name = "FILE")]
     accept: Option<PathBuf>,
-    /// Expect of the new server the misses that this file lists
+    /// Expect of the new server the failures that this file lists
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
     /// The folder for the reports
@@ -104,7 +104,7 @@ impl Options {
     fn take_steps(&self, findings: &mut Findings, interrupt: &CancellationToken) -> Result<()> {
         ensure!(
             self.judging.selection.shard.is_none(),
-            "a gate cannot be played in shards; --quick makes it shorter"
+            "a gate cannot be run in shards; --quick makes it shorter"
         );
         let approvals = self.accept.as_deref().map(Approvals::read).transpose()?;
         let baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
@@ -178,8 +178,8 @@ fn settle_differences(
             break;
         }
         terminal::remark(&format!(
-            "playing {} again, to rule out chance",
-            counted(plays.len(), "play")
+            "repeating {}, to rule out chance",
+            counted(plays.len(), "case")
         ));
         // Side by side, so that both builds meet the same load.
         thread::scope(|scope| {

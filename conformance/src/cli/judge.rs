@@ -27,10 +27,10 @@ const MOST_FURTHER_PATHS: usize = 200;
 pub(crate) struct Judging {
     #[command(flatten)]
     pub selection: Selection,
-    /// Fail on a missed SHOULD, and on a key that a snapshot lacks
+    /// Fail on an unmet SHOULD, and on a key that a snapshot lacks
     #[arg(long)]
     pub strict: bool,
-    /// Scenarios to play at once [default: eight for each core, up to 32]
+    /// Scenarios to run at once [default: eight for each core, up to 32]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     pub jobs: Option<u16>,
     /// Also read this path with the admin token, to compare it between builds

@@ -46,7 +46,7 @@ pub(crate) fn run(options: &Options) -> Result<u8> {
         {
             Some(position) => in_order.push(scenarios.swap_remove(position)),
             None if errors.is_empty() => {
-                errors.push(format!("no shard played {name}, mode {mode}"))
+                errors.push(format!("no shard ran {name}, mode {mode}"))
             }
             None => {}
         }

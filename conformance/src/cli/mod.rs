@@ -32,14 +32,14 @@ use crate::{contract, mock_child};
     name = "chio-conformance",
     version,
     defer = true,
-    after_help = "Exit codes: 0 nothing selected fell short, 1 something did, 2 no verdict."
+    after_help = "Exit codes: 0 passed, 1 failed, 2 no verdict."
 )]
 enum Command {
     /// Launch a server and check it against the requirements
     Run(Box<run::Options>),
     /// Join the reports of `run --shard`, and give the verdict of the whole
     Merge(merge::Options),
-    /// Launch a server and play random sequences of operations against a model
+    /// Launch a server and run random sequences of operations against a model
     Explore(explore::Options),
     /// Check a live edge, by default with reads alone
     Smoke(smoke::Options),

@@ -16,7 +16,7 @@ pub(crate) struct Options {
     server: ServerOptions,
     #[command(flatten)]
     judging: Judging,
-    /// Play only what fell short, or was not reached, in this JSON report
+    /// Run only the cases that failed, were blocked or did not finish in this JSON report
     #[arg(long, value_name = "REPORT.json", conflicts_with = "Selection")]
     rerun_failed: Option<PathBuf>,
     /// Also record the survey that `gate` makes, for `diff`
@@ -58,7 +58,7 @@ impl Options {
         let unfinished = report.plays_to_repeat()?;
         ensure!(
             !unfinished.is_empty(),
-            "no requirement fell short in {}, so there is nothing to play again",
+            "no requirement fell short in {}, so there is nothing to run again",
             path.display()
         );
         self.judging.selection = report.selection;

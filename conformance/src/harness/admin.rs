@@ -1,4 +1,4 @@
-//! The fourteen endpoints, which the requirements call "the pairs", and valid requests to them.
+//! The fourteen endpoints, which the requirements call "the operations", and valid requests to them.
 
 use anyhow::Result;
 use reqwest::Method;

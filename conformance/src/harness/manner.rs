@@ -218,7 +218,7 @@ impl Context {
             manner = needed.with(planned.ways().filter(|way| !avoided.has(*way)));
             if manner != planned {
                 self.note(
-                    "requests were not carried in the ways for which the edge misses ROUTE-4"
+                    "requests were not carried in the ways for which the edge fails ROUTE-4"
                         .to_owned(),
                 );
             }

@@ -112,7 +112,7 @@ impl Change {
         let example = &self.example;
         lines.push(format!(
             "in {}, such as {}, mode {}: {}",
-            counted(self.plays, "play"),
+            counted(self.plays, "case"),
             example.play.scenario,
             example.play.mode,
             shorten(&example.request, 200)

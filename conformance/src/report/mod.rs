@@ -273,13 +273,13 @@ impl Report {
         }
     }
 
-    /// Such as `117 scenarios (400 plays, 24 modes) in 9.1 s, with 600 starts`.
+    /// Such as `117 scenarios (400 cases, 24 modes) in 9.1 s, with 600 starts`.
     pub(crate) fn effort(&self) -> String {
         let names: BTreeSet<_> = self.scenarios.iter().map(|it| &it.name).collect();
         let modes: BTreeSet<_> = self.scenarios.iter().map(|it| it.mode).collect();
         let plays = match modes.len() {
             ..2 => String::new(),
-            modes => format!(" ({} plays, {modes} modes)", self.scenarios.len()),
+            modes => format!(" ({} cases, {modes} modes)", self.scenarios.len()),
         };
         let seconds = self.millis as f64 / 1000.0;
         format!(

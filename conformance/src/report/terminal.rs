@@ -56,7 +56,7 @@ impl Progress {
                 .iter()
                 .any(|each| selection.judges(&each.requirement));
             let word = match (missed, blocked) {
-                (true, _) => "missed",
+                (true, _) => "unmet",
                 (false, true) => "blocked",
                 (false, false) if scenario.interrupted => "stopped",
                 (false, false) => "ok",

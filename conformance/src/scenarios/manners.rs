@@ -10,7 +10,7 @@ use crate::harness::{Allowances, Manner, TRIAL, Testbed, Way};
 
 scenarios! {
     "route",
-    /// Make a round of requests: open a session, call tools, read and write through every pair, be refused on each, and end the session.
+    /// Make a round of requests: open a session, call tools, read and write through every operation, be refused on each, and end the session.
     /// Repeat it with chunked bodies, needless bodies, capitalised header names, percent-encoded queries and fresh connections.
     /// Each round must get the same statuses and results. A difference counts only if it shows twice.
     the_manner_of_a_request_changes_nothing in EVERY_MODE: [ROUTE_4],

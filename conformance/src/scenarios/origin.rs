@@ -7,19 +7,19 @@ use super::prelude::*;
 
 scenarios! {
     "gate",
-    /// Send each pair with no `Origin`, also with a foreign `Referer`. None may be refused for its origin.
+    /// Send each operation with no `Origin`, also with a foreign `Referer`. None may be refused for its origin.
     /// Send each with eleven local origins, which must get the same status. The admin token must get no 401 or 403.
     the_admin_token_opens_every_pair_from_no_origin_or_a_local_one in EVERY_MODE: [GATE_5, GATE_6, GATE_9],
-    /// Send each pair public, private and look-alike origins. Each must get 403 `origin not allowed`.
+    /// Send each operation public, private and look-alike origins. Each must get 403 `origin not allowed`.
     /// Send a foreign origin that the `Host` header names too. It must be refused.
     a_foreign_origin_is_403 in EVERY_MODE: [GATE_7],
-    /// Send each pair a refused origin with no token, a malformed header, a wrong token and the right one. Each must get a 403.
+    /// Send each operation a refused origin with no token, a malformed header, a wrong token and the right one. Each must get a 403.
     the_403_comes_before_the_401 in EVERY_MODE: [GATE_8],
-    /// Send each pair origins such as `null`, `localhost:3000` and the empty one. Each must get 403 `origin not allowed`.
+    /// Send each operation origins such as `null`, `localhost:3000` and the empty one. Each must get 403 `origin not allowed`.
     an_origin_that_is_no_url_is_403 in EVERY_MODE: [GATE_15, GATE_16],
-    /// Send each pair foreign origins with letters outside ASCII. Each must get a 403.
+    /// Send each operation foreign origins with letters outside ASCII. Each must get a 403.
     a_foreign_origin_that_is_not_ascii_is_403 in EVERY_MODE: [GATE_17],
-    /// Send each pair bearers that are not ASCII, in UTF-8 and in Latin-1, that hold punctuation or a tab, or that are 4,000 long.
+    /// Send each operation bearers that are not ASCII, in UTF-8 and in Latin-1, that hold punctuation or a tab, or that are 4,000 long.
     /// Each must get a 401 with either text of the gate. On `/mcp`, each must get a 401.
     a_wrong_bearer_of_any_bytes_is_401 in EVERY_MODE: [GATE_21, ENFORCE_1],
 }
@@ -195,7 +195,7 @@ async fn the_403_comes_before_the_401(cx: &Context) -> Result<()> {
                 statuses.insert(pair, json!(foreign.status));
             }
         }
-        let subject = format!("every pair, from a foreign origin, with {bearing}");
+        let subject = format!("every operation, from a foreign origin, with {bearing}");
         cx.snapshot_summary(GATE_8, name, &subject, statuses.into());
     }
     Ok(())

@@ -17,9 +17,9 @@ scenarios! {
     /// Once none is left, each kind of request in that session must get a 429.
     requests_inside_a_session_count in EVERY_MODE (Once): [GATE_20],
     /// Send 1,201 admin requests in a burst, or 601 in a brief play. Each must get its usual status, and `/mcp` must still have its whole allowance.
-    /// Once that is used up, each pair must answer between two 429s of `/mcp`.
+    /// Once that is used up, each operation must answer between two 429s of `/mcp`.
     the_pairs_are_outside_the_rate_limit in EVERY_MODE: [GATE_11],
-    /// Send each pair 601 times, and a wrong token 601 times. None may get a 429, and health must still answer.
+    /// Send each operation 601 times, and a wrong token 601 times. None may get a 429, and health must still answer.
     no_pair_has_a_limit_of_its_own in PLAIN: [GATE_11],
 }
 

@@ -4,22 +4,22 @@ use super::prelude::*;
 
 scenarios! {
     "route",
-    /// On a fresh edge, send each pair that names no session.
+    /// On a fresh edge, send each operation that names no session.
     /// Send all fourteen for a session that is idle, streaming, busy or draining.
     /// Restart, and repeat the first step. Every answer must be a 200.
     every_pair_answers_on_the_mcp_socket in EVERY_MODE: [ROUTE_1],
     /// Make a live session, an ended one, receipts and a revocation.
     /// Send each path each of GET, POST, PUT and DELETE that it does not serve. Each must get a 405 and change nothing.
     other_methods_are_refused_and_change_nothing in EVERY_MODE: [ROUTE_2],
-    /// Send each pair no token, a wrong token, a foreign origin and an unknown session, also asking for JSON.
+    /// Send each operation no token, a wrong token, a foreign origin and an unknown session, also asking for JSON.
     /// Each refusal must be `text/plain`, with the message and nothing else.
     refusals_are_bare_text in EVERY_MODE: [ROUTE_3],
-    /// On an edge with no stores, send each pair that needs one. Each 409 must be bare `text/plain`.
+    /// On an edge with no stores, send each operation that needs one. Each 409 must be bare `text/plain`.
     conflicts_are_bare_text in OWN_STORES (Once): [ROUTE_3],
-    /// Overwrite the seed file and the other stores with junk, and send the pairs that read or write them.
+    /// Overwrite the seed file and the other stores with junk, and send the operations that read or write them.
     /// Health must be a 500. Every 500 must be bare `text/plain`.
     a_local_failure_is_bare_text in PLAIN: [ROUTE_3],
-    /// Open a session. Send each pair with a further segment, without its last letter, with a further letter, and in capitals.
+    /// Open a session. Send each operation with a further segment, without its last letter, with a further letter, and in capitals.
     /// Send the paths above them too, such as `/admin/receipts`. Each must get a 404, and nothing may change.
     /// Send the session routes ids with encoded characters, such as `a%2Fb`. Each must get the 404 of an unknown session.
     paths_and_ids_that_resemble_real_ones_are_404 in EVERY_MODE: [ROUTE_5, SESSION_7],

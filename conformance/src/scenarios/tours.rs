@@ -167,7 +167,7 @@ impl Tour {
             }
         }
         let mut steps = vec![
-            "Start one edge, and play these scenarios on it in turn, each up to its first restart or further edge. After one that falls short, start a fresh edge.",
+            "Start one edge, and run these scenarios on it in turn, each up to its first restart or further edge. After one that falls short, start a fresh edge.",
         ];
         steps.extend(self.visits);
         Scenario {

@@ -41,7 +41,7 @@ fn a_server_that_never_answers_is_given_up_on() {
     let bench = Workbench::new();
     let run = bench.finish(bench.run_skeleton("silent", "--patience 0.3 --jobs 8"), 1);
     run.says("the edge hung")
-        .says("not played, as the edge had hung in 8 other scenarios");
+        .says("not run, as the edge had hung in 8 other scenarios");
     let plays = run.report["scenarios"].as_array().unwrap();
     let hung = plays.iter().filter(|play| {
         play["breakdown"]

@@ -38,7 +38,7 @@ pub(crate) enum Failure {
     #[error(
         "{0} has no such admin route (404)\nhint: if the edge runs with --admin-listen, set \
          CHIO_ADMIN_URL to that address; a control plane offers only receipts, chains and blocks, and \
-         other implementations only the fourteen pairs"
+         other implementations only the fourteen standard operations"
     )]
     NoRoute(String),
     #[error("{status}: {text}\nhint: {}", next_step(*.status, .text))]

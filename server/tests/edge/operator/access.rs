@@ -10,7 +10,7 @@ const READ_TOKEN: &str = "read-token-of-the-tests";
 const SHARED: &str = "an MCP token opens the admin routes too";
 const EXPOSED: &str = "which is not loopback";
 
-/// The fourteen pairs and the additions.
+/// The fourteen standard operations and the additions.
 fn routes(session: &Session) -> Vec<(Method, String)> {
     let reads = "health authority receipts/tools receipts/children budgets revocations sessions \
         sessions/ID/trust metrics ext/blocks ext/drain ext/receipts/tools ext/receipts/children \

@@ -1,4 +1,4 @@
-//! `chio admin` on the fourteen pairs.
+//! `chio admin` on the fourteen standard operations.
 
 use std::collections::HashSet;
 

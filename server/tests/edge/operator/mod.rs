@@ -1,4 +1,4 @@
-//! What an operator has beyond the fourteen pairs.
+//! What an operator has beyond the fourteen standard operations.
 
 mod access;
 mod backup;

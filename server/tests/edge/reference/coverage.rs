@@ -103,7 +103,7 @@ pub(super) async fn extension_routes(edge: &Edge) -> Vec<(Method, String)> {
 #[tokio::test]
 async fn every_route_has_a_snapshot() {
     let (edge, plane) = (servers_edge().start().await, Plane::new().await);
-    // The standard's snapshots count too: they have the fourteen pairs.
+    // The standard's snapshots count too: they have the fourteen standard operations.
     let snapshots = read_all(&Path::new(FOLDER).join(".."), "snap");
     let mut missing = Vec::new();
     for path in paths_in_the_source() {
