@@ -118,10 +118,11 @@ CASES = {
 
 
 class Prometheus:
-    """Only the targets and the intervals differ from `deploy/`."""
+    """Only the targets, which have no TLS, and the intervals differ from `deploy/`."""
 
     def __init__(self, folder: Path, targets: list[str]) -> None:
         settings = (DEPLOY / "prometheus.yml").read_text().replace('["127.0.0.1:8932"]', json.dumps(targets))
+        settings = re.sub(r"(?m)^ *(scheme|tls_config): .*\n", "", settings)
         (folder / "prometheus.yml").write_text(settings.replace("_interval: 15s", "_interval: 2s"))
         (folder / "chio-read-token").write_text(token_of("reader"))
         shutil.copy(DEPLOY / "alerts.yml", folder)

@@ -29,14 +29,14 @@ fn the_grants_and_guards_are_printed() {
         .stderr("")
         .stdout(ends_with(
             "
-capability 1, for 3600 s
+granted by capability 1, which lasts 3600 s
   tool write_file on server *: invoke, at most 20 calls
   tool move_file on server *: invoke, at most 5 calls
-capability 2, for 28800 s
+granted by capability 2, which lasts 28800 s
   tool * on server *: invoke, at most 2000 calls
   resource *: read, subscribe
   prompt *: get
-requests from the server: elicitation
+requests that the server may send to the client: elicitation
 guards: forbidden-path, shell-command, internal-network, secret-leak
 ",
         ));
@@ -230,7 +230,7 @@ guards:
         .success()
         .stdout(contains(
             "
-capability 1, for 300 s
+granted by capability 1, which lasts 300 s
   tool * on server *: invoke
 not granted outright
   echo: always denied by max_invocations: 0

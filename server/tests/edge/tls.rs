@@ -207,7 +207,9 @@ async fn edges_and_operators_reach_a_plane_under_a_private_root_and_it_reloads()
         Ran::of(command).await
     };
     assert_contains(&admin("root.crt").await.succeeded().stdout, "echo");
-    assert_contains(&admin("localhost.crt").await.stderr, "SSL_CERT_FILE");
+    let hint = "hint: the host in CHIO_ADMIN_URL must be a name in the edge's certificate";
+    let untrusted = admin("localhost.crt").await;
+    untrusted.ended(1, &["cannot trust https://", "SSL_CERT_FILE", hint]);
 
     for (key, health, served) in [
         (

@@ -22,7 +22,7 @@ impl Bearers {
         provider: Option<OAuthSettings>,
     ) -> Result<Self, AuthConfigError> {
         Ok(Self {
-            own: static_bearers::load(own)?,
+            own: static_bearers::load(own, provider.is_some())?,
             provider: match provider {
                 Some(settings) => Some(ResourceServer::start(settings).await?),
                 None => None,

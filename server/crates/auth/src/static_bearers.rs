@@ -10,7 +10,8 @@ use super::{AuthConfigError, AuthMethod};
 
 pub(crate) type StaticBearers = TokenTable<Verified>;
 
-pub(crate) fn load(source: Option<TokenSource>) -> Result<StaticBearers, AuthConfigError> {
+/// Beside a provider the file may be empty, since callers can still get in.
+pub(crate) fn load(source: Option<TokenSource>, has_provider: bool) -> Result<StaticBearers, AuthConfigError> {
     let (token, file) = source.map_or((None, None), |it| (it.token, it.file));
     let token = token.map(|token| token.into_token("--auth-token"));
     let unnamed = token.transpose()?.map(|token| {
@@ -27,7 +28,11 @@ pub(crate) fn load(source: Option<TokenSource>) -> Result<StaticBearers, AuthCon
         path,
         holder: |name, token, words| Ok(caller(name, token, groups(words)?)),
     });
-    Ok(TokenTable::load(Vec::from_iter(unnamed), file, |_| false)?)
+    let table = TokenTable::load(Vec::from_iter(unnamed), file, |_| false)?;
+    match has_provider {
+        true => Ok(table),
+        false => Ok(table.non_empty()?),
+    }
 }
 
 pub(crate) fn reload(tokens: &StaticBearers) -> Result<(), TokenFileError> {
@@ -73,7 +78,7 @@ mod tests {
 
     #[test]
     fn the_unnamed_token_is_known_by_its_fingerprint() {
-        let tokens = load(TokenSource::new("edge-token".parse().ok(), None)).unwrap();
+        let tokens = load(TokenSource::new("edge-token".parse().ok(), None), false).unwrap();
         assert_eq!(
             json!(tokens.find(&fingerprint("edge-token")).unwrap().1.method),
             json!({
@@ -103,7 +108,7 @@ mod tests {
     fn an_empty_or_unreadable_file_stops_a_start_and_withdraws_every_token_at_a_reload() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("tokens");
-        let load = || load(TokenSource::new(None, Some(path.clone())));
+        let load = || load(TokenSource::new(None, Some(path.clone())), false);
         for (content, cause) in [
             (Some(&b""[..]), "holds no token"),
             (Some(b"\xff\xfea\0"), "is UTF-16"),

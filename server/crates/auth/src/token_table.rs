@@ -56,9 +56,14 @@ impl<Holder> TokenTable<Holder> {
             whole: Mutex::new((Secret::new(""), true)),
         };
         table.reload(is_taken).transpose()?;
-        match &table.file {
-            Some(file) if table.len() == 0 => Err(file.empty()),
-            _ => Ok(table),
+        Ok(table)
+    }
+
+    /// Refuses a file that leaves the table without any token.
+    pub(crate) fn non_empty(self) -> Result<Self, TokenFileError> {
+        match &self.file {
+            Some(file) if self.len() == 0 => Err(file.empty()),
+            _ => Ok(self),
         }
     }
 

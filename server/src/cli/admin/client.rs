@@ -162,6 +162,7 @@ impl Client {
         let response = request.send().await.map_err(|error| {
             let (url, cause) = (url(), printable(&root_cause(&error)));
             match error.is_connect() {
+                true if cause.contains("certificate") => Failure::Untrusted { url, cause },
                 true => Failure::Unreached { url, cause },
                 false => Failure::Unanswered { url, cause },
             }

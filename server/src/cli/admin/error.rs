@@ -31,6 +31,11 @@ pub(crate) enum Failure {
     )]
     Unreached { url: String, cause: String },
     #[error(
+        "cannot trust {url}: {cause}\nhint: the host in CHIO_ADMIN_URL must be a name in the edge's \
+         certificate; if that is self-signed or from a private root, set SSL_CERT_FILE to its PEM file"
+    )]
+    Untrusted { url: String, cause: String },
+    #[error(
         "no whole answer from {url}: {cause}\nhint: read the edge's log, or raise --timeout; a write \
          may have been applied all the same"
     )]

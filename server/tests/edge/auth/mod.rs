@@ -5,7 +5,7 @@ mod discovery;
 mod introspection;
 mod jwt;
 mod operators;
-mod provider;
+pub(crate) mod provider;
 mod providers;
 mod scopes;
 mod static_tokens;
