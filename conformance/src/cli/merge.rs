@@ -45,9 +45,7 @@ pub(crate) fn run(options: &Options) -> Result<u8> {
             .position(|it| it.name == name && it.mode == mode)
         {
             Some(position) => in_order.push(scenarios.swap_remove(position)),
-            None if errors.is_empty() => {
-                errors.push(format!("no shard ran {name}, mode {mode}"))
-            }
+            None if errors.is_empty() => errors.push(format!("no shard ran {name}, mode {mode}")),
             None => {}
         }
     }

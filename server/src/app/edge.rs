@@ -176,8 +176,16 @@ impl Edge {
         Ok(edge)
     }
 
-    async fn record(&self, operation: &str, faults: &[String], warnings: &[String], ended_sessions: usize) {
-        let Some(history) = &self.parts.history else { return };
+    async fn record(
+        &self,
+        operation: &str,
+        faults: &[String],
+        warnings: &[String],
+        ended_sessions: usize,
+    ) {
+        let Some(history) = &self.parts.history else {
+            return;
+        };
         let (auth, roster) = (&self.parts.auth, self.parts.servers.callers.roster());
         let loaded = Loaded {
             operation,
@@ -225,7 +233,10 @@ impl Edge {
     pub(crate) fn reap_sessions(&self) -> impl Future<Output = ()> + use<> {
         let (auth, ledger) = (self.parts.auth.clone(), self.parts.ledger.clone());
         async move {
-            tokio::join!(ledger.reap_forever(), removed::watch_end_dates(&auth, &ledger));
+            tokio::join!(
+                ledger.reap_forever(),
+                removed::watch_end_dates(&auth, &ledger)
+            );
         }
     }
 
@@ -291,7 +302,8 @@ impl Edge {
             policies.is_ok(),
             tokens.is_ok() && secrets_fault.is_none() && certificate.is_ok(),
         );
-        self.record("reload", &faults, &warnings, ended_sessions).await;
+        self.record("reload", &faults, &warnings, ended_sessions)
+            .await;
         parts.monitor.policy_texts.share().await;
         if let Err(error) = tokens {
             tracing::error!(%error, "only the good lines of the token files hold");

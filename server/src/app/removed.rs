@@ -31,7 +31,9 @@ pub(super) async fn watch_end_dates(auth: &Authenticator, ledger: &Ledger) {
     loop {
         let expired = auth.expired_principals();
         if !expired.is_empty() {
-            end_each(ledger, |it| expired.contains(it.identity.method.principal()));
+            end_each(ledger, |it| {
+                expired.contains(it.identity.method.principal())
+            });
         }
         tokio::time::sleep(END_DATE_INTERVAL).await;
     }

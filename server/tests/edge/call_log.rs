@@ -41,7 +41,9 @@ async fn killed_before_a_flush() -> Setup {
 async fn calls_counted(edge: &Edge) -> u64 {
     let budgets = edge.get("/admin/budgets").await;
     let usages = budgets["usages"].as_array().unwrap().iter();
-    usages.map(|it| it["invocationCount"].as_u64().unwrap()).sum()
+    usages
+        .map(|it| it["invocationCount"].as_u64().unwrap())
+        .sum()
 }
 
 #[tokio::test]

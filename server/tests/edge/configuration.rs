@@ -239,7 +239,8 @@ async fn arguments_and_callers_secrets_are_recorded_without_their_values() {
         setup.write_entries(json!({"notes": notes}));
         setup.write("secrets", secrets);
     };
-    let secrets = "static-bearer:alice: {KEY: unlikely-first}\nstatic-bearer:bob: {KEY: unlikely-own}";
+    let secrets =
+        "static-bearer:alice: {KEY: unlikely-first}\nstatic-bearer:bob: {KEY: unlikely-own}";
     write(&setup, "/", "/srv/a --password unlikely", secrets);
     let edge = setup.start().await;
     let args = "/srv/b --password unlikely2 https://a.example/unlikely unlikely0a1b2c3d4";
@@ -261,7 +262,10 @@ async fn arguments_and_callers_secrets_are_recorded_without_their_values() {
         assert!(!String::from_utf8_lossy(&stored).contains("unlikely"));
     }
     let table = edge.shell().ok("receipts --operators").await;
-    assert_contains(&table, "changed server notes (args, cwd); changed caller_secrets");
+    assert_contains(
+        &table,
+        "changed server notes (args, cwd); changed caller_secrets",
+    );
     assert!(!table.contains('{'), "{table}");
 }
 
@@ -297,7 +301,10 @@ async fn a_prune_leaves_a_baseline_of_the_configuration() {
     edge.shell().ok("receipts prune --before 2999-01-01").await;
     let edge = edge.restart(Signal::KILL).await;
     let baselines = entries(&edge, "baseline").await;
-    assert_eq!(Vec::from_iter(baselines.iter().map(changes)), [changes(&start[0])]);
+    assert_eq!(
+        Vec::from_iter(baselines.iter().map(changes)),
+        [changes(&start[0])]
+    );
 
     let edge = Setup::new().flag("--keep-receipts", "3s").start().await;
     until("the entries of the prune", async || {

@@ -218,14 +218,16 @@ async fn a_charge_or_a_rotation_fails_over_only_when_no_connection_was_made() {
 }
 
 #[tokio::test]
-async fn a_result_goes_out_with_its_stored_receipt_and_no_call_follows_while_the_plane_fails_to_take_it() {
+async fn a_result_goes_out_with_its_stored_receipt_and_no_call_follows_while_the_plane_fails_to_take_it()
+ {
     let (plane, gateway, edge) = behind_a_gateway(POLICY).await;
     let (session, load) = (edge.open().await, Load::default());
     for route in ["POST /v1/receipts", "POST /v1/ext/receipts"] {
         gateway.on(route, Mishap::LoseAnswer);
     }
     assert_eq!(load.call(&session).await, Some(true));
-    edge.wait_for_log("receipts are waiting for the control plane").await;
+    edge.wait_for_log("receipts are waiting for the control plane")
+        .await;
     assert_contains(
         refusal(&session.call("echo", json!({})).await),
         "failed with 502",

@@ -98,10 +98,7 @@ async fn each_promised_write_is_synced_before_its_reply_and_a_call_syncs_once_on
     edge.get("/admin/budgets").await;
     steps(&edge, seen, "usages").await;
     call("hidden").await;
-    assert_eq!(
-        steps(&edge, seen, "result").await,
-        ["sync log", "reply"]
-    );
+    assert_eq!(steps(&edge, seen, "result").await, ["sync log", "reply"]);
 
     // Each admin write is signed into the operators' chain too.
     outcome(

@@ -279,7 +279,11 @@ impl Authenticator {
         let operators = self.operators.settings();
         let operators = operators.map(|(name, settings)| ((Subject::Operator, name), settings));
         let key = (Subject::IdentityProvider, "oauth".to_owned());
-        let provider = self.bearers.provider.as_ref().map(|it| (key, it.settings()));
+        let provider = self
+            .bearers
+            .provider
+            .as_ref()
+            .map(|it| (key, it.settings()));
         callers.chain(operators).chain(provider).collect()
     }
 

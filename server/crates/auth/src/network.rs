@@ -30,7 +30,10 @@ impl Network {
         Settings::default()
             .list("origins", self.origins.iter().map(|it| &it.0))
             .list("admin_origins", self.admin_origins.iter().map(|it| &it.0))
-            .list("trusted_proxies", self.trusted_proxies.iter().map(|it| it.0))
+            .list(
+                "trusted_proxies",
+                self.trusted_proxies.iter().map(|it| it.0),
+            )
     }
 
     /// As [`check_origin`], with the origins of `--allow-origin`.

@@ -150,7 +150,9 @@ impl Operators {
             path,
             holder: |name, _, words| Ok((name.into(), Role::parse(words)?)),
         });
-        Ok(Self(TokenTable::load(of_flags, file, opens_mcp)?.non_empty()?))
+        Ok(Self(
+            TokenTable::load(of_flags, file, opens_mcp)?.non_empty()?,
+        ))
     }
 
     pub(crate) fn reload(

@@ -11,7 +11,10 @@ use super::{AuthConfigError, AuthMethod};
 pub(crate) type StaticBearers = TokenTable<Verified>;
 
 /// Beside a provider the file may be empty, since callers can still get in.
-pub(crate) fn load(source: Option<TokenSource>, has_provider: bool) -> Result<StaticBearers, AuthConfigError> {
+pub(crate) fn load(
+    source: Option<TokenSource>,
+    has_provider: bool,
+) -> Result<StaticBearers, AuthConfigError> {
     let (token, file) = source.map_or((None, None), |it| (it.token, it.file));
     let token = token.map(|token| token.into_token("--auth-token"));
     let unnamed = token.transpose()?.map(|token| {

@@ -31,7 +31,10 @@ pub enum ActionOutcome<'a> {
     Done,
     Failed(&'a str),
     /// A start or a reload that left something out. `remarks` must be masked as the log is.
-    Loaded { has_failed: bool, remarks: &'a str },
+    Loaded {
+        has_failed: bool,
+        remarks: &'a str,
+    },
 }
 
 #[derive(Clone)]
@@ -52,7 +55,10 @@ impl OperatorDraft {
             ActionOutcome::Accepted => ("accepted", None),
             ActionOutcome::Done => ("done", None),
             ActionOutcome::Failed(reason) => ("failed", Some(redactor.text(reason))),
-            ActionOutcome::Loaded { has_failed, remarks } => {
+            ActionOutcome::Loaded {
+                has_failed,
+                remarks,
+            } => {
                 let state = if has_failed { "failed" } else { "done" };
                 (state, Some(redactor.clauses(remarks)))
             }
@@ -125,12 +131,12 @@ fn signed(
     body["id"] = json!(id);
     body["signature"] = key.sign(&signed_text(id.as_str(), &text)).into();
     Signed {
-            kind,
-            id,
-            timestamp: now,
-            signer,
-            chain_number: body["metadata"]["chain"]["number"].as_u64(),
-            facets,
-            text: canonical(&body),
+        kind,
+        id,
+        timestamp: now,
+        signer,
+        chain_number: body["metadata"]["chain"]["number"].as_u64(),
+        facets,
+        text: canonical(&body),
     }
 }

@@ -41,18 +41,25 @@ fn named(change: &Value) -> String {
     if verb != "changed" {
         return format!("{verb} {kind} {name}");
     }
-    let shown = ["old", "new"].into_iter().filter_map(|it| change[it].as_object());
+    let shown = ["old", "new"]
+        .into_iter()
+        .filter_map(|it| change[it].as_object());
     let replaced = change["replaced"].as_array().into_iter().flatten();
     let shown = shown.flat_map(|it| it.keys().map(String::as_str));
     let mut settings = Vec::from_iter(shown.chain(replaced.filter_map(Value::as_str)));
     settings.sort_unstable();
     settings.dedup();
     let hash = |side: &str| change[side]["policy"].as_str()?.get(..HASH_DIGITS);
-    let settings = settings.into_iter().map(|it| match (it, hash("old"), hash("new")) {
-        ("policy", Some(old), Some(new)) => format!("policy {old} to {new}"),
-        _ => it.to_owned(),
-    });
-    format!("{verb} {kind} {name} ({})", Vec::from_iter(settings).join(", "))
+    let settings = settings
+        .into_iter()
+        .map(|it| match (it, hash("old"), hash("new")) {
+            ("policy", Some(old), Some(new)) => format!("policy {old} to {new}"),
+            _ => it.to_owned(),
+        });
+    format!(
+        "{verb} {kind} {name} ({})",
+        Vec::from_iter(settings).join(", ")
+    )
 }
 
 /// Such as `added 2 callers, 1 server`.
@@ -64,7 +71,8 @@ fn counted(changes: &[Value]) -> Vec<String> {
     }
     let clauses = counts.into_iter().map(|(verb, kinds)| {
         let kinds = kinds.into_iter();
-        let kinds = kinds.map(|(kind, count)| chio_types::text::counted(count, kind.trim_end_matches('s')));
+        let kinds =
+            kinds.map(|(kind, count)| chio_types::text::counted(count, kind.trim_end_matches('s')));
         format!("{verb} {}", Vec::from_iter(kinds).join(", "))
     });
     clauses.collect()

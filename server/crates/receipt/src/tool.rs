@@ -388,14 +388,14 @@ impl ToolDraft {
             self.decision.verdict,
             receipt.tool_server,
         ];
-Signed {
-                kind: self.kind(),
-                id: id.as_str().into(),
-                timestamp: now,
-                signer,
-                chain_number: Some(link.number),
-                facets: facets.map(str::to_owned).into(),
-                text: as_declared(&receipt),
+        Signed {
+            kind: self.kind(),
+            id: id.as_str().into(),
+            timestamp: now,
+            signer,
+            chain_number: Some(link.number),
+            facets: facets.map(str::to_owned).into(),
+            text: as_declared(&receipt),
         }
     }
 

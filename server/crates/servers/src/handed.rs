@@ -49,7 +49,9 @@ fn pattern(text: &str) -> Regex {
 
 /// Whether a long run of it keeps changing between digits and letters of either case, as a key does.
 fn looks_random(word: &str) -> bool {
-    let runs = word.as_bytes().split(|it| !it.is_ascii_alphanumeric() && !b"-_+".contains(it));
+    let runs = word
+        .as_bytes()
+        .split(|it| !it.is_ascii_alphanumeric() && !b"-_+".contains(it));
     runs.filter(|run| run.len() >= SHORTEST_KEY).any(|run| {
         let class = |it: &u8| (it.is_ascii_digit(), it.is_ascii_uppercase());
         run.chunk_by(|a, b| class(a) == class(b)).count() > MOST_PARTS_OF_A_NAME
@@ -171,7 +173,8 @@ impl Handed {
     /// With each part that a server may print on its own.
     pub(crate) fn add(&mut self, name: &str, value: &str) {
         let value = value.trim();
-        self.suspects.extend((!value.is_empty()).then(|| value.to_owned()));
+        self.suspects
+            .extend((!value.is_empty()).then(|| value.to_owned()));
         if value.is_empty() || value.contains(GAP) || self.cwd.join(value).exists() {
             return;
         }

@@ -175,7 +175,9 @@ impl BudgetStore {
     /// Takes back one charge. After a crash in the middle, the call stays charged.
     pub async fn refund(&self, charge: Charge) -> Result<(), StoreError> {
         let (capability, grant) = (charge.capability.clone(), charge.grant);
-        let lower = format!("UPDATE usages SET invocations = invocations - 1 {OF_GRANT} AND invocations > ?3");
+        let lower = format!(
+            "UPDATE usages SET invocations = invocations - 1 {OF_GRANT} AND invocations > ?3"
+        );
         let Ok((journal, totals)) = self.files() else {
             let lower = sql!(lower, &capability, grant, 0_u32);
             return self.database.write(lower).await.map(drop);
@@ -190,7 +192,12 @@ impl BudgetStore {
         lowered.await?;
         // `settle` only ever raises a total.
         for usage in self.unsettled(Some(&capability)) {
-            let lower = sql!(lower.clone(), &capability, usage.grant_index, usage.invocation_count);
+            let lower = sql!(
+                lower.clone(),
+                &capability,
+                usage.grant_index,
+                usage.invocation_count
+            );
             self.database.write(lower).await?;
         }
         Ok(())

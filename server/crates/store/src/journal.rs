@@ -107,7 +107,10 @@ impl Journal {
             let count = receipts::number_after_a_restore().to_string();
             statements.push(sql!(skip, SKIPPED, count));
         }
-        self.file.writer().write(statements, Durability::Synced).await?;
+        self.file
+            .writer()
+            .write(statements, Durability::Synced)
+            .await?;
         Self::open(self.file, self.tables, key).await
     }
 

@@ -203,7 +203,8 @@ impl ServeArgs {
 
     /// The flags that decide what a caller may do, and what the record keeps of it.
     pub(crate) fn add_to(&self, settings: configuration::Settings) -> configuration::Settings {
-        let seconds = |time: Option<Duration>| String::from_iter(time.map(|it| it.as_secs().to_string()));
+        let seconds =
+            |time: Option<Duration>| String::from_iter(time.map(|it| it.as_secs().to_string()));
         let trust = self.trust.config();
         settings
             .switch("allow_client_roots", self.allow_client_roots)

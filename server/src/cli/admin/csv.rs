@@ -97,7 +97,9 @@ fn line(mut cells: Vec<String>) -> String {
         cut(cell, room / left);
         room -= units(cell);
     }
-    let quoted = cells.iter().map(|it| format!("\"{}\"", it.replace('"', "\"\"")));
+    let quoted = cells
+        .iter()
+        .map(|it| format!("\"{}\"", it.replace('"', "\"\"")));
     Vec::from_iter(quoted).join(",")
 }
 

@@ -194,7 +194,9 @@ fn describe(
             TIME => value.as_u64().map(|seconds| readable(UnixSeconds(seconds))),
             // An operation that is recorded beforehand gets a second entry if it fails.
             OUTCOME if value == "accepted" => Some("done".to_owned()),
-            DECISION if value == "allow" && receipt["metadata"]["is_error"] == true => Some("allow (isError)".to_owned()),
+            DECISION if value == "allow" && receipt["metadata"]["is_error"] == true => {
+                Some("allow (isError)".to_owned())
+            }
             PARAMETERS => Some(summary(value)),
             MATCH => search?.find(receipt).map(excerpt),
             SESSION => value.as_str().map(|id| admin.session_label(id)),

@@ -40,7 +40,11 @@ fn describe_state(session: &SessionState, caller: Vec<(&str, Option<String>)>) -
 }
 
 /// Sends a request to the trust route of a session, and prints the answer.
-pub(crate) async fn show_trust(admin: &Admin, id: &str, request: Request) -> Result<Session, Failure> {
+pub(crate) async fn show_trust(
+    admin: &Admin,
+    id: &str,
+    request: Request,
+) -> Result<Session, Failure> {
     let body = admin.client.send(request).await?;
     // A revocation has been made by now, so its answer is printed in any case.
     let mut servers = servers_by_id(admin).await.unwrap_or_default();

@@ -62,7 +62,9 @@ impl Reporter<'_> {
         let mut withheld = Vec::new();
         for (capability, number) in self.policy.capabilities().iter().zip(1..) {
             let (seconds, scope) = (capability.ttl_seconds, &capability.scope);
-            lines.push(format!("granted by capability {number}, which lasts {seconds} s"));
+            lines.push(format!(
+                "granted by capability {number}, which lasts {seconds} s"
+            ));
             for grant in scope.grants.iter().filter(|it| self.is_for_this_server(it)) {
                 let (tool, server) = (&grant.tool_name, &grant.server_id);
                 if let Some(obstacle) = self.policy.obstacle(grant, tool, &Value::Null) {
@@ -116,7 +118,10 @@ impl Reporter<'_> {
             kernel.allow_elicitation.then_some("elicitation"),
         ];
         let allowed = Vec::from_iter(requests.into_iter().flatten());
-        lines.push(format!("requests that the server may send to the client: {}", or_none(&allowed)));
+        lines.push(format!(
+            "requests that the server may send to the client: {}",
+            or_none(&allowed)
+        ));
         lines.push(format!("guards: {}", or_none(&self.policy.guard_names())));
         let rules = self.policy.described_rules();
         if !rules.is_empty() {

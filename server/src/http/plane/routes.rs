@@ -260,7 +260,9 @@ async fn charge_all(
     State(stores): Plane,
     Json(request): Json<plane::Charges>,
 ) -> Reply<plane::ChargesReply> {
-    let items = items(Json(Batch { items: request.items }))?;
+    let items = items(Json(Batch {
+        items: request.items,
+    }))?;
     let mut standings = None;
     if let Some(edge) = request.edge {
         let holders = Vec::from_iter(items.iter().map(plane::HeldCharge::holder));

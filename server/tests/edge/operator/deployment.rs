@@ -48,7 +48,10 @@ async fn the_runbooks_commands_serve_a_team_under_the_unit() {
         .env("REPO", REPO)
         .env("CHIO", env!("CARGO_BIN_EXE_chio"))
         .env("CHILD", setup.child_command().next().unwrap())
-        .env("METRICS_PATH", scrape_job()["metrics_path"].as_str().unwrap())
+        .env(
+            "METRICS_PATH",
+            scrape_job()["metrics_path"].as_str().unwrap(),
+        )
         .env("ISSUER", &provider.url)
         .env("JWT", token);
     Ran::of(shell).await.succeeded();

@@ -280,7 +280,9 @@ async fn a_cursor_may_be_reformatted_and_never_moves_while_the_output_is_discard
 
     note(&edge, "not to be lost").await;
     let discarding = archive.start_into(&shell, "--all", Stdio::null());
-    Ran::awaited(discarding).await.ended(1, &["stdout is closed"]);
+    Ran::awaited(discarding)
+        .await
+        .ended(1, &["stdout is closed"]);
     let export = archive.run(&shell, "--all").await.succeeded();
     assert_contains(&archive.report(&export).await, "verified 2 receipts");
 }

@@ -365,11 +365,18 @@ async fn earlier_pins_pass_a_later_export_but_none_that_lacks_a_chain() {
     assert_contains(&report, "not checked: whether the tail was cut");
     assert_contains(&report, "not checked: the pinned operator chain of");
 
-    let (all, appended) = (Export::of(&edge, "--all").await.0, format!("{pins} --appended"));
+    let (all, appended) = (
+        Export::of(&edge, "--all").await.0,
+        format!("{pins} --appended"),
+    );
     verify(all.concat(), &appended).await.succeeded();
     let rest = String::from_iter(all.into_iter().filter(|it| !it.contains("operator_action")));
     for flags in [&pins, &appended] {
-        verify(&rest, flags).await.ended(1, &["nothing of the pinned operator chain"]);
+        verify(&rest, flags)
+            .await
+            .ended(1, &["nothing of the pinned operator chain"]);
     }
-    verify(&tools, &appended).await.ended(1, &["nothing of the pinned"]);
+    verify(&tools, &appended)
+        .await
+        .ended(1, &["nothing of the pinned"]);
 }

@@ -165,7 +165,10 @@ async fn a_collector_that_hangs_holds_up_neither_calls_nor_the_stop() {
     for _ in 0..20 {
         assert_eq!(text(&session.call("echo", json!({})).await), "{}");
     }
-    until("all but the queue are lost", async || edge.metric(LOST).await as u64 == 16).await;
+    until("all but the queue are lost", async || {
+        edge.metric(LOST).await as u64 == 16
+    })
+    .await;
     edge.signal(Signal::TERM);
     assert!(edge.exited().await.0.success());
 }

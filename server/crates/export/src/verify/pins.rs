@@ -46,7 +46,9 @@ impl Origin {
     pub(super) fn chain(self) -> Option<(Kind, PublicKey)> {
         match self {
             Self::Named | Self::Listed => None,
-            Self::Published(kind, signer) | Self::InAFleet(kind, signer) | Self::Cursor(kind, signer) => Some((kind, signer)),
+            Self::Published(kind, signer)
+            | Self::InAFleet(kind, signer)
+            | Self::Cursor(kind, signer) => Some((kind, signer)),
         }
     }
 }
@@ -114,8 +116,7 @@ impl Pins {
             }
             for edge in head.edges {
                 self.keys.insert(edge.signer);
-                self.heads
-                    .insert(edge.id, origin(kind, edge.signer));
+                self.heads.insert(edge.id, origin(kind, edge.signer));
             }
         }
         Some(())

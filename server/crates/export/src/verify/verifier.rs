@@ -251,7 +251,9 @@ impl Verifier {
         let has_open_tail = self.met.is_empty() || self.chains.values().any(is_open);
         unchecked(has_open_tail, "whether the tail was cut; --head pins it");
 
-        let lacking = unmet.iter().filter_map(|(_, origin)| self.lacking_chain(**origin));
+        let lacking = unmet
+            .iter()
+            .filter_map(|(_, origin)| self.lacking_chain(**origin));
         for chain in BTreeSet::from_iter(lacking) {
             unchecked(true, &format!("{chain}, of which the file has nothing"));
         }

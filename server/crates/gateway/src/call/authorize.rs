@@ -57,7 +57,10 @@ impl Call {
     }
 
     /// With `may_leave`, a call that passes all else has its standing checked by its charge.
-    async fn judge_leaving_standing(&mut self, may_leave: bool) -> Result<Option<Denial>, CallError> {
+    async fn judge_leaving_standing(
+        &mut self,
+        may_leave: bool,
+    ) -> Result<Option<Denial>, CallError> {
         let policy = self.member.server.admit(&self.inbound.caller);
         self.policy = policy.map_err(|cause| CallError::Denied(cause.to_string()))?;
         let (member, policy, request) = (&self.member, &self.policy, &self.inbound.request);

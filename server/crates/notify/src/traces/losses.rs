@@ -40,7 +40,11 @@ pub(super) fn batching(
     lost: &LostSpans,
 ) -> impl SpanProcessor + 'static {
     let (room, lost) = (Arc::new(AtomicUsize::new(queue_size)), lost.clone());
-    let exporter = Counted { end: exporter, room: room.clone(), lost: lost.clone() };
+    let exporter = Counted {
+        end: exporter,
+        room: room.clone(),
+        lost: lost.clone(),
+    };
     let config = BatchConfigBuilder::default().with_max_queue_size(queue_size);
     let end = BatchSpanProcessor::new(exporter, config.build());
     Counted { end, room, lost }
@@ -52,7 +56,10 @@ impl SpanProcessor for Counted<BatchSpanProcessor> {
     }
 
     fn on_end(&self, span: SpanData) {
-        match self.room.fetch_update(SeqCst, SeqCst, |it| it.checked_sub(1)) {
+        match self
+            .room
+            .fetch_update(SeqCst, SeqCst, |it| it.checked_sub(1))
+        {
             Ok(_) => self.end.on_end(span),
             Err(_) => self.lost.add(1),
         }
@@ -75,7 +82,10 @@ impl<Exporter: SpanExporter> SpanExporter for Counted<Exporter> {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let count = batch.len();
         self.room.fetch_add(count, SeqCst);
-        self.end.export(batch).await.inspect_err(|_| self.lost.add(count))
+        self.end
+            .export(batch)
+            .await
+            .inspect_err(|_| self.lost.add(count))
     }
 
     fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {

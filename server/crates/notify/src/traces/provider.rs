@@ -31,7 +31,11 @@ impl Traces {
             None
         });
         let keys = variables::keys();
-        Self { provider, keys, lost }
+        Self {
+            provider,
+            keys,
+            lost,
+        }
     }
 
     pub fn tracer(&self) -> Option<SdkTracer> {

@@ -72,8 +72,9 @@ impl CallerSecrets {
     pub fn configuration(&self) -> Configuration {
         let each = self.by_principal.iter().map(|(principal, secrets)| {
             let names = Settings::default().list("names", secrets.keys());
-            let settings = (secrets.iter())
-                .fold(names, |all, (name, it)| all.hide(name, [it.expose().to_owned()]));
+            let settings = (secrets.iter()).fold(names, |all, (name, it)| {
+                all.hide(name, [it.expose().to_owned()])
+            });
             ((Subject::CallerSecrets, principal.to_string()), settings)
         });
         each.collect()

@@ -71,7 +71,12 @@ pub(super) fn read(
     let handed = Handed::read(&child.cwd.common(), &words, variables);
     let is_hidden =
         |word: String| handed.may_be_in(&word) || expanded.iter().any(|it| word.contains(it));
-    child.hidden_args = child.args.iter().map(Template::outline).map(is_hidden).collect();
+    child.hidden_args = child
+        .args
+        .iter()
+        .map(Template::outline)
+        .map(is_hidden)
+        .collect();
     Ok((child, handed.finish()))
 }
 

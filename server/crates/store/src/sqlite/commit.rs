@@ -134,7 +134,9 @@ impl Committer {
     /// Reads the tables as a flush would leave them, and writes nothing. It is for a full disk.
     pub(super) fn read_unflushed(&mut self, query: &Sql) -> Result<Vec<Row>, Fault> {
         let read = || {
-            self.file.iter().try_for_each(|it| it.check_readable().map(drop))?;
+            self.file
+                .iter()
+                .try_for_each(|it| it.check_readable().map(drop))?;
             self.connection.execute_batch("BEGIN IMMEDIATE")?;
             entry::apply(&self.connection, self.unflushed.iter())?;
             run(&self.connection, query)
@@ -193,7 +195,8 @@ impl Committer {
         }
         let flushes = self.has_unflushed() || self.has_kept_counts || !staged.entries.is_empty();
         self.set_synced(synced || flushes)?;
-        let (connection, salt, mut latest) = (&self.connection, rand::random::<i64>(), Latest::default());
+        let (connection, salt, mut latest) =
+            (&self.connection, rand::random::<i64>(), Latest::default());
         connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
         if flushes {
             entry::apply(connection, self.unflushed.iter().chain(&staged.entries))?;

@@ -11,8 +11,8 @@ use tokio::sync::Semaphore;
 use super::commit::Committer;
 use super::file::{Opening, StoreFile};
 use super::query::run;
-use super::writer::Writer;
 use super::wal;
+use super::writer::Writer;
 use crate::error::{Fault, StoreError};
 use crate::migrations;
 use crate::role::Role;
@@ -53,7 +53,11 @@ impl Sqlite {
         open().map_err(|fault: Fault| fault.of(role))
     }
 
-    fn start(role: Role, connection: Connection, file: Option<Arc<StoreFile>>) -> Result<Self, Fault> {
+    fn start(
+        role: Role,
+        connection: Connection,
+        file: Option<Arc<StoreFile>>,
+    ) -> Result<Self, Fault> {
         Ok(Self(Arc::new(Shared {
             role,
             readers: Mutex::default(),
@@ -102,7 +106,10 @@ impl Sqlite {
             Some(value) => sql!("REPLACE INTO settings VALUES (?1, ?2)", name, value),
             None => sql!("DELETE FROM settings WHERE name = ?1", name),
         };
-        self.writer().write(vec![statement], durability).await.map(drop)
+        self.writer()
+            .write(vec![statement], durability)
+            .await
+            .map(drop)
     }
 
     /// Fails if the file could not take a commit. It costs a few system calls.

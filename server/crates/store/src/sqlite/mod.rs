@@ -15,6 +15,6 @@ mod writer;
 
 pub use backup::BackupError;
 pub(crate) use engine::Sqlite;
-pub use paths::{locate, with_siblings};
 pub(crate) use entry::{Entry, Staged};
+pub use paths::{locate, with_siblings};
 pub use set::{FileError, FileSet};

@@ -27,7 +27,8 @@ pub(super) fn create_private_folder(folder: &Path) -> io::Result<()> {
 
 /// A database and the files that are kept beside it.
 pub fn with_siblings(path: &Path) -> [PathBuf; 7] {
-    ["", "-wal", "-log", "-shm", "-journal", "-lock", "-reserve"].map(|suffix| sibling(path, suffix))
+    ["", "-wal", "-log", "-shm", "-journal", "-lock", "-reserve"]
+        .map(|suffix| sibling(path, suffix))
 }
 
 pub(super) fn sibling(path: &Path, suffix: &str) -> PathBuf {

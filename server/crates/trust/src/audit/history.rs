@@ -108,7 +108,10 @@ impl History {
         let remarks = masked(&[loaded.faults, loaded.warnings].concat().join("; "));
         let outcome = match remarks.as_str() {
             "" => ActionOutcome::Done,
-            remarks => ActionOutcome::Loaded { has_failed: !loaded.faults.is_empty(), remarks },
+            remarks => ActionOutcome::Loaded {
+                has_failed: !loaded.faults.is_empty(),
+                remarks,
+            },
         };
         let mut latest = self.latest.lock().await;
         let all = changes::between(&latest.configuration, &loaded.configuration);
@@ -129,7 +132,10 @@ impl History {
     /// Lists all of the configuration again, if a prune has removed the entry that did.
     pub async fn keep_a_baseline(self: &Arc<Self>) {
         let mut latest = self.latest.lock().await;
-        let (Some(is_secret), Ok(marks)) = (latest.is_secret.clone(), self.receipts.marks(Kind::Operator).await) else {
+        let (Some(is_secret), Ok(marks)) = (
+            latest.is_secret.clone(),
+            self.receipts.marks(Kind::Operator).await,
+        ) else {
             return;
         };
         if marks.pruned <= latest.before_baseline {
@@ -137,7 +143,10 @@ impl History {
         }
         let end = self.receipts.end(Kind::Operator).await;
         latest.before_baseline = end.map_or(marks.pruned, |it| it.number);
-        for parameters in entries(changes::between(&Configuration::new(), &latest.configuration), 0) {
+        for parameters in entries(
+            changes::between(&Configuration::new(), &latest.configuration),
+            0,
+        ) {
             (self.audit)
                 .record_as_edge("baseline", parameters, &is_secret, ActionOutcome::Done)
                 .await;
@@ -156,7 +165,11 @@ impl History {
         };
         let entries = async {
             let (mut prunes, mut recorded) = (expired.subscribe(), 0);
-            while let Ok(now) = prunes.wait_for(|it| it.receipts > recorded).await.map(|it| *it) {
+            while let Ok(now) = prunes
+                .wait_for(|it| it.receipts > recorded)
+                .await
+                .map(|it| *it)
+            {
                 let receipts = now.receipts - std::mem::replace(&mut recorded, now.receipts);
                 let parameters = serde_json::json!({"before": now.before, "receipts": receipts});
                 self.audit.record_own("prune", parameters).await;
@@ -208,7 +221,10 @@ impl History {
 }
 
 /// The parameters of each entry that these changes take.
-fn entries(all: Vec<Vec<Change>>, ended_sessions: usize) -> impl Iterator<Item = serde_json::Value> {
+fn entries(
+    all: Vec<Vec<Change>>,
+    ended_sessions: usize,
+) -> impl Iterator<Item = serde_json::Value> {
     let parts = all.len();
     (1..).zip(all).map(move |(part, changes)| {
         serde_json::json!(Parameters {

@@ -154,7 +154,9 @@ impl Recorder {
     pub(super) async fn retry_writes(&self) {
         let _retrying = self.retrying.lock().await;
         let drafts = std::mem::take(&mut self.unwritten.lock().drafts);
-        let writes = drafts.iter().map(|(it, pending)| self.write(it.clone(), *pending));
+        let writes = drafts
+            .iter()
+            .map(|(it, pending)| self.write(it.clone(), *pending));
         let failures = Vec::from_iter(join_all(writes).await.iter().map(Result::is_err));
         let mut unwritten = self.unwritten.lock();
         for ((draft, pending), has_failed) in drafts.into_iter().zip(failures) {

@@ -51,7 +51,10 @@ impl Upkeep {
             archive,
             exclusive: Default::default(),
             closing: CancellationToken::new(),
-            expired: watch::Sender::new(Expired { before: UnixSeconds(0), receipts: 0 }),
+            expired: watch::Sender::new(Expired {
+                before: UnixSeconds(0),
+                receipts: 0,
+            }),
         });
         upkeep.repeat("probing the stores", INTERVAL, |upkeep| async move {
             upkeep.files.probe().await;
@@ -123,7 +126,9 @@ impl Upkeep {
     async fn expire(&self, before: UnixSeconds) -> Result<Pruned, TrustError> {
         let pruned = self.prune(before).await?;
         if pruned.receipts > 0 {
-            self.expired.send_modify(|it| (it.before, it.receipts) = (before, it.receipts + pruned.receipts));
+            self.expired.send_modify(|it| {
+                (it.before, it.receipts) = (before, it.receipts + pruned.receipts)
+            });
         }
         Ok(pruned)
     }

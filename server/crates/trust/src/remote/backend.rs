@@ -204,7 +204,9 @@ impl Backend for Remote {
             max_invocations: grant.max_invocations,
         };
         let principal = Some(principal.clone());
-        self.charges.ask(plane::HeldCharge { charge, principal }).await
+        self.charges
+            .ask(plane::HeldCharge { charge, principal })
+            .await
     }
 
     async fn refund(&self, grant: &GrantUse) -> Result<(), TrustError> {

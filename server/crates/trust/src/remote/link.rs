@@ -113,7 +113,8 @@ impl Link {
         if let Some(KnownPlane { edge, stamp }) = self.witness.known() {
             let (edge, items) = (Some(edge), items.clone());
             let charges = Charges { edge, items };
-            if let Some(reply) = (self.batch(Request::post(plane::CHARGES, &charges).once())).await {
+            if let Some(reply) = (self.batch(Request::post(plane::CHARGES, &charges).once())).await
+            {
                 let charged = async {
                     let ChargesReply { answers, standings } = reply?;
                     let standings = standings.ok_or(PlaneError::missing_key("standings"))?;

@@ -264,7 +264,11 @@ impl Readings {
             self.dropped_log_lines,
             "Log lines that stderr did not take in time",
         );
-        counter("spans_lost", self.lost_spans, "Spans that did not reach the trace collector");
+        counter(
+            "spans_lost",
+            self.lost_spans,
+            "Spans that did not reach the trace collector",
+        );
         let help = "1 while a server's children cannot start, or do not answer";
         let failing: ByServer<Gauge> = add(&mut all, "server_failing", help);
         for (name, is_failing) in &self.servers {

@@ -48,8 +48,14 @@ impl Output {
 
     /// Rust opens `/dev/null` in place of a closed stdout, so no write to that would fail.
     pub(super) fn is_discarded(&self) -> bool {
-        let files = self.stdout.metadata().ok().zip(std::fs::metadata("/dev/null").ok());
-        files.is_some_and(|(ours, null)| ours.file_type().is_char_device() && ours.rdev() == null.rdev())
+        let files = self
+            .stdout
+            .metadata()
+            .ok()
+            .zip(std::fs::metadata("/dev/null").ok());
+        files.is_some_and(|(ours, null)| {
+            ours.file_type().is_char_device() && ours.rdev() == null.rdev()
+        })
     }
 
     /// Returns once the lines are written, and in a file synced. A thread of its own does that, so
