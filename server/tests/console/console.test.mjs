@@ -382,8 +382,11 @@ test("an approver is told that the client has gone, also in an open dialog", asy
   assert.equal(await visible("stopped waiting").count(), 0);
   alice.hangUp();
   await page.getByRole("dialog").getByText("stopped waiting").waitFor();
+  await page.getByRole("dialog").getByText("require_confirmation").waitFor();
   await confirm("Approve");
   await see("It runs when its client retries");
+  await see("Approved by paul");
+  assert.deepEqual(await page.locator("#view button").allTextContents(), ["Deny"]);
   assert.match(await (await edge.connect("alice")).call("deploy", { to: "staging" }), /"done"/);
 });
 
@@ -403,11 +406,25 @@ test("an operator's entry names the call and the reason, and each links to the o
   assert.equal(await rows().count(), 1);
 });
 
+test("a reload's row says what changed, and a server that nobody uses is not called ready", async () => {
+  edge.setOperators({ ada: "admin", rita: "approve" });
+  edge.reload();
+  await open("ada", "operators");
+  await see("changed operator rita (role)");
+  await visit("Servers");
+  await see("not in use");
+});
+
 test("what a row shows can be searched for, and its policy can be read", async () => {
   const alice = await edge.connect("alice");
   await alice.call("read_file", { path: "/srv/Rates.yaml" });
   await (await edge.connect("bob")).call("read_file", { path: "/srv/other" });
-  for (const query of ["search=rates.yaml", "principal=alice", `session=${alice.session.slice(0, 12)}`]) {
+  for (const query of [
+    "search=rates.yaml",
+    "search=path: /srv/rates",
+    "principal=alice",
+    `session=${alice.session.slice(0, 12)}`,
+  ]) {
     await open("rita", `receipts?${query}`);
     await see("Rates.yaml");
     assert.equal(await rows().count(), 1);

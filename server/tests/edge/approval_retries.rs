@@ -20,7 +20,7 @@ fn setup() -> Setup {
         .flag("--approval-timeout", 600)
 }
 
-async fn listed(edge: &Edge) -> Vec<Value> {
+pub(crate) async fn listed(edge: &Edge) -> Vec<Value> {
     let list = edge.get("/admin/ext/approvals").await;
     list["approvals"].as_array().unwrap().clone()
 }
@@ -168,6 +168,69 @@ async fn a_request_without_a_client_ends_with_its_time_or_its_rights() {
             _ => {}
         }
         until(end, async || listed(&edge).await.is_empty()).await;
+    }
+}
+
+#[tokio::test]
+async fn an_unused_approval_is_listed_and_ends_with_a_denial_or_its_approver() {
+    let setup = setup().flag("--admin-tokens-file", "operators");
+    setup.write("operators", "lead operator-lead-0123456789 approve\n");
+    let edge = setup.start().await;
+    let bob = edge.client_of("bob").open().await;
+    let approved = async || edge.get("/admin/ext/approvals").await["approved"].take();
+    let approve = async || {
+        let held = abandoned(&edge, &bob).await;
+        let url = format!("{}{}", edge.url, route(&held, "approve"));
+        let request = edge.http.post(url).bearer_auth("operator-lead-0123456789");
+        assert_eq!(outcome(request).await.0, 200);
+        assert_eq!(approved().await[0]["approvedBy"], "lead");
+        held
+    };
+    let held = approve().await;
+    assert_contains(&edge.shell().ok("approvals").await, "lead approved it");
+    let again = edge.admin(Method::POST, &route(&held, "approve"));
+    assert_eq!(outcome(again).await.0, 404);
+    edge.post(&route(&held, "deny")).await;
+    assert_eq!(approved().await, json!([]));
+    let retry = result(send(&bob, ARGUMENTS).await).await;
+    assert_contains(refusal(&retry), "an operator denied");
+
+    approve().await;
+    edge.setup
+        .write("operators", "lead operator-lead-0123456789 read\n");
+    edge.reload("policy reloaded").await;
+    let _retry = send(&bob, ARGUMENTS).await;
+    until_listed(&edge, &[false]).await;
+    assert_eq!(runs(&edge), 0);
+}
+
+#[tokio::test]
+async fn a_request_without_a_client_is_no_call_in_flight_and_its_receipt_names_it() {
+    let edge = setup().start().await;
+    let held = abandoned(&edge, &edge.client_of("bob").open().await).await;
+    until("no call in flight", async || {
+        edge.get("/admin/ext/drain").await["callsInFlight"] == 0
+    })
+    .await;
+    let search = format!("receipts --search {}", held["id"]);
+    assert_contains(&edge.shell().ok(&search).await, "cancelled");
+}
+
+#[tokio::test]
+async fn an_approver_is_told_every_reason() {
+    let rule = |reason| {
+        format!("    - {{tools: [echo], require: 'false', else: confirm, reason: {reason}}}\n")
+    };
+    let grants = "capabilities: {default: {tools: [{server: '*', tool: echo}]}}\n";
+    let policy = format!(
+        "{grants}guards:\n  arguments:\n{}{}",
+        rule("Large"),
+        rule("Abroad")
+    );
+    let edge = setup().policy(&policy).start().await;
+    let held = abandoned(&edge, &edge.client_of("bob").open().await).await;
+    for reason in ["Large", "Abroad"] {
+        assert_contains(held["reason"].as_str().unwrap(), reason);
     }
 }
 

@@ -251,8 +251,8 @@ async fn arguments_and_callers_secrets_are_recorded_without_their_values() {
         *changes(&entries(&edge, "reload").await[0]),
         json!([
             {"change": "changed", "kind": "server", "name": "notes", "replaced": ["args"],
-             "old": {"args": "/srv/a --password …", "cwd": "/"},
-             "new": {"args": "/srv/b --password … … …", "cwd": "/usr"}},
+             "old": {"args": "/srv/a … …", "cwd": "/"},
+             "new": {"args": "/srv/b … … … …", "cwd": "/usr"}},
             {"change": "changed", "kind": "caller_secrets", "name": "static-bearer:alice", "new": {"names": ["MORE"]}, "replaced": ["KEY"]},
             {"change": "removed", "kind": "caller_secrets", "name": "static-bearer:bob", "old": {"names": ["KEY"]}},
         ])

@@ -328,6 +328,7 @@ async fn a_kill_while_the_plane_is_down_costs_no_session_and_no_receipt() {
     gateway.mend();
     wait_for_receipts(&plane, &["deny", "incomplete"]).await;
     assert_eq!(Load::default().call(&session.at(&edge)).await, Some(true));
+    edge.catch_up().await;
     let receipts = plane.tool_receipts().await;
     assert_eq!(receipts[0]["kernel_key"], receipts[2]["kernel_key"]);
 }

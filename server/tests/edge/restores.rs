@@ -71,6 +71,7 @@ async fn a_copy_from_before_a_block_at_the_plane_is_known_too_and_uses_no_number
     restore(state.path(), copy.path());
     shell.ok("block static-bearer:alice").await;
     refusal(&session.call("echo", json!({})).await);
+    edge.catch_up().await;
     assert_contains(
         &verified(&shell, "receipts export").await.stderr,
         "--after 1",
@@ -81,6 +82,7 @@ async fn a_copy_from_before_a_block_at_the_plane_is_known_too_and_uses_no_number
     let _plane = plane_at(&url, copy.path()).await;
     refusal(&session.call("echo", json!({"when": "later"})).await);
     assert_eq!(edge.state_of(&session).await, "closed");
+    edge.catch_up().await;
     assert_contains(
         &verified(&shell, "receipts export --after 1").await.stdout,
         "later",
@@ -167,6 +169,7 @@ async fn a_receipt_that_the_plane_takes_late_verifies_in_every_export() {
             gateway.on("POST /v1/receipts/tools", Mishap::Answer(413, ""));
         }
         session.call("echo", json!({})).await;
+        edge.catch_up().await;
     }
     let lacking = verified(&shell, "receipts export").await;
     assert_contains(&lacking.stderr, "lacks receipt 2 of");
@@ -199,10 +202,12 @@ async fn an_export_goes_on_past_a_page_that_a_prune_has_emptied() {
     let edge = Setup::new().forwarding_to(&plane.url).start().await;
     let session = edge.open().await;
     session.call("echo", json!({})).await;
+    edge.catch_up().await;
     plane
         .post("/v1/ext/prune", &json!({"before": 9_999_999_999_u64}))
         .await;
     session.call("echo", json!({"still": "stored"})).await;
+    edge.catch_up().await;
     let gateway = Gateway::before(&plane).await;
     gateway.on(
         "GET /v1/ext/receipts/tools?after=0",

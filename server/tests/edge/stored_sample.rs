@@ -15,6 +15,7 @@ use crate::support::stored::{chain, query, verdicts};
 use crate::support::{Edge, Plane, Session, Setup, assert_contains, refusal, until};
 
 const FILES: [&str; 3] = ["authority.db", "receipts.db", "sessions.db"];
+const FIRST_WITH_A_CALL_LOG: u32 = 4;
 const CENTURY_SECONDS: u64 = 100 * 365 * 86_400;
 /// Enough that some receipts are indexed and some are not.
 const CALLS: usize = 66;
@@ -84,6 +85,28 @@ async fn the_files_of_every_version_open_whole() {
     }
 }
 
+#[tokio::test]
+async fn the_call_log_of_every_version_is_taken_up() {
+    for format in FIRST_WITH_A_CALL_LOG..=current_format().await {
+        let setup = lasting();
+        restore(
+            &sample(&format!("v{format}/killed-edge")),
+            &setup.path("state"),
+        );
+        assert!(chain(&setup.path("state/receipts.db"), "tool").is_empty());
+        let edge = setup.start().await;
+        assert_eq!(
+            verdicts(&edge.tool_receipts().await),
+            ["incomplete", "allow"]
+        );
+        assert_eq!(edge.get("/admin/receipts/children").await["count"], 1);
+        assert_eq!(
+            edge.get("/admin/budgets").await["usages"][0]["invocationCount"],
+            2
+        );
+    }
+}
+
 async fn an_edge_goes_on_from(version: &str) {
     let (setup, expected) = (lasting(), expected(version));
     restore(&sample(version).join("edge"), &setup.path("state"));
@@ -101,6 +124,7 @@ async fn an_edge_goes_on_from(version: &str) {
         refusal(&session.call("echo", json!({})).await),
         "budget exhausted",
     );
+    edge.catch_up().await;
     let receipts = chain(&edge.setup.path("state/receipts.db"), "tool");
     assert_eq!(
         verdicts(&receipts[CALLS..]),
@@ -155,6 +179,7 @@ async fn a_fleet_goes_on_from(version: &str) {
             .await,
         Some(true)
     );
+    edge.catch_up().await;
     assert_eq!(
         verdicts(&plane.tool_receipts().await),
         ["allow", "deny", "allow"]
@@ -240,18 +265,39 @@ async fn write_the_sample(folder: &Path) {
     edge.signal(Signal::KILL);
     keep(&edge.exited().await.1.path("state"), &folder.join("edge"));
 
+    // Killed before its first flush, with each kind of entry in its call log.
+    let edge = lasting().start().await;
+    let session = edge.open().await;
+    let mut asking = session.act(json!([{"ask": ["roots/list", {}]}])).await;
+    asking.result().await;
+    let _pending = session.act(json!([{"gate": "never"}])).await;
+    edge.children().wait_for("tools/call", 2).await;
+    edge.signal(Signal::KILL);
+    let (state, kept) = (edge.exited().await.1, folder.join("killed-edge"));
+    keep(&state.path("state"), &kept);
+    fs::copy(
+        state.path("state/receipts.db-log"),
+        kept.join("receipts.db-log"),
+    )
+    .unwrap();
+
     let plane_state = tempfile::tempdir().unwrap();
     let plane = Plane::in_folder(plane_state.path()).await;
     let gateway = Gateway::before(&plane).await;
     let edge = lasting().forwarding_to(&gateway.url).start().await;
     let forwarded = edge.open().await;
     forwarded.call("echo", json!({})).await;
+    edge.catch_up().await;
     plane
         .post("/v1/ext/blocks", &json!({"principal": "oidc:blocked"}))
         .await;
     gateway.on("", Mishap::Answer(503, ""));
     forwarded.call("echo", json!({})).await;
-    keep(&edge.setup.path("state"), &folder.join("forwarding-edge"));
+    edge.signal(Signal::TERM);
+    keep(
+        &edge.exited().await.1.path("state"),
+        &folder.join("forwarding-edge"),
+    );
     keep(plane_state.path(), &folder.join("plane"));
 
     for (name, session) in [

@@ -132,7 +132,7 @@ async fn every_file_is_private_and_a_full_set_draws_no_warning() {
             .unwrap()
             .map(|entry| mode(&entry.unwrap().path())),
     );
-    assert_eq!(modes, [0o600; 13]);
+    assert_eq!(modes, [0o600; 14]);
     assert!(!edge.log().contains("WARN"));
 }
 

@@ -58,7 +58,11 @@ impl Credential {
             AuthMethod::Static(_) => None,
             AuthMethod::OAuth(bearer) => bearer.subject.as_deref(),
         };
-        subject.into_iter().chain(self.verified.email.as_deref())
+        subject.into_iter().chain(self.email())
+    }
+
+    pub fn email(&self) -> Option<&str> {
+        self.verified.email.as_deref()
     }
 
     pub fn groups(&self) -> &BTreeSet<String> {
@@ -106,9 +110,11 @@ impl Credential {
 
     /// Whether to verify the token again, `after` this much time. A static one always is: that is nearly free.
     pub fn may_be_stale(&self, after: Duration) -> bool {
-        matches!(self.method(), AuthMethod::Static(_))
-            || after > FRESH_FOR
-            || self.time_left().is_zero()
+        matches!(self.method(), AuthMethod::Static(_)) || after > FRESH_FOR || self.has_expired()
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.time_left().is_zero()
     }
 
     /// The same caller with its present groups, if the token is still good and still theirs.

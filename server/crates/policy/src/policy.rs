@@ -10,7 +10,6 @@ use crate::hushspec::PolicyOptions;
 use crate::layer::Layer;
 use crate::location::Folders;
 use crate::patterns::Names;
-use crate::reader::PolicyReader;
 use crate::rules::Kernel;
 use chio_syntax::source::{PolicyError, Source};
 use chio_types::api::policies::{PolicyFile, PolicyText, policy_hash};
@@ -59,15 +58,6 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// One policy by itself, as [`PolicyReader::read`] gives it.
-    pub fn load(
-        files: &[PathBuf],
-        options: &PolicyOptions,
-        surroundings: &Surroundings,
-    ) -> Result<Self, PolicyError> {
-        PolicyReader::new(options, &surroundings.protected_files).read(files, &surroundings.folders)
-    }
-
     pub(crate) fn of(
         layers: Vec<Arc<Layer>>,
         options: &PolicyOptions,

@@ -8,7 +8,7 @@ use crate::guards::{FileSystem, Protected};
 use crate::hushspec::PolicyOptions;
 use crate::layer::Layer;
 use crate::location::Folders;
-use crate::policy::Policy;
+use crate::policy::{Policy, Surroundings};
 use chio_syntax::source::{PolicyError, Source};
 
 const MAX_LAYERS: usize = 16;
@@ -91,6 +91,17 @@ impl<'a> PolicyReader<'a> {
         };
         self.layers.insert(file.to_owned(), layer.clone());
         Ok(layer)
+    }
+}
+
+impl Policy {
+    /// One policy by itself, as [`PolicyReader::read`] gives it.
+    pub fn load(
+        files: &[PathBuf],
+        options: &PolicyOptions,
+        surroundings: &Surroundings,
+    ) -> Result<Self, PolicyError> {
+        PolicyReader::new(options, &surroundings.protected_files).read(files, &surroundings.folders)
     }
 }
 

@@ -58,6 +58,8 @@ pub(crate) struct Violation {
     subject: Option<String>,
     place: Option<String>,
     pub is_confirmable: bool,
+    /// The other rules that ask for a confirmation, since one approval answers them all.
+    further: Vec<Violation>,
 }
 
 pub(crate) type Checked = Result<(), Violation>;
@@ -70,12 +72,18 @@ impl Violation {
             subject: None,
             place: None,
             is_confirmable: false,
+            further: Vec::new(),
         }
     }
 
     /// An operator's confirmation lets the call through.
     pub(crate) fn confirmable(mut self) -> Self {
         self.is_confirmable = true;
+        self
+    }
+
+    pub(crate) fn and(mut self, other: Self) -> Self {
+        self.further.push(other);
         self
     }
 
@@ -100,7 +108,8 @@ impl Violation {
         if let Some(place) = &self.place {
             text += &format!(" (policy {place})");
         }
-        text
+        let further = self.further.iter().map(|it| it.describe(may_quote));
+        further.fold(text, |text, it| format!("{text}; {it}"))
     }
 
     pub(crate) fn into_denial(self, may_quote: bool) -> Denial {

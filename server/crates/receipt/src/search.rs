@@ -44,6 +44,8 @@ pub struct TextSearch {
     typed: Regex,
     /// The text as a receipt's JSON spells it.
     escaped: Regex,
+    /// The text read as `key: value`, which is how a row shows an argument.
+    argument: Option<(String, Box<Self>)>,
 }
 
 pub struct Found {
@@ -55,6 +57,15 @@ pub struct Found {
 
 impl TextSearch {
     pub fn new(text: &str) -> Self {
+        let argument = text.split_once(": ").filter(|(_, value)| !value.is_empty());
+        Self {
+            argument: argument
+                .map(|(key, value)| (key.to_lowercase(), Self::literal(value).into())),
+            ..Self::literal(text)
+        }
+    }
+
+    fn literal(text: &str) -> Self {
         let caseless = |text: &str| {
             let mut builder = RegexBuilder::new(&regex::escape(text));
             let built = builder
@@ -67,18 +78,29 @@ impl TextSearch {
         Self {
             typed: caseless(text),
             escaped: caseless(&quoted[1..quoted.len() - 1]),
+            argument: None,
         }
     }
 
     /// A cheap test of a receipt's JSON. If it is false, [`Self::find`] finds nothing.
     pub fn may_be_in(&self, receipt: &str) -> bool {
-        self.escaped.is_match(receipt)
+        let value = self.argument.as_ref().map_or(self, |it| &it.1);
+        value.escaped.is_match(receipt)
     }
 
     pub fn find(&self, receipt: &Value) -> Option<Found> {
         let find = |(name, pointer): &(&str, &str)| self.find_in(name, receipt.pointer(pointer)?);
         let is_a_start = |it: &Found| it.range.start == 0 && it.range.end >= SHORTEST_ID;
-        (FIELDS.iter().find_map(find)).or_else(|| IDS.iter().filter_map(find).find(is_a_start))
+        (FIELDS.iter().find_map(find))
+            .or_else(|| IDS.iter().filter_map(find).find(is_a_start))
+            .or_else(|| self.find_argument(receipt))
+    }
+
+    fn find_argument(&self, receipt: &Value) -> Option<Found> {
+        let (key, value) = self.argument.as_ref()?;
+        let arguments = receipt["action"]["parameters"].as_object()?;
+        let mut named = arguments.iter().filter(|(it, _)| it.to_lowercase() == *key);
+        named.find_map(|(key, it)| value.find_in(key, it))
     }
 
     fn find_in(&self, place: &str, value: &Value) -> Option<Found> {

@@ -180,7 +180,7 @@ fn a_repeated_key_cannot_show_a_reader_what_was_not_signed() {
 
 #[test]
 fn layout_changes_no_verdict_but_a_disguised_value_does() {
-    let receipt = signed(Draft::Tool(allowed(
+    let receipt = signed(Draft::Call(allowed(
         call(json!({"a": 1, "é": "\u{7f}\n"})),
         "{}",
     )));

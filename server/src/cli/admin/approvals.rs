@@ -28,7 +28,13 @@ pub(crate) struct DecisionArgs {
 }
 
 pub(crate) async fn list(admin: &Admin) -> Result<(), Failure> {
-    let each = |list: &ApprovalList| list.approvals.iter().flat_map(describe).collect();
+    let each = |list: &ApprovalList| {
+        list.approvals
+            .iter()
+            .chain(&list.approved)
+            .flat_map(describe)
+            .collect()
+    };
     let list = admin.show(get(&["ext", "approvals"]), each).await?;
     advise(match list.approvals.is_empty() {
         true => "no call waits for approval",
@@ -160,8 +166,11 @@ fn describe(call: &HeldCall) -> Vec<String> {
     let head = format!("{id}  {principal} calls {tool} on {server}  ({left} s left)");
     let notes = [
         (!call.reason.is_empty()).then(|| format!("held because: {}", call.reason)),
-        (call.client_gone)
-            .then(|| "its client has gone; an approval lets one retry run".to_owned()),
+        (call.email.as_ref()).map(|it| format!("the caller's verified email is {it}")),
+        (call.client_gone).then(|| match &call.approved_by {
+            Some(by) => format!("{by} approved it, and one retry will run; `deny` takes that back"),
+            None => "its client has gone; an approval lets one retry run".to_owned(),
+        }),
         call.refusal.clone(),
     ];
     let notes = notes

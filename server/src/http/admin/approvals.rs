@@ -11,7 +11,7 @@ use super::error::{AdminError, Reply};
 use super::gate::{Gate, Guarded, Operation};
 use chio_auth::Permission;
 use chio_gateway::approvals::Decision;
-use chio_types::api::approvals::{ApprovalList, Decided, DecisionBody};
+use chio_types::api::approvals::{Decided, DecisionBody};
 use chio_types::ids::ApprovalId;
 use chio_types::jsonrpc::json;
 use chio_types::offload::offload;
@@ -20,11 +20,10 @@ const MAX_REASON_BYTES: usize = 1024;
 
 pub(crate) async fn list(gate: Gate) -> Result<impl IntoResponse, AdminError> {
     let (edge, operator) = gate.admit_as()?;
-    let approvals = (edge.approvals).list(&operator.name, operator.may(Permission::Decide).is_ok());
-    let bytes = approvals.iter().map(|it| it.arguments.get().len()).sum();
-    let body = offload(bytes, || {
-        Box::<str>::from(json(&ApprovalList { approvals }))
-    });
+    let list = (edge.approvals).list(&operator.name, operator.may(Permission::Decide).is_ok());
+    let calls = list.approvals.iter().chain(&list.approved);
+    let bytes = calls.map(|it| it.arguments.get().len()).sum();
+    let body = offload(bytes, move || Box::<str>::from(json(&list)));
     Ok(([(CONTENT_TYPE, "application/json")], body.await))
 }
 
@@ -52,15 +51,15 @@ async fn decision(gate: Gate, id: ApprovalId, is_approved: bool, body: Bytes) ->
         )));
     }
     let (edge, by) = (write.edge.clone(), write.operator.name.to_string());
-    let call = edge.approvals.find(&id, &by)?;
-    let parameters = serde_json::json!({
-        "id": id, "principal": call.principal, "reason": reason, "server": call.server, "tool": call.tool,
-    });
     let decision = Decision {
         is_approved,
         by: by.clone(),
         reason,
     };
+    let call = edge.approvals.find(&id, &decision)?;
+    let parameters = serde_json::json!({
+        "id": id, "principal": call.principal, "reason": decision.reason, "server": call.server, "tool": call.tool,
+    });
     let work = async move {
         edge.approvals.decide(&id, decision)?;
         tracing::info!(approval = %id, is_approved, ?by, "admin decided on a call");

@@ -242,3 +242,62 @@ async fn another_key_or_issuer_is_recorded_and_a_former_issuers_sessions_end() {
         assert_eq!(edge.state_of(&session).await, state);
     }
 }
+
+#[tokio::test]
+async fn a_request_for_approval_outlives_its_token_and_remembers_its_email() {
+    use crate::approval_retries::listed;
+
+    let setup = fixed_key()
+        .without("--policy")
+        .child(&[])
+        .flag("--servers", "servers.json");
+    let setup = setup
+        .flag("--approval-timeout", 600)
+        .flag("--admin-tokens-file", "operators");
+    setup.write(
+        "operators",
+        "ann@example.com operator-ann-0123456789 approve\n",
+    );
+    setup.write(
+        "policy.yaml",
+        "hushspec: '0.1.0'\nrules: {tool_access: {require_confirmation: [echo]}}",
+    );
+    let mut entry = setup.child_entry("notes", &[]);
+    entry["access"] = json!([{"policy": "policy.yaml", "approvers": ["ann@example.com"]}]);
+    setup.write_entries(json!({"notes": entry}));
+    let edge = setup.start().await;
+    let call = async |claims| {
+        let session = Session::unopened(&edge, &token(claims))
+            .on("/notes")
+            .open()
+            .await;
+        session.call("echo", json!({})).await
+    };
+    let ended =
+        call(json!({"exp": now() + 4, "email": "ann@example.com", "email_verified": true})).await;
+    assert_contains(&ended.to_string(), "token has ended");
+    let held = listed(&edge).await.remove(0);
+    assert_eq!(
+        (&held["clientGone"], &held["email"]),
+        (&json!(true), &json!("ann@example.com"))
+    );
+
+    let own_approval = async {
+        eventually("the retry", async || {
+            (listed(&edge).await[0]["clientGone"] == false).then_some(())
+        })
+        .await;
+        let url = format!(
+            "{}/admin/ext/approvals/{}/approve",
+            edge.url,
+            held["id"].as_str().unwrap()
+        );
+        outcome(edge.http.post(url).bearer_auth("operator-ann-0123456789"))
+            .await
+            .0
+    };
+    tokio::select! {
+        status = own_approval => assert_eq!(status, 403),
+        ran = call(json!({})) => panic!("{ran}"),
+    }
+}

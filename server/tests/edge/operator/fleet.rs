@@ -39,7 +39,9 @@ async fn a_forwarding_edge_sends_an_export_to_the_plane_which_serves_the_same() 
     let (one, other) = (edge_on(&plane).await, edge_on(&plane).await);
     let (alice, bob) = (open_as(&one, ALICE).await, open_as(&other, BOB).await);
     sample(&alice).await;
+    one.catch_up().await;
     bob.call("echo", json!({})).await;
+    other.catch_up().await;
     alice.call("echo", json!({})).await;
     let refused = one.shell().run("receipts export").await;
     assert_eq!(

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::verify::{advised_flags, verify};
 use crate::support::plane::{CONTROL_TOKEN, POSTGRES, postgres_database};
-use crate::support::{Plane, Session, Setup, Shell, assert_contains, until};
+use crate::support::{Edge, Plane, Session, Setup, Shell, assert_contains, until};
 
 /// Returns a time that is after every receipt so far, and not after any later one.
 async fn next_second() -> i64 {
@@ -120,8 +120,9 @@ async fn prunes_and_still_verifies(shell: &Shell, sessions: &[Session], folders:
     );
 }
 
-async fn goes_on(shell: &Shell, session: &Session, number: u64) {
-    session.call("echo", json!({})).await;
+async fn goes_on(shell: &Shell, edge: &Edge, session: &Session, number: u64) {
+    session.at(edge).call("echo", json!({})).await;
+    edge.catch_up().await;
     let export = shell.run("receipts export").await;
     let report = verify(&export.stdout, advised_flags(&export))
         .await
@@ -136,7 +137,7 @@ async fn on_an_edge_the_rest_verifies_and_the_chain_goes_on() {
     let sessions = [edge.open().await];
     prunes_and_still_verifies(&edge.shell(), &sessions, &[&edge.setup.path("state")]).await;
     let edge = edge.restart(Signal::KILL).await;
-    goes_on(&edge.shell(), &sessions[0].at(&edge), 311).await;
+    goes_on(&edge.shell(), &edge, &sessions[0], 311).await;
 }
 
 async fn in_a_fleet(plane: Plane, folders: &[&Path]) {
@@ -148,7 +149,7 @@ async fn in_a_fleet(plane: Plane, folders: &[&Path]) {
     );
     prunes_and_still_verifies(&shell, &sessions, folders).await;
     let one = one.restart(Signal::KILL).await;
-    goes_on(&shell, &sessions[0].at(&one), 161).await;
+    goes_on(&shell, &one, &sessions[0], 161).await;
 
     calls(&sessions[0].at(&one), "last-marker", 10).await;
     assert_contains(

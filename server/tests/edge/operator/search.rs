@@ -41,6 +41,8 @@ async fn finds_what_is_shown(setup: Setup) {
         ),
         ("search", of_bob, &[2]),
         ("search", "r.tes", &[]),
+        ("search", "to: 4.25", &[2]),
+        ("search", "path: 4.25", &[]),
         ("search", "verdict", &[]),
         ("search", "path", &[]),
         ("search", "hmac", &[]),

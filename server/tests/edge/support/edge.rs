@@ -90,6 +90,11 @@ impl Edge {
         self.receipts("tools").await
     }
 
+    /// A list waits until the tables, or the plane, have each call that the edge has answered.
+    pub(crate) async fn catch_up(&self) {
+        self.get("/admin/receipts/tools?limit=1").await;
+    }
+
     pub(crate) async fn child_receipts(&self) -> Vec<Value> {
         self.receipts("children").await
     }

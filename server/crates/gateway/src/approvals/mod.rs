@@ -18,7 +18,7 @@ pub use self::request::{Decision, Notice, Progress};
 pub use self::requests::Listener;
 use self::requests::Requests;
 pub(crate) use self::ticket::{Left, Ticket};
-use chio_types::api::approvals::HeldCall;
+use chio_types::api::approvals::{ApprovalList, HeldCall};
 use chio_types::ids::{ApprovalId, Principal};
 use chio_types::quota::{Claim, Exhausted, Fairness, Quota};
 
@@ -70,38 +70,54 @@ impl Approvals {
         let (number, request) =
             all.find(|(_, it)| it.is_unattended() && it.fingerprint == asked.fingerprint)?;
         let before = std::mem::replace(&mut request.origin, origin.clone());
+        request.origin.own_names.extend(before.own_names.clone());
         Some((Ticket::attend(&self.requests, *number, request), before))
     }
 
     /// Oldest first, as `operator` may see them. Only one who may decide a call sees its secrets.
-    pub fn list(&self, operator: &str, has_the_role: bool) -> Vec<HeldCall> {
+    pub fn list(&self, operator: &str, has_the_role: bool) -> ApprovalList {
         let requests = self.requests.lock();
+        let shown = |it: &Request| it.shown_to(operator, has_the_role);
+        let approved = requests
+            .by_number
+            .values()
+            .filter(|it| it.approved_by().is_some());
+        ApprovalList {
+            approvals: requests.undecided().map(shown).collect(),
+            approved: approved.map(shown).collect(),
+        }
+    }
+
+    /// Ends each unused approval whose operator may no longer give one.
+    pub fn review(&self, is_an_approver: impl Fn(&str) -> bool) {
+        let requests = &mut *self.requests.lock();
         requests
-            .undecided()
-            .map(|it| it.shown_to(operator, has_the_role))
-            .collect()
+            .by_number
+            .retain(|_, it| it.approved_by().is_none_or(&is_an_approver));
     }
 
     pub fn count(&self) -> usize {
         self.requests.lock().undecided().count()
     }
 
-    /// The call, if it waits and `operator` may decide it.
-    pub fn find(&self, id: &ApprovalId, operator: &str) -> Result<HeldCall, Refusal> {
+    /// The call, if it can take this decision.
+    pub fn find(&self, id: &ApprovalId, decision: &Decision) -> Result<HeldCall, Refusal> {
         let requests = self.requests.lock();
-        let request = requests.undecided().find(|it| it.call.id == *id);
+        let request = requests
+            .by_number
+            .values()
+            .find(|it| it.takes(id, decision.is_approved));
         let request = request.ok_or(Refusal::NotWaiting)?;
         request
             .origin
-            .lets_decide(operator)
+            .lets_decide(&decision.by)
             .map(|()| request.call.clone())
     }
 
-    /// Of several decisions, one counts.
     pub fn decide(&self, id: &ApprovalId, decision: Decision) -> Result<(), Refusal> {
         let requests = &mut *self.requests.lock();
         let mut all = requests.by_number.values_mut();
-        let request = all.find(|it| it.call.id == *id && it.decision.is_none());
+        let request = all.find(|it| it.takes(id, decision.is_approved));
         let request = request.ok_or(Refusal::NotWaiting)?;
         request.origin.lets_decide(&decision.by)?;
         (requests.listener)(request.notice(Progress::Decided(&decision)));

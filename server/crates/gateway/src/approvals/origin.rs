@@ -26,6 +26,8 @@ pub(crate) struct Origin {
     pub session: Arc<Session>,
     pub caller: Credential,
     pub caller_name: String,
+    /// In lower case, every name that the caller has had on this request.
+    pub own_names: BTreeSet<String>,
     pub capability: Option<CapabilityId>,
 }
 
@@ -38,10 +40,9 @@ impl Origin {
     pub(crate) fn lets_decide(&self, operator: &str) -> Result<(), Refusal> {
         let approvers = self.server.approvers_for(&self.caller);
         let approvers = approvers.ok_or(Refusal::NotWaiting)?;
-        let mut own_names = self.caller.names().chain([self.caller_name.as_str()]);
         if approvers.is_empty() {
             Ok(())
-        } else if own_names.any(|name| name.to_lowercase() == operator.to_lowercase()) {
+        } else if self.own_names.contains(&operator.to_lowercase()) {
             Err(Refusal::OwnCall)
         } else if approvers.contains(operator) {
             Ok(())

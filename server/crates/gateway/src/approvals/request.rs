@@ -33,10 +33,11 @@ pub enum Progress<'a> {
     Withdrawn,
 }
 
-/// What the listener is told: once that a request waits, and once how it ended.
+/// What the listener is told: that a request waits, how it ended, and if its approval was taken back.
 pub struct Notice<'a> {
     pub call: &'a HeldCall,
     pub caller_name: &'a str,
+    pub client_has_gone: bool,
     pub progress: Progress<'a>,
 }
 
@@ -116,9 +117,11 @@ impl Request {
         let held_at = UnixSeconds::now();
         Self {
             call: HeldCall {
+                approved_by: None,
                 approvers: Default::default(),
                 arguments: asked.arguments.exact,
                 client_gone: false,
+                email: origin.caller.email().map(str::to_owned),
                 expires_at: held_at.plus(asked.patience.as_secs()),
                 held_at,
                 id: ApprovalId::random(),
@@ -142,10 +145,23 @@ impl Request {
         matches!(self.attendant, Attendant::Nobody { .. })
     }
 
+    /// The operator whose approval waits for a retry.
+    pub(super) fn approved_by(&self) -> Option<&str> {
+        let decision = self.decision.as_ref().filter(|_| self.is_unattended())?;
+        decision.is_approved.then_some(&decision.by)
+    }
+
+    /// Of several decisions one counts, but a denial can take back an approval that is still unused.
+    pub(super) fn takes(&self, id: &ApprovalId, is_approved: bool) -> bool {
+        self.call.id == *id
+            && (self.decision.is_none() || !is_approved && self.approved_by().is_some())
+    }
+
     pub(super) fn notice<'a>(&'a self, progress: Progress<'a>) -> Notice<'a> {
         Notice {
             call: &self.call,
             caller_name: &self.origin.caller_name,
+            client_has_gone: self.is_unattended(),
             progress,
         }
     }
@@ -154,6 +170,7 @@ impl Request {
         let refusal = self.origin.lets_decide(operator).err();
         let may_decide = has_the_role && refusal.is_none();
         HeldCall {
+            approved_by: self.approved_by().map(str::to_owned),
             approvers: self.origin.approvers(),
             arguments: if may_decide {
                 &self.call.arguments

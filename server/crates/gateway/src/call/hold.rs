@@ -36,16 +36,19 @@ impl Call {
         let began = Instant::now();
         let waited = self.await_decision(&ticket).await;
         self.waited += began.elapsed();
-        if let Err(error) = waited {
-            let client_has_gone =
-                matches!(error, CallError::Cancelled(_) | CallError::SessionEnded);
-            if client_has_gone
+        if let Err(mut error) = waited {
+            // A client whose token has expired gets another, and retries too.
+            let may_retry = matches!(error, CallError::Cancelled(_) | CallError::SessionEnded)
+                || self.inbound.caller.has_expired();
+            if let CallError::Cancelled(reason) = &mut error {
+                *reason = format!("{reason}, while it waited for the approval {}", ticket.id);
+            }
+            if may_retry
                 && session.state() != State::Closed
                 && let Some(left) = ticket.leave(std::mem::take(&mut self.inbound.memory))
             {
-                gateway
-                    .tasks
-                    .spawn(keep(gateway.clone(), left, self.origin()));
+                // It is no call in flight, so no drain waits for it.
+                tokio::spawn(keep(gateway.clone(), left, self.origin()));
             }
             return Err(error);
         }
@@ -78,11 +81,17 @@ impl Call {
     }
 
     fn origin(&self) -> Origin {
+        let names = self
+            .inbound
+            .caller
+            .names()
+            .chain([self.facts.name.as_str()]);
         Origin {
             server: self.member.server.clone(),
             session: self.member.session.clone(),
             caller: self.inbound.caller.clone(),
             caller_name: self.facts.name.clone(),
+            own_names: names.map(str::to_lowercase).collect(),
             capability: self.grant.as_ref().map(|it| it.capability.clone()),
         }
     }

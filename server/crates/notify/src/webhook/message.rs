@@ -35,13 +35,15 @@ impl Message {
         Notice {
             call,
             caller_name,
+            client_has_gone,
             progress,
         }: &Notice<'_>,
         console: &str,
     ) -> Self {
         let tool = masked(&call.tool);
         let [caller, shown_tool, server] = [caller_name, &*tool, call.server.as_str()].map(as_code);
-        let what = format!("{caller} calls {shown_tool} on {server}");
+        let email = String::from_iter(call.email.iter().map(|it| format!(" ({})", as_code(it))));
+        let what = format!("{caller}{email} calls {shown_tool} on {server}");
         let (event, by, text) = match progress {
             Progress::Waiting => (
                 "approval.waiting",
@@ -53,10 +55,16 @@ impl Message {
                     true => ("approval.approved", "Approved"),
                     false => ("approval.denied", "Denied"),
                 };
+                let next = match decision.is_approved && *client_has_gone {
+                    true => {
+                        " Its client has stopped waiting, so the call runs when the client tries it again."
+                    }
+                    false => "",
+                };
                 (
                     event,
                     Some(&*decision.by),
-                    format!("{verb} by {}: {what}.", as_code(&decision.by)),
+                    format!("{verb} by {}: {what}.{next}", as_code(&decision.by)),
                 )
             }
             Progress::TimedOut => (

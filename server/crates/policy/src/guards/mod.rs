@@ -184,15 +184,14 @@ pub(crate) fn in_turn<T>(
 
 /// A call that needs confirmation still takes the `next` check, whose denial would win.
 pub(crate) fn followed_by(first: Checked, next: impl FnOnce() -> Checked) -> Checked {
-    let is_denied = |checked: &Checked| checked.as_ref().is_err_and(|it| !it.is_confirmable);
-    if is_denied(&first) {
-        return first;
-    }
-    let next = next();
-    if is_denied(&next) {
-        next
-    } else {
-        first.and(next)
+    match first {
+        Ok(()) => next(),
+        Err(first) if first.is_confirmable => Err(match next() {
+            Ok(()) => first,
+            Err(next) if next.is_confirmable => first.and(next),
+            Err(denial) => denial,
+        }),
+        denied => denied,
     }
 }
 

@@ -8,6 +8,7 @@ use super::child::Child;
 use super::remote::Address;
 use super::template::{PathTemplate, Template};
 use crate::handed::Handed;
+use chio_policy::has_a_secrets_shape;
 use chio_types::configuration::Settings;
 
 /// Stands for an argument that may be a secret.
@@ -23,6 +24,9 @@ pub fn command_settings(command: &[OsString]) -> Settings {
 
 /// Each argument comes with whether it is hidden.
 fn with_arguments(program: String, args: impl Iterator<Item = (bool, String)>) -> Settings {
+    // With anything after it, a flag such as `--password` would make the whole line look like a secret.
+    let announces_a_secret = |word: &str| has_a_secrets_shape(&format!("{word} something"));
+    let args = args.map(|(is_hidden, word)| (is_hidden || announces_a_secret(&word), word));
     let args = Vec::from_iter(args);
     let shown = args.iter().map(|(is_hidden, word)| match is_hidden {
         true => Cow::from(LEFT_OUT),

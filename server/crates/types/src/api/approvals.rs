@@ -16,11 +16,16 @@ pub const DENIED: &str = "an operator denied the call";
 #[derive(Serialize, Deserialize)]
 pub struct ApprovalList {
     pub approvals: Vec<HeldCall>,
+    /// Those whose approval waits for their client's retry. A denial takes it back.
+    #[serde(default)]
+    pub approved: Vec<HeldCall>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HeldCall {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approved_by: Option<String>,
     /// The operators who alone may decide it, if its access rule names any.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub approvers: BTreeSet<String>,
@@ -29,6 +34,9 @@ pub struct HeldCall {
     /// An approval then lets its client's retry run.
     #[serde(default)]
     pub client_gone: bool,
+    /// The caller's, if its provider has verified it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub email: Option<String>,
     pub expires_at: UnixSeconds,
     pub held_at: UnixSeconds,
     pub id: ApprovalId,

@@ -15,6 +15,8 @@ import { argumentList, code, plain, who, wholeBlock } from "./text.js";
  * @property {number} heldAt
  * @property {number} expiresAt
  * @property {boolean} [clientGone]
+ * @property {string} [approvedBy] while its approval waits for a retry
+ * @property {string} [email]
  * @property {string} [reason] why the policy holds it
  * @property {string[]} [approvers]
  * @property {string} [refusal] why this operator may not decide it
@@ -29,9 +31,10 @@ export function approvals() {
     element: h("div", { class: "stack held" }, hint, list, empty),
     everySeconds: 0,
     async refresh() {
+      const { approvals, approved } = await get("ext/approvals");
       /** @type {HeldCall[]} */
-      const calls = (await get("ext/approvals")).approvals;
-      syncList(list, calls, (call) => JSON.stringify([call.id, call.refusal, call.approvers, call.reason]), card);
+      const calls = [...approvals, ...approved];
+      syncList(list, calls, (call) => JSON.stringify([call.id, call.refusal, call.approvers, call.approvedBy]), card);
       showClientStates(calls);
       empty.textContent = "No call is waiting. One that needs approval shows here at once.";
       list.querySelectorAll(".time-left").forEach((label, index) => {
@@ -58,10 +61,25 @@ function card(call) {
   const path = `ext/approvals/${encodeURIComponent(call.id)}`;
   const clientState = (/** @type {string | null} */ text) =>
     h("p", { class: "notice warn", "data-call": call.id }, text);
-  const notice = clientState("");
+  const notice = call.approvedBy
+    ? h(
+        "p",
+        { class: "notice plain" },
+        "Approved by ",
+        plain(call.approvedBy),
+        ". It runs once, when its client retries.",
+      )
+    : clientState("");
+  const because = () => call.reason && plain(call.reason);
   const described = () => [
-    clientState(notice.textContent),
-    facts({ Caller: code(call.principal), Server: code(call.server), Tool: code(call.tool) }),
+    !call.approvedBy && clientState(notice.textContent),
+    facts({
+      Caller: code(call.principal),
+      "Verified email": code(call.email),
+      Server: code(call.server),
+      Tool: code(call.tool),
+      "Held because": because(),
+    }),
     argumentList(call.arguments, wholeBlock),
   ];
   const gone = `The call of ${call.tool} no longer waits: it was decided, cancelled or timed out.`;
@@ -81,7 +99,7 @@ function card(call) {
     label: "Deny",
     needs: "decide",
     tone: "danger",
-    question: "Deny this call?",
+    question: call.approvedBy ? "Take the approval back, and deny this call?" : "Deny this call?",
     gone,
     explain: () => [
       field(
@@ -99,14 +117,15 @@ function card(call) {
     notice,
     facts({
       Caller: who(call.principal),
+      "Verified email": code(call.email),
       Server: plain(call.server),
       "Held since": moment(call.heldAt),
-      "Held because": call.reason && plain(call.reason),
+      "Held because": because(),
       Approvers: code(call.approvers?.join(", ")),
     }),
     argumentList(call.arguments),
     call.refusal
       ? h("p", { class: "notice plain" }, "You cannot decide this call: ", plain(call.refusal))
-      : h("div", { class: "buttons" }, approve, deny),
+      : h("div", { class: "buttons" }, !call.approvedBy && approve, deny),
   );
 }

@@ -49,8 +49,10 @@ function card() {
 }
 
 /** @param {Server} server */
-export function health({ problem }) {
-  return problem ? badge("failing", "bad") : live(badge("ready", "good"));
+export function health({ problem, sessions }) {
+  if (problem) return badge("failing", "bad");
+  // The edge learns how a server is only by using it.
+  return live(badge(sessions.length ? "in use" : "not in use", "plain"));
 }
 
 /** @param {Server} server */
@@ -61,7 +63,7 @@ function state(server) {
     h(
       "p",
       {},
-      link("sessions", { find: name }, counted(sessions.length, "active session")),
+      link("sessions", { server: name }, counted(sessions.length, "active session")),
       " · ",
       link("receipts", { server: name }, "Its receipts"),
     ),
@@ -76,8 +78,8 @@ function lastHour(server, { servers, minutes, fleet, partial }) {
   const since = String(minutes[0].at);
   const calls = (/** @type {number} */ count, decision = "") =>
     link("receipts", { server, decision, since }, count.toLocaleString());
-  const alarm = (/** @type {number} */ count) =>
-    count > 0 && badge(`${count.toLocaleString()} of ${allowed.toLocaleString()} results`, "warn");
+  const alarm = (/** @type {number} */ count, /** @type {number} */ all, /** @type {string} */ things) =>
+    count > 0 && badge(`${count.toLocaleString()} of ${all.toLocaleString()} ${things}`, "warn");
   return h(
     "div",
     {},
@@ -89,8 +91,12 @@ function lastHour(server, { servers, minutes, fleet, partial }) {
     facts({
       Calls: calls(allowed + denied + cancelled + incomplete),
       Denied: calls(denied, "deny"),
-      "Tool errors": alarm(errors) || "0",
-      "Failed or timed out": calls(incomplete, "incomplete"),
+      "Tool errors": link("receipts", { server, decision: "allow", since }, alarm(errors, allowed, "results")) ?? "0",
+      "Failed or timed out": link(
+        "receipts",
+        { server, decision: "incomplete", since },
+        alarm(incomplete, allowed + incomplete, "calls") || "0",
+      ),
     }),
   );
 }

@@ -21,6 +21,7 @@ import {
 import { code, plain, who } from "./text.js";
 
 const MAX_ROWS = 200;
+const FIRST_SESSIONLESS_REVISION = "2026-07-28";
 
 /**
  * @typedef {object} Session
@@ -56,10 +57,11 @@ export function sessions(query) {
   function draw() {
     const text = find.value.trim().toLowerCase();
     const fits = (/** @type {Session} */ { sessionId, authContext }) =>
-      sessionId.startsWith(text) ||
-      [authContext.method.principal, ...(servers.get(sessionId) ?? [])].some((name) =>
-        name.toLowerCase().includes(text),
-      );
+      (!query.server || servers.get(sessionId)?.includes(query.server)) &&
+      (sessionId.startsWith(text) ||
+        [authContext.method.principal, ...(servers.get(sessionId) ?? [])].some((name) =>
+          name.toLowerCase().includes(text),
+        ));
     const standingOf = (/** @type {Session} */ { sessionId, authContext }) =>
       restrictions && {
         isBlocked: restrictions.blocked.includes(authContext.method.principal),
@@ -79,7 +81,7 @@ export function sessions(query) {
       update(lastSeenCell, lastSeenAt, () => [moment(lastSeenAt / 1000)]);
     });
     const hidden = ended.checked || !text ? 0 : listing.terminalSessions.filter(fits).length;
-    empty.textContent = text ? "No matching sessions." : "No session is open.";
+    empty.textContent = text || query.server ? "No matching sessions." : "No session is open.";
     if (hidden) empty.append(` “Show ended sessions” has ${hidden}.`);
     const cut =
       found.length > MAX_ROWS
@@ -93,6 +95,8 @@ export function sessions(query) {
     { class: "filters" },
     field("Caller, server or session id", find),
     h("label", { class: "check" }, ended, "Show ended sessions"),
+    query.server &&
+      h("span", {}, "Only of ", code(query.server), ". ", h("a", { href: address("sessions") }, "Show all")),
   );
   return {
     element: h("div", { class: "stack" }, filters, element, footer),
@@ -152,6 +156,7 @@ function details(session, standing) {
   const path = `sessions/${encodeURIComponent(sessionId)}`;
   const { isBlocked = false, revoked = 0, canRestrict = true } = standing ?? {};
   const all = session.capabilities.length;
+  const isSessionless = lifecycle.protocolVersion >= FIRST_SESSIONLESS_REVISION;
 
   const explaining = (/** @type {string} */ effect) => () => [
     facts({ Caller: code(principal), Session: code(sessionId.slice(0, 12)) }),
@@ -177,7 +182,9 @@ function details(session, standing) {
     tone: "danger",
     question: "Revoke this session’s capabilities?",
     explain: explaining(
-      "Each further call in it is denied, for good. The caller can open another session, unless it is blocked.",
+      isSessionless
+        ? "This client has no sessions, so each further call of it to this server is denied, until an admin restores its access."
+        : "Each further call in it is denied, for good. The caller can open another session, unless it is blocked.",
     ),
     async run() {
       /** @type {{capabilities: {revoked: boolean}[]}} */
@@ -187,6 +194,13 @@ function details(session, standing) {
         throw new Error("Not every capability was revoked. The edge’s log says why.");
       return "The session’s capabilities are revoked.";
     },
+  });
+  const restore = offer({
+    label: "Restore access",
+    needs: "manage",
+    question: "Give this caller new capabilities?",
+    explain: explaining("Each of its clients without sessions gets new capabilities, with a full budget."),
+    run: () => post("ext/unblock", { principal }).then(() => `Restored the access of ${principal}.`),
   });
   return [
     facts({
@@ -209,6 +223,7 @@ function details(session, standing) {
       lifecycle.state === "ready" && drain,
       isActive(session) && shutDown,
       isActive(session) && canRestrict && !isBlocked && revoked < all && revoke,
+      isSessionless && !isBlocked && revoked > 0 && restore,
       canRestrict && !isBlocked && offer(blocking(principal)),
     ),
   ];
