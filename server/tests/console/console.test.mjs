@@ -488,6 +488,7 @@ test("a bad link and a missing store are explained, and nothing stays loading", 
   await page.getByText("Denied0since the start").waitFor();
   for (const view of ["Receipts", "Blocks", "Admin log"]) {
     await visit(view);
+    await page.getByRole("heading", { name: view, level: 1 }).waitFor();
     await see(/This edge keeps no .*--state-dir/);
     assert.equal(await visible("Loading").count(), 0);
   }
