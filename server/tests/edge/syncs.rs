@@ -82,6 +82,12 @@ async fn each_promised_write_is_synced_before_its_reply_and_a_call_syncs_once_on
         let post = session.post(request("tools/call", json!({"name": tool})));
         outcome(post.header("accept", "application/json"))
     };
+    // The first call also syncs the folder, in which it has made the log.
+    call("hidden").await;
+    assert_eq!(
+        steps(&edge, seen, "result").await,
+        ["sync something else", "sync log", "reply"]
+    );
     // With a limit and without. Usage is carried over to the session file in the background.
     for tool in ["read_file", "echo"] {
         call(tool).await;

@@ -21,8 +21,6 @@ use crate::statement::{Row, Sql, sql};
 
 /// A long read, such as a backup, blocks checkpoints, and retrying after every commit is costly.
 const CHECKPOINT_RETRY: Duration = Duration::from_millis(100);
-/// Asking how long the write-ahead log is costs a tenth of a commit.
-const ROWS_BETWEEN_WAL_CHECKS: u64 = 128;
 
 /// The rows of each statement.
 pub(super) type Results = Vec<Vec<Row>>;
@@ -148,7 +146,7 @@ impl Committer {
 
     pub(super) fn checkpoint_if_due(&mut self) {
         let written = self.connection.total_changes();
-        if !self.is_failing && written >= self.rows_at_wal_check + ROWS_BETWEEN_WAL_CHECKS {
+        if !self.is_failing && written != self.rows_at_wal_check {
             self.rows_at_wal_check = written;
             if Instant::now() >= self.next_checkpoint && wal::is_long(&self.connection) {
                 self.checkpoint(false);
@@ -158,6 +156,8 @@ impl Committer {
 
     /// Empties the call log and the write-ahead log. Returns false if something stays in them.
     pub(super) fn erase_logs(&mut self) -> bool {
+        // On a full disk, this makes the room for the flush.
+        self.checkpoint(true);
         let is_removed = self.remove_log();
         self.checkpoint(true) && is_removed
     }
