@@ -71,8 +71,9 @@ fn counted(changes: &[Value]) -> Vec<String> {
     }
     let clauses = counts.into_iter().map(|(verb, kinds)| {
         let kinds = kinds.into_iter();
-        let kinds =
-            kinds.map(|(kind, count)| chio_types::text::counted(count, kind.trim_end_matches('s')));
+        let kinds = kinds.map(|(kind, count)| {
+            chio_types::text::counted(count, &kind.trim_end_matches('s').replace('_', " "))
+        });
         format!("{verb} {}", Vec::from_iter(kinds).join(", "))
     });
     clauses.collect()

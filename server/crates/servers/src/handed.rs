@@ -80,7 +80,14 @@ impl Handed {
 
     /// Whether a word of the command must stay off the record. That is kept for long, so doubt is enough.
     pub(crate) fn may_be_in(&self, word: &str) -> bool {
-        word.contains("://")
+        // A password can be any plain word, and `-pWORD` gives one to some programs.
+        static FLAG_PATH_OR_PACKAGE: LazyLock<Regex> = LazyLock::new(|| {
+            pattern(
+                r"^(-[A-Za-z]|--[a-z][a-z-]*|(--[a-z][a-z-]*=)?(\.|\.{0,2}/.*)|@[a-z-]+/[a-z@.0-9-]+)$",
+            )
+        });
+        !FLAG_PATH_OR_PACKAGE.is_match(word)
+            || word.contains("://")
             || looks_random(word)
             || chio_policy::has_a_secrets_shape(word)
             || (self.values.iter().chain(&self.suspects)).any(|it| word.contains(it))

@@ -40,14 +40,18 @@ fn holds(folder: &Path, marker: &str) -> bool {
 }
 
 /// Prunes the first of two rounds of calls, and then everything.
-async fn prunes_and_still_verifies(shell: &Shell, sessions: &[Session], folders: &[&Path]) {
-    let each = 300 / sessions.len();
-    join_all(
-        sessions
-            .iter()
-            .map(|session| calls(session, "old-marker", each)),
-    )
-    .await;
+async fn prunes_and_still_verifies(
+    shell: &Shell,
+    sessions: &[(&Edge, &Session)],
+    folders: &[&Path],
+) {
+    let round = |marker, count| {
+        join_all(sessions.iter().map(move |(edge, session)| async move {
+            calls(session, marker, count).await;
+            edge.catch_up().await;
+        }))
+    };
+    round("old-marker", 300 / sessions.len()).await;
     let cut = next_second().await;
     // An edge's start is on its record too. A plane has no operators' chain.
     let starts = shell
@@ -56,12 +60,7 @@ async fn prunes_and_still_verifies(shell: &Shell, sessions: &[Session], folders:
         .lines()
         .count();
     let earlier = shell.ok("receipts export").await;
-    join_all(
-        sessions
-            .iter()
-            .map(|session| calls(session, "new-marker", 10)),
-    )
-    .await;
+    round("new-marker", 10).await;
     let overlapping = shell.ok("receipts export").await;
     assert!(folders.iter().all(|folder| holds(folder, "old-marker")));
 
@@ -135,7 +134,12 @@ async fn goes_on(shell: &Shell, edge: &Edge, session: &Session, number: u64) {
 async fn on_an_edge_the_rest_verifies_and_the_chain_goes_on() {
     let edge = Setup::new().start().await;
     let sessions = [edge.open().await];
-    prunes_and_still_verifies(&edge.shell(), &sessions, &[&edge.setup.path("state")]).await;
+    prunes_and_still_verifies(
+        &edge.shell(),
+        &[(&edge, &sessions[0])],
+        &[&edge.setup.path("state")],
+    )
+    .await;
     let edge = edge.restart(Signal::KILL).await;
     goes_on(&edge.shell(), &edge, &sessions[0], 311).await;
 }
@@ -147,7 +151,12 @@ async fn in_a_fleet(plane: Plane, folders: &[&Path]) {
         [one.open().await, other.open().await],
         Shell::new(&plane.url, CONTROL_TOKEN),
     );
-    prunes_and_still_verifies(&shell, &sessions, folders).await;
+    prunes_and_still_verifies(
+        &shell,
+        &[(&one, &sessions[0]), (&other, &sessions[1])],
+        folders,
+    )
+    .await;
     let one = one.restart(Signal::KILL).await;
     goes_on(&shell, &one, &sessions[0], 161).await;
 

@@ -161,7 +161,7 @@ async fn it_names_the_first_missing_or_misplaced_receipt() {
         (
             &[1, 2, 3, 4],
             head(5),
-            format!("{}, the --head, is missing", export.id(5)),
+            format!("{}, a pinned head, is missing", export.id(5)),
         ),
         (&[1, 2, 3], head(2), "goes on past --head".to_owned()),
         (&[], String::new(), "holds no receipt".to_owned()),

@@ -49,7 +49,7 @@ pub enum Flaw {
     Unlinked(String, String),
     #[error("the file goes on past --head, to {0}\nhint: use the --head that the export printed")]
     PastHead(String),
-    #[error("receipt {head}, the --head, is missing: the file ends with {last}")]
+    #[error("receipt {head}, a pinned head, is missing: the file ends with {last}")]
     CutTail { head: String, last: String },
     #[error(
         "the file has nothing of {0}\nhint: export with --all; to check fewer chains, pin the feed's cursor, or give --key and --head"

@@ -20,13 +20,13 @@ fn free_bytes(database: &Path) -> io::Result<u64> {
     Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 
-/// Makes the reserve, of at most a third of the free space.
+/// Makes the reserve, of at most half of the free space: then it fits whatever the logs can hold.
 pub(super) fn keep(database: &Path) {
     let keep = || {
         let mut options = File::options();
         options.append(true).create(true).mode(0o600);
         let file = options.open(sibling(database, SUFFIX))?;
-        let bytes = BYTES.min((file.metadata()?.len() + free_bytes(database)?) / 3);
+        let bytes = BYTES.min((file.metadata()?.len() + free_bytes(database)?) / 2);
         io::Result::Ok(fallocate(&file, FallocateFlags::empty(), 0, bytes)?)
     };
     if let Err(error) = keep() {

@@ -19,7 +19,7 @@ const MAX_UNCONFIRMED: i64 = 100_000;
 /// Below the limits of a plane, and of the usual proxies.
 const MAX_BATCH_BYTES: usize = 768 << 10;
 /// How long receipts gather for a batch, unless someone waits for them.
-const GATHER_FOR: Duration = Duration::from_millis(450);
+const GATHER_FOR: Duration = Duration::from_millis(25);
 /// Calls wait while the plane is further behind, which keeps it within a second of the edge.
 const MAX_LAG: Duration = Duration::from_millis(500);
 const RETRY_REFUSED_AFTER: Duration = Duration::from_secs(60);
