@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::cli::terminal::{advise, print_lines, reader_left};
+use crate::cli::terminal::{advise, print_result};
 use chio_export::{Call, ExportError, Outcome, for_each_call};
 use chio_policy::{Passage, TooManyTools, Usage};
 
@@ -49,10 +49,7 @@ pub(crate) fn run(args: SuggestArgs) -> Result<(), SuggestError> {
     if lines.iter().map(|it| it.len() + 1).sum::<usize>() > MAX_POLICY_BYTES {
         return Err(SuggestError::TooLarge);
     }
-    match print_lines(lines) {
-        Err(error) if !reader_left(&error) => Err(SuggestError::Output(error)),
-        _ => Ok(()),
-    }
+    print_result(lines).map_err(SuggestError::Output)
 }
 
 fn add(usage: &mut Usage, call: &Call) -> Result<(), SuggestError> {

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::cli::terminal::{counted, print_lines, reader_left};
+use crate::cli::terminal::{counted, print_result};
 use chio_export::verify::{CheckedLine, Expected, Flaw, Origin, Pins, PinsError, Verifier};
 use chio_export::{ExportError, ExportFile, Leftovers, for_each_line};
 use chio_types::ids::ReceiptId;
@@ -92,8 +92,5 @@ pub(crate) fn run(args: VerifyArgs) -> Result<(), VerifyFailure> {
     for (count, noun) in [(repeated, "identical repeat"), (torn, "torn line")] {
         report.extend((count > 0).then(|| format!("note: passed over {}", counted(count, noun))));
     }
-    match print_lines(report) {
-        Err(error) if !reader_left(&error) => Err(VerifyFailure::Output(error)),
-        _ => Ok(()),
-    }
+    print_result(report).map_err(VerifyFailure::Output)
 }

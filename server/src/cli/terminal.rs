@@ -24,6 +24,14 @@ pub(crate) fn print_lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> i
     Ok(())
 }
 
+/// Prints a command's whole result. A reader that leaves early does not change its exit code.
+pub(crate) fn print_result(lines: impl IntoIterator<Item = impl AsRef<str>>) -> io::Result<()> {
+    match print_lines(lines) {
+        Err(error) if reader_left(&error) => Ok(()),
+        printed => printed,
+    }
+}
+
 /// A note for the user, on stderr.
 pub(crate) fn advise(text: &str) {
     announce(format_args!("note: {}", printable(text)));

@@ -6,7 +6,6 @@ mod servers;
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -19,6 +18,7 @@ pub(crate) use self::error::{CheckError, LoadError};
 use self::report::{Query, Reporter, Tool};
 use self::servers::CallerArgs;
 use crate::app::config::PolicyArgs;
+use crate::cli::terminal::print_result;
 use chio_policy::{Policy, PolicyOptions, Surroundings};
 use chio_servers::ServersFile;
 use chio_types::jsonrpc::{Json, Object, Outcome, unambiguous_value};
@@ -115,11 +115,7 @@ pub(crate) async fn run(args: CheckArgs) -> Result<ExitCode, CheckError> {
         }
         .report(&query)
     };
-    for line in report.lines {
-        // Names come from a file or a server, so they could hold terminal escape sequences.
-        let line = line.replace(char::is_control, "\u{fffd}");
-        writeln!(io::stdout(), "{line}")?;
-    }
+    print_result(report.lines)?;
     Ok(if report.is_denial {
         DENIED.into()
     } else {

@@ -20,7 +20,7 @@ use self::limits::Limits;
 use self::report::Report;
 use crate::app::config::PolicyArgs;
 use crate::cli::policy_check::DENIED;
-use crate::cli::terminal::{print_lines, reader_left};
+use crate::cli::terminal::print_result;
 use chio_export::{Call, for_each_call};
 
 #[derive(clap::Args)]
@@ -77,9 +77,9 @@ pub(crate) fn run(args: ReplayArgs) -> Result<ExitCode, ReplayError> {
         true => vec![chio_types::jsonrpc::json(&summary).get().to_owned()],
         false => summary.lines(),
     };
-    match print_lines(lines) {
-        Err(error) if !reader_left(&error) => Err(ReplayError::Output(error)),
-        _ if summary.newly_denied > 0 => Ok(DENIED.into()),
-        _ => Ok(ExitCode::SUCCESS),
-    }
+    print_result(lines).map_err(ReplayError::Output)?;
+    Ok(match summary.newly_denied {
+        0 => ExitCode::SUCCESS,
+        _ => DENIED.into(),
+    })
 }

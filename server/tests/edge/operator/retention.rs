@@ -51,7 +51,8 @@ async fn prunes_and_still_verifies(
             edge.catch_up().await;
         }))
     };
-    round("old-marker", 300 / sessions.len()).await;
+    let each = 300 / sessions.len();
+    round("old-marker", each).await;
     let cut = next_second().await;
     // An edge's start is on its record too. A plane has no operators' chain.
     let starts = shell
