@@ -1,6 +1,7 @@
 //! A receipt of any kind, before it has its place in a chain.
 
 use super::{ChildDraft, Kind, Link, OperatorDraft, Signed, ToolDraft};
+use chio_types::chains::ChainHead;
 use chio_types::clock::UnixSeconds;
 use chio_types::keys::SecretKey;
 
@@ -37,6 +38,15 @@ impl Draft {
             Self::Child(draft) => Self::Child(draft.withheld(reason)),
             Self::Operator(_) => self,
         }
+    }
+
+    /// Signs it now, as the receipt that follows `last`.
+    pub fn sign_after(&self, last: Option<&ChainHead>, key: &SecretKey) -> Signed {
+        let link = Link {
+            number: last.map_or(1, |it| it.number + 1),
+            previous: last.map(|it| it.id.clone()),
+        };
+        self.sign(key, &link, UnixSeconds::now())
     }
 
     pub fn sign(&self, key: &SecretKey, link: &Link, now: UnixSeconds) -> Signed {

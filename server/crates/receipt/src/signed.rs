@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use chio_types::chains::Kind;
+use chio_types::chains::{ChainHead, Kind};
 use chio_types::clock::UnixSeconds;
 use chio_types::ids::ReceiptId;
 use chio_types::keys::PublicKey;
@@ -28,6 +28,17 @@ pub struct Signed {
     pub facets: Vec<String>,
     /// The whole receipt, as canonical JSON.
     pub text: String,
+}
+
+impl Signed {
+    /// The head of its chain, once it is added.
+    pub fn head(&self) -> Option<ChainHead> {
+        Some(ChainHead {
+            id: self.id.clone(),
+            number: self.chain_number?,
+            signer: self.signer,
+        })
+    }
 }
 
 /// What the signature of all but a child receipt covers, given the canonical form of its body.

@@ -4,6 +4,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
+use parking_lot::Mutex;
+
 use crate::budgets::{BudgetStore, Charge};
 use crate::database::Database;
 use crate::error::StoreError;
@@ -11,8 +13,7 @@ use crate::receipts::{self, ReceiptStore};
 use crate::sessions::SessionRecords;
 use crate::sqlite::{Entry, Sqlite, Staged};
 use crate::statement::{Cell, Durability, Row, sql};
-use chio_receipt::{CallRecord, ChainHead, Draft, Kind, Link};
-use chio_types::clock::UnixSeconds;
+use chio_receipt::{CallRecord, ChainHead, Draft, Kind};
 use chio_types::keys::SecretKey;
 
 const SKIPPED: &str = "skipped numbers";
@@ -29,6 +30,8 @@ pub struct Journal {
     /// How many receipt numbers were skipped after a restore.
     skipped: u64,
     next_pending: AtomicI64,
+    /// For each kind, the head that the queued receipts will leave if no commit fails.
+    expected_heads: [Arc<Mutex<Option<ChainHead>>>; Kind::ALL.len()],
     /// Absent in the session file, whose receipts go to the outbox.
     tables: Option<ReceiptStore>,
 }
@@ -88,6 +91,7 @@ impl Journal {
             ended,
             skipped,
             next_pending: AtomicI64::new(last_pending + 1),
+            expected_heads: Default::default(),
             tables,
         })
     }
@@ -170,33 +174,43 @@ impl Journal {
         self.database().read(sql!(query, PENDING_PAGE), call).await
     }
 
-    /// Adds a receipt to its chain, and ends the pending call that it is for.
+    /// Adds a receipt to its chain, and ends the pending call that it is for. It is signed here,
+    /// while the writer waits for the disk, and again by the writer if its chain has another head.
     pub async fn append(
         &self,
         draft: Arc<Draft>,
         pending: Option<PendingId>,
     ) -> Result<(), StoreError> {
         let (kind, key, is_outbox) = (draft.kind(), self.key.clone(), self.tables.is_none());
-        let earlier = self.numbers_before_chain(kind);
-        let sign = move |staged: &mut Staged| {
-            let (last, signer) = (staged.head(kind), key.public());
-            let number = last.as_ref().map_or(1, |it| it.number + 1);
-            let previous = last.map(|it| it.id);
-            let receipt = draft.sign(&key, &Link { number, previous }, UnixSeconds::now());
-            let id = receipt.id.clone();
-            staged.set_head(kind, ChainHead { id, number, signer });
-            let entries = &mut staged.entries;
-            entries.extend(pending.map(|PendingId(id)| Entry::Ended { id }));
-            entries.push(Entry::Statement(match is_outbox {
-                false => receipts::insert_own(&receipt, earlier),
-                // The outbox stores a kind as its index in `Kind::ALL`.
-                true => sql!(TO_OUTBOX, kind as u64, receipt.text.as_str()),
-            }));
-            let head = is_outbox.then(|| receipts::advance_head(&receipt));
-            entries.extend(head.flatten().map(Entry::Statement));
-            Ok(true)
+        let (earlier, expected) = (
+            self.numbers_before_chain(kind),
+            &self.expected_heads[kind as usize],
+        );
+        let logged = {
+            let (mut last, expected) = (expected.lock(), expected.clone());
+            let mut receipt = draft.sign_after(last.as_ref(), &key);
+            let assumed = std::mem::replace(&mut *last, receipt.head());
+            self.file.writer().log(move |staged| {
+                if let head = staged.head(kind)
+                    && head != assumed
+                {
+                    receipt = draft.sign_after(head.as_ref(), &key);
+                    *expected.lock() = receipt.head();
+                }
+                staged.set_head(kind, receipt.head());
+                let entries = &mut staged.entries;
+                entries.extend(pending.map(|PendingId(id)| Entry::Ended { id }));
+                entries.push(Entry::Statement(match is_outbox {
+                    false => receipts::insert_own(&receipt, earlier),
+                    // The outbox stores a kind as its index in `Kind::ALL`.
+                    true => sql!(TO_OUTBOX, kind as u64, receipt.text.as_str()),
+                }));
+                let head = is_outbox.then(|| receipts::advance_head(&receipt));
+                entries.extend(head.flatten().map(Entry::Statement));
+                Ok(true)
+            })
         };
-        self.file.writer().log(sign).await?;
+        logged.await?;
         self.tables.iter().for_each(|it| it.note_added(kind));
         Ok(())
     }

@@ -59,8 +59,8 @@ impl Staged {
         own.or_else(|| self.committed.lock().heads[kind as usize].clone())
     }
 
-    pub(crate) fn set_head(&mut self, kind: Kind, head: ChainHead) {
-        self.own.heads[kind as usize] = Some(head);
+    pub(crate) fn set_head(&mut self, kind: Kind, head: Option<ChainHead>) {
+        self.own.heads[kind as usize] = head;
     }
 
     pub(crate) fn has_counted(&self) -> bool {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
+use futures_util::future::BoxFuture;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
@@ -15,6 +16,7 @@ use crate::statement::{Durability, Sql};
 
 const MAX_WAITING_WRITES: usize = 65_536;
 
+type Answer<T> = BoxFuture<'static, Result<T, StoreError>>;
 type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
 type Step = Box<dyn FnOnce(&mut Staged) -> Result<bool, StoreError> + Send>;
 
@@ -70,26 +72,19 @@ impl Writer {
 
     /// Queues a transaction at once, and gives the rows of each statement. The future only waits,
     /// and may be dropped. A statement that fails takes its whole batch with it.
-    pub(crate) fn write(
-        &self,
-        statements: Vec<Sql>,
-        durability: Durability,
-    ) -> impl Future<Output = Result<Results, StoreError>> + Send + use<> {
-        let answer = self.submit(|batch, reply| {
+    pub(crate) fn write(&self, statements: Vec<Sql>, durability: Durability) -> Answer<Results> {
+        self.submit(|batch, reply| {
             batch.synced |= durability == Durability::Synced;
             batch.writes.push((statements, reply));
-        });
-        let role = self.role;
-        async move { answer.await.map_err(|_| StoreError::closed(role))? }
+        })
     }
 
-    /// Runs `step` on the writer's thread, and gives its answer once its entries are synced.
-    pub(crate) async fn log(
+    /// Queues `step` for the writer's thread, and gives its answer once its entries are synced.
+    pub(crate) fn log(
         &self,
         step: impl FnOnce(&mut Staged) -> Result<bool, StoreError> + Send + 'static,
-    ) -> Result<bool, StoreError> {
-        let answer = self.submit(|batch, reply| batch.steps.push((Box::new(step), reply)));
-        answer.await.map_err(|_| StoreError::closed(self.role))?
+    ) -> Answer<bool> {
+        self.submit(|batch, reply| batch.steps.push((Box::new(step), reply)))
     }
 
     /// Moves the call log's entries to the tables.
@@ -134,18 +129,15 @@ impl Writer {
         }
     }
 
-    fn submit<T>(
-        &self,
-        add: impl FnOnce(&mut Batch, Reply<T>),
-    ) -> oneshot::Receiver<Result<T, StoreError>> {
-        let (reply, answer) = oneshot::channel();
+    fn submit<T: Send + 'static>(&self, add: impl FnOnce(&mut Batch, Reply<T>)) -> Answer<T> {
+        let ((reply, answer), role) = (oneshot::channel(), self.role);
         match &mut *self.queue.waiting.lock() {
             Some(batch) if batch.len() < MAX_WAITING_WRITES => add(batch, reply),
-            Some(_) => drop(reply.send(Err(Fault::Overloaded.of(self.role)))),
+            Some(_) => drop(reply.send(Err(Fault::Overloaded.of(role)))),
             None => {}
         }
         self.queue.filled.notify_one();
-        answer
+        Box::pin(async move { answer.await.map_err(|_| StoreError::closed(role))? })
     }
 }
 
