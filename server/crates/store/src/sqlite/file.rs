@@ -138,6 +138,10 @@ impl StoreFile {
         if has_log {
             wal::check_belongs(&self.path, connection)?;
         }
+        // It holds for a new file only. Receipts fill large pages better, and take fewer writes.
+        if self.role == Role::Receipts {
+            connection.execute_batch("PRAGMA page_size = 16384")?;
+        }
         let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
         let version = pragma("user_version")?;
         if pragma("page_count")? > 0 {

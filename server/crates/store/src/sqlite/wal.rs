@@ -17,8 +17,8 @@ use chio_types::clock::UnixMillis;
 
 /// How long a statement waits for another process's lock.
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
-/// SQLite's own default for a checkpoint.
-const MAX_LOG_PAGES: i64 = 1000;
+/// As in SQLite's own default for a checkpoint.
+const MAX_LOG_BYTES: i64 = 4_000_000;
 
 /// Advances the stamp. It rewrites the header too, so that every log carries the format version.
 pub(super) fn stamp() -> Vec<Sql> {
@@ -40,7 +40,8 @@ fn run_checkpoint(connection: &Connection, statement: &str) -> Result<Option<i64
 
 pub(super) fn is_long(connection: &Connection) -> bool {
     let waiting = run_checkpoint(connection, "PRAGMA wal_checkpoint(NOOP)");
-    waiting.is_ok_and(|pages| pages >= Some(MAX_LOG_PAGES))
+    let size = connection.pragma_query_value(None, "page_size", |row| row.get::<_, i64>(0));
+    matches!((waiting, size), (Ok(Some(pages)), Ok(size)) if pages * size >= MAX_LOG_BYTES)
 }
 
 /// Returns whether the whole log was moved into the database. `erase` also truncates the log.

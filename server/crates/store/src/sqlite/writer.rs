@@ -152,6 +152,8 @@ impl Queue {
         let is_idle = |it: &mut Option<Batch>| it.as_ref().is_some_and(|it| it.len() == 0);
         loop {
             self.filled.wait_while(&mut self.waiting.lock(), is_idle);
+            // Where cores are scarce, this lets calls that are ready to run join the commit.
+            std::thread::yield_now();
             // A batch is taken under this lock, so batches keep their order.
             let Some(committer) = &mut *self.committer.lock() else {
                 return;
