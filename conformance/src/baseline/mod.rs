@@ -114,7 +114,9 @@ impl Baseline {
             match sections.iter().find(|(each, _)| each.name == *section) {
                 None => problems.push(format!("no section is named {section}")),
                 Some((_, members)) if is_built(report, members) => {
-                    problems.push(format!("all of {section} now passes; remove it"));
+                    problems.push(format!(
+                        "all of {section} now passes; remove it, or use --write-baseline"
+                    ));
                 }
                 Some((_, members)) => {
                     expected.extend(members.iter().map(|it| (it.id.clone(), reason)))
@@ -175,7 +177,7 @@ fn untruth(entry: &KnownFailure, report: &Report) -> Option<String> {
             "{id} is never checked, so it cannot fail; remove it"
         )),
         Outcome::Passed => (listed.iter().all(|way| way.was_looked_for(report)))
-            .then(|| format!("{id} now passes; remove it")),
+            .then(|| format!("{id} now passes; remove it, or use --write-baseline")),
         _ => {
             let mut found = Way::all_in(report, id).into_iter();
             let new = found.find(|way| !listed.iter().any(|it| it.covers(way)))?;

@@ -127,7 +127,7 @@ pub(crate) fn explain(id: &str) -> Result<()> {
     if let Some(scenario) = scenarios::all().find(|it| it.name == id) {
         let (told, checked) = (tell(scenario)?, scenario.requirements.join(", "));
         return print(&format!(
-            "{told}\nIt checks {checked}.\nRun it: chio-conformance run --scenario {id}\n"
+            "{told}\nIt checks {checked}.\nRun it: chio-conformance run --server PATH --scenario {id}\n"
         ));
     }
     if let Some(part) = survey::all().find(|it| it.name == id) {
@@ -156,7 +156,7 @@ pub(crate) fn explain(id: &str) -> Result<()> {
     }
     writeln!(
         text,
-        "\nRun it: chio-conformance run --requirement {}",
+        "\nRun it: chio-conformance run --server PATH --requirement {}",
         requirement.id
     )?;
     print(&text)

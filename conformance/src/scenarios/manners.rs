@@ -285,7 +285,11 @@ impl Round {
                 _ => [("capability_id", capability), ("unknown", "a b")],
             };
             for (key, value) in filters {
-                let request = edge.admin(list).query(key, value).query("limit", 1);
+                let mut request = edge.admin(list).query(key, value).query("limit", 1);
+                if key == "unknown" {
+                    // Without a filter, which row is first depends on when a second ended.
+                    request = request.query("capability_id", capability);
+                }
                 let page = self.send(request, 200).await?;
                 self.add("rows", page.rows(list.rows()).len());
             }

@@ -80,7 +80,8 @@ async fn unless_too_slow(
 ) -> Result<()> {
     match steps.await {
         Err(error) if error.is::<TooSlow>() => {
-            cx.note(format!("{error}, so the rate limit was checked in part"));
+            let names = Vec::from_iter(ids.iter().map(Id::to_string)).join(" and ");
+            cx.note(format!("{error}, so {names} could not be checked"));
             ids.iter().for_each(|id| cx.leave_out(id));
             Ok(())
         }

@@ -249,9 +249,6 @@ impl Edge {
                 .await;
         }
         let tokens = parts.auth.reload();
-        parts
-            .approvals
-            .review(|name| parts.auth.has_an_approver(name));
         let certificate = self.tls.as_deref().map_or(Ok(()), Tls::reload);
         self.fairness.set(!parts.auth.has_one_principal());
         let secrets = own_secrets(&self.args, &parts.auth, &self.traces);

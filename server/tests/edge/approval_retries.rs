@@ -53,7 +53,7 @@ async fn result(mut call: Events) -> Value {
 }
 
 /// A call that its client has given up, as the official ones do at their timeout.
-async fn abandoned(edge: &Edge, session: &Session) -> Value {
+pub(crate) async fn abandoned(edge: &Edge, session: &Session) -> Value {
     let call = send(session, ARGUMENTS).await;
     until_listed(edge, &[false]).await;
     session
@@ -216,22 +216,62 @@ async fn a_request_without_a_client_is_no_call_in_flight_and_its_receipt_names_i
     assert_contains(&edge.shell().ok(&search).await, "cancelled");
 }
 
-#[tokio::test]
-async fn an_approver_is_told_every_reason() {
+fn asking_because(reasons: &[&str]) -> String {
     let rule = |reason| {
         format!("    - {{tools: [echo], require: 'false', else: confirm, reason: {reason}}}\n")
     };
-    let grants = "capabilities: {default: {tools: [{server: '*', tool: echo}]}}\n";
-    let policy = format!(
-        "{grants}guards:\n  arguments:\n{}{}",
-        rule("Large"),
-        rule("Abroad")
-    );
-    let edge = setup().policy(&policy).start().await;
-    let held = abandoned(&edge, &edge.client_of("bob").open().await).await;
+    let rules = String::from_iter(reasons.iter().map(rule));
+    format!(
+        "capabilities: {{default: {{tools: [{{server: '*', tool: echo}}]}}}}\nguards:\n  arguments:\n{rules}"
+    )
+}
+
+#[tokio::test]
+async fn an_approval_answers_only_the_reasons_that_its_approver_was_told() {
+    let edge = setup().policy(&asking_because(&["Large"])).start().await;
+    let bob = edge.client_of("bob").open().await;
+    let ask_because = async |reasons| {
+        edge.setup.write("policy.yaml", asking_because(reasons));
+        edge.reload("policy reloaded").await;
+    };
+    edge.post(&route(&abandoned(&edge, &bob).await, "approve"))
+        .await;
+    ask_because(&["Abroad", "Large"]).await;
+    let retry = send(&bob, ARGUMENTS).await;
+    let held = until_listed(&edge, &[false]).await.remove(0);
     for reason in ["Large", "Abroad"] {
         assert_contains(held["reason"].as_str().unwrap(), reason);
     }
+    ask_because(&["Abroad", "Large", "Late"]).await;
+    assert_contains(refusal(&result(retry).await), "needs approval anew");
+    assert_eq!(runs(&edge), 0);
+
+    // A rule that has moved or gone is no new reason.
+    edge.post(&route(&abandoned(&edge, &bob).await, "approve"))
+        .await;
+    ask_because(&["Late", "Abroad"]).await;
+    assert_contains(text(&result(send(&bob, ARGUMENTS).await).await), "amount");
+}
+
+#[tokio::test]
+async fn an_unused_approval_ends_with_its_approvers_token() {
+    let setup = setup().flag("--admin-tokens-file", "operators");
+    let line = "lead operator-lead-0123456789 approve";
+    setup.write("operators", line);
+    let edge = setup.start().await;
+    let bob = edge.client_of("bob").open().await;
+    let held = abandoned(&edge, &bob).await;
+    let url = format!("{}{}", edge.url, route(&held, "approve"));
+    let approve = || outcome(edge.http.post(&url).bearer_auth("operator-lead-0123456789"));
+    assert_eq!(approve().await.0, 200);
+    let soon = jiff::Timestamp::from_second(jiff::Timestamp::now().as_second() + 3).unwrap();
+    edge.setup
+        .write("operators", format!("{line} until={soon}"));
+    edge.reload("policy reloaded").await;
+    until("the token has ended", async || approve().await.0 == 401).await;
+    let _retry = send(&bob, ARGUMENTS).await;
+    until_listed(&edge, &[false]).await;
+    assert_eq!(runs(&edge), 0);
 }
 
 #[tokio::test]

@@ -146,6 +146,17 @@ async fn each_wait_and_each_end_is_told_signed_and_without_arguments() {
 }
 
 #[tokio::test]
+async fn the_end_of_an_approval_that_no_retry_used_is_told() {
+    let (receiver, setup) = Receiver::start().await;
+    let edge = setup.start().await;
+    crate::approval_retries::abandoned(&edge, &edge.client_of("bob").open().await).await;
+    decide(&edge, "approve").await;
+    edge.set_block("blocks", "static-bearer:bob").await;
+    assert_eq!(receiver.nth(1).await.2["event"], "approval.approved");
+    assert_eq!(receiver.nth(2).await.2["event"], "approval.withdrawn");
+}
+
+#[tokio::test]
 async fn a_callers_text_is_no_markup_and_no_mention_and_a_timeout_is_told() {
     let (receiver, setup) = Receiver::start().await;
     let edge = setup.flag("--approval-timeout", 1).start().await;

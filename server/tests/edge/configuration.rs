@@ -243,7 +243,7 @@ async fn arguments_and_callers_secrets_are_recorded_without_their_values() {
         "static-bearer:alice: {KEY: unlikely-first}\nstatic-bearer:bob: {KEY: unlikely-own}";
     write(&setup, "/", "/srv/a --password unlikely", secrets);
     let edge = setup.start().await;
-    let args = "/srv/b --password unlikely2 https://a.example/unlikely /unlikely0a1b2c3d4 -p unlikely3 -punlikely4";
+    let args = "/srv/b --password unlikely2 https://a.example/unlikely /unlikely0a1b2c3d4 -p unlikely3 -punlikely4 /pass:unlikely5 /p=unlikely6";
     let secrets = "static-bearer:alice: {KEY: unlikely-second, MORE: unlikely-third}";
     write(&edge.setup, "/usr", args, secrets);
     edge.reload("servers reloaded").await;
@@ -252,7 +252,7 @@ async fn arguments_and_callers_secrets_are_recorded_without_their_values() {
         json!([
             {"change": "changed", "kind": "server", "name": "notes", "replaced": ["args"],
              "old": {"args": "/srv/a … …", "cwd": "/"},
-             "new": {"args": "/srv/b … … … … -p … …", "cwd": "/usr"}},
+             "new": {"args": "/srv/b … … … … -p … … … …", "cwd": "/usr"}},
             {"change": "changed", "kind": "caller_secrets", "name": "static-bearer:alice", "new": {"names": ["MORE"]}, "replaced": ["KEY"]},
             {"change": "removed", "kind": "caller_secrets", "name": "static-bearer:bob", "old": {"names": ["KEY"]}},
         ])

@@ -232,6 +232,10 @@ async fn a_result_goes_out_with_its_stored_receipt_and_no_call_follows_while_the
         refusal(&session.call("echo", json!({})).await),
         "failed with 502",
     );
+    for list in ["receipts", "receipts --search echo"] {
+        let listed = edge.shell().run(list).await;
+        listed.ended(0, &["may lack 2 receipts"]);
+    }
     gateway.mend();
     wait_for_receipts(&plane, &["allow", "deny"]).await;
     assert_eq!(load.call(&session).await, Some(true));

@@ -135,6 +135,10 @@ async fn a_change_of_group_binds_the_next_call() {
     }
     assert_eq!(edge.state_of(&alice).await, "closed");
     assert_eq!(edge.client_of("alice").on("/files").knock().await.0, 403);
+    edge.wait_for_log(
+        r#"a caller was refused principal="static-bearer:alice" groups={"was-first"}"#,
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -242,4 +246,27 @@ async fn a_renamed_entry_starts_only_after_its_old_child_has_ended() {
     };
     tokio::join!(open(&edge, "alice", "/after"), finish);
     assert!(!is_running(old));
+}
+
+#[tokio::test]
+async fn a_call_that_waits_for_the_tools_of_a_replaced_child_goes_to_the_new_one() {
+    let setup = team_edge(&[]).switch("--sessionless");
+    let deaf = entry(&setup, "files", "").replace("], access", ", deaf], access");
+    setup.write("servers.yaml", format!("servers:\n{deaf}"));
+    let edge = setup.start().await;
+    let alice = edge.client_of("alice").on("/files");
+    let replace = async {
+        until("the call waits", async || {
+            edge.get("/admin/ext/drain").await["callsInFlight"] == 1
+                && !edge
+                    .children()
+                    .received("notifications/initialized")
+                    .is_empty()
+        })
+        .await;
+        write_servers(&edge.setup, &[("files", "")]);
+        edge.reload("servers reloaded").await;
+    };
+    let call = crate::sessionless::call(&alice, crate::sessionless::echo(json!({})));
+    assert_eq!(text(&tokio::join!(call, replace).0), "{}");
 }

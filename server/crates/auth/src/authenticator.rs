@@ -13,6 +13,7 @@ use super::metadata::{INSUFFICIENT_SCOPE, NoMetadata};
 use super::method::fingerprint;
 use super::operators::Operators;
 use super::refusal_log::RefusalLog;
+use super::token_file::KnownToken;
 use super::{
     AuthConfigError, AuthError, AuthMethod, Credential, Network, NoOperator, Operator,
     OperatorSettings, Permission, headers, identity, static_bearers,
@@ -173,8 +174,13 @@ impl Authenticator {
         (self.all_operators()).any(|operator| operator.may(permission).is_ok())
     }
 
+    /// Whether an operator of this name may decide calls now.
     pub fn has_an_approver(&self, name: &str) -> bool {
-        (self.all_operators()).any(|it| &*it.name == name && it.may(Permission::Decide).is_ok())
+        self.operator_tokens().any(|(token, operator)| {
+            &*operator.name == name
+                && !token.has_ended()
+                && operator.may(Permission::Decide).is_ok()
+        })
     }
 
     /// Whether some operator's token opens `/mcp` too.
@@ -183,14 +189,12 @@ impl Authenticator {
     }
 
     fn all_operators(&self) -> impl Iterator<Item = Operator> {
-        self.operators.fingerprints().filter_map(|token| {
-            Some(
-                (self
-                    .operators
-                    .find(&token, self.bearers.has_static(&token))?)
-                .1,
-            )
-        })
+        self.operator_tokens().map(|(_, operator)| operator)
+    }
+
+    fn operator_tokens(&self) -> impl Iterator<Item = (KnownToken, Operator)> {
+        let find = |token| self.operators.find(&token, self.bearers.has_static(&token));
+        self.operators.fingerprints().filter_map(find)
     }
 
     fn warn_of_shared_tokens(&self) {

@@ -86,7 +86,7 @@ pub(crate) enum LineError {
     HashOfNothing,
     #[error(transparent)]
     BadEndDate(#[from] BadEndDate),
-    #[error("groups are parted by commas, and each is letters, digits and `._@+-/:`")]
+    #[error("groups are separated by commas, and each is letters, digits and `._@+-/:`")]
     BadGroups,
     #[error("the third and last word is the role: read, approve or admin")]
     BadRole,

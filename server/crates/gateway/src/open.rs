@@ -34,7 +34,13 @@ impl Gateway {
             ));
         }
         let (params, offered) = offer(request)?;
-        let policy = caller.admit(&self.servers)?;
+        let policy = caller.admit(&self.servers).inspect_err(|cause| {
+            let (principal, groups) = (
+                caller.credential.principal().as_str(),
+                caller.credential.groups(),
+            );
+            tracing::info!(?principal, ?groups, %cause, "a caller was refused");
+        })?;
         let (id, result, outcome): (_, _, fn(Json) -> Outcome) =
             match self.open(&caller, params, offered).await {
                 Ok((session, connection)) => {

@@ -32,14 +32,22 @@ pub struct Denial {
     pub reason: String,
     /// Where the rule stands, as `limits.yaml, line 12`. `None` for one that holds under every policy.
     pub rule: Option<String>,
+    /// What each rule that asks for a confirmation says, wherever it stands.
+    pub questions: Vec<String>,
 }
 
 impl Denial {
+    /// Whether an approval of `earlier` answers all that this one asks.
+    pub fn asks_no_more_than(&self, earlier: &Self) -> bool {
+        (self.questions.iter()).all(|it| earlier.questions.contains(it))
+    }
+
     pub fn new(guard: GuardName, reason: String) -> Self {
         Self {
             guard,
             reason,
             rule: None,
+            questions: Vec::new(),
         }
     }
 
@@ -117,7 +125,14 @@ impl Violation {
         Denial {
             guard,
             reason: format!("guard \"{guard}\"{OPENING}{cause}"),
+            questions: self.questions(),
             rule: self.place,
         }
+    }
+
+    fn questions(&self) -> Vec<String> {
+        let own = self.is_confirmable.then(|| self.rule.clone());
+        let further = self.further.iter().flat_map(Self::questions);
+        own.into_iter().chain(further).collect()
     }
 }

@@ -46,6 +46,8 @@ pub struct TextSearch {
     escaped: Regex,
     /// The text read as `key: value`, which is how a row shows an argument.
     argument: Option<(String, Box<Self>)>,
+    /// The tool, if the text is read as `server__tool`, which is how a client at `/mcp` names it.
+    prefixed: Option<Box<Self>>,
 }
 
 pub struct Found {
@@ -61,6 +63,10 @@ impl TextSearch {
         Self {
             argument: argument
                 .map(|(key, value)| (key.to_lowercase(), Self::literal(value).into())),
+            prefixed: (text
+                .split_once("__")
+                .filter(|(server, _)| !server.is_empty()))
+            .map(|(_, tool)| Self::literal(tool).into()),
             ..Self::literal(text)
         }
     }
@@ -79,13 +85,15 @@ impl TextSearch {
             typed: caseless(text),
             escaped: caseless(&quoted[1..quoted.len() - 1]),
             argument: None,
+            prefixed: None,
         }
     }
 
     /// A cheap test of a receipt's JSON. If it is false, [`Self::find`] finds nothing.
     pub fn may_be_in(&self, receipt: &str) -> bool {
-        let value = self.argument.as_ref().map_or(self, |it| &it.1);
-        value.escaped.is_match(receipt)
+        let value = self.argument.as_ref().map(|it| &it.1);
+        let part = value.or(self.prefixed.as_ref()).map_or(self, |it| it);
+        part.escaped.is_match(receipt)
     }
 
     pub fn find(&self, receipt: &Value) -> Option<Found> {
@@ -93,14 +101,32 @@ impl TextSearch {
         let is_a_start = |it: &Found| it.range.start == 0 && it.range.end >= SHORTEST_ID;
         (FIELDS.iter().find_map(find))
             .or_else(|| IDS.iter().filter_map(find).find(is_a_start))
-            .or_else(|| self.find_argument(receipt))
+            .or_else(|| self.find_argument(&receipt["action"]["parameters"]))
+            .or_else(|| self.find_prefixed(receipt))
     }
 
-    fn find_argument(&self, receipt: &Value) -> Option<Found> {
+    /// At any depth, since a match is shown under its nearest key.
+    fn find_argument(&self, arguments: &Value) -> Option<Found> {
         let (key, value) = self.argument.as_ref()?;
-        let arguments = receipt["action"]["parameters"].as_object()?;
-        let mut named = arguments.iter().filter(|(it, _)| it.to_lowercase() == *key);
-        named.find_map(|(key, it)| value.find_in(key, it))
+        match arguments {
+            Value::Array(items) => items.iter().find_map(|it| self.find_argument(it)),
+            Value::Object(members) if !members.contains_key("hmac_sha256") => members
+                .iter()
+                .find_map(|(name, it)| match name.to_lowercase() == *key {
+                    true => value.find_in(name, it),
+                    false => self.find_argument(it),
+                }),
+            _ => None,
+        }
+    }
+
+    fn find_prefixed(&self, receipt: &Value) -> Option<Found> {
+        self.prefixed.as_ref()?;
+        let (server, tool) = (
+            receipt["tool_server"].as_str()?,
+            receipt["tool_name"].as_str()?,
+        );
+        self.find_in("tool", &format!("{server}__{tool}").into())
     }
 
     fn find_in(&self, place: &str, value: &Value) -> Option<Found> {

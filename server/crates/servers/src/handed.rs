@@ -83,7 +83,7 @@ impl Handed {
         // A password can be any plain word, and `-pWORD` gives one to some programs.
         static FLAG_PATH_OR_PACKAGE: LazyLock<Regex> = LazyLock::new(|| {
             pattern(
-                r"^(-[A-Za-z]|--[a-z][a-z-]*|(--[a-z][a-z-]*=)?(\.|\.{0,2}/.*)|@[a-z-]+/[a-z@.0-9-]+)$",
+                r"^(-[A-Za-z]|--[a-z][a-z-]*|(--[a-z][a-z-]*=)?(\.|\.{0,2}/[^:=]*)|@[a-z-]+/[a-z@.0-9-]+)$",
             )
         });
         !FLAG_PATH_OR_PACKAGE.is_match(word)

@@ -52,6 +52,10 @@ pub(crate) enum Fault {
     )]
     ForeignLog,
     #[error(
+        "the -log file beside it is damaged at byte {0}; move that file away to go on without its calls"
+    )]
+    DamagedLog(usize),
+    #[error(
         "it has existed, and is now missing or empty; restore it, or give --recreate-store {0:?} once \
          to go on without what it held"
     )]

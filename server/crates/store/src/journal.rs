@@ -258,6 +258,12 @@ impl Journal {
         drop(self.file.writer().write(delete, Durability::Lazy));
     }
 
+    /// Erases the confirmed receipts from the logs too. Returns false if a reader prevents that.
+    pub async fn erase_confirmed(&self) -> bool {
+        let writer = self.file.writer();
+        writer.write(Vec::new(), Durability::Lazy).await.is_ok() && writer.erase_logs().await
+    }
+
     fn database(&self) -> Database {
         self.file.clone().into()
     }

@@ -312,6 +312,10 @@ impl Source {
             {
                 format!("{text}; {advice}").into()
             }
+            // The library quotes the tag, which may be a password.
+            text if text.starts_with("unsupported tag") => {
+                "put a value that begins with `!` in quotes".into()
+            }
             _ => problem,
         };
         let is_null = self.keys.get(key).is_some_and(|entry| entry.is_null);

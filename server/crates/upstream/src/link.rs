@@ -48,6 +48,19 @@ impl Upstream {
         connection: Arc<Connection>,
         from: &impl Requester,
     ) -> Result<Option<Link>, UpstreamError> {
+        let retired = connection.retired.clone();
+        match self.try_link(connection, from).await {
+            // It was closed while it listed its tools, so the call was not sent.
+            Err(UpstreamError::Gone) if retired.is_cancelled() => Ok(None),
+            linked => linked,
+        }
+    }
+
+    async fn try_link(
+        &self,
+        connection: Arc<Connection>,
+        from: &impl Requester,
+    ) -> Result<Option<Link>, UpstreamError> {
         let (request, turns) = (from.request(), &connection.turns);
         // Some clients never send `notifications/initialized`.
         connection.finish_handshake();

@@ -71,6 +71,8 @@ pub(crate) enum Failure {
     Declined,
     #[error("nobody was blocked\nhint: `chio admin sessions` shows each principal's whole name")]
     NotBlocked,
+    #[error("{0} is still blocked\nhint: give that whole name")]
+    StillBlocked(String),
     #[error("{0} was not revoked\nhint: the edge's log has the cause; then run this again")]
     NotRevoked(String),
     #[error(

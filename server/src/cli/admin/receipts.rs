@@ -12,9 +12,10 @@ use super::filters::Filters;
 use super::moment::{self, readable};
 use super::newest::newest;
 use super::{csv, export, upkeep};
-use crate::cli::terminal::{self, advise_if_full, or_dash, print_lines};
+use crate::cli::terminal::{self, advise, advise_if_full, counted, or_dash, print_lines, quoted};
 use chio_receipt::{Found, Kind, TextSearch, summary};
 use chio_types::api::receipts::{PageQuery, ReceiptPage};
+use chio_types::api::status::Status;
 use chio_types::clock::UnixSeconds;
 
 /// How many characters a search shows on each side of what it found.
@@ -54,13 +55,20 @@ struct List {
 
 pub(crate) async fn run(admin: &Admin, args: ReceiptsArgs) -> Result<(), Failure> {
     match args.command {
-        Some(ReceiptsCommand::Export(args)) => return export::run(admin, *args).await,
+        Some(ReceiptsCommand::Export(args)) => {
+            export::run(admin, *args).await?;
+            advise_of_unstored(admin).await;
+            return Ok(());
+        }
         Some(ReceiptsCommand::Prune { before }) => return upkeep::prune(admin, before).await,
         None => {}
     }
     let kind = args.filters.kind();
     let mut query = args.filters.into_query(admin).await?;
     query.limit = u64::from(args.limit).into();
+    let prefixed = query.tool.as_ref().and_then(|it| it.split_once("__"));
+    let without_prefix = prefixed
+        .map(|(server, tool)| format!("--server {} --tool {}", quoted(server), quoted(tool)));
     let listed = match args.csv {
         true => None,
         false => from_list_route(admin, kind, &query).await?,
@@ -81,7 +89,25 @@ pub(crate) async fn run(admin: &Admin, args: ReceiptsArgs) -> Result<(), Failure
     };
     let more = "`chio admin receipts export` has them all";
     advise_if_full(count, args.limit, more);
+    if let Some(flags) = without_prefix.filter(|_| count == 0) {
+        advise(&format!(
+            "a receipt names a tool without its server's prefix; try {flags}"
+        ));
+    }
+    advise_of_unstored(admin).await;
     Ok(())
+}
+
+/// A store that cannot be written can often still be read. Planes have no such route.
+async fn advise_of_unstored(admin: &Admin) {
+    if let Ok(status) = admin.fetch::<Status>(get(&["ext", "status"])).await
+        && status.unconfirmed_receipts > 0
+    {
+        let count = counted(status.unconfirmed_receipts, "receipt");
+        advise(&format!(
+            "this may lack {count} that the edge could not store yet; see `chio admin health`"
+        ));
+    }
 }
 
 /// Asks `/admin/receipts/…`, which every implementation has. `None` if that route cannot serve the query.

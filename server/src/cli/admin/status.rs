@@ -134,7 +134,7 @@ fn describe_chains(chains: &Chains) -> Vec<String> {
         rows.push((name, or_dash(last)));
         for edge in head.iter().flat_map(|head| &head.edges) {
             let last = describe_head(&edge.id, edge.number, Some(edge.signer));
-            rows.push(("  of an edge", last));
+            rows.push(("  of one signer", last));
         }
     }
     fields(rows)
@@ -142,7 +142,10 @@ fn describe_chains(chains: &Chains) -> Vec<String> {
 
 fn describe_head(id: &ReceiptId, number: u64, signer: Option<PublicKey>) -> String {
     let signer = signer.map_or(String::new(), |key| format!(", signed by {key}"));
-    format!("{id} (number {number}{signer})")
+    match id.as_str() {
+        "" => format!("none is kept under this key (number {number}{signer})"),
+        id => format!("{id} (number {number}{signer})"),
+    }
 }
 
 /// The body is text, with or without `--json`.

@@ -153,6 +153,13 @@ fn describe_block(reply: &BlockReply) -> Vec<String> {
 }
 
 pub(crate) async fn unblock(admin: &Admin, principal: Principal) -> Result<(), Failure> {
+    let name = principal.to_string();
+    let lookup = get(&["ext", "principals"]).query(&PrincipalsQuery { name });
+    let known = admin.fetch::<KnownPrincipals>(lookup).await;
+    let mut known = known.map_or(Vec::new(), |it| it.principals).into_iter();
+    if let Some(meant) = known.find(|it| it.blocked && it.principal != principal) {
+        return Err(Failure::StillBlocked(printable(meant.principal.as_str())));
+    }
     let request = post(&["ext", "unblock"]).json(&PrincipalBody { principal });
     let describe = |reply: &Unblocked| match reply.was_blocked {
         true => vec![format!("{} is no longer blocked", reply.principal)],

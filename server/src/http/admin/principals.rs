@@ -10,14 +10,14 @@ use serde_json::Value;
 use super::error::Reply;
 use super::gate::Gate;
 use super::parts::Parts;
-use chio_gateway::session::Snapshot;
+use chio_gateway::session::{Identity, Snapshot};
 use chio_receipt::Kind;
 use chio_trust::TrustError;
 use chio_types::api::plane::MAX_BATCH;
 use chio_types::api::receipts::PageQuery;
 use chio_types::api::sessions::Restrictions;
 use chio_types::api::trust::{KnownPrincipal, KnownPrincipals, PrincipalsQuery};
-use chio_types::ids::Principal;
+use chio_types::ids::{CapabilityId, Principal};
 
 /// The principals of this name in the sessions, the tokens file and the receipts.
 pub(crate) async fn find(
@@ -70,8 +70,8 @@ pub(crate) async fn restrictions(gate: Gate) -> Reply<Restrictions> {
         for (identity, capability) in held {
             questions.push(edge.trust.standing(capability, identity.method.principal()));
         }
-        for ((identity, _), standing) in held.iter().zip(try_join_all(questions).await?) {
-            if standing.revoked {
+        for ((identity, capability), standing) in held.iter().zip(try_join_all(questions).await?) {
+            if standing.revoked && !is_replaced(&edge, identity, capability).await? {
                 *revoked.entry(identity.id.to_string()).or_default() += 1;
             }
         }
@@ -81,6 +81,16 @@ pub(crate) async fn restrictions(gate: Gate) -> Reply<Restrictions> {
         configured: edge.trust.require_revocations().is_ok(),
         revoked,
     }))
+}
+
+/// After an unblock, a sessionless caller gets new capabilities with its next request.
+async fn is_replaced(
+    edge: &Parts,
+    session: &Identity,
+    capability: &CapabilityId,
+) -> Result<bool, TrustError> {
+    Ok(session.caller_key().is_some()
+        && !(edge.gateway.recorded_capabilities(session).await?).contains(capability))
 }
 
 pub(super) fn active_sessions(edge: &Parts, principal: &Principal) -> usize {

@@ -47,6 +47,8 @@ async fn a_block_revokes_and_keeps_out_across_a_crash_until_unblock() {
         "was already blocked",
     );
 
+    let short = shell.run("unblock alice").await;
+    short.ended(1, &["static-bearer:alice is still blocked"]);
     shell
         .run(&format!("unblock {ALICE}"))
         .await

@@ -35,7 +35,7 @@ fn holds(folder: &Path, marker: &str) -> bool {
     let mut files = folder
         .read_dir()
         .unwrap()
-        .map(|file| std::fs::read(file.unwrap().path()).unwrap());
+        .flat_map(|file| std::fs::read(file.unwrap().path()));
     files.any(|bytes| String::from_utf8_lossy(&bytes).contains(marker))
 }
 
@@ -157,6 +157,11 @@ async fn in_a_fleet(plane: Plane, folders: &[&Path]) {
         &[(&one, &sessions[0]), (&other, &sessions[1])],
         folders,
     )
+    .await;
+    let has_a_copy = || holds(&other.setup.path("state"), "-marker");
+    until("an edge keeps nothing that it has sent", async || {
+        !has_a_copy()
+    })
     .await;
     let one = one.restart(Signal::KILL).await;
     goes_on(&shell, &one, &sessions[0], 161).await;

@@ -111,6 +111,8 @@ says 403 env CHIO_ADMIN_TOKEN="$PROMETHEUS" chio admin rotate
 says 401 env CHIO_ADMIN_TOKEN="$ALICE" chio admin sessions
 says 'already has a line for alice' chio-add-token etc/chio/callers alice
 says 'only letters' chio-add-token etc/chio/callers 'a b'
+says 'separated by commas' chio-add-token etc/chio/callers cy seniors interns
+says 'read, approve or admin' chio-add-token etc/chio/operators max approver
 
 follow 'Add a person'
 may_read "$BOB"

@@ -22,7 +22,11 @@ async fn finds_what_is_shown(setup: Setup) {
     alice
         .call("echo", json!({"path": path, "password": "p"}))
         .await;
-    bob.call("hidden", json!({"to": ["alice", 4.25]})).await;
+    bob.call(
+        "hidden",
+        json!({"to": ["alice", 4.25], "on": [{"day": "Monday"}]}),
+    )
+    .await;
     let receipts = edge.tool_receipts().await;
     let of_bob = &receipts[0]["metadata"]["session_id"].as_str().unwrap()[..12];
     let policy = receipts[0]["policy_hash"].as_str().unwrap();
@@ -43,6 +47,9 @@ async fn finds_what_is_shown(setup: Setup) {
         ("search", "r.tes", &[]),
         ("search", "to: 4.25", &[2]),
         ("search", "path: 4.25", &[]),
+        ("search", "day: monday", &[2]),
+        ("search", "demo__Echo", &[1]),
+        ("search", "other__echo", &[]),
         ("search", "verdict", &[]),
         ("search", "path", &[]),
         ("search", "hmac", &[]),
@@ -64,6 +71,8 @@ async fn finds_what_is_shown(setup: Setup) {
             "{filter} {text}"
         );
     }
+    let prefixed = edge.shell().run("receipts --tool demo__echo").await;
+    prefixed.ended(0, &["--server demo --tool echo"]);
     let table = edge
         .shell()
         .ok("receipts --principal alice --search RATES")

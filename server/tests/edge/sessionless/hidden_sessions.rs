@@ -64,7 +64,10 @@ async fn a_successor_has_the_same_budget_and_only_an_unblock_starts_another() {
 
     edge.set_block("blocks", "static-bearer:alice").await;
     assert_eq!(outcome(post(&alice, "tools/list", json!({}))).await.0, 403);
+    let revoked = async || edge.get("/admin/ext/restrictions").await["revoked"].take();
+    assert_ne!(revoked().await, json!({}));
     edge.set_block("unblock", "static-bearer:alice").await;
+    assert_eq!(revoked().await, json!({}));
     assert_eq!(text(&call(&alice, echo(json!({}))).await), "{}");
 }
 

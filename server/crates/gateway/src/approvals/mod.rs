@@ -18,6 +18,7 @@ pub use self::request::{Decision, Notice, Progress};
 pub use self::requests::Listener;
 use self::requests::Requests;
 pub(crate) use self::ticket::{Left, Ticket};
+use chio_auth::Authenticator;
 use chio_types::api::approvals::{ApprovalList, HeldCall};
 use chio_types::ids::{ApprovalId, Principal};
 use chio_types::quota::{Claim, Exhausted, Fairness, Quota};
@@ -64,11 +65,17 @@ impl Approvals {
     }
 
     /// Takes over a request for the same call whose client has gone. It comes with the origin that it had.
+    /// If the policy now asks more than that request says, the request ends.
     pub(crate) fn join(&self, asked: &Asked, origin: &Origin) -> Option<(Ticket, Origin)> {
         let mut requests = self.requests.lock();
         let mut all = requests.by_number.iter_mut();
         let (number, request) =
             all.find(|(_, it)| it.is_unattended() && it.fingerprint == asked.fingerprint)?;
+        if !asked.denial.asks_no_more_than(&request.denial) {
+            let number = *number;
+            requests.end(number, Progress::Withdrawn);
+            return None;
+        }
         let before = std::mem::replace(&mut request.origin, origin.clone());
         request.origin.own_names.extend(before.own_names.clone());
         Some((Ticket::attend(&self.requests, *number, request), before))
@@ -89,11 +96,14 @@ impl Approvals {
     }
 
     /// Ends each unused approval whose operator may no longer give one.
-    pub fn review(&self, is_an_approver: impl Fn(&str) -> bool) {
+    pub(crate) fn review(&self, auth: &Authenticator) {
         let requests = &mut *self.requests.lock();
-        requests
-            .by_number
-            .retain(|_, it| it.approved_by().is_none_or(&is_an_approver));
+        let has_lapsed =
+            |it: &Request| it.approved_by().is_some_and(|by| !auth.has_an_approver(by));
+        let lapsed = requests.by_number.iter().filter(|(_, it)| has_lapsed(it));
+        for number in Vec::from_iter(lapsed.map(|(number, _)| *number)) {
+            requests.end(number, Progress::Withdrawn);
+        }
     }
 
     pub fn count(&self) -> usize {

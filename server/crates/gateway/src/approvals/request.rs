@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
 
 use super::origin::Origin;
+use chio_policy::Denial;
 use chio_receipt::{IsSecret, without_secrets};
 use chio_types::api::approvals::HeldCall;
 use chio_types::clock::UnixSeconds;
@@ -33,7 +34,7 @@ pub enum Progress<'a> {
     Withdrawn,
 }
 
-/// What the listener is told: that a request waits, how it ended, and if its approval was taken back.
+/// What the listener is told: that a request waits, how it ended, and if its approval ended unused.
 pub struct Notice<'a> {
     pub call: &'a HeldCall,
     pub caller_name: &'a str,
@@ -61,7 +62,7 @@ impl Arguments {
 pub(crate) struct Asked {
     tool: String,
     arguments: Arguments,
-    reason: String,
+    pub(super) denial: Denial,
     patience: Duration,
     /// Equal for a call and its retry.
     pub(super) fingerprint: [u8; 32],
@@ -72,7 +73,7 @@ impl Asked {
         origin: &Origin,
         tool: &str,
         arguments: Arguments,
-        reason: &str,
+        denial: &Denial,
         patience: Duration,
     ) -> Self {
         let call = json(&(
@@ -84,7 +85,7 @@ impl Asked {
         Self {
             tool: tool.to_owned(),
             arguments,
-            reason: reason.to_owned(),
+            denial: denial.clone(),
             patience,
             fingerprint: Sha256::digest(call.get()).into(),
         }
@@ -105,6 +106,8 @@ pub(super) struct Request {
     pub call: HeldCall,
     without_secrets: Arc<RawValue>,
     pub fingerprint: [u8; 32],
+    /// Why the call was held, as its approver is told.
+    pub denial: Denial,
     pub origin: Origin,
     pub deadline: Instant,
     pub decision: Option<Decision>,
@@ -126,13 +129,14 @@ impl Request {
                 held_at,
                 id: ApprovalId::random(),
                 principal: origin.caller.principal().clone(),
-                reason: asked.reason,
+                reason: asked.denial.cause().to_owned(),
                 refusal: None,
                 server: origin.server.name.clone(),
                 tool: asked.tool,
             },
             without_secrets: asked.arguments.without_secrets,
             fingerprint: asked.fingerprint,
+            denial: asked.denial,
             origin,
             deadline: Instant::now() + asked.patience,
             decision: None,

@@ -19,11 +19,17 @@ impl Requests {
         self.by_number.values().filter(|it| it.decision.is_none())
     }
 
-    /// Removes the request, and returns its decision. Without one, the listener is told of `ending`.
+    /// Removes the request, and returns its decision. The listener is told, unless it has heard of a
+    /// denial, or of an approval that a call now uses.
     pub(super) fn end(&mut self, number: u64, ending: Progress<'_>) -> Option<Decision> {
         let request = self.by_number.remove(&number)?;
-        if request.decision.is_none() {
-            (self.listener)(request.notice(ending));
+        let is_unused = request.is_unattended() || matches!(ending, Progress::Withdrawn);
+        match &request.decision {
+            None => (self.listener)(request.notice(ending)),
+            Some(decision) if decision.is_approved && is_unused => {
+                (self.listener)(request.notice(Progress::Withdrawn));
+            }
+            Some(_) => {}
         }
         request.decision
     }

@@ -148,9 +148,13 @@ impl Call {
             .facts_of(&self.inbound.caller)
             .into();
         let confirmation = self.judge().await?;
-        match self.member.session.ended.is_cancelled() {
-            true => Err(CallError::SessionEnded),
-            false => Ok(confirmation),
+        match (confirmation, &self.held_for) {
+            _ if self.member.session.ended.is_cancelled() => Err(CallError::SessionEnded),
+            (Some(now), Some(earlier)) if !now.asks_no_more_than(earlier) => {
+                let reason = format!("the call needs approval anew: {}", now.cause());
+                Err(Denial::new(now.guard, reason).into())
+            }
+            (confirmation, _) => Ok(confirmation),
         }
     }
 

@@ -33,6 +33,7 @@ impl Call {
         session.streams.lock().cancel_at_hang_up(self.inbound.id);
         let ticket = self.ask_operators(&denial, patience).await?;
         self.inbound.place = None;
+        self.held_for = Some(Box::new(denial.clone()));
         let began = Instant::now();
         let waited = self.await_decision(&ticket).await;
         self.waited += began.elapsed();
@@ -110,9 +111,10 @@ impl Call {
             &origin,
             self.request().subject(),
             arguments,
-            denial.cause(),
+            denial,
             patience,
         );
+        gateway.approvals.review(&gateway.auth);
         if let Some((ticket, earlier)) = gateway.approvals.join(&asked, &origin)
             && earlier.stands(&gateway.trust).await?
         {
@@ -166,6 +168,7 @@ async fn keep(gateway: Arc<Gateway>, left: Left, origin: Origin) {
         let (mut changes, session) = (gateway.review.subscribe(), &origin.session);
         // A store that fails for a moment need not end it. A retry asks again.
         while origin.stands(&gateway.trust).await.unwrap_or(true) {
+            gateway.approvals.review(&gateway.auth);
             tokio::select! {
                 () = review::due(&mut changes, session) => {}
                 () = session.ended.cancelled(), if !session.ended.is_cancelled() => {}

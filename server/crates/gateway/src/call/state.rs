@@ -13,7 +13,7 @@ use crate::server_requests::Asker;
 use crate::session::ParentCall;
 use crate::trace::CallTrace;
 use crate::translate;
-use chio_policy::Policy;
+use chio_policy::{Denial, Policy};
 use chio_receipt::{Approval, GrantUse, Trial};
 use chio_trust::audit::CallRow;
 use chio_types::caller::CallerFacts;
@@ -61,6 +61,8 @@ pub(super) struct Call {
     pub changes: watch::Receiver<()>,
     /// What the policy read of the caller.
     pub facts: Arc<CallerFacts>,
+    /// What an operator was asked to confirm.
+    pub held_for: Option<Box<Denial>>,
     pub approval: Option<Approval>,
     pub trial: Option<Comparison>,
     /// `None` until the call has stood still for its client's input.
@@ -91,6 +93,7 @@ impl Call {
                 .callers
                 .facts_of(&inbound.caller)
                 .into(),
+            held_for: None,
             approval: None,
             trial: None,
             round: None,

@@ -29,6 +29,16 @@ const INHERITED: &[&str] = &[
     "LC_TIME",
 ];
 
+/// Such a line can never start, and its passwords would be shown as part of the program's name.
+fn is_a_command_line(command: &str) -> bool {
+    command.trim().split_once(' ').is_some_and(|(first, rest)| {
+        !first.contains('/')
+            || rest.starts_with('-')
+            || rest.contains(" -")
+            || rest.contains([':', '='])
+    })
+}
+
 /// With the secrets that it is handed.
 pub(super) fn read(
     entry: &WrittenServer,
@@ -55,6 +65,10 @@ pub(super) fn read(
             .map(|it| sandbox(it, reader))
             .transpose()?,
     };
+    if is_a_command_line(command) && !Path::new(&child.program).exists() {
+        let problem = "it names one program; put the other words in `args`";
+        return Err(reader.invalid("command", problem));
+    }
     let mut words = vec![child.program.clone()];
     words.extend(child.args.iter().map(|it| OsString::from(it.outline())));
     let mut variables = Vec::from_iter(reader.expanded.take());

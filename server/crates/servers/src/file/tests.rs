@@ -367,6 +367,18 @@ fn a_mistake_is_named_by_line_and_key_and_quotes_no_secret() {
             entry("sandbx: {}"),
             "line 4: servers.files.sandbx: unknown field",
         ),
+        (
+            entry("env: {A: !s3cret}"),
+            "line 4: put a value that begins with",
+        ),
+        (
+            "servers: {a: {command: 'sql a://b:s3cret@c/d'}}".into(),
+            "servers.a.command: it names one program",
+        ),
+        (
+            "servers: {a: {command: '/bin/sql -p s3cret'}}".into(),
+            "servers.a.command: it names one program",
+        ),
         (entry("sandbox:"), "line 4: servers.files.sandbox: no value"),
         (
             entry("sandbox: {network: no}"),

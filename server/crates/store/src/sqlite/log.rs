@@ -10,6 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::paths::{Inode, inode, open_private, sibling};
+use crate::error::Fault;
 
 /// The log is flushed at this size. That bounds the edge's memory, and the pause of a flush.
 const MAX_BYTES: usize = 1 << 20;
@@ -30,20 +31,26 @@ impl Log {
     }
 
     /// The payload of each frame that was written under `salt`.
-    pub(super) fn read(&self, salt: i64) -> io::Result<Vec<Vec<u8>>> {
+    pub(super) fn read(&self, salt: i64) -> Result<Vec<Vec<u8>>, Fault> {
         let bytes = match fs::read(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             bytes => bytes?,
         };
-        let mut offset = 0;
-        let payloads = std::iter::from_fn(|| {
+        let payload_at = |offset: usize| {
             let (found, rest) = bytes[offset..].split_first_chunk::<HEADER_BYTES>()?;
             let payload = rest.get(..u32::from_le_bytes(*found.first_chunk()?) as usize)?;
-            let is_whole = *found == header(salt, offset, payload);
-            offset += HEADER_BYTES + payload.len();
-            is_whole.then(|| payload.to_vec())
-        });
-        Ok(payloads.collect())
+            (!payload.is_empty() && *found == header(salt, offset, payload)).then_some(payload)
+        };
+        let (mut payloads, mut end) = (Vec::new(), 0);
+        while let Some(payload) = payload_at(end) {
+            payloads.push(payload.to_vec());
+            end += HEADER_BYTES + payload.len();
+        }
+        // A frame is written only once the one before is synced, so a crash tears only the last.
+        match (end..bytes.len()).find_map(payload_at) {
+            Some(_) => Err(Fault::DamagedLog(end)),
+            None => Ok(payloads),
+        }
     }
 
     /// Appends a frame, and syncs it. After an error the log takes no more until `rewind`.
@@ -96,7 +103,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_tail_that_is_torn_altered_repeated_or_stale_at_any_byte_adds_nothing() {
+    fn a_torn_repeated_or_stale_tail_adds_nothing_and_damage_before_it_is_refused() {
         let folder = tempfile::tempdir().unwrap();
         let mut log = Log::beside(&folder.path().join("file"));
         let mut written_under = |salt, payloads: &[&[u8]]| {
@@ -110,18 +117,22 @@ mod tests {
         let (stale, whole) = (written_under(1, &payloads), written_under(2, &payloads));
         let read = |parts: &[&[u8]]| {
             fs::write(&log.path, parts.concat()).unwrap();
-            log.read(2).unwrap()
+            log.read(2).ok()
         };
         for at in 0..whole.len() {
             let (before, after) = whole.split_at(at);
             let kept = &payloads[..[13, 31].iter().filter(|end| **end <= at).count()];
-            assert_eq!(read(&[before]), kept);
-            assert_eq!(read(&[before, &[0; 64]]), kept);
-            assert_eq!(read(&[before, &[!after[0]], &after[1..]]), kept);
-            assert_eq!(read(&[&whole, after]), payloads);
+            assert_eq!(read(&[before]).unwrap(), kept);
+            assert_eq!(read(&[before, &[0; 64]]).unwrap(), kept);
+            let altered = read(&[before, &[!after[0]], &after[1..]]);
+            assert_eq!(altered.map(|it| it == kept), (at >= 31).then_some(true));
+            assert_eq!(read(&[&whole, after]).unwrap(), payloads);
             // Past a frame's checksum, the stale bytes are the same as the new.
             let whole_frames = [8, 21, 39].iter().filter(|end| **end <= at).count();
-            assert_eq!(read(&[before, &stale[at..]]), payloads[..whole_frames]);
+            assert_eq!(
+                read(&[before, &stale[at..]]).unwrap(),
+                payloads[..whole_frames]
+            );
         }
     }
 }

@@ -133,7 +133,7 @@ impl FileSet {
     pub async fn make_room(&self) {
         self.receipt_files().for_each(reserve::release);
         for file in &self.0 {
-            erase_logs(file).await;
+            file.writer().erase_logs().await;
         }
     }
 
@@ -173,14 +173,9 @@ fn open_existing(names: &[&NamedFile]) -> Result<Vec<Sqlite>, FileError> {
     files.collect()
 }
 
-async fn erase_logs(file: &Sqlite) -> bool {
-    let erased = file.writer().interpose(|it| Ok(it.erase_logs()));
-    erased.await.unwrap_or(false)
-}
-
 async fn erase_logs_soon(file: &Sqlite) -> bool {
     for _ in 0..ERASE_ATTEMPTS {
-        if erase_logs(file).await {
+        if file.writer().erase_logs().await {
             return true;
         }
         tokio::time::sleep(ERASE_PAUSE).await;

@@ -110,6 +110,10 @@ impl Writer {
         spawn_blocking(work).await.unwrap_or(Err(Fault::Closed))
     }
 
+    pub(crate) async fn erase_logs(&self) -> bool {
+        matches!(self.interpose(|it| Ok(it.erase_logs())).await, Ok(true))
+    }
+
     pub(crate) fn failure(&self) -> Option<StoreError> {
         self.queue.failure.lock().clone()
     }

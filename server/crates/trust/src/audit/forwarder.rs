@@ -22,6 +22,8 @@ const MAX_BATCH_BYTES: usize = 768 << 10;
 const GATHER_FOR: Duration = Duration::from_millis(25);
 /// Calls wait while the plane is further behind, which keeps it within a second of the edge.
 const MAX_LAG: Duration = Duration::from_millis(500);
+/// A prune at the plane cannot reach an edge's files, so the edge erases what it has sent.
+const ERASE_AFTER: Duration = Duration::from_secs(5);
 const RETRY_REFUSED_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) struct Forwarder {
@@ -128,12 +130,20 @@ impl Forwarder {
 
     async fn run(self: Arc<Self>) {
         let (mut after, mut refused, mut refused_at) = (OutboxId::default(), 0, Instant::now());
+        // The last run may have left some.
+        let mut unerased_since = Some(Instant::now());
         loop {
+            if unerased_since.is_some_and(|it| it.elapsed() > ERASE_AFTER)
+                && self.journal.erase_confirmed().await
+            {
+                unerased_since = None;
+            }
             if refused > 0 && refused_at.elapsed() > RETRY_REFUSED_AFTER {
                 (after, refused, refused_at) = (OutboxId::default(), 0, Instant::now());
             }
-            let began = Instant::now();
+            let (began, before) = (Instant::now(), after);
             let sent = self.send_next(&mut after, &mut refused).await;
+            unerased_since = unerased_since.or((after != before).then_some(began));
             let (has_more, has_failed) = (matches!(sent, Ok(true)), sent.is_err());
             if !has_more && !has_failed {
                 let mut since = self.behind_since.lock();

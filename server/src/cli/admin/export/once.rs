@@ -102,7 +102,8 @@ pub(super) async fn run(
     if let Some(head) = head.filter(|_| !as_csv && (export.written > 0 || export.has_checkpoint)) {
         let flags = verify_flags(chains.signer, &head, &export, after);
         // A plane cannot tell its edges' keys from a stranger's.
-        if !head.edges.is_empty() || export.has_unchained {
+        let is_of_a_fleet = admin.client.is_at_plane() || chains.control_url.is_some();
+        if is_of_a_fleet && (!head.edges.is_empty() || export.has_unchained) {
             advise("compare each edge's key with what `chio admin chains` shows at that edge");
         }
         advise(&format!(
