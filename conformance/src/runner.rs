@@ -46,13 +46,17 @@ pub(crate) fn run_all(
 ) -> Result<Run> {
     let queue = in_order_of_play(plays);
     let (next, stalls) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    // Once one worker fails there can be no verdict, so the others need not finish.
+    let stop = &interrupt.child_token();
     let work = || {
         let mut finished = Vec::new();
         while let Some((position, play)) = queue.get(next.fetch_add(1, Ordering::Relaxed))
-            && !interrupt.is_cancelled()
+            && !stop.is_cancelled()
         {
             let report = match stalls.load(Ordering::Relaxed) {
-                ..MOST_STALLS => run_one(testbed, play, interrupt).inspect(&on_finish)?,
+                ..MOST_STALLS => run_one(testbed, play, stop)
+                    .inspect(&on_finish)
+                    .inspect_err(|_| stop.cancel())?,
                 _ => given_up(play),
             };
             stalls.fetch_add(report.stalled.into(), Ordering::Relaxed);
