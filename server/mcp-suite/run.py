@@ -103,6 +103,8 @@ async def main() -> bool:
         log = Path(FOLDER) / f"{client}-to-{server}-{kind}.log"
         await run_suite(client, server, kind, log)
         summary = log.read_text().partition("=== SUMMARY ===")[2]
+        if not summary:
+            sys.exit(f"the suite did not finish; it needs Node.js 22 or newer, and its output is in {log}")
         unscored = summary.partition("Not scored")[2]
         marks = re.findall(r"(?m)^([✓✗]) (\S+): ", summary)
         scored = {name: mark for mark, name in marks if f" {name} " not in unscored}
