@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use chio_export::ExportFile;
-use chio_export::verify::{Expected, Origin, Pins, Verifier};
+use chio_export::verify::{CheckedLine, Expected, Origin, Pins, Verifier};
 use chio_receipt::{
     ActionOutcome, ChainHead, Checkpoint, Draft, IsSecret, Kind, Link, OperatorAction,
     OperatorDraft, Redactor, Signed,
@@ -77,7 +77,7 @@ fn verify(file: &Path, expected: Expected, pins: Pins) -> Result<String, String>
     let mut file = ExportFile::open(file).expect("the file is there");
     let mut verifier = Verifier::new(expected, pins);
     while let Some((_, line)) = file.next_line().map_err(|it| it.to_string())? {
-        verifier.take(&line).map_err(|it| it.to_string())?;
+        verifier.take(CheckedLine::of(&line)).map_err(|it| it.to_string())?;
     }
     Ok(verifier.finish().map_err(|it| it.to_string())?.join("\n"))
 }
@@ -127,7 +127,7 @@ fn receipt(key: &SecretKey, link: &Link) -> Signed {
     };
     let redactor = Redactor::new(is_secret.clone(), key.hash_key());
     let draft = OperatorDraft::new(&action, ActionOutcome::Done, redactor);
-    Draft::Operator(draft).link(key.public(), link, NOW).sign(key)
+    Draft::Operator(draft).sign(key, link, NOW)
 }
 
 fn written(text: &str) -> &'static Path {

@@ -353,6 +353,20 @@ async fn only_a_rules_approvers_decide_and_none_their_own_call() {
     assert_eq!(decide("lead", "approve").await.0, 403);
     assert_eq!(decide("other", "approve").await.0, 200);
     assert_contains(text(&result(call).await), "password");
+
+    let url = format!(
+        "{}{}",
+        edge.url,
+        route(&abandoned(&edge, &bob).await, "approve")
+    );
+    let approved = outcome(edge.http.post(url).bearer_auth("operator-other-0123456789"));
+    assert_eq!(approved.await.0, 200);
+    write(&edge.setup, json!(["lead"]));
+    edge.reload("servers reloaded").await;
+    until("the approval has ended", async || {
+        edge.get("/admin/ext/approvals").await["approved"] == json!([])
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -98,8 +98,10 @@ impl Approvals {
     /// Ends each unused approval whose operator may no longer give one.
     pub(crate) fn review(&self, auth: &Authenticator) {
         let requests = &mut *self.requests.lock();
-        let has_lapsed =
-            |it: &Request| it.approved_by().is_some_and(|by| !auth.has_an_approver(by));
+        let has_lapsed = |it: &Request| {
+            let may_not = |by| !auth.has_an_approver(by) || it.origin.lets_decide(by).is_err();
+            it.approved_by().is_some_and(may_not)
+        };
         let lapsed = requests.by_number.iter().filter(|(_, it)| has_lapsed(it));
         for number in Vec::from_iter(lapsed.map(|(number, _)| *number)) {
             requests.end(number, Progress::Withdrawn);

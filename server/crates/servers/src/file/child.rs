@@ -31,12 +31,12 @@ const INHERITED: &[&str] = &[
 
 /// Such a line can never start, and its passwords would be shown as part of the program's name.
 fn is_a_command_line(command: &str) -> bool {
-    command.trim().split_once(' ').is_some_and(|(first, rest)| {
-        !first.contains('/')
-            || rest.starts_with('-')
-            || rest.contains(" -")
-            || rest.contains([':', '='])
-    })
+    let is_an_argument = |word: &str| word.starts_with('-') || word.contains([':', '=']);
+    match &Vec::from_iter(command.split_whitespace())[..] {
+        [] => false,
+        [word] => word.contains("://"),
+        [first, rest @ ..] => !first.contains('/') || rest.iter().copied().any(is_an_argument),
+    }
 }
 
 /// With the secrets that it is handed.

@@ -379,6 +379,14 @@ fn a_mistake_is_named_by_line_and_key_and_quotes_no_secret() {
             "servers: {a: {command: '/bin/sql -p s3cret'}}".into(),
             "servers.a.command: it names one program",
         ),
+        (
+            r#"servers: {a: {command: "sql\ts3cret"}}"#.into(),
+            "servers.a.command: it names one program",
+        ),
+        (
+            "servers: {a: {command: 'a://b:s3cret@c/d'}}".into(),
+            "servers.a.command: it names one program",
+        ),
         (entry("sandbox:"), "line 4: servers.files.sandbox: no value"),
         (
             entry("sandbox: {network: no}"),
