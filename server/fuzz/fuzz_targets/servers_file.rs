@@ -2,7 +2,7 @@
 //!
 //! A refusal is one line that names the file. What the edge accepts, `policy check` accepts, and
 //! it reads the same with CRLF and a byte order mark. No launch depends on a `CHIO_` variable, and
-//! no rule lets a call name the servers file.
+//! no rule lets a call to a child name the servers file.
 #![no_main]
 
 use std::path::Path;
@@ -12,7 +12,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use chio_policy::{PolicyOptions, Verdict};
-use chio_servers::{ServersError, ServersFile};
+use chio_servers::{ServersError, ServersFile, Transport};
 use chio_types::jsonrpc;
 
 static FOLDER: LazyLock<TempDir> = LazyLock::new(|| {
@@ -43,7 +43,9 @@ fn check(input: &str) {
         .expect("a check accepts what the edge accepts");
 
     let arguments = jsonrpc::json(&json!({"path": file}));
-    for rule in loaded.servers.values().flat_map(|server| &server.access) {
+    // A remote server has none of the edge's files.
+    let children = (loaded.servers.values()).filter(|it| matches!(it.launch.transport, Transport::Child(_)));
+    for rule in children.flat_map(|server| &server.access) {
         assert_ne!(rule.policy.judge("read_file", &arguments), Verdict::Allow);
     }
 

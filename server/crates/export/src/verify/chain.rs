@@ -72,7 +72,7 @@ impl Chain {
             self.count += 1;
             return true;
         }
-        if number > reached + 1 && self.open.len() < MAX_OPEN_RUNS {
+        if number.saturating_sub(reached) > 1 && self.open.len() < MAX_OPEN_RUNS {
             self.open.insert(reached + 1, number - 1);
         }
         let run = self.open.range(..=number).next_back();

@@ -206,7 +206,8 @@ impl Verifier {
             let head = shown(head.as_str());
             return Err(Flaw::CutTail { head, last });
         }
-        let sum = |part: fn(&Chain) -> u64| self.chains.values().map(part).sum::<u64>();
+        let sum =
+            |part: fn(&Chain) -> u64| self.chains.values().map(part).fold(0, u64::saturating_add);
         let (skipped, pruned) = (sum(|chain| chain.skipped), sum(|chain| chain.pruned));
         let unchained: u64 = self.unchained.values().sum();
         let count = counted(sum(|chain| chain.count) + unchained, &noun);

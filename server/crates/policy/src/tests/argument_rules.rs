@@ -473,6 +473,13 @@ fn the_shipped_example_does_what_its_comments_say() {
 }
 
 #[test]
+fn a_loop_takes_the_keys_of_a_map_in_order() {
+    let arguments = r#"{"e": 1, "b": 1, "f": 1, "a": 1, "d": 1, "c": 1}"#;
+    let require = "args.map(key, key) == ['a', 'b', 'c', 'd', 'e', 'f']";
+    expect(require, &[arguments], &[]);
+}
+
+#[test]
 fn a_map_does_not_pass_for_a_list() {
     let (map, empty) = (r#"{"to": {"a": "b"}}"#, r#"{"to": {}}"#);
     expect(

@@ -16,9 +16,9 @@ use super::number::Number;
 use crate::regexes::Pattern;
 
 pub(super) const MATCHES: &str = "@matches";
+pub(super) const LOOPED_OVER: &str = "@looped_over";
 // Each of these returns its operand, once that has passed a check or been paid for.
 pub(super) const READ: &str = "@read";
-pub(super) const LOOPED_OVER: &str = "@looped_over";
 pub(super) const SPLIT: &str = "@split";
 pub(super) const NO_MAP: &str = "@no_map";
 pub(super) const HAS_KEYS: &str = "@has_keys";
@@ -67,13 +67,8 @@ const ARITHMETIC: [(&str, Arithmetic); 5] = [
         (i128::checked_rem, |one, other| one % other),
     ),
 ];
-const CHECKS: [(&str, Check); 5] = [
+const CHECKS: [(&str, Check); 4] = [
     (READ, |value| cost::take_for(&[value])),
-    (LOOPED_OVER, |value| {
-        let turns = value.as_sizer().map_or(0, |it| *it.size().inner() as usize);
-        cost::take(turns * cost::OPERATION)?;
-        cost::take_for(&[value])
-    }),
     // Each byte may become an item of a list.
     (SPLIT, |value| {
         cost::take(text(value)?.len() * cost::OPERATION)
@@ -137,6 +132,20 @@ pub(super) fn declare(env: &mut Env) -> Result<(), DeclarationError> {
             Ok(operands.remove(0))
         })?;
     }
+    env.add_overload_with(LOOPED_OVER, LOOPED_OVER, vec![DYN_TYPE], |mut operands| {
+        let value = operands.remove(0);
+        let turns = value.as_sizer().map_or(0, |it| *it.size().inner() as usize);
+        cost::take(turns * cost::OPERATION)?;
+        cost::take_for(&[&*value])?;
+        let Some(map) = value.downcast_ref::<CelMap>() else {
+            return Ok(value);
+        };
+        // A map's own order is random, and the same call must always get the same verdict.
+        let mut keys = Vec::from_iter(map.keys());
+        keys.sort_unstable();
+        let keys = Vec::from_iter(keys.into_iter().map(|it| it.inner().clone_as_boxed()));
+        Ok(CowVal::owned(CelList::from(keys)))
+    })?;
     env.add_overload_with(MATCHES, MATCHES, two(), |operands| {
         let text = text(&*operands[0])?;
         cost::take(cost::OPERATION + text.len() / SEARCHED_BYTES_A_STEP)?;
