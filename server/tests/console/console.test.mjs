@@ -58,7 +58,12 @@ async function open(operator, view = "") {
   await page.getByRole("navigation").waitFor();
 }
 
-const visit = (/** @type {string} */ name) => page.getByRole("navigation").getByRole("link", { name }).click();
+/** The view changes a moment after the click, and the earlier one may show the same notice. */
+const visit = async (/** @type {string} */ name) => {
+  const link = page.getByRole("navigation").getByRole("link", { name });
+  await link.click();
+  await link.and(page.locator("[aria-current=page]")).waitFor();
+};
 const visible = (/** @type {string | RegExp} */ text) => page.getByText(text).filter({ visible: true });
 const see = (/** @type {string | RegExp} */ text) => visible(text).first().waitFor();
 const button = (/** @type {string} */ name) => page.locator("#view").getByRole("button", { name, exact: true });
