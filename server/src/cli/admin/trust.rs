@@ -115,11 +115,17 @@ pub(crate) async fn budgets(admin: &Admin, args: ListArgs) -> Result<(), Failure
     Ok(())
 }
 
-pub(crate) async fn block(admin: &Admin, principal: Principal) -> Result<(), Failure> {
+/// Those whom the edge knows by this name, whole or short.
+async fn look_up(admin: &Admin, principal: &Principal) -> Result<KnownPrincipals, Failure> {
     let name = principal.to_string();
-    let lookup = get(&["ext", "principals"]).query(&PrincipalsQuery { name });
+    admin
+        .fetch(get(&["ext", "principals"]).query(&PrincipalsQuery { name }))
+        .await
+}
+
+pub(crate) async fn block(admin: &Admin, principal: Principal) -> Result<(), Failure> {
     // A lookup that fails must not keep an operator from blocking.
-    let known = admin.fetch::<KnownPrincipals>(lookup).await;
+    let known = look_up(admin, &principal).await;
     let is_unknown = known.is_ok_and(|known| known.principals.is_empty());
     let unknown = format!("no session, token or receipt here is of {principal}");
     if is_unknown && !confirmed(&format!("{unknown}. Block it anyway? `y` blocks")) {
@@ -153,9 +159,7 @@ fn describe_block(reply: &BlockReply) -> Vec<String> {
 }
 
 pub(crate) async fn unblock(admin: &Admin, principal: Principal) -> Result<(), Failure> {
-    let name = principal.to_string();
-    let lookup = get(&["ext", "principals"]).query(&PrincipalsQuery { name });
-    let known = admin.fetch::<KnownPrincipals>(lookup).await;
+    let known = look_up(admin, &principal).await;
     let mut known = known.map_or(Vec::new(), |it| it.principals).into_iter();
     if let Some(meant) = known.find(|it| it.blocked && it.principal != principal) {
         return Err(Failure::StillBlocked(printable(meant.principal.as_str())));

@@ -32,10 +32,15 @@ async fn calls(session: &Session, marker: &str, count: usize) {
 }
 
 fn holds(folder: &Path, marker: &str) -> bool {
-    let mut files = folder
-        .read_dir()
-        .unwrap()
-        .flat_map(|file| std::fs::read(file.unwrap().path()));
+    let mut files =
+        folder
+            .read_dir()
+            .unwrap()
+            .map(|file| match std::fs::read(file.unwrap().path()) {
+                // An edge removes its call log while it runs.
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+                bytes => bytes.unwrap(),
+            });
     files.any(|bytes| String::from_utf8_lossy(&bytes).contains(marker))
 }
 
