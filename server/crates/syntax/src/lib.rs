@@ -4,6 +4,7 @@
 mod comments;
 pub mod expression;
 pub mod list;
+mod outline;
 pub mod regexes;
 pub mod rewriter;
 mod scalars;

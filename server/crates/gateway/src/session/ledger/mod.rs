@@ -1,5 +1,6 @@
 //! Every session and tombstone, and the one place where a session changes and is stored.
 
+mod known;
 mod restore;
 mod settings;
 
@@ -10,6 +11,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use self::known::references;
+pub use self::known::{KnownSession, Snapshot};
 use super::events::EventLog;
 use super::lifecycle::{Attendance, Event, Lifecycle, State, Timings};
 use super::record::{Key, Record, Resumable, SessionStore, StoredIdentity, Written};
@@ -42,61 +45,6 @@ pub enum NoRoom {
     Full(Exhausted),
     #[error("the edge is draining, and opens no new session")]
     Draining,
-}
-
-#[derive(Clone)]
-pub enum KnownSession {
-    Live(Arc<Session>),
-    Ended(Tombstone),
-}
-
-/// A session at one moment.
-pub struct Snapshot {
-    pub identity: Arc<Identity>,
-    pub capabilities: Arc<[CapabilityRef]>,
-    pub lifecycle: Lifecycle,
-    pub attendance: Attendance,
-}
-
-impl KnownSession {
-    pub fn identity(&self) -> &Arc<Identity> {
-        match self {
-            Self::Live(session) => &session.identity,
-            Self::Ended(tombstone) => &tombstone.identity,
-        }
-    }
-
-    pub fn state(&self) -> State {
-        match self {
-            Self::Live(session) => session.state(),
-            Self::Ended(tombstone) => tombstone.lifecycle.state,
-        }
-    }
-
-    pub fn snapshot(&self) -> Snapshot {
-        let (capabilities, lifecycle, attendance) = match self {
-            Self::Ended(it) => (it.capabilities.clone(), it.lifecycle, Attendance::default()),
-            Self::Live(session) => {
-                let stored = session.stored.lock();
-                let attendance = session.streams.lock().attendance();
-                (
-                    references(&stored.capabilities),
-                    stored.lifecycle,
-                    attendance,
-                )
-            }
-        };
-        Snapshot {
-            identity: self.identity().clone(),
-            capabilities,
-            lifecycle,
-            attendance,
-        }
-    }
-}
-
-fn references(capabilities: &[HeldCapability]) -> Arc<[CapabilityRef]> {
-    capabilities.iter().map(HeldCapability::reference).collect()
 }
 
 #[derive(Default)]
